@@ -1,0 +1,1 @@
+"""From IR to a program for one machine. Internal to `kc`."""

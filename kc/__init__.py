@@ -1,0 +1,1 @@
+"""A retargetable software-pipelining compiler."""

@@ -1,0 +1,1 @@
+"""The kernel language: its syntax, its meaning, and the middle end. Internal to `kc`."""

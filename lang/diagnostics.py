@@ -1,0 +1,102 @@
+"""The one kind of error that users see: a cause in their words, and its place in their file.
+
+Anything else that is raised is a fault in `kc`.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable
+
+from attrs import field, frozen
+
+EXCERPT_WIDTH = 92
+
+
+@frozen
+class Source:
+    """A user's file, with its line endings already turned into newlines."""
+
+    name: str
+    text: str = field(repr=False)
+
+    def line(self, number: int) -> str:
+        lines = self.text.split("\n", number)
+        return lines[number - 1] if 0 < number <= len(lines) else ""
+
+    def span_at(self, offset: int, length: int = 1) -> Span:
+        line = self.text.count("\n", 0, offset) + 1
+        return Span(self, line, offset - self.text.rfind("\n", 0, offset), length)
+
+
+@frozen
+class Span:
+    """A stretch of one line. Lines and columns count from 1."""
+
+    source: Source = field(repr=False)
+    line: int
+    column: int = 1
+    length: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    @property
+    def text(self) -> str:
+        return self.source.line(self.line)[self.column - 1 : self.column - 1 + self.length]
+
+    def excerpt(self) -> list[str]:
+        """The line, cut to fit a terminal, over carets that mark the span."""
+        line = self.source.line(self.line)
+        start = max(0, self.column - 1 - EXCERPT_WIDTH * 2 // 3) if len(line) > EXCERPT_WIDTH else 0
+        shown = "".join(c if c.isprintable() else " " for c in line[start : start + EXCERPT_WIDTH])
+        at = self.column - 1 - start
+        carets = "^" * max(1, _width(shown[at : at + self.length]))
+        gutter = str(self.line)
+        return [f"  {gutter} | {shown}".rstrip(), f"  {' ' * len(gutter)} | {' ' * _width(shown[:at])}{carets}"]
+
+
+@frozen
+class Note:
+    """A second place that bears on an error, such as the ISA rule that an instruction breaks."""
+
+    message: str
+    span: Span | None = None
+
+
+class Diagnostic(Exception):
+    """A mistake in what the user gave us. `str()` of it is the whole report, as plain text."""
+
+    def __init__(
+        self, message: str, span: Span | None = None, hint: str | None = None, notes: Iterable[Note] = ()
+    ) -> None:
+        self.message = message
+        self.span = span
+        self.hint = hint
+        self.notes = tuple(notes)
+        super().__init__(message, span, hint, self.notes)
+
+    def __str__(self) -> str:
+        lines = _paragraph("error", self.message, self.span)
+        for note in self.notes:
+            lines += _paragraph("note", note.message, note.span)
+        if self.hint:
+            lines.append(f"  hint: {self.hint}")
+        return "\n".join(lines)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str | None:
+    """A hint naming what a misspelt `name` was probably meant to be."""
+    import difflib
+
+    by_case = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_case, n=1)
+    return f"did you mean `{by_case[close[0]]}`?" if close else None
+
+
+def _paragraph(kind: str, message: str, span: Span | None) -> list[str]:
+    return [f"{span}: {kind}: {message}", *span.excerpt()] if span else [f"{kind}: {message}"]
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

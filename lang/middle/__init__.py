@@ -1,0 +1,1 @@
+"""The middle end: the IR and the passes that know nothing of any machine."""

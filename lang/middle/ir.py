@@ -1,0 +1,182 @@
+"""The IR: SSA values, predicated straight-line operations, and counted loops. Nothing else.
+
+Lowering removes every `if`. Arithmetic is speculated, accesses carry a guard, variables merge through
+`select`, and a loop under a false condition has a count of zero. So a body is a list of operations and loops,
+each run exactly once, in order.
+
+Values and arrays hash by identity. Keep them in dicts and lists wherever order could reach the output: a set
+of them iterates differently from run to run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum
+
+from attrs import field, frozen
+
+from lang.diagnostics import Span
+from lang.middle.opcodes import Number
+from lang.signature import Element, Role, Signature
+
+
+class Type(Enum):
+    I32 = "i32"
+    F32 = "f32"
+
+
+@frozen(eq=False)
+class Value:
+    """Defined once: by an operation, by a loop, or as a scalar parameter."""
+
+    type: Type = Type.I32
+    name: str = ""  # what the source calls it, such as `acc` or `x[i]`; only for people to read
+
+
+@frozen
+class Const:
+    value: Number = field(eq=repr)  # by spelling, so that 0, 0.0 and -0.0 differ and NaN equals itself
+
+    @property
+    def type(self) -> Type:
+        return Type.F32 if isinstance(self.value, float) else Type.I32
+
+
+Operand = Value | Const
+
+
+@frozen(eq=False)
+class Array:
+    """Row-major storage that overlaps no other. Its name is unique within the kernel."""
+
+    name: str
+    element: Element
+    rank: int
+    role: Role
+    span: Span
+    shape: tuple[int, ...] | None = None  # known unless a size depends on a parameter
+    data: tuple[Number, ...] | None = None  # a table's entries
+
+
+@frozen(eq=False)
+class Op:
+    """Pure arithmetic, by a name in `opcodes.OPCODES`."""
+
+    result: Value
+    opcode: str
+    args: tuple[Operand, ...]
+    span: Span
+
+
+@frozen
+class Place:
+    """An array element. Wherever its access is not guarded off, each subscript is within its size."""
+
+    array: Array
+    subscripts: tuple[Operand, ...]
+    sizes: tuple[Operand, ...]
+
+
+@frozen(eq=False)
+class Load:
+    """When the guard is zero, touches nothing and yields 0."""
+
+    result: Value
+    place: Place
+    guard: Operand | None
+    span: Span
+
+
+@frozen(eq=False)
+class Store:
+    """Keeps the value's low bits. When the guard is zero, touches nothing."""
+
+    value: Operand
+    place: Place
+    guard: Operand | None
+    span: Span
+
+
+@frozen
+class Carried:
+    """A variable: `value` is `init` in the first iteration and the previous one's `next` after that.
+
+    After the loop, `result` is the last `next`, or `init` if there was no iteration.
+    """
+
+    value: Value
+    init: Operand
+    next: Operand
+    result: Value
+
+
+@frozen(eq=False)
+class Loop:
+    """Runs `body` with `index` from 0 to `count - 1`; a count of zero or less runs nothing.
+
+    Values defined in the body are seen outside only through `carried`.
+
+    `keep_going` is how `break` survives pipelining. Once an iteration has computed it as zero, every later
+    one does too, stores nothing, and changes no `result` that is used. A back end may therefore leave the loop
+    at any later point, or never.
+    """
+
+    index: Value
+    count: Operand
+    carried: tuple[Carried, ...]
+    body: Body
+    span: Span
+    keep_going: Operand | None = None
+    unroll: int | None = None  # the factor that the source asks for
+    unrolled: int = 1  # source iterations that one iteration now does
+    most: int | None = None  # a proven upper bound on `count`
+    remainder: bool = False  # runs only what an unrolled twin left over
+    notes: tuple[str, ...] = ()  # the transformations that shaped it, for the listing
+
+
+Node = Op | Load | Store | Loop
+Body = tuple[Node, ...]
+
+
+@frozen(eq=False)
+class Kernel:
+    signature: Signature
+    scalars: dict[str, Value]  # the scalar parameters, by name
+    arrays: tuple[Array, ...]  # parameters first, then tables and locals; a local starts undefined
+    body: Body
+    result: Operand | None
+    span: Span
+
+
+def walk(body: Body) -> Iterator[Node]:
+    """Every node at any depth, a loop before its contents."""
+    for node in body:
+        yield node
+        if isinstance(node, Loop):
+            yield from walk(node.body)
+
+
+def is_innermost(loop: Loop) -> bool:
+    return not any(isinstance(node, Loop) for node in loop.body)
+
+
+def operands(node: Node) -> tuple[Operand, ...]:
+    """What the node itself reads. For a loop, that leaves out what the nodes of its body read."""
+    if isinstance(node, Op):
+        return node.args
+    if isinstance(node, Loop):
+        ends = (end for carried in node.carried for end in (carried.init, carried.next))
+        return (node.count, *ends, *_present(node.keep_going))
+    stored = (node.value,) if isinstance(node, Store) else ()
+    return (*stored, *node.place.subscripts, *node.place.sizes, *_present(node.guard))
+
+
+def results(node: Node) -> tuple[Value, ...]:
+    """What the node defines for the nodes after it."""
+    if isinstance(node, Loop):
+        return tuple(carried.result for carried in node.carried)
+    return () if isinstance(node, Store) else (node.result,)
+
+
+def _present(operand: Operand | None) -> tuple[Operand, ...]:
+    return () if operand is None else (operand,)
