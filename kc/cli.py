@@ -1,0 +1,122 @@
+"""The command line's frame: finds the command, runs it, and turns how it ended into an exit status.
+
+Nothing heavier than argparse is imported until a command is known, so that `kc --help` answers at once.
+"""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import sys
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from importlib import import_module
+
+from kc import __version__
+from kc.commands import COMMANDS, UsageError
+
+BAD_INPUT, BAD_USAGE, FAULT, INTERRUPTED, BROKEN_PIPE = 1, 2, 70, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        _prepare_process()
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        _abandon_output()
+        return BROKEN_PIPE
+    except Exception as problem:
+        return _report(problem)
+    return status
+
+
+def parser_for(command: str) -> ArgumentParser:
+    module = import_module(f"kc.commands.{command}")
+    parser = _parser(f"kc {command}", module.__doc__)
+    module.configure(parser)
+    return parser
+
+
+def _dispatch(words: list[str]) -> int:
+    try:
+        if not words or words[0] not in COMMANDS:
+            return _without_command(words)
+        parser = parser_for(words[0])
+        try:
+            return int(import_module(f"kc.commands.{words[0]}").run(parser.parse_args(words[1:])))
+        except UsageError as problem:
+            parser.error(str(problem))
+    except SystemExit as stop:  # how argparse ends, and rich on a closed pipe
+        return stop.code if isinstance(stop.code, int) else BAD_USAGE
+
+
+def _without_command(words: list[str]) -> int:
+    parser = _parser("kc", "A retargetable software-pipelining compiler and assembler toolchain.")
+    parser.usage = "kc COMMAND [ARGUMENTS]"
+    parser.epilog = "\n".join(
+        [
+            "commands:",
+            *(f"  {name:<12}{summary}" for name, summary in COMMANDS.items()),
+            "",
+            "`kc COMMAND --help` describes a command.",
+        ]
+    )
+    parser.add_argument("--version", action="version", version=f"kc {__version__}")
+    if words and not words[0].startswith("-"):
+        from lang.diagnostics import suggestion
+
+        hint = suggestion(words[0], COMMANDS) or "`kc --help` lists the commands"
+        parser.error(f"there is no command `{words[0]}`; {hint}")
+    parser.parse_args(words)
+    parser.print_help(sys.stderr)
+    return BAD_USAGE
+
+
+def _parser(name: str, description: str | None) -> ArgumentParser:
+    # An abbreviation that works today would stop working when a flag is added.
+    return ArgumentParser(
+        name, description=description, allow_abbrev=False, formatter_class=RawDescriptionHelpFormatter
+    )
+
+
+def _prepare_process() -> None:
+    gc.set_threshold(100_000, 20, 100)  # a compilation makes many objects and few cycles
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+
+
+def _abandon_output() -> None:
+    """Keeps the interpreter from failing again when it flushes standard output at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _report(problem: Exception) -> int:
+    import errno
+    import traceback
+
+    from lang.diagnostics import Diagnostic
+
+    if isinstance(problem, Diagnostic):
+        print(problem, file=sys.stderr)
+        return BAD_INPUT
+    if isinstance(problem, OSError) and problem.errno == errno.ENOSPC:
+        print(f"error: cannot write the output: {problem.strerror}", file=sys.stderr)
+        _abandon_output()
+        return BAD_INPUT
+    if os.environ.get("KC_TRACEBACK"):
+        traceback.print_exception(problem)
+    frame = traceback.extract_tb(problem.__traceback__)[-1]
+    print(
+        f"internal error: {type(problem).__name__}: {problem}\n"
+        f"  in {frame.name}, {os.path.basename(frame.filename)}:{frame.lineno}\n"
+        "  This is a fault in kc, not in your input. Set KC_TRACEBACK=1 to see the details for a report.",
+        file=sys.stderr,
+    )
+    return FAULT

@@ -1,0 +1,19 @@
+"""The commands, one to a module, each imported only when it runs.
+
+A command's module has two functions:
+
+    def configure(parser: ArgumentParser) -> None     declares its arguments
+    def run(args: Namespace) -> int                   returns the exit status
+
+Results go to standard output. Bad input raises a `Diagnostic`; flags that do not go together raise
+`UsageError`. The module's docstring is the description that `kc COMMAND --help` prints.
+"""
+
+# Each command's name, which is also its module's, and its line in `kc --help`.
+COMMANDS = {
+    "completion": "print a completion script for bash, zsh or fish",
+}
+
+
+class UsageError(Exception):
+    """Arguments that each parse, but make no sense together."""
