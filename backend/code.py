@@ -1,0 +1,164 @@
+"""Selected code: the machine's own instructions, still in SSA form and in structured loops.
+
+This is what selection gives the mesh and VLIW back ends. It guarantees that
+
+- a body is a block, or blocks and loops in turn with a block at each end (any of them may be empty);
+- every temporary is defined once, before its uses, in the register class that each use wants;
+- a carried variable's `next` is written by an operation of that loop's own blocks, and by a different
+  temporary for each variable; where the source only moves a value along, that operation is a copy;
+- on a mesh, an operation has at most one immediate, and a post-increment pointer is a carried variable that
+  nothing but its one access reads.
+
+An operand that an instruction both reads and writes (an accumulator, a post-increment pointer, the target
+of a guarded move) has one temporary in `reads` and another in `writes`. The back end gives both one register,
+copying first if the old value lives on. Loop counting and branches, other than `Loop.exit`, are left to the
+back end, which gets their instructions from `backend.select.Toolbox`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from attrs import field, frozen
+
+from isa.model import Instruction
+from lang.diagnostics import Span
+from lang.middle import ir
+from lang.signature import Signature
+
+
+@frozen(eq=False)
+class Temp:
+    """A virtual register. Like IR values these hash by identity, so never iterate over a set of them."""
+
+    register_class: str
+    name: str = ""
+
+
+@frozen(eq=False)
+class Access:
+    """What one operation does to memory. It outlives rewrites of the operation, so edges point at it."""
+
+    array: ir.Array
+    store: bool
+
+
+@frozen
+class MemoryEdge:
+    """`sink`, `distance` iterations on, may touch what `source` did, and one of them stores."""
+
+    source: Access
+    sink: Access
+    distance: int
+    proven: bool
+
+
+@frozen(eq=False)
+class Operation:
+    """An instruction with its operands, by their names in the ISA file.
+
+    A register operand is a tuple because a pair or a quad holds several temporaries, lowest register first.
+    A branch's label is not filled in.
+    """
+
+    instruction: Instruction
+    reads: Mapping[str, tuple[Temp, ...]]
+    writes: Mapping[str, tuple[Temp, ...]]
+    immediates: Mapping[str, int]
+    span: Span | None = None
+    access: Access | None = None
+    copy: bool = False  # writes exactly what it reads, in the same class, so a back end may remove it
+    apart: tuple[Operation, ...] = ()  # for a fused accumulation, the two operations that do the same
+    note: str = ""
+
+    @property
+    def uses(self) -> list[Temp]:
+        return [temp for temps in self.reads.values() for temp in temps]
+
+    @property
+    def defines(self) -> list[Temp]:
+        return [temp for temps in self.writes.values() for temp in temps]
+
+
+@frozen(eq=False)
+class Block:
+    """Operations in a valid sequential order. Only an innermost loop's block has edges with a distance."""
+
+    operations: tuple[Operation, ...] = ()
+    memory: tuple[MemoryEdge, ...] = ()
+
+
+@frozen
+class Carried:
+    """As `ir.Carried`. `result` is None when nothing after the loop reads the variable."""
+
+    value: Temp
+    init: Temp
+    next: Temp
+    result: Temp | None
+
+
+@frozen(eq=False)
+class Loop:
+    """Runs `body` `count` times, and not at all for zero or less. An index, if needed, is in `carried`.
+
+    `exit` is the operation of the last block that branches out after a `break`. Iterations from then on are
+    harmless (see `ir.Loop.keep_going`), so a prolog or an epilog may leave it out, and a kernel may take it
+    into its epilog.
+    """
+
+    count: Temp | int
+    carried: tuple[Carried, ...]
+    body: Body
+    source: ir.Loop  # for its span, unroll factor, bound on the count and notes
+    exit: Operation | None = None
+
+    @property
+    def innermost(self) -> bool:
+        return len(self.body) == 1
+
+    @property
+    def block(self) -> Block:
+        """The whole body of an innermost loop."""
+        (block,) = self.body
+        assert isinstance(block, Block)
+        return block
+
+
+Body = tuple[Block | Loop, ...]
+
+
+@frozen
+class Input:
+    """What the caller supplies: a scalar parameter's name, an array for its address, or a constant word.
+
+    The back end fetches it from wherever the calling convention says, as often and as late as it likes.
+    """
+
+    what: str | ir.Array | int
+
+
+@frozen(eq=False)
+class Code:
+    signature: Signature
+    arrays: tuple[ir.Array, ...]
+    inputs: Mapping[Temp, Input]
+    body: Body
+    result: Temp | None
+    span: Span
+    # Small arrays whose addresses are already in immediates. They all lie below `free_address`.
+    fixed: Mapping[ir.Array, int] = field(factory=dict)
+    free_address: int = 0
+
+
+def loops(body: Body) -> Iterator[Loop]:
+    """Every loop at any depth, outer before inner."""
+    for part in body:
+        if isinstance(part, Loop):
+            yield part
+            yield from loops(part.body)
+
+
+def operations(body: Body) -> Iterator[Operation]:
+    for part in body:
+        yield from part.operations if isinstance(part, Block) else operations(part.body)
