@@ -1,0 +1,152 @@
+"""Lower bounds on the initiation interval, each with the evidence for it (Rau 1994).
+
+RecMII is the greatest ratio of delay to distance over all cycles. It is found without listing them:
+Bellman-Ford finds some cycle above the ratio so far, whose own ratio is tried next (Dinkelbach 1967).
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from fractions import Fraction
+
+from attrs import frozen
+
+from backend.schedule.graph import Edge, Graph
+
+
+@frozen
+class Demand:
+    """What one iteration asks of a unit, or of several among which operations may choose."""
+
+    units: tuple[str, ...]
+    uses: int
+    capacity: int
+
+    @property
+    def name(self) -> str:
+        return "|".join(self.units)
+
+    @property
+    def ratio(self) -> Fraction:
+        return Fraction(self.uses, self.capacity)
+
+    @property
+    def cycles(self) -> int:
+        return math.ceil(self.ratio)
+
+
+@frozen
+class Cycle:
+    edges: tuple[Edge, ...]  # each starts where the one before ends
+
+    @property
+    def delay(self) -> int:
+        return sum(edge.delay for edge in self.edges)
+
+    @property
+    def distance(self) -> int:
+        return sum(edge.distance for edge in self.edges)
+
+    @property
+    def ratio(self) -> Fraction:
+        return Fraction(self.delay, self.distance)
+
+
+@frozen
+class Bounds:
+    demands: tuple[Demand, ...]  # the heaviest first
+    cycle: Cycle | None  # the critical recurrence
+
+    @property
+    def res_mii(self) -> int:
+        return self.demands[0].cycles if self.demands else 1
+
+    @property
+    def rec_mii(self) -> int:
+        return math.ceil(self.cycle.ratio) if self.cycle else 1
+
+    @property
+    def mii(self) -> int:
+        return max(self.res_mii, self.rec_mii)
+
+
+class ImpossibleCycle(Exception):
+    """An operation must follow itself within one iteration, so no II will do."""
+
+    def __init__(self, cycle: Cycle) -> None:
+        super().__init__(cycle)
+        self.cycle = cycle
+
+
+def bounds(graph: Graph) -> Bounds:
+    return Bounds(demands(graph), critical_cycle(graph))
+
+
+def demands(graph: Graph) -> tuple[Demand, ...]:
+    """Each operation counts with whichever of its alternatives asks least, so every bound is a true one."""
+    kinds = Counter(node.alternatives for node in graph.nodes)
+    choices = set()
+    for alternatives in kinds:
+        used = [frozenset(use.unit for use in reservation) for reservation in alternatives]
+        choices.add(frozenset.union(*used) - frozenset.intersection(*used))
+    groups = {frozenset([unit]) for unit in graph.units} | choices
+    groups |= {one | other for one in choices for other in choices if one & other}
+    found = []
+    for group in groups:
+        uses = sum(
+            count * min(sum(use.unit in group for use in reservation) for reservation in alternatives)
+            for alternatives, count in kinds.items()
+        )
+        if uses:
+            found.append(Demand(tuple(sorted(group)), uses, sum(graph.units[unit] for unit in group)))
+    return tuple(sorted(found, key=lambda demand: (-demand.ratio, len(demand.units), demand.units)))
+
+
+def critical_cycle(graph: Graph) -> Cycle | None:
+    """The cycle with the most delay per iteration, or None if no cycle has any delay."""
+    critical = None
+    while cycle := cycle_above(graph, critical.ratio if critical else Fraction(0)):
+        if not cycle.distance:
+            raise ImpossibleCycle(cycle)
+        critical = cycle
+    return critical
+
+
+def cycle_above(graph: Graph, ii: Fraction | int) -> Cycle | None:
+    """Some cycle that does not fit in `ii` cycles an iteration, if there is one."""
+    arcs = [
+        (edge.source, node, edge.delay * ii.denominator - edge.distance * ii.numerator, edge)
+        for node in graph.order
+        for edge in graph.incoming[node]
+    ]
+    longest = [0] * len(graph.nodes)
+    parents: dict[int, Edge] = {}
+    while True:
+        settled = True
+        for source, sink, weight, edge in arcs:
+            if longest[source] + weight > longest[sink]:
+                longest[sink] = longest[source] + weight
+                parents[sink] = edge
+                settled = False
+        if settled:
+            return None
+        if cycle := _cycle_among(parents):
+            return cycle
+
+
+def _cycle_among(parents: dict[int, Edge]) -> Cycle | None:
+    reached_from: dict[int, int] = {}
+    for start in parents:
+        node = start
+        while node in parents and node not in reached_from:
+            reached_from[node] = start
+            node = parents[node].source
+        if reached_from.get(node) == start:
+            edges = [parents[node]]
+            while edges[-1].source != node:
+                edges.append(parents[edges[-1].source])
+            edges.reverse()
+            first = min(range(len(edges)), key=lambda k: edges[k].source)
+            return Cycle((*edges[first:], *edges[:first]))
+    return None

@@ -1,0 +1,113 @@
+"""The dependence graph (DDG) that every scheduler takes: operations, their reservations, and constraints.
+
+Nodes are numbered by position. An edge asks that `time[sink] + ii * distance >= time[source] + delay`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from enum import Enum
+from functools import cached_property
+
+from attrs import frozen
+
+
+@frozen
+class Use:
+    """One instance of `unit`, held for the one cycle that is `cycle` after issue."""
+
+    unit: str
+    cycle: int = 0
+
+
+# A blocking unit appears once for each cycle, and a use that is repeated takes several instances.
+Reservation = tuple[Use, ...]
+
+
+@frozen
+class Node:
+    label: str
+    alternatives: tuple[Reservation, ...] = ((),)  # the operation needs any one of these
+
+
+class Kind(Enum):
+    TRUE = "true"
+    ANTI = "anti"
+    OUTPUT = "output"
+    MEMORY = "memory"
+
+
+@frozen
+class Edge:
+    source: int
+    sink: int
+    delay: int  # may be zero or negative
+    distance: int = 0  # in iterations
+    kind: Kind = Kind.TRUE
+    proven: bool = True  # otherwise assumed, because independence could not be shown
+    value: Hashable = None  # tells apart the results of one source; true edges alike in both share a lifetime
+    label: str = ""  # the variable, register or array at stake, for people to read
+
+    def weight(self, ii: int) -> int:
+        """The least `time[sink] - time[source]` allowed."""
+        return self.delay - ii * self.distance
+
+
+@frozen
+class Graph:
+    units: Mapping[str, int]  # how many instances of each there are
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+
+    @cached_property
+    def outgoing(self) -> list[list[Edge]]:
+        lists: list[list[Edge]] = [[] for _ in self.nodes]
+        for edge in self.edges:
+            lists[edge.source].append(edge)
+        return lists
+
+    @cached_property
+    def incoming(self) -> list[list[Edge]]:
+        lists: list[list[Edge]] = [[] for _ in self.nodes]
+        for edge in self.edges:
+            lists[edge.sink].append(edge)
+        return lists
+
+    @cached_property
+    def order(self) -> list[int]:
+        """Topological within one iteration, but for operations that zero-delay edges tie in a cycle."""
+        before = [[edge.source for edge in edges if not edge.distance] for edges in self.incoming]
+        return _postorder(before)
+
+    @cached_property
+    def components(self) -> list[list[int]]:
+        """The strongly connected components, in topological order (Kosaraju 1978)."""
+        seen = [False] * len(self.nodes)
+        components = []
+        for root in reversed(_postorder([[edge.sink for edge in edges] for edges in self.outgoing])):
+            if not seen[root]:
+                seen[root] = True
+                members = [root]
+                for member in members:
+                    for edge in self.incoming[member]:
+                        if not seen[edge.source]:
+                            seen[edge.source] = True
+                            members.append(edge.source)
+                components.append(sorted(members))
+        return components
+
+
+def _postorder(neighbours: list[list[int]]) -> list[int]:
+    seen = [False] * len(neighbours)
+    order = []
+    for root in range(len(neighbours)):
+        stack = [] if seen[root] else [(root, iter(neighbours[root]))]
+        seen[root] = True
+        while stack:
+            node = next((node for node in stack[-1][1] if not seen[node]), None)
+            if node is None:
+                order.append(stack.pop()[0])
+            else:
+                seen[node] = True
+                stack.append((node, iter(neighbours[node])))
+    return order

@@ -1,0 +1,65 @@
+"""What scheduling gives back: a schedule, the attempts that failed before it, and its register needs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import accumulate
+
+from attrs import frozen
+
+from backend.schedule.bounds import Bounds
+from backend.schedule.graph import Graph, Kind
+
+
+@frozen
+class Schedule:
+    ii: int  # for straight-line code, its length
+    times: tuple[int, ...]  # by node; the earliest is 0
+    choices: tuple[int, ...]  # by node, which of its alternatives it takes
+
+    @property
+    def stages(self) -> int:
+        return max(self.times, default=0) // self.ii + 1
+
+
+@frozen
+class Attempt:
+    """An II that was tried in vain."""
+
+    ii: int
+    scheduler: str
+    reason: str  # a phrase for the listing, complete without the fields below
+    node: int | None = None  # the operation that could not be placed
+    unit: str | None = None  # the resource that it lacked
+    proven: bool = False  # no schedule at all exists at this II
+
+
+@frozen
+class Outcome:
+    schedule: Schedule | None  # None only under a ceiling or an acceptance test
+    bounds: Bounds
+    attempts: tuple[Attempt, ...]
+    scheduler: str  # the one that found the schedule
+    optimal: bool  # it is proven that the graph has no schedule with a lower II
+
+
+def lifetimes(graph: Graph, schedule: Schedule) -> dict[tuple[int, Hashable], tuple[int, int]]:
+    """For each (producer, value), the cycles of its issue and of its last read."""
+    spans: dict[tuple[int, Hashable], tuple[int, int]] = {}
+    for edge in graph.edges:
+        if edge.kind is Kind.TRUE:
+            key, born = (edge.source, edge.value), schedule.times[edge.source]
+            read = schedule.times[edge.sink] + edge.distance * schedule.ii
+            spans[key] = born, max(read, spans.get(key, (born, born))[1])
+    return spans
+
+
+def max_live(graph: Graph, schedule: Schedule) -> int:
+    """The most values alive in any one cycle of the kernel: a lower bound on its registers."""
+    ii = schedule.ii
+    always, steps = 0, [0] * ii
+    for born, read in lifetimes(graph, schedule).values():
+        always += read // ii - born // ii
+        steps[born % ii] += 1
+        steps[read % ii] -= 1
+    return always + max(accumulate(steps))
