@@ -1,0 +1,209 @@
+"""What the mapper is asked and what it answers: a fabric, a problem on it, and a mapping.
+
+Timing. An operation issued on a PE in cycle `t` reads its operands in that cycle and keeps the PE
+from issuing for `busy` cycles. From `t + latency` its result is in the PE's output register, where
+the PE and its neighbours can read it until the PE's next operation finishes, and in at most one
+private register, where only the PE can. Registers do not rotate, so either is good for at most II
+cycles. A value that must go further or live longer is copied: a one-cycle operation on any PE.
+
+PEs are numbered row by row. Nodes, edges and slots are known by their position.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from attrs import field, frozen
+
+
+@frozen
+class Fabric:
+    """A grid of PEs, their links, and the memory banks that some of them reach."""
+
+    rows: int
+    columns: int
+    neighbours: tuple[tuple[int, ...], ...]  # whose output registers each PE reads, besides its own
+    registers: int  # private ones, on each PE
+    bank_of: tuple[int | None, ...]
+    bank_reads: int | None = None  # per bank and cycle; None is no limit
+    bank_writes: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    def position(self, pe: int) -> tuple[int, int]:
+        return divmod(pe, self.columns)
+
+
+def grid_links(
+    rows: int, columns: int, torus: bool = False, diagonal: bool = False
+) -> tuple[tuple[int, ...], ...]:
+    """The neighbours of each PE of a regular grid."""
+    steps = [(r, c) for r in (-1, 0, 1) for c in (-1, 0, 1) if diagonal or not (r and c)]
+
+    def around(row: int, column: int) -> tuple[int, ...]:
+        near = {(row + r, column + c) for r, c in steps}
+        if torus:
+            near = {(r % rows, c % columns) for r, c in near}
+        near.discard((row, column))
+        return tuple(sorted(r * columns + c for r, c in near if 0 <= r < rows and 0 <= c < columns))
+
+    return tuple(around(row, column) for row in range(rows) for column in range(columns))
+
+
+@frozen
+class Node:
+    """An operation to place.
+
+    `holds` names private registers that it needs on its PE throughout, such as a pointer or an
+    invariant operand; nodes on one PE that hold the same key share the register. `home` is one more
+    such key, whose register takes the node's result, so that readers on the same PE (the node itself,
+    if it accumulates) find it there. No two nodes have the same home.
+    """
+
+    name: str
+    pes: frozenset[int] | None = None  # where it may run; None is anywhere
+    latency: int = 1
+    busy: int = 1
+    yields: bool = True  # a store or a branch only spoils the output register
+    reads: int = 0  # ports of its PE's bank, taken in the cycle of issue
+    writes: int = 0
+    holds: tuple[Hashable, ...] = ()
+    home: Hashable | None = None
+    group: Hashable | None = None  # accesses of one group run beside one bank; `pes` can fix which
+    last: bool = False  # issues in the last cycle of a stage, as the branch that closes a block does
+
+    @property
+    def keys(self) -> tuple[Hashable, ...]:
+        """Every register that it holds, each once."""
+        return tuple(dict.fromkeys(self.holds if self.home is None else (*self.holds, self.home)))
+
+
+@frozen
+class Edge:
+    """An operand: `sink` reads the value that `source` made `distance` iterations earlier."""
+
+    source: int
+    sink: int
+    distance: int = 0
+
+
+@frozen
+class Order:
+    """No value flows, but `sink` issues at least `delay` cycles after `source` of `distance` iterations ago."""
+
+    source: int
+    sink: int
+    delay: int
+    distance: int = 0
+
+
+@frozen
+class Problem:
+    """A loop body or a straight block to map.
+
+    With `max_stages` set, every node issues and finishes within that many IIs of cycle 0. One stage
+    is the flat mode: iterations do not overlap, and the II is the length of the schedule. Copies of a
+    carried value may still fall in later stages.
+    """
+
+    fabric: Fabric
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...] = ()
+    orders: tuple[Order, ...] = ()
+    reserved: frozenset[tuple[int, int]] = frozenset()  # (PE, register) pairs to leave alone
+    max_stages: int | None = None
+
+    def pes_for(self, node: Node) -> list[int]:
+        """Where `node` can run: an access needs a bank as well."""
+        pes = range(self.fabric.size) if node.pes is None else sorted(node.pes)
+        needs_bank = node.reads or node.writes or node.group is not None
+        return [pe for pe in pes if not needs_bank or self.fabric.bank_of[pe] is not None]
+
+    def free_registers(self, pe: int) -> list[int]:
+        return [r for r in range(self.fabric.registers) if (pe, r) not in self.reserved]
+
+
+@frozen
+class Read:
+    """Where an operand is found: the result of `slot`, in a private register or else its PE's output."""
+
+    slot: int
+    register: int | None = None
+
+
+@frozen
+class Slot:
+    """One issue of an operation. `time` counts from the start of the iteration that makes the value."""
+
+    value: int  # the node that runs here, or whose result is copied
+    pe: int
+    time: int
+    register: int | None = None  # the private register that also takes the result
+    copy_of: Read | None = None
+
+
+@frozen
+class Mapping:
+    """A placed, routed and register-allocated modulo schedule, whose first slot is in stage 0."""
+
+    ii: int
+    slots: tuple[Slot, ...]  # the nodes in their order, then the copies
+    reads: tuple[Read, ...]  # one for each edge
+    held: dict[tuple[int, Hashable], int]  # the register of each (PE, key)
+
+    @property
+    def stages(self) -> int:
+        return max((slot.time for slot in self.slots), default=0) // self.ii + 1
+
+    @property
+    def copies(self) -> int:
+        return sum(slot.copy_of is not None for slot in self.slots)
+
+
+@frozen
+class Bounds:
+    """True lower bounds on the II."""
+
+    res_mii: int
+    resource: str  # what sets `res_mii`, in words
+    rec_mii: int
+    mii: int  # the larger of the two, or more when copies or the stage limit force it
+    cause: str  # what sets `mii`, in words
+
+
+@frozen
+class Attempt:
+    """One II that was tried, and what stood in its way."""
+
+    ii: int
+    steps: int
+    failure: str | None = None
+
+
+@frozen
+class Search:
+    """How hard to look, and for what. The same problem and search always give the same outcome."""
+
+    effort: str = "normal"  # low, normal or high
+    seed: int = 0
+    scheduler: str = "auto"  # makes the starting schedule
+    energy: bool = False  # at the II found, spend more steps on fewer copies and register writes
+    min_ii: int = 1
+    max_ii: int | None = None
+    steps: int | None = None  # moves for each II, in place of what `effort` gives
+    progress: Callable[[str], None] | None = field(default=None, eq=False)
+
+
+@frozen
+class Outcome:
+    """The best mapping found, or None if every II up to the ceiling failed."""
+
+    mapping: Mapping | None
+    bounds: Bounds
+    attempts: tuple[Attempt, ...]  # by rising II
+
+    @property
+    def optimal(self) -> bool:
+        return self.mapping is not None and self.mapping.ii == self.bounds.mii
