@@ -1,0 +1,120 @@
+"""The identities that the builder applies to every operation.
+
+None brings in a kind of operation that was not there, bar `add` for the `sub` of a constant and a mirrored
+comparison. So a back end can expand what its machine lacks without seeing the expansion folded back.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lang.middle.ir import Const, Operand
+from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, evaluate, wrap
+from lang.middle.ranges import CONVERSIONS, SATURATIONS
+
+if TYPE_CHECKING:
+    from lang.middle.builder import Builder
+
+ZERO, ONE = Const(0), Const(1)
+MIRRORED = {
+    prefix + name: prefix + mirror
+    for prefix in ("", "f")
+    for name, mirror in (("lt", "gt"), ("le", "ge"), ("gt", "lt"), ("ge", "le"))
+}
+NEUTRAL = {"add": 0, "mul": 1, "and": -1, "or": 0, "xor": 0, "min": INT_MAX, "max": INT_MIN}
+_SHIFTS = ("shl", "sar", "shr", "rotl")
+_RIGHT_NEUTRAL = {**NEUTRAL, "sub": 0, "div": 1, "sadd": 0, "ssub": 0, **dict.fromkeys(_SHIFTS, 0)}
+_OF_EQUALS = {
+    **dict.fromkeys(("sub", "xor", "ssub", "ne", "lt", "gt", "ult"), ZERO),
+    **dict.fromkeys(("eq", "le", "ge"), ONE),
+}
+
+
+def integer(operand: Operand | None) -> int | None:
+    """The operand's value, if it is an integer constant."""
+    return operand.value if isinstance(operand, Const) and isinstance(operand.value, int) else None
+
+
+def canonical(opcode: str, args: tuple[Operand, ...]) -> tuple[str, tuple[Operand, ...]]:
+    """The same operation with its constant on the right."""
+    if len(args) == 2 and isinstance(args[0], Const) and (opcode in MIRRORED or OPCODES[opcode].commutative):
+        return MIRRORED.get(opcode, opcode), args[::-1]
+    return opcode, args
+
+
+def simplified(build: Builder, opcode: str, args: tuple[Operand, ...]) -> Operand | None:
+    """Something simpler that equals a canonical operation, if there is such."""
+    constants = [arg.value for arg in args if isinstance(arg, Const)]
+    if len(constants) == len(args):
+        return Const(evaluate(opcode, *constants))
+    if opcode == "select":
+        return _select(build, *args)
+    if len(args) == 1:
+        return _unary(build, opcode, args[0])
+    constant = integer(args[1])
+    found = None if constant is None else _with_constant(build, opcode, args[0], constant)
+    return found or _binary(build, opcode, *args)
+
+
+def _select(build: Builder, condition: Operand, yes: Operand, no: Operand) -> Operand | None:
+    known = build.ranges(condition)
+    if yes == no or known.low > 0 or known.high < 0:
+        return yes
+    if condition == ZERO:
+        return no
+    if (inner := build.match(yes, "select")) and inner[0] == condition:
+        return build.op("select", condition, inner[1], no)
+    if (inner := build.match(no, "select")) and inner[0] == condition:
+        return build.op("select", condition, yes, inner[2])
+    return None
+
+
+def _unary(build: Builder, opcode: str, x: Operand) -> Operand | None:
+    element = CONVERSIONS.get(opcode) or SATURATIONS.get(opcode)
+    if opcode == "copy" or (element and build.ranges(x).fits(element)):
+        return x
+    if opcode == "abs" and build.ranges(x).low >= 0:
+        return x
+    if opcode in ("neg", "not", "fneg", "bitrev") and (inner := build.match(x, opcode)):
+        return inner[0]
+    return None
+
+
+def _with_constant(build: Builder, opcode: str, x: Operand, constant: int) -> Operand | None:
+    known = build.ranges(x)
+    if _RIGHT_NEUTRAL.get(opcode) == constant or (opcode == "ne" and constant == 0 and known.boolean):
+        return x
+    if opcode == "sub":
+        return build.op("add", x, Const(wrap(-constant)))
+    if opcode in _SHIFTS and not 0 <= constant < 32:
+        return build.op(opcode, x, Const(constant & 31))
+    if opcode == "or" and (constant == -1 or (constant == 1 and known.boolean)):
+        return Const(constant)
+    if opcode == "and":
+        possible = ((1 << known.high.bit_length()) - 1 if known.low >= 0 else -1) & -(1 << known.zeros)
+        if possible & constant in (0, possible):
+            return x if possible & constant else ZERO
+    if (inner := build.match(x, opcode)) and (first := integer(inner[1])) is not None:
+        if OPCODES[opcode].associative:
+            return build.op(opcode, inner[0], Const(evaluate(opcode, first, constant)))
+        if opcode in _SHIFTS and first >= 0 and first + constant < 32:
+            return build.op(opcode, inner[0], Const(first + constant))
+    if opcode == "add" and (inner := build.match(x, "sub")) and (first := integer(inner[0])) is not None:
+        return build.op("sub", Const(wrap(first + constant)), inner[1])
+    return None
+
+
+def _binary(build: Builder, opcode: str, x: Operand, y: Operand) -> Operand | None:
+    if x == y:
+        return x if opcode in ("and", "or", "min", "max") else _OF_EQUALS.get(opcode)
+    if opcode in ("min", "max"):
+        for small, large in ((x, y), (y, x)):
+            if build.ranges(small).high <= build.ranges(large).low:
+                return small if opcode == "min" else large
+    if opcode == "sub" and (inner := build.match(x, "add")) and y in inner:
+        return inner[1 - inner.index(y)]
+    if opcode == "add":
+        for one, other in ((x, y), (y, x)):
+            if (inner := build.match(one, "sub")) and inner[1] == other:
+                return inner[0]
+    return None

@@ -1,0 +1,236 @@
+"""Builds IR bodies, simplifying as it goes: the one way that passes make or copy code.
+
+An operation is folded, put through `algebra`, numbered so that it is computed once (value numbering, after
+Cocke and Schwartz), and placed outside every loop in which none of its operands is defined. What becomes
+unused stays until `dead.pruned` removes it.
+
+    build = Builder(span)
+    index, total = Value(name="i"), Value(name="total")
+    build.enter(n, index, [total])
+    following = build.op("add", total, build.load(Place(x, (index,), (n,))))
+    build.emit(Loop(index, n, (Carried(total, Const(0), following, result),), build.leave(), span))
+    body = build.finish()
+
+A pass is a subclass that overrides `visit`, or `visit_loop`, and is run with `rewrite(kernel)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from attrs import evolve
+
+from lang.diagnostics import Span
+from lang.middle import algebra
+from lang.middle.algebra import ZERO, integer
+from lang.middle.ir import (
+    Body,
+    Carried,
+    Const,
+    Kernel,
+    Load,
+    Loop,
+    Node,
+    Op,
+    Operand,
+    Place,
+    Store,
+    Type,
+    Value,
+    results,
+)
+from lang.middle.opcodes import OPCODES
+from lang.middle.ranges import Range, Ranges
+from lang.signature import Element
+
+_Key = tuple[str, tuple[Operand, ...]]
+
+
+class Substitution(dict[Value, Operand]):
+    """What each old value has become. Call it with an operand; one that it lacks stands for itself."""
+
+    def __call__(self, operand: Operand) -> Operand:
+        return self.get(operand, operand) if isinstance(operand, Value) else operand
+
+    def optional(self, operand: Operand | None) -> Operand | None:
+        return None if operand is None else self(operand)
+
+    def place(self, place: Place) -> Place:
+        return Place(place.array, tuple(map(self, place.subscripts)), tuple(map(self, place.sizes)))
+
+
+def fresh(value: Value) -> Value:
+    return Value(value.type, value.name)
+
+
+def element_type(element: Element) -> Type:
+    return Type.F32 if element is Element.F32 else Type.I32
+
+
+def zero(kind: Type) -> Const:
+    return Const(0.0) if kind is Type.F32 else ZERO
+
+
+class Builder:
+    def __init__(self, span: Span, facts: Ranges | None = None) -> None:
+        """`facts` are the ranges of the code to be copied, which say more of carried values than one pass can."""
+        self.span = span  # given to each new node; `copy` moves it along
+        self.ranges = Ranges()
+        if facts:
+            self.ranges.known.update(facts.known)
+        self._scopes: list[list[Node]] = [[]]
+        self._numbered: list[dict[_Key, Value]] = [{}]
+        self._depths: dict[Value, int] = {}
+        self._definitions: dict[Value, Op] = {}
+
+    # Making nodes
+
+    def op(self, opcode: str, *args: Operand, name: str = "") -> Operand:
+        opcode, args = algebra.canonical(opcode, args)
+        if simpler := self.simplified(opcode, args):
+            return simpler
+        known = self.ranges.of_op(opcode, args)
+        return Const(known.low) if known.low == known.high else self.raw(opcode, *args, name=name)
+
+    def simplified(self, opcode: str, args: tuple[Operand, ...]) -> Operand | None:
+        return algebra.simplified(self, opcode, args)
+
+    def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:
+        """Exactly this operation: numbered and hoisted, but not simplified."""
+        depth = max(map(self.depth, args))
+        numbered = self._numbered[depth]
+        if (opcode, args) in numbered:
+            return numbered[opcode, args]
+        gives = OPCODES[opcode].gives
+        result = Value(args[-1].type if gives == "*" else Type.F32 if gives == "f" else Type.I32, name)
+        numbered[opcode, args] = result
+        if opcode in algebra.MIRRORED or OPCODES[opcode].commutative:
+            numbered[algebra.MIRRORED.get(opcode, opcode), args[::-1]] = result
+        self.emit(Op(result, opcode, args, self.span), depth)
+        return result
+
+    def load(self, place: Place, guard: Operand | None = None, name: str = "") -> Operand:
+        kind = element_type(place.array.element)
+        if guard == ZERO:
+            return zero(kind)
+        guard = None if isinstance(guard, Const) else guard
+        if (entry := _table_entry(place)) is not None:
+            return entry if guard is None else self.op("select", guard, entry, zero(kind))
+        result = Value(kind, name)
+        self.emit(Load(result, place, guard, self.span))
+        return result
+
+    def store(self, value: Operand, place: Place, guard: Operand | None = None) -> None:
+        if guard != ZERO:
+            self.emit(Store(value, place, None if isinstance(guard, Const) else guard, self.span))
+
+    def emit(self, node: Node, depth: int | None = None) -> None:
+        """Append a node as it stands, by default to the innermost open scope."""
+        depth = self.level if depth is None else depth
+        self._scopes[depth].append(node)
+        self.ranges.define(node)
+        self._depths.update((result, depth) for result in results(node))
+        if isinstance(node, Op):
+            self._definitions[node.result] = node
+
+    # Scopes
+
+    def enter(self, count: Operand, index: Value, carried: Iterable[Value] = ()) -> None:
+        """Open a loop's body. Every value that the loop itself defines must be given here, or declared."""
+        self._scopes.append([])
+        self._numbered.append({})
+        self.ranges.known[index] = Range(0, max(0, self.ranges(count).high - 1))
+        for value in (index, *carried):
+            self.declare(value)
+
+    def declare(self, value: Value, depth: int | None = None) -> None:
+        """Say that an open loop, by default the innermost, carries this value."""
+        self._depths[value] = self.level if depth is None else depth
+
+    def leave(self) -> Body:
+        """Close the body. The caller makes the `Loop` and emits it."""
+        self._numbered.pop()
+        return tuple(self._scopes.pop())
+
+    def finish(self) -> Body:
+        (body,) = self._scopes
+        return tuple(body)
+
+    # Questions
+
+    @property
+    def level(self) -> int:
+        """How many loops are open."""
+        return len(self._scopes) - 1
+
+    def depth(self, operand: Operand) -> int:
+        """How many loops surround the operand's definition. It is invariant if that is below `level`."""
+        return self._depths.get(operand, 0) if isinstance(operand, Value) else 0
+
+    def definition(self, operand: Operand | None) -> Op | None:
+        return self._definitions.get(operand) if isinstance(operand, Value) else None
+
+    def match(self, operand: Operand | None, opcode: str) -> tuple[Operand, ...]:
+        """The operand's own operands if `opcode` defines it, and otherwise none."""
+        op = self.definition(operand)
+        return op.args if op and op.opcode == opcode else ()
+
+    # Copying
+
+    def rewrite(self, kernel: Kernel) -> Kernel:
+        new = Substitution()
+        self.copy(kernel.body, new)
+        return evolve(kernel, body=self.finish(), result=new.optional(kernel.result))
+
+    def copy(self, body: Iterable[Node], new: Substitution) -> None:
+        """Build the nodes again with `new` applied to their operands, and add their results to it."""
+        for node in body:
+            self.span = node.span
+            self.visit(node, new)
+
+    def visit(self, node: Node, new: Substitution) -> None:
+        if isinstance(node, Op):
+            new[node.result] = self.op(node.opcode, *map(new, node.args), name=node.result.name)
+        elif isinstance(node, Load):
+            new[node.result] = self.load(new.place(node.place), new.optional(node.guard), node.result.name)
+        elif isinstance(node, Store):
+            self.store(new(node.value), new.place(node.place), new.optional(node.guard))
+        else:
+            self.visit_loop(node, new)
+
+    def visit_loop(self, loop: Loop, new: Substitution) -> None:
+        head = self.open(loop, new)
+        self.copy(loop.body, new)
+        self.close(loop, head, new)
+
+    def open(self, loop: Loop, new: Substitution) -> Loop:
+        """Enter a copy of the loop. Returns its head: the copy, with no body or next values yet."""
+        carried = tuple(Carried(fresh(c.value), new(c.init), c.next, fresh(c.result)) for c in loop.carried)
+        head = evolve(loop, index=fresh(loop.index), count=new(loop.count), carried=carried, body=())
+        self.enter(head.count, head.index, (c.value for c in carried))
+        self.ranges.known[head.index] = Range(0, max(0, self.ranges.most(head) - 1))
+        new[loop.index] = head.index
+        for old, copied in zip(loop.carried, carried, strict=True):
+            new[old.value] = copied.value
+            self.ranges.known[copied.value] = self.ranges(old.value)
+        return head
+
+    def close(self, loop: Loop, head: Loop, new: Substitution, more: Iterable[Carried] = ()) -> None:
+        """Emit the copy that `open` began, with `more` carried values, each already declared."""
+        carried = [evolve(c, next=new(c.next)) for c in head.carried]
+        keep_going = new.optional(loop.keep_going)
+        keep_going = None if integer(keep_going) else keep_going
+        self.emit(evolve(head, carried=(*carried, *more), body=self.leave(), keep_going=keep_going))
+        new.update((old.result, copied.result) for old, copied in zip(loop.carried, carried, strict=True))
+
+
+def _table_entry(place: Place) -> Const | None:
+    array, position = place.array, 0
+    if array.data is None or array.shape is None or len(place.subscripts) != len(array.shape):
+        return None
+    for subscript, size in zip(map(integer, place.subscripts), array.shape, strict=True):
+        if subscript is None or not 0 <= subscript < size:
+            return None
+        position = position * size + subscript
+    entry = array.data[position]
+    return Const(float(entry) if array.element is Element.F32 else entry)
