@@ -1,0 +1,131 @@
+"""An assembly program, for a mesh or a VLIW: what back ends build, and what the parser reads back.
+
+The host does no work for the kernel. It places the arrays, fills in the `arguments`, starts every core at the
+first bundle with all else undefined, and reads the arrays and the `result` once all have halted.
+"""
+
+from __future__ import annotations
+
+from attrs import field, frozen
+
+from isa.model import PE, Instruction, Machine, Register, RegisterKind, Value
+from lang.diagnostics import Span
+from lang.middle.opcodes import Number
+from lang.signature import Element, Role, Signature
+
+ARRAY_ALIGNMENT = 8
+GAP = 8  # unmapped bytes to leave after each array, so that an access past its end is caught
+
+
+@frozen
+class Operation:
+    instruction: Instruction
+    values: tuple[Value, ...]  # one for each of `instruction.operands`
+    pe: PE | None = None
+    stage: int | None = field(default=None, eq=False)  # these three print as a comment
+    line: int | None = field(default=None, eq=False)  # in the kernel's source
+    note: str = field(default="", eq=False)
+    span: Span | None = field(default=None, eq=False, repr=False)  # in the assembly text, if it was parsed
+
+    def __getitem__(self, operand: str) -> Value:
+        return next(
+            v for o, v in zip(self.instruction.operands, self.values, strict=True) if o.name == operand
+        )
+
+
+def bind(instruction: Instruction, values: dict[str, Value]) -> tuple[Value, ...]:
+    """Values by operand name, put in order. Those that the syntax leaves out may be left out here."""
+    return tuple(
+        Register(operand.kind.file, 0)
+        if isinstance(operand.kind, RegisterKind) and f"{{{operand.name}}}" not in instruction.text
+        else values[operand.name]
+        for operand in instruction.operands
+    )
+
+
+@frozen
+class Bundle:
+    """One cycle's operations; none makes a `nop`.
+
+    A hardware loop runs from the bundle that `starts` its level to the next that `ends` it, both included.
+    A branch to a bundle that starts a loop enters that loop.
+    """
+
+    operations: tuple[Operation, ...] = ()
+    labels: tuple[str, ...] = ()
+    starts: tuple[int, ...] = ()  # loop levels, outermost first
+    ends: tuple[int, ...] = ()  # innermost first
+    comments: tuple[str, ...] = field(default=(), eq=False)  # lines printed above it
+    span: Span | None = field(default=None, eq=False, repr=False)
+
+
+@frozen
+class Storage:
+    """An array: a parameter, a table, or a local (which starts undefined, and serves for spills too).
+
+    It has the same address in each of its banks, and only a read-only one may have several. Without a fixed
+    `address` the host places it, aligned and with a gap, above everything fixed. A pointer may run past an
+    array, so long as nothing is accessed there.
+    """
+
+    name: str
+    element: Element
+    role: Role
+    banks: tuple[int, ...] = (0,)
+    address: int | None = None  # only for an array of constant size
+    length: int | None = None  # in elements, of a table or local; a parameter's is in the signature
+    data: tuple[Number, ...] = ()  # a table's entries
+    span: Span | None = field(default=None, eq=False, repr=False)
+
+
+@frozen
+class Word:
+    """Four bytes of memory, at a multiple of 4 and outside every array."""
+
+    address: int
+    banks: tuple[int, ...] = (0,)
+
+
+@frozen
+class ColumnRegister:
+    """A register of a class that is `per_column`."""
+
+    register: Register
+    column: int
+
+
+Location = Register | Word | ColumnRegister
+
+
+@frozen
+class Scalar:
+    """The value of a scalar parameter."""
+
+    name: str
+
+
+@frozen
+class AddressOf:
+    array: str
+    offset: int = 0  # in bytes
+
+
+@frozen
+class Argument:
+    """Something that the host puts in place before the start. A register is filled on every core."""
+
+    value: Scalar | AddressOf | int  # an `f32` constant is given by its bits
+    location: Location
+    span: Span | None = field(default=None, eq=False, repr=False)
+
+
+@frozen
+class Program:
+    machine: Machine
+    signature: Signature
+    bundles: tuple[Bundle, ...]  # the last to run holds a `Halt`
+    arrays: tuple[Storage, ...] = ()  # every array parameter among them
+    arguments: tuple[Argument, ...] = ()
+    result: Location | None = None  # of a kernel that returns a value; a register is core 0's
+    cores: int = 1  # how many run it
+    comments: tuple[str, ...] = field(default=(), eq=False)  # lines printed at the top

@@ -1,0 +1,359 @@
+"""The machine model: an ISA file with all its shorthand expanded.
+
+A machine is one or more cores, each issuing one bundle a cycle. A core with a `grid` is a mesh, whose bundle
+holds at most one operation per PE; one without is a VLIW, whose bundle holds what its `units` allow. All
+operations of a bundle read before any writes.
+
+Instructions and machines compare by identity.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum
+
+from attrs import field, frozen
+
+from isa.meaning import Branch, Effect, Load, SkipLoop, Store
+from lang.diagnostics import Span
+from lang.signature import Element
+
+PE = tuple[int, int]  # row, column
+
+
+# What operands hold
+
+
+@frozen(order=True)
+class Register:
+    """On a mesh, a register of the PE that runs the operation. A pair or quad goes by its lowest register."""
+
+    file: str  # the name of its class
+    index: int
+
+
+@frozen(order=True)
+class Output:
+    """An output register: the PE's own, or the neighbour's at the end of a link."""
+
+    link: str = ""
+
+
+OWN = Output()
+
+
+@frozen(order=True)
+class Label:
+    """A bundle's label or, in place of an immediate, the address of an array that has a fixed one."""
+
+    name: str
+
+
+Value = Register | Output | Label | int
+
+
+@frozen
+class RegisterClass:
+    """A register file. Classes never overlap. On a mesh, each PE has its own."""
+
+    name: str
+    names: tuple[str, ...]  # each register's spelling
+    bits: int = 32  # a one-bit class holds 1 for any non-zero value written to it
+    reserved: frozenset[int] = frozenset()  # indices that the compiler leaves alone
+    per_column: bool = False  # shared by a column's PEs, which use it in turn from the top
+
+    @property
+    def count(self) -> int:
+        return len(self.names)
+
+
+# What operands may hold
+
+
+@frozen
+class RegisterKind:
+    """A `Register`. With `lanes` of 2 or 4, that many in a row, from an index that is a multiple of it."""
+
+    file: str
+    lanes: int = 1
+
+
+@frozen
+class ImmediateKind:
+    """An `int`, as the meaning sees it: an offset or stride is in bytes, and a multiple of `scale`."""
+
+    low: int
+    high: int
+    scale: int = 1
+
+    def holds(self, value: int) -> bool:
+        return self.low <= value <= self.high and value % self.scale == 0
+
+
+@frozen
+class LabelKind:
+    """A `Label`."""
+
+    takes_immediate: bool = False  # on a mesh, it uses up the operation's one immediate
+
+
+@frozen
+class SourceKind:
+    """A mesh operand: any `Output`, a private `Register`, or an `int` in the operation's one immediate.
+
+    Sources and `ImmediateKind` operands share that immediate, so all that hold an `int` hold the same one.
+    """
+
+    file: str | None
+    immediate: ImmediateKind | None
+    free_zero: bool = False  # 0 is a source of its own, and needs no immediate
+    own: str = ""  # how the PE's own output register is spelt here
+
+
+@frozen
+class ResultKind:
+    """A mesh result. It always goes to the output register: hold `OWN` for that alone, or a `Register` for both."""
+
+    file: str | None
+
+
+Kind = RegisterKind | ImmediateKind | LabelKind | SourceKind | ResultKind
+
+
+@frozen
+class Operand:
+    """One that is both read and written is tied. One of a single-register class may be absent from the syntax."""
+
+    name: str
+    kind: Kind
+    read: bool = False
+    written: bool = False
+    conditional: bool = False  # written only under a guard, so that the old value may survive
+    latency: int = 1  # if written: cycles from issue until a reader may issue
+    lead: int = 0  # if read: how many cycles earlier than usual it must be ready; negative for later
+    forwarded: bool = False  # if read: takes the value written in this very bundle, which must write it
+
+
+def delay(written: Operand, read: Operand) -> int:
+    """The least number of cycles from a writer's issue to its reader's."""
+    return 0 if read.forwarded else max(1, written.latency + read.lead)
+
+
+# Instructions
+
+
+@frozen(order=True)
+class Use:
+    """One unit of a kind, held for one cycle, counted from issue."""
+
+    unit: str
+    cycle: int = 0
+
+
+Reservation = tuple[Use, ...]
+
+
+@frozen
+class BitField:
+    """Part of an instruction word: the code of an operand, the shared immediate, or a constant."""
+
+    low: int
+    width: int
+    content: str | int
+
+
+@frozen(eq=False)
+class Instruction:
+    """One form: each element width, addressing mode and guard is an instruction of its own."""
+
+    syntax: str  # such as `imac {a},{b},{acc}`; the guard's text is apart, in `prefix`
+    operands: tuple[Operand, ...]
+    effects: tuple[Effect, ...]
+    span: Span = field(repr=False)
+    prefix: str = ""  # such as `ift` or `[!{g}]`
+    latency: int = 1  # of its main result; see `Operand.latency` for each
+    reservations: tuple[Reservation, ...] = ((),)  # alternatives, of which any one will do
+    pes: frozenset[PE] | None = field(default=None, repr=False)  # those that can run it; None off a mesh
+    alignment: int = (
+        1  # in bytes, of the first access's address; every access is also aligned to its own size
+    )
+    duration: int = 1  # the whole core stalls until its bundle has lasted this many cycles
+    energy: float = 0.0  # in picojoules, without its operands' and accesses' share
+    encoding: tuple[BitField, ...] = field(default=(), repr=False)
+
+    @property
+    def mnemonic(self) -> str:
+        return self.syntax.split(" ", 1)[0]
+
+    @property
+    def text(self) -> str:
+        """The whole template, which no other instruction with the same kinds of operand shares."""
+        return f"{self.prefix} {self.syntax}".lstrip()
+
+    @property
+    def loads(self) -> bool:
+        return any(isinstance(effect, Load) for effect in self.effects)
+
+    @property
+    def stores(self) -> bool:
+        return any(isinstance(effect, Store) for effect in self.effects)
+
+    @property
+    def branches(self) -> bool:
+        return any(isinstance(effect, Branch | SkipLoop) for effect in self.effects)
+
+    def operand(self, name: str) -> Operand:
+        return next(operand for operand in self.operands if operand.name == name)
+
+
+# The machine
+
+
+@frozen
+class Link:
+    """PE (r, c) reads the output register of (r + rows, c + columns) by this name."""
+
+    name: str
+    rows: int
+    columns: int
+
+
+@frozen
+class Grid:
+    """A PE with no operation keeps its output register. One with an operation but no result leaves it undefined."""
+
+    rows: int
+    columns: int
+    links: tuple[Link, ...]
+    wraps: bool = False
+    own: str = "out"  # the spelling of a PE's own output register
+    zero: str = "0"  # the spelling of a free zero
+
+    @property
+    def pes(self) -> tuple[PE, ...]:
+        return tuple((row, column) for row in range(self.rows) for column in range(self.columns))
+
+    def visible(self, pe: PE) -> dict[Output, PE]:
+        """Whose output registers a PE can read, starting with its own."""
+        seen = {OWN: pe}
+        for link in self.links:
+            row, column = pe[0] + link.rows, pe[1] + link.columns
+            if self.wraps or (0 <= row < self.rows and 0 <= column < self.columns):
+                seen[Output(link.name)] = (row % self.rows, column % self.columns)
+        return seen
+
+    def output(self, reader: PE, writer: PE) -> Output | None:
+        """The operand by which one PE reads another's output register, if it can."""
+        return next((output for output, pe in self.visible(reader).items() if pe == writer), None)
+
+
+@frozen
+class Bank:
+    """An address space of its own, from 0. A port limit of None is no limit."""
+
+    size: int  # in bytes
+    pes: frozenset[PE] = frozenset()  # a PE is wired to one bank at most
+    reads: int | None = None
+    writes: int | None = None
+
+
+@frozen
+class Memory:
+    """Little-endian and byte-addressed. A store is seen from the next bundle on. A VLIW has one bank."""
+
+    banks: tuple[Bank, ...]
+    words_only: bool = False  # every element takes a word, and holds its value already extended
+    shared_bus: bool = False  # a bundle with k accesses lasts at least 1 + k cycles
+    interleave: int = 0  # cores stall when they meet at one of this many word-interleaved banks
+    host_bytes_per_cycle: int = 4  # per bank
+
+    def bank_of(self, pe: PE | None) -> int | None:
+        return 0 if pe is None else next((n for n, bank in enumerate(self.banks) if pe in bank.pes), None)
+
+    def stride(self, element: Element) -> int:
+        """The bytes that one element of an array takes."""
+        return 4 if self.words_only else element.size
+
+
+@frozen
+class Loops:
+    """Zero-overhead loops. Nested ones use different levels; the count is gone when the loop ends."""
+
+    depth: int = 0
+    skips_empty: bool = False  # a count of zero or less skips the loop; otherwise entering it is an error
+    start: str = "loopstart{level}"  # the marks in assembly; with no `start`, `SetCount.label` gives it
+    end: str = "loopend{level}"
+    branch_at_end: bool = True  # whether a loop's last bundle may hold a branch
+
+
+@frozen
+class Convention:
+    """The registers that the host can fill and read. Anything else passes through words of memory."""
+
+    scalars: tuple[Register, ...] = ()
+    addresses: tuple[Register, ...] = ()  # the same as `scalars` where both kinds take turns, as in C
+    result: Register | None = None
+    preserved: tuple[Register, ...] = ()  # the kernel must leave these as it found them
+    stack: Register | None = None  # points just above free memory, 8-byte aligned
+
+
+class Pipeline(Enum):
+    """What happens on reading a register while a write to it is under way."""
+
+    STRICT = "strict"  # an error, as is a later write that would finish no later
+    EXPOSED = "exposed"  # the old value is read; two results that land at once are an error
+    INTERLOCKED = "interlocked"  # the core stalls
+
+
+@frozen
+class Energy:
+    """Picojoules for each event, on top of `Instruction.energy`."""
+
+    cycle: float = 0.0  # per core
+    hop: float = 0.0  # reading a neighbour's output register
+    register_read: float = 0.0
+    register_write: float = 0.0
+    load: float = 0.0
+    store: float = 0.0
+
+
+@frozen
+class Style:
+    """How assembly is written."""
+
+    comment: str = ";"
+    open: str = "["  # around a bundle of several lines
+    close: str = "]"
+    separator: str = "  "  # between operations on one line
+    sticky_guards: bool = False  # a guard's prefix covers the rest of its bundle
+    nop: str = "nop"  # an empty bundle
+    group: str = "colons"  # a pair is `d0:d1`; under "range" it is `r1:0`
+
+
+@frozen(eq=False)
+class Machine:
+    name: str
+    description: str
+    reference: str  # what names it in assembly: a built-in name, or the file's absolute path
+    fingerprint: str  # 16 hex digits, which change with anything in the file but comments and layout
+    span: Span = field(repr=False)
+    registers: Mapping[str, RegisterClass] = field(repr=False)
+    units: Mapping[str, int]  # how many of each kind; on a mesh, in each PE
+    instructions: tuple[Instruction, ...] = field(repr=False)
+    memory: Memory = field(repr=False)
+    grid: Grid | None = None
+    loops: Loops = Loops()
+    convention: Convention = Convention()
+    pipeline: Pipeline = Pipeline.STRICT
+    energy: Energy = Energy()
+    style: Style = Style()
+    cores: int = 1
+    max_bundles: int = 65536  # the size of the instruction memory
+    min_bundles: int = 1
+    branch_penalty: int = 0  # cycles that a taken branch adds; results under way go on meanwhile
+    start_cycles: int = 0  # added once to every run
+    word_bits: int = 0  # of one operation's encoding; 0 if the file gives none
+    rules: Mapping[str, Span] = field(factory=dict, repr=False)  # each setting's place, by dotted key
+
+    def spell(self, register: Register) -> str:
+        return self.registers[register.file].names[register.index]
