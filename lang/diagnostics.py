@@ -53,7 +53,10 @@ class Span:
         at = self.column - 1 - start
         carets = "^" * max(1, _width(shown[at : at + self.length]))
         gutter = str(self.line)
-        return [f"  {gutter} | {shown}".rstrip(), f"  {' ' * len(gutter)} | {' ' * _width(shown[:at])}{carets}"]
+        return [
+            f"  {gutter} | {shown}".rstrip(),
+            f"  {' ' * len(gutter)} | {' ' * _width(shown[:at])}{carets}",
+        ]
 
 
 @frozen

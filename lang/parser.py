@@ -1,0 +1,272 @@
+"""Text to syntax tree, by the LALR(1) grammar in `grammar.lark`.
+
+Parsing takes linear time and never recurses.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+import lark
+from attrs import evolve
+from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken, v_args
+from lark.exceptions import VisitError
+from lark.visitors import Transformer_NonRecursive
+
+from lang import syntax
+from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
+from lang.files import write_whole
+from lang.limits import MAX_BRACKET_DEPTH, MAX_TOKENS
+from lang.signature import Role
+
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_KEYWORDS = ("const", "fn", "kernel", "let", "var", "for", "unroll", "break", "return", "if", "else")
+_INTEGER = re.compile(r"0|[1-9][0-9]*|0[xX][0-9a-fA-F]+")
+_FLOAT = re.compile(r"[0-9]+(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)")
+
+
+def parse(source: Source) -> tuple[syntax.Item, ...]:
+    return cast(tuple[syntax.Item, ...], _Parse(source.text, Span(source, 1)).run("file"))
+
+
+def parse_statements(text: str, at: Span) -> syntax.Block:
+    """Statements without braces. `at` is where the text starts within some other file."""
+    return cast(syntax.Block, _Parse(text, at).run("statements"))
+
+
+def parse_expression(text: str, at: Span) -> syntax.Expression:
+    return cast(syntax.Expression, _Parse(text, at).run("formula"))
+
+
+@cache
+def _parser() -> Lark:
+    """The tables are pickled beside this module's bytecode, so they are trusted exactly as far as it is."""
+    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
+    key = hashlib.sha256(f"{grammar}{lark.__version__}{sys.version}".encode()).hexdigest()[:16]
+    path = Path(__file__).with_name("__pycache__") / f"grammar.{key}.pickle"
+    with suppress(Exception), path.open("rb") as file:  # a missing or damaged cache is built again
+        return Lark.load(file)
+    parser = Lark(grammar, parser="lalr", lexer="basic", start=["file", "statements", "formula"])
+    with suppress(OSError, Diagnostic):
+        tables = io.BytesIO()
+        parser.save(tables)
+        path.parent.mkdir(exist_ok=True)
+        write_whole(path, tables.getvalue())
+    return parser
+
+
+class _Parse:
+    def __init__(self, text: str, at: Span) -> None:
+        self.text, self.at = text, at
+        self.open: list[Token] = []
+        self.seen: list[Token] = []
+
+    def run(self, start: str) -> object:
+        machine = _parser().parse_interactive(self.text, start=start)
+        try:
+            for token in self._significant(machine.lexer_thread.lex(None)):
+                machine.feed_token(token)
+                self._track(token)
+            return _Tree(self).transform(machine.feed_eof())
+        except UnexpectedCharacters as problem:
+            raise self._stray(problem) from None
+        except UnexpectedToken as problem:
+            raise self._unexpected(problem.token, set(problem.expected)) from None
+        except VisitError as problem:
+            raise problem.orig_exc from None
+
+    def span(self, token: Token) -> Span:
+        return self._span(token.line or 1, token.column or 1, len(token))
+
+    def _span(self, line: int, column: int, length: int = 1) -> Span:
+        indent = self.at.column - 1 if line == 1 else 0
+        return Span(self.at.source, self.at.line + line - 1, indent + column, length)
+
+    def _significant(self, tokens: Iterator[Token]) -> Iterator[Token]:
+        """Drops newlines inside `()` and `[]`, before `{`, and on either side of `else`."""
+        held = None
+        for token in tokens:
+            if token != "\n":
+                if held and token not in ("{", "else"):
+                    yield held
+                held = None
+                yield token
+            elif not (self.open and self.open[-1] != "{") and self.seen[-1:] != ["else"]:
+                held = held or token
+
+    def _track(self, token: Token) -> None:
+        self.seen.append(token)
+        if token in _CLOSERS:
+            self.open.append(token)
+        elif token in _CLOSERS.values():
+            self.open.pop()
+        if len(self.open) > MAX_BRACKET_DEPTH:
+            raise Diagnostic(f"brackets nest deeper than the limit of {MAX_BRACKET_DEPTH}", self.span(token))
+        if len(self.seen) > MAX_TOKENS:
+            raise Diagnostic(f"the file is longer than the limit of {MAX_TOKENS:,} tokens", self.span(token))
+
+    def _stray(self, problem: UnexpectedCharacters) -> Diagnostic:
+        character = problem.char
+        shown = f"`{character}`" if character.isprintable() else "character"
+        shown += "" if character.isascii() and character.isprintable() else f" (U+{ord(character):04X})"
+        hint = None
+        if character == ".":
+            hint = "write an f32 with digits on both sides, as in `0.5`, and a range as `0..n`"
+        elif not character.isascii():
+            hint = "outside comments, only ASCII is allowed"
+        return Diagnostic(f"unexpected {shown}", self._span(problem.line, problem.column), hint)
+
+    def _unexpected(self, token: Token, expected: set[str]) -> Diagnostic:
+        last = self.seen[-1] if self.seen else token
+        opener = self.open[-1] if self.open else None
+        if token.type == "$END":
+            if opener:
+                return Diagnostic(f"this `{opener}` is never closed", self.span(opener))
+            return Diagnostic(f"expected {self._wanted(expected)} after `{last}`", self.span(last))
+        if opener and opener != "{" and last.line != token.line and _closes(opener, expected):
+            note = Note(f"without a `{_CLOSERS[opener]}` or a comma, this cannot follow", self.span(token))
+            return Diagnostic(f"this `{opener}` is not closed", self.span(opener), notes=[note])
+        found = "the end of the line" if token == "\n" else f"`{token}`"
+        if token in _KEYWORDS and "NAME" in expected:
+            found = f"the keyword {found}"
+        word = next((t for t in (last, token) if t.type == "NAME" and self._starts_statement(t)), None)
+        hint = suggestion(word, _KEYWORDS) if word else None
+        if word == "while":
+            hint = "loops are counted: write `for i in 0..limit`, and leave it with `break`"
+        elif (last, token) == ("/", "*") or token == "/":
+            hint = "a comment starts with `#` or `//`"
+        span = self.span(word if word and hint else token)
+        return Diagnostic(f"expected {self._wanted(expected)}, found {found}", span, hint)
+
+    def _starts_statement(self, token: Token) -> bool:
+        before = self.seen[-2:-1] if self.seen and self.seen[-1] is token else self.seen[-1:]
+        return not before or before[0] in ("\n", ";", "{")
+
+    def _wanted(self, expected: set[str]) -> str:
+        """What the grammar would take next, in a few words."""
+        for terminal, words in (("KERNEL", "`kernel`, `fn` or `const`"), ("LET", "a statement")):
+            if terminal in expected:
+                return words
+        if "NAME" in expected:
+            return "an expression" if "NUMBER" in expected else "a name"
+        if self.open and self.open[-1] != "{" and "PLUS" in expected:
+            return f"`{_CLOSERS[self.open[-1]]}` or an operator"
+        if "PLUS" in expected:
+            return "an operator or the end of the expression"
+        terminals = [terminal for terminal in _parser().terminals if terminal.name in expected]
+        choices = sorted(f"`{t.pattern.value}`" for t in terminals if t.pattern.type == "str")
+        return " or ".join(choices[:6] + ["the end of the line"] * ("_SEPARATOR" in expected))
+
+
+def _closes(opener: Token, expected: set[str]) -> bool:
+    return ("RPAR" if opener == "(" else "RSQB") in expected
+
+
+def _joined(first: Span, last: Span) -> Span:
+    """From one through the other, or to the end of the first one's line."""
+    end = last.column + last.length if last.line == first.line else first.column + first.length
+    return Span(first.source, first.line, first.column, end - first.column)
+
+
+@v_args(inline=True)
+class _Tree(Transformer_NonRecursive[Token, Any]):
+    """One method for each rule of the grammar, taking that rule's parts."""
+
+    def __init__(self, parse: _Parse) -> None:
+        super().__init__(visit_tokens=False)
+        self._span = parse.span
+
+    def file(self, *parts: object) -> tuple[object, ...]:
+        return parts
+
+    statements = parameters = file
+
+    def formula(self, expression: syntax.Expression) -> syntax.Expression:
+        return expression
+
+    def constant(self, *parts: Any) -> syntax.Constant:
+        return syntax.Constant(*parts)
+
+    def function(self, keyword: Token, name: syntax.Name, *parts: Any) -> syntax.Function:
+        return syntax.Function(name, keyword == "kernel", *parts)
+
+    def parameter(self, role: Token | None, name: syntax.Name, type: syntax.Type) -> syntax.Parameter:
+        return syntax.Parameter(name, Role(str(role or "in")), type)
+
+    def type(self, element: syntax.Name, *sizes: syntax.Expression) -> syntax.Type:
+        return syntax.Type(element, sizes)
+
+    def entries(self, bracket: Token, *entries: syntax.Expression | syntax.Entries) -> syntax.Entries:
+        return syntax.Entries(entries, self._span(bracket))
+
+    def declare(self, keyword: Token, name: syntax.Name, *parts: Any) -> syntax.Declare:
+        return syntax.Declare(name, keyword == "var", parts[0], parts[1], self._span(keyword))
+
+    def assign(self, target: Any, sign: Token, value: syntax.Expression) -> syntax.Assign:
+        span = _joined(target.span, value.span)
+        if sign != "=":
+            value = syntax.Operator(sign[:-1], (target, value), span)
+        return syntax.Assign(target, value, span)
+
+    def loop(
+        self, unroll: syntax.Unroll | None, keyword: Token, name: syntax.Name, *parts: Any
+    ) -> syntax.For:
+        _, low, high, step, body = parts
+        return syntax.For(name, low, high, step, unroll, body, _joined(self._span(keyword), high.span))
+
+    def unroll(self, _: Token, factor: syntax.Expression | None) -> syntax.Unroll:
+        return syntax.Unroll(factor)
+
+    def leave(self, keyword: Token) -> syntax.Break:
+        return syntax.Break(self._span(keyword))
+
+    def give(self, keyword: Token, value: syntax.Expression) -> syntax.Return:
+        return syntax.Return(value, self._span(keyword))
+
+    def branch(
+        self, keyword: Token, condition: syntax.Expression, then: syntax.Block, rest: Any
+    ) -> syntax.If:
+        otherwise = (rest,) if isinstance(rest, syntax.If) else rest or ()
+        return syntax.If(condition, then, otherwise, _joined(self._span(keyword), condition.span))
+
+    def conditional(self, *args: syntax.Expression) -> syntax.Operator:
+        return syntax.Operator("?:", args, _joined(args[0].span, args[-1].span))
+
+    def binary(self, left: syntax.Expression, sign: Token, right: syntax.Expression) -> syntax.Operator:
+        return syntax.Operator(str(sign), (left, right), _joined(left.span, right.span))
+
+    def unary(self, sign: Token, operand: syntax.Expression) -> syntax.Operator:
+        return syntax.Operator(str(sign), (operand,), _joined(self._span(sign), operand.span))
+
+    def group(self, left: Token, inner: syntax.Expression, right: Token) -> syntax.Expression:
+        if isinstance(inner, syntax.Operator):
+            return evolve(inner, span=_joined(self._span(left), self._span(right)))
+        return inner
+
+    def index(self, base: syntax.Expression, index: syntax.Expression, bracket: Token) -> syntax.Index:
+        return syntax.Index(base, index, _joined(base.span, self._span(bracket)))
+
+    def call(self, name: syntax.Name, *parts: Any) -> syntax.Call:
+        return syntax.Call(name.name, parts[:-1], _joined(name.span, self._span(parts[-1])))
+
+    def name(self, token: Token) -> syntax.Name:
+        return syntax.Name(str(token), self._span(token))
+
+    def number(self, token: Token) -> syntax.Number:
+        span = self._span(token)
+        if _FLOAT.fullmatch(token):
+            return syntax.Number(float(token), span)
+        if not _INTEGER.fullmatch(token):
+            hint = "write it without the leading zero" if token.isdigit() else "write 12, 0xFF, 0.5 or 1e-5"
+            raise Diagnostic("this is not a number", span, hint)
+        if len(token) > 100 or int(token, 0) > 0xFFFFFFFF:
+            raise Diagnostic("this number does not fit in 32 bits", span)
+        return syntax.Number(int(token, 0), span)

@@ -1,0 +1,147 @@
+"""The syntax tree: what a file says, before any name is resolved or any type is known."""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+from lang.diagnostics import Span
+from lang.signature import Role
+
+
+@frozen(eq=False)
+class Number:
+    value: int | float  # as written: neither wrapped nor rounded
+    span: Span
+
+
+@frozen(eq=False)
+class Name:
+    name: str
+    span: Span
+
+
+@frozen(eq=False)
+class Index:
+    """`a[i][j]` is an `Index` of an `Index`."""
+
+    base: Expression
+    index: Expression
+    span: Span
+
+
+@frozen(eq=False)
+class Operator:
+    """Unary, binary or `?:`, told apart by the number of arguments."""
+
+    name: str
+    args: tuple[Expression, ...]
+    span: Span
+
+
+@frozen(eq=False)
+class Call:
+    """Of a built-in or a helper; an expression or a statement."""
+
+    name: str
+    args: tuple[Expression, ...]
+    span: Span
+
+
+Expression = Number | Name | Index | Operator | Call
+
+
+@frozen(eq=False)
+class Type:
+    element: Name
+    sizes: tuple[Expression, ...]
+
+
+@frozen(eq=False)
+class Declare:
+    name: Name
+    mutable: bool
+    type: Type | None
+    value: Expression | None
+    span: Span
+
+
+@frozen(eq=False)
+class Assign:
+    """In `a += e`, `value` is `a + e`, whose first argument is the very node `target`."""
+
+    target: Name | Index
+    value: Expression
+    span: Span
+
+
+@frozen(eq=False)
+class Unroll:
+    factor: Expression | None  # none asks for full unrolling
+
+
+@frozen(eq=False)
+class For:
+    variable: Name
+    low: Expression
+    high: Expression
+    step: Expression | None
+    unroll: Unroll | None
+    body: Block
+    span: Span
+
+
+@frozen(eq=False)
+class If:
+    condition: Expression
+    then: Block
+    otherwise: Block
+    span: Span
+
+
+@frozen(eq=False)
+class Break:
+    span: Span
+
+
+@frozen(eq=False)
+class Return:
+    value: Expression
+    span: Span
+
+
+Statement = Declare | Assign | For | If | Break | Return | Call
+Block = tuple[Statement, ...]
+
+
+@frozen(eq=False)
+class Entries:
+    """A table's contents in square brackets."""
+
+    entries: tuple[Expression | Entries, ...]
+    span: Span
+
+
+@frozen(eq=False)
+class Constant:
+    name: Name
+    type: Type | None
+    value: Expression | Entries
+
+
+@frozen(eq=False)
+class Parameter:
+    name: Name
+    role: Role
+    type: Type
+
+
+@frozen(eq=False)
+class Function:
+    name: Name
+    is_kernel: bool
+    parameters: tuple[Parameter, ...]
+    returns: Type | None
+    body: Block
+
+
+Item = Constant | Function
