@@ -1,4 +1,4 @@
-"""The consoles that views print to, and the progress display on standard error."""
+"""The console that views print to."""
 
 from __future__ import annotations
 
