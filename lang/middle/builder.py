@@ -73,7 +73,7 @@ def zero(kind: Type) -> Const:
 
 class Builder:
     def __init__(self, span: Span, facts: Ranges | None = None) -> None:
-        """`facts` are the ranges of the code to be copied, which say more of carried values than one pass can."""
+        """`facts` are the ranges of the code to be copied; without them a carried value may be anything."""
         self.span = span  # given to each new node; `copy` moves it along
         self.ranges = Ranges()
         if facts:

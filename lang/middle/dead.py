@@ -1,6 +1,6 @@
 """Removes what no store and no result depends on: operations, loads, carried values, loops and arrays.
 
-Marks from the uses back to the definitions (Cytron et al., 1991), so a variable that only feeds itself goes too.
+Marks from uses back to definitions (Cytron et al., 1991), so a variable that only feeds itself goes too.
 The values that remain keep their identity.
 """
 

@@ -10,6 +10,7 @@ of them iterates differently from run to run.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from enum import Enum
 
@@ -31,6 +32,7 @@ class Value:
 
     type: Type = Type.I32
     name: str = ""  # what the source calls it, such as `acc` or `x[i]`; only for people to read
+    serial: int = field(factory=itertools.count().__next__, init=False, repr=False)  # a repeatable order
 
 
 @frozen
