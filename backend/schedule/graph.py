@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping
 from enum import Enum
 from functools import cached_property
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 
 @frozen
@@ -95,6 +95,29 @@ class Graph:
                             members.append(edge.source)
                 components.append(sorted(members))
         return components
+
+    @cached_property
+    def recurrences(self) -> list[tuple[list[int], Graph]]:
+        """The components that hold a cycle: their members, and a graph of those alone, numbered afresh."""
+        found = []
+        for members in self.components:
+            number = {node: k for k, node in enumerate(members)}
+            edges = tuple(
+                evolve(edge, source=number[node], sink=number[edge.sink])
+                for node in members
+                for edge in self.outgoing[node]
+                if edge.sink in number
+            )
+            if edges:
+                found.append((members, Graph(self.units, tuple(self.nodes[node] for node in members), edges)))
+        return found
+
+    @cached_property
+    def kinds(self) -> tuple[list[tuple[Reservation, ...]], list[int]]:
+        """The few distinct sets of alternatives, and which of them each node has."""
+        number: dict[tuple[Reservation, ...], int] = {}
+        kind_of = [number.setdefault(node.alternatives, len(number)) for node in self.nodes]
+        return list(number), kind_of
 
 
 def _postorder(neighbours: list[list[int]]) -> list[int]:

@@ -1,0 +1,215 @@
+"""Reading Graphviz DOT as tools write it, keeping the place of every node, edge and attribute.
+
+Subgraphs are flattened, and `node [...]` and `edge [...]` defaults are applied within their scope. Ports are
+ignored. What the attributes mean is left to the caller.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from itertools import pairwise, product
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
+
+from lang.diagnostics import Diagnostic, Source, Span
+
+MAX_NESTING = 100
+MAX_EDGES = 200_000
+MAX_NUMBER = 10_000
+
+
+@frozen
+class Attribute:
+    text: str
+    span: Span
+
+
+Attributes = dict[str, Attribute]
+
+
+@frozen
+class DotNode:
+    attributes: Attributes
+    span: Span  # its first mention
+
+
+@frozen
+class DotEdge:
+    source: str
+    sink: str
+    attributes: Attributes
+    span: Span
+
+
+@frozen
+class Dot:
+    name: str
+    attributes: Attributes
+    nodes: dict[str, DotNode]  # in order of first mention
+    edges: list[DotEdge]
+    span: Span
+
+
+def read_dot(source: Source) -> Dot:
+    strict, keyword, name, statements = _parse(source)
+    reader = _Reader(source, strict is not None)
+    if keyword.type == "GRAPH":
+        hint = "write `digraph`, and `->` for each edge"
+        raise Diagnostic("dependences have a direction, but this graph has none", reader.span(keyword), hint)
+    attributes: Attributes = {}
+    reader.block(statements, {"GRAPH": attributes, "NODE": {}, "EDGE": {}}, 0)
+    return Dot(str(name or ""), attributes, reader.nodes, reader.edges, reader.span(keyword))
+
+
+def whole_number(attributes: Attributes, key: str, default: int, least: int = 0) -> int:
+    attribute = attributes.get(key)
+    if attribute is None or not attribute.text:  # Graphviz writes an unset attribute as ""
+        return default
+    match = re.fullmatch(r"\s*([-+]?[0-9]{1,9})(?:\.0*)?\s*", attribute.text)
+    if not match or not least <= int(match[1]) <= MAX_NUMBER:
+        raise Diagnostic(f"`{key}` must be a whole number from {least} to {MAX_NUMBER}", attribute.span)
+    return int(match[1])
+
+
+Pairs = list[tuple[Token, Token]]
+
+
+@frozen
+class _Defaults:
+    scope: str
+    pairs: Pairs
+
+
+@frozen
+class _Subgraph:
+    statements: list[_Defaults | _Chain]
+
+
+@frozen
+class _Chain:
+    """Nodes alone, or edges from each group of ends to the next."""
+
+    groups: list[list[Token] | _Subgraph]
+    arrows: list[Token]
+    pairs: Pairs
+
+
+class _Statements(Transformer[Token, Any]):
+    start = block = ends = staticmethod(list)
+
+    def quoted(self, strings: list[Token]) -> Token:
+        text = "".join(string[1:-1] for string in strings)
+        return strings[0].update(value=text.replace("\\\n", "").replace('\\"', '"'))
+
+    def end(self, names: list[Token]) -> Token:
+        return names[0]
+
+    def subgraph(self, parts: list[Any]) -> _Subgraph:
+        return _Subgraph(parts[-1])
+
+    def attributes(self, names: list[Token]) -> Pairs:
+        return list(zip(names[::2], names[1::2], strict=True))
+
+    def setting(self, names: list[Token]) -> _Defaults:
+        return _Defaults("GRAPH", self.attributes(names))
+
+    def defaults(self, parts: list[Any]) -> _Defaults:
+        return _Defaults(parts[0].type, [pair for pairs in parts[1:] for pair in pairs])
+
+    def chain(self, parts: list[Any]) -> _Chain:
+        arrows = [part for part in parts if isinstance(part, Token)]
+        end = 2 * len(arrows) + 1
+        return _Chain(parts[:end:2], arrows, [pair for pairs in parts[end:] for pair in pairs])
+
+
+@cache
+def _parser() -> Lark:
+    grammar = Path(__file__).with_name("dot.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", transformer=_Statements())
+
+
+def _parse(source: Source) -> Any:
+    try:
+        return _parser().parse(source.text)
+    except UnexpectedCharacters as problem:
+        opened = {'"': "string", "<": "HTML label", "/": "comment"}.get(problem.char)
+        message = f"this {opened} is never closed" if opened else f"{problem.char!r} has no meaning in DOT"
+        raise Diagnostic(message, Span(source, problem.line, problem.column)) from None
+    except UnexpectedToken as problem:
+        token, ended = problem.token, problem.token.type == "$END"
+        span = source.span_at(len(source.text.rstrip()) if ended else token.start_pos or 0, len(token))
+        found = "the end of the file" if ended else f"`{span.text[:40]}`"
+        raise Diagnostic(f"expected {_wanted(problem.expected)}, but found {found}", span) from None
+
+
+def _wanted(terminals: set[str]) -> str:
+    phrases = {
+        "DIGRAPH": "`digraph`",
+        "RBRACE": "a statement or `}`",
+        "RSQB": "an attribute or `]`",
+        "WORD": "a name or a value",
+        "EQUAL": "`=`",
+        "LBRACE": "`{`",
+        "LSQB": "`[`",
+        "STRING": "a string",
+    }
+    return next((phrase for name, phrase in phrases.items() if name in terminals), "the end of the file")
+
+
+class _Reader:
+    def __init__(self, source: Source, strict: bool) -> None:
+        self.source = source
+        self.strict = strict  # then a repeated edge is the same edge
+        self.nodes: dict[str, DotNode] = {}
+        self.edges: list[DotEdge] = []
+        self.between: dict[tuple[str, str], DotEdge] = {}
+
+    def span(self, token: Token) -> Span:
+        length = (token.end_pos or 0) - (token.start_pos or 0)
+        return Span(self.source, token.line or 1, token.column or 1, length)
+
+    def block(
+        self, statements: list[_Defaults | _Chain], scopes: dict[str, Attributes], depth: int
+    ) -> list[str]:
+        """Returns the nodes that the block mentions."""
+        if depth > MAX_NESTING:
+            raise Diagnostic(f"{self.source.name} nests subgraphs deeper than the limit of {MAX_NESTING}")
+        mentioned: list[str] = []
+        for statement in statements:
+            given = {str(key): Attribute(str(value), self.span(value)) for key, value in statement.pairs}
+            if isinstance(statement, _Defaults):
+                scopes[statement.scope].update(given)
+                continue
+            groups = [self.group(group, scopes, depth) for group in statement.groups]
+            mentioned += (name for group in groups for name in group)
+            for arrow, (sources, sinks) in zip(statement.arrows, pairwise(groups), strict=True):
+                for source, sink in product(sources, sinks):
+                    self.edge(source, sink, arrow, scopes["EDGE"]).attributes.update(given)
+            if not statement.arrows and not isinstance(statement.groups[0], _Subgraph):
+                for name in groups[0]:
+                    self.nodes[name].attributes.update(given)
+        return list(dict.fromkeys(mentioned))
+
+    def group(self, group: list[Token] | _Subgraph, scopes: dict[str, Attributes], depth: int) -> list[str]:
+        if isinstance(group, _Subgraph):
+            return self.block(
+                group.statements, {key: dict(scope) for key, scope in scopes.items()}, depth + 1
+            )
+        for name in group:
+            if str(name) not in self.nodes:
+                self.nodes[str(name)] = DotNode(dict(scopes["NODE"]), self.span(name))
+        return [str(name) for name in group]
+
+    def edge(self, source: str, sink: str, arrow: Token, defaults: Attributes) -> DotEdge:
+        if arrow == "--":
+            raise Diagnostic("an edge of a `digraph` is written `->`", self.span(arrow))
+        if len(self.edges) == MAX_EDGES:
+            raise Diagnostic(f"the graph has more than the limit of {MAX_EDGES:,} edges", self.span(arrow))
+        if not self.strict or (source, sink) not in self.between:
+            self.between[source, sink] = DotEdge(source, sink, dict(defaults), self.span(arrow))
+            self.edges.append(self.between[source, sink])
+        return self.between[source, sink]

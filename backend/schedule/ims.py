@@ -1,0 +1,49 @@
+"""Iterative modulo scheduling (Rau, MICRO 1994).
+
+The highest operation goes in the first free slot from Estart to Estart + II - 1. When none is free it goes in
+anyway, and evicts whatever it conflicts with, until the budget of placements is spent.
+"""
+
+from __future__ import annotations
+
+from heapq import heappop, heappush
+
+from backend.schedule.graph import Graph
+from backend.schedule.paths import heights
+from backend.schedule.result import Attempt, Schedule
+from backend.schedule.table import ReservationTable
+
+
+def ims(graph: Graph, ii: int, budget_ratio: int) -> Schedule | Attempt:
+    table = ReservationTable(graph, ii)
+    times = table.times
+    height = heights(graph, ii)
+    priority = {node: (-height[node], rank, node) for rank, node in enumerate(graph.order)}
+    waiting = sorted(priority.values())
+    tried: dict[int, int] = {}
+    blocked: tuple[int, str] | None = None
+    for _ in range(budget_ratio * len(graph.nodes)):
+        if not waiting:
+            break
+        node = heappop(waiting)[2]
+        estart = max(
+            [0] + [times[e.source] + e.weight(ii) for e in graph.incoming[node] if e.source in times]
+        )
+        slot = table.first_fit(node, range(estart, estart + ii))
+        if slot:
+            (time, choice), evicted = slot, []
+        else:
+            # Never the same slot twice running, or two operations could evict each other for ever.
+            time = max(estart, tried.get(node, -1) + 1)
+            choice, evicted = table.rivals(node, time)
+        if time > estart or evicted:
+            blocked = node, table.blocker(node, estart)
+        evicted += (
+            e.sink for e in graph.outgoing[node] if e.sink in times and times[e.sink] < time + e.weight(ii)
+        )
+        for other in dict.fromkeys(evicted):
+            table.remove(other)
+            heappush(waiting, priority[other])
+        table.place(node, time, choice)
+        tried[node] = time
+    return table.failure("ims", *(blocked or (waiting[0][2], None))) if waiting else table.schedule()

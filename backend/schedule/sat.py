@@ -1,0 +1,63 @@
+"""A formula in conjunctive normal form, solved by CaDiCaL within a budget of conflicts.
+
+A budget in conflicts, unlike one in seconds, gives the same answer on every machine.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+from attrs import frozen
+
+TRUE, FALSE = 1, -1  # literals that are constants
+
+
+@frozen
+class Answer:
+    model: frozenset[int] | None  # the literals that hold
+    refuted: bool = False  # there is no model; with neither, the budget ran out
+
+
+class Formula:
+    def __init__(self) -> None:
+        self.variables = 1
+        self.clauses: list[Sequence[int]] = [(TRUE,)]
+
+    def variable(self) -> int:
+        self.variables += 1
+        return self.variables
+
+    def add(self, *literals: int) -> None:
+        if TRUE not in literals:
+            self.clauses.append(literals)
+
+    def at_most(self, literals: Sequence[int], count: int) -> None:
+        """A literal that is repeated counts each time. Sequential counters (Sinz 2005)."""
+        if len(literals) <= count:
+            return
+        if count == 1 and len(literals) <= 5:
+            self.clauses += [(-one, -other) for one, other in combinations(literals, 2)]
+            return
+        at_least = [TRUE] + [FALSE] * count
+        for literal in literals:
+            self.add(-literal, -at_least[count])
+            for k in range(count, 0, -1):
+                if at_least[k - 1] != FALSE:
+                    before, at_least[k] = at_least[k], self.variable()
+                    self.add(-before, at_least[k])
+                    self.add(-literal, -at_least[k - 1], at_least[k])
+
+    def solve(self, conflicts: int, phases: Iterable[int] = ()) -> Answer:
+        """`phases` are the literals to try first."""
+        import pysolvers
+        from pysat.solvers import Cadical195
+
+        with Cadical195(bootstrap_with=self.clauses) as solver:
+            solver.set_phases(list(phases))
+            solver.conf_budget(conflicts)
+            try:
+                satisfied = solver.solve_limited()
+            except pysolvers.error:  # how the library reports Ctrl-C
+                raise KeyboardInterrupt from None
+            return Answer(frozenset(solver.get_model())) if satisfied else Answer(None, satisfied is False)

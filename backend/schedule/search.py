@@ -1,0 +1,152 @@
+"""The search for the lowest II, behind which all the schedulers stand.
+
+IIs are tried upwards from MII, skipping those that a quick proof rules out. `ims`, `sms` and `slack` run
+alone. `auto` runs all three, prefers the fewest registers, and then has SAT try each lower II; `exact` is
+`auto` with a far larger SAT budget. If nothing overlaps iterations, they run one after another, under the
+name `list`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from attrs import evolve, frozen
+
+from backend.schedule.block import unpipelined
+from backend.schedule.bounds import bounds
+from backend.schedule.exact import exact
+from backend.schedule.graph import Graph
+from backend.schedule.ims import ims
+from backend.schedule.refute import refute
+from backend.schedule.result import Attempt, Outcome, Schedule, max_live
+from backend.schedule.shorten import shorten
+from backend.schedule.slack import slack
+from backend.schedule.sms import sms, swing_order
+
+HEURISTICS = ("sms", "ims", "slack")
+SCHEDULERS = ("auto", "ims", "sms", "slack", "exact")
+PATIENCE = 4  # after each this many failures, the step from one II to the next grows
+
+Accept = Callable[[Schedule], str | None]  # why the schedule will not do, or None to take it
+
+
+@frozen
+class Budget:
+    placements: int  # per operation, for the schedulers that backtrack
+    auto_conflicts: int
+    exact_conflicts: int
+
+
+BUDGETS = {
+    "low": Budget(3, 0, 10_000),
+    "normal": Budget(6, 2_000, 30_000),
+    "high": Budget(20, 30_000, 300_000),
+}
+
+
+def modulo_schedule(
+    graph: Graph,
+    scheduler: str = "auto",
+    *,
+    start: int = 1,
+    ceiling: int | None = None,
+    accept: Accept | None = None,
+    effort: str = "normal",
+) -> Outcome:
+    """The best schedule found with an II from `start` to `ceiling`. It is the last that `accept` took."""
+    limits = bounds(graph)
+    search = _Search(graph, scheduler, accept, BUDGETS[effort])
+    first = max(start, limits.mii)
+    search.climb(first, ceiling)
+    search.descend(first, ceiling)
+    schedule, name = search.best or (None, scheduler)
+    attempts = sorted((a for a in search.attempts if not schedule or a.ii < schedule.ii), key=lambda a: a.ii)
+    optimal = schedule is not None and search.refuted().issuperset(range(limits.mii, schedule.ii))
+    return Outcome(schedule, limits, tuple(attempts), name, optimal)
+
+
+class _Search:
+    def __init__(self, graph: Graph, scheduler: str, accept: Accept | None, budget: Budget) -> None:
+        self.graph, self.accept, self.budget = graph, accept, budget
+        self.heuristics = (scheduler,) if scheduler in HEURISTICS else HEURISTICS
+        self.conflicts = {"auto": budget.auto_conflicts, "exact": budget.exact_conflicts}.get(scheduler, 0)
+        self.best: tuple[Schedule, str] | None = None
+        self.attempts: list[Attempt] = []
+        self.refused = 0  # the highest II at which `accept` turned a schedule down
+
+    @cached_property
+    def order(self) -> list[tuple[int, bool]]:
+        return swing_order(self.graph)
+
+    @cached_property
+    def sequential(self) -> Schedule:
+        return unpipelined(self.graph)
+
+    def refuted(self) -> set[int]:
+        return {attempt.ii for attempt in self.attempts if attempt.proven}
+
+    def climb(self, first: int, ceiling: int | None) -> None:
+        """Go up in growing steps to an II that works, then bisect the last step."""
+        failed, ii, failures = first - 1, first, 0
+        while ceiling is None or ii <= ceiling:
+            if self.try_heuristics(ii):
+                break
+            if ii >= self.sequential.ii and (
+                self.offer(evolve(self.sequential, ii=ii), "list") or not ceiling
+            ):
+                break
+            if ii == ceiling:
+                return
+            failures += not self.attempts[-1].proven or ii - first > 100
+            top = ceiling or self.sequential.ii
+            failed, ii = ii, min(top, ii + 2 ** (failures // PATIENCE))
+        while self.best and self.best[0].ii - failed > 1:
+            middle = (failed + self.best[0].ii) // 2
+            if not self.try_heuristics(middle):
+                failed = middle
+
+    def descend(self, first: int, ceiling: int | None) -> None:
+        """Have SAT settle each lower II, until one is beyond its budget."""
+        top = self.best[0].ii - 1 if self.best else ceiling or 0
+        refuted = self.refuted()
+        for ii in range(top, max(first - 1, self.refused), -1) if self.conflicts else ():
+            if ii in refuted:
+                continue
+            found = refute(self.graph, ii) or exact(self.graph, ii, self.conflicts)
+            if isinstance(found, Attempt):
+                self.attempts.append(found)
+                if not found.proven:
+                    return
+            elif not self.offer(shorten(self.graph, found), "exact"):
+                return
+
+    def try_heuristics(self, ii: int) -> bool:
+        if proof := refute(self.graph, ii):
+            self.attempts.append(proof)
+            return False
+        found: dict[Schedule, str] = {}
+        for name in self.heuristics:
+            result = self.run(name, ii)
+            if isinstance(result, Attempt):
+                self.attempts.append(result)
+            else:
+                found.setdefault(shorten(self.graph, result) if len(self.heuristics) > 1 else result, name)
+        ranked = sorted(
+            found, key=lambda schedule: (max_live(self.graph, schedule), max(schedule.times, default=0))
+        )
+        return any(self.offer(schedule, found[schedule]) for schedule in ranked)
+
+    def run(self, name: str, ii: int) -> Schedule | Attempt:
+        if name == "sms":
+            return sms(self.graph, ii, self.order)
+        return (ims if name == "ims" else slack)(self.graph, ii, self.budget.placements)
+
+    def offer(self, schedule: Schedule, name: str) -> bool:
+        reason = self.accept(schedule) if self.accept else None
+        if reason is None:
+            self.best = schedule, name
+        else:
+            self.attempts.append(Attempt(schedule.ii, name, reason))
+            self.refused = max(self.refused, schedule.ii)
+        return reason is None

@@ -1,0 +1,95 @@
+"""The modulo reservation table (Rau and Glaeser 1981), shared by every scheduler.
+
+A use in cycle `t` lands in row `t mod II`, so an operation that blocks a unit for longer than II meets
+itself. Straight-line code uses the same table with an II that nothing reaches.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from backend.schedule.graph import Graph, Reservation
+from backend.schedule.result import Attempt, Schedule
+
+# A reservation folded onto the table: unit, row, and how many instances the others may hold there.
+Folded = tuple[tuple[str, int, int], ...]
+
+
+class ReservationTable:
+    def __init__(self, graph: Graph, ii: int) -> None:
+        self.graph = graph
+        self.ii = ii
+        self.times: dict[int, int] = {}
+        self.choices: dict[int, int] = {}
+        self._holders: dict[str, dict[int, list[int]]] = {unit: defaultdict(list) for unit in graph.units}
+        kinds, kind_of = graph.kinds
+        folded = [[self._fold(reservation) for reservation in alternatives] for alternatives in kinds]
+        self._folded = [folded[kind] for kind in kind_of]
+
+    def _fold(self, reservation: Reservation) -> Folded:
+        needs = Counter((use.unit, use.cycle % self.ii) for use in reservation)
+        return tuple((unit, row, self.graph.units[unit] - need) for (unit, row), need in needs.items())
+
+    def self_collision(self) -> tuple[int, str] | None:
+        """An operation that cannot fit even an empty table, and the unit that it overbooks."""
+        for node, alternatives in enumerate(self._folded):
+            if all(any(room < 0 for _, _, room in folded) for folded in alternatives):
+                return node, self.blocker(node, 0)
+        return None
+
+    def first_fit(self, node: int, times: Iterable[int]) -> tuple[int, int] | None:
+        """The first of `times` at which the node fits, and the alternative that it takes."""
+        holders, ii, alternatives = self._holders, self.ii, self._folded[node]
+        for time in times:
+            for choice, folded in enumerate(alternatives):
+                for unit, row, room in folded:
+                    if len(holders[unit][(time + row) % ii]) > room:
+                        break
+                else:
+                    return time, choice
+        return None
+
+    def fits(self, node: int, time: int, choice: int) -> bool:
+        uses = self._folded[node][choice]
+        return all(len(self._holders[unit][(time + row) % self.ii]) <= room for unit, row, room in uses)
+
+    def blocker(self, node: int, time: int) -> str:
+        """The unit that keeps the node from `time`, where it does not fit."""
+        uses = self._folded[node][0]
+        return next(
+            unit for unit, row, room in uses if len(self._holders[unit][(time + row) % self.ii]) > room
+        )
+
+    def rivals(self, node: int, time: int) -> tuple[int, list[int]]:
+        """The alternative that displaces the fewest operations from `time`, and those operations."""
+        options = []
+        for choice, folded in enumerate(self._folded[node]):
+            if all(room >= 0 for _, _, room in folded):
+                rivals: list[int] = []
+                for unit, row, room in folded:
+                    holders = self._holders[unit][(time + row) % self.ii]
+                    while len(staying := [holder for holder in holders if holder not in rivals]) > room:
+                        rivals.append(staying[0])
+                options.append((choice, rivals))
+        return min(options, key=lambda option: len(option[1]))
+
+    def place(self, node: int, time: int, choice: int) -> None:
+        self.times[node], self.choices[node] = time, choice
+        for use in self.graph.nodes[node].alternatives[choice]:
+            self._holders[use.unit][(time + use.cycle) % self.ii].append(node)
+
+    def remove(self, node: int) -> None:
+        time, choice = self.times.pop(node), self.choices.pop(node)
+        for use in self.graph.nodes[node].alternatives[choice]:
+            self._holders[use.unit][(time + use.cycle) % self.ii].remove(node)
+
+    def schedule(self) -> Schedule:
+        nodes, first = range(len(self.graph.nodes)), min(self.times.values(), default=0)
+        times = tuple(self.times[node] - first for node in nodes)
+        return Schedule(self.ii, times, tuple(self.choices[node] for node in nodes))
+
+    def failure(self, scheduler: str, node: int, unit: str | None) -> Attempt:
+        label = self.graph.nodes[node].label
+        reason = f"`{label}` found no free {unit} in time" if unit else f"the budget ran out at `{label}`"
+        return Attempt(self.ii, scheduler, reason, node, unit)
