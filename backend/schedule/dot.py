@@ -99,7 +99,10 @@ class _Chain:
 
 
 class _Statements(Transformer[Token, Any]):
-    start = block = ends = staticmethod(list)
+    def ends(self, parts: list[Any]) -> list[Any]:
+        return parts
+
+    start = block = ends
 
     def quoted(self, strings: list[Token]) -> Token:
         text = "".join(string[1:-1] for string in strings)

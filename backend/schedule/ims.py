@@ -30,8 +30,9 @@ def ims(graph: Graph, ii: int, budget_ratio: int) -> Schedule | Attempt:
             [0] + [times[e.source] + e.weight(ii) for e in graph.incoming[node] if e.source in times]
         )
         slot = table.first_fit(node, range(estart, estart + ii))
+        evicted: list[int] = []
         if slot:
-            (time, choice), evicted = slot, []
+            time, choice = slot
         else:
             # Never the same slot twice running, or two operations could evict each other for ever.
             time = max(estart, tried.get(node, -1) + 1)

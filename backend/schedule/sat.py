@@ -50,7 +50,7 @@ class Formula:
 
     def solve(self, conflicts: int, phases: Iterable[int] = ()) -> Answer:
         """`phases` are the literals to try first."""
-        import pysolvers
+        import pysolvers  # type: ignore[import-not-found]
         from pysat.solvers import Cadical195
 
         with Cadical195(bootstrap_with=self.clauses) as solver:

@@ -1,9 +1,9 @@
 """The search for the lowest II, behind which all the schedulers stand.
 
 IIs are tried upwards from MII, skipping those that a quick proof rules out. `ims`, `sms` and `slack` run
-alone. `auto` runs all three, prefers the fewest registers, and then has SAT try each lower II; `exact` is
-`auto` with a far larger SAT budget. If nothing overlaps iterations, they run one after another, under the
-name `list`.
+alone. `auto` runs all three, and `deadline` where they all fail. It prefers the fewest registers, and then
+has SAT try each lower II; `exact` is `auto` with a far larger SAT budget. If nothing overlaps iterations,
+they run one after another, under the name `list`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from attrs import evolve, frozen
 
 from backend.schedule.block import unpipelined
 from backend.schedule.bounds import bounds
+from backend.schedule.deadline import deadline
 from backend.schedule.exact import exact
 from backend.schedule.graph import Graph
 from backend.schedule.ims import ims
@@ -22,10 +23,9 @@ from backend.schedule.refute import refute
 from backend.schedule.result import Attempt, Outcome, Schedule, max_live
 from backend.schedule.shorten import shorten
 from backend.schedule.slack import slack
-from backend.schedule.sms import sms, swing_order
+from backend.schedule.sms import Order, place_in_order, swing_order
 
-HEURISTICS = ("sms", "ims", "slack")
-SCHEDULERS = ("auto", "ims", "sms", "slack", "exact")
+HEURISTICS = ("sms", "ims", "slack", "deadline")
 PATIENCE = 4  # after each this many failures, the step from one II to the next grows
 
 Accept = Callable[[Schedule], str | None]  # why the schedule will not do, or None to take it
@@ -76,7 +76,7 @@ class _Search:
         self.refused = 0  # the highest II at which `accept` turned a schedule down
 
     @cached_property
-    def order(self) -> list[tuple[int, bool]]:
+    def order(self) -> Order:
         return swing_order(self.graph)
 
     @cached_property
@@ -127,6 +127,8 @@ class _Search:
             return False
         found: dict[Schedule, str] = {}
         for name in self.heuristics:
+            if name == "deadline" and (found or not self.graph.recurrences):
+                break
             result = self.run(name, ii)
             if isinstance(result, Attempt):
                 self.attempts.append(result)
@@ -139,7 +141,9 @@ class _Search:
 
     def run(self, name: str, ii: int) -> Schedule | Attempt:
         if name == "sms":
-            return sms(self.graph, ii, self.order)
+            return place_in_order(self.graph, ii, self.order, name)
+        if name == "deadline":
+            return deadline(self.graph, ii, self.order)
         return (ims if name == "ims" else slack)(self.graph, ii, self.budget.placements)
 
     def offer(self, schedule: Schedule, name: str) -> bool:

@@ -20,13 +20,14 @@ from backend.schedule.result import Attempt, Schedule
 from backend.schedule.table import ReservationTable
 
 Neighbours = list[list[int]]
+Order = dict[int, bool]  # each node in turn, and whether it was reached top-down
 
 
-def sms(graph: Graph, ii: int, order: list[tuple[int, bool]]) -> Schedule | Attempt:
+def place_in_order(graph: Graph, ii: int, order: Order, name: str) -> Schedule | Attempt:
     table = ReservationTable(graph, ii)
     early, late = Front(graph, ii), Front(graph, ii, backwards=True)
     asap = depths(graph, ii)
-    for node, top_down in order:
+    for node, top_down in order.items():
         estart, lstart = early.bound[node], -late.bound[node]
         if estart == -FAR and lstart == FAR:
             times = range(asap[node], asap[node] + ii)
@@ -36,19 +37,18 @@ def sms(graph: Graph, ii: int, order: list[tuple[int, bool]]) -> Schedule | Atte
             times = range(lstart, max(estart - 1, lstart - ii), -1)
         slot = table.first_fit(node, times)
         if not slot:
-            return table.failure("sms", node, table.blocker(node, times[0]))
+            return table.failure(name, node, table.blocker(node, times[0]))
         table.place(node, *slot)
         early.pin(node, slot[0])
         late.pin(node, -slot[0])
     return table.schedule()
 
 
-def swing_order(graph: Graph) -> list[tuple[int, bool]]:
-    """Each node in turn, and whether it was reached top-down."""
+def swing_order(graph: Graph) -> Order:
     swing = _Swing(graph)
     for nodes in _node_sets(graph, swing.below, swing.above):
         swing.order_set(nodes)
-    return list(swing.order.items())
+    return swing.order
 
 
 class _Swing:
@@ -72,7 +72,7 @@ class _Swing:
             True: {node: (-height[node], mobility[node], k, node) for node, k in rank.items()},
             False: {node: (-depth[node], mobility[node], -k, node) for node, k in rank.items()},
         }
-        self.order: dict[int, bool] = {}
+        self.order: Order = {}
 
     def order_set(self, nodes: set[int]) -> None:
         top_down = False

@@ -4,19 +4,22 @@ import math
 import random
 from collections import Counter
 from itertools import product
+from typing import get_args
 
 import networkx as nx
 import pytest
 
+from backend.options import Scheduler
 from backend.schedule.block import Deadlock, list_schedule, unpipelined
 from backend.schedule.bounds import ImpossibleCycle, bounds
 from backend.schedule.exact import exact
 from backend.schedule.graph import Edge, Graph, Kind, Node, Use
 from backend.schedule.refute import refute
 from backend.schedule.result import Schedule, lifetimes, max_live
-from backend.schedule.search import SCHEDULERS, modulo_schedule
+from backend.schedule.search import modulo_schedule
 from backend.schedule.shorten import shorten
 
+SCHEDULERS = get_args(Scheduler)
 UNITS = {"alu": 2, "mul": 1, "bus": 2, "mem": 1}
 ALU, MEM = ((Use("alu"), Use("bus", 1)),), ((Use("mem"),),)
 KINDS = [

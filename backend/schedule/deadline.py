@@ -1,0 +1,25 @@
+"""Deadline-first placement, for recurrences so crowded that the published orders paint themselves in.
+
+One node of each recurrence is fixed, which gives the others their windows. They are then placed from the end
+backwards, the one whose window closes first going first. This builds the schedule that `refute` only bounds.
+"""
+
+from __future__ import annotations
+
+from backend.schedule.exact import anchors
+from backend.schedule.graph import Graph
+from backend.schedule.paths import windows
+from backend.schedule.result import Attempt, Schedule
+from backend.schedule.sms import Order, place_in_order
+
+
+def deadline(graph: Graph, ii: int, swing: Order) -> Schedule | Attempt:
+    """Nodes outside every recurrence follow in the order `swing`."""
+    order: Order = {}
+    for members, part in sorted(graph.recurrences, key=lambda pair: -len(pair[0])):
+        anchor = anchors(part)[0]
+        early, _ = windows(part, ii, anchor)
+        backwards = sorted(part.order, key=early.__getitem__)[::-1]
+        order.update((members[node], False) for node in (anchor, *backwards))
+    order.update({node: top_down for node, top_down in swing.items() if node not in order})
+    return place_in_order(graph, ii, order, "deadline")
