@@ -1,7 +1,7 @@
 """What an instruction does: a list of simultaneous effects over expressions of its operands.
 
 Every expression sees the machine as it was before the bundle. Registers hold 32 untyped bits, so an `f32`
-travels through the same loads, stores, copies and selects as an `i32`, and a float constant is its bit pattern.
+travels through the same loads, stores, copies and selects as an `i32`, and a float immediate is its bits.
 
 An effect happens when its `guard` is absent or non-zero. Guards of the opposite polarity are
 `Apply("eq", (Ref("g"), Literal(0)))`.
@@ -46,7 +46,7 @@ Expr = Ref | Literal | Apply | CoreIndex
 
 @frozen
 class Assign:
-    """A plain copy has a bare `Ref` as its value. A post-increment is an `Assign` beside a `Load` or `Store`."""
+    """A plain copy has a bare `Ref` as its value. A post-increment is an `Assign` beside an access."""
 
     target: Ref
     value: Expr

@@ -112,7 +112,7 @@ class SourceKind:
 
 @frozen
 class ResultKind:
-    """A mesh result. It always goes to the output register: hold `OWN` for that alone, or a `Register` for both."""
+    """A mesh result, which always goes to the output register: `OWN` for that alone, or also a `Register`."""
 
     file: str | None
 
@@ -122,7 +122,7 @@ Kind = RegisterKind | ImmediateKind | LabelKind | SourceKind | ResultKind
 
 @frozen
 class Operand:
-    """One that is both read and written is tied. One of a single-register class may be absent from the syntax."""
+    """One both read and written is tied. One of a single-register class may be absent from the syntax."""
 
     name: str
     kind: Kind
@@ -220,7 +220,7 @@ class Link:
 
 @frozen
 class Grid:
-    """A PE with no operation keeps its output register. One with an operation but no result leaves it undefined."""
+    """An idle PE keeps its output register. An operation with no result leaves it undefined."""
 
     rows: int
     columns: int
@@ -232,6 +232,10 @@ class Grid:
     @property
     def pes(self) -> tuple[PE, ...]:
         return tuple((row, column) for row in range(self.rows) for column in range(self.columns))
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return (OWN, *(Output(link.name) for link in self.links))
 
     def visible(self, pe: PE) -> dict[Output, PE]:
         """Whose output registers a PE can read, starting with its own."""

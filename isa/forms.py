@@ -1,0 +1,95 @@
+"""The shorthand of `[[instruction]]`: one entry stands for a form per combination of table rows.
+
+A row gives variables, which replace `$name` in the entry's text, and may also set any of a form's own keys.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import product
+
+from attrs import evolve, frozen
+
+from isa.document import Node
+from isa.schema import FORM_KEYS
+from lang.diagnostics import Diagnostic, suggestion
+
+MAX_FORMS = 20_000
+_MAX_PASSES = 4  # how deeply variables may use variables
+_MAX_TEXT = 2000
+_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\(([A-Za-z_]\w*)\))")
+
+
+@frozen
+class Form:
+    settings: dict[str, Node]  # the entry's keys, over those of its timing and under those of its rows
+    operands: dict[str, Node]
+    variables: dict[str, str]
+
+    def text(self, key: str) -> str:
+        return self.expand(self.settings[key]) if key in self.settings else ""
+
+    def whole(self, key: str, default: int) -> int:
+        text = self.text(key) or str(default)
+        if not re.fullmatch(r"[1-9][0-9]{0,11}", text):
+            raise Diagnostic(f"`{key}` must be a whole number, not `{text}`", self.settings[key].span)
+        return int(text)
+
+    def expand(self, node: Node) -> str:
+        def value(match: re.Match[str]) -> str:
+            name = match[1] or match[2]
+            if name not in self.variables:
+                hint = suggestion(name, self.variables) or "variables come from `each` and `for`"
+                raise Diagnostic(f"`${name}` has no value", node.span, hint)
+            return self.variables[name]
+
+        text, passes = str(node.value), 0
+        while "$" in text and _VARIABLE.search(text):
+            text, passes = _VARIABLE.sub(value, text), passes + 1
+            if passes > _MAX_PASSES or len(text) > _MAX_TEXT:
+                raise Diagnostic("the variables here never finish expanding", node.span)
+        return text
+
+
+def forms(document: Node) -> Iterator[Form]:
+    total = 0
+    for entry in document.each("instruction"):
+        tables = [_own_rows(entry), *(_find(document, "tables", name).value for name in entry.each("for"))]
+        total += math.prod(len(table) for table in tables)
+        if total > MAX_FORMS:
+            raise Diagnostic(f"the file expands to more than {MAX_FORMS:,} instructions", entry.span)
+        for rows in product(*tables):
+            yield _form(document, (entry, *rows))
+
+
+def _own_rows(entry: Node) -> list[Node]:
+    each = entry.table("each")
+    if isinstance(each.value, list):
+        return each.value
+    rows = [evolve(node, value={"op": evolve(node, value=op), "value": node}) for op, node in each.items()]
+    return rows or [each]
+
+
+def _form(document: Node, layers: tuple[Node, ...]) -> Form:
+    settings = {key: layers[0][key] for key in ("syntax", "does")}
+    operands = dict(document.value["operands"].value) if "operands" in document else {}
+    variables = {}
+    for layer in layers:
+        for key, node in layer.items():
+            if key == "operands":
+                operands |= node.value
+            elif key in FORM_KEYS:
+                settings[key] = node
+            elif layer is not layers[0]:
+                variables[key] = str(node.value)
+    timing = _find(document, "timing", settings["timing"]).value if "timing" in settings else {}
+    return Form(timing | settings, operands, variables)
+
+
+def _find(document: Node, section: str, name: Node) -> Node:
+    known = document.table(section)
+    if name.value not in known:
+        raise Diagnostic(f"[{section}] has no `{name.value}`", name.span, suggestion(name.value, known.value))
+    return known[name.value]

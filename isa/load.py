@@ -1,0 +1,130 @@
+"""From a target's name or path to its `Machine`.
+
+Under `extends`, tables merge key by key and instructions are added to the inherited ones; one with the syntax
+and operand kinds of an inherited one replaces it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from isa import document, settings
+from isa.document import Node
+from isa.forms import Form, forms
+from isa.instructions import SLOT, Builder
+from isa.layout import laid_out
+from isa.model import Instruction, Machine
+from isa.schema import FORMAT, faults
+from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
+from lang.files import decode, read_bytes, read_source
+
+BUILTIN = Path(__file__).with_name("targets")
+_MAX_NOTES = 10
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in BUILTIN.glob("*.toml"))
+
+
+def load_machine(target: str | Path, overrides: Mapping[str, Any] | None = None) -> Machine:
+    """`overrides` replaces settings by their dotted keys, as in `{"grid.rows": 2}`."""
+    if not overrides and target in builtin_names():
+        return _builtin(str(target))
+    return _machine(str(target), overrides or {})
+
+
+def read_document(target: str, at: Span | None = None, within: tuple[str, ...] = ()) -> Node:
+    """The file with all that it extends merged in. `at` is where a file in `within` asked for it."""
+    source, identity = _source(target, at, within)
+    if identity in within:
+        raise Diagnostic(f"`{target}` extends itself", at)
+    own = document.parse(source)
+    _check(own)
+    if "extends" not in own:
+        return own
+    base = read_document(own["extends"].value, own["extends"].span, (*within, identity))
+    inherited = {key: node for key, node in base.items() if key not in ("name", "description")}
+    whole = document.merged(evolve(base, value=inherited), own)
+    joined = {
+        key: evolve(own.table(key), value=base.each(key) + own.each(key)) for key in ("instruction", "remove")
+    }
+    return evolve(whole, value=whole.value | joined)
+
+
+@cache
+def _builtin(name: str) -> Machine:
+    return _machine(name, {})
+
+
+def _source(target: str, at: Span | None, within: tuple[str, ...]) -> tuple[Source, str]:
+    if target in builtin_names():
+        return decode(f"{target}.toml", read_bytes(BUILTIN / f"{target}.toml")), target
+    path = os.path.join(os.path.dirname(at.source.name), target) if at and within else target
+    if not os.path.exists(path):
+        hint = suggestion(target, builtin_names()) or f"the built-in targets are {', '.join(builtin_names())}"
+        raise Diagnostic(f"`{target}` is neither a built-in target nor a file", at, hint)
+    return read_source(path), os.path.realpath(path)
+
+
+def _check(whole: Node) -> None:
+    if type(version := whole.get("format")) is int and version > FORMAT:
+        raise Diagnostic(f"this kc reads ISA files up to format {FORMAT}", whole["format"].span, "upgrade kc")
+    if found := faults(whole):
+        notes = [Note(f"also: {other.message}", other.span) for other in found[1:_MAX_NOTES]]
+        raise Diagnostic(found[0].message, found[0].span, found[0].hint, notes)
+
+
+def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
+    whole = read_document(target)
+    for key, value in overrides.items():
+        span = Span(Source("setting", f"{key}={value}"), 1, 1, len(key))
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        whole = evolve(document.merged(whole, document.located(value, span)), span=whole.span)
+        _check(whole)
+    substance = {
+        key: value for key, value in whole.plain().items() if key not in ("name", "description", "extends")
+    }
+    machine = settings.bare_machine(
+        whole,
+        name=whole.get("name", Path(target).stem),
+        reference=target if target in builtin_names() else os.path.abspath(target),
+        fingerprint=hashlib.sha256(json.dumps(sorted(substance.items())).encode()).hexdigest()[:16],
+    )
+    built = list(_kept(whole, Builder(machine, settings.mesh_immediate(whole))))
+    if "encoding" in whole:
+        return evolve(machine, instructions=tuple(laid_out(machine, whole["encoding"], built)))
+    return evolve(machine, instructions=tuple(instruction for _, instruction in built))
+
+
+def _kept(whole: Node, builder: Builder) -> Iterator[tuple[Form, Instruction]]:
+    """Those that no later file removes or replaces."""
+    built = [(form, instruction) for form in forms(whole) if (instruction := builder.build(form))]
+    mnemonics = {instruction.mnemonic for _, instruction in built}
+    for node in whole.each("remove"):
+        if node.value not in mnemonics:
+            raise Diagnostic(
+                f"there is no `{node.value}` to remove", node.span, suggestion(node.value, mnemonics)
+            )
+    removers = {node.value: node.span.source for node in whole.each("remove")}
+    order = list(dict.fromkeys(id(node.span.source) for node in whole.each("instruction")))
+    shapes = [_shape(instruction) if len(order) > 1 else () for _, instruction in built]
+    latest = {shape: instruction.span.source for shape, (_, instruction) in zip(shapes, built, strict=True)}
+    for shape, (form, instruction) in zip(shapes, built, strict=True):
+        source = instruction.span.source
+        if latest[shape] is source and removers.get(instruction.mnemonic, source) is source:
+            yield form, instruction
+
+
+def _shape(instruction: Instruction) -> tuple[object, ...]:
+    kinds = (instruction.operand(name).kind for name in SLOT.findall(instruction.text))
+    return (re.sub(r"\{\w+\}|\s", "", instruction.text), *kinds)

@@ -1,0 +1,275 @@
+"""Every key that an ISA file may hold, as a JSON Schema for editors, and the check of a file against it.
+
+The loader applies the few keywords used here itself, since it must name lines and start quickly.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from isa.document import Node
+from lang.diagnostics import Diagnostic, suggestion
+
+FORMAT = 1
+MAX_LATENCY = 64
+Schema = dict[str, Any]
+
+
+def _text(about: str = "") -> Schema:
+    return {"type": "string", "description": about}
+
+
+def _flag(about: str) -> Schema:
+    return {"type": "boolean", "description": about}
+
+
+def _whole(about: str, low: int, high: int) -> Schema:
+    return {"type": "integer", "minimum": low, "maximum": high, "description": about}
+
+
+def _energy(about: str) -> Schema:
+    return {"type": "number", "minimum": 0, "description": f"Picojoules {about}."}
+
+
+def _choice(about: str, *choices: str) -> Schema:
+    return {"type": "string", "enum": list(choices), "description": about}
+
+
+def _list(about: str, items: Schema) -> Schema:
+    return {"type": "array", "items": items, "description": about}
+
+
+def _pair(about: str, low: int, high: int) -> Schema:
+    return _list(about, _whole("", low, high)) | {"minItems": 2, "maxItems": 2}
+
+
+def _named(about: str, values: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": values, "description": about}
+
+
+def _table(about: str, /, **properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "additionalProperties": False, "description": about}
+
+
+def _either(*options: Schema) -> Schema:
+    return {"anyOf": list(options), "description": options[0]["description"]}
+
+
+def _indices(about: str) -> Schema:
+    return _either(_list(about, _whole("", -64, 63)), _whole(about, -64, 63), _choice(about, "all"))
+
+
+_BITS = _pair("The highest and lowest bit.", 0, 255)
+_REGISTERS = _list("Registers or ranges, such as `d0-d7`.", _text())
+_PES = {
+    "rows": _indices("Rows; negative ones count from the bottom."),
+    "columns": _indices("Columns; negative ones count from the right."),
+    "checkerboard": _flag("Only PEs whose row and column add up to an even number."),
+}
+_OPERANDS = _named(
+    "Each operand's kind, by its name.",
+    _either(
+        _text(
+            "A class (`d`, `d*2`), a range (`s16`, `u4*2`, `1..8`), `label`, `source`, `output`, `result`."
+        ),
+        _table(
+            "",
+            kind=_text("As in the short form."),
+            latency=_whole("If written: its own latency.", 1, MAX_LATENCY),
+            lead=_whole(
+                "If read: cycles earlier than usual that it must be ready.", -MAX_LATENCY, MAX_LATENCY
+            ),
+            forwarded=_flag("If read: takes the value written in the same bundle."),
+            immediate=_flag("A label that takes a mesh operation's one immediate."),
+            own=_text("Another spelling of the PE's own output register."),
+        )
+        | {"required": ["kind"]},
+    ),
+)
+_TIMING = {
+    "latency": _whole("Cycles from issue until the result can be read.", 1, MAX_LATENCY),
+    "uses": _list(
+        "The units held: `alu`, `bus@2`, `bus@last`, `div@0-last`. A list of such lists gives alternatives.",
+        _either(_text(), _list("", _text())),
+    ),
+    "duration": _whole("The core stalls until the bundle has lasted this many cycles.", 1, MAX_LATENCY),
+    "energy": _energy("for the operation itself"),
+    "where": _table("The PEs that have it.", **_PES),
+}
+FORM_KEYS = {
+    "operands": _OPERANDS,
+    "floats": _list("The operands that are read as `f32`.", _text()),
+    "prefix": _text("Text before the instruction, for a guard."),
+    "guard": _text("An expression that must be non-zero for anything to happen."),
+    "timing": _text("An entry of `[timing]`, whose settings are the defaults."),
+    **_TIMING,
+    "alignment": _either(_whole("In bytes, of a wide access.", 1, 64), _text()),
+    "opcode": _whole("Its number; by default the lowest unused.", 1, 2**32),
+    "fixed": _named("Constants for fields of `[encoding]`.", _whole("", 0, 2**63 - 1)),
+}
+_VARIABLE = _either(_text("A variable, used as `$name`."), _whole("", -(2**31), 2**32))
+_ROWS = _list("One form for each row.", _table("", **FORM_KEYS) | {"additionalProperties": _VARIABLE})
+_INSTRUCTION = _table(
+    "",
+    syntax=_text("Its text, with operands in braces."),
+    does=_text("Its meaning, as simultaneous statements of the kernel language."),
+    each=_either(_named("One form for each entry, as `$op` and `$value`.", _text()), _ROWS),
+    **{"for": _list("Entries of `[tables]`: one form for each combination of their rows.", _text())},
+    **FORM_KEYS,
+) | {"required": ["syntax", "does"]}
+
+SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kc ISA file"} | _table(
+    "A target of the kc compiler.",
+    format=_whole("The version of this format.", 1, FORMAT),
+    name=_text("By default, the file's name."),
+    description=_text("One line, for `kc targets`."),
+    extends=_text("A built-in target, or a path from this file, whose settings are the defaults."),
+    remove=_list("Mnemonics of inherited instructions to leave out.", _text()),
+    core=_table(
+        "Issue and control.",
+        count=_whole("The number of cores.", 1, 64),
+        pipeline=_choice("What reading an unfinished result does.", "strict", "exposed", "interlocked"),
+        max_bundles=_whole("The size of the instruction memory.", 1, 1 << 20),
+        min_bundles=_whole("The shortest program that runs.", 1, 64),
+        branch_penalty=_whole("Cycles that a taken branch adds.", 0, MAX_LATENCY),
+        start_cycles=_whole("Cycles added once to every run.", 0, 1 << 20),
+    ),
+    grid=_table(
+        "Makes the machine a mesh.",
+        rows=_whole("PEs from top to bottom.", 1, 32),
+        columns=_whole("PEs from left to right.", 1, 32),
+        wrap=_flag("Links wrap around, as on a torus."),
+        diagonal=_flag("Adds the four diagonal links."),
+        links=_named("Each link's row and column offset; by default the compass.", _pair("", -31, 31)),
+        immediate=_text("The range of an operation's one immediate."),
+        own=_text("The spelling of a PE's own output register."),
+        zero=_text("The spelling of a zero that needs no immediate, if there is one."),
+    ),
+    registers=_named(
+        "Register classes.",
+        _either(
+            _whole("How many: `d = 16` makes `d0` to `d15`.", 0, 256),
+            _table(
+                "",
+                count=_whole("How many.", 0, 256),
+                prefix=_text("What precedes the number; by default the class's name."),
+                names=_list("Each register's spelling, in place of a count.", _text()),
+                bits={"type": "integer", "enum": [1, 32], "description": "1 for predicates."},
+                reserved=_REGISTERS,
+                per_column=_flag("Shared by the PEs of a column."),
+            ),
+        ),
+    ),
+    units=_named("How many there are of each unit; on a mesh, in each PE.", _whole("", 0, 64)),
+    memory=_table(
+        "Data memory, and the PEs that reach it.",
+        size=_whole("Bytes in each bank.", 64, 1 << 30),
+        banks=_choice("One bank in all, or one for each row or column.", "one", "row", "column"),
+        **_PES,
+        reads=_whole("Loads that a bank serves in a cycle; by default any number.", 1, 1024),
+        writes=_whole("Stores that a bank serves in a cycle; by default any number.", 1, 1024),
+        words_only=_flag("Every array element takes a word."),
+        shared_bus=_flag("A bundle with k accesses lasts at least 1 + k cycles."),
+        interleave=_whole("Word-interleaved banks at which cores stall.", 0, 1024),
+        host_bytes_per_cycle=_whole("How fast the host fills a bank.", 1, 1 << 20),
+    ),
+    loops=_table(
+        "Zero-overhead loops.",
+        depth=_whole("How deeply they nest.", 0, 8),
+        skips_empty=_flag("A count of zero or less skips the loop."),
+        start=_text("The mark before a loop, with `{level}`; empty if the set-up names a label."),
+        end=_text("The mark after a loop, with `{level}`."),
+        branch_at_end=_flag("A loop's last bundle may hold a branch."),
+    ),
+    convention=_table(
+        "The registers that the host fills and reads.",
+        scalars=_REGISTERS,
+        addresses=_REGISTERS,
+        result=_text("Holds what the kernel returns."),
+        preserved=_REGISTERS,
+        stack=_text("Points just above free memory."),
+    ),
+    energy=_table(
+        "The energy model.",
+        cycle=_energy("per core and cycle"),
+        hop=_energy("to read a neighbour's output register"),
+        register_read=_energy("to read a register"),
+        register_write=_energy("to write a register"),
+        load=_energy("per load"),
+        store=_energy("per store"),
+    ),
+    style=_table(
+        "How assembly is written.",
+        comment=_text("Starts a comment."),
+        open=_text("Opens a bundle."),
+        close=_text("Closes a bundle."),
+        separator=_text("Stands between operations on one line."),
+        sticky_guards=_flag("A guard covers the rest of its bundle."),
+        nop=_text("An empty bundle."),
+        group=_choice("A pair is `d0:d1`, or `r1:0`.", "colons", "range"),
+    ),
+    encoding=_table(
+        "The word that holds one operation.",
+        bits=_whole("Its width.", 8, 256),
+        opcode=_BITS,
+        immediate=_BITS,
+        fields=_named("Where operands go, by name; others take the lowest free bits.", _BITS),
+    )
+    | {"required": ["bits", "opcode"]},
+    operands=_OPERANDS,
+    timing=_named("Settings that several instructions share.", _table("", **_TIMING)),
+    tables=_named("Rows that an instruction's `for` runs through.", _ROWS),
+    instruction=_list("The instruction set.", _INSTRUCTION),
+)
+SCHEMA["required"] = ["format"]
+
+_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
+    "string": ((str,), "text in quotes"),
+    "boolean": ((bool,), "true or false"),
+    "integer": ((int,), "a whole number"),
+    "number": ((int, float), "a number"),
+    "array": ((list,), "a list"),
+    "object": ((dict,), "a table"),
+}
+
+
+def faults(node: Node, schema: Schema = SCHEMA, name: str = "the file") -> list[Diagnostic]:
+    options = schema.get("anyOf", [schema])
+    fitting = [option for option in options if type(node.value) in _TYPES[option["type"]][0]]
+    if not fitting:
+        wanted = " or ".join(_TYPES[option["type"]][1] for option in options)
+        return [Diagnostic(f"{name} must be {wanted}", node.span)]
+    schema = fitting[0]
+    if isinstance(node.value, dict):
+        return _table_faults(node, schema, name)
+    if isinstance(node.value, list):
+        if len(node.value) != schema.get("minItems", len(node.value)):
+            return [Diagnostic(f"{name} must have {schema['minItems']} entries", node.span)]
+        return [
+            fault for item in node.value for fault in faults(item, schema["items"], f"an entry of {name}")
+        ]
+    if node.value not in schema.get("enum", [node.value]):
+        choices = [str(choice) for choice in schema["enum"]]
+        return [
+            Diagnostic(
+                f"{name} must be {' or '.join(choices)}", node.span, suggestion(str(node.value), choices)
+            )
+        ]
+    low, high = schema.get("minimum"), schema.get("maximum", 10**12)
+    if low is not None and not (low <= node.value <= high and math.isfinite(node.value)):
+        return [Diagnostic(f"{name} must be from {low} to {high}", node.span)]
+    return []
+
+
+def _table_faults(node: Node, schema: Schema, name: str) -> list[Diagnostic]:
+    known = schema.get("properties", {})
+    found = []
+    for key, child in node.items():
+        if rule := known.get(key, schema["additionalProperties"]):
+            found += faults(child, rule, f"`{key}`")
+        else:
+            hint = suggestion(key, known) or f"the keys here are {', '.join(known)}"
+            found.append(Diagnostic(f"unknown key `{key}`", child.key, hint))
+    missing = [key for key in schema.get("required", ()) if key not in node]
+    return found or [Diagnostic(f"{name} needs `{key}`", node.span) for key in missing]
