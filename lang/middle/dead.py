@@ -7,6 +7,7 @@ The values that remain keep their identity.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from attrs import evolve
 
@@ -16,11 +17,12 @@ from lang.signature import Role
 _Item = Operand | Node | Array | None
 
 
-def pruned(kernel: Kernel) -> Kernel:
+def pruned(kernel: Kernel, keep: Iterable[Array] = ()) -> Kernel:
+    """`keep` names local arrays that something outside this code reads."""
     needs: defaultdict[_Item, list[_Item]] = defaultdict(list)
     _link(kernel.body, None, needs)
     parameters = [array for array in kernel.arrays if array.role not in (Role.LOCAL, Role.TABLE)]
-    pending: list[_Item] = [kernel.result, *parameters]
+    pending: list[_Item] = [kernel.result, *parameters, *keep]
     live: set[_Item] = set()
     while pending:
         item = pending.pop()

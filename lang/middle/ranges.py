@@ -111,6 +111,8 @@ class Ranges:
 
 def value_ranges(kernel: Kernel) -> Ranges:
     ranges = Ranges()
+    sizes = {size for parameter in kernel.signature.parameters for size in parameter.sizes}
+    ranges.known.update((value, Range(0)) for name, value in kernel.scalars.items() if name in sizes)
     ranges.learn(kernel.body)
     return ranges
 

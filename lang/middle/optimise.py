@@ -1,0 +1,28 @@
+"""The passes that pay on every machine. `backend.tune` chooses among those that depend on one."""
+
+from __future__ import annotations
+
+from lang.middle.dead import pruned
+from lang.middle.forward import forward_memory
+from lang.middle.ir import Kernel
+from lang.middle.promote import promote_elements
+from lang.middle.unroll import size, unroll_as_asked
+
+ALWAYS_PROMOTED = 4  # elements that any machine has registers to spare for
+_ROUNDS = 4
+
+
+def optimise(kernel: Kernel) -> Kernel:
+    kernel = tidied(kernel)
+    kernel = tidied(unroll_as_asked(kernel))
+    return tidied(promote_elements(kernel, ALWAYS_PROMOTED))
+
+
+def tidied(kernel: Kernel) -> Kernel:
+    """Simplified, with redundant accesses and dead code gone. One removal often uncovers another."""
+    for _ in range(_ROUNDS):
+        before = size(kernel.body)
+        kernel = pruned(forward_memory(kernel))
+        if size(kernel.body) >= before:
+            break
+    return kernel
