@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from typing import IO
 
 from rich.console import Console
+from rich.text import Text
 
 WIDTH = 100
+
+_ASCII = str.maketrans("━─═│┊┌┬┐├┼┤└┴┘╡╞█░…·×→←↑↓↔↕↘↙↗↖⤫", "=-=||+++++++++||#.~.x><^v*|\\//\\X")
 
 
 def console(file: IO[str] | None = None, *, record: bool = False) -> Console:
@@ -15,3 +19,18 @@ def console(file: IO[str] | None = None, *, record: bool = False) -> Console:
     return Console(
         file=file or sys.stdout, width=WIDTH, markup=False, emoji=False, highlight=False, record=record
     )
+
+
+def plain(lines: Iterable[Text]) -> str:
+    return "".join(f"{line.plain.rstrip()}\n" for line in lines)
+
+
+def show(lines: Iterable[Text]) -> None:
+    """Prints lines that already fit, in colour on a terminal, and in ASCII where there is no Unicode."""
+    screen = console()
+    if not screen.encoding.startswith("utf"):
+        lines = [Text(line.plain.translate(_ASCII), line.style, spans=line.spans) for line in lines]
+    if screen.color_system is None:
+        sys.stdout.write(plain(lines))  # many times faster than rendering
+    else:
+        screen.print(Text("\n").join(lines), soft_wrap=True)

@@ -1,0 +1,55 @@
+"""What a loop costs in cycles and registers, and what each transformation gained."""
+
+from __future__ import annotations
+
+from backend.result import LoopResult
+from kc.views.text import Lines, count, cycles, fact, heading
+from kc.views.verdict import rate
+
+
+def costs(result: LoopResult) -> Lines:
+    yield from heading("Costs and gains")
+    yield from fact("cycles", _formula(result))
+    copies = sum(slot.copy for slot in result.slots)
+    size = count(len(result.slots) - copies, "operation")
+    yield from fact("kernel", f"{size} and {count(copies, 'copy', 'copies')}" if copies else size)
+    yield from fact("registers", str(result.registers))
+    for name, gain in _gains(result):
+        yield from fact(name, gain)
+    for k, note in enumerate((*result.loop.source.notes, *result.notes)):
+        yield from fact("" if k else "notes", note)
+
+
+def _formula(result: LoopResult) -> str:
+    unrolled, filling = result.loop.source.unrolled, (result.stages - 1) * result.ii
+    passes = "N" if unrolled == 1 else f"N/{unrolled}"
+    formula = f"{result.ii} × {passes}" + (f" + {filling}" if filling else "")
+    if isinstance(result.loop.count, int):
+        total = result.ii * result.loop.count + filling
+        return f"{formula} = {total:,} for N = {result.loop.count * unrolled:,} iterations, set-up apart"
+    return f"{formula} for N iterations, set-up apart"
+
+
+def _gains(result: LoopResult) -> list[tuple[str, str]]:
+    gains = []
+    if result.stages > 1:
+        times = [slot.time for slot in result.slots]
+        latency = cycles(max(times) - min(times) + 1)
+        gains.append(
+            (
+                "pipelining",
+                f"{result.stages} stages: a pass takes {latency}, and one starts every {result.ii}",
+            )
+        )
+    if (unrolled := result.loop.source.unrolled) > 1:
+        gains.append(("unrolling", f"{unrolled} iterations share a pass, at {cycles(rate(result))} each"))
+    if result.unsplit:
+        before, after = result.unsplit[1], result.bounds
+        gains.append(
+            ("splitting", f"RecMII {before.rec_mii} → {after.rec_mii}, MII {before.mii} → {after.mii}")
+        )
+    if result.expansion > 1:
+        gains.append(
+            ("expansion", f"the kernel is written {result.expansion} times, so that values outlive the II")
+        )
+    return gains

@@ -1,0 +1,42 @@
+"""The compiler's graphs as drawings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from backend.result import LoopResult, Slot
+from backend.schedule.graph import Edge, Kind
+from kc.views.drawing import STAGE_FILLS, Box, Drawing, Line
+
+
+def ddg(result: LoopResult, attributes: Callable[[Slot], str] = lambda _: "") -> Drawing:
+    """Operations stand in the order of their cycles, filled by stage. The critical recurrence is red."""
+    slots = {slot.node: slot for slot in result.slots}
+    boxes = []
+    for number, node in enumerate(result.graph.nodes):
+        if slot := slots.get(number):
+            fill = STAGE_FILLS[slot.time // result.ii % len(STAGE_FILLS)]
+            boxes.append(Box(node.label, slot.time, fill, attributes=attributes(slot)))
+        else:
+            boxes.append(Box(node.label, 0))
+    critical = result.bounds.cycle.edges if result.bounds.cycle else ()
+    lines = (
+        Line(
+            edge.source,
+            edge.sink,
+            _label(edge),
+            edge.kind is not Kind.TRUE,
+            edge in critical,
+            edge.distance > 0,
+        )
+        for edge in result.graph.edges
+    )
+    title = f"loop at line {result.loop.source.span.line}, II {result.ii}; edges are (delay, distance)"
+    return Drawing(title, tuple(boxes), tuple(dict.fromkeys(lines)))
+
+
+def _label(edge: Edge) -> str:
+    words = [] if edge.kind is Kind.TRUE else [edge.kind.value]
+    if not edge.proven:
+        words.insert(0, "assumed")
+    return " ".join([*words, f"({edge.delay},{edge.distance})"])

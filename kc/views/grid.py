@@ -1,0 +1,110 @@
+"""A mesh's reservation table: the grid in each cycle of the kernel, with its routes and banks.
+
+An arrow on a cell's border is an operand that comes from the neighbour on that side. On a torus, one on the
+grid's outer edge has come round from the far side.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import groupby
+
+from rich.text import Text
+
+from backend.result import LoopResult, Position, Slot
+from isa.model import Grid, Machine
+from kc.terminal import WIDTH
+from kc.views.text import FAINT, Lines, count, fit, heading, paragraph, stage_style
+
+MOST_CYCLES = 12  # a longer kernel is easier to read as code
+_GUTTER = len("  bank 00 ═")
+_WIDEST = 22
+
+# By the step from the reader to the neighbour that it reads.
+_ARROWS = {
+    (0, -1): "→",
+    (0, 1): "←",
+    (-1, 0): "↓",
+    (1, 0): "↑",
+    (-1, -1): "↘",
+    (-1, 1): "↙",
+    (1, -1): "↗",
+    (1, 1): "↖",
+}
+
+Canvas = list[list[tuple[str, str]]]  # characters with their styles
+
+
+def grids(result: LoopResult, machine: Machine) -> Lines:
+    assert machine.grid is not None
+    by_cycle: dict[int, list[Slot]] = defaultdict(list)
+    for slot in result.slots:
+        if slot.pe is not None:
+            by_cycle[slot.time % result.ii].append(slot)
+    if not by_cycle:
+        return
+    yield from heading(
+        "Mapping", "operations follow their stages; (v) routes v; arrows bring operands; ═ is a bank"
+    )
+    longest = max(len(_label(slot, result.ii)) for slot in result.slots)
+    width = max(2, min(_WIDEST, longest + 1, (WIDTH - _GUTTER - 1) // machine.grid.columns - 1))
+    for cycle in range(min(result.ii, MOST_CYCLES)):
+        canvas = _frame(machine.grid, width)
+        for slot in by_cycle[cycle]:
+            _draw(canvas, machine.grid, width, slot, result.ii)
+        for y, row in enumerate(canvas):
+            line = _gutter(machine, cycle, y, by_cycle[cycle])
+            for style, run in groupby(row, lambda cell: cell[1]):
+                line.append("".join(character for character, _ in run), style)
+            yield line
+    if result.ii > MOST_CYCLES:
+        yield from paragraph(f"The code shows the other {count(result.ii - MOST_CYCLES, 'cycle')}.", FAINT)
+
+
+def _label(slot: Slot, ii: int) -> str:
+    return f" {slot.time // ii} ({slot.label})" if slot.copy else f" {slot.time // ii} {slot.label}"
+
+
+def _frame(grid: Grid, width: int) -> Canvas:
+    def rule(left: str, fill: str, between: str, right: str) -> list[tuple[str, str]]:
+        return [
+            (character, FAINT) for character in left + between.join([fill * width] * grid.columns) + right
+        ]
+
+    canvas = []
+    for row in range(grid.rows):
+        canvas += [rule("├", "─", "┼", "┤") if row else rule("┌", "─", "┬", "┐"), rule("│", " ", "│", "│")]
+    return [*canvas, rule("└", "─", "┴", "┘")]
+
+
+def _draw(canvas: Canvas, grid: Grid, width: int, slot: Slot, ii: int) -> None:
+    assert slot.pe is not None
+    y, left = 2 * slot.pe[0] + 1, slot.pe[1] * (width + 1)
+    style = stage_style(slot.time // ii)
+    label = fit(_label(slot, ii)[width < 8 :], width).ljust(width)
+    canvas[y][left + 1 : left + 1 + width] = [(character, style) for character in label]
+    for source in slot.sources:
+        down, across = _direction(grid, slot.pe, source)
+        if down or across:
+            x = left + {-1: 0, 0: (width + 1) // 2, 1: width + 1}[across]
+            arrow, there = _ARROWS[down, across], canvas[y + down][x]
+            if there[1] != FAINT and there[0] != arrow:
+                arrow = "⤫" if down and across else "↕" if down else "↔"
+            canvas[y + down][x] = (arrow, "bold")
+
+
+def _direction(grid: Grid, reader: Position, source: Position) -> tuple[int, int]:
+    output = grid.output(reader, source)
+    link = next((link for link in grid.links if output and link.name == output.link), None)
+    down, across = (link.rows, link.columns) if link else (0, 0)
+    return (down > 0) - (down < 0), (across > 0) - (across < 0)
+
+
+def _gutter(machine: Machine, cycle: int, y: int, slots: list[Slot]) -> Text:
+    if y == 0:
+        return Text().append(f"  cycle {cycle}".ljust(_GUTTER), "bold")
+    banks = sorted({s.bank for s in slots if s.bank is not None and s.pe and 2 * s.pe[0] + 1 == y})
+    if not banks:
+        return Text(" " * _GUTTER)
+    name = f"bank {','.join(map(str, banks))}" if len(machine.memory.banks) > 1 else "memory"
+    return Text(f"{name} ═".rjust(_GUTTER)[-_GUTTER:])

@@ -1,0 +1,78 @@
+"""The modulo reservation table: a row for each cycle of the kernel, a column for each instance of a unit."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from rich.text import Text
+
+from backend.result import Slot
+from kc.terminal import WIDTH
+from kc.views.text import FAINT, Lines, fit, heading, stage_style
+
+_NARROWEST, _WIDEST = 11, 28
+_GUTTER = len("  cycle ")
+
+Holder = tuple[int, int]  # a slot's position among the slots, and the cycles since its issue
+Column = tuple[str, list[Holder | None]]
+
+
+def reservation_columns(slots: Sequence[Slot], ii: int, units: Mapping[str, int]) -> list[Column]:
+    holders: dict[str, list[list[Holder]]] = defaultdict(lambda: [[] for _ in range(ii)])
+    for number, slot in sorted(enumerate(slots), key=lambda pair: pair[1].time):
+        for unit, offset in slot.units:
+            holders[unit][(slot.time + offset) % ii].append((number, offset))
+    return [
+        (
+            f"{unit} {k}" if instances > 1 else unit,
+            [row[k] if k < len(row) else None for row in holders[unit]],
+        )
+        for unit, instances in units.items()
+        if unit in holders
+        for k in range(instances)
+    ]
+
+
+def reservation_table(slots: Sequence[Slot], ii: int, units: Mapping[str, int]) -> Lines:
+    table = reservation_columns(slots, ii, units)
+    if not table:
+        return
+    yield from heading(
+        "Reservation table", "each operation follows its stage; +k is its use k cycles after issue"
+    )
+    room = WIDTH - _GUTTER - 1
+    parts = -(-len(table) // (room // (_NARROWEST + 1)))
+    each = -(-len(table) // parts)
+    for start in range(0, len(table), each):
+        yield from _part(slots, ii, table[start : start + each], room)
+
+
+def _part(slots: Sequence[Slot], ii: int, table: list[Column], room: int) -> Lines:
+    cells = [[_cell(slots, ii, holder) for holder in holders] for _, holders in table]
+    widths = [
+        min(_WIDEST, max(len(name) + 2, *(len(words) + 1 for words, _ in column)))
+        for (name, _), column in zip(table, cells, strict=True)
+    ]
+    while sum(widths) + len(widths) > room:
+        widths[widths.index(max(widths))] -= 1
+    names = (fit(f" {name} ", width).rstrip() + " " for (name, _), width in zip(table, widths, strict=True))
+    top = "┬".join(name[:width].ljust(width, "─") for name, width in zip(names, widths, strict=True))
+    yield Text(f"  cycle ┌{top}┐", FAINT)
+    for cycle in range(ii):
+        line = Text().append(f"{cycle:>{_GUTTER - 1}} │", FAINT)
+        for column, width in zip(cells, widths, strict=True):
+            words, style = column[cycle]
+            line.append(fit(words, width), style).append("│", FAINT)
+        yield line
+    yield Text(f"{'':{_GUTTER}}└{'┴'.join('─' * width for width in widths)}┘", FAINT)
+
+
+def _cell(slots: Sequence[Slot], ii: int, holder: Holder | None) -> tuple[str, str]:
+    if holder is None:
+        return " ·", FAINT
+    slot, offset = slots[holder[0]], holder[1]
+    stage = slot.time // ii
+    if offset:
+        return f" +{offset} {slot.label}", f"{FAINT} {stage_style(stage)}"
+    return f" {stage} {slot.label}", stage_style(stage)

@@ -1,0 +1,70 @@
+"""The verdict on a loop: its II, the lower bound, what sets that bound, and whether the II is optimal."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from backend.result import LoopResult
+from kc.views.text import GOOD, POOR, Lines, count, cycles, fact
+
+
+def lower_bound(result: LoopResult) -> int:
+    """The greatest II below which there is proven to be no schedule."""
+    return result.ii if result.optimal else max(result.bounds.mii, result.lower_bound)
+
+
+def rate(result: LoopResult) -> Fraction:
+    """Cycles for each iteration of the loop as it was written."""
+    return Fraction(result.ii, result.loop.source.unrolled)
+
+
+def standing(result: LoopResult) -> str:
+    if result.optimal:
+        return "optimal"
+    if not result.pipelined:
+        return "not pipelined"
+    gap = result.ii - lower_bound(result)
+    return f"{gap} above the bound" if gap else "at the bound"
+
+
+def limit(result: LoopResult) -> str:
+    """What sets the bound, in a word or two."""
+    bounds = result.bounds
+    if lower_bound(result) > bounds.mii:
+        return "routing" if result.bound_note else "proof"
+    causes = [bounds.demands[0].name] if bounds.demands and bounds.res_mii == bounds.mii else []
+    if bounds.rec_mii == bounds.mii and bounds.rec_mii > 1:
+        causes.append("recurrence")
+    return " and ".join(causes) or "issue"
+
+
+def verdict(result: LoopResult) -> Lines:
+    unrolled = result.loop.source.unrolled
+    pace = f"{cycles(rate(result))} an iteration"
+    if unrolled > 1:
+        pace = f"{unrolled} iterations at a time, so {pace}"
+    yield from fact(
+        "verdict", f"II {result.ii}, {standing(result)}: {pace}", GOOD if result.optimal else POOR
+    )
+    bounds = result.bounds
+    yield from fact(
+        "lower bound", f"MII {bounds.mii} = max(ResMII {bounds.res_mii}, RecMII {bounds.rec_mii})"
+    )
+    for reason in _reasons(result):
+        yield from fact("set by", reason)
+    if result.fallback:
+        yield from fact("fallback", result.fallback, POOR)
+
+
+def _reasons(result: LoopResult) -> list[str]:
+    bounds, least = result.bounds, lower_bound(result)
+    if least > bounds.mii:
+        return [f"{result.bound_note or 'an exact search refuted every lower II'}, so II is at least {least}"]
+    reasons = []
+    if bounds.demands and bounds.res_mii == bounds.mii:
+        demand = bounds.demands[0]
+        reasons.append(f"{demand.name}: {count(demand.uses, 'use')}, and room for {demand.capacity} a cycle")
+    if bounds.cycle and bounds.rec_mii == bounds.mii > 1:
+        delay, distance = cycles(bounds.cycle.delay), count(bounds.cycle.distance, "iteration")
+        reasons.append(f"a recurrence that takes {delay} to advance {distance}")
+    return reasons
