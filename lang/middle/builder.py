@@ -24,6 +24,7 @@ from lang.diagnostics import Span
 from lang.middle import algebra
 from lang.middle.algebra import ZERO, integer
 from lang.middle.ir import (
+    Barrier,
     Body,
     Carried,
     Const,
@@ -195,8 +196,10 @@ class Builder:
             new[node.result] = self.load(new.place(node.place), new.optional(node.guard), node.result.name)
         elif isinstance(node, Store):
             self.store(new(node.value), new.place(node.place), new.optional(node.guard))
-        else:
+        elif isinstance(node, Loop):
             self.visit_loop(node, new)
+        else:
+            self.emit(Barrier(node.span))
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         head = self.open(loop, new)

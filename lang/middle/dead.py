@@ -11,10 +11,23 @@ from collections.abc import Iterable
 
 from attrs import evolve
 
-from lang.middle.ir import Array, Body, Kernel, Load, Loop, Node, Operand, Store, Value, operands, walk
+from lang.middle.ir import (
+    Array,
+    Barrier,
+    Body,
+    Kernel,
+    Load,
+    Loop,
+    Node,
+    Operand,
+    Store,
+    Value,
+    operands,
+    walk,
+)
 from lang.signature import Role
 
-_Item = Operand | Node | Array | None
+_Item = Operand | Node | Array | None  # None is always live
 
 
 def pruned(kernel: Kernel, keep: Iterable[Array] = ()) -> Kernel:
@@ -22,7 +35,7 @@ def pruned(kernel: Kernel, keep: Iterable[Array] = ()) -> Kernel:
     needs: defaultdict[_Item, list[_Item]] = defaultdict(list)
     _link(kernel.body, None, needs)
     parameters = [array for array in kernel.arrays if array.role not in (Role.LOCAL, Role.TABLE)]
-    pending: list[_Item] = [kernel.result, *parameters, *keep]
+    pending: list[_Item] = [None, kernel.result, *parameters, *keep]
     live: set[_Item] = set()
     while pending:
         item = pending.pop()
@@ -53,6 +66,9 @@ def _link(body: Body, parent: Loop | None, needs: defaultdict[_Item, list[_Item]
         elif isinstance(node, Store):
             needs[node.place.array].append(node)
             needs[node] += (parent, *operands(node))
+        elif isinstance(node, Barrier):
+            needs[None].append(node)
+            needs[node].append(parent)
         else:
             needs[node.result] += (*operands(node), node.place.array if isinstance(node, Load) else None)
 
@@ -60,7 +76,7 @@ def _link(body: Body, parent: Loop | None, needs: defaultdict[_Item, list[_Item]
 def _kept(body: Body, live: set[_Item]) -> Body:
     kept: list[Node] = []
     for node in body:
-        if (node if isinstance(node, Loop | Store) else node.result) not in live:
+        if (node if isinstance(node, Loop | Store | Barrier) else node.result) not in live:
             continue
         if isinstance(node, Loop):
             carried = tuple(carried for carried in node.carried if carried.value in live)

@@ -136,7 +136,14 @@ class Loop:
     notes: tuple[str, ...] = ()  # the transformations that shaped it, for the listing
 
 
-Node = Op | Load | Store | Loop
+@frozen(eq=False)
+class Barrier:
+    """Every core waits here for the others. No access may move across it."""
+
+    span: Span
+
+
+Node = Op | Load | Store | Loop | Barrier
 Body = tuple[Node, ...]
 
 
@@ -148,6 +155,7 @@ class Kernel:
     body: Body
     result: Operand | None
     span: Span
+    core: Value | None = None  # where several cores run the body, the number of this one
 
 
 def walk(body: Body) -> Iterator[Node]:
@@ -162,6 +170,10 @@ def is_innermost(loop: Loop) -> bool:
     return not any(isinstance(node, Loop) for node in loop.body)
 
 
+def has_barrier(loop: Loop) -> bool:
+    return any(isinstance(node, Barrier) for node in walk(loop.body))
+
+
 def operands(node: Node) -> tuple[Operand, ...]:
     """What the node itself reads. For a loop, that leaves out what the nodes of its body read."""
     if isinstance(node, Op):
@@ -169,6 +181,8 @@ def operands(node: Node) -> tuple[Operand, ...]:
     if isinstance(node, Loop):
         ends = (end for carried in node.carried for end in (carried.init, carried.next))
         return (node.count, *ends, *_present(node.keep_going))
+    if isinstance(node, Barrier):
+        return ()
     stored = (node.value,) if isinstance(node, Store) else ()
     return (*stored, *node.place.subscripts, *node.place.sizes, *_present(node.guard))
 
@@ -177,7 +191,7 @@ def results(node: Node) -> tuple[Value, ...]:
     """What the node defines for the nodes after it."""
     if isinstance(node, Loop):
         return tuple(carried.result for carried in node.carried)
-    return () if isinstance(node, Store) else (node.result,)
+    return () if isinstance(node, Store | Barrier) else (node.result,)
 
 
 def _present(operand: Operand | None) -> tuple[Operand, ...]:

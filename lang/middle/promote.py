@@ -18,7 +18,20 @@ from lang.middle.algebra import ONE, ZERO, integer
 from lang.middle.builder import Substitution, element_type, zero
 from lang.middle.dependence import Access, overlap, reference
 from lang.middle.forward import as_stored
-from lang.middle.ir import Array, Carried, Kernel, Load, Loop, Node, Operand, Place, Store, Value, walk
+from lang.middle.ir import (
+    Array,
+    Carried,
+    Kernel,
+    Load,
+    Loop,
+    Node,
+    Operand,
+    Place,
+    Store,
+    Value,
+    has_barrier,
+    walk,
+)
 from lang.middle.simplify import Simplifier
 from lang.signature import Role
 
@@ -116,8 +129,11 @@ class _Promoter(Simplifier):
                     groups[reference(node, self.affine, None).stream].append(node)
         cells, certain = [_Cell(accesses) for accesses in groups.values()], _certain(loop)
         safe = [c for c in cells if self._inside(c.place) or not certain.isdisjoint(c.accesses)]
-        if not any(isinstance(node, Store) for node in walk(loop.body)):
-            return safe
+        if self.kernel.core:  # another core may be using an element that this one would have left alone
+            sure = {access for access in certain if isinstance(access, Store)}
+            safe = [c for c in safe if not c.written or not sure.isdisjoint(c.accesses)]
+        if has_barrier(loop):
+            return [cell for cell in safe if not cell.place.array.role.writable]
         return [cell for cell in safe if self._alone(cell, cells, moving[cell.place.array], loop)]
 
     def _alone(self, cell: _Cell, cells: list[_Cell], moving: list[Access], loop: Loop) -> bool:
@@ -135,6 +151,8 @@ class _Promoter(Simplifier):
         )
 
     def _inside(self, place: Place) -> bool:
+        if self.kernel.core and place.array.role.writable:
+            return False
         pairs = zip(place.subscripts, place.sizes, strict=True)
         return all(self.ranges(subscript).within(0, (integer(size) or 0) - 1) for subscript, size in pairs)
 

@@ -16,7 +16,7 @@ from lang.middle.affine import Affine
 from lang.middle.algebra import ONE, ZERO, integer
 from lang.middle.builder import Substitution, fresh
 from lang.middle.dependence import carried_by
-from lang.middle.ir import Body, Carried, Const, Kernel, Loop, Node, Op, Operand, Value, walk
+from lang.middle.ir import Body, Carried, Const, Kernel, Loop, Node, Op, Operand, Value, has_barrier, walk
 from lang.middle.reductions import Reduction, reductions
 from lang.middle.simplify import Simplifier
 
@@ -49,6 +49,7 @@ def can_jam(loop: Loop, affine: Affine, fast_math: bool) -> bool:
     return (
         len(plain) == len(loop.carried)
         and all(each.keep_going is None and not affine.varies(each.count, loop) for each in nest)
+        and not has_barrier(loop)
         and not carried_by(loop, affine)
     )
 
@@ -90,12 +91,13 @@ class _Unroller(Simplifier):
             )
 
     def _unroll(self, loop: Loop, plan: Unrolling, new: Substitution) -> None:
-        count, factor = self.op("max", new(loop.count), ZERO), Const(plan.factor)
-        rounds = self.op("div", count, factor)
+        count, factor = new(loop.count), Const(plan.factor)
+        shift = Const(plan.factor.bit_length() - 1) if plan.factor.bit_count() == 1 else None
+        rounds = self.op("sar", count, shift) if shift else self.op("div", count, factor)
         values, going = self._main(loop, plan, rounds, new)
         self.span = loop.span
         done = self.op("mul", rounds, factor)
-        left = self.op("rem", count, factor) if plan.factor.bit_count() == 1 else self.op("sub", count, done)
+        left = self.op("rem", self.op("max", count, ZERO), factor) if shift else self.op("sub", count, done)
         self._remainder(loop, self.op("select", going, left, ZERO), plan.factor - 1, done, values, new)
 
     def _main(

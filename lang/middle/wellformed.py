@@ -6,7 +6,21 @@ A breach is a fault in a pass, never in the user's kernel.
 from __future__ import annotations
 
 from lang.middle.builder import element_type
-from lang.middle.ir import Body, Kernel, Load, Loop, Node, Op, Operand, Type, Value, operands, results
+from lang.middle.ir import (
+    Barrier,
+    Body,
+    Kernel,
+    Load,
+    Loop,
+    Node,
+    Op,
+    Operand,
+    Store,
+    Type,
+    Value,
+    operands,
+    results,
+)
 from lang.middle.opcodes import OPCODES
 
 
@@ -17,7 +31,7 @@ class Malformed(Exception):
 def check_kernel(kernel: Kernel) -> Kernel:
     """The kernel itself, if it is well formed."""
     checker = _Checker(kernel)
-    checker.define(*kernel.scalars.values())
+    checker.define(*kernel.scalars.values(), *filter(None, [kernel.core]))
     checker.body(kernel.body)
     if kernel.result is not None:
         checker.use(kernel.result)
@@ -54,7 +68,7 @@ class _Checker:
             else:
                 self.use(*operands(node))
             self.require(all(operand.type is kind for operand, kind in _typing(node)), "types do not match")
-            if not isinstance(node, Op | Loop):
+            if isinstance(node, Load | Store):
                 place = node.place
                 self.require(place.array in self.arrays, f"`{place.array.name}` is not declared")
                 self.require(len(place.subscripts) == len(place.sizes) == place.array.rank, "wrong rank")
@@ -79,5 +93,7 @@ def _typing(node: Node) -> list[tuple[Operand, Type]]:
     if isinstance(node, Loop):
         ends = [(end, c.value.type) for c in node.carried for end in (c.init, c.next, c.result)]
         return [(node.count, Type.I32), *ends]
+    if isinstance(node, Barrier):
+        return []
     data = node.result if isinstance(node, Load) else node.value
     return [(data, element_type(node.place.array.element)), *((x, Type.I32) for x in node.place.subscripts)]
