@@ -1,0 +1,164 @@
+"""The checker: a file's text in, a typed kernel out, or a `Diagnostic` for the first mistake.
+
+Items may stand in any order, since each is checked when it is first used. Those that are never used are checked
+as well.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from attrs import evolve
+
+from lang import syntax, typed
+from lang.arithmetic import Number
+from lang.check.operators import constant, exactly
+from lang.check.scope import Entity, Extent, Scope, declared_twice
+from lang.check.sizes import size_text
+from lang.check.statements import Statements
+from lang.diagnostics import Diagnostic, Source, Span, suggestion
+from lang.limits import deep_recursion
+from lang.parser import parse, parse_expression
+from lang.signature import Element, Parameter, Role, Signature
+
+
+def check(source: Source, defines: Mapping[str, str] | None = None, kernel: str | None = None) -> typed.Kernel:
+    """`defines` override constants, and `kernel` picks one where the file has several."""
+    file = _File(source, defines or {})
+    with deep_recursion():
+        kernels = file.check_all()
+        return _kernel(_chosen(kernels, kernel, source))
+
+
+def check_helpers(source: Source) -> Mapping[str, typed.Kernel]:
+    """Each helper of the file as a kernel of its own, checked when it is asked for."""
+    return _Helpers(_File(source, {}))
+
+
+class _File:
+    def __init__(self, source: Source, defines: Mapping[str, str]) -> None:
+        self.items: dict[str, syntax.Item] = {}
+        self.kernels: dict[str, syntax.Function] = {}
+        for item in parse(source):
+            name = item.name.name
+            if first := self.items.get(name) or self.kernels.get(name):
+                raise declared_twice(item.name, first.name.span)
+            if isinstance(item, syntax.Function) and item.is_kernel:
+                self.kernels[name] = item
+            else:
+                self.items[name] = item
+        constants = [name for name, item in self.items.items() if isinstance(item, syntax.Constant)]
+        for name in defines:
+            if name not in constants:
+                raise Diagnostic(f"-D {name}: {source.name} has no such constant", hint=suggestion(name, constants))
+        self._defines = defines
+        self._checked: dict[str, Entity] = {}
+        self._open: dict[str, Scope] = {}
+        self._extents: dict[typed.Function, Extent] = {}
+
+    def check_all(self) -> dict[str, typed.Function]:
+        for item in self.items.values():
+            self.resolve(item.name)
+        return {name: self._checker().function(item) for name, item in self.kernels.items()}
+
+    def resolve(self, use: syntax.Name) -> Entity:
+        name = use.name
+        if name in self._open:
+            names = list(self._open)
+            chain = " -> ".join([*names[names.index(name) :], name])
+            hint = "helpers are inlined, so they cannot be recursive"
+            helper = isinstance(self.items[name], syntax.Function)
+            raise Diagnostic(f"`{name}` depends on itself: {chain}", use.span, hint if helper else None)
+        if name not in self._checked:
+            item, checker = self.items[name], self._checker()
+            self._open[name] = checker.scope
+            if isinstance(item, syntax.Function):
+                self._checked[name] = function = checker.function(item)
+                self._extents[function] = checker.scope.extent
+            else:
+                self._checked[name] = self._constant(item, checker)
+            del self._open[name]
+        return self._checked[name]
+
+    def _checker(self) -> Statements:
+        user = next(reversed(self._open.values()), None)
+        return Statements(Scope(self.items, self.resolve, user.depth + 1 if user else 0), self._extents)
+
+    def _constant(self, item: syntax.Constant, checker: Statements) -> Entity:
+        name = item.name.name
+        what = f"the value of `{name}`"
+        if item.type and item.type.sizes:
+            if name in self._defines:
+                raise Diagnostic(f"-D {name}: a table cannot be overridden", item.name.span)
+            table = checker.array(item.name, item.type, Role.TABLE)
+            shape = typed.constant_shape(table.sizes) or ()
+            return evolve(table, data=tuple(_entries(item.value, shape, table, checker)))
+        if isinstance(item.value, syntax.Entries):
+            hint = f"write `const {name}: i32[{len(item.value.entries)}] = ...`"
+            raise Diagnostic("a table needs its type and size", item.name.span, hint)
+        value = checker.value(item.value)
+        kind = checker.scalar_type(item.type, "a constant") if item.type else typed.Type(value.type.floating)
+        if name in self._defines:
+            text = self._defines[name]
+            value = checker.value(parse_expression(text, Span(Source(f"-D {name}", text), 1)))
+        return constant(exactly(value, kind, what), what)
+
+
+class _Helpers(Mapping[str, typed.Kernel]):
+    def __init__(self, file: _File) -> None:
+        self._file = file
+        self._names = {name: item.name for name, item in file.items.items() if isinstance(item, syntax.Function)}
+
+    def __getitem__(self, name: str) -> typed.Kernel:
+        function = self._file.resolve(self._names[name])
+        assert isinstance(function, typed.Function)
+        return _kernel(function)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _entries(
+    node: syntax.Expression | syntax.Entries, shape: typed.Shape, table: typed.Array, checker: Statements
+) -> list[Number]:
+    what = f"an entry of `{table.name}`"
+    if isinstance(node, syntax.Entries):
+        if not shape or len(node.entries) != shape[0]:
+            wanted = f"{shape[0]} entries" if shape else "a number"
+            raise Diagnostic(f"`{table.name}` needs {wanted} here, not a list of {len(node.entries)}", node.span)
+        return [entry for row in node.entries for entry in _entries(row, shape[1:], table, checker)]
+    if shape:
+        raise Diagnostic(f"`{table.name}` needs a list of {shape[0]} entries here", node.span)
+    checker.scope.extent.size = 0  # entries are data, and add nothing to the code
+    floating = table.element is Element.F32
+    value = constant(exactly(checker.value(node), typed.Type(floating), what), what).value
+    least, greatest = table.element.limits
+    if not floating and not least <= value <= greatest:
+        raise Diagnostic(f"{value} is outside {table.element.value}, which holds {least} to {greatest}", node.span)
+    return [value]
+
+
+def _chosen(kernels: dict[str, typed.Function], name: str | None, source: Source) -> typed.Function:
+    names = ", ".join(kernels)
+    if not kernels:
+        raise Diagnostic("the file has no kernel", Span(source, 1), "write `kernel name(parameters) { ... }`")
+    if name is None and len(kernels) > 1:
+        span = list(kernels.values())[1].span
+        raise Diagnostic(f"the file has several kernels: {names}", span, "pick one with `--kernel NAME`")
+    if name is not None and name not in kernels:
+        raise Diagnostic(f"{source.name} has no kernel `{name}`", hint=suggestion(name, kernels) or f"it has {names}")
+    return kernels[name or next(iter(kernels))]
+
+
+def _kernel(function: typed.Function) -> typed.Kernel:
+    parameters = tuple(
+        Parameter(p.name, p.element, p.role, tuple(size_text(size) for size in p.sizes))
+        if isinstance(p, typed.Array)
+        else Parameter(p.name, Element(str(p.type)))
+        for p in function.parameters
+    )
+    returns = Element(str(function.result.type)) if function.result else None
+    return typed.Kernel(function, Signature(function.name, parameters, returns))

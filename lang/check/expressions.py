@@ -1,0 +1,225 @@
+"""Checks expressions: resolves their names, and tells arrays from values and helpers from built-ins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from attrs import evolve
+
+from lang import syntax, typed
+from lang.arithmetic import single, wrap
+from lang.check.operators import ARITIES, applied, constant, exactly, within_limit
+from lang.check.scope import Extent, Scope
+from lang.check.sizes import describe
+from lang.diagnostics import Diagnostic, Note, Span
+from lang.limits import MAX_RANK
+from lang.signature import Role
+from lang.typed import I32, Constant, Expression, Type, View
+
+
+class Expressions:
+    def __init__(self, scope: Scope, extents: Mapping[typed.Function, Extent]) -> None:
+        self.scope = scope
+        self._extents = extents
+
+    def value(self, node: syntax.Expression) -> Expression:
+        with self.scope.node(node.span):
+            match node:
+                case syntax.Number():
+                    return _number(node)
+                case syntax.Operator():
+                    return applied(node.name, [self.value(arg) for arg in node.args], node.span)
+                case syntax.Call():
+                    return self._call(node)
+            return self._named(node)
+
+    def integer(self, node: syntax.Expression, what: str) -> Expression:
+        return exactly(self.value(node), I32, what)
+
+    def whole_number(self, node: syntax.Expression, what: str, least: int | None = 0) -> int:
+        value = int(constant(self.integer(node, what), what).value)
+        if least is not None and value < least:
+            raise Diagnostic(f"{what} must be {least} or more, not {value}", node.span)
+        return value
+
+    def view(self, node: syntax.Expression) -> View | None:
+        """The array, or the part of one, that the node names."""
+        base, indices = unchained(node)
+        array = self.scope.lookup(base) if isinstance(base, syntax.Name) else None
+        if not isinstance(array, typed.Array):
+            return None
+        if len(indices) > len(array.sizes):
+            raise _wrong_rank(f"`{array.name}`", len(array.sizes), len(indices), node.span)
+        return View(array, tuple(self.integer(index, "an index") for index in indices), node.span)
+
+    def built_in(self, node: syntax.Call) -> bool:
+        """Whether the call is of a built-in. If so, its number of arguments is right."""
+        if node.name not in ARITIES or self.scope.find(_callee(node)):
+            return False
+        _check_arity(node, ARITIES[node.name])
+        return True
+
+    def slice_view(self, node: syntax.Call) -> View:
+        """The first argument of a vector or matrix load or store."""
+        rank, view = 1 if node.name[0] == "V" else 2, self.view(node.args[0])
+        if view is None or len(view.sizes) != rank:
+            given = describe(view) if view else "a value"
+            raise Diagnostic(f"`{node.name}` takes a {rank}-D array or row, not {given}", node.args[0].span)
+        return view
+
+    def invoke(self, node: syntax.Call) -> typed.Invoke:
+        helper = self.scope.lookup(_callee(node), also=ARITIES)
+        if not isinstance(helper, typed.Function):
+            hint = f"it hides the built-in `{node.name}`: rename it" if node.name in ARITIES else None
+            raise Diagnostic(f"`{node.name}` is not a helper, so it cannot be called", node.span, hint)
+        _check_arity(node, [len(helper.parameters)])
+        self.scope.include(self._extents[helper], node.span)
+        args = [self._argument(arg, to) for arg, to in zip(node.args, helper.parameters, strict=True)]
+        _check_aliases(helper, args)
+        return typed.Invoke(helper, tuple(args), node.span)
+
+    def _named(self, node: syntax.Name | syntax.Index) -> Expression:
+        if view := self.view(node):
+            return _loaded(view)
+        if isinstance(node, syntax.Name):
+            entity = self.scope.lookup(node)
+            if isinstance(entity, typed.Variable):
+                return typed.Read(entity, node.span)
+            if isinstance(entity, Constant):
+                return evolve(entity, span=node.span)
+            raise Diagnostic(f"`{node.name}` is a helper, not a value", node.span, f"call it: `{node.name}(...)`")
+        base, indices = unchained(node)
+        whole = self.value(base)
+        if len(indices) != len(whole.type.shape):
+            raise _wrong_rank(f"`{base.span.text}`", len(whole.type.shape), len(indices), node.span)
+        subscripts = tuple(self.integer(index, "an index") for index in indices)
+        return typed.Pick(whole, subscripts, Type(whole.type.floating), node.span)
+
+    def _call(self, node: syntax.Call) -> Expression:
+        if not self.built_in(node):
+            call = self.invoke(node)
+            if call.helper.result:
+                return call
+        elif node.name in ("VLOAD", "MLOAD"):
+            return self._load(node)
+        elif node.name == "VSPLAT":
+            scalar = self.value(node.args[0])
+            exactly(scalar, Type(scalar.type.floating), "what `VSPLAT` repeats")
+            shape = within_limit((self.whole_number(node.args[1], "a length"),), node.span)
+            return typed.Combine("VSPLAT", (scalar,), Type(scalar.type.floating, shape), node.span)
+        elif node.name not in ("VSTORE", "MSTORE"):
+            return applied(node.name, [self.value(arg) for arg in node.args], node.span)
+        raise Diagnostic(f"`{node.name}` gives no value", node.span)
+
+    def _load(self, node: syntax.Call) -> typed.Slice:
+        view = self.slice_view(node)
+        rank = len(view.sizes)
+        starts = tuple(self.integer(arg, "a position") for arg in node.args[1 : 1 + rank])
+        lengths = tuple(self.whole_number(arg, "a length") for arg in node.args[1 + rank :])
+        shape = lengths or typed.constant_shape(view.sizes)
+        if shape is None:
+            message = f"a vector or matrix has a constant shape, but this is {describe(view)}"
+            raise Diagnostic(message, view.span, "give a position and a constant length")
+        return typed.Slice(view, starts, Type(view.type.floating, within_limit(shape, node.span)), node.span)
+
+    def _argument(self, node: syntax.Expression, parameter: typed.Variable | typed.Array) -> Expression:
+        what = f"the argument for `{parameter.name}`"
+        if isinstance(parameter, typed.Variable):
+            return exactly(self.value(node), parameter.type, what)
+        view = self.view(node)
+        if view is None or not _suits(view, parameter):
+            wanted = describe(View(parameter, (), node.span))
+            given = describe(view) if view else "a value"
+            note = Note("the parameter is declared here", parameter.span)
+            raise Diagnostic(f"{what} must be an array {wanted}, not {given}", node.span, notes=[note])
+        if parameter.role.writable:
+            check_writable(view)
+        return view
+
+
+def unchained(node: syntax.Expression) -> tuple[syntax.Expression, list[syntax.Expression]]:
+    """`a[i][j]` as `a` and `[i, j]`."""
+    indices: list[syntax.Expression] = []
+    while isinstance(node, syntax.Index):
+        if len(indices) == MAX_RANK:
+            raise Diagnostic(f"an array has at most {MAX_RANK} dimensions", node.span)
+        indices.insert(0, node.index)
+        node = node.base
+    return node, indices
+
+
+def check_element(view: View) -> None:
+    if view.sizes:
+        hint = {1: "index it, or use `VLOAD` or `VSTORE`", 2: "index it, or use `MLOAD` or `MSTORE`"}
+        message = f"`{view.span.text}` is an array {describe(view)}, not a value"
+        raise Diagnostic(message, view.span, hint.get(len(view.sizes)))
+
+
+def check_writable(view: View) -> None:
+    array = view.array
+    if array.role is Role.TABLE:
+        raise Diagnostic(f"`{array.name}` is a constant table, so it cannot be written", view.span)
+    if not array.role.writable:
+        hint = f"declare it `out {array.name}` or `inout {array.name}`"
+        raise Diagnostic(f"`{array.name}` is read-only", view.span, hint, [Note("declared here", array.span)])
+
+
+def _number(node: syntax.Number) -> Constant:
+    if isinstance(node.value, int):
+        return Constant(wrap(node.value), node.span, node.value)
+    if math.isinf(single(node.value)):
+        raise Diagnostic("this number is too large for an f32", node.span)
+    return Constant(single(node.value), node.span)
+
+
+def _loaded(view: View) -> Expression:
+    """A table's entry at a constant place is itself a constant."""
+    check_element(view)
+    if view.array.data is None:
+        return view
+    position = 0
+    for index, size in zip(view.subscripts, typed.constant_shape(view.array.sizes) or (), strict=True):
+        if not (isinstance(index, Constant) and 0 <= index.value < size):
+            return view
+        position = position * size + int(index.value)
+    return Constant(view.array.data[position], view.span)
+
+
+def _callee(node: syntax.Call) -> syntax.Name:
+    return syntax.Name(node.name, evolve(node.span, length=len(node.name)))
+
+
+def _check_arity(node: syntax.Call, arities: Sequence[int]) -> None:
+    if len(node.args) not in arities:
+        wanted = " or ".join(map(str, arities)) + (" argument" if arities[-1] == 1 else " arguments")
+        raise Diagnostic(f"`{node.name}` takes {wanted}, not {len(node.args)}", node.span)
+
+
+def _wrong_rank(what: str, rank: int, given: int, span: Span) -> Diagnostic:
+    if rank == 0:
+        return Diagnostic(f"{what} is a scalar, so it cannot be indexed", span)
+    return Diagnostic(f"{what} takes {rank} {'index' if rank == 1 else 'indices'}, not {given}", span)
+
+
+def _suits(view: View, parameter: typed.Array) -> bool:
+    if view.array.element is not parameter.element or len(view.sizes) != len(parameter.sizes):
+        return False
+    pairs = zip(view.sizes, parameter.sizes, strict=True)
+    return all(a.value == b.value for a, b in pairs if isinstance(a, Constant) and isinstance(b, Constant))
+
+
+def _check_aliases(helper: typed.Function, args: list[Expression]) -> None:
+    seen: dict[typed.Array, list[tuple[View, bool]]] = {}
+    for parameter, view in zip(helper.parameters, args, strict=True):
+        if isinstance(parameter, typed.Array) and isinstance(view, View):
+            for other, writes in seen.setdefault(view.array, []):
+                if (writes or parameter.role.writable) and _overlap(view, other):
+                    message = f"`{view.array.name}` is passed twice to `{helper.name}`, which may write it"
+                    raise Diagnostic(message, view.span)
+            seen[view.array].append((view, parameter.role.writable))
+
+
+def _overlap(a: View, b: View) -> bool:
+    """Rows that are spelt differently are taken to be different arrays."""
+    return all(i.span.text == j.span.text for i, j in zip(a.subscripts, b.subscripts, strict=False))

@@ -1,0 +1,36 @@
+"""Array sizes as text, for messages and for the signature that travels with a kernel's assembly."""
+
+from __future__ import annotations
+
+import math
+
+from lang.diagnostics import Diagnostic
+from lang.typed import Apply, Constant, Expression, Read, View, bracketed
+
+_LEVELS = ("?:", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >> >>>", "+ -", "* / %")
+_PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
+
+
+def describe(view: View) -> str:
+    return view.array.element.value + bracketed(map(size_text, view.sizes))
+
+
+def size_text(node: Expression, context: int = 0) -> str:
+    """With constants filled in, and parentheses only where the precedence `context` needs them."""
+    match node:
+        case Constant(value):
+            return repr(value).replace("inf", "1e39") if not math.isnan(value) else "(0.0 / 0.0)"
+        case Read(variable):
+            return variable.name
+        case Apply(name, args) if name.isidentifier():
+            return f"{name}({', '.join(size_text(arg) for arg in args)})"
+        case Apply(name, (operand,)):
+            return name + size_text(operand, len(_LEVELS))
+        case Apply(name, args):
+            level = _PRECEDENCE[name]
+            if name == "?:":
+                text = f"{size_text(args[0], 1)} ? {size_text(args[1])} : {size_text(args[2])}"
+            else:
+                text = f"{size_text(args[0], level)} {name} {size_text(args[1], level + 1)}"
+            return f"({text})" if level < context else text
+    raise Diagnostic("a size is an expression of constants and earlier scalar parameters", node.span)

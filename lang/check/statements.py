@@ -1,0 +1,201 @@
+"""Checks statements, and the functions that they make up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from attrs import evolve
+
+from lang import syntax, typed
+from lang.check.expressions import Expressions, check_element, check_writable, unchained
+from lang.check.operators import RANK_NAMES, applied, condition, converted, exactly, within_limit
+from lang.check.scope import Extent, Scope
+from lang.check.sizes import describe, size_text
+from lang.diagnostics import Diagnostic, suggestion
+from lang.limits import MAX_RANK
+from lang.signature import Element, Role
+from lang.typed import I32, Constant, Expression, Statement, Type, Variable
+
+_ELEMENTS = {element.value: element for element in Element}
+
+
+class Statements(Expressions):
+    def __init__(self, scope: Scope, extents: Mapping[typed.Function, Extent]) -> None:
+        super().__init__(scope, extents)
+        self._breaks: list[bool] = []  # for each open loop, whether it has one
+
+    def function(self, node: syntax.Function) -> typed.Function:
+        name, body, result = node.name.name, node.body, None
+        parameters = tuple(self._parameter(parameter) for parameter in node.parameters)
+        returns = node.returns and self.scalar_type(node.returns, "a result")
+        last = body[-1] if body and isinstance(body[-1], syntax.Return) else None
+        if last and not returns:
+            raise Diagnostic(f"`{name}` declares no result", last.span, "add `-> i32` or `-> f32` before its `{`")
+        with self.scope.block():
+            statements = self._statements(body[:-1] if last else body)
+            if returns and not last:
+                raise Diagnostic(f"`{name}` declares a result, so it must end with `return`", node.name.span)
+            if returns and last:
+                result = exactly(self.value(last.value), returns, f"the result of `{name}`")
+        return typed.Function(name, parameters, statements, result, node.name.span)
+
+    def scalar_type(self, node: syntax.Type, what: str) -> Type:
+        element = _element(node)
+        if node.sizes or element not in (Element.I32, Element.F32):
+            hint = None if node.sizes else f"{element.value} is for array elements"
+            raise Diagnostic(f"{what} is i32 or f32", node.element.span, hint)
+        return Type(element is Element.F32)
+
+    def array(self, name: syntax.Name, node: syntax.Type, role: Role) -> typed.Array:
+        if len(node.sizes) > MAX_RANK:
+            raise Diagnostic(f"an array has at most {MAX_RANK} dimensions", node.sizes[MAX_RANK].span)
+        element, sizes = _element(node), []
+        for written in node.sizes:
+            size = self.integer(written, "a size")
+            fixed = not any(isinstance(part, typed.Read) for part in typed.walk(size))
+            if fixed or role in (Role.LOCAL, Role.TABLE):
+                self.whole_number(written, f"the size of `{name.name}`")
+            size_text(size)
+            sizes.append(size)
+        within_limit(tuple(int(size.value) for size in sizes if isinstance(size, Constant)), name.span)
+        return typed.Array(name.name, element, role, tuple(sizes), name.span)
+
+    def _parameter(self, node: syntax.Parameter) -> Variable | typed.Array:
+        entity: Variable | typed.Array
+        if node.type.sizes:
+            entity = self.array(node.name, node.type, node.role)
+        elif node.role is Role.IN:
+            entity = Variable(node.name.name, self.scalar_type(node.type, "a scalar parameter"), node.name.span)
+        else:
+            hint = "return the value, or use an array of one element"
+            raise Diagnostic(f"only an array can be `{node.role.value}`", node.name.span, hint)
+        self.scope.declare(node.name, entity, "a parameter")
+        return entity
+
+    def _block(self, nodes: syntax.Block) -> typed.Block:
+        with self.scope.block():
+            return self._statements(nodes)
+
+    def _statements(self, nodes: syntax.Block) -> typed.Block:
+        checked: list[Statement] = []
+        for node in nodes:
+            with self.scope.node(node.span):
+                checked += self._statement(node)
+        return tuple(checked)
+
+    def _statement(self, node: syntax.Statement) -> list[Statement]:
+        match node:
+            case syntax.Declare():
+                return self._declare(node)
+            case syntax.Assign():
+                return self._assign(node)
+            case syntax.For():
+                return [self._loop(node)]
+            case syntax.If():
+                test = exactly(condition(self.value(node.condition)), I32, "a condition")
+                return [typed.If(test, self._block(node.then), self._block(node.otherwise), node.span)]
+            case syntax.Break():
+                if not self._breaks:
+                    raise Diagnostic("`break` stands outside any loop", node.span)
+                self._breaks[-1] = True
+                return [typed.Break(node.span)]
+            case syntax.Call():
+                return [self._store_slice(node) if self.built_in(node) else self.invoke(node)]
+        hint = "set a variable, and return that at the end"
+        raise Diagnostic("`return` can only be the last statement of a kernel or helper", node.span, hint)
+
+    def _declare(self, node: syntax.Declare) -> list[Statement]:
+        name = node.name.name
+        if node.value is None:
+            if not (node.mutable and node.type and node.type.sizes):
+                hint = f"write `var {name} = 0`, or `var {name}: i32[8]` for an array"
+                raise Diagnostic(f"`{name}` needs a value", node.name.span, hint)
+            array = self.array(node.name, node.type, Role.LOCAL)
+            self.scope.declare(node.name, array, "an array")
+            return [typed.Zero(array, node.span)]
+        value = self.value(node.value)
+        if node.type:
+            floating = self.scalar_type(evolve(node.type, sizes=()), "a value").floating
+            shape = tuple(self.whole_number(size, "a size") for size in node.type.sizes)
+            value = exactly(value, Type(floating, shape or value.type.shape), f"the value of `{name}`")
+        if isinstance(value, Constant) and not node.mutable:
+            self.scope.declare(node.name, evolve(value, literal=None), "fixed by `let`")
+            return []
+        variable = Variable(name, value.type, node.name.span, node.mutable)
+        self.scope.declare(node.name, variable, "fixed by `let`")
+        return [typed.Let(variable, value, node.span)]
+
+    def _assign(self, node: syntax.Assign) -> list[Statement]:
+        if view := self.view(node.target):
+            return self._store(view, node)
+        base, indices = unchained(node.target)
+        assert isinstance(base, syntax.Name)
+        variable = self.scope.lookup(base)
+        if indices:
+            self.value(node.target)
+            hint = "store the whole value in an array, and change that"
+            raise Diagnostic("an element of a vector or matrix cannot be assigned", node.target.span, hint)
+        if not (isinstance(variable, Variable) and variable.mutable):
+            kind = "a helper" if isinstance(variable, typed.Function) else self.scope.kind(base.name)
+            hint = "declare it with `var`" if "let" in kind else "copy it into a `var`"
+            raise Diagnostic(f"`{base.name}` is {kind}, so it cannot be assigned", base.span, hint)
+        value = exactly(self.value(node.value), variable.type, f"a new value of `{base.name}`")
+        return [typed.Assign(variable, value, node.span)]
+
+    def _store(self, view: typed.View, node: syntax.Assign) -> list[Statement]:
+        check_element(view)
+        check_writable(view)
+        before: list[Statement] = []
+        if isinstance(node.value, syntax.Operator) and node.value.args[0] is node.target:
+            # `a[i] += e` works out its place once, although it both loads and stores there.
+            names = [Variable("", I32, index.span) for index in view.subscripts]
+            before += [typed.Let(name, i, i.span) for name, i in zip(names, view.subscripts, strict=True)]
+            view = evolve(view, subscripts=tuple(typed.Read(name, name.span) for name in names))
+            value = applied(node.value.name, [view, self.value(node.value.args[1])], node.span)
+        else:
+            value = self.value(node.value)
+        value = exactly(value, view.type, f"an element of `{view.array.name}`")
+        return [*before, typed.Store(view, value, node.span)]
+
+    def _store_slice(self, node: syntax.Call) -> typed.Store:
+        if node.name not in ("VSTORE", "MSTORE"):
+            raise Diagnostic(f"the value of `{node.name}` is not used", node.span, "assign it to something")
+        view = self.slice_view(node)
+        check_writable(view)
+        starts = tuple(self.integer(arg, "a position") for arg in node.args[1:-1])
+        value: Expression = self.value(node.args[-1])
+        if len(value.type.shape) != len(view.sizes):
+            raise Diagnostic(f"`{node.name}` stores {RANK_NAMES[len(view.sizes)]}, not {value.type}", value.span)
+        value = converted(value, view.type, f"an element of `{view.array.name}`")
+        pairs = zip(view.sizes, value.type.shape, strict=True)
+        if not starts and any(isinstance(size, Constant) and size.value != length for size, length in pairs):
+            message = f"{value.type} does not fill `{view.span.text}`, which is {describe(view)}"
+            raise Diagnostic(message, node.span, "to store into a part of an array, give a position")
+        return typed.Store(typed.Slice(view, starts, value.type, view.span), value, node.span)
+
+    def _loop(self, node: syntax.For) -> typed.For:
+        low, high = self.integer(node.low, "a loop's bound"), self.integer(node.high, "a loop's bound")
+        step = self.whole_number(node.step, "a step", least=None) if node.step else 1
+        if node.step and step == 0:
+            raise Diagnostic("a step cannot be 0", node.step.span)
+        unroll = None
+        if node.unroll:
+            factor = node.unroll.factor
+            unroll = self.whole_number(factor, "an unroll factor", least=1) if factor else 0
+        variable = Variable(node.variable.name, I32, node.variable.span)
+        self._breaks.append(False)
+        self.scope.loops += 1
+        self.scope.include(Extent(), node.span)
+        with self.scope.block():
+            self.scope.declare(node.variable, variable, "a loop variable")
+            body = self._block(node.body)
+        self.scope.loops -= 1
+        return typed.For(variable, low, high, step, unroll, body, self._breaks.pop(), node.span)
+
+
+def _element(node: syntax.Type) -> Element:
+    name = node.element
+    if name.name not in _ELEMENTS:
+        hint = suggestion(name.name, _ELEMENTS) or f"the types are {', '.join(_ELEMENTS)}"
+        raise Diagnostic(f"`{name.name}` is not a type", name.span, hint)
+    return _ELEMENTS[name.name]
