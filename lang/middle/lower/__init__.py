@@ -1,0 +1,45 @@
+"""Lowering: a checked kernel to the IR.
+
+Helpers are inlined, conditionals become guards, local arrays are zeroed, and vectors become loops. Code on a side
+that is not taken never faults. A fault that is certain is refused with a `Diagnostic`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lang import typed
+from lang.limits import deep_recursion
+from lang.middle import ir
+from lang.middle.dead import pruned
+from lang.middle.lower.emitter import Emitter, Row
+from lang.middle.lower.statements import Statements
+from lang.middle.lower.vectors import Vectors
+
+
+def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], Vectors] = Vectors) -> ir.Kernel:
+    """`vectors` makes what computes vector and matrix values: by default, scalar loops."""
+    function = kernel.function
+    build = Emitter(function.span)
+    lowering = Statements(build, vectors(build))
+    scalars = {}
+    with deep_recursion():
+        for parameter in function.parameters:
+            if isinstance(parameter, typed.Variable):
+                value = ir.Value(ir.Type(str(parameter.type)), parameter.name)
+                lowering.fixed[parameter] = scalars[parameter.name] = value
+            else:
+                lowering.rows[parameter] = _array(parameter, lowering)
+        result = lowering.body(function)
+    arrays = tuple(build.arrays.values())
+    return pruned(ir.Kernel(kernel.signature, scalars, arrays, build.finish(), result, function.span))
+
+
+def _array(parameter: typed.Array, lowering: Statements) -> Row:
+    sizes = tuple(lowering.scalar(size) for size in parameter.sizes)
+    for size in sizes:
+        lowering.build.bounds.note_size(size)
+    shape = typed.constant_shape(parameter.sizes)
+    array = ir.Array(parameter.name, parameter.element, len(sizes), parameter.role, parameter.span, shape)
+    lowering.build.arrays[array.name] = array
+    return Row(array, sizes)

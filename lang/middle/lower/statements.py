@@ -1,0 +1,194 @@
+"""Lowers statements, turning every `if` and `break` into guards and merges.
+
+A loop with a `break` carries a flag, `alive`. Its whole body stands under that flag, and whatever follows a
+`break` stands under the condition of not having taken it, so an abandoned iteration changes nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import islice
+
+from lang import typed
+from lang.middle.algebra import ONE, ZERO, integer
+from lang.middle.builder import element_type, zero
+from lang.middle.ir import Const, Operand, Value
+from lang.middle.lower.emitter import Head
+from lang.middle.lower.expressions import Expressions
+from lang.middle.lower.tensors import Splat, Tensor, Window, parts
+from lang.middle.lower.trips import trips
+from lang.middle.opcodes import wrap
+from lang.middle.ranges import BOOLEAN
+
+_LARGEST_FUSION = 100  # operations that one delayed value may gather
+
+_State = dict[typed.Variable, Operand]
+
+
+class _Uses:
+    """Where, among a block's statements and the result that follows them, each vector or matrix is read."""
+
+    def __init__(self, nodes: Sequence[typed.Node]) -> None:
+        self.nodes = nodes
+
+    @cached_property
+    def positions(self) -> dict[typed.Variable, list[int]]:
+        """A read in a loop is listed more than once."""
+        found: dict[typed.Variable, list[int]] = {}
+        for position, statement in enumerate(self.nodes):
+            inside = list(typed.walk(statement))
+            loops = [node for node in inside if isinstance(node, typed.For)]
+            for node in (*inside, *typed.walk(*loops)):
+                if isinstance(node, typed.Read) and node.type.shape:
+                    found.setdefault(node.variable, []).append(position)
+        return found
+
+    def written(self, after: int, last: int) -> list[typed.Variable | typed.Array]:
+        """Leaves out the last statement's own store, which looks after what it reads."""
+        final = self.nodes[last]
+        tail = typed.children(final) if isinstance(final, typed.Store | typed.Assign) else [final]
+        return typed.written(*self.nodes[after + 1 : last], *tail)
+
+
+class Statements(Expressions):
+    def body(self, function: typed.Function) -> Operand | None:
+        outer = list(self.state)
+        self._block(function.body, function.result)
+        result = self.scalar(function.result, function.name) if function.result else None
+        self.state = {variable: self.state[variable] for variable in outer}
+        return result
+
+    def _block(self, block: typed.Block, result: typed.Expression | None = None) -> Operand:
+        """Returns the condition that, once entered, it is not left by a `break`."""
+        build, uses = self.build, _Uses([*block, result] if result else block)
+        exits: list[tuple[Operand, _State]] = []
+        with ExitStack() as guards:
+            for position, statement in enumerate(block):
+                if build.guard == ZERO and not result:
+                    break
+                if isinstance(statement, typed.Let) and statement.variable.type.shape:
+                    self._let_tensor(statement, uses, position)
+                elif (stays := self._statement(statement)) != ONE:
+                    exits.append((stays, dict(self.state)))
+                    guards.enter_context(build.under(stays))
+        whole: Operand = ONE
+        for stays, before in reversed(exits):
+            self._freeze(stays, before)
+            whole = build.both(stays, whole)
+        return whole
+
+    def _statement(self, node: typed.Statement) -> Operand:
+        match node:
+            case typed.Break():
+                return ZERO
+            case typed.If():
+                return self._branch(node)
+            case typed.For():
+                self._loop(node)
+            case typed.Invoke():
+                self.invoke(node)
+            case typed.Zero():
+                self._zero(node)
+            case typed.Assign(variable) if variable.type.shape:
+                target = self.tensors[variable]
+                assert isinstance(target, Window)
+                self.vectors.store(target, self.tensor(node.value))
+            case typed.Let(variable) | typed.Assign(variable):
+                value = self.scalar(node.value, variable.name)
+                (self.state if variable.mutable else self.fixed)[variable] = value
+            case typed.Store(typed.Slice() as target):
+                self.vectors.store(self.window(target), self.tensor(node.value))
+            case typed.Store(typed.View() as target):
+                element, value = self.row(target), self.scalar(node.value)
+                self.build.span = target.span
+                self.build.write(element, value)
+        return ONE
+
+    def _zero(self, node: typed.Zero) -> None:
+        build, array = self.build, node.array
+        build.span, shape = node.span, typed.constant_shape(array.sizes) or ()
+        self.rows[array] = row = build.new_array(array.name, array.element, shape)
+        build.nest(shape, lambda *indices: build.write(row.at(*indices), zero(element_type(array.element))))
+
+    def _let_tensor(self, node: typed.Let, uses: _Uses, position: int) -> None:
+        value = self.tensor(node.value)
+        delayed = not node.variable.mutable and self._can_wait(value, node.variable, uses, position)
+        self.tensors[node.variable] = value if delayed else self.vectors.copied(value, node.variable.name)
+
+    def _can_wait(self, value: Tensor, variable: typed.Variable, uses: _Uses, position: int) -> bool:
+        reads = uses.positions.get(variable, [])
+        pieces = [part for part, _ in islice(parts(value), _LARGEST_FUSION + 1)]
+        if len(pieces) > _LARGEST_FUSION or (len(reads) > 1 and not isinstance(value, Window | Splat)):
+            return False
+        loaded = {part.row.array for part in pieces if isinstance(part, Window)}
+        for target in uses.written(position, reads[-1]) if reads else ():
+            held = self.rows.get(target) if isinstance(target, typed.Array) else self.tensors.get(target)
+            row = held.row if isinstance(held, Window) else held
+            if getattr(row, "array", None) in loaded:
+                return False
+        return True
+
+    def _branch(self, node: typed.If) -> Operand:
+        build, condition, before = self.build, self.condition(node.condition), self.state
+        sides = []
+        for taken, block in ((condition, node.then), (build.negated(condition), node.otherwise)):
+            self.state = dict(before)
+            with build.under(taken):
+                sides.append((self._block(block), self.state))
+        (stays, then), (stays_otherwise, otherwise) = sides
+        build.span = node.span
+        self.state = {
+            v: then[v] if then[v] == otherwise[v] else build.merge(condition, then[v], otherwise[v], v.name)
+            for v in before
+        }
+        if stays_otherwise == ONE:
+            return ONE if stays == ONE else build.op("or", build.opposite(condition), stays)
+        if stays == ONE:
+            return build.op("or", condition, stays_otherwise)
+        return build.op("select", condition, stays, stays_otherwise)
+
+    def _freeze(self, stays: Operand, before: _State) -> None:
+        """Undo the assignments made since `before`, unless control stayed in the loop."""
+        self.state = {v: self._frozen(stays, self.state[v], old, v.name) for v, old in before.items()}
+
+    def _frozen(self, stays: Operand, new: Operand, old: Operand, name: str) -> Operand:
+        build = self.build
+        for opcode in ("add", "sub", "xor", "or"):
+            # Switching the increment off keeps the merge out of the variable's recurrence.
+            if (args := build.match(new, opcode)) and args[0] == old:
+                amount, counts = args[1], build.ranges(args[1]).boolean
+                amount = build.both(stays, amount) if counts else build.merge(stays, amount, ZERO, "")
+                return build.op(opcode, old, amount, name=name)
+        return new if new == old else build.merge(stays, new, old, name)
+
+    def _loop(self, node: typed.For) -> None:
+        build, before = self.build, self.state
+        low, high = self.scalar(node.low), self.scalar(node.high)
+        build.span = node.span
+        count, extent = trips(build, low, high, node.step)
+        assigned = [v for v in typed.written(*node.body) if isinstance(v, typed.Variable) and v in before]
+        name = node.variable.name
+
+        def body(index: Value, values: Sequence[Value]) -> list[Operand]:
+            self.fixed[node.variable] = self._counter(low, index, node.step, name)
+            entry = before | dict(zip(assigned, values, strict=False))
+            self.state, alive = dict(entry), values[-1] if node.breaks else ONE
+            if isinstance(alive, Value):
+                build.ranges.known[alive] = BOOLEAN
+            with build.under(alive):
+                stays = self._block(node.body)
+            build.span = node.span
+            if node.breaks:
+                self._freeze(alive, entry)
+            return [*(self.state[v] for v in assigned), *[build.both(alive, stays)] * node.breaks]
+
+        plain = integer(low) == 0 and node.step == 1
+        head = Head(count, name if plain else f"{name}'", extent, node.unroll, node.breaks)
+        variables = [*((v.name, before[v]) for v in assigned), *[("alive", ONE)] * node.breaks]
+        self.state = before | dict(zip(assigned, build.loop(head, variables, body), strict=False))
+
+    def _counter(self, low: Operand, index: Value, step: int, name: str) -> Operand:
+        distance = self.build.op("mul", index, Const(wrap(abs(step))), name=name)
+        return self.build.op("add" if step > 0 else "sub", low, distance, name=name)

@@ -1,0 +1,72 @@
+"""Vectors and matrices that have not been computed yet.
+
+Their scalar parts have been, so a tensor stays good for as long as nothing stores to an array that it reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from attrs import frozen
+
+from lang.diagnostics import Span
+from lang.middle.ir import Operand
+from lang.middle.lower.emitter import Row
+from lang.typed import Type
+
+
+@frozen(eq=False)
+class Window:
+    """The elements of `row` from `starts` on."""
+
+    row: Row
+    starts: tuple[Operand, ...]
+    type: Type
+    span: Span
+
+
+@frozen(eq=False)
+class Splat:
+    value: Operand
+    type: Type
+    span: Span
+
+
+@frozen(eq=False)
+class Map:
+    """An operator or scalar built-in on each element."""
+
+    name: str
+    args: tuple[Tensor, ...]
+    type: Type
+    span: Span
+
+
+@frozen(eq=False)
+class Choice:
+    """Only the side that the scalar condition picks may be read."""
+
+    condition: Operand
+    args: tuple[Tensor, Tensor]
+    type: Type
+    span: Span
+
+
+@frozen(eq=False)
+class Product:
+    """Matrix by vector, vector by matrix, or the outer product of two vectors."""
+
+    args: tuple[Tensor, Tensor]
+    type: Type
+    span: Span
+
+
+Tensor = Window | Splat | Map | Choice | Product
+
+
+def parts(tensor: Tensor, aligned: bool = True) -> Iterator[tuple[Tensor, bool]]:
+    """Itself and all that it is made of, each with whether element k of the whole reads only its element k."""
+    yield tensor, aligned
+    if not isinstance(tensor, Window | Splat):
+        for arg in tensor.args:
+            yield from parts(arg, aligned and not isinstance(tensor, Product))
