@@ -1,7 +1,7 @@
 """The checker: a file's text in, a typed kernel out, or a `Diagnostic` for the first mistake.
 
-Items may stand in any order, since each is checked when it is first used. Those that are never used are checked
-as well.
+Items may stand in any order, since each is checked when it is first used. Those that are never used are
+checked as well.
 """
 
 from __future__ import annotations
@@ -22,7 +22,9 @@ from lang.parser import parse, parse_expression
 from lang.signature import Element, Parameter, Role, Signature
 
 
-def check(source: Source, defines: Mapping[str, str] | None = None, kernel: str | None = None) -> typed.Kernel:
+def check(
+    source: Source, defines: Mapping[str, str] | None = None, kernel: str | None = None
+) -> typed.Kernel:
     """`defines` override constants, and `kernel` picks one where the file has several."""
     file = _File(source, defines or {})
     with deep_recursion():
@@ -50,7 +52,9 @@ class _File:
         constants = [name for name, item in self.items.items() if isinstance(item, syntax.Constant)]
         for name in defines:
             if name not in constants:
-                raise Diagnostic(f"-D {name}: {source.name} has no such constant", hint=suggestion(name, constants))
+                raise Diagnostic(
+                    f"-D {name}: {source.name} has no such constant", hint=suggestion(name, constants)
+                )
         self._defines = defines
         self._checked: dict[str, Entity] = {}
         self._open: dict[str, Scope] = {}
@@ -107,7 +111,9 @@ class _File:
 class _Helpers(Mapping[str, typed.Kernel]):
     def __init__(self, file: _File) -> None:
         self._file = file
-        self._names = {name: item.name for name, item in file.items.items() if isinstance(item, syntax.Function)}
+        self._names = {
+            name: item.name for name, item in file.items.items() if isinstance(item, syntax.Function)
+        }
 
     def __getitem__(self, name: str) -> typed.Kernel:
         function = self._file.resolve(self._names[name])
@@ -128,7 +134,9 @@ def _entries(
     if isinstance(node, syntax.Entries):
         if not shape or len(node.entries) != shape[0]:
             wanted = f"{shape[0]} entries" if shape else "a number"
-            raise Diagnostic(f"`{table.name}` needs {wanted} here, not a list of {len(node.entries)}", node.span)
+            raise Diagnostic(
+                f"`{table.name}` needs {wanted} here, not a list of {len(node.entries)}", node.span
+            )
         return [entry for row in node.entries for entry in _entries(row, shape[1:], table, checker)]
     if shape:
         raise Diagnostic(f"`{table.name}` needs a list of {shape[0]} entries here", node.span)
@@ -137,7 +145,9 @@ def _entries(
     value = constant(exactly(checker.value(node), typed.Type(floating), what), what).value
     least, greatest = table.element.limits
     if not floating and not least <= value <= greatest:
-        raise Diagnostic(f"{value} is outside {table.element.value}, which holds {least} to {greatest}", node.span)
+        raise Diagnostic(
+            f"{value} is outside {table.element.value}, which holds {least} to {greatest}", node.span
+        )
     return [value]
 
 
@@ -149,7 +159,9 @@ def _chosen(kernels: dict[str, typed.Function], name: str | None, source: Source
         span = list(kernels.values())[1].span
         raise Diagnostic(f"the file has several kernels: {names}", span, "pick one with `--kernel NAME`")
     if name is not None and name not in kernels:
-        raise Diagnostic(f"{source.name} has no kernel `{name}`", hint=suggestion(name, kernels) or f"it has {names}")
+        raise Diagnostic(
+            f"{source.name} has no kernel `{name}`", hint=suggestion(name, kernels) or f"it has {names}"
+        )
     return kernels[name or next(iter(kernels))]
 
 

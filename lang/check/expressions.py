@@ -88,7 +88,9 @@ class Expressions:
                 return typed.Read(entity, node.span)
             if isinstance(entity, Constant):
                 return evolve(entity, span=node.span)
-            raise Diagnostic(f"`{node.name}` is a helper, not a value", node.span, f"call it: `{node.name}(...)`")
+            raise Diagnostic(
+                f"`{node.name}` is a helper, not a value", node.span, f"call it: `{node.name}(...)`"
+            )
         base, indices = unchained(node)
         whole = self.value(base)
         if len(indices) != len(whole.type.shape):

@@ -21,7 +21,7 @@ RANK_NAMES = ("a scalar", "a vector", "a matrix")
 ARITIES: dict[str, tuple[int, ...]] = {
     **{name: (arity,) for name, arity in (*ON_INTEGERS, *ON_FLOATS) if name.isidentifier()},
     **{name: (len(ranks),) for name, ranks in _RANKS.items()},
-    **{"VSPLAT": (2,), "VLOAD": (1, 3), "MLOAD": (1, 5), "VSTORE": (2, 3), "MSTORE": (2, 4)},
+    "VSPLAT": (2,), "VLOAD": (1, 3), "MLOAD": (1, 5), "VSTORE": (2, 3), "MSTORE": (2, 4),
 }
 
 
@@ -32,12 +32,16 @@ def applied(name: str, args: Sequence[Expression], span: Span) -> Expression:
         args = [condition(args[0]), *_unified(name, args[1:], span)]
     elif name in ("&&", "||"):
         if any(arg.type.shape for arg in args):
-            raise Diagnostic(f"`{name}` takes scalars only", span, f"on comparisons of vectors, use `{name[0]}`")
+            raise Diagnostic(
+                f"`{name}` takes scalars only", span, f"on comparisons of vectors, use `{name[0]}`"
+            )
         args = [condition(arg) for arg in args]
     elif meaning(name, len(args), floating=False) is None:
         args = [converted(arg, F32, f"the argument of `{name}`") for arg in args]
     elif meaning(name, len(args), floating=True) is None and any(arg.type.floating for arg in args):
-        raise Diagnostic(f"`{name}` is for integers only, and this is given an f32", span, "convert with `i32(x)`")
+        raise Diagnostic(
+            f"`{name}` is for integers only, and this is given an f32", span, "convert with `i32(x)`"
+        )
     else:
         args = _unified(name, args, span)
     floating = _GIVES.get(name, args[-1].type).floating
@@ -55,7 +59,9 @@ def converted(value: Expression, wanted: Type, what: str) -> Expression:
     if wanted.floating and (literal := _as_float(value)):
         return literal
     element = Type(wanted.floating)
-    raise Diagnostic(f"{what} must be {element}, not {value.type}", value.span, f"convert with `{element}(x)`")
+    raise Diagnostic(
+        f"{what} must be {element}, not {value.type}", value.span, f"convert with `{element}(x)`"
+    )
 
 
 def exactly(value: Expression, wanted: Type, what: str) -> Expression:
@@ -135,7 +141,9 @@ def _folded(node: Apply) -> Expression:
     if isinstance(first, Constant):
         if node.name == "?:" and (chosen := node.args[1 if first.value else 2]).type == node.type:
             both_literals = all(_as_float(arm) for arm in node.args[1:])
-            return evolve(chosen, literal=None) if isinstance(chosen, Constant) and not both_literals else chosen
+            return (
+                evolve(chosen, literal=None) if isinstance(chosen, Constant) and not both_literals else chosen
+            )
         if node.name == ("||" if first.value else "&&"):
             return Constant(int(node.name == "||"), node.span)
     with suppress(Fault):  # a fault is an error only if it is reached

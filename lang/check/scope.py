@@ -75,12 +75,18 @@ class Scope:
         extent.depth = max(extent.depth, self.depth - self._base + inner.depth)
         extent.loops = max(extent.loops, self.loops + inner.loops)
         if extent.size > MAX_INLINED_SIZE:
-            raise Diagnostic(f"with helpers inlined, this passes the limit of {MAX_INLINED_SIZE:,} operations", span)
+            raise Diagnostic(
+                f"with helpers inlined, this passes the limit of {MAX_INLINED_SIZE:,} operations", span
+            )
         if self._base + extent.depth > MAX_TREE_DEPTH:
-            raise Diagnostic(f"this nests deeper than the limit of {MAX_TREE_DEPTH:,}", span, "split it with `let`")
+            raise Diagnostic(
+                f"this nests deeper than the limit of {MAX_TREE_DEPTH:,}", span, "split it with `let`"
+            )
         if extent.loops > MAX_LOOP_DEPTH:
             raise Diagnostic(f"loops nest deeper than the limit of {MAX_LOOP_DEPTH}", span)
 
 
 def declared_twice(name: syntax.Name, first: Span) -> Diagnostic:
-    return Diagnostic(f"`{name.name}` is declared twice", name.span, notes=[Note("first declared here", first)])
+    return Diagnostic(
+        f"`{name.name}` is declared twice", name.span, notes=[Note("first declared here", first)]
+    )

@@ -30,7 +30,9 @@ class Statements(Expressions):
         returns = node.returns and self.scalar_type(node.returns, "a result")
         last = body[-1] if body and isinstance(body[-1], syntax.Return) else None
         if last and not returns:
-            raise Diagnostic(f"`{name}` declares no result", last.span, "add `-> i32` or `-> f32` before its `{`")
+            raise Diagnostic(
+                f"`{name}` declares no result", last.span, "add `-> i32` or `-> f32` before its `{`"
+            )
         with self.scope.block():
             statements = self._statements(body[:-1] if last else body)
             if returns and not last:
@@ -65,7 +67,9 @@ class Statements(Expressions):
         if node.type.sizes:
             entity = self.array(node.name, node.type, node.role)
         elif node.role is Role.IN:
-            entity = Variable(node.name.name, self.scalar_type(node.type, "a scalar parameter"), node.name.span)
+            entity = Variable(
+                node.name.name, self.scalar_type(node.type, "a scalar parameter"), node.name.span
+            )
         else:
             hint = "return the value, or use an array of one element"
             raise Diagnostic(f"only an array can be `{node.role.value}`", node.name.span, hint)
@@ -165,7 +169,9 @@ class Statements(Expressions):
         starts = tuple(self.integer(arg, "a position") for arg in node.args[1:-1])
         value: Expression = self.value(node.args[-1])
         if len(value.type.shape) != len(view.sizes):
-            raise Diagnostic(f"`{node.name}` stores {RANK_NAMES[len(view.sizes)]}, not {value.type}", value.span)
+            raise Diagnostic(
+                f"`{node.name}` stores {RANK_NAMES[len(view.sizes)]}, not {value.type}", value.span
+            )
         value = converted(value, view.type, f"an element of `{view.array.name}`")
         pairs = zip(view.sizes, value.type.shape, strict=True)
         if not starts and any(isinstance(size, Constant) and size.value != length for size, length in pairs):

@@ -129,7 +129,7 @@ class Loop:
     body: Body
     span: Span
     keep_going: Operand | None = None
-    unroll: int | None = None  # the factor that the source asks for
+    unroll: int | None = None  # the factor that the source asks for; 0 asks for full unrolling
     unrolled: int = 1  # source iterations that one iteration now does
     most: int | None = None  # a proven upper bound on `count`
     remainder: bool = False  # runs only what an unrolled twin left over

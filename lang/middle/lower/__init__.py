@@ -1,7 +1,7 @@
 """Lowering: a checked kernel to the IR.
 
-Helpers are inlined, conditionals become guards, local arrays are zeroed, and vectors become loops. Code on a side
-that is not taken never faults. A fault that is certain is refused with a `Diagnostic`.
+Helpers are inlined, conditionals become guards, local arrays are zeroed, and vectors become loops. Code on
+a side that is not taken never faults. A fault that is certain is refused with a `Diagnostic`.
 """
 
 from __future__ import annotations

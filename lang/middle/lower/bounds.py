@@ -1,4 +1,4 @@
-"""Proves an index always in range, so that its load needs no guard, or certain to leave it, so that we refuse it.
+"""Proves that an index stays in range, so that its load needs no guard, or that it is certain not to.
 
 An operand is read as a linear form. Loop indices are replaced by their extremes, innermost first, and what is
 left is judged by intervals.
@@ -50,7 +50,9 @@ class Bounds:
         if isinstance(operand, Const):
             return Form(int(operand.value))
         if operand not in self._forms:
-            self._forms[operand] = (depth < _DEEPEST and self._expanded(operand, depth + 1)) or Form(0, {operand: 1})
+            self._forms[operand] = (depth < _DEEPEST and self._expanded(operand, depth + 1)) or Form(
+                0, {operand: 1}
+            )
         return self._forms[operand]
 
     def distance(self, a: Operand, b: Operand) -> int | None:
@@ -79,7 +81,7 @@ class Bounds:
         )
 
     def overrun(self, index: Operand, size: Operand, length: int) -> tuple[bool, int] | None:
-        """If `length` elements from `index` surely leave the range: whether at its end, and by at least how many."""
+        """If `length` elements from `index` surely leave the range: whether at its end, and how far."""
         for at_end, margin in enumerate(self._margins(index, size, length)):
             low, high = self._interval(self._least(margin, attained=True))
             if high < 0 and (low > -_SAFE or low == high):

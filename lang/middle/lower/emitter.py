@@ -93,7 +93,11 @@ class Emitter(Builder):
     def opposite(self, condition: Operand) -> Operand:
         """The negation, for where the condition itself is likely to have no other use."""
         op = self.definition(condition)
-        return self.op(_OPPOSITE[op.opcode], *op.args) if op and op.opcode in _OPPOSITE else self.negated(condition)
+        return (
+            self.op(_OPPOSITE[op.opcode], *op.args)
+            if op and op.opcode in _OPPOSITE
+            else self.negated(condition)
+        )
 
     def both(self, first: Operand, second: Operand) -> Operand:
         """Always associated to the left, so that one set of conditions is computed once."""

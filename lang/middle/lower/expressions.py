@@ -140,10 +140,16 @@ class Expressions(ABC):
         return self.vectors.copied(value) if node.type.shape and typed.written(*later) else value
 
     def _indices(
-        self, nodes: Sequence[typed.Expression], sizes: Sequence[Operand], of: Span, lengths: Sequence[int] = ()
+        self,
+        nodes: Sequence[typed.Expression],
+        sizes: Sequence[Operand],
+        of: Span,
+        lengths: Sequence[int] = (),
     ) -> list[Operand]:
         indices = [self.scalar(node) for node in nodes]
-        for node, index, size, length in zip(nodes, indices, sizes, lengths or [1] * len(nodes), strict=False):
+        for node, index, size, length in zip(
+            nodes, indices, sizes, lengths or [1] * len(nodes), strict=False
+        ):
             if self._reached(node) and (overrun := self.build.bounds.overrun(index, size, length)):
                 raise _out_of_range(of, node.span, index, size, length, *overrun)
         return indices
@@ -177,7 +183,11 @@ def _out_of_range(
 def _label(span: Span) -> str:
     """The source's own words for a value, if they are few."""
     start = span.column - 1
-    return _lines(span.source)[span.line - 1][start : start + span.length] if span.length <= _LONGEST_NAME else ""
+    return (
+        _lines(span.source)[span.line - 1][start : start + span.length]
+        if span.length <= _LONGEST_NAME
+        else ""
+    )
 
 
 @lru_cache(maxsize=4)

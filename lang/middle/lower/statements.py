@@ -54,10 +54,10 @@ class _Uses:
 
 class Statements(Expressions):
     def body(self, function: typed.Function) -> Operand | None:
-        outer = list(self.state)
+        outer, self.state = self.state, {}
         self._block(function.body, function.result)
         result = self.scalar(function.result, function.name) if function.result else None
-        self.state = {variable: self.state[variable] for variable in outer}
+        self.state = outer
         return result
 
     def _block(self, block: typed.Block, result: typed.Expression | None = None) -> Operand:

@@ -65,7 +65,7 @@ Tensor = Window | Splat | Map | Choice | Product
 
 
 def parts(tensor: Tensor, aligned: bool = True) -> Iterator[tuple[Tensor, bool]]:
-    """Itself and all that it is made of, each with whether element k of the whole reads only its element k."""
+    """Itself and all its parts, each with whether element k of the whole reads only its element k."""
     yield tensor, aligned
     if not isinstance(tensor, Window | Splat):
         for arg in tensor.args:

@@ -19,7 +19,11 @@ def trips(build: Emitter, low: Operand, high: Operand, step: int) -> tuple[Opera
         return Const(min(len(range(first, last, step)), INT_MAX)), None
     bounds = build.bounds
     moderate = bounds.moderate(low) and bounds.moderate(high) and step <= MAX_ELEMENTS
-    extent = Extent(bounds.form(high).plus(bounds.form(low), -1).plus(-1), step) if moderate or first == 0 else None
+    extent = (
+        Extent(bounds.form(high).plus(bounds.form(low), -1).plus(-1), step)
+        if moderate or first == 0
+        else None
+    )
     distance = bounds.distance(high, low)
     if moderate and distance is not None:
         return Const(len(range(0, distance, step))), None

@@ -27,7 +27,9 @@ class Vectors:
 
     def store(self, target: Window, value: Tensor) -> None:
         """As if all of the value were read before any is written."""
-        leads = [self._lead(part, aligned, target) for part, aligned in parts(value) if isinstance(part, Window)]
+        leads = [
+            self._lead(part, aligned, target) for part, aligned in parts(value) if isinstance(part, Window)
+        ]
         known = [lead for lead in leads if lead is not None]
         if len(known) < len(leads) or min(known, default=0) < 0 < max(known, default=0):
             value, known = self.copied(value), []
@@ -96,8 +98,12 @@ class Vectors:
             self.build.span = value.span
             return self.build.apply("*", factors, value.type.floating)
         if len(left.type.shape) == 2:
-            return self._fold("mac", right, lambda k: [self.element(left, (*indices, k)), self.element(right, (k,))])
-        return self._fold("mac", left, lambda k: [self.element(left, (k,)), self.element(right, (k, *indices))])
+            return self._fold(
+                "mac", right, lambda k: [self.element(left, (*indices, k)), self.element(right, (k,))]
+            )
+        return self._fold(
+            "mac", left, lambda k: [self.element(left, (k,)), self.element(right, (k, *indices))]
+        )
 
     def _fold(self, spelling: str, vector: Tensor, operands: Callable[[Operand], list[Operand]]) -> Operand:
         """Accumulates `operands(k)` for each index of the vector, in order."""
@@ -115,7 +121,9 @@ class Vectors:
         return build.loop(Head(Const(vector.type.shape[0]), "k"), [(name, start)], body)[0]
 
     def _shifted(self, window: Window, indices: Sequence[Operand]) -> list[Operand]:
-        return [self.build.op("add", start, index) for start, index in zip(window.starts, indices, strict=True)]
+        return [
+            self.build.op("add", start, index) for start, index in zip(window.starts, indices, strict=True)
+        ]
 
     def _lead(self, source: Window, aligned: bool, target: Window) -> int | None:
         """How far reading runs ahead of writing: 0 if any order will do, and None if none is known to."""
