@@ -12,8 +12,11 @@ PEs are numbered row by row. Nodes, edges and slots are known by their position.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import cached_property
 
 from attrs import field, frozen
+
+UNREACHABLE = 1000  # hops between PEs that no links join
 
 
 @frozen
@@ -34,6 +37,20 @@ class Fabric:
 
     def position(self, pe: int) -> tuple[int, int]:
         return divmod(pe, self.columns)
+
+    @cached_property
+    def hops(self) -> list[list[int]]:
+        """`hops[a][b]` is the fewest links that take a value from PE `a` to PE `b`."""
+        hops = [[UNREACHABLE] * self.size for _ in range(self.size)]
+        for goal in range(self.size):
+            hops[goal][goal] = 0
+            reached = [goal]
+            for pe in reached:
+                for other in self.neighbours[pe]:
+                    if hops[other][goal] == UNREACHABLE:
+                        hops[other][goal] = hops[pe][goal] + 1
+                        reached.append(other)
+        return hops
 
 
 def grid_links(
@@ -87,11 +104,12 @@ class Edge:
     source: int
     sink: int
     distance: int = 0
+    direct: bool = False  # it must be read from an output register, as flags are
 
 
 @frozen
 class Order:
-    """No value flows, but `sink` issues at least `delay` cycles after `source` of `distance` iterations ago."""
+    """`sink` issues at least `delay` cycles after `source` did, `distance` iterations earlier."""
 
     source: int
     sink: int
@@ -114,6 +132,12 @@ class Problem:
     orders: tuple[Order, ...] = ()
     reserved: frozenset[tuple[int, int]] = frozenset()  # (PE, register) pairs to leave alone
     max_stages: int | None = None
+
+    @cached_property
+    def dependences(self) -> tuple[Order, ...]:
+        """What the edges ask of a schedule, then the orders."""
+        flows = (Order(e.source, e.sink, self.nodes[e.source].latency, e.distance) for e in self.edges)
+        return (*flows, *self.orders)
 
     def pes_for(self, node: Node) -> list[int]:
         """Where `node` can run: an access needs a bank as well."""

@@ -1,0 +1,27 @@
+"""The mapper's view of a machine."""
+
+from __future__ import annotations
+
+from backend.mesh.mapping.model import Fabric
+from isa.model import Machine, ResultKind
+
+
+def fabric_of(machine: Machine) -> Fabric:
+    """Banks that differ are all given the ports of the poorest."""
+    grid, memory = machine.grid, machine.memory
+    assert grid, "only a mesh has a fabric"
+    number = {pe: k for k, pe in enumerate(grid.pes)}
+    kinds = (operand.kind for instruction in machine.instructions for operand in instruction.operands)
+    file = next((kind.file for kind in kinds if isinstance(kind, ResultKind) and kind.file), None)
+    return Fabric(
+        grid.rows,
+        grid.columns,
+        tuple(
+            tuple(sorted({number[other] for other in grid.visible(pe).values() if other != pe}))
+            for pe in grid.pes
+        ),
+        machine.registers[file].count if file else 0,
+        tuple(memory.bank_of(pe) for pe in grid.pes),
+        min((bank.reads for bank in memory.banks if bank.reads is not None), default=None),
+        min((bank.writes for bank in memory.banks if bank.writes is not None), default=None),
+    )

@@ -1,0 +1,28 @@
+cimport cython
+
+from backend.mesh.mapping.native.congestion cimport ISSUE, OUT, REG, SLOT_PRICE, Congestion, Ints
+from backend.mesh.mapping.native.routes cimport Routes
+
+cdef long long FAR, COPY_PRICE, CLASH_PRICE
+
+
+@cython.final
+cdef class Router:
+    cdef Congestion table
+    cdef Routes routes
+    cdef Py_ssize_t size, ii, degree, layers
+    cdef readonly long long work
+    cdef Ints sources, sinks, hops
+    cdef Ints write, read, out, reg, out_since, reg_since, owner, via
+
+    cdef void spread(self, Py_ssize_t value, Py_ssize_t layers, Py_ssize_t goal) noexcept nogil
+    cdef void advance(self, Py_ssize_t start, Py_ssize_t layer) noexcept nogil
+    cdef void advance_toward(self, Py_ssize_t start, Py_ssize_t layer, Py_ssize_t goal, Py_ssize_t left) noexcept nogil
+    cdef void keep(self, Py_ssize_t pe, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t outs, Py_ssize_t regs) noexcept nogil
+    cdef void restay(self, Py_ssize_t pe, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t step) noexcept nogil
+    cdef void seed(self, Py_ssize_t value, Py_ssize_t layer) noexcept nogil
+    cdef void gather(self, Py_ssize_t pe, Py_ssize_t time, Py_ssize_t layers, bint direct) noexcept nogil
+    cdef long long choose(self, Py_ssize_t pe, Py_ssize_t layer, Py_ssize_t at, bint direct) noexcept nogil
+    cdef bint clashes(self, Py_ssize_t way, Py_ssize_t pe, Py_ssize_t layer) noexcept nogil
+    cdef bint tap_directly(self, Py_ssize_t tap, Py_ssize_t value, Py_ssize_t pe, Py_ssize_t time, bint direct) noexcept nogil
+    cdef bint route(self, Py_ssize_t tap, Py_ssize_t value, Py_ssize_t pe, Py_ssize_t time, bint direct) noexcept nogil

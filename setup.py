@@ -1,0 +1,32 @@
+"""Compiles the mesh mapper's inner loop. Without a C compiler the same modules run as Python."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,  # the annotations are for mypy; the C types are in the .pxd files
+    "infer_types": True,
+    "boundscheck": False,
+    "wraparound": False,
+    "initializedcheck": False,
+    "cdivision": True,
+}
+FLAGS = [] if os.name == "nt" else ["-O2", "-g0", "-fstrict-aliasing"]
+
+sources = [typed.with_suffix(".py") for typed in sorted(Path("backend/mesh/mapping/native").glob("*.pxd"))]
+extensions = cythonize(
+    [
+        Extension(".".join(path.with_suffix("").parts), [str(path)], extra_compile_args=FLAGS)
+        for path in sources
+    ],
+    compiler_directives=DIRECTIVES,
+    build_dir="build",
+)
+for extension in extensions:
+    extension.optional = True
+
+setup(ext_modules=extensions)
