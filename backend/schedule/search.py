@@ -24,6 +24,7 @@ from backend.schedule.result import Attempt, Outcome, Schedule, max_live
 from backend.schedule.shorten import shorten
 from backend.schedule.slack import slack
 from backend.schedule.sms import Order, place_in_order, swing_order
+from backend.schedule.verify import verify
 
 HEURISTICS = ("sms", "ims", "slack", "deadline")
 PATIENCE = 4  # after each this many failures, the step from one II to the next grows
@@ -61,6 +62,8 @@ def modulo_schedule(
     search.climb(first, ceiling)
     search.descend(first, ceiling)
     schedule, name = search.best or (None, scheduler)
+    if schedule:
+        verify(graph, schedule)
     attempts = sorted((a for a in search.attempts if not schedule or a.ii < schedule.ii), key=lambda a: a.ii)
     optimal = schedule is not None and search.refuted().issuperset(range(limits.mii, schedule.ii))
     return Outcome(schedule, limits, tuple(attempts), name, optimal)

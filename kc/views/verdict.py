@@ -5,6 +5,7 @@ from __future__ import annotations
 from fractions import Fraction
 
 from backend.result import LoopResult
+from backend.schedule.bounds import Bounds
 from kc.views.text import GOOD, POOR, Lines, count, cycles, fact
 
 
@@ -46,20 +47,22 @@ def verdict(result: LoopResult) -> Lines:
     yield from fact(
         "verdict", f"II {result.ii}, {standing(result)}: {pace}", GOOD if result.optimal else POOR
     )
-    bounds = result.bounds
-    yield from fact(
-        "lower bound", f"MII {bounds.mii} = max(ResMII {bounds.res_mii}, RecMII {bounds.rec_mii})"
-    )
-    for reason in _reasons(result):
-        yield from fact("set by", reason)
+    yield from bound_facts(result.bounds, lower_bound(result), result.bound_note)
     if result.fallback:
         yield from fact("fallback", result.fallback, POOR)
 
 
-def _reasons(result: LoopResult) -> list[str]:
-    bounds, least = result.bounds, lower_bound(result)
+def bound_facts(bounds: Bounds, least: int, note: str | None = None) -> Lines:
+    yield from fact(
+        "lower bound", f"MII {bounds.mii} = max(ResMII {bounds.res_mii}, RecMII {bounds.rec_mii})"
+    )
+    for reason in _reasons(bounds, least, note):
+        yield from fact("set by", reason)
+
+
+def _reasons(bounds: Bounds, least: int, note: str | None) -> list[str]:
     if least > bounds.mii:
-        return [f"{result.bound_note or 'an exact search refuted every lower II'}, so II is at least {least}"]
+        return [f"{note or 'an exact search refuted every lower II'}, so II is at least {least}"]
     reasons = []
     if bounds.demands and bounds.res_mii == bounds.mii:
         demand = bounds.demands[0]

@@ -18,6 +18,7 @@ from backend.schedule.refute import refute
 from backend.schedule.result import Schedule, lifetimes, max_live
 from backend.schedule.search import modulo_schedule
 from backend.schedule.shorten import shorten
+from backend.schedule.verify import IllegalSchedule, verify
 
 SCHEDULERS = get_args(Scheduler)
 UNITS = {"alu": 2, "mul": 1, "bus": 2, "mem": 1}
@@ -149,6 +150,22 @@ def test_max_live_counts_overlapping_iterations():
     schedule = Schedule(2, (0, 1, 5), (0, 0, 0))
     assert lifetimes(graph, schedule) == {(0, None): (0, 5), (1, None): (1, 7)}
     assert max_live(graph, schedule) == 6
+
+
+def test_the_verifier_notices_exactly_the_illegal_changes():
+    caught = 0
+    for seed in range(100):
+        graph = random_graph(seed, 8)
+        good = modulo_schedule(graph, "ims").schedule
+        times = [time + (node == seed % 8) for node, time in enumerate(good.times)]
+        moved = Schedule(good.ii, tuple(time - min(times) for time in times), good.choices)
+        if legal(graph, moved):
+            verify(graph, moved)
+        else:
+            caught += 1
+            with pytest.raises(IllegalSchedule):
+                verify(graph, moved)
+    assert caught > 30
 
 
 CHAIN = Graph(UNITS, (Node("a", MEM), Node("b", MEM)), (Edge(0, 1, 30),))
