@@ -17,7 +17,8 @@ def test_json(cli, scheduler):
 def test_the_listing_explains_an_ii_above_mii(cli, tmp_path):
     path = tmp_path / "crowded.dot"
     path.write_text(
-        'digraph { units="m:1"; edge [delay=1]; b, "[red]c" [unit=m]; a -> {b "[red]c"} -> d; d -> a [distance=1] }'
+        'digraph { units="m:1"; edge [delay=1]; b, "[red]c" [unit=m]\n'
+        'a -> {b "[red]c"} -> d; d -> a [distance=1] }'
     )
     out = cli("schedule", path).out
     assert "II 4, optimal" in out

@@ -10,24 +10,9 @@ from attrs import frozen
 
 from lang.middle.affine import Affine
 from lang.middle.dependence import Access, Dependence, carried_by
-from lang.middle.ir import Array, Body, Carried, Const, Loop, Op, Operand, Store, Value, operands, walk
-from lang.middle.opcodes import INT_MAX, INT_MIN
+from lang.middle.ir import Array, Body, Carried, Loop, Op, Operand, Store, Value, operands, walk
+from lang.middle.reductions import SUBTRACTS, associative
 from lang.signature import Role
-
-# What each core starts a reduction from.
-IDENTITIES = {
-    "add": Const(0),
-    "or": Const(0),
-    "xor": Const(0),
-    "and": Const(-1),
-    "mul": Const(1),
-    "min": Const(INT_MAX),
-    "max": Const(INT_MIN),
-    "fadd": Const(-0.0),
-    "fmul": Const(1.0),
-}
-_ROUNDED = ("fadd", "fmul")  # their order shows in the result
-_SUBTRACTIONS = {"sub": "add", "fsub": "fadd"}
 
 
 @frozen
@@ -53,7 +38,7 @@ def division(loop: Loop, affine: Affine, fast_math: bool) -> Division | str:
         opcode = _reduction(carried, loop)
         if opcode is None:
             return f"each iteration needs {name} from the one before, and it is not a plain reduction"
-        if opcode in _ROUNDED and not fast_math:
+        if not associative(opcode, fast_math):
             return f"{name} is an f32 reduction, whose order only --fast-math may change"
         reductions[carried] = opcode
     return Division(reductions, tuple(private))
@@ -114,5 +99,7 @@ def _folds(op: Op, totals: set[Operand], opcodes: set[str]) -> bool:
     held = [arg in totals for arg in op.args]
     if op.opcode in ("select", "copy"):
         return held in ([False, True, True], [True])
-    opcodes.add(_SUBTRACTIONS.get(op.opcode, op.opcode))
-    return held == [True, False] if op.opcode in _SUBTRACTIONS else op.opcode in IDENTITIES and sum(held) == 1
+    opcodes.add(SUBTRACTS.get(op.opcode, op.opcode))
+    return (
+        held == [True, False] if op.opcode in SUBTRACTS else associative(op.opcode, True) and sum(held) == 1
+    )

@@ -16,7 +16,7 @@ from attrs import evolve
 from lang.middle.affine import Affine
 from lang.middle.algebra import ZERO, integer
 from lang.middle.builder import Builder, Substitution, fresh, zero
-from lang.middle.cores.division import IDENTITIES, Division, division
+from lang.middle.cores.division import Division, division
 from lang.middle.dead import pruned
 from lang.middle.dependence import Access, written_arrays
 from lang.middle.ir import (
@@ -38,6 +38,7 @@ from lang.middle.ir import (
     results,
     walk,
 )
+from lang.middle.reductions import Reduction
 from lang.signature import Element, Role
 
 LEAST_WORK = 256  # operations; a loop with fewer is done before the cores could meet at a barrier
@@ -99,7 +100,7 @@ def _note(loop: Loop, how: Division | str, cores: int) -> str:
 
 class _Spreader(Builder):
     def __init__(self, affine: Affine, divided: dict[Loop, Division], cores: int) -> None:
-        super().__init__(affine.kernel.span, affine.ranges)
+        super().__init__(affine.kernel.span)  # without known ranges, since a reduction starts from elsewhere
         self.affine, self.divided, self.cores = affine, divided, cores
         self.core = Value(name="core")
         self.leader = self.op("eq", self.core, ZERO, name="core == 0")
@@ -159,7 +160,10 @@ class _Spreader(Builder):
         first, share = self.stretch(count)
         carried = tuple(
             evolve(
-                c, init=IDENTITIES[how.reductions[c]] if c in how.reductions else self.after(c, first, new)
+                c,
+                init=Reduction(how.reductions[c]).neutral
+                if c in how.reductions
+                else self.after(c, first, new),
             )
             for c in loop.carried
         )
