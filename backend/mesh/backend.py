@@ -1,0 +1,97 @@
+"""The mesh back end: from selected code to a program.
+
+    bodies for the mapper -> mappings and banks -> blocks and pipelines in program order -> bundles
+
+A program that overflows the instruction memory, with no unrolling left to give up, gets shallower pipelines.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from asm.program import Program, Word
+from backend import code
+from backend.code import Code, Loop
+from backend.mesh import evidence
+from backend.mesh.allocator import Allocator
+from backend.mesh.blocks import Scheduler
+from backend.mesh.body import Body, body_of
+from backend.mesh.control import Generator
+from backend.mesh.hardware import Hardware
+from backend.mesh.layout import Layout
+from backend.mesh.mapping.bounds import lower_bounds
+from backend.mesh.mappings import Mappings
+from backend.mesh.pipeline import Pipeline
+from backend.mesh.placement import Placer
+from backend.mesh.router import Router
+from backend.options import Options, Progress
+from backend.result import Generated, TooLarge, Trial
+from backend.select import Toolbox
+from isa.model import Machine
+
+STAGE_LIMITS = (None, 3, 2, 1)
+
+
+class MeshBackend:
+    def __init__(self, machine: Machine, toolbox: Toolbox, options: Options, progress: Progress) -> None:
+        self.machine = machine
+        self.options = options
+        self.hardware = Hardware(machine, toolbox)
+        self.mappings = Mappings(self.hardware, options, progress)
+
+    def bound(self, loop: Loop) -> int:
+        body = body_of(loop, self.hardware)
+        return lower_bounds(self.mappings.problem(body, {})).mii if body.operations else 1
+
+    def trial(self, loop: Loop, ceiling: int) -> Trial | None:
+        body = body_of(loop, self.hardware)
+        if body.obstacle:
+            return None
+        outcome = self.mappings.solve(self.mappings.problem(body, {}), ceiling)
+        if outcome.mapping is None or outcome.mapping.ii > ceiling:
+            return None
+        pipeline = Pipeline(self.hardware, body, outcome)
+        return Trial(pipeline.ii, pipeline.stages, pipeline.size)
+
+    def generate(self, selected: Code) -> Generated:
+        loops = list(code.loops(selected.body))
+        bodies = [body_of(loop, self.hardware) for loop in loops if loop.innermost]
+        chosen = self.options.unroll is None and any(
+            loop.source.unrolled > 1 and loop.source.unroll is None for loop in loops
+        )
+        sizes = []
+        for stages in STAGE_LIMITS[:1] if chosen or not bodies or not self.options.pipeline else STAGE_LIMITS:
+            generated = self._generate(selected, bodies, stages)
+            sizes.append(len(generated.program.bundles))
+            if sizes[-1] <= self.machine.max_bundles:
+                return generated
+        raise TooLarge(min(sizes))
+
+    def _generate(self, selected: Code, bodies: Sequence[Body], stages: int | None) -> Generated:
+        plan = Placer(selected, bodies, self.mappings, stages).plan()
+        layout = Layout(selected)
+        generator = Generator(Scheduler(Allocator(Router(self.hardware, layout)), plan.banks), plan.pipelines)
+        bank = generator.kernel(selected)
+        program = Program(
+            self.machine,
+            selected.signature,
+            tuple(generator.assembly.bundles),
+            layout.storage(plan.banks),
+            layout.arguments(),
+            None if bank is None else Word(layout.result, (bank,)),
+        )
+        results = tuple(
+            evidence.pipelined(plan.pipelines[body.loop], self.options.pipeline and stages != 1)
+            if body.loop in plan.pipelines
+            else evidence.sequential(body, generator.sequential[body.loop], plan.outcomes.get(body.loop))
+            for body in bodies
+        )
+        notes = []
+        if stages:
+            notes.append(
+                f"pipelines were cut to {stages} stage{'s' * (stages > 1)} to fit the instruction memory"
+            )
+        if layout.spilled_words:
+            notes.append(f"registers ran short, and spills take {4 * layout.spilled_words} bytes of memory")
+        banks = {array.name: plan.banks[array] for array in selected.arrays}
+        return Generated(program, results, banks, tuple(notes))

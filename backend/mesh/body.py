@@ -1,0 +1,161 @@
+"""An innermost loop's body as a problem for the mapper.
+
+A carried variable is an edge of distance 1, and has a home register beside the operation that makes it: that
+holds its first value before the loop and its last one after. An invariant or a post-increment pointer is a
+register held on its reader's PE. Where the sequencer has no loops, a counter and a branch join the body.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from attrs import evolve, frozen
+
+from backend.code import Carried, Loop, Operation, Temp
+from backend.mesh.allocator import note_of
+from backend.mesh.hardware import Hardware, busy_cycles, cycles_of, is_direct, result_of
+from backend.mesh.mapping.model import Edge, Node, Order, Problem
+from isa.model import RegisterKind, ResultKind
+from lang.middle.ir import Array
+
+Operand = tuple[int, str]  # a node, and the name of one of its operands
+
+
+@frozen
+class Body:
+    loop: Loop
+    operations: tuple[Operation, ...]  # by node
+    carried: tuple[Carried, ...]
+    problem: Problem
+    routed: tuple[Operand, ...]  # by edge, the operand that it feeds
+    resident: tuple[Temp, ...]  # by key, what a held register has in it: an invariant or a variable
+    held: Mapping[Operand, int]  # the key of each operand that is read from a held register
+    counter: Carried | None  # with it, the last operation is the branch that closes the loop
+    obstacle: str | None  # what the loop needs that the mapper cannot express
+
+    @property
+    def arrays(self) -> list[Array | None]:
+        """By node, the one that it accesses."""
+        return [operation.access.array if operation.access else None for operation in self.operations]
+
+
+def body_of(loop: Loop, hardware: Hardware) -> Body:
+    """Accesses may be beside any bank."""
+    machine = hardware.machine
+    leaves = machine.loops.depth and machine.loops.branch_at_end
+    operations = [op for op in loop.block.operations if op is not loop.exit or leaves]
+    carried, counter = loop.carried, None
+    if not machine.loops.depth:
+        counter, counting = hardware.counter(hardware.temp("count"))
+        operations += [*counting, *hardware.toolbox.branch("ne", counter.next, 0)]
+        carried = (*carried, counter)
+    return _Builder(hardware, _with_direct_copies(operations, carried, hardware), carried).build(
+        loop, counter
+    )
+
+
+def _with_direct_copies(
+    operations: Sequence[Operation], carried: Sequence[Carried], hardware: Hardware
+) -> list[Operation]:
+    """Copy each invariant that must be read from an output register."""
+    made = {*(temp for op in operations for temp in op.defines), *(variable.value for variable in carried)}
+    result: list[Operation] = []
+    for operation in operations:
+        for name, (temp,) in operation.reads.items():
+            if temp not in made and is_direct(operation.instruction.operand(name).kind):
+                copying, copy = hardware.toolbox.move(temp, hardware.file)
+                result += copying
+                operation = evolve(operation, reads={**operation.reads, name: (copy,)})
+        result.append(operation)
+    return result
+
+
+class _Builder:
+    def __init__(self, hardware: Hardware, operations: list[Operation], carried: tuple[Carried, ...]) -> None:
+        self.hardware = hardware
+        self.operations = operations
+        self.carried = carried
+        self.by_value = {variable.value: variable for variable in carried}
+        self.by_next = {variable.next: variable for variable in carried}
+        self.makers = {temp: n for n, op in enumerate(operations) for temp in _result(op)}
+        self.keys: dict[Temp, int] = {}
+        self.edges: dict[Operand, Edge] = {}
+        self.held: dict[Operand, int] = {}
+        self.orders: list[Order] = []
+        self.obstacle = None if operations else "its body is empty"
+
+    def build(self, loop: Loop, counter: Carried | None) -> Body:
+        nodes = tuple(self._node(n, operation) for n, operation in enumerate(self.operations))
+        accesses = {op.access: n for n, op in enumerate(self.operations) if op.access}
+        for edge in loop.block.memory:
+            delay = int(edge.source.store or self.hardware.machine.memory.shared_bus)
+            self.orders.append(Order(accesses[edge.source], accesses[edge.sink], delay, edge.distance))
+        slow = any(cycles_of(op.instruction) > 1 for op in self.operations)
+        if slow and self.hardware.machine.branch_penalty and any(node.last for node in nodes):
+            self.obstacle = "results would land while its branch stalls the mesh"
+        file = self.hardware.machine.registers[self.hardware.file]
+        reserved = frozenset((pe, n) for pe in range(self.hardware.fabric.size) for n in file.reserved)
+        problem = Problem(
+            self.hardware.fabric, nodes, tuple(self.edges.values()), tuple(self.orders), reserved
+        )
+        operations, routed, resident = tuple(self.operations), tuple(self.edges), tuple(self.keys)
+        return Body(
+            loop, operations, self.carried, problem, routed, resident, self.held, counter, self.obstacle
+        )
+
+    def _node(self, n: int, operation: Operation) -> Node:
+        instruction = operation.instruction
+        for name in operation.writes:
+            self._check_write(n, operation, name)
+        for name in operation.reads:
+            self._read(n, operation, name)
+        result = result_of(instruction)
+        latency = instruction.operand(result).latency if result else 1
+        variable = next((self.by_next[temp] for temp in _result(operation) if temp in self.by_next), None)
+        pes = self.hardware.pes(instruction)
+        return Node(
+            name=note_of(operation) or instruction.mnemonic,
+            pes=None if len(pes) == self.hardware.fabric.size else frozenset(pes),
+            latency=latency,
+            # The copy that stands in for a variable's maker before the loop issues in its last cycle.
+            busy=max(busy_cycles(instruction), latency if variable else 1),
+            yields=result is not None,
+            reads=int(instruction.loads),
+            writes=int(instruction.stores),
+            holds=tuple(
+                dict.fromkeys(self.held[n, name] for name in operation.reads if (n, name) in self.held)
+            ),
+            home=self._key(variable.value) if variable else None,
+            last=instruction.branches,
+        )
+
+    def _check_write(self, n: int, operation: Operation, name: str) -> None:
+        operand = operation.instruction.operand(name)
+        if isinstance(operand.kind, ResultKind) and operand.kind.file:
+            return
+        variable = self.by_next.get(operation.writes[name][0])
+        readers = [op for op in self.operations if variable and {variable.value, variable.next} & {*op.uses}]
+        if not variable or operation.reads.get(name) != (variable.value,) or readers != [operation]:
+            self.obstacle = f"`{operation.instruction.mnemonic}` keeps its result in a private register"
+        if operand.latency > 1:
+            self.orders.append(Order(n, n, operand.latency, 1))
+
+    def _read(self, n: int, operation: Operation, name: str) -> None:
+        (temp,) = operation.reads[name]
+        kind = operation.instruction.operand(name).kind
+        variable = self.by_value.get(temp)
+        maker = self.makers.get(variable.next if variable else temp)
+        if maker is None:
+            self.held[n, name] = self._key(temp)
+            return
+        if isinstance(kind, RegisterKind):
+            self.obstacle = f"`{operation.instruction.mnemonic}` needs an operand in a private register"
+        self.edges[n, name] = Edge(maker, n, int(variable is not None), direct=is_direct(kind))
+
+    def _key(self, temp: Temp) -> int:
+        return self.keys.setdefault(temp, len(self.keys))
+
+
+def _result(operation: Operation) -> tuple[Temp, ...]:
+    name = result_of(operation.instruction)
+    return operation.writes[name] if name else ()

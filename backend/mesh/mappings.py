@@ -1,0 +1,58 @@
+"""Asks the mapper for loops' mappings, with their accesses confined to banks, and remembers its answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from attrs import evolve
+
+from backend.mesh.body import Body
+from backend.mesh.hardware import Hardware
+from backend.mesh.mapping.model import Node, Outcome, Problem, Search
+from backend.mesh.mapping.search import map_graph
+from backend.options import Options, Progress
+from lang.middle.ir import Array
+
+Banks = Mapping[Array, tuple[int, ...]]
+
+
+class Mappings:
+    def __init__(self, hardware: Hardware, options: Options, progress: Progress) -> None:
+        self.hardware = hardware
+        self.options = options
+        self.search = Search(
+            options.effort, options.seed, options.scheduler, options.objective == "energy", progress=progress
+        )
+        self._found: dict[Problem, Outcome] = {}
+        self._failed: dict[tuple[Problem, int | None], Outcome] = {}
+
+    def problem(self, body: Body, banks: Banks, stages: int | None = None, copies: bool = True) -> Problem:
+        """Arrays in `banks` stay there. Each other one gets a single bank, unless it may have `copies`."""
+
+        def confined(node: Node, array: Array | None) -> Node:
+            if array is None or len(self.hardware.banks) == 1:
+                return node
+            if array in banks:
+                pes = body.problem.pes_for(node)
+                return evolve(
+                    node, pes=frozenset(p for p in pes if self.hardware.fabric.bank_of[p] in banks[array])
+                )
+            return node if copies and not array.role.writable else evolve(node, group=array.name)
+
+        nodes = tuple(map(confined, body.problem.nodes, body.arrays))
+        return evolve(body.problem, nodes=nodes, max_stages=stages if self.options.pipeline else 1)
+
+    def known(self, problem: Problem) -> Outcome | None:
+        return self._found.get(problem)
+
+    def solve(self, problem: Problem, ceiling: int | None = None, hasty: bool = False) -> Outcome:
+        """A mapping that is already known is given even if its II is above the ceiling."""
+        if outcome := self._found.get(problem) or self._failed.get((problem, ceiling)):
+            return outcome
+        search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)
+        outcome = map_graph(problem, search)
+        if outcome.mapping:
+            self._found[problem] = outcome
+        else:
+            self._failed[problem, ceiling] = outcome
+        return outcome
