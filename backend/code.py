@@ -149,6 +149,8 @@ class Code:
     # Small arrays whose addresses are already in immediates. They all lie below `free_address`.
     fixed: Mapping[ir.Array, int] = field(factory=dict)
     free_address: int = 0
+    # Without guards, an access that is off goes to a one-word array, which must share its own array's banks.
+    decoys: Mapping[ir.Array, ir.Array] = field(factory=dict)
 
 
 def loops(body: Body) -> Iterator[Loop]:

@@ -1,0 +1,233 @@
+"""Rewrites a kernel in the machine's terms: byte addresses, stepping pointers and only legal operations.
+
+The result is still IR, with three differences. An access's one subscript is its address; a loop's index is
+an ordinary carried value; and each access belongs to a `Motion`, which says what one instruction will do.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+
+from attrs import evolve, frozen
+
+from backend.select.bursts import Burst, bursts
+from backend.select.layout import Layout
+from backend.select.legalise import Legaliser
+from backend.select.patterns import Traffic
+from backend.select.pointers import Pointer, pointers
+from backend.select.repertoire import Repertoire
+from lang.middle.affine import Affine, Polynomial
+from lang.middle.algebra import ONE, ZERO
+from lang.middle.builder import Substitution, element_type, fresh, zero
+from lang.middle.dead import pruned
+from lang.middle.dependence import Access, Dependence, dependences
+from lang.middle.ir import (
+    Array,
+    Barrier,
+    Body,
+    Carried,
+    Const,
+    Kernel,
+    Load,
+    Loop,
+    Node,
+    Op,
+    Operand,
+    Place,
+    Store,
+    Value,
+    is_innermost,
+)
+from lang.middle.ranges import CONVERSIONS, Range, Ranges
+from lang.signature import Element, Role
+
+
+@frozen(eq=False)
+class Motion:
+    """One memory instruction."""
+
+    traffic: Traffic
+    lanes: tuple[Access, ...]
+    step: Op | None = None  # the addition that its post-increment does
+    origins: tuple[Access, ...] = ()  # in the kernel as it was
+
+
+@frozen
+class Addressed:
+    kernel: Kernel
+    ranges: Ranges
+    motions: dict[Access, Motion]
+    bases: dict[Value, Array]  # the addresses that the caller supplies
+    pointers: set[Value]
+    dependences: list[Dependence]  # among the motions' origins
+    sources: dict[Value, Loop]  # by its index, what each loop was
+    decoys: dict[Array, Array]  # the words that accesses go to when they are off, and whose accesses
+
+
+def addressed(kernel: Kernel, layout: Layout, repertoire: Repertoire) -> Addressed:
+    build = _Addresser(Affine(kernel), layout, repertoire)
+    build.survey(kernel.body, None)
+    low = pruned(build.rewrite(kernel))
+    low = evolve(low, arrays=(*kernel.arrays, *build.decoys.values()))
+    bases = {value: array for array, value in build.bases.items()}
+    decoys = {decoy: array for (array, _), decoy in build.decoys.items()}
+    return Addressed(
+        low, build.ranges, build.motions, bases, build.carried_pointers, build.edges, build.sources, decoys
+    )
+
+
+class _Addresser(Legaliser):
+    def __init__(self, affine: Affine, layout: Layout, repertoire: Repertoire) -> None:
+        super().__init__(affine.kernel.span, repertoire, affine.ranges)
+        self.affine, self.layout = affine, layout
+        self.motions: dict[Access, Motion] = {}
+        self.bases: dict[Array, Value] = {}
+        self.carried_pointers: set[Value] = set()
+        self.edges: list[Dependence] = []
+        self.sources: dict[Value, Loop] = {}
+        self.decoys: dict[tuple[Array, bool], Array] = {}
+        self._bursts: dict[Access, tuple[Burst, Loop | None]] = {}  # by anchor
+        self._pointers: defaultdict[Loop, list[Pointer]] = defaultdict(list)
+        self._walks: dict[Burst, tuple[Pointer, Op]] = {}  # with the addition that steps the pointer
+
+    def survey(self, body: Body, loop: Loop | None) -> None:
+        innermost = loop if loop and is_innermost(loop) else None
+        for inner in body:
+            if isinstance(inner, Loop):
+                self.survey(inner.body, inner)
+        for _, run in groupby(body, lambda node: isinstance(node, Loop | Barrier)):
+            nodes = list(run)
+            edges = dependences(nodes, self.affine, innermost)
+            found = bursts([n for n in nodes if isinstance(n, Access)], edges, self.affine, self.repertoire)
+            self.edges += edges
+            self._bursts.update((burst.anchor, (burst, loop)) for burst in found)
+            if innermost and found:
+                self._pointers[innermost] += pointers(found, innermost, self.affine, self.repertoire)
+
+    def visit_loop(self, loop: Loop, new: Substitution) -> None:
+        walking = [(pointer, *self._set_out(pointer, new)) for pointer in self._pointers.get(loop, ())]
+        head = self.open(loop, new)
+        for pointer, _, step in walking:
+            assert isinstance(step.args[0], Value)
+            self.declare(step.args[0])
+            self.carried_pointers.add(step.args[0])
+            self._walks.update((burst, (pointer, step)) for burst in pointer.bursts)
+        self.copy(loop.body, new)
+        self.span = loop.span
+        more = [Carried(head.index, ZERO, self.op("add", head.index, ONE, name=head.index.name), Value())]
+        for pointer, start, step in walking:
+            assert isinstance(step.args[0], Value)
+            if not pointer.stepped:
+                self.emit(step)
+            more.append(Carried(step.args[0], start, step.result, Value()))
+        if loop.keep_going:
+            new[keep_going := Value()] = self.condition(new(loop.keep_going))
+            loop = evolve(loop, keep_going=keep_going)
+        self.sources[index := Value()] = loop
+        self.close(loop, evolve(head, index=index), new, more)
+
+    def visit(self, node: Node, new: Substitution) -> None:
+        if not isinstance(node, Access):
+            super().visit(node, new)
+        elif node in self._bursts:
+            self._move(*self._bursts[node], new)
+
+    def _set_out(self, pointer: Pointer, new: Substitution) -> tuple[Operand, Op]:
+        """A pointer's first value, and the addition that will step it."""
+        last = pointer.bursts[-1]
+        self.span, name = last.anchor.span, f"&{last.array.name}"
+        start = (self._base(last.array) + pointer.start).build(self, new)
+        return start, Op(
+            Value(name=name), "add", (Value(name=name), pointer.stride.build(self, new)), self.span
+        )
+
+    def _base(self, array: Array) -> Polynomial:
+        if array in self.layout.fixed:
+            return Polynomial.of(self.layout.fixed[array])
+        return Polynomial.of(self.bases.setdefault(array, Value(name=f"&{array.name}")))
+
+    def _address(self, burst: Burst, loop: Loop | None, new: Substitution) -> Operand:
+        if burst in self._walks:
+            pointer, step = self._walks[burst]
+            return self.op("add", step.args[0], Const(pointer.offset(burst)))
+        # What varies is scaled once, as a whole; the constant comes last, for an offset to absorb.
+        size = self.repertoire.machine.memory.stride(burst.array.element)
+        terms = self.affine.address(burst.members[0].place).terms
+        varying = Polynomial(
+            tuple(t for t in terms if loop and any(self.affine.varies(v, loop) for v in t[0]))
+        )
+        steady = self._base(burst.array) + burst.position - varying * size
+        scaled = self.op("mul", varying.build(self, new), Const(size))
+        return self.op("add", self.op("add", steady.symbolic.build(self, new), scaled), Const(steady.offset))
+
+    def _move(self, burst: Burst, loop: Loop | None, new: Substitution) -> None:
+        address, guard = self._address(burst, loop, new), new.optional(burst.anchor.guard)
+        traffic = burst.traffic
+        if guard and traffic.guarded:
+            guard = self.condition(guard)
+        elif guard:
+            address, guard = self.op("select", guard, address, self._decoy(burst)), None
+        place = Place(burst.array, (address,), ())
+        lanes = tuple(self._lanes(burst, place, guard, new))
+        for lane in lanes:
+            self.emit(lane)
+        step = None
+        if burst in self._walks:
+            pointer, addition = self._walks[burst]
+            if pointer.stepped and burst is pointer.bursts[-1]:
+                self.emit(step := addition)
+        self.motions.update(
+            dict.fromkeys(lanes, Motion(evolve(traffic, steps=bool(step)), lanes, step, burst.members))
+        )
+        for member, lane in zip(burst.members, lanes, strict=True):
+            if isinstance(member, Load) and isinstance(lane, Load):
+                new[member.result] = self._extended(lane, traffic.element)
+
+    def _lanes(
+        self, burst: Burst, place: Place, guard: Operand | None, new: Substitution
+    ) -> Iterator[Access]:
+        for member in burst.members:
+            if isinstance(member, Load):
+                yield Load(fresh(member.result), place, guard, member.span)
+            else:
+                yield Store(self._narrowed(member, new), place, guard, member.span)
+
+    def _narrowed(self, store: Store, new: Substitution) -> Operand:
+        """A narrow store truncates, so that nothing need do it first. In a whole word, something must."""
+        element, value = store.place.array.element, store.value
+        if self.repertoire.machine.memory.words_only:
+            return self.op(element.value, new(value)) if element.size < 4 else new(value)
+        op = self.affine.definitions.get(value) if isinstance(value, Value) else None
+        needless = op and op.opcode in CONVERSIONS and CONVERSIONS[op.opcode].size >= element.size
+        return new(op.args[0] if op and needless else value)
+
+    def _extended(self, load: Load, loaded: Element) -> Operand:
+        element = load.place.array.element
+        if loaded in (element, Element.I32):
+            return load.result
+        self.ranges.known[load.result] = Range(*loaded.limits)
+        return self.op(element.value, load.result)
+
+    def _decoy(self, burst: Burst) -> Operand:
+        """Without guards, an access that is off goes to a zero, or to a word that nobody reads."""
+        array, store = burst.array, burst.traffic.store
+        if (array, store) not in self.decoys:
+            self.decoys[array, store] = Array(
+                self._unused_name(f"{array.name}_{'sink' if store else 'zero'}"),
+                array.element,
+                1,
+                Role.LOCAL if store else Role.TABLE,
+                array.span,
+                (1,),
+                None if store else (zero(element_type(array.element)).value,),
+            )
+        return self._base(self.decoys[array, store]).build(self)
+
+    def _unused_name(self, name: str) -> str:
+        kernel = self.affine.kernel
+        taken = {*kernel.scalars, *(array.name for array in (*kernel.arrays, *self.decoys.values()))}
+        while name in taken:
+            name += "_"
+        return name

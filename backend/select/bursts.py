@@ -1,0 +1,108 @@
+"""Groups neighbouring accesses into wide loads and stores, where alignment is proven and order allows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from attrs import evolve, frozen
+
+from asm.program import ARRAY_ALIGNMENT
+from backend.select.patterns import Traffic
+from backend.select.repertoire import Repertoire
+from lang.diagnostics import Diagnostic
+from lang.middle.affine import Affine, Polynomial
+from lang.middle.dependence import Access, Dependence
+from lang.middle.ir import Array, Store
+from lang.signature import Element
+
+_OTHER_SIGN = {
+    Element.I8: Element.U8,
+    Element.U8: Element.I8,
+    Element.I16: Element.U16,
+    Element.U16: Element.I16,
+}
+_STORED = {1: Element.I8, 2: Element.I16, 4: Element.I32}
+
+
+@frozen(eq=False)
+class Burst:
+    """The accesses that one instruction makes, by rising address. Most bursts have one."""
+
+    members: tuple[Access, ...]
+    anchor: Access  # where it happens: at its first load, or its last store
+    position: Polynomial  # of the first member, in bytes from the start of the array
+    traffic: Traffic
+
+    @property
+    def array(self) -> Array:
+        return self.anchor.place.array
+
+
+def bursts(
+    accesses: Sequence[Access], edges: Sequence[Dependence], affine: Affine, repertoire: Repertoire
+) -> list[Burst]:
+    """The bursts of a straight run of accesses, in the order that they happen."""
+    memory = repertoire.machine.memory
+    single = [
+        Burst(
+            (a,), a, affine.address(a.place) * memory.stride(a.place.array.element), _traffic(a, repertoire)
+        )
+        for a in accesses
+    ]
+    order = {access: position for position, access in enumerate(accesses)}
+    # How far each access can move: a load up to what it must follow, a store down to what must follow it.
+    barrier = {access: len(accesses) if isinstance(access, Store) else -1 for access in accesses}
+    for edge in (edge for edge in edges if not edge.distance):
+        if isinstance(edge.source, Store):
+            barrier[edge.source] = min(barrier[edge.source], order[edge.sink])
+        if not isinstance(edge.sink, Store):
+            barrier[edge.sink] = max(barrier[edge.sink], order[edge.source])
+    rows: defaultdict[object, dict[int, Burst]] = defaultdict(dict)
+    for burst in (burst for burst in single if not burst.anchor.guard):
+        rows[burst.array, burst.traffic, burst.position.symbolic].setdefault(burst.position.offset, burst)
+    wide = [found for row in rows.values() for found in _widened(row, order, barrier, affine, repertoire)]
+    taken = {member for burst in wide for member in burst.members}
+    return sorted([*wide, *(b for b in single if b.anchor not in taken)], key=lambda b: order[b.anchor])
+
+
+def _widened(
+    row: dict[int, Burst],
+    order: Mapping[Access, int],
+    barrier: Mapping[Access, int],
+    affine: Affine,
+    repertoire: Repertoire,
+) -> Iterator[Burst]:
+    sample = next(iter(row.values()))
+    store, size = sample.traffic.store, sample.traffic.element.size
+    kinds = [t for t in repertoire.transfers if evolve(t, lanes=1) == sample.traffic and t.lanes > 1]
+    for traffic in sorted(kinds, key=lambda kind: -kind.lanes):
+        alignment = max(pattern.form.instruction.alignment for pattern in repertoire.transfers[traffic])
+        if alignment > min(ARRAY_ALIGNMENT, 1 << sample.position.symbolic.zeros(affine.ranges)):
+            continue
+        for first in sorted(row):
+            offsets = range(first, first + size * traffic.lanes, size)
+            if first % alignment or not all(offset in row for offset in offsets):
+                continue
+            members = tuple(row[offset].anchor for offset in offsets)
+            anchor = (max if store else min)(members, key=order.__getitem__)
+            if all((order[anchor] < barrier[member]) == store for member in members):
+                yield Burst(members, anchor, row[first].position, traffic)
+                for offset in offsets:
+                    del row[offset]
+
+
+def _traffic(access: Access, repertoire: Repertoire) -> Traffic:
+    """The machine's nearest kind of access. The caller makes up for the other sign, or a missing guard."""
+    store, element = isinstance(access, Store), access.place.array.element
+    size = repertoire.machine.memory.stride(element)
+    candidates = [_STORED[size]] if store or size == 4 else [element, _OTHER_SIGN[element]]
+    for traffic in (Traffic(store, candidate) for candidate in candidates):
+        if traffic in repertoire.transfers:
+            guarded = evolve(traffic, guarded=True)
+            return guarded if access.guard and repertoire.access(guarded) else traffic
+    raise Diagnostic(
+        f"`{repertoire.machine.name}` has no {'store' if store else 'load'} for {element.value} elements",
+        access.span,
+        "add one to the ISA file, or set `words_only` under `[memory]` to keep each element in a word",
+    )

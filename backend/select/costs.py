@@ -1,0 +1,164 @@
+"""Prices every value in every register class, so that instructions can be chosen from the uses backwards.
+
+This is tree covering by dynamic programming (Aho, Ganapathi and Tjiang 1989). A value with several readers
+charges each a share of its cost, as in the area flow of technology mapping (Manohararajah et al. 2006).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+from attrs import frozen
+
+from backend.select.addressing import Motion
+from backend.select.matching import Match, Matcher
+from backend.select.patterns import Computation, Transfer
+from backend.select.repertoire import Repertoire
+from isa.meaning import Ref
+from lang.middle.dead import use_counts
+from lang.middle.dependence import Access
+from lang.middle.ir import Body, Const, Load, Loop, Node, Op, Operand, Store, Value, is_innermost
+from lang.middle.ranges import Ranges
+
+HELD = 0.2  # what it costs to keep a value in a register from outside the block, in issue slots
+ABSORBED = 0.01  # each register read, so that of equals the instruction that reads fewest wins
+
+
+@frozen(eq=False)
+class Run:
+    """The nodes between two loops, which become one block."""
+
+    nodes: tuple[Node, ...]
+    repeats: bool  # it is the body of an innermost loop
+
+
+@frozen
+class Choice:
+    pattern: Computation | Transfer
+    match: Match
+    cost: float
+
+
+class Costs:
+    """Made in one pass over `body`. `homes` has the class of each value that no instruction computes."""
+
+    def __init__(
+        self,
+        repertoire: Repertoire,
+        ranges: Ranges,
+        motions: Mapping[Access, Motion],
+        homes: Mapping[Value, str],
+        body: Body,
+        outputs: Iterable[Operand],
+    ) -> None:
+        self.repertoire, self.ranges, self.motions = repertoire, ranges, motions
+        self.homes = dict(homes)
+        self.parts: dict[Loop | None, list[Run | Loop]] = {}
+        self.choices: dict[Node, dict[str, Choice]] = {}  # by the class of the result; "" for a store
+        self.runs: dict[Operand, Run] = {}  # where each value first exists
+        self._definitions: dict[Operand, Op] = {}
+        self.computed: dict[Operand, dict[str, float]] = {}  # each one's whole cost, by class
+        self.steps: set[Op | None] = set()  # the additions that post-increments do
+        self._uses = use_counts(body, *outputs)
+        self._survey(body, None)
+
+    def matcher(self, run: Run) -> Matcher:
+        def inside(operand: Operand) -> Op | None:
+            return self._definitions.get(operand) if self.runs.get(operand) is run else None
+
+        return Matcher(self.repertoire, self.ranges, inside, self._definitions.get)
+
+    def of_match(self, match: Match, run: Run) -> float:
+        cost = match.form.cost
+        for name, operands in match.registers.items():
+            slot = match.form.slots[name]
+            assert slot.register_class is not None
+            for operand in operands:
+                cost += ABSORBED + self._of_operand(operand, slot.register_class, slot.tied, run)
+        return cost
+
+    def of_move(self, value: Operand, source: str, target: str) -> float:
+        """A flag has forgotten all of a value but whether it was zero."""
+        if source != target and source in self.repertoire.flags and not self.ranges(value).boolean:
+            return math.inf
+        return self.repertoire.route_cost(source, target)
+
+    def _of_operand(self, operand: Operand, file: str, tied: bool, run: Run) -> float:
+        repertoire = self.repertoire
+        if isinstance(operand, Const):
+            made = sum(move.cost for move in repertoire.constant(operand, file)) or 2
+            return HELD if run.repeats and not tied and file not in repertoire.flags else made
+        uses = max(1, self._uses[operand])
+        here = self.runs.get(operand) is run
+        copied = 0.0 if not tied else 1 if run.repeats and not here else 1 - 1 / uses
+        if here and operand in self.computed:
+            return copied + self.computed[operand].get(file, math.inf) / uses
+        moved = self.of_move(operand, self.homes.get(operand, repertoire.data_class), file)
+        if here or file in repertoire.flags or moved == math.inf:
+            return copied + moved / uses
+        return copied + (HELD + (moved / 16 if run.repeats else moved)) / uses
+
+    def _survey(self, body: Body, loop: Loop | None) -> None:
+        parts = self.parts[loop] = list(_parts(body, loop is not None and is_innermost(loop)))
+        arriving = [carried.value for carried in loop.carried] if loop else []
+        for part in parts:
+            if isinstance(part, Loop):
+                for carried in part.carried:
+                    home = self.homes.setdefault(carried.value, self.repertoire.data_class)
+                    self.homes[carried.result] = home
+                self._survey(part.body, part)
+                arriving = [carried.result for carried in part.carried]
+            else:
+                self.runs.update(dict.fromkeys(arriving, part))
+                matcher = self.matcher(part)
+                for node in part.nodes:
+                    self._price(node, part, matcher)
+
+    def _price(self, node: Node, run: Run, matcher: Matcher) -> None:
+        best: dict[str, Choice] = {}
+        for file, pattern, match in self._matches(node, matcher):
+            cost = self.of_match(match, run)
+            if cost < (best[file].cost if file in best else math.inf):
+                best[file] = Choice(pattern, match, cost)
+        self.choices[node] = best
+        if isinstance(node, Op):
+            self._definitions[node.result] = node
+        if isinstance(node, Op | Load):
+            self.runs[node.result] = run
+            flows = self.computed[node.result] = {}
+            for target in self.repertoire.classes if best else ():
+                flows[target] = min(
+                    c.cost + self.of_move(node.result, file, target) for file, c in best.items()
+                )
+            if flows and flows[self.repertoire.address_class] < flows[self.repertoire.data_class]:
+                self.homes[node.result] = self.repertoire.address_class
+
+    def _matches(self, node: Node, matcher: Matcher) -> Iterator[tuple[str, Computation | Transfer, Match]]:
+        if isinstance(node, Op):
+            yield from (
+                (found.into, found, match) for found, match in matcher.computations(node.opcode, node.args)
+            )
+        elif isinstance(node, Access):
+            motion = self.motions[node]
+            self.steps.add(motion.step)
+            stored = tuple(lane.value for lane in motion.lanes if isinstance(lane, Store))
+            for pattern in self.repertoire.transfers[motion.traffic]:
+                target = pattern.data[0]
+                file = pattern.form.writes[target.name] if isinstance(target, Ref) and not stored else ""
+                matches = matcher.transfers(
+                    pattern, node.place.subscripts[0], stored, node.guard, motion.step
+                )
+                yield from ((file, pattern, match) for match in matches)
+
+
+def _parts(body: Body, repeats: bool) -> Iterator[Run | Loop]:
+    """Runs and loops in turn, with a run at each end."""
+    nodes: list[Node] = []
+    for node in body:
+        if isinstance(node, Loop):
+            yield from (Run(tuple(nodes), repeats), node)
+            nodes = []
+        else:
+            nodes.append(node)
+    yield Run(tuple(nodes), repeats)

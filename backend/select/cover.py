@@ -1,0 +1,280 @@
+"""Chooses the instructions, from the last node to the first.
+
+By the time that a node is reached, every reader has said which register class it wants the value in. A value
+that all its readers have absorbed is wanted in none, and costs nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from attrs import define, evolve, field
+
+from backend import code
+from backend.code import Input, Operation, Temp
+from backend.select.addressing import Motion
+from backend.select.costs import Choice, Costs, Run
+from backend.select.fusion import taken_apart
+from backend.select.matching import Match, bits
+from backend.select.patterns import Computation, Transfer
+from backend.select.repertoire import MOVED, Move
+from isa.meaning import CoreIndex, Ref
+from lang.diagnostics import Diagnostic, Span
+from lang.middle.algebra import integer
+from lang.middle.dependence import Access
+from lang.middle.ir import Array, Barrier, Const, Load, Loop, Node, Op, Operand, Value
+from lang.middle.opcodes import OPCODES
+from lang.signature import Element, Role
+
+
+@define
+class Site:
+    """Where instructions are going: `code` grows forwards, and stands before all that is already chosen."""
+
+    run: Run
+    span: Span
+    code: list[Operation] = field(factory=list)
+
+
+class Cover:
+    def __init__(self, costs: Costs, supplied: Mapping[Value, Input], sources: Mapping[Value, Loop]) -> None:
+        self.costs, self.repertoire = costs, costs.repertoire
+        self.supplied, self.sources = supplied, sources
+        self.inputs: dict[Temp, Input] = {}
+        self.accesses: dict[Motion, code.Access] = {}
+        self._wanted: defaultdict[Operand, dict[str, Temp]] = defaultdict(dict)
+        self._hoisted: dict[tuple[Operand, str], Temp] = {}  # by the innermost loop in hand
+        self._preheader: list[Operation] = []
+
+    def adopt(self, value: Value, temp: Temp) -> None:
+        """Say that a value from outside is already in this temporary."""
+        self._wanted[value][temp.register_class] = temp
+
+    def core_number(self, value: Value, span: Span) -> list[Operation]:
+        """The code that gives the core's number to all who have asked for it."""
+        site = Site(Run((), False), span)
+        found = [
+            pattern for pattern in self.repertoire.computations["copy", ""] if pattern.tree == CoreIndex()
+        ]
+        if not found:
+            raise self._refusal("that tells a core its number", span)
+        temp = self._temp(value, found[0].into)
+        site.code.append(Operation(found[0].form.instruction, {}, {found[0].target: (temp,)}, {}, span))
+        self._share(value, temp, site)
+        return site.code
+
+    # What readers ask for
+
+    def want(self, operand: Operand, file: str, site: Site, tied: bool = False) -> Temp:
+        """A temporary that will hold the operand. Scarce registers are filled as late as can be."""
+        repertoire = self.repertoire
+        lasting = file in (repertoire.data_class, repertoire.address_class)
+        if isinstance(operand, Value):
+            if lasting or self.costs.runs.get(operand) is site.run:
+                return self._temp(operand, file)
+        elif not repertoire.constant(operand, file) and lasting:
+            return self._input(operand, Input(bits(operand.value)), file)
+        if not site.run.repeats or tied or file in repertoire.flags:
+            return self._filled(operand, file, site)
+        if (operand, file) not in self._hoisted:
+            before = Site(Run((), False), site.span, self._preheader)
+            self._hoisted[operand, file] = self._filled(operand, file, before)
+        return self._hoisted[operand, file]
+
+    def _temp(self, value: Value, file: str) -> Temp:
+        if value in self.supplied:
+            return self._input(value, self.supplied[value], file)
+        return self._wanted[value].setdefault(file, Temp(file, value.name))
+
+    def _input(self, operand: Operand, what: Input, file: str) -> Temp:
+        name = operand.name if isinstance(operand, Value) else str(operand.value)
+        temp = self._wanted[operand].setdefault(file, Temp(file, name))
+        self.inputs[temp] = what
+        return temp
+
+    def _filled(self, operand: Operand, file: str, site: Site) -> Temp:
+        target = Temp(file, operand.name if isinstance(operand, Value) else str(operand.value))
+        if isinstance(operand, Const) and (moves := self.repertoire.constant(operand, file)):
+            self._follow(moves, target, target, site)
+        else:
+            self.move(self.want(operand, self.repertoire.data_class, site), target, site)
+        return target
+
+    def move(self, source: Temp, target: Temp, site: Site) -> None:
+        ends = (source.register_class, target.register_class)
+        moves = self.repertoire.route(*ends)
+        if not moves:
+            raise self._refusal(f"to move a value from `{ends[0]}` to `{ends[1]}`", site.span)
+        self._follow(moves, source, target, site)
+
+    def _follow(self, moves: Sequence[Move], source: Temp, target: Temp, site: Site) -> None:
+        for left, move in zip(range(len(moves), 0, -1), moves, strict=True):
+            written = target if left == 1 else Temp(move.pattern.into, target.name)
+            operation = self._operation(move.match, {move.pattern.target: (written,)}, site, source)
+            plain = operation.uses == [source] and source.register_class == written.register_class
+            site.code.append(evolve(operation, copy=plain))
+            source = written
+
+    def _operation(
+        self, match: Match, writes: dict[str, tuple[Temp, ...]], site: Site, moved: Temp | None = None
+    ) -> Operation:
+        reads = {}
+        for name, operands in match.registers.items():
+            slot = match.form.slots[name]
+            assert slot.register_class is not None
+            reads[name] = tuple(
+                moved
+                if moved and operand is MOVED
+                else self.want(operand, slot.register_class, site, slot.tied)
+                for operand in operands
+            )
+        return Operation(match.form.instruction, reads, writes, match.immediates, site.span)
+
+    # Nodes
+
+    def branch(self, condition: Operand, negated: bool, may_leave: bool, site: Site) -> Operation | None:
+        """Branch on the condition or its opposite, ending the hardware loop too if `may_leave`."""
+        matcher = self.costs.matcher(site.run)
+        ranked = [
+            (jump.leaves_loop != may_leave, cost, match)
+            for jump in self.repertoire.jumps
+            if may_leave or not jump.leaves_loop
+            for match in matcher.jumps(jump, condition, negated)
+            if (cost := self.costs.of_match(match, site.run)) < math.inf
+        ]
+        if not ranked:
+            return None
+        site.code.append(self._operation(min(ranked, key=lambda found: found[:2])[2], {}, site))
+        return site.code[-1]
+
+    def run(self, last: Site, arriving: Sequence[Value]) -> code.Block:
+        """The block for a run. `last` has its closing code, and `arriving` what exists at its start."""
+        pieces = [last.code]
+        for node in reversed(last.run.nodes):
+            pieces.append((site := Site(last.run, node.span)).code)
+            self._node(node, site)
+        pieces.append((first := Site(last.run, last.span)).code)
+        for value in (value for value in arriving if self._wanted[value]):
+            self._share(value, self._temp(value, self.costs.homes[value]), first)
+        return code.Block(tuple(operation for piece in reversed(pieces) for operation in piece))
+
+    def _node(self, node: Node, site: Site) -> None:
+        if isinstance(node, Access):
+            motion = self.costs.motions[node]
+            if motion not in self.accesses:
+                self._transfer(node, motion, site)
+        elif isinstance(node, Barrier):
+            site.code.append(self._barrier(node))
+        elif isinstance(node, Op) and self._wanted.get(node.result) and node not in self.costs.steps:
+            file, choice = self._cheapest(node, [node.result], f"for `{OPCODES[node.opcode].spelling}`")
+            assert isinstance(choice.pattern, Computation)
+            result = self._temp(node.result, file)
+            operation = self._operation(choice.match, {choice.pattern.target: (result,)}, site)
+            if site.run.repeats:
+                operation = taken_apart(operation, node, choice.match, self.costs.matcher(site.run))
+            site.code.append(operation)
+            self._share(node.result, result, site)
+
+    def _transfer(self, node: Access, motion: Motion, site: Site) -> None:
+        loaded = [lane.result for lane in motion.lanes if isinstance(lane, Load)]
+        file, choice = self._cheapest(node, loaded, f"for this access to `{node.place.array.name}`")
+        pattern = choice.pattern
+        assert isinstance(pattern, Transfer)
+        results = {value: self._temp(value, file) for value in loaded}
+        writes = {
+            ref.name: tuple(results.values()) for ref in pattern.data[:1] if loaded and isinstance(ref, Ref)
+        }
+        if pattern.step and motion.step:
+            name = pattern.step.target.name
+            results[motion.step.result] = self._temp(motion.step.result, pattern.form.writes[name])
+            writes[name] = (results[motion.step.result],)
+        self.accesses[motion] = code.Access(node.place.array, motion.traffic.store)
+        operation = self._operation(choice.match, writes, site)
+        site.code.append(evolve(operation, access=self.accesses[motion]))
+        for value, temp in results.items():
+            self._share(value, temp, site)
+
+    def _barrier(self, node: Barrier) -> Operation:
+        """To the schedulers it is a store, which every access of its block is then ordered against."""
+        if self.repertoire.barrier is None:
+            raise self._refusal("that waits for the other cores", node.span)
+        everything = Array("memory", Element.I32, 1, Role.LOCAL, node.span)
+        return Operation(self.repertoire.barrier, {}, {}, {}, node.span, code.Access(everything, store=True))
+
+    def _cheapest(self, node: Node, results: Sequence[Value], what: str) -> tuple[str, Choice]:
+        """The class to compute in, counting the moves to all the others that are wanted."""
+        totals = {
+            file: choice.cost
+            + sum(self.costs.of_move(v, file, to) for v in results for to in self._wanted[v])
+            for file, choice in self.costs.choices[node].items()
+        }
+        if min(totals.values(), default=math.inf) == math.inf:
+            raise self._refusal(what, node.span)
+        file = min(totals, key=totals.__getitem__)
+        return file, self.costs.choices[node][file]
+
+    def _share(self, value: Value, source: Temp, site: Site) -> None:
+        for target in list(self._wanted[value].values()):
+            if target is not source:
+                self.move(source, target, site)
+
+    def _refusal(self, what: str, span: Span) -> Diagnostic:
+        message = f"`{self.repertoire.machine.name}` has no instruction {what}"
+        return Diagnostic(message, span, "add one to the ISA file")
+
+    # Loops
+
+    def body(self, loop: Loop | None, last: Site) -> code.Body:
+        """The parts of a loop's body, or of the whole kernel's, given the code that closes it."""
+        parts = self.costs.parts[loop]
+        built: list[code.Block | code.Loop] = []
+        for position in range(len(parts) - 2, 0, -2):
+            inner, before = parts[position], parts[position - 1]
+            assert isinstance(inner, Loop)
+            assert isinstance(before, Run)
+            after = self.run(last, [carried.result for carried in inner.carried])
+            last = Site(before, inner.span)
+            built += after, self._loop(inner, last)
+        return (self.run(last, [c.value for c in loop.carried] if loop else []), *reversed(built))
+
+    def closing(self, loop: Loop | None, span: Span) -> Site:
+        run = self.costs.parts[loop][-1]
+        assert isinstance(run, Run)
+        return Site(run, span)
+
+    def _loop(self, loop: Loop, before: Site) -> code.Loop:
+        self._hoisted, self._preheader = {}, before.code
+        last, homes = self.closing(loop, loop.span), self.costs.homes
+        leave = loop.keep_going and self.branch(loop.keep_going, True, True, last)
+        following: list[Temp] = []
+        for carried in loop.carried:
+            following.append(self._following(carried.next, homes[carried.value], loop, following, last))
+        body = self.body(loop, last)
+        variables = tuple(
+            code.Carried(
+                self._temp(carried.value, homes[carried.value]),
+                self.want(carried.init, homes[carried.value], before),
+                temp,
+                self._wanted[carried.result].get(homes[carried.value]),
+            )
+            for carried, temp in zip(loop.carried, following, strict=True)
+        )
+        count = integer(loop.count)
+        counted = self.want(loop.count, self.repertoire.data_class, before) if count is None else count
+        return code.Loop(counted, variables, body, self.sources[loop.index], leave or None)
+
+    def _following(self, operand: Operand, file: str, loop: Loop, taken: list[Temp], last: Site) -> Temp:
+        """A carried variable's next value: written inside the loop, and for that variable alone."""
+        if isinstance(operand, Const) and self.repertoire.constant(operand, file):
+            return self._filled(operand, file, last)
+        temp = self.want(operand, file, last)
+        if (
+            operand in self.costs.computed
+            and self.costs.runs[operand] in self.costs.parts[loop]
+            and temp not in taken
+        ):
+            return temp
+        self.move(temp, copied := Temp(file, temp.name), last)
+        return copied

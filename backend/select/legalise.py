@@ -1,0 +1,123 @@
+"""A builder that emits only operations which the machine has an instruction for."""
+
+from __future__ import annotations
+
+import math
+
+from attrs import evolve
+
+from backend.select import strength
+from backend.select.matching import Args, bits
+from backend.select.prelude import Helper, expansion
+from backend.select.repertoire import Repertoire
+from lang.diagnostics import Diagnostic, Span
+from lang.middle.algebra import ZERO, integer
+from lang.middle.builder import Builder, Substitution
+from lang.middle.ir import Const, Loop, Node, Op, Operand, Value
+from lang.middle.opcodes import OPCODES
+from lang.middle.ranges import Ranges
+
+DIVISION_BY_PRODUCT = 5  # about what `strength.quotient` costs, in issue slots
+
+
+class Legaliser(Builder):
+    def __init__(self, span: Span, repertoire: Repertoire, facts: Ranges | None = None) -> None:
+        super().__init__(span, facts)
+        self.repertoire = repertoire
+        self._expanding: list[tuple[str, Span]] = []
+
+    def simplified(self, opcode: str, args: Args) -> Operand | None:
+        if simpler := super().simplified(opcode, args):
+            return simpler
+        known = self.ranges.of_op(opcode, args)
+        found = None if known.low == known.high else self._replacement(opcode, args)
+        if isinstance(found, Value) and known.within(self.ranges(found).low, self.ranges(found).high):
+            self.ranges.known[found] = known
+        return found
+
+    def condition(self, operand: Operand) -> Operand:
+        """The same truth, in a form that can reach a flag even where only comparisons can set one."""
+        repertoire = self.repertoire
+        if not repertoire.flags or any(repertoire.route(repertoire.data_class, f) for f in repertoire.flags):
+            return operand
+        for _ in range(2):
+            self.emit(op := Op(Value(), "eq", (operand, ZERO), self.span))
+            operand = op.result
+        return operand
+
+    def visit(self, node: Node, new: Substitution) -> None:
+        if self._expanding:
+            opcode, self.span = self._expanding[0]
+            if isinstance(node, Loop):
+                note = f"does `{OPCODES[opcode].spelling}`, for which the machine has no instruction"
+                node = evolve(node, span=self.span, notes=(note,))
+        super().visit(node, new)
+
+    def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:
+        if opcode == "select":
+            args = (self.condition(args[0]), *args[1:])
+        return super().raw(opcode, *args, name=name)
+
+    def _replacement(self, opcode: str, args: Args) -> Operand | None:
+        native = self.repertoire.cost(opcode, args, self.ranges)
+        x, constant = args[0], integer(args[-1])
+        if opcode in ("div", "rem") and constant and (found := self._divided(opcode, x, constant, native)):
+            return found
+        if native < math.inf:
+            return None
+        barred = frozenset(name for name, _ in self._expanding)
+        cost, helper = expansion(self.repertoire, opcode, barred)
+        if opcode == "mul" and constant is not None and "shl" not in barred and constant.bit_count() < cost:
+            return strength.product(self, x, constant)
+        if (
+            opcode in ("lt", "le", "gt", "ge")
+            and cost > 3
+            and (found := strength.ordering(self, opcode, *args))
+        ):
+            return found
+        if helper is None:
+            raise self._refusal(opcode)
+        return self._inlined(opcode, helper, args)
+
+    def _divided(self, opcode: str, x: Operand, divisor: int, native: float) -> Operand | None:
+        if divisor > 0 and divisor.bit_count() == 1 and self.ranges(x).low >= 0:
+            shift, mask = Const(divisor.bit_length() - 1), Const(divisor - 1)
+            return self.op("sar", x, shift) if opcode == "div" else self.op("and", x, mask)
+        if native <= DIVISION_BY_PRODUCT:
+            return None
+        whole = strength.quotient(self, x, divisor)
+        return whole if opcode == "div" else self.op("sub", x, self.op("mul", whole, Const(divisor)))
+
+    def _inlined(self, opcode: str, helper: Helper, args: Args) -> Operand:
+        if opcode == "select":  # its helper is on integers, and moves a float as its bits
+            args = tuple(Const(bits(arg.value)) if isinstance(arg, Const) else arg for arg in args)
+        kernel, span = helper.kernel, self.span
+        assert kernel.result is not None
+        new = Substitution(zip(kernel.scalars.values(), args, strict=True))
+        self.ranges.known.update(helper.ranges.known)
+        self._expanding.append((opcode, span))
+        self.copy(kernel.body, new)
+        self._expanding.pop()
+        self.span = span
+        return new(kernel.result)
+
+    def _refusal(self, opcode: str) -> Diagnostic:
+        name, operation = self.repertoire.machine.name, OPCODES[opcode]
+        if "f" in operation.takes + operation.gives and not has_floating_point(self.repertoire):
+            hint = f"these targets have it: {', '.join(_floating_targets())}"
+            return Diagnostic(f"`{name}` has no floating point", self.span, hint)
+        return Diagnostic(
+            f"`{name}` has no instruction for `{operation.spelling}`, nor any to build it from",
+            self.span,
+            "add one to the ISA file",
+        )
+
+
+def has_floating_point(repertoire: Repertoire) -> bool:
+    return repertoire.computes("fadd", (Value(), Value()))
+
+
+def _floating_targets() -> list[str]:
+    from isa.load import builtin_names, load_machine
+
+    return [name for name in builtin_names() if has_floating_point(Repertoire(load_machine(name)))]

@@ -1,0 +1,103 @@
+"""Strength reduction: decides which pointers walk an innermost loop's arrays, and which access steps each."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from attrs import evolve, frozen
+
+from backend.select.bursts import Burst
+from backend.select.repertoire import Repertoire
+from lang.middle.affine import Affine, Polynomial
+from lang.middle.ir import Const, Loop, Value
+
+
+@frozen(eq=False)
+class Pointer:
+    """It aims at its last burst, and the others lie at constant offsets from that."""
+
+    bursts: tuple[Burst, ...]  # in program order
+    start: Polynomial  # in bytes from the start of the array
+    stride: Polynomial
+    stepped: bool = False  # by its last burst's post-increment, rather than by an addition
+
+    def offset(self, burst: Burst) -> int:
+        return burst.position.offset - self.bursts[-1].position.offset
+
+
+def pointers(found: Sequence[Burst], loop: Loop, affine: Affine, repertoire: Repertoire) -> list[Pointer]:
+    """Pointers for the bursts that move by the same amount in every iteration."""
+    strides = {b: linear[1] for b in found if (linear := affine.linear(b.position, loop)) and linear[1].terms}
+
+    def grouped(among: Iterable[Burst], key: Callable[[Burst], Hashable]) -> list[Pointer]:
+        groups: defaultdict[Hashable, list[Burst]] = defaultdict(list)
+        for burst in among:
+            groups[burst.array, burst.position.symbolic, key(burst)].append(burst)
+        return [
+            Pointer(tuple(g), g[-1].position.split(loop.index)[0], strides[g[-1]]) for g in groups.values()
+        ]
+
+    shared = grouped(strides, lambda _: None)
+    if repertoire.machine.grid:
+        private = _affordable_on_mesh([p for p in shared if _can_step_all(p, repertoire)], repertoire)
+        own = grouped((burst for pointer in private for burst in pointer.bursts), lambda burst: burst)
+        return [*(evolve(p, stepped=True) for p in own), *(p for p in shared if p not in private)]
+    # Accesses that share a pointer must fall within one II, which would tie a store to its loads.
+    apart = grouped(strides, lambda burst: burst.traffic.store)
+    if not all(repertoire.access(b.traffic, p.offset(b)) for p in apart for b in p.bursts):
+        apart = grouped(strides, lambda burst: burst)
+    return _stepping(apart if len(apart) <= _pointer_registers(repertoire) else shared, repertoire)
+
+
+def _pointer_registers(repertoire: Repertoire) -> int:
+    file = repertoire.machine.registers[repertoire.address_class]
+    return file.count // 3 if repertoire.address_class == repertoire.data_class else file.count * 3 // 4
+
+
+def _stepping(chosen: Iterable[Pointer], repertoire: Repertoire) -> list[Pointer]:
+    """Post-increment wherever it can be had, while the registers that hold strides last."""
+    held: defaultdict[str, set[Polynomial]] = defaultdict(set)
+    decided = []
+    for pointer in chosen:
+        file = _stride_class(pointer.bursts[-1], pointer.stride, repertoire)
+        if file and len(held[file] | {pointer.stride}) > repertoire.machine.registers[file].count:
+            file = None
+        if file:
+            held[file].add(pointer.stride)
+        decided.append(evolve(pointer, stepped=file is not None))
+    return decided
+
+
+def _stride_class(burst: Burst, stride: Polynomial, repertoire: Repertoire) -> str | None:
+    """The register class that a post-increment needs its stride in: "" for none, None if there is no way."""
+    step = Value() if stride.constant is None else Const(stride.constant)
+    match = repertoire.access(evolve(burst.traffic, steps=True), stride=step)
+    if match is None or (burst.anchor.guard and not burst.traffic.guarded):
+        return None
+    holders = (name for name, operands in match.registers.items() if operands == (step,))
+    return next((match.form.slots[name].register_class for name in holders), "")
+
+
+def _can_step_all(pointer: Pointer, repertoire: Repertoire) -> bool:
+    return all(_stride_class(burst, pointer.stride, repertoire) is not None for burst in pointer.bursts)
+
+
+def _affordable_on_mesh(candidates: list[Pointer], repertoire: Repertoire) -> list[Pointer]:
+    """Those whose bursts can each have a pointer of their own, in half the registers that reach memory.
+
+    A pointer that steps stays in one PE, so sharing one means computing it and routing it like any value.
+    """
+    machine = repertoire.machine
+    share = machine.registers[repertoire.address_class].count // 2 if candidates else 0
+    left = share * sum(len(bank.pes) for bank in machine.memory.banks)
+    in_one_bank = share * max((len(bank.pes) for bank in machine.memory.banks), default=0)
+    used: Counter[object] = Counter()
+    affordable = []
+    for pointer in sorted(candidates, key=lambda pointer: len(pointer.bursts)):
+        array, need = pointer.bursts[0].array, len(pointer.bursts) * (1 + (pointer.stride.constant is None))
+        if need <= left and not (array.role.writable and used[array] + need > in_one_bank):
+            left -= need
+            used[array] += need
+            affordable.append(pointer)
+    return affordable

@@ -1,0 +1,105 @@
+"""The passes of instruction selection, in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from attrs import evolve
+
+from backend import code
+from backend.code import Code, Input, MemoryEdge
+from backend.select.addressing import addressed
+from backend.select.costs import Costs
+from backend.select.cover import Cover
+from backend.select.layout import lay_out
+from backend.select.repertoire import repertoire_of
+from isa.model import Machine
+from lang.middle.dead import pruned
+from lang.middle.dependence import Access, Dependence
+from lang.middle.ir import Kernel
+
+
+def select(kernel: Kernel, machine: Machine) -> Code:
+    repertoire = repertoire_of(machine)
+    kernel = pruned(kernel)
+    layout = lay_out(kernel.arrays, repertoire)
+    low = addressed(kernel, layout, repertoire)
+
+    result = low.kernel.result
+    homes = dict.fromkeys([*low.pointers, *low.bases], repertoire.address_class)
+    costs = Costs(repertoire, low.ranges, low.motions, homes, low.kernel.body, [result] if result else [])
+    supplied = {value: Input(name) for name, value in kernel.scalars.items()}
+    cover = Cover(costs, supplied | {base: Input(array) for base, array in low.bases.items()}, low.sources)
+    last = cover.closing(None, kernel.span)
+    returned = cover.want(result, repertoire.data_class, last) if result else None
+    body = cover.body(None, last)
+    if kernel.core:
+        first = body[0]
+        assert isinstance(first, code.Block)
+        body = (code.Block((*cover.core_number(kernel.core, kernel.span), *first.operations)), *body[1:])
+
+    accesses = {origin: access for motion, access in cover.accesses.items() for origin in motion.origins}
+    body = _ordered(body, _edges(low.dependences, accesses))
+    return Code(
+        kernel.signature,
+        low.kernel.arrays,
+        cover.inputs,
+        body,
+        returned,
+        kernel.span,
+        layout.fixed,
+        layout.free_address,
+        low.decoys,
+    )
+
+
+def _edges(
+    dependences: Iterable[Dependence], accesses: Mapping[Access, code.Access]
+) -> dict[code.Access, list[MemoryEdge]]:
+    """By source. Implied dependences are not listed, so those through a dropped load are joined up."""
+    leaving: defaultdict[Access, list[Dependence]] = defaultdict(list)
+    for dependence in dependences:
+        leaving[dependence.source].append(dependence)
+
+    def onward(edge: Dependence) -> Iterator[Dependence]:
+        if edge.sink in accesses:
+            yield edge
+        else:
+            for store in (after for after in leaving[edge.sink] if after.sink in accesses):
+                yield Dependence(edge.source, store.sink, edge.distance + store.distance, False)
+
+    found: defaultdict[code.Access, list[MemoryEdge]] = defaultdict(list)
+    for origin, source in accesses.items():
+        for edge in (joined for direct in leaving[origin] for joined in onward(direct)):
+            if accesses[edge.sink] is not source:
+                found[source].append(MemoryEdge(source, accesses[edge.sink], edge.distance, edge.proven))
+    return found
+
+
+def _fences(block: code.Block) -> Iterator[MemoryEdge]:
+    since: list[code.Access] = []
+    barrier = None
+    for operation in block.operations:
+        if access := operation.access:
+            if barrier:
+                yield MemoryEdge(barrier, access, 0, True)
+            if operation.instruction.loads or operation.instruction.stores:
+                since.append(access)
+            else:
+                yield from (MemoryEdge(earlier, access, 0, True) for earlier in since)
+                barrier, since = access, []
+
+
+def _ordered(body: code.Body, edges: Mapping[code.Access, list[MemoryEdge]]) -> code.Body:
+    """Give each block the edges that it holds both ends of. An expansion's loop may have cut a run in two."""
+
+    def ordered(block: code.Block) -> code.Block:
+        inside = dict.fromkeys(operation.access for operation in block.operations if operation.access)
+        held = [*(e for access in inside for e in edges.get(access, ()) if e.sink in inside), *_fences(block)]
+        return evolve(block, memory=tuple(dict.fromkeys(e for e in held if len(body) == 1 or not e.distance)))
+
+    return tuple(
+        ordered(part) if isinstance(part, code.Block) else evolve(part, body=_ordered(part.body, edges))
+        for part in body
+    )
