@@ -13,7 +13,8 @@ MAX_LOOP_DEPTH = 16
 MAX_INLINED_SIZE = 50_000  # operators and statements
 MAX_RANK = 4
 MAX_ELEMENTS = 1 << 24  # in one array, vector or matrix
-MAX_STEPS = 100_000_000  # loop iterations and vector elements in one interpreted run
+MAX_DATA_BYTES = 128 << 20  # in an input file
+MAX_STEPS = 50_000_000  # loop iterations and vector elements in one interpreted run
 
 _FRAMES_PER_LEVEL = 10
 

@@ -70,7 +70,7 @@ class _Parse:
         self.seen: list[Token] = []
 
     def run(self, start: str) -> object:
-        machine = _parser().parse_interactive(self.text, start=start)
+        machine: Any = _parser().parse_interactive(self.text, start=start)
         try:
             for token in self._significant(machine.lexer_thread.lex(None)):
                 machine.feed_token(token)

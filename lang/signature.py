@@ -6,6 +6,9 @@ from enum import Enum
 
 from attrs import frozen
 
+# Inputs or outputs by name, with each array as a flat list in row-major order.
+Values = dict[str, int | float | list[int | float]]
+
 
 class Element(Enum):
     I8 = "i8"

@@ -21,7 +21,11 @@ RANK_NAMES = ("a scalar", "a vector", "a matrix")
 ARITIES: dict[str, tuple[int, ...]] = {
     **{name: (arity,) for name, arity in (*ON_INTEGERS, *ON_FLOATS) if name.isidentifier()},
     **{name: (len(ranks),) for name, ranks in _RANKS.items()},
-    "VSPLAT": (2,), "VLOAD": (1, 3), "MLOAD": (1, 5), "VSTORE": (2, 3), "MSTORE": (2, 4),
+    "VSPLAT": (2,),
+    "VLOAD": (1, 3),
+    "MLOAD": (1, 5),
+    "VSTORE": (2, 3),
+    "MSTORE": (2, 4),
 }
 
 

@@ -1,0 +1,186 @@
+"""A kernel's inputs, from `.json`, `.jsonl` or `.npz` files or from Python, checked against its signature.
+
+Whatever comes out has every parameter, each array as a flat list of the right length, and each number within
+its type. Anything else is refused with its place, the parameter, and what was expected.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from lang.arithmetic import Number, single
+from lang.diagnostics import Diagnostic, Source, Span, suggestion
+from lang.files import decode, read_bytes
+from lang.jsontext import Keys, locate, parse_json
+from lang.limits import MAX_DATA_BYTES
+from lang.outputs import output_shapes
+from lang.signature import Element, Role, Signature, Values
+from lang.sizes import shape_of
+
+
+@frozen
+class Case:
+    inputs: Values
+    expected: Values | None = None  # those outputs that the file gives
+    span: Span | None = None
+
+
+class _Mistake(Exception):
+    def __init__(self, message: str, keys: Keys, hint: str | None = None) -> None:
+        self.message, self.keys, self.hint = message, keys, hint
+
+
+def read_cases(path: str | Path, signature: Signature) -> list[Case]:
+    data = read_bytes(path, MAX_DATA_BYTES)
+    if data.startswith(b"PK") or Path(path).suffix.lower() == ".npz":
+        arrays = _unzipped(str(path), data)
+        try:
+            return [Case(checked_inputs(signature, arrays))]
+        except Diagnostic as problem:
+            raise Diagnostic(f"{path}: {problem.message}", hint=problem.hint) from None
+    source = decode(str(path), data)
+    cases = [_case(document, source, offset, signature) for offset, document in parse_json(source)]
+    if not cases:
+        raise Diagnostic(
+            "the file holds no input", Span(source, 1), 'write an object, as in {"n": 2, "x": [5, 7]}'
+        )
+    return cases
+
+
+def checked_inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
+    """From numbers, nested lists and NumPy arrays."""
+    try:
+        return _inputs(signature, given)
+    except _Mistake as mistake:
+        raise Diagnostic(mistake.message, hint=mistake.hint) from None
+
+
+def _case(document: Any, source: Source, offset: int, signature: Signature) -> Case:
+    section: Keys = ()
+    try:
+        if not isinstance(document, dict):
+            raise _Mistake(f"expected an object of inputs by name, found {_described(document)}", ())
+        if not isinstance(document.get("input"), dict):
+            return Case(_inputs(signature, document), None, source.span_at(offset))
+        for key in document:
+            if key != "outputs" and (hint := suggestion(key, ["outputs"])):
+                raise _Mistake(f"a case has no `{key}`", (key,), hint)
+        section = ("input",)
+        inputs = _inputs(signature, document["input"])
+        section = ("outputs",)
+        expected = _expected(signature, inputs, document["outputs"]) if "outputs" in document else None
+        return Case(inputs, expected, source.span_at(offset))
+    except _Mistake as mistake:
+        raise Diagnostic(
+            mistake.message, locate(source, offset, section + mistake.keys), mistake.hint
+        ) from None
+
+
+def _inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
+    names = [parameter.name for parameter in signature.parameters]
+    for name in given:
+        if name not in names:
+            hint = suggestion(name, names) or f"it takes {', '.join(names) or 'nothing'}"
+            raise _Mistake(f"`{signature.name}` has no parameter `{name}`", (name,), hint)
+    inputs: Values = {}
+    scalars: dict[str, Number] = {}
+    for parameter in signature.parameters:
+        name, element = parameter.name, parameter.element
+        try:
+            shape = shape_of(parameter, scalars)
+        except Diagnostic as problem:
+            cause = [scalar for scalar in scalars if scalar in "".join(parameter.sizes)]
+            raise _Mistake(problem.message, tuple(cause[-1:]), problem.hint) from None
+        declared = element.value + "".join(f"[{size}]" for size in parameter.sizes)
+        if name in given and parameter.role is Role.SCRATCH:
+            raise _Mistake(f"`{name}` is scratch space, not an input", (name,), "leave it out")
+        if name in given:
+            entries = _flat(given[name], shape, element, (name,), declared)
+        elif parameter.role in (Role.OUT, Role.SCRATCH):
+            entries = [0.0 if element is Element.F32 else 0] * math.prod(shape)
+        else:
+            raise _Mistake(f"the input lacks `{name}`, which is {declared}", ())
+        inputs[name] = entries if shape else scalars.setdefault(name, entries[0])
+    return inputs
+
+
+def _expected(signature: Signature, inputs: Values, given: Any) -> Values:
+    if not isinstance(given, dict):
+        raise _Mistake(f"expected an object of outputs by name, found {_described(given)}", ())
+    shapes, expected = output_shapes(signature, inputs), Values()
+    for name, value in given.items():
+        if name not in shapes:
+            raise _Mistake(f"`{signature.name}` has no output `{name}`", (name,), suggestion(name, shapes))
+        element, shape = shapes[name]
+        entries = _flat(value, shape, element, (name,), element.value + "".join(f"[{n}]" for n in shape))
+        expected[name] = entries if shape else entries[0]
+    return expected
+
+
+def _flat(value: Any, shape: tuple[int, ...], element: Element, keys: Keys, declared: str) -> list[Number]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if not shape:
+        return [_number(value, element, keys)]
+    if not isinstance(value, list | tuple) or len(value) != shape[0]:
+        wanted = f"`{_spelt(keys)}` must be a list of {shape[0]}"
+        raise _Mistake(f"{wanted}, not {_described(value)}", keys, f"`{keys[0]}` is {declared}")
+    least, greatest = element.limits
+    plain = len(shape) == 1 and element is not Element.F32
+    if plain and all(type(entry) is int and least <= entry <= greatest for entry in value):
+        return list(value)
+    return [
+        entry for k, row in enumerate(value) for entry in _flat(row, shape[1:], element, (*keys, k), declared)
+    ]
+
+
+def _number(value: Any, element: Element, keys: Keys) -> Number:
+    numeric = isinstance(value, int | float) and not isinstance(value, bool)
+    least, greatest = element.limits
+    if element is Element.F32:
+        wanted = "an f32: a number no larger than 3.4e38"
+        if numeric and (not abs(value) > 1e39 or abs(value) == math.inf):
+            rounded = single(value)
+            if math.isinf(rounded) == math.isinf(value):
+                return rounded
+    else:
+        wanted = f"{element.value}: a whole number from {least} to {greatest}"
+        if numeric and least <= value <= greatest and value == int(value):
+            return int(value)
+    raise _Mistake(f"`{_spelt(keys)}` must be {wanted}, not {_described(value)}", keys)
+
+
+def _spelt(keys: Keys) -> str:
+    return f"{keys[0]}" + "".join(f"[{key}]" for key in keys[1:])
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"a list of {len(value)}"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(value, int | float):
+        return repr(value) if not abs(value) > 1e40 or isinstance(value, float) else "a huge number"
+    return f"the text {value[:20]!r}" if isinstance(value, str) else "an object"
+
+
+def _unzipped(name: str, data: bytes) -> dict[str, Any]:
+    import zipfile
+
+    import numpy as np
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked <= MAX_DATA_BYTES:
+            with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+                return dict(arrays)
+    except Exception as problem:  # a damaged archive can fail in zipfile, zlib or NumPy, in a dozen ways
+        hint = "save plain numeric arrays with numpy.savez"
+        raise Diagnostic(f"{name} is not a readable .npz file: {problem}", hint=hint) from None
+    raise Diagnostic(f"{name} unpacks to more than the limit of {MAX_DATA_BYTES >> 20} MiB")
