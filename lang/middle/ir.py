@@ -170,6 +170,11 @@ def is_innermost(loop: Loop) -> bool:
     return not any(isinstance(node, Loop) for node in loop.body)
 
 
+def loops(body: Body) -> list[Loop]:
+    """Every loop at any depth, outer before inner."""
+    return [node for node in walk(body) if isinstance(node, Loop)]
+
+
 def has_barrier(loop: Loop) -> bool:
     return any(isinstance(node, Barrier) for node in walk(loop.body))
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lang.middle.dead import pruned
 from lang.middle.forward import forward_memory
-from lang.middle.ir import Kernel
+from lang.middle.ir import Array, Kernel
 from lang.middle.promote import promote_elements
 from lang.middle.unroll import size, unroll_as_asked
 
@@ -18,11 +20,11 @@ def optimise(kernel: Kernel) -> Kernel:
     return tidied(promote_elements(kernel, ALWAYS_PROMOTED))
 
 
-def tidied(kernel: Kernel) -> Kernel:
+def tidied(kernel: Kernel, keep: Sequence[Array] = ()) -> Kernel:
     """Simplified, with redundant accesses and dead code gone. One removal often uncovers another."""
     for _ in range(_ROUNDS):
         before = size(kernel.body)
-        kernel = pruned(forward_memory(kernel))
+        kernel = pruned(forward_memory(kernel), keep)
         if size(kernel.body) >= before:
             break
     return kernel

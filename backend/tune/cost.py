@@ -1,0 +1,110 @@
+"""Estimates the cycles, energy and size of selected code, from a timing for each innermost loop.
+
+A timing comes from the back end's lower bound, from what such a loop usually reaches on such a machine, or from
+really scheduling it. The rest is priced by its longest chain and its busiest unit.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from attrs import frozen
+
+from backend import code
+from isa.model import Machine
+
+_MESH_FILL = 0.62  # the share of a mesh's slots that operations can take and still leave room for routes
+_MESH_SPREAD = 4  # operations a cycle outside its pipelined loops
+
+
+@frozen
+class Timing:
+    ii: float
+    latency: float  # of one iteration
+    size: float
+
+
+@frozen
+class Cost:
+    cycles: float = 0
+    energy: float = 0  # of the operations; the machine spends more on every cycle
+    size: float = 0
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(self.cycles + other.cycles, self.energy + other.energy, self.size + other.size)
+
+
+class Estimator:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+    def cost(
+        self, body: code.Body, trips: Mapping[code.Loop, float], timing: Callable[[code.Loop], Timing]
+    ) -> Cost:
+        total = Cost()
+        for part in body:
+            if isinstance(part, code.Block):
+                total += Cost(self.length(part), self._energy(part), self.length(part))
+                continue
+            count, control = trips[part], self._control(part)
+            if part.innermost:
+                each = timing(part)
+                cycles = count * each.ii + min(count, 1) * max(0, each.latency - each.ii)
+                total += Cost(cycles + control, count * self._energy(part.block), each.size + control)
+            else:
+                inner = self.cost(part.body, trips, timing)
+                total += Cost(count * inner.cycles + control, count * inner.energy, inner.size + control)
+        return total
+
+    def at(self, loop: code.Loop, ii: float) -> Timing:
+        latency = max(ii, self.length(loop.block))
+        return Timing(ii, latency, 3 * latency - ii)
+
+    def likely_ii(self, loop: code.Loop, bound: int) -> float:
+        """The bound, raised for what it leaves out: routing on a mesh, and spills on a VLIW."""
+        operations = loop.block.operations
+        if grid := self.machine.grid:
+            return max(bound, len(operations) / (_MESH_FILL * len(grid.pes)) + 0.3)
+        defined = {temp for operation in operations for temp in operation.defines}
+        held = {temp for operation in operations for temp in operation.uses} - defined
+        live: dict[str, float] = dict(Counter(temp.register_class for temp in held))
+        for operation in (operation for operation in operations if not operation.copy):
+            for name, temps in operation.writes.items():
+                for temp in temps if name not in operation.reads else ():
+                    share = operation.instruction.operand(name).latency / bound
+                    live[temp.register_class] = live.get(temp.register_class, 0) + share
+        files = (file for file in self.machine.registers.values() if file.bits > 1)
+        return bound + sum(max(0, live.get(file.name, 0) - file.count) for file in files) / 4
+
+    def length(self, block: code.Block) -> float:
+        """The cycles that a block takes by itself."""
+        ready: dict[code.Temp, int] = {}
+        demand: Counter[str] = Counter()
+        longest = 0
+        for operation in block.operations:
+            done = (
+                max((ready.get(temp, 0) for temp in operation.uses), default=0)
+                + operation.instruction.latency
+            )
+            ready.update(dict.fromkeys(operation.defines, done))
+            demand.update(use.unit for use in operation.instruction.reservations[0])
+            longest = max(longest, done)
+        if grid := self.machine.grid:
+            return max(1.3 * longest, len(block.operations) / min(_MESH_SPREAD, len(grid.pes)))
+        return max([longest, *(uses / self.machine.units[unit] for unit, uses in demand.items())])
+
+    def _control(self, loop: code.Loop) -> float:
+        """The cycles that entering a loop takes."""
+        return 2 if isinstance(loop.count, int) else 4 + self.machine.branch_penalty / 2
+
+    def _energy(self, block: code.Block) -> float:
+        model = self.machine.energy
+        return sum(
+            operation.instruction.energy
+            + model.load * operation.instruction.loads
+            + model.store * operation.instruction.stores
+            + (model.register_read + model.hop) * len(operation.uses)
+            + model.register_write * len(operation.defines)
+            for operation in block.operations
+        )

@@ -1,0 +1,57 @@
+"""Guesses how often each loop runs, where the count is only known at run time.
+
+The guess follows a count's arithmetic from a typical value of each unknown, so that it stays consistent when a
+loop is unrolled. Only the choice among correct programs depends on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lang.middle.algebra import integer
+from lang.middle.ir import Body, Const, Kernel, Loop, Op, Operand, Type
+
+_TYPICAL = (1024, 1024, 128, 32)  # a size, by how many loops of unknown length are nested
+_ARITHMETIC: dict[str, Callable[..., float]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: max(a - b, a / 4),
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / max(b, 1),
+    "shl": lambda a, b: a * 2 ** min(abs(b), 5),
+    "sar": lambda a, b: a / 2 ** min(abs(b), 5),
+    "shr": lambda a, b: a / 2 ** min(abs(b), 5),
+    "min": min,
+    "max": max,
+    "select": lambda _, a, b: max(a, b),
+}
+
+
+def typical_size(body: Body) -> int:
+    return _TYPICAL[min(_unknown_depth(body), len(_TYPICAL) - 1)]
+
+
+def guessed_trips(kernel: Kernel, typical: int) -> dict[Loop, float]:
+    values: dict[Operand, float] = {}
+    trips: dict[Loop, float] = {}
+
+    def value(operand: Operand) -> float:
+        return operand.value if isinstance(operand, Const) else values.get(operand, typical)
+
+    def visit(body: Body, leftover: bool) -> None:
+        for node in body:
+            if isinstance(node, Op) and node.opcode in _ARITHMETIC and node.result.type is Type.I32:
+                values[node.result] = max(-1e9, min(1e9, _ARITHMETIC[node.opcode](*map(value, node.args))))
+            elif isinstance(node, Loop):
+                trips[node] = min(max(value(node.count), 1), node.most or float("inf"))
+                if node.remainder and not leftover and integer(node.count) is None:
+                    trips[node] = (node.most or 1) / 8  # sizes are round numbers more often than not
+                values[node.index] = trips[node] / 2
+                visit(node.body, node.remainder)
+
+    visit(kernel.body, False)
+    return trips
+
+
+def _unknown_depth(body: Body) -> int:
+    loops = (node for node in body if isinstance(node, Loop))
+    return max(((integer(loop.count) is None) + _unknown_depth(loop.body) for loop in loops), default=0)
