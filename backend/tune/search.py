@@ -121,11 +121,11 @@ class _Search:
             yield plan._replace(flatten=flatten, promote=_ALL, reach=16, chains=1)
 
     def _neighbours(self, plan: Plan) -> Iterator[Plan]:
-        choices: dict[str, tuple[object, ...]] = {"chains": (0, 1), "reach": (0, 16), "promote": (0, _ALL)}
         factors = (self.options.unroll,) if self.options.unroll else (1, 2, 4)
         unrollings = [(factor, ways) for factor in factors for ways in dict.fromkeys((factor, 1))]
-        for step, values in choices.items():
-            yield from (plan._replace(**{step: value}) for value in values)
+        yield plan._replace(chains=0 if plan.chains else 1)
+        yield plan._replace(reach=0 if plan.reach else 16)
+        yield plan._replace(promote=0 if plan.promote else _ALL)
         if self.options.unroll is None:
             yield from (
                 plan._replace(jam_outer=a, jam=b) for a, b in ((1, 1), (1, 4), (1, 2), (2, 2), (2, 4))

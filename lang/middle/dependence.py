@@ -194,7 +194,8 @@ def _among(references: list[Reference], affine: Affine, loop: Loop | None) -> It
             if (met := overlap(references[i], sink, affine, loop)) and met.at_zero:
                 earlier[j] |= earlier[i] | 1 << i
                 successors[i].append(j)
-                yield Dependence(references[i].access, sink.access, 0, met.proven)
+                proven = met.proven or references[i].subscripts == sink.subscripts
+                yield Dependence(references[i].access, sink.access, 0, proven)
     if loop is None:
         return
     later = [1 << i for i in range(len(references))]

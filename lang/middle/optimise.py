@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from lang.middle.dead import pruned
 from lang.middle.forward import forward_memory
 from lang.middle.ir import Array, Kernel
+from lang.middle.locals import subscripting_loops
 from lang.middle.promote import promote_elements
-from lang.middle.unroll import size, unroll_as_asked
+from lang.middle.unroll import Unrolling, size, unroll_as_asked, unroll_loops
 
 ALWAYS_PROMOTED = 4  # elements that any machine has registers to spare for
 _ROUNDS = 4
@@ -16,8 +17,14 @@ _ROUNDS = 4
 
 def optimise(kernel: Kernel) -> Kernel:
     kernel = tidied(kernel)
-    kernel = tidied(unroll_as_asked(kernel))
+    for rewrite in (unroll_as_asked, _unroll_for_locals):
+        if (rewritten := rewrite(kernel)) is not kernel:
+            kernel = tidied(rewritten)
     return tidied(promote_elements(kernel, ALWAYS_PROMOTED))
+
+
+def _unroll_for_locals(kernel: Kernel) -> Kernel:
+    return unroll_loops(kernel, dict.fromkeys(subscripting_loops(kernel), Unrolling(0)))
 
 
 def tidied(kernel: Kernel, keep: Sequence[Array] = ()) -> Kernel:

@@ -7,7 +7,6 @@ proven to be inside its array, or else the access happens only if the loop would
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable
 
@@ -32,10 +31,8 @@ from lang.middle.ir import (
     has_barrier,
     walk,
 )
+from lang.middle.locals import is_small_local
 from lang.middle.simplify import Simplifier
-from lang.signature import Role
-
-MOST_LOCAL_ELEMENTS = 32  # a local array no larger is promoted whatever the limit, since it may then vanish
 
 
 def promote_elements(kernel: Kernel, most: int) -> Kernel:
@@ -79,7 +76,7 @@ class _Promoter(Simplifier):
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         room, chosen = self.room, []
         for cell in sorted(self._promotable(loop), key=lambda cell: -len(cell.accesses)):
-            free = _small_local(cell.place.array) and cell.written
+            free = is_small_local(cell.place.array)  # the array may then vanish
             if free or self.room > 0:
                 self.room -= not free
                 chosen.append((cell, self._fetch(cell, loop, new)))
@@ -164,10 +161,6 @@ def _certain(loop: Loop) -> set[Access]:
         if isinstance(inner, Loop) and (inner.count == loop.count or (integer(inner.count) or 0) > 0):
             found |= _certain(inner)
     return found
-
-
-def _small_local(array: Array) -> bool:
-    return array.role is Role.LOCAL and math.prod(array.shape or ()) <= MOST_LOCAL_ELEMENTS
 
 
 def _name(cell: _Cell) -> str:

@@ -16,7 +16,20 @@ from lang.middle.affine import Affine
 from lang.middle.algebra import ONE, ZERO, integer
 from lang.middle.builder import Substitution, fresh
 from lang.middle.dependence import carried_by
-from lang.middle.ir import Body, Carried, Const, Kernel, Loop, Node, Op, Operand, Value, has_barrier, walk
+from lang.middle.ir import (
+    Body,
+    Carried,
+    Const,
+    Kernel,
+    Loop,
+    Node,
+    Op,
+    Operand,
+    Value,
+    has_barrier,
+    loops,
+    walk,
+)
 from lang.middle.reductions import Reduction, reductions
 from lang.middle.simplify import Simplifier
 
@@ -37,14 +50,13 @@ def unroll_loops(kernel: Kernel, plans: Mapping[Loop, Unrolling]) -> Kernel:
 
 def unroll_as_asked(kernel: Kernel) -> Kernel:
     """Do what each `unroll` in the source says."""
-    loops = (node for node in walk(kernel.body) if isinstance(node, Loop))
-    asked = {loop: loop.unroll for loop in loops if loop.unrolled == 1 and loop.unroll != 1}
+    asked = {loop: loop.unroll for loop in loops(kernel.body) if loop.unrolled == 1 and loop.unroll != 1}
     return unroll_loops(kernel, {loop: Unrolling(n) for loop, n in asked.items() if n is not None})
 
 
 def can_jam(loop: Loop, affine: Affine, fast_math: bool) -> bool:
     """Whether several iterations may run in lock step, sharing each inner loop."""
-    nest = [loop, *(node for node in walk(loop.body) if isinstance(node, Loop))]
+    nest = loops((loop,))
     plain = [reduction for reduction in reductions(loop, fast_math).values() if not reduction.factors]
     return (
         len(plain) == len(loop.carried)
