@@ -1,6 +1,6 @@
 """Estimates the cycles, energy and size of selected code, from a timing for each innermost loop.
 
-A timing comes from the back end's lower bound, from what such a loop usually reaches on such a machine, or from
+A timing comes from the back end's lower bound, from what such a loop usually reaches, or from
 really scheduling it. The rest is priced by its longest chain and its busiest unit.
 """
 

@@ -1,7 +1,7 @@
 """Cuts a kernel into nests that can be tuned one at a time, and puts the tuned ones back.
 
-A nest is tried out as a small kernel of its own, so the cost of tuning grows with the size of each nest and not
-with their number squared.
+A nest is tried out as a small kernel of its own, so the cost of tuning grows with the size of each nest
+and not with their number squared.
 """
 
 from __future__ import annotations

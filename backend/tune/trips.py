@@ -1,7 +1,7 @@
 """Guesses how often each loop runs, where the count is only known at run time.
 
-The guess follows a count's arithmetic from a typical value of each unknown, so that it stays consistent when a
-loop is unrolled. Only the choice among correct programs depends on it.
+The guess follows a count's arithmetic from a typical value of each unknown, so that it stays consistent when
+a loop is unrolled. Only the choice among correct programs depends on it.
 """
 
 from __future__ import annotations

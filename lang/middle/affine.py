@@ -148,7 +148,7 @@ class Affine:
         return not any(self.varies(value, loop) for value in polynomial.variables)
 
     def linear(self, polynomial: Polynomial, loop: Loop) -> tuple[Polynomial, Polynomial] | None:
-        """The invariant `start` and `stride` that make it `start + stride * loop.index`, if there are such."""
+        """The invariant `start` and `stride` that make it `start + stride * loop.index`, if any do."""
         start, stride = polynomial.split(loop.index)
         return (start, stride) if self.invariant(start, loop) and self.invariant(stride, loop) else None
 

@@ -170,7 +170,7 @@ def _dimension(x: Polynomial, y: Polynomial, affine: Affine, loop: Loop | None) 
 
 
 def _out_of_reach(difference: Polynomial, stride: int, affine: Affine, loop: Loop) -> bool:
-    """Whether the loop ends before it has walked that far, as with `a[j]` and `a[j + n]` for `j` below `n`."""
+    """Whether the loop ends before it walks that far, as with `a[j]` and `a[j + n]` for `j` below `n`."""
     lengths = [affine(loop.count) * stride]
     op = affine.definitions.get(loop.count) if isinstance(loop.count, Value) else None
     if op and op.opcode in ("sar", "div") and 0 < (by := integer(op.args[1]) or 0) < 32:

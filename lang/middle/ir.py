@@ -119,8 +119,8 @@ class Loop:
     Values defined in the body are seen outside only through `carried`.
 
     `keep_going` is how `break` survives pipelining. Once an iteration has computed it as zero, every later
-    one does too, stores nothing, and changes no `result` that is used. A back end may therefore leave the loop
-    at any later point, or never.
+    one does too, stores nothing, and changes no `result` that is used. A back end may therefore leave the
+    loop at any later point, or never.
     """
 
     index: Value

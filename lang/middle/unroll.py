@@ -115,7 +115,7 @@ class _Unroller(Simplifier):
     def _main(
         self, loop: Loop, plan: Unrolling, rounds: Operand, new: Substitution
     ) -> tuple[list[Operand], Operand]:
-        """Emit the unrolled loop. Returns each variable's value after it, and whether no `break` was taken."""
+        """Emit the unrolled loop. Returns the variables after it, and whether no `break` was taken."""
         ways = plan.factor if plan.jam else plan.accumulators
         split = reductions(loop, plan.fast_math) if ways > 1 else {}
         variables = [
@@ -192,7 +192,7 @@ class _Unroller(Simplifier):
 
 
 class _Variable:
-    """A carried value of an unrolled loop. Index it by a copy of the body to get or set what that copy sees."""
+    """A carried value of an unrolled loop. Index it by a copy of the body for what that copy sees."""
 
     def __init__(
         self, build: Simplifier, source: Carried, init: Operand, reduction: Reduction | None, ways: int
@@ -202,7 +202,7 @@ class _Variable:
         self.inits = [init, *[reduction.neutral] * (ways - 1)] if reduction and not self.factors else [init]
         self.values = [fresh(source.value) for _ in self.inits]
         self.results = [fresh(source.result) for _ in self.inits]
-        # Ahead of a linear recurrence, the copies work from zero and the variable's share is added at the end.
+        # Ahead of a linear recurrence, the copies work from zero and the variable's share is added last.
         self.current: list[Operand] = [ZERO] if self.factors else list(self.values)
         if len(self.values) == 1:
             build.ranges.known[self.values[0]] = build.ranges(source.value)

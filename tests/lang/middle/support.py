@@ -28,7 +28,7 @@ def census(body):
 
 
 class Run:
-    """One run, with every scalar set to `n` and arrays of seeded data. Stops on a stray or undefined access."""
+    """One run, with every scalar set to `n` and seeded arrays. Stops on a stray or undefined access."""
 
     def __init__(self, kernel, n, leave_early=False, ranges=None):
         self.values = dict.fromkeys(kernel.scalars.values(), n)
@@ -155,7 +155,8 @@ class _Writer:
         if roll < 0.2 and self.wild and indices:
             return f"if {self.condition(indices)} {{ break }}"
         if roll < 0.65:
-            return f"{self.place(indices, self.pick(self.arrays))} {self.pick(['=', '+='])} {self.value(indices)}"
+            target = self.place(indices, self.pick(self.arrays))
+            return f"{target} {self.pick(['=', '+='])} {self.value(indices)}"
         form = self.pick(
             ["{0} + {1}", "{0} - {1}", "{1} - {0}", "{0} ^ {1}", "max({0}, {1})", "{0} * 3 + {1}", "{1}"]
         )
