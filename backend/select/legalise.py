@@ -8,7 +8,7 @@ from attrs import evolve
 
 from backend.select import strength
 from backend.select.matching import Args, bits
-from backend.select.prelude import Helper, expansion
+from backend.select.prelude import Helper, expansion, upright
 from backend.select.repertoire import Repertoire
 from lang.diagnostics import Diagnostic, Span
 from lang.middle.algebra import ZERO, integer
@@ -17,7 +17,9 @@ from lang.middle.ir import Const, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.middle.ranges import Ranges
 
-DIVISION_BY_PRODUCT = 5  # about what `strength.quotient` costs, in issue slots
+# About what `strength.quotient` and `strength.ordering` cost, in issue slots.
+DIVISION_BY_PRODUCT = 5
+COMPARISON_BY_SIGN = 3
 
 
 class Legaliser(Builder):
@@ -65,19 +67,20 @@ class Legaliser(Builder):
             return found
         if native < math.inf:
             return None
-        barred = frozenset(name for name, _ in self._expanding)
-        cost, helper = expansion(self.repertoire, opcode, barred)
-        if opcode == "mul" and constant is not None and "shl" not in barred and constant.bit_count() < cost:
+        lacking, args = upright(opcode, args)
+        cost, helper = expansion(self.repertoire, lacking)
+        under_way = [name for name, _ in self._expanding]
+        if opcode == "mul" and constant is not None and (constant ^ constant << 1).bit_count() < cost:
             return strength.product(self, x, constant)
         if (
-            opcode in ("lt", "le", "gt", "ge")
-            and cost > 3
-            and (found := strength.ordering(self, opcode, *args))
+            lacking in ("lt", "le")
+            and cost > COMPARISON_BY_SIGN
+            and (found := strength.ordering(self, lacking, *args))
         ):
             return found
-        if helper is None:
-            raise self._refusal(opcode)
-        return self._inlined(opcode, helper, args)
+        if helper is None or lacking in under_way:
+            raise self._refusal(under_way[0] if under_way else opcode)
+        return self._inlined(lacking, helper, args)
 
     def _divided(self, opcode: str, x: Operand, divisor: int, native: float) -> Operand | None:
         if divisor > 0 and divisor.bit_count() == 1 and self.ranges(x).low >= 0:

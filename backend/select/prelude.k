@@ -52,8 +52,6 @@ fn ne_by_sign(a: i32, b: i32) -> i32 {
 }
 
 fn le_by_gt(a: i32, b: i32) -> i32 { return (a > b) ^ 1 }
-fn ge_by_lt(a: i32, b: i32) -> i32 { return (a < b) ^ 1 }
-fn gt_by_lt(a: i32, b: i32) -> i32 { return b < a }
 fn lt_by_ge(a: i32, b: i32) -> i32 { return (a >= b) ^ 1 }
 
 # The sign of the difference, corrected where it overflowed.
@@ -180,6 +178,4 @@ fn fmax_by_select(a: f32, b: f32) -> f32 { return a > b ? a : b }
 fn fne_by_eq(a: f32, b: f32) -> i32 { return (a == b) ^ 1 }
 fn feq_by_le(a: f32, b: f32) -> i32 { return (a <= b) & (b <= a) }
 fn fle_by_lt(a: f32, b: f32) -> i32 { return (a < b) | (a == b) }
-fn fge_by_le(a: f32, b: f32) -> i32 { return b <= a }
 fn flt_by_le(a: f32, b: f32) -> i32 { return (a <= b) & ((b <= a) ^ 1) }
-fn fgt_by_lt(a: f32, b: f32) -> i32 { return b < a }

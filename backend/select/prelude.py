@@ -9,10 +9,12 @@ from pathlib import Path
 
 from attrs import frozen
 
+from backend.select.matching import Args
 from backend.select.repertoire import Repertoire
 from lang import typed
 from lang.check import check_helpers
 from lang.files import read_source
+from lang.middle.algebra import MIRRORED
 from lang.middle.dead import pruned
 from lang.middle.ir import Body, Kernel, Loop, Op
 from lang.middle.lower import lower
@@ -27,29 +29,38 @@ class Helper:
     ranges: Ranges
 
 
-@lru_cache(maxsize=4096)
-def expansion(repertoire: Repertoire, opcode: str, barred: frozenset[str]) -> tuple[float, Helper | None]:
-    """The cheapest helper and its cost. What is `barred` is under expansion already."""
-    if opcode in barred:
-        return math.inf, None
-    priced = (
-        (_cost(helper.kernel.body, helper.ranges, repertoire, barred | {opcode}), helper)
-        for helper in _helpers(opcode)
-    )
-    return min([(math.inf, None), *priced], key=lambda choice: choice[0])
+def upright(opcode: str, args: Args) -> tuple[str, Args]:
+    """`>` and `>=` as their mirror images, which are the ones that have helpers."""
+    return (MIRRORED[opcode], args[::-1]) if opcode.removeprefix("f") in ("gt", "ge") else (opcode, args)
 
 
-def _cost(body: Body, ranges: Ranges, repertoire: Repertoire, barred: frozenset[str]) -> float:
-    total = 0.0
-    for node in body:
-        if isinstance(node, Loop):
-            total += TYPICAL_COUNT * _cost(node.body, ranges, repertoire, barred)
-        elif isinstance(node, Op):
-            native = repertoire.cost(node.opcode, node.args, ranges)
-            total += native if native < math.inf else expansion(repertoire, node.opcode, barred)[0]
-        if total == math.inf:
-            break
-    return total
+@lru_cache(maxsize=1024)
+def expansion(repertoire: Repertoire, opcode: str) -> tuple[float, Helper | None]:
+    """The cheapest helper and its cost.
+
+    Helpers lean on each other, even in circles, so costs are relaxed until they settle. A circle only adds
+    to a cost, and so the helpers chosen never form one.
+    """
+    best: dict[str, tuple[float, Helper | None]] = {opcode: (math.inf, None)}
+
+    def cost(body: Body, ranges: Ranges) -> float:
+        total = 0.0
+        for node in body:
+            if isinstance(node, Loop):
+                total += TYPICAL_COUNT * cost(node.body, ranges)
+            elif isinstance(node, Op):
+                native = repertoire.cost(node.opcode, node.args, ranges)
+                lacking, _ = upright(node.opcode, node.args)
+                total += native if native < math.inf else best.setdefault(lacking, (math.inf, None))[0]
+        return total
+
+    before = None
+    while best != before:
+        before = dict(best)
+        for name in reversed(before):
+            priced = ((cost(helper.kernel.body, helper.ranges), helper) for helper in _helpers(name))
+            best[name] = min([best[name], *priced], key=lambda choice: choice[0])
+    return best[opcode]
 
 
 @cache

@@ -51,11 +51,11 @@ def _floor(build: Builder, x: Operand, divisor: int) -> Operand:
 
 
 def ordering(build: Builder, opcode: str, a: Operand, b: Operand) -> Operand | None:
-    """A signed comparison as the sign of a difference, if that cannot overflow."""
-    if opcode in ("gt", "le"):
+    """`a < b` or `a <= b` as the sign of a difference, if that cannot overflow."""
+    if opcode == "le":
         a, b = b, a
     left, right = build.ranges(a), build.ranges(b)
     if left.low - right.high < INT_MIN or left.high - right.low > INT_MAX:
         return None
     less = build.op("shr", build.op("sub", a, b), Const(31))
-    return less if opcode in ("lt", "gt") else build.op("xor", less, ONE)
+    return less if opcode == "lt" else build.op("xor", less, ONE)
