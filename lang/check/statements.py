@@ -54,10 +54,10 @@ class Statements(Expressions):
         element, sizes = _element(node), []
         for written in node.sizes:
             size = self.integer(written, "a size")
+            size_text(size)  # refuses loads and calls of helpers
             fixed = not any(isinstance(part, typed.Read) for part in typed.walk(size))
             if fixed or role in (Role.LOCAL, Role.TABLE):
                 self.whole_number(written, f"the size of `{name.name}`")
-            size_text(size)
             sizes.append(size)
         within_limit(tuple(int(size.value) for size in sizes if isinstance(size, Constant)), name.span)
         return typed.Array(name.name, element, role, tuple(sizes), name.span)

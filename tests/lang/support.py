@@ -64,7 +64,9 @@ class _Writer:
             name, shape, _ = self.pick(variables)
             return f"{name} {self.pick(['=', '+='])} {self.tensor(shape, 2)}"
         if roll < 0.72:
-            return f"{self.pick(['s', 's', f'a[{self.start()}]', f'm[1][{self.start()}]'])} += {self.scalar(2)}"
+            return (
+                f"{self.pick(['s', 's', f'a[{self.start()}]', f'm[1][{self.start()}]'])} += {self.scalar(2)}"
+            )
         if len(shape) == 2:
             return f"MSTORE(m, {self.start()}, {self.start()}, {self.tensor(shape, 2)})"
         return f"VSTORE({self.pick(['a', 'a', 'b', f'm[{self.start()}]'])}, {self.start()}, {self.tensor(shape, 2)})"
@@ -92,9 +94,24 @@ class _Writer:
             return f"MMV({self.tensor(shape + inner, depth - 1)}, {self.tensor(inner, depth - 1)})"
         if roll < 0.45:
             return f"VMM({self.tensor(inner, depth - 1)}, {self.tensor(inner + shape, depth - 1)})"
-        forms = ["{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} + {2}", "{2} - {0}", "{0} * {2}", "VGTM({0}, {1})"]
+        forms = [
+            "{0} + {1}",
+            "{0} - {1}",
+            "{0} * {1}",
+            "{0} + {2}",
+            "{2} - {0}",
+            "{0} * {2}",
+            "VGTM({0}, {1})",
+        ]
         forms += ["sat8({0} >> 2)", "{0} > {1} ? {0} : {2}", "{2} & 1 ? {0} : {1}", "mac({0}, {1}, {2})"]
-        forms += ["clamp({0}, 0, 99)", "{0} ^ ~{1}", "popcount({0})", "{0} / ({1} | 1)", "abs({0}) <= {1}", "-{0}"]
+        forms += [
+            "clamp({0}, 0, 99)",
+            "{0} ^ ~{1}",
+            "popcount({0})",
+            "{0} / ({1} | 1)",
+            "abs({0}) <= {1}",
+            "-{0}",
+        ]
         parts = self.tensor(shape, depth - 1), self.tensor(shape, depth - 1), self.scalar(depth - 1)
         return f"({self.pick(forms).format(*parts)})"
 

@@ -54,7 +54,11 @@ kernel k(n: i32, g: f32, x: i16[n], w: i8[3][5], out y: i32[4]) {{
         ("swap(y, x)", "x", "must be an array i32[4], not i16[n]"),
         ("let v = VLOAD(y) + VLOAD(w[0])", "VLOAD(y) + VLOAD(w[0])", "vector i32[4] and vector i32[5]"),
         ("let v = MMV(MLOAD(w), VLOAD(y))", "MMV(MLOAD(w), VLOAD(y))", "matrix i32[3][5] and vector i32[4]"),
-        ("VSTORE(y, VLOAD(w[0]))", "VSTORE(y, VLOAD(w[0]))", "vector i32[5] does not fill `y`, which is i32[4]"),
+        (
+            "VSTORE(y, VLOAD(w[0]))",
+            "VSTORE(y, VLOAD(w[0]))",
+            "vector i32[5] does not fill `y`, which is i32[4]",
+        ),
         ("var v = VLOAD(y); v = VLOAD(T)", "VLOAD(T)", "vector i32[4], not vector i32[2]"),
         ("var v = VLOAD(y); v[0] = 1", "v[0]", "cannot be assigned"),
         ("let v = VLOAD(x)", "x", "constant shape"),
@@ -87,7 +91,10 @@ def test_a_mistake_in_a_body(body, marked, words):
         ("const A = " + "-" * 3000 + "1", "limit of 2,000"),
         ("\n".join(f"const C{k} = C{k + 1}" for k in range(3000)), "limit of 2,000"),
         ("kernel k() {" + "for i in 0..2 {" * 17 + "}" * 18, "limit of 16"),
-        ("fn f0() {}\n" + "\n".join(f"fn f{k + 1}() {{ f{k}(); f{k}() }}" for k in range(40)), "limit of 50,000"),
+        (
+            "fn f0() {}\n" + "\n".join(f"fn f{k + 1}() {{ f{k}(); f{k}() }}" for k in range(40)),
+            "limit of 50,000",
+        ),
     ],
     ids=lambda value: value[:24],
 )

@@ -10,7 +10,9 @@ from lang.outputs import difference, nested
 from lang.seeded import seeded_case
 from tests.lang.support import checked
 
-SIGNATURE = checked("kernel k(n: i32, gain: f32, x: u8[n][2], scratch t: i8[1], out y: f32[n][2]) {}").signature
+SIGNATURE = checked(
+    "kernel k(n: i32, gain: f32, x: u8[n][2], scratch t: i8[1], out y: f32[n][2]) {}"
+).signature
 GOOD = '{"n": 1, "gain": 0.1, "x": [[5, 7.0]]}'
 READ = {"n": 1, "gain": float(np.float32(0.1)), "x": [5, 7], "t": [0], "y": [0.0, 0.0]}
 
@@ -75,7 +77,9 @@ def test_outputs_nest_and_compare():
 
 
 def test_seeded_data_repeats_and_avoids_faults():
-    kernel = checked("kernel k(n: i32, at: i32[n], out y: i32[16]) { for i in 0..n { y[at[i]] = 99 / at[i] } }")
+    kernel = checked(
+        "kernel k(n: i32, at: i32[n], out y: i32[16]) { for i in 0..n { y[at[i]] = 99 / at[i] } }"
+    )
     cases = [
         seeded_case(kernel.signature, {"n": "40"}, seed, lambda inputs: interpret(kernel, inputs))
         for seed in (1, 1, 2)

@@ -23,7 +23,9 @@ def test_samples_give_their_stored_outputs(path):
     kernel = check(read_source(path))
     for case in read_cases(path.with_suffix(".jsonl"), kernel.signature):
         assert case.expected
-        assert difference(kernel.signature, case.inputs, interpret(kernel, case.inputs), case.expected) is None
+        assert (
+            difference(kernel.signature, case.inputs, interpret(kernel, case.inputs), case.expected) is None
+        )
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,13 @@ def test_trip_counts_at_the_ends_of_i32(span):
 
 
 def test_a_load_keeps_its_guard_only_where_it_could_stray():
-    text = "kernel k(n: i32, x: i32[n], out y: i32[n]) { for i in 0..n { y[i] = i > 0 ? x[i] - x[i - 1] : 0 } }"
-    assert [node.guard is None for node in walk(lowered(text).body) if isinstance(node, Load)] == [True, False]
+    text = (
+        "kernel k(n: i32, x: i32[n], out y: i32[n]) { for i in 0..n { y[i] = i > 0 ? x[i] - x[i - 1] : 0 } }"
+    )
+    assert [node.guard is None for node in walk(lowered(text).body) if isinstance(node, Load)] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(
