@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from functools import cached_property
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 UNREACHABLE = 1000  # hops between PEs that no links join
 
@@ -145,6 +145,11 @@ class Problem:
         needs_bank = node.reads or node.writes or node.group is not None
         return [pe for pe in pes if not needs_bank or self.fabric.bank_of[pe] is not None]
 
+    def pinned(self, pes: dict[int, int]) -> Problem:
+        """With each of these nodes on its given PE."""
+        nodes = (evolve(n, pes=frozenset([pes[k]])) if k in pes else n for k, n in enumerate(self.nodes))
+        return evolve(self, nodes=tuple(nodes))
+
     def free_registers(self, pe: int) -> list[int]:
         return [r for r in range(self.fabric.registers) if (pe, r) not in self.reserved]
 
@@ -216,7 +221,7 @@ class Search:
     energy: bool = False  # at the II found, spend more steps on fewer copies and register writes
     min_ii: int = 1
     max_ii: int | None = None
-    steps: int | None = None  # moves for each II, in place of what `effort` gives
+    steps: int | None = None  # for each II, in place of what `effort` gives
     progress: Callable[[str], None] | None = field(default=None, eq=False)
 
 
@@ -227,6 +232,7 @@ class Outcome:
     mapping: Mapping | None
     bounds: Bounds
     attempts: tuple[Attempt, ...]  # by rising II
+    note: str | None = None  # what a placer has to tell
 
     @property
     def optimal(self) -> bool:

@@ -1,108 +1,141 @@
 """The search for the lowest II at which a graph maps.
 
-Short trials climb from the lower bound until one succeeds. Long ones then work downwards, each starting
-from the mapping above it, so that only one II ever takes the whole budget.
+Short trials climb from the lower bound until one succeeds. Long ones then work downwards, two at a time:
+one from the mapping above, one from a modulo schedule. So only one II ever takes the whole budget, and SAT
+has the last word on it. The winner is then shortened, and rid of copies that it can do without.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from math import isqrt
+
+from attrs import evolve
 
 from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds, obstacle
+from backend.mesh.mapping.corners import corners
+from backend.mesh.mapping.finisher import finish
 from backend.mesh.mapping.model import Attempt, Bounds, Mapping, Outcome, Problem, Search
-from backend.mesh.mapping.trial import UNPLACED, Layout, Trial
+from backend.mesh.mapping.trial import UNPLACED, Layout, Trial, race
 from backend.mesh.mapping.verify import verify
 from backend.schedule.block import unpipelined
 from backend.schedule.search import HEURISTICS, modulo_schedule
 
+EFFORTS = {"low": 10, "normal": 50, "high": 500}  # steps at one II, for each pair of nodes
+PROBE = 100  # steps for each node in a short trial
+LANES = 2  # fixed, so that the result does not depend on the number of cores
+ROUNDS = ((1, 6), (2, 3), (4, 0))  # each round's share of the budget, and the faults that still earn another
+SAT_NODES = 48
+STEPS_PER_CONFLICT = 20
 
-def map_graph(problem: Problem, search: Search, hints: Sequence[int] | None = None) -> Outcome:
-    """A verified mapping, if one is found. `hints` gives the PEs, or `UNPLACED`, on which nodes start."""
+Hints = Callable[[Problem], dict[int, int]]  # the PEs on which some of the nodes should start
+
+
+def budget(problem: Problem, effort: str) -> int:
+    """The steps that one II may take."""
+    pairs = min(max(len(problem.nodes), 20), 64) ** 2
+    return EFFORTS[effort] * pairs * max(4, isqrt(problem.fabric.size)) // 4
+
+
+def map_graph(problem: Problem, search: Search, hints: Hints | None = None) -> Outcome:
+    """A verified mapping, unless every II up to the ceiling fails."""
     if reason := obstacle(problem):
         return Outcome(None, Bounds(1, "PE", 1, 1, reason), (Attempt(search.min_ii, 0, reason),))
-    bounds = lower_bounds(problem)
-    first = max(bounds.mii, search.min_ii)
+    parts = [(lower_bounds(part.problem), part) for part in corners(problem) if not obstacle(part.problem)]
+    bounds = parts[-1][0]
     if not problem.nodes:
-        return Outcome(Mapping(first, (), (), {}), bounds, ())
-    if search.max_ii is not None and first > search.max_ii:
-        return Outcome(None, bounds, ())
-    state = _Search(problem, search, first, hints or [UNPLACED] * len(problem.nodes))
-    state.climb()
-    state.descend()
-    mapping = state.polished()
-    if mapping:
-        verify(problem, mapping)
-    attempts = [state.attempts[ii] for ii in sorted(state.attempts) if not mapping or ii <= mapping.ii]
-    return Outcome(mapping, bounds, tuple(attempts))
+        return Outcome(Mapping(search.min_ii, (), (), {}), bounds, ())
+    best, attempts = None, dict[int, Attempt]()
+    for least, part in sorted(parts, key=lambda pair: pair[0].mii):
+        first = max(least.mii, bounds.mii, search.min_ii)
+        if search.max_ii is None or first <= search.max_ii:
+            state = _Search(part.problem, search, first, hints(part.problem) if hints else {}, attempts)
+            if mapping := state.run():
+                best = part.widened(mapping)
+                verify(problem, best)
+                search = evolve(search, max_ii=best.ii - 1)
+    return Outcome(best, bounds, tuple(attempts[ii] for ii in sorted(attempts) if not best or ii <= best.ii))
 
 
 class _Search:
-    def __init__(self, problem: Problem, search: Search, first: int, hints: Sequence[int]) -> None:
-        self.problem, self.search, self.first = problem, search, first
+    def __init__(
+        self,
+        problem: Problem,
+        search: Search,
+        first: int,
+        hints: dict[int, int],
+        attempts: dict[int, Attempt],
+    ) -> None:
+        self.problem, self.search, self.first, self.attempts = problem, search, first, attempts
         self.graph = dependence_graph(problem)
-        if problem.max_stages == 1:
-            schedule = unpipelined(self.graph)
-        else:
-            scheduler = search.scheduler if search.scheduler in HEURISTICS else "sms"
-            schedule = modulo_schedule(self.graph, scheduler, start=first).schedule or unpipelined(self.graph)
-        self.start = Layout(schedule.ii, schedule.times, tuple(hints))
-        count = len(problem.nodes)
-        self.full = search.steps or {"low": 10, "normal": 50, "high": 500}[search.effort] * max(
-            400, min(count * count, 4000)
-        )
-        self.probe = min(self.full, 100 * count)
-        self.ceiling = search.max_ii or 2 * (first + count) + 4 * (
-            problem.fabric.rows + problem.fabric.columns
-        )
+        count, fabric = len(problem.nodes), problem.fabric
+        scheduler = search.scheduler if search.scheduler in HEURISTICS else "sms"
+        flat = problem.max_stages == 1
+        schedule = None if flat else modulo_schedule(self.graph, scheduler, start=first).schedule
+        schedule = schedule or unpipelined(self.graph)
+        self.cold = Layout(schedule.ii, schedule.times, (UNPLACED,) * count)
+        self.hinted = evolve(self.cold, pes=tuple(hints.get(node, UNPLACED) for node in range(count)))
+        self.steps = search.steps or budget(problem, search.effort)
+        self.probe = min(self.steps, PROBE * count * max(4, isqrt(fabric.size)) // 4)
+        self.ceiling = search.max_ii or 2 * (schedule.ii + count) + 4 * (fabric.rows + fabric.columns)
         self.best: tuple[Trial, Mapping] | None = None
-        self.attempts: dict[int, Attempt] = {}
         self.trials = 0
 
-    def attempt(self, ii: int, layout: Layout, steps: int) -> Trial:
-        if self.search.progress:
-            self.search.progress(f"mapping {len(self.problem.nodes)} operations at II {ii}")
-        self.trials += 1
-        trial = Trial(self.problem, ii, layout, self.search.seed * 7919 + self.trials)
-        mapping = trial.run(steps)
-        spent = trial.engine.steps() + (self.attempts[ii].steps if ii in self.attempts else 0)
-        self.attempts[ii] = Attempt(ii, spent, None if mapping else trial.complaint())
-        if mapping:
-            self.best = trial, mapping
-        return trial
+    def run(self) -> Mapping | None:
+        self.climb()
+        ii = self.best[1].ii - 1 if self.best else self.ceiling
+        while ii >= self.first and self.persist(ii):
+            ii -= 1
+        return self.polish(*self.best) if self.best else None
 
     def climb(self) -> None:
+        """Go up in growing strides to an II that works, then bisect the last stride."""
         ii, failed = self.first, self.first - 1
-        while True:
-            self.attempt(ii, self.start, self.probe)
-            if self.best or ii == self.ceiling:
-                break
+        while not self.attempt(ii, [self.hinted], self.probe)[1] and ii < self.ceiling:
             failed, ii = ii, min(self.ceiling, ii + 1 + (ii - self.first) // 2 + ii // 16)
         while self.best and self.best[1].ii - failed > 1:
             middle = (failed + self.best[1].ii) // 2
-            self.attempt(middle, Layout.of(self.best[1]), self.probe)
-            if self.best[1].ii > middle:
+            if not self.attempt(middle, [Layout.of(self.best[1])], self.probe)[1]:
                 failed = middle
 
-    def descend(self) -> None:
-        ii = self.best[1].ii - 1 if self.best else self.ceiling
-        while ii >= self.first:
-            for lane in range(4):
-                self.attempt(
-                    ii, Layout.of(self.best[1]) if self.best and lane % 2 else self.start, self.full // 4
-                )
-                if not self.attempts[ii].failure:
-                    break
-            else:
-                return
-            ii -= 1
+    def persist(self, ii: int) -> bool:
+        """Spend the budget on ever longer rounds, for as long as they come close."""
+        warm = Layout.of(self.best[1]) if self.best else self.hinted
+        share = self.steps // LANES // sum(length for length, _ in ROUNDS)
+        for length, hope in ROUNDS:
+            trial, mapping = self.attempt(ii, [warm, self.cold], length * share)
+            if mapping:
+                return True
+            if trial.engine.least > hope > 0:
+                return False
+        if len(self.problem.nodes) > SAT_NODES or self.search.effort == "low":
+            return False
+        mapping = finish(self.problem, trial.layout(), self.steps // STEPS_PER_CONFLICT)
+        if mapping:
+            self.best = Trial(self.problem, ii, Layout.of(mapping), self.search.seed), mapping
+            self.attempts[ii] = evolve(self.attempts[ii], failure=None)
+        return mapping is not None
 
-    def polished(self) -> Mapping | None:
-        if not self.best:
-            return None
-        trial, mapping = self.best
+    def attempt(self, ii: int, layouts: list[Layout], steps: int) -> tuple[Trial, Mapping | None]:
+        if self.search.progress:
+            self.search.progress(f"mapping {len(self.problem.nodes)} operations at II {ii}")
+        seeds = range(self.trials, self.trials + len(layouts))
+        self.trials = seeds.stop
+        trials = [
+            Trial(self.problem, ii, layout, 7919 * self.search.seed + seed)
+            for layout, seed in zip(layouts, seeds, strict=True)
+        ]
+        trial, mapping = race(trials, steps)
+        spent = sum(t.engine.steps() for t in trials) + self.attempts.get(ii, Attempt(ii, 0)).steps
+        self.attempts[ii] = Attempt(ii, spent, None if mapping else trial.complaint())
+        if mapping:
+            self.best = trial, mapping
+        return trial, mapping
+
+    def polish(self, trial: Trial, mapping: Mapping) -> Mapping:
         if not self.problem.max_stages:
             mapping = trial.shortened(
                 mapping, critical_path(self.problem, self.graph, mapping.ii), self.probe
             )
         mapping = trial.thinned(mapping, self.probe // 4)
-        return trial.thinned(mapping, self.full) if self.search.energy else mapping
+        return trial.thinned(mapping, self.steps) if self.search.energy else mapping

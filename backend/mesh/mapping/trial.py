@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
+
 from attrs import frozen
 
 from backend.mesh.mapping.model import Mapping, Problem
@@ -11,6 +13,8 @@ from backend.mesh.mapping.registers import Tap, Writer, allocate
 EPOCH = 1 << 12  # stages before the first, so that times can drift either way and stay positive
 ANY_WASTE = 1 << 30
 UNPLACED = -1
+HOT, COLD = 500, 130  # where a slot costs 1000
+INSTALMENT = 20_000  # steps, between which Ctrl-C is heard
 
 
 @frozen
@@ -36,48 +40,57 @@ class Trial:
         distance = max((edge.distance for edge in problem.edges), default=0)
         reach = 2 * (max(times) + problem.fabric.rows + problem.fabric.columns) + (distance + 2) * ii
         opens = EPOCH * ii
-        window = (opens, opens + problem.max_stages * ii) if problem.max_stages else (ii, 2 * opens + reach)
+        self.window = (
+            (opens, opens + problem.max_stages * ii) if problem.max_stages else (ii, 2 * opens + reach)
+        )
         self.engine = Negotiation(problem, ii, seed, reach)
-        self.engine.start(list(layout.pes), [opens + time for time in times], *window)
+        self.engine.temperature = COLD
+        self.engine.start(list(layout.pes), [opens + time for time in times], *self.window)
+        self.legal = self.window, ANY_WASTE  # the extent and the waste of the last mapping found
 
     def run(self, steps: int, waste: int = ANY_WASTE) -> Mapping | None:
         """Go on for at most `steps` more, to a mapping that wastes less than `waste`."""
         limit = self.engine.steps() + steps
-        while self.engine.run(limit, waste):
-            if mapping := self._mapping():
-                return mapping
+        while True:
+            if self.engine.run(min(limit, self.engine.steps() + INSTALMENT), waste):
+                if mapping := self._mapping():
+                    self.legal = (
+                        self.window if self.problem.max_stages else self.extent(),
+                        self.engine.waste(),
+                    )
+                    return mapping
+                self.engine.shake()
             if self.engine.steps() >= limit:
-                break
-            self.engine.shake()
-        return None
+                return None
 
     def shortened(self, mapping: Mapping, shortest: int, steps: int) -> Mapping:
-        """Squeeze the schedule of the mapping just found, a cycle at a time from alternate ends."""
+        """Squeeze the schedule of the mapping in hand, a cycle at a time from alternate ends."""
         engine, limit = self.engine, self.engine.steps() + steps
-        while engine.steps() < limit:
-            opens = min(engine.time)
-            closes = max(t + node.latency for t, node in zip(engine.time, self.problem.nodes, strict=True))
-            if closes - opens <= shortest:
-                engine.confine(opens, closes)
-                break
+        while True:
+            opens, closes = self.extent()
+            if closes - opens <= shortest or engine.steps() >= limit:
+                return mapping
             early = (closes - opens) % 2
             engine.confine(opens + early, closes - 1 + early)
-            if shorter := self.run(limit - engine.steps()):
-                mapping = shorter
-            else:
-                engine.confine(opens, closes)
-        return mapping
+            if not (shorter := self.run(limit - engine.steps())):
+                return mapping
+            mapping = shorter
 
     def thinned(self, mapping: Mapping, steps: int) -> Mapping:
-        """Look for mappings with fewer copies and register writes."""
-        limit = self.engine.steps() + steps
-        homes = sum(node.home is not None for node in self.problem.nodes)
-        while self.engine.steps() < limit:
-            waste = 4 * mapping.copies + sum(slot.register is not None for slot in mapping.slots) - homes
-            if not waste:
-                break
-            mapping = self.run(limit - self.engine.steps(), waste) or mapping
+        """Look for mappings with fewer copies and register writes, and a schedule no longer."""
+        engine, limit = self.engine, self.engine.steps() + steps
+        window, waste = self.legal
+        engine.confine(*window)
+        while waste and (thinner := self.run(limit - engine.steps(), waste)):
+            if thinner.stages <= mapping.stages and thinner.copies <= mapping.copies:
+                mapping = thinner
+            waste = engine.waste()
         return mapping
+
+    def extent(self) -> tuple[int, int]:
+        """From the first issue to the last result."""
+        spans = zip(self.engine.time, self.problem.nodes, strict=True)
+        return min(self.engine.time), max(time + node.latency for time, node in spans)
 
     def layout(self) -> Layout:
         return Layout(self.ii, tuple(self.engine.time), tuple(self.engine.pe))
@@ -115,3 +128,23 @@ class Trial:
         writers = [Writer(node, self.engine.pe[node], self.engine.time[node]) for node in range(count)]
         writers += [Writer(value, routes.pe[c], time, tap(routes.edges + c)) for value, time, c in copies]
         return allocate(self.problem, self.ii, writers, [tap(edge) for edge in range(routes.edges)])
+
+
+def race(trials: list[Trial], steps: int) -> tuple[Trial, Mapping | None]:
+    """Cool the trials side by side, each on a thread. Gives the first to succeed, or else the nearest.
+
+    They are compared only after whole instalments, so the winner does not depend on the threads' speed.
+    """
+    rounds = max(10, steps // INSTALMENT)
+    with ThreadPoolExecutor() as pool:
+        each = pool.map if len(trials) > 1 else map
+        for done in range(rounds):
+            for trial in trials:
+                trial.engine.temperature = HOT + (COLD - HOT) * done // (rounds - 1)
+            for trial, mapping in zip(
+                trials, list(each(lambda t: t.run(steps // rounds), trials)), strict=True
+            ):
+                if mapping:
+                    trial.engine.temperature = COLD
+                    return trial, mapping
+    return min(trials, key=lambda trial: trial.engine.least), None

@@ -3,7 +3,7 @@ cimport cython
 ctypedef long long[::1] Ints
 
 cdef long long OUT, REG, ISSUE, READ, WRITE, KINDS
-cdef long long SLOT_PRICE, STAY_PRICE, CROWD_PRICE, HISTORY_STEP, FADE, HA, HB
+cdef long long SLOT_PRICE, STAY_PRICE, CROWD_PRICE, HISTORY_STEP, FADE
 
 
 @cython.final

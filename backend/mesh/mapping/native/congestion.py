@@ -18,12 +18,10 @@ WRITE = 4
 KINDS = 5
 
 SLOT_PRICE = 1000
-STAY_PRICE = 30
-CROWD_PRICE = 1000
-HISTORY_STEP = 300
-FADE = 20  # of 4096, each sweep
-HA = 16
-HB = 16
+STAY_PRICE = 10  # for one cycle in a private register
+CROWD_PRICE = 1600  # for each user too many
+HISTORY_STEP = 220  # what a fault adds to its history in each sweep
+FADE = 90  # and how many 4096ths of any history a sweep forgets
 
 
 def ints(values: Iterable[int]) -> array[int]:
@@ -67,9 +65,7 @@ class Congestion:
         """Work out what one more use would cost."""
         excess = max(0, self.use[cell] + 1 - self.capacity[cell])
         history = self.history[cell]
-        self.price[cell] = (
-            self.base[cell] + (history * HA >> 4) + excess * (CROWD_PRICE + (history * HB >> 4))
-        )
+        self.price[cell] = self.base[cell] + (3 * history >> 1) + excess * (CROWD_PRICE + history)
 
     def remember(self) -> None:
         """End a sweep."""

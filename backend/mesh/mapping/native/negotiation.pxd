@@ -4,7 +4,7 @@ from backend.mesh.mapping.native.congestion cimport ISSUE, OUT, READ, REG, SLOT_
 from backend.mesh.mapping.native.router cimport FAR, Router
 from backend.mesh.mapping.native.routes cimport Routes
 
-cdef long long REACH, NOISE, SHORT_PRICE, IDLE_MOVES, SHARE, SOURCE_MOVES, EW, SLACK
+cdef long long REACH, SHORT_PRICE, IDLE_MOVES, SOURCE_MOVES
 
 
 @cython.final
@@ -14,9 +14,10 @@ cdef class Negotiation:
     cdef Router router
     cdef Py_ssize_t size, ii, nodes, links, values, keys, groups
     cdef readonly Py_ssize_t opens, closes, moves, least
+    cdef public long long temperature
     cdef long long state
     cdef bint staggered
-    cdef Ints allowed, latency, busy, reads, writes, last, homed, group, bank, first_key, key
+    cdef Ints allowed, latency, busy, reads, writes, last, group, bank, first_key, key
     cdef Ints source, sink, lag, delay, direct, first_link, link
     cdef readonly Ints pe, time, link_history, group_history
     cdef Ints holders, members, order, total, noise, queue

@@ -10,6 +10,7 @@ A *link* is an edge or an order; the edges come first. Times stay far above zero
 from __future__ import annotations
 
 from itertools import accumulate
+from math import log
 
 import cython
 
@@ -24,14 +25,14 @@ if not cython.compiled:
 
 COMPILED = cython.compiled
 
-REACH = 3  # cycles that a move looks either way
-NOISE = 300
-SHORT_PRICE = 2000
-IDLE_MOVES = 10  # in 100: how often a node that is in nobody's way moves all the same
-SOURCE_MOVES = 100
-SHARE = 4
-EW = 16
-SLACK = 1
+REACH = 4  # cycles that a move looks either way
+SHORT_PRICE = 2000  # for each cycle that a link lacks
+# How often in 100 a node moves though it is in nobody's way, and though only its result's route is.
+IDLE_MOVES = 2
+SOURCE_MOVES = 20
+
+# Gumbel noise, in 256ths and shifted above zero: the cheapest spot after adding it is a Boltzmann draw.
+GUMBEL = [int(256 * (7.7 + log(-log((k + 0.5) / 1024)))) for k in range(1024)]
 
 
 def numbered(names: list[object]) -> list[int]:
@@ -48,8 +49,10 @@ class Negotiation:
         self.size = fabric.size
         self.ii = ii
         self.state = seed & 0x7FFFFFFF
+        self.temperature = 0
+        self.noise = ints(GUMBEL)
         self.moves = 0
-        self.least = 1 << 30
+        self.least = 1 << 30  # the fewest faults after any sweep
         self.staggered = any(node.latency > 1 or node.busy > 1 for node in nodes)
         self.describe_nodes(problem)
         self.describe_links(problem)
@@ -63,7 +66,7 @@ class Negotiation:
         self.router = Router(
             self.table, self.routes, sources, [n for row in fabric.hops for n in row], longest
         )
-        self.total = filled((max(ii, 2 * REACH + 1) + 1) * self.size)
+        self.total = filled((2 * REACH + 1) * self.size)
 
     def describe_nodes(self, problem: Problem) -> None:
         nodes = problem.nodes
@@ -143,7 +146,7 @@ class Negotiation:
         return faults == 0 and self.waste() < goal
 
     def waste(self) -> int:
-        """What routing spends, in register writes; a copy is worth several."""
+        """What routing spends, counted in register writes."""
         return 4 * self.routes.copies + self.routes.stays
 
     def steps(self) -> int:
@@ -277,15 +280,16 @@ class Negotiation:
         self.moves += 1
         if self.pe[node] >= 0:
             self.lift(node)
+        # The cycles worth pricing: those within reach that leave no link more than one cycle short.
         now = self.time[node]
         early = now - REACH
         late = now + REACH
         for index in range(self.first_link[node], self.first_link[node + 1]):
             link = self.link[index]
             if self.pe[self.source[link]] >= 0:
-                early = max(early, self.time[self.source[link]] + self.delay[link] - self.lag[link] - SLACK)
+                early = max(early, self.time[self.source[link]] + self.delay[link] - self.lag[link] - 1)
             elif self.pe[self.sink[link]] >= 0:
-                late = min(late, self.time[self.sink[link]] + self.lag[link] - self.delay[link] + SLACK)
+                late = min(late, self.time[self.sink[link]] + self.lag[link] - self.delay[link] + 1)
         final = self.closes - self.latency[node]
         first = max(self.opens, min(final, max(now - REACH, min(early, late, now))))
         final = max(first, min(final, now + REACH, max(early, late, now)))
@@ -314,7 +318,7 @@ class Negotiation:
         lowest = 2 * FAR
         for spot in range(count * self.size):
             if self.total[spot] < lowest:
-                price = self.total[spot] + self.random(NOISE)
+                price = self.total[spot] + (self.noise[self.random(1024)] * self.temperature >> 8)
                 if price < lowest:
                     lowest = price
                     best = spot
@@ -359,9 +363,7 @@ class Negotiation:
     def fine(self, link: int, hops: int, slack: int) -> int:
         """The price of an edge that has `slack` cycles to cross `hops` links, and cannot be routed."""
         copies = max(0, hops - 1)
-        return copies * SLOT_PRICE + max(1, copies - slack) * (
-            SHORT_PRICE + (self.link_history[link] * EW >> 4)
-        )
+        return copies * SLOT_PRICE + max(1, copies - slack) * (SHORT_PRICE + 2 * self.link_history[link])
 
     def price_operand(self, link: int, first: int, count: int) -> None:
         source = self.source[link]
@@ -385,7 +387,7 @@ class Negotiation:
         offset = due - first - self.delay[link]
         layers = min(offset + 1, self.router.layers)
         self.router.gather(self.pe[sink], due, layers, self.direct[link] > 0)
-        share = 256 * 16 // (16 + SHARE * (readers - 1))
+        share = 256 * 16 // (15 + readers)
         for step in range(count):
             layer = offset - step
             for pe in range(self.size):
