@@ -1,0 +1,1 @@
+"""Code generation for VLIW machines. `backend.py` reads as the list of passes."""

@@ -1,0 +1,89 @@
+"""The VLIW back end, as its list of passes.
+
+selected code -> flags -> plan (pipeline, layout) -> allocate -> pack -> verify -> program
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from asm.program import Program
+from backend import code
+from backend.options import Options, Progress
+from backend.result import Generated, TooLarge, Trial
+from backend.select import Toolbox
+from backend.vliw import verify
+from backend.vliw.allocate import allocate
+from backend.vliw.convention import Call
+from backend.vliw.evidence import evidence
+from backend.vliw.flags import Flags
+from backend.vliw.form import Plan
+from backend.vliw.frame import Area, Frame
+from backend.vliw.pack import Packed, pack
+from backend.vliw.pipeline import Memory, Pipeliner
+from backend.vliw.plan import Decision, Planner
+from backend.vliw.registers import State
+from isa.model import Machine
+
+
+class VliwBackend:
+    def __init__(self, machine: Machine, toolbox: Toolbox, options: Options, progress: Progress) -> None:
+        self._machine, self._toolbox, self._options, self._progress = machine, toolbox, options, progress
+        self._memory: Memory = {}
+        self._pipeliner, self._planner = self._passes(Frame(machine, toolbox, Area()))
+
+    def bound(self, loop: code.Loop) -> int:
+        loop = self._prepared(loop)
+        return self._pipeliner.best_bound(self._planner.body_of(loop)) + self._penalty(loop)
+
+    def trial(self, loop: code.Loop, ceiling: int) -> Trial | None:
+        """A taken branch counts in the II of a loop that needs one."""
+        loop = self._prepared(loop)
+        length, penalty = self._planner.length(loop), self._penalty(loop)
+        found, _ = self._planner.decide(loop, min(length - 1, ceiling - penalty))
+        if found:
+            ii, stages, copies = found.schedule.ii, found.schedule.stages, found.colouring.copies
+            return Trial(ii + penalty, stages, ii * (2 * (stages - 1) + copies) + length)
+        return Trial(length + penalty, 1, length) if length + penalty <= ceiling else None
+
+    def generate(self, selected: code.Code) -> Generated:
+        machine = self._machine
+        call = Call(selected, machine, self._toolbox)
+        pipeliner, planner = self._passes(call.frame)
+        body = planner.plan(Flags(machine).localised(selected.body))
+        plan = (*call.prologue, *body, *call.epilogue, planner.control.halt())
+        packed = finished(plan, planner.decisions, call.frame, call.start)
+        if len(packed.bundles) > machine.max_bundles:
+            raise TooLarge(len(packed.bundles))
+        arrays, cores = tuple(call.storage()), self._options.cores
+        program = Program(
+            machine, selected.signature, packed.bundles, arrays, call.arguments, call.result, cores
+        )
+        loops = tuple(evidence(decision, packed, pipeliner, machine) for decision in planner.decisions)
+        notes = (f"{call.slots} words of memory hold spilled values",) if call.slots else ()
+        return Generated(program, loops, notes=notes)
+
+    def _passes(self, frame: Frame) -> tuple[Pipeliner, Planner]:
+        pipeliner = Pipeliner(frame, self._options, self._memory)
+        return pipeliner, Planner(frame, pipeliner, self._options, self._progress)
+
+    def _prepared(self, loop: code.Loop) -> code.Loop:
+        return self._planner.control.with_usable_exit(Flags(self._machine).loop(loop))
+
+    def _penalty(self, loop: code.Loop) -> int:
+        return self._machine.branch_penalty if self._planner.control.level(loop) is None else 0
+
+
+def finished(plan: Plan, decisions: Sequence[Decision], frame: Frame, start: State) -> Packed:
+    """Allocates and packs a plan, and verifies all that was done to it."""
+    machine = frame.machine
+    for found in (decision.pipelined for decision in decisions if decision.pipelined):
+        verify.check_loop(found.form.body, found.schedule, found.colouring, machine)
+    lines = allocate(plan, frame, start)
+    verify.check_allocation(
+        lines, [*start.held.items(), *((slot, temp) for temp, slot in start.saved.items())]
+    )
+    packed = pack(lines, machine)
+    for stretch in packed.stretches:
+        verify.check_stretch(stretch, machine)
+    return packed

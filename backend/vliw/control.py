@@ -1,0 +1,90 @@
+"""The instructions that count a loop's iterations, in hardware where a level is left and otherwise by branch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from attrs import evolve
+
+from backend import code
+from backend.code import Carried, Operation, Temp
+from backend.select import Toolbox
+from backend.vliw.form import Step
+from isa.meaning import Branch, Halt, Ref, SetCount, SkipLoop
+from isa.model import ImmediateKind, Instruction, Machine, RegisterKind
+from lang.diagnostics import Diagnostic
+
+
+def steps(operations: Iterable[Operation], label: str | None = None) -> tuple[Step, ...]:
+    return tuple(Step(op, label if op.instruction.branches else None) for op in operations)
+
+
+def height(loop: code.Loop) -> int:
+    """How many loops deep it goes below itself."""
+    return max((1 + height(part) for part in loop.body if isinstance(part, code.Loop)), default=0)
+
+
+class Control:
+    def __init__(self, machine: Machine, toolbox: Toolbox) -> None:
+        self._machine, self._toolbox = machine, toolbox
+        self._arming: dict[int, list[tuple[Instruction, str]]] = {}  # by level, with the count's operand
+        self._skip: Instruction | None = None
+        self._halt: Instruction | None = None
+        for instruction in machine.instructions:
+            match instruction.effects:
+                case (SetCount(level=level, count=Ref(name=name), guard=None),):
+                    self._arming.setdefault(level, []).append((instruction, name))
+                case (SkipLoop(guard=None),):
+                    self._skip = self._skip or instruction
+                case (Halt(guard=None),):
+                    self._halt = self._halt or instruction
+
+    def level(self, loop: code.Loop) -> int | None:
+        """Inner loops run most, so they have first call on the hardware."""
+        level = height(loop)
+        forms = self._arming.get(level, []) if level < self._machine.loops.depth else []
+        kinds = (instruction.operand(name).kind for instruction, name in forms)
+        return level if any(isinstance(kind, RegisterKind) for kind in kinds) else None
+
+    def with_usable_exit(self, loop: code.Loop) -> code.Loop:
+        """A `break` instruction ends a hardware loop, so a loop without one just runs its course."""
+        effects = loop.exit.instruction.effects if loop.exit else ()
+        if self.level(loop) is not None or not any(isinstance(e, Branch) and e.leaves_loop for e in effects):
+            return loop
+        *earlier, last = loop.body
+        assert isinstance(last, code.Block)
+        rest = tuple(operation for operation in last.operations if operation is not loop.exit)
+        return evolve(loop, body=(*earlier, evolve(last, operations=rest)), exit=None)
+
+    def arm(self, level: int, count: Temp | int, head: str) -> tuple[Step, ...]:
+        forms = [
+            (instruction, name, instruction.operand(name).kind) for instruction, name in self._arming[level]
+        ]
+        for instruction, name, kind in forms:
+            if isinstance(count, int) and isinstance(kind, ImmediateKind) and kind.holds(count):
+                return (Step(Operation(instruction, {}, {}, {name: count}), head),)
+            if isinstance(count, Temp) and kind == RegisterKind(count.register_class):
+                return (Step(Operation(instruction, {name: (count,)}, {}, {}), head),)
+        file = next(kind.file for _, _, kind in forms if isinstance(kind, RegisterKind))
+        operations, moved = self._toolbox.move(count, file)
+        return (*steps(operations), *self.arm(level, moved, head))
+
+    def skip(self, level: int | None, count: Temp | int, label: str) -> tuple[Step, ...]:
+        """Steps that go to `label` unless there is an iteration to run."""
+        if (isinstance(count, int) and count > 0) or (level is not None and self._machine.loops.skips_empty):
+            return ()
+        if level is not None and self._skip:
+            return steps([Operation(self._skip, {}, {}, {})], label)
+        return steps(self._toolbox.branch("le", count, 0), label)
+
+    def counter(self, init: Temp) -> tuple[Carried, list[Operation], list[Operation]]:
+        """A variable that counts down from `init`, its step, and the branch that is taken until it is zero."""
+        value = Temp(init.register_class, "count")
+        step, less = self._toolbox.compute("add", value, -1, into=init.register_class)
+        return Carried(value, init, less, None), step, self._toolbox.branch("gt", less, 0)
+
+    def halt(self) -> Step:
+        if not self._halt:
+            message = f"`{self._machine.name}` has no instruction that ends a kernel"
+            raise Diagnostic(message, self._machine.span, "add one that does `halt()`")
+        return Step(Operation(self._halt, {}, {}, {}))

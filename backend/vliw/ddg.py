@@ -1,0 +1,93 @@
+"""The dependence graph of a loop body, with the machine's delays and the edges that registers add.
+
+Anti and output edges stay in the graph wherever a register is reused, so that they show in RecMII and
+recurrence splitting can remove them. A register counts as taken from the cycle after its writer issues.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+
+from backend.code import Operation, Temp
+from backend.schedule import graph
+from backend.schedule.graph import Edge, Graph, Kind, Node
+from backend.vliw.body import Body
+from backend.vliw.sharing import overwrites
+from isa.model import Instruction, Machine, Operand, Pipeline, delay
+
+BRANCH_SLOT = "branch slot"  # a made-up unit, since two branches may not be taken at once
+
+
+def dependence_graph(body: Body, expand: bool, machine: Machine) -> Graph:
+    """`body` must be legal for the same `expand`: see `sharing.legalised`."""
+    units = dict(machine.units)
+    nodes = [Node(label(op), alternatives(op.instruction)) for op in body.operations]
+    if body.counted and body.exit is not None:
+        units[BRANCH_SLOT] = 1
+        for node in body.exit, len(nodes) - 1:
+            choices = tuple((*uses, graph.Use(BRANCH_SLOT)) for uses in nodes[node].alternatives)
+            nodes[node] = Node(nodes[node].label, choices)
+    edges = (*_true_edges(body), *_register_edges(body, expand, machine), *_memory_edges(body))
+    return Graph(units, tuple(nodes), edges)
+
+
+@cache
+def alternatives(instruction: Instruction) -> tuple[graph.Reservation, ...]:
+    return tuple(tuple(graph.Use(use.unit, use.cycle) for use in uses) for uses in instruction.reservations)
+
+
+def label(operation: Operation) -> str:
+    """The operation in source names, such as `imac acc`."""
+    names = [temp.name for temp in operation.defines if temp.name]
+    if operation.access and (operation.access.store or not names):
+        names = [operation.access.array.name]
+    return " ".join([operation.instruction.mnemonic, *names[:1]])
+
+
+def written_by(operation: Operation, temp: Temp) -> Operand:
+    name = next(name for name, temps in operation.writes.items() if temp in temps)
+    return operation.instruction.operand(name)
+
+
+def rewrite_delay(first: Operand, second: Operand, machine: Machine) -> int:
+    """The least number of cycles between two writes of a register, so that the second lands last."""
+    return 1 if machine.pipeline is Pipeline.INTERLOCKED else max(1, first.latency - second.latency + 1)
+
+
+def least_life(written: Operand, machine: Machine) -> int:
+    """The cycles after which any other write may follow, even if nothing reads this one."""
+    return 1 if machine.pipeline is Pipeline.INTERLOCKED else max(1, written.latency)
+
+
+def _true_edges(body: Body) -> Iterator[Edge]:
+    for read in body.reads:
+        if read.temp in body.writer:
+            source = body.writer[read.temp]
+            written = written_by(body.operations[source], read.temp)
+            cycles = delay(written, body.operations[read.node].instruction.operand(read.operand))
+            name = read.name.name or read.temp.name
+            yield Edge(source, read.node, cycles, read.distance, value=read.temp, label=name)
+
+
+def _register_edges(body: Body, expand: bool, machine: Machine) -> Iterator[Edge]:
+    for temp, (new, after) in overwrites(body, expand).items():
+        source, sink, reads = body.writer[temp], body.writer[new], body.readers[temp]
+        name = machine.spell(body.homes[temp]) if temp in body.homes else temp.name
+        for node, distance in dict.fromkeys((read.node, after - read.distance) for read in reads):
+            if node != sink:
+                yield Edge(node, sink, 0, distance, Kind.ANTI, value=temp, label=name)
+        first, second = written_by(body.operations[source], temp), written_by(body.operations[sink], new)
+        tied = any(read.tied for read in reads)
+        cycles = rewrite_delay(first, second, machine) if tied else least_life(first, machine)
+        implied = (delay(first, body.operations[r.node].instruction.operand(r.operand)) for r in reads)
+        if cycles > max(implied, default=0):
+            yield Edge(source, sink, cycles, after, Kind.OUTPUT, value=temp, label=name)
+
+
+def _memory_edges(body: Body) -> Iterator[Edge]:
+    nodes = {operation.access: node for node, operation in enumerate(body.operations)}
+    for edge in body.memory:
+        cycles = int(edge.source.store)  # a load sees memory as it was before its bundle
+        source, sink, name = nodes[edge.source], nodes[edge.sink], edge.source.array.name
+        yield Edge(source, sink, cycles, edge.distance, Kind.MEMORY, edge.proven, label=name)

@@ -1,0 +1,188 @@
+"""Turns selected code into a plan: decides which loops are pipelined, and dispatches on their trip counts.
+
+A kernel of `copies` copies and `stages` stages runs `stages - 1 + copies` iterations at least, and then
+`copies` more with each pass. A constant count puts its odd iterations in the prolog. With a count known only
+at run time, they go to a short, unpipelined loop, as does a whole run that is too short for the kernel. So no
+iteration starts that the source does not run, and nothing is loaded from outside an array.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from attrs import evolve, frozen
+
+from backend import code
+from backend.code import Temp
+from backend.options import Options, Progress
+from backend.vliw.allocate import allocate
+from backend.vliw.body import Body
+from backend.vliw.control import Control, steps
+from backend.vliw.form import Choice, Plan, Renames, Repeat, Step, distances, fresh, substituted
+from backend.vliw.frame import Frame
+from backend.vliw.layout import Layout
+from backend.vliw.pack import pack
+from backend.vliw.pipeline import Pipelined, Pipeliner
+from backend.vliw.registers import State
+
+FEW_TRIPS = 3  # a loop that never runs longer is not worth a prolog
+
+
+@frozen(eq=False)
+class Decision:
+    """How one innermost loop runs."""
+
+    loop: code.Loop
+    name: str
+    body: Body
+    pipelined: Pipelined | None
+    why_not: str | None = None
+
+
+class Planner:
+    def __init__(self, frame: Frame, pipeliner: Pipeliner, options: Options, progress: Progress) -> None:
+        self._frame, self._toolbox, self._pipeliner = frame, frame.toolbox, pipeliner
+        self._options, self._progress = options, progress
+        self.control = Control(frame.machine, frame.toolbox)
+        self.decisions: list[Decision] = []
+        self._lines: Counter[int] = Counter()
+
+    def plan(self, body: code.Body) -> Plan:
+        return tuple(node for part in body for node in self._part(part))
+
+    def body_of(self, loop: code.Loop) -> Body:
+        """An innermost loop with its counter, if it needs one. That is then the last variable."""
+        body = Body(loop.block.operations, loop.carried, loop.block.memory)
+        if self.control.level(loop) is not None:
+            return body
+        counter, step, branch = self.control.counter(Temp(self._toolbox.data_class))
+        operations = (*body.operations, *step, *branch)
+        return evolve(body, operations=operations, carried=(*body.carried, counter), counted=True)
+
+    def decide(self, loop: code.Loop, ceiling: int) -> tuple[Pipelined | None, str | None]:
+        """The loop pipelined at an II of at most `ceiling`, or why it is not."""
+        most = loop.count if isinstance(loop.count, int) else loop.source.most
+        if not self._options.pipeline or not loop.block.operations:
+            return None, None
+        if most is not None and most <= FEW_TRIPS:
+            return None, f"it runs at most {most} times"
+        if isinstance(loop.count, Temp):  # the short loop goes on from where the kernel stops
+            carried = (evolve(c, result=c.result or fresh(c.value)) for c in loop.carried)
+            loop = evolve(loop, carried=tuple(carried))
+        found = self._pipeliner.pipelined(self.body_of(loop), ceiling)
+        if not found:
+            return None, "overlapping its iterations gains nothing within the registers"
+        if most is not None and most < least_trips(found):
+            return None, f"it runs at most {most} times, too few to fill {found.schedule.stages} stages"
+        return found, None
+
+    def length(self, loop: code.Loop) -> int:
+        """The bundles that an iteration takes without overlap, with any spill code that it needs."""
+        frame = self._frame.emptied()
+        plan = self.repeated(loop, "alone")
+        body = self.body_of(loop)
+        outside = (*body.invariants, *(carried.init for carried in loop.carried), loop.count)
+        start = State(saved={temp: frame.new_slot() for temp in outside if isinstance(temp, Temp)})
+        labels = pack(allocate(plan, frame, start), frame.machine).labels
+        return labels["alone_end"] - labels["alone"]
+
+    def repeated(self, loop: code.Loop, name: str) -> Plan:
+        """The loop without overlap."""
+        level, after = self.control.level(loop), f"{name}_end"
+        body, carried = self.plan(loop.body), loop.carried
+        close = steps([loop.exit] if loop.exit else [], after)
+        body = body[: len(body) - len(close)]
+        if level is None:
+            operations, init = self._toolbox.move(loop.count)
+            counter, step, branch = self.control.counter(init)
+            before, carried = steps(operations), (*carried, counter)
+            body, close = (*body, *steps(step)), (*close, *steps(branch, name))
+        else:
+            before = self.control.arm(level, loop.count, name)
+        return (
+            *before,
+            Repeat(name, carried, self.control.skip(level, loop.count, after), body, close, level),
+        )
+
+    def overlapped(self, loop: code.Loop, found: Pipelined, name: str) -> Plan:
+        if isinstance(loop.count, int):
+            passes, extra = divmod(loop.count - found.schedule.stages + 1, found.colouring.copies)
+            plan, finals = self._steady(loop, found, name, passes, loop.count, extra)
+            results = [(c.result, final) for c, final in zip(loop.carried, finals, strict=True) if c.result]
+            return (*plan, *(step for result, final in results for step in self._copy(result, final)))
+        test = steps(self._toolbox.branch("lt", loop.count, least_trips(found)), f"{name}_few")
+        sums, passes_left, odd, total = self._divided(loop.count, found)
+        plan, finals = self._steady(loop, found, name, passes_left, total, 0)
+        if odd is None:
+            short = evolve(
+                loop, carried=tuple(evolve(c, result=c.result and fresh(c.result)) for c in loop.carried)
+            )
+            wanted = [
+                (c.result, f, s.result) for c, f, s in zip(loop.carried, finals, short.carried, strict=True)
+            ]
+            merged = [(result, final, other) for result, final, other in wanted if result and other]
+            return (_choice(name, test, (*sums, *plan), self.repeated(short, f"{name}_short"), merged),)
+        merged = [(fresh(c.value), final, c.init) for c, final in zip(loop.carried, finals, strict=True)]
+        carried = tuple(evolve(c, init=init) for c, (init, _, _) in zip(loop.carried, merged, strict=True))
+        merged.append((left := fresh(odd), odd, loop.count))
+        short = evolve(loop, count=left, carried=carried)
+        return (_choice(name, test, (*sums, *plan), (), merged), *self.repeated(short, f"{name}_short"))
+
+    def _part(self, part: code.Block | code.Loop) -> Plan:
+        if isinstance(part, code.Block):
+            order = distances(part.memory)
+            return tuple(Step(operation, order=order) for operation in part.operations)
+        loop, line = self.control.with_usable_exit(part), part.source.span.line
+        self._lines[line] += 1
+        name = f"L{line}" + (f"_{self._lines[line]}" if self._lines[line] > 1 else "")
+        if not loop.innermost:
+            return self.repeated(loop, f"{name}_outer")
+        self._progress(f"scheduling the loop at line {line}")
+        found, why_not = self.decide(loop, self.length(loop) - 1)
+        self.decisions.append(Decision(loop, name, self.body_of(loop), found, why_not))
+        return self.overlapped(loop, found, name) if found else self.repeated(loop, f"{name}_loop")
+
+    def _copy(self, target: Temp, source: Temp) -> tuple[Step, ...]:
+        operations, moved = self._toolbox.move(source, target.register_class)
+        return steps(substituted(operation, {moved: target}) for operation in operations)
+
+    def _divided(self, count: Temp, found: Pipelined) -> tuple[Plan, Temp, Temp | None, Temp]:
+        """Steps that give the kernel's passes, the iterations left over, and those not left over."""
+        compute, copies, file = self._toolbox.compute, found.colouring.copies, count.register_class
+        operations, steady = compute("add", count, 1 - found.schedule.stages)
+        if copies == 1:
+            return steps(operations), steady, None, count
+        shift, passes = compute("sar", steady, copies.bit_length() - 1)
+        mask, odd = compute("and", steady, copies - 1, into=file)
+        difference, total = compute("sub", count, odd)
+        return steps([*operations, *shift, *mask, *difference]), passes, odd, total
+
+    def _steady(
+        self, loop: code.Loop, found: Pipelined, name: str, passes: Temp | int, total: Temp | int, extra: int
+    ) -> tuple[Plan, list[Temp]]:
+        """From the set-up to the epilog, with each variable's last value."""
+        level, inits = self.control.level(loop), {}
+        if level is None:
+            # The branch of the last pass is not that of the last iteration, but as many before as its stage.
+            counter = found.form.body.carried[len(loop.carried)]
+            stage = found.schedule.times[-1] // found.schedule.ii
+            operations, inits[counter.init] = self._toolbox.compute("add", total, -stage)
+            before = steps(operations)
+        else:
+            before = self.control.arm(level, passes, f"{name}_kernel")
+        stores = steps(op for temp, slot in found.spilled for op in self._frame.store(temp, slot))
+        layout = Layout(found, name, inits, extra, self._frame.machine)
+        plan = layout.plan(level, steps(self._toolbox.jump(), f"{name}_epilog"))
+        return (*before, *stores, *plan), [layout.final(carried.value) for carried in loop.carried]
+
+
+def least_trips(found: Pipelined) -> int:
+    return found.schedule.stages - 1 + found.colouring.copies
+
+
+def _choice(
+    name: str, test: tuple[Step, ...], likely: Plan, unlikely: Plan, merged: list[tuple[Temp, Temp, Temp]]
+) -> Choice:
+    from_likely: Renames = tuple((result, one) for result, one, _ in merged)
+    from_unlikely: Renames = tuple((result, other) for result, _, other in merged)
+    return Choice(f"{name}_few", f"{name}_done", test, likely, unlikely, from_likely, from_unlikely)
