@@ -2,7 +2,8 @@
 
 The kernel is unrolled until no value outlives it, and each instance of a value is an arc round it, held as a
 bit mask of cycles. Ties join arcs in one register, and pairs and quads join registers into clusters. Clusters
-are packed best-fit (Rau et al. 1992); one that finds no room goes first in the next try (Joslin and Clements 1999).
+are packed best-fit (Rau et al. 1992); one that finds no room goes first in the next try (Joslin and Clements
+1999).
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """Keeps condition bits within their registers, which can be neither copied nor spilled.
 
-Each comparison sinks to its first reader and is repeated wherever its bit has been lost since (rematerialisation,
-Briggs et al. 1992). Afterwards no bit lives across a loop's boundary, and a block in its given order never has
-more of them alive than the machine holds.
+Each comparison sinks to its first reader and is repeated wherever its bit has been lost since
+(rematerialisation, Briggs et al. 1992). Afterwards no bit lives across a loop's boundary, and a block in its
+given order never has more of them alive than the machine holds.
 """
 
 from __future__ import annotations

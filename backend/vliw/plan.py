@@ -9,6 +9,7 @@ iteration starts that the source does not run, and nothing is loaded from outsid
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 
 from attrs import evolve, frozen
 
@@ -24,6 +25,7 @@ from backend.vliw.layout import Layout
 from backend.vliw.pack import pack
 from backend.vliw.pipeline import Pipelined, Pipeliner
 from backend.vliw.registers import State
+from isa.model import Register
 
 FEW_TRIPS = 3  # a loop that never runs longer is not worth a prolog
 
@@ -40,9 +42,16 @@ class Decision:
 
 
 class Planner:
-    def __init__(self, frame: Frame, pipeliner: Pipeliner, options: Options, progress: Progress) -> None:
+    def __init__(
+        self,
+        frame: Frame,
+        pipeliner: Pipeliner,
+        options: Options,
+        progress: Progress,
+        homes: Mapping[Temp, Register] | None = None,
+    ) -> None:
         self._frame, self._toolbox, self._pipeliner = frame, frame.toolbox, pipeliner
-        self._options, self._progress = options, progress
+        self._options, self._progress, self._homes = options, progress, homes or {}
         self.control = Control(frame.machine, frame.toolbox)
         self.decisions: list[Decision] = []
         self._lines: Counter[int] = Counter()
@@ -52,7 +61,7 @@ class Planner:
 
     def body_of(self, loop: code.Loop) -> Body:
         """An innermost loop with its counter, if it needs one. That is then the last variable."""
-        body = Body(loop.block.operations, loop.carried, loop.block.memory)
+        body = Body(loop.block.operations, loop.carried, loop.block.memory, self._homes)
         if self.control.level(loop) is not None:
             return body
         counter, step, branch = self.control.counter(Temp(self._toolbox.data_class))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 
 from attrs import evolve
 
@@ -63,7 +64,7 @@ def _in_turn(body: Body, expand: bool) -> Overwrites:
     turns: Overwrites = {}
     for temp, web in _webs(body).items():
         if temp is web[0] and (not expand or temp in body.homes):
-            turns.update((old, (new, 0)) for old, new in zip(web, web[1:], strict=False))
+            turns.update((old, (new, 0)) for old, new in pairwise(web))
             turns[web[-1]] = web[0], 1
     return turns
 
@@ -89,7 +90,7 @@ def _misplaced_lanes(body: Body) -> Iterator[Read]:
     for read in body.reads:
         if len(body.operations[read.node].reads[read.operand]) > 1:
             wide_reads[read.node, read.operand].append(read)
-    if not wide_reads or any(len(body.homes) > 0 and r[0].temp in body.homes for r in wide_reads.values()):
+    if not wide_reads or any(reads[0].temp in body.homes for reads in wide_reads.values()):
         return
     webs = _webs(body)
     seats: dict[Temp, tuple[object, int]] = {}
@@ -99,9 +100,10 @@ def _misplaced_lanes(body: Body) -> Iterator[Read]:
                 seats.update((webs[temp][0], ((node, operand), lane)) for lane, temp in enumerate(temps))
     for group, reads in wide_reads.items():
         taken = [seats.get(webs[read.temp][0]) if read.temp in webs else None for read in reads]
-        if (first := taken[0]) and not first[1] % len(reads) and len({r.distance for r in reads}) == 1:
-            if taken == [(first[0], first[1] + read.lane) for read in reads]:
-                continue
+        owner, first = taken[0] or (None, 0)
+        in_line = not first % len(reads) and taken == [(owner, first + read.lane) for read in reads]
+        if in_line and len({read.distance for read in reads}) == 1:
+            continue
         for read in reads:
             if read.temp not in webs or webs[read.temp][0] in seats or (read.distance and not read.tied):
                 yield read

@@ -3,7 +3,8 @@
 Without rotating registers a value must be read before the next iteration overwrites it, and that
 anti-dependence closes a cycle. A copy for the late readers gives the cycle one more iteration to complete in.
 Two relatives are taking a fused accumulation apart and cloning an induction. The pass finds the critical
-cycle, tries each remedy on it, keeps the best, and stops at ResMII. It never returns a body with a higher MII.
+cycle, tries each remedy on it, keeps the best, and stops at ResMII. It never returns a body with a higher
+MII.
 """
 
 from __future__ import annotations
@@ -131,9 +132,8 @@ def _cloned(body: Body, reads: list[Read]) -> Iterator[tuple[str, Body]]:
         return
     variable = body.variables.get(varying[0])
     reads = [read for read in reads if body.operations[read.node] is not operation]
-    if not variable or variable.next is not reads[0].temp if reads else True:
+    if not reads or not variable or variable.next is not reads[0].temp:
         return
-    assert variable
     names = {variable.value: fresh(variable.value), variable.next: fresh(variable.next)}
     if reads[0].name in names:
         clone = evolve(substituted(operation, names), note="a clone for late readers")

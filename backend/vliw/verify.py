@@ -19,7 +19,7 @@ from backend.vliw.body import Body
 from backend.vliw.cyclic import Colouring
 from backend.vliw.form import Bound, Fixed, Line, LoopEnd, Mark, Move, Place, Rename, Renames, is_constant
 from backend.vliw.pack import Stretch
-from isa.meaning import Halt
+from isa.meaning import Branch, Halt
 from isa.model import Machine, Operand, Pipeline, Register, Reservation, delay
 
 Names = dict[Place, frozenset[Temp]]
@@ -163,7 +163,7 @@ def check_allocation(lines: Sequence[Line], start: Iterable[tuple[Place, Temp]])
                 known[position] = dict(names)
             _interpret(line, names)
             label = _destination(line)
-            if label is not None and isinstance(line, Bound | LoopEnd):
+            if label in marks and isinstance(line, Bound | LoopEnd):
                 work.append((marks[label], _renamed(names, line.renames)))
             if isinstance(line, Bound) and _never_falls_through(line):
                 break
@@ -176,9 +176,8 @@ def _destination(line: Line) -> str | None:
 
 
 def _never_falls_through(bound: Bound) -> bool:
-    instruction = bound.operation.instruction
-    jumps = instruction.branches and bound.step.label is not None and bound.step.label.endswith("_done")
-    return jumps or any(isinstance(effect, Halt) for effect in instruction.effects)
+    effects = bound.operation.instruction.effects
+    return any(isinstance(effect, Halt | Branch) and effect.guard is None for effect in effects)
 
 
 def _renamed(names: Names, renames: Renames) -> Names:

@@ -1,0 +1,54 @@
+"""Pipelines one loop whose registers were chosen by hand, to stand where that loop stood."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from asm.program import Bundle
+from backend import code
+from backend.code import Temp
+from backend.options import Options, quiet
+from backend.result import LoopResult
+from backend.select import Toolbox
+from backend.vliw.backend import finished
+from backend.vliw.control import steps
+from backend.vliw.evidence import evidence
+from backend.vliw.form import Fixed
+from backend.vliw.frame import Area, Frame
+from backend.vliw.pipeline import Pipeliner
+from backend.vliw.plan import Planner
+from backend.vliw.registers import State
+from isa.model import Machine, Register
+from lang.diagnostics import Diagnostic
+
+
+def pipeline_loop(
+    loop: code.Loop,
+    machine: Machine,
+    options: Options,
+    homes: Mapping[Temp, Register],
+    keep: Collection[Register] = (),
+) -> tuple[tuple[Bundle, ...], LoopResult]:
+    """The bundles set up the loop, run it, and fall through at their end.
+
+    What the loop reads from outside must be in its home, and each result ends in its own. Invariants are
+    left in place, and registers in `keep` are not touched. Unless the loop is expanded or split, every
+    value stays in its home throughout.
+    """
+    toolbox = Toolbox(machine)
+    frame = Frame(machine, toolbox, Area(), keep)
+    pipeliner = Pipeliner(frame, options, {})
+    planner = Planner(frame, pipeliner, options, quiet, homes)
+    invariants = [temp for temp in planner.body_of(loop).invariants if temp in homes]
+    given = (*invariants, *(carried.init for carried in loop.carried), loop.count)
+    start = State({homes[temp]: temp for temp in given if isinstance(temp, Temp)})
+    left = (*invariants, *(carried.result for carried in loop.carried if carried.result))
+    plan = planner.plan((loop,))
+    (decision,) = planner.decisions
+    after = f"{decision.name}_after"
+    ending = Fixed({homes[temp]: temp for temp in left}, hints=homes)
+    packed = finished((*plan, ending, *steps(toolbox.jump(), after)), planner.decisions, frame, start)
+    if any(op.note == "spill" for bundle in packed.bundles for op in bundle.operations):
+        raise Diagnostic("this loop leaves too few registers free to pipeline it", loop.source.span)
+    bundles = (*packed.bundles, Bundle(labels=(after,)))
+    return bundles, evidence(decision, packed, pipeliner, machine)
