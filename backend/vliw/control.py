@@ -1,4 +1,4 @@
-"""The instructions that count a loop's iterations, in hardware where a level is left and otherwise by branch."""
+"""Counts a loop's iterations: in hardware where a level is left, and otherwise by a counter and a branch."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class Control:
         return steps(self._toolbox.branch("le", count, 0), label)
 
     def counter(self, init: Temp) -> tuple[Carried, list[Operation], list[Operation]]:
-        """A variable that counts down from `init`, its step, and the branch that is taken until it is zero."""
+        """A variable that counts down from `init`, its step, and the branch taken until it is zero."""
         value = Temp(init.register_class, "count")
         step, less = self._toolbox.compute("add", value, -1, into=init.register_class)
         return Carried(value, init, less, None), step, self._toolbox.branch("gt", less, 0)

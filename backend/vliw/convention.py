@@ -20,7 +20,7 @@ Given = Scalar | AddressOf | int
 
 
 class Call:
-    """Parameters take the convention's registers in order. The rest is in words just below the spill slots."""
+    """Parameters take the convention's registers in order. The rest is in words below the spill slots."""
 
     def __init__(self, selected: Code, machine: Machine, toolbox: Toolbox) -> None:
         self._code, self._machine, self._toolbox = selected, machine, toolbox

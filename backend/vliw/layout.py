@@ -36,7 +36,7 @@ class Layout:
     def __init__(
         self, loop: Pipelined, name: str, inits: Mapping[Temp, Temp], extra: int, machine: Machine
     ) -> None:
-        """`inits` replaces first values that were unknown in scheduling. The prolog gets `extra` iterations."""
+        """`inits` replaces first values unknown in scheduling. The prolog gets `extra` iterations."""
         self._loop, self._body, self._name = loop, loop.form.body, name
         self._inits, self._machine = inits, machine
         self._order = distances(self._body.memory)

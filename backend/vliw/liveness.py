@@ -1,4 +1,4 @@
-"""What allocation needs to know of the future: where each temporary is read, and which register it would like.
+"""What allocation knows of the future: where each temporary is read, and which register it would like.
 
 A plan is numbered in order. A value from outside a loop counts as read again at that loop's end. The unlikely
 side of a choice comes first, so that what only it needs does not crowd the likely side.
