@@ -142,7 +142,8 @@ def _box(box: Box, centre: tuple[float, float]) -> str:
         f"<g {box.attributes}><title>{escape(printable(box.label))}</title>"
         f'<rect x="{x - width / 2:.0f}" y="{y - _HEIGHT / 2:.0f}" width="{width:.0f}" height="{_HEIGHT}"'
         f' rx="6" fill="{box.fill}" stroke="#667"/>'
-        f'<text x="{x:.0f}" y="{y + 4:.0f}" text-anchor="middle">{escape(clip(box.label, _LONGEST))}</text></g>'
+        f'<text x="{x:.0f}" y="{y + 4:.0f}" text-anchor="middle">'
+        f"{escape(clip(box.label, _LONGEST))}</text></g>"
     )
 
 
@@ -175,8 +176,10 @@ def _curve(line: Line, points: list[tuple[float, float]], directed: bool) -> str
     text += f' stroke-width="{2 if line.critical else 1}"{dashes}/>'
     if directed:
         angle = math.degrees(math.atan2(points[3][1] - points[2][1], points[3][0] - points[2][0]))
-        text += f'<path d="M0,0 L-8,-3.5 L-8,3.5z" fill="{colour}" transform="translate({rest[2]}) rotate({angle:.0f})"/>'
+        text += f'<path d="M0,0 L-8,-3.5 L-8,3.5z" fill="{colour}"'
+        text += f' transform="translate({rest[2]}) rotate({angle:.0f})"/>'
     if line.label:
         x, y = ((a + 3 * b + 3 * c + d) / 8 for a, b, c, d in zip(*points, strict=True))
-        text += f'<text x="{x + 4:.0f}" y="{y + 3:.0f}" font-size="10" fill="{colour}">{escape(line.label)}</text>'
+        text += f'<text x="{x + 4:.0f}" y="{y + 3:.0f}" font-size="10" fill="{colour}">'
+        text += f"{escape(line.label)}</text>"
     return text

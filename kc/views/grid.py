@@ -7,11 +7,12 @@ grid's outer edge has come round from the far side.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import groupby
 
 from rich.text import Text
 
-from backend.result import LoopResult, Position, Slot
+from backend.result import Position, Slot
 from isa.model import Grid, Machine
 from kc.terminal import WIDTH
 from kc.views.text import FAINT, Lines, count, fit, heading, paragraph, stage_style
@@ -35,30 +36,30 @@ _ARROWS = {
 Canvas = list[list[tuple[str, str]]]  # characters with their styles
 
 
-def grids(result: LoopResult, machine: Machine) -> Lines:
+def grids(slots: Sequence[Slot], ii: int, machine: Machine) -> Lines:
     assert machine.grid is not None
     by_cycle: dict[int, list[Slot]] = defaultdict(list)
-    for slot in result.slots:
+    for slot in slots:
         if slot.pe is not None:
-            by_cycle[slot.time % result.ii].append(slot)
+            by_cycle[slot.time % ii].append(slot)
     if not by_cycle:
         return
     yield from heading(
         "Mapping", "operations follow their stages; (v) routes v; arrows bring operands; ═ is a bank"
     )
-    longest = max(len(_label(slot, result.ii)) for slot in result.slots)
+    longest = max(len(_label(slot, ii)) for slot in slots)
     width = max(2, min(_WIDEST, longest + 1, (WIDTH - _GUTTER - 1) // machine.grid.columns - 1))
-    for cycle in range(min(result.ii, MOST_CYCLES)):
+    for cycle in range(min(ii, MOST_CYCLES)):
         canvas = _frame(machine.grid, width)
         for slot in by_cycle[cycle]:
-            _draw(canvas, machine.grid, width, slot, result.ii)
+            _draw(canvas, machine.grid, width, slot, ii)
         for y, row in enumerate(canvas):
             line = _gutter(machine, cycle, y, by_cycle[cycle])
             for style, run in groupby(row, lambda cell: cell[1]):
                 line.append("".join(character for character, _ in run), style)
             yield line
-    if result.ii > MOST_CYCLES:
-        yield from paragraph(f"The code shows the other {count(result.ii - MOST_CYCLES, 'cycle')}.", FAINT)
+    if ii > MOST_CYCLES:
+        yield from paragraph(f"The code shows the other {count(ii - MOST_CYCLES, 'cycle')}.", FAINT)
 
 
 def _label(slot: Slot, ii: int) -> str:
@@ -84,7 +85,7 @@ def _draw(canvas: Canvas, grid: Grid, width: int, slot: Slot, ii: int) -> None:
     label = fit(_label(slot, ii)[width < 8 :], width).ljust(width)
     canvas[y][left + 1 : left + 1 + width] = [(character, style) for character in label]
     for source in slot.sources:
-        down, across = _direction(grid, slot.pe, source)
+        down, across = direction(grid, slot.pe, source)
         if down or across:
             x = left + {-1: 0, 0: (width + 1) // 2, 1: width + 1}[across]
             arrow, there = _ARROWS[down, across], canvas[y + down][x]
@@ -93,7 +94,7 @@ def _draw(canvas: Canvas, grid: Grid, width: int, slot: Slot, ii: int) -> None:
             canvas[y + down][x] = (arrow, "bold")
 
 
-def _direction(grid: Grid, reader: Position, source: Position) -> tuple[int, int]:
+def direction(grid: Grid, reader: Position, source: Position) -> tuple[int, int]:
     output = grid.output(reader, source)
     link = next((link for link in grid.links if output and link.name == output.link), None)
     down, across = (link.rows, link.columns) if link else (0, 0)

@@ -36,13 +36,13 @@ def heading(title: str, remark: str = "") -> Lines:
 
 def fact(name: str, value: str, style: str = "") -> Lines:
     """A name, and beside it a value that wraps within its own column."""
-    for line in textwrap.wrap(printable(value), WIDTH - len(INDENT) - _NAME_WIDTH, break_on_hyphens=False):
+    for line in wrapped(value, WIDTH - len(INDENT) - max(_NAME_WIDTH, len(name))):
         yield Text.assemble(INDENT, (f"{name:<{_NAME_WIDTH}}", FAINT), (line, style))
         name = ""
 
 
 def paragraph(words: str, style: str = "") -> Lines:
-    for line in textwrap.wrap(printable(words), WIDTH - len(INDENT), break_on_hyphens=False):
+    for line in wrapped(words, WIDTH - len(INDENT)):
         yield Text.assemble(INDENT, (line, style))
 
 
@@ -58,6 +58,10 @@ def columns(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequenc
             for k, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
         yield Text((INDENT + "  ".join(cells)).rstrip(), FAINT if row is header else "")
+
+
+def wrapped(words: str, width: int) -> list[str]:
+    return textwrap.wrap(printable(words), max(width, _NAME_WIDTH), break_on_hyphens=False)
 
 
 def printable(words: str) -> str:

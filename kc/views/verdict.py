@@ -39,6 +39,12 @@ def limit(result: LoopResult) -> str:
     return " and ".join(causes) or "issue"
 
 
+def loop_title(result: LoopResult) -> str:
+    source = result.loop.source
+    header = source.span.source.line(source.span.line).partition("{")[0].strip()
+    return f"{'Remainder of the loop' if source.remainder else 'Loop'} at line {source.span.line}: {header}"
+
+
 def verdict(result: LoopResult) -> Lines:
     unrolled = result.loop.source.unrolled
     pace = f"{cycles(rate(result))} an iteration"
