@@ -7,7 +7,8 @@ really scheduling it. The rest is priced by its longest chain and its busiest un
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import cache
 
 from attrs import frozen
 
@@ -38,22 +39,26 @@ class Cost:
 class Estimator:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
+        self.length = cache(self._length)
+        self.energy = cache(self._energy)
 
     def cost(
-        self, body: code.Body, trips: Mapping[code.Loop, float], timing: Callable[[code.Loop], Timing]
+        self, body: code.Body, trips: Mapping[code.Loop, float], timings: Mapping[code.Loop, Timing]
     ) -> Cost:
+        """An innermost loop without a timing is not pipelined."""
         total = Cost()
         for part in body:
             if isinstance(part, code.Block):
-                total += Cost(self.length(part), self._energy(part), self.length(part))
+                total += Cost(self.length(part), self.energy(part), self.length(part))
                 continue
             count, control = trips[part], self._control(part)
             if part.innermost:
-                each = timing(part)
+                length = self.length(part.block)
+                each = timings.get(part) or Timing(length, length, length)
                 cycles = count * each.ii + min(count, 1) * max(0, each.latency - each.ii)
-                total += Cost(cycles + control, count * self._energy(part.block), each.size + control)
+                total += Cost(cycles + control, count * self.energy(part.block), each.size + control)
             else:
-                inner = self.cost(part.body, trips, timing)
+                inner = self.cost(part.body, trips, timings)
                 total += Cost(count * inner.cycles + control, count * inner.energy, inner.size + control)
         return total
 
@@ -77,7 +82,7 @@ class Estimator:
         files = (file for file in self.machine.registers.values() if file.bits > 1)
         return bound + sum(max(0, live.get(file.name, 0) - file.count) for file in files) / 4
 
-    def length(self, block: code.Block) -> float:
+    def _length(self, block: code.Block) -> float:
         """The cycles that a block takes by itself."""
         ready: dict[code.Temp, int] = {}
         demand: Counter[str] = Counter()

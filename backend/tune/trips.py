@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lang.middle.algebra import integer
-from lang.middle.ir import Body, Const, Kernel, Loop, Op, Operand, Type
+from lang.middle.ir import Body, Const, Kernel, Loop, Op, Operand, Type, loops
 
 _TYPICAL = (1024, 1024, 128, 32)  # a size, by how many loops of unknown length are nested
 _ARITHMETIC: dict[str, Callable[..., float]] = {
@@ -53,5 +53,16 @@ def guessed_trips(kernel: Kernel, typical: int) -> dict[Loop, float]:
 
 
 def _unknown_depth(body: Body) -> int:
-    loops = (node for node in body if isinstance(node, Loop))
-    return max(((integer(loop.count) is None) + _unknown_depth(loop.body) for loop in loops), default=0)
+    own = (node for node in body if isinstance(node, Loop))
+    return max(((integer(loop.count) is None) + _unknown_depth(loop.body) for loop in own), default=0)
+
+
+def shares(kernel: Kernel, nests: list[Loop], typical: int) -> dict[Loop, float]:
+    """Each nest's fraction of the operations that all of them run."""
+    trips = guessed_trips(kernel, typical)
+    runs = dict(trips)  # of each loop's body, over the whole kernel
+    for loop in loops(kernel.body):
+        runs.update((inner, runs[loop] * trips[inner]) for inner in loop.body if isinstance(inner, Loop))
+    work = {nest: 1 + sum(runs[loop] * len(loop.body) for loop in loops((nest,))) for nest in nests}
+    total = sum(work.values())
+    return {nest: own / total for nest, own in work.items()}
