@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from attrs import field, frozen
 
-from isa.model import PE, Instruction, Machine, Register, RegisterKind, Value
+from isa.model import PE, Instruction, Label, LabelKind, Machine, Operand, Register, RegisterKind, Value
 from lang.diagnostics import Span
 from lang.middle.opcodes import Number
 from lang.signature import Element, Role, Signature
 
+FORMAT = 1  # of assembly text
 ARRAY_ALIGNMENT = 8
 GAP = 8  # unmapped bytes to leave after each array, so that an access past its end is caught
 
@@ -48,7 +49,8 @@ class Bundle:
     """One cycle's operations; none makes a `nop`.
 
     A hardware loop runs from the bundle that `starts` its level to the next that `ends` it, both included.
-    A branch to a bundle that starts a loop enters that loop.
+    A branch to a bundle that starts a loop enters that loop. Only a `break` ends a loop early: after any other
+    branch out, its count stands, and the code may branch back in.
     """
 
     operations: tuple[Operation, ...] = ()
@@ -76,6 +78,10 @@ class Storage:
     length: int | None = None  # in elements, of a table or local; a parameter's is in the signature
     data: tuple[Number, ...] = ()  # a table's entries
     span: Span | None = field(default=None, eq=False, repr=False)
+
+    @property
+    def entries(self) -> int:
+        return len(self.data) if self.length is None else self.length
 
 
 @frozen
@@ -129,3 +135,12 @@ class Program:
     result: Location | None = None  # of a kernel that returns a value; a register is core 0's
     cores: int = 1  # how many run it
     comments: tuple[str, ...] = field(default=(), eq=False)  # lines printed at the top
+    independent: tuple[tuple[Register, ...], ...] = ()  # the author's word that such pointers never meet
+
+    def resolved(self, operand: Operand, value: Value) -> Value:
+        """An array's name, where it stands for an immediate, as the array's address."""
+        if isinstance(value, Label) and not isinstance(operand.kind, LabelKind):
+            return next(
+                (a.address for a in self.arrays if a.name == value.name and a.address is not None), value
+            )
+        return value

@@ -18,6 +18,7 @@ from isa.forms import Form
 from isa.meaning import Assign, Branch, Effect, Load, SetCount, SkipLoop, Store, inputs, refs
 from isa.model import (
     PE,
+    SLOT,
     Grid,
     ImmediateKind,
     Instruction,
@@ -34,7 +35,6 @@ from isa.model import (
 from isa.schema import MAX_LATENCY
 from lang.diagnostics import Diagnostic, Span, suggestion
 
-SLOT = re.compile(r"\{(\w+)\}")
 _USE = re.compile(r"([^@]+)(?:@([0-9]{1,4}|last)(?:-([0-9]{1,4}|last))?)?")
 _RANGE = re.compile(r"(?:([su])([0-9]{1,2})|(-?[0-9]{1,10})\.\.(-?[0-9]{1,10}))(?:\*([1-9][0-9]?))?")
 _MESH_KINDS = ("source", "output", "result")

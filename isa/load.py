@@ -20,9 +20,9 @@ from attrs import evolve
 from isa import document, settings
 from isa.document import Node
 from isa.forms import Form, forms
-from isa.instructions import SLOT, Builder
+from isa.instructions import Builder
 from isa.layout import laid_out
-from isa.model import Instruction, Machine
+from isa.model import SLOT, Instruction, Machine
 from isa.schema import FORMAT, faults
 from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.files import decode, read_bytes, read_source

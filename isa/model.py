@@ -9,6 +9,7 @@ Instructions and machines compare by identity.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from enum import Enum
 
@@ -19,6 +20,7 @@ from lang.diagnostics import Span
 from lang.signature import Element
 
 PE = tuple[int, int]  # row, column
+SLOT = re.compile(r"\{(\w+)\}")  # an operand in a syntax template
 
 
 # What operands hold
@@ -354,8 +356,9 @@ class Machine:
     cores: int = 1
     max_bundles: int = 65536  # the size of the instruction memory
     min_bundles: int = 1
-    branch_penalty: int = 0  # cycles that a taken branch adds; results under way go on meanwhile
+    branch_penalty: int = 0  # cycles that a taken branch adds, during which nothing else moves
     start_cycles: int = 0  # added once to every run
+    zeroed: bool = False  # registers start as 0 rather than undefined
     word_bits: int = 0  # of one operation's encoding; 0 if the file gives none
     rules: Mapping[str, Span] = field(factory=dict, repr=False)  # each setting's place, by dotted key
 

@@ -133,6 +133,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         max_bundles=_whole("The size of the instruction memory.", 1, 1 << 20),
         min_bundles=_whole("The shortest program that runs.", 1, 64),
         branch_penalty=_whole("Cycles that a taken branch adds.", 0, MAX_LATENCY),
+        zeroed=_flag("Registers start as 0 rather than undefined."),
         start_cycles=_whole("Cycles added once to every run.", 0, 1 << 20),
     ),
     grid=_table(
@@ -164,7 +165,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
     units=_named("How many there are of each unit; on a mesh, in each PE.", _whole("", 0, 64)),
     memory=_table(
         "Data memory, and the PEs that reach it.",
-        size=_whole("Bytes in each bank.", 64, 1 << 30),
+        size=_whole("Bytes in each bank.", 64, 1 << 28),
         banks=_choice("One bank in all, or one for each row or column.", "one", "row", "column"),
         **_PES,
         reads=_whole("Loads that a bank serves in a cycle; by default any number.", 1, 1024),

@@ -11,6 +11,7 @@ Results go to standard output. Bad input raises a `Diagnostic`; flags that do no
 
 # Each command's name, which is also its module's, and its line in `kc --help`.
 COMMANDS = {
+    "sim": "simulate assembly or a binary, cycle by cycle",
     "schedule": "modulo-schedule a bare dependence graph",
     "completion": "print a completion script for bash, zsh or fish",
 }

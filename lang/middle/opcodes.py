@@ -41,6 +41,15 @@ def round_f32(value: float) -> float:
         return math.copysign(math.inf, value)
 
 
+def float_bits(value: float) -> int:
+    """What a register holds for an `f32`."""
+    return int(struct.unpack("<i", struct.pack("<f", value))[0])
+
+
+def bits_float(bits: int) -> float:
+    return float(struct.unpack("<f", struct.pack("<i", bits))[0])
+
+
 def _wrapped(python: str) -> str:
     return f"((({python}) + 0x80000000) & 0xFFFFFFFF) - 0x80000000"
 

@@ -1,0 +1,51 @@
+"""Several cores on one memory: who waits for a bank, and whether two of them race.
+
+A bank serves one access a cycle, first come first served. Two accesses race when they are by different cores,
+overlap, include a store, and have no barrier between them, whatever order they happened to run in.
+"""
+
+from __future__ import annotations
+
+from asm.memory import WRITABLE, BankImage, Fault
+
+_SEVERAL = -1
+
+
+class SharedMemory:
+    def __init__(self, bank: BankImage, interleave: int) -> None:
+        self.bank = bank
+        self.free = [0] * interleave  # the cycle from which each interleaved bank is
+        self.writers: dict[int, int] = {}  # by byte, since the last barrier
+        self.readers: dict[int, int] = {}
+        self.core = 0  # the one running now
+        self.now = 0
+        self.wait = 0  # cycles that its bundle has to
+
+    def touch(self, address: int, size: int, stores: bool) -> None:
+        if self.free:
+            bank = (address >> 2) % len(self.free)
+            served = max(self.now, self.free[bank])
+            self.free[bank] = served + 1
+            self.wait = max(self.wait, served - self.now)
+        if self.bank.states[address] != WRITABLE:
+            return
+        core = self.core
+        for byte in range(address, address + size):
+            if self.writers.get(byte, core) != core:
+                self._race(byte, f"core {self.writers[byte]} stored")
+            if not stores:
+                self.readers[byte] = core if self.readers.get(byte, core) == core else _SEVERAL
+            elif self.readers.get(byte, core) != core:
+                self._race(byte, "another core loaded")
+            else:
+                self.writers[byte] = core
+
+    def barrier(self) -> None:
+        self.writers.clear()
+        self.readers.clear()
+
+    def _race(self, byte: int, other: str) -> None:
+        region = next(region for region in self.bank.regions if region.start <= byte < region.end)
+        raise Fault(
+            f"a data race: {other} byte {byte - region.start} of {region.name}, with no barrier since"
+        )

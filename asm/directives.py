@@ -1,0 +1,257 @@
+"""The directives of an assembly file: its target, the kernel's interface, and where the data lies."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+
+from attrs import evolve
+
+from asm.matcher import register_names
+from asm.program import FORMAT, AddressOf, Argument, ColumnRegister, Location, Program, Scalar, Storage, Word
+from asm.tokens import Line
+from isa.load import builtin_names, load_machine
+from isa.model import Machine, Register
+from lang.diagnostics import Diagnostic, Source, Span, suggestion
+from lang.middle.opcodes import Number, round_f32
+from lang.signature import Element, Parameter, Role, Signature
+
+_FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)", re.IGNORECASE)
+_PARAMETER_ROLES = (Role.OUT, Role.INOUT, Role.SCRATCH)
+
+
+def named_machine(source: Source) -> Machine:
+    """An ISA file is sought where it was, then beside the assembly, then in the current folder."""
+    found = re.search(r"^[^\S\n]*\.target\b.*", source.text, re.MULTILINE | re.IGNORECASE)
+    if not found:
+        raise Diagnostic("this file has no `.target` line", Span(source, 1), "add one, or give --target")
+    line = Line(source, source.span_at(found.start()).line, found[0], "\n")
+    line.require(".target")
+    span, name = line.span(line.at), line.name("a built-in target, or a path in quotes")
+    if name in builtin_names():
+        return load_machine(name)
+    fingerprint = line.match(re.compile("[0-9a-f]{16}"))
+    folder, leaf = os.path.dirname(source.name), os.path.basename(name)
+    paths = [
+        path
+        for path in (os.path.join(folder, name), os.path.join(folder, leaf), leaf)
+        if os.path.isfile(path)
+    ]
+    for path in paths:
+        if fingerprint in (None, (machine := load_machine(os.path.abspath(path))).fingerprint):
+            return machine
+    if paths:
+        message = f"{paths[0]} has changed since this code was made for it"
+        raise Diagnostic(message, span, "compile again, or name the file with --target to use it as it is")
+    hint = suggestion(name, builtin_names()) or "give its ISA file with --target"
+    raise Diagnostic(f"cannot find the target `{name}`", span, hint)
+
+
+class Header:
+    """Gathers directives into a program that has no bundles yet."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.registers = register_names(machine)
+        self.symbols: dict[str, int] = {}  # constants, and arrays with a fixed address
+        self.signature = Signature("kernel", ())
+        self.arrays: dict[str, Storage] = {}
+        self.arguments: list[Argument] = []
+        self.result: Location | None = None
+        self.cores = 1
+        self.independent: list[tuple[Register, ...]] = []
+        self.seen: set[str] = set()
+        self.data: dict[str, list[Number]] = {}
+
+    def read(self, line: Line) -> None:
+        readers: dict[str, Callable[[Line], None]] = {
+            "format": self._format,
+            "target": self._target,
+            "kernel": self._kernel,
+            "cores": self._cores,
+            "result": self._result,
+            "const": self._const,
+            "array": self._array,
+            "table": lambda line: self._own_array(line, Role.TABLE),
+            "local": lambda line: self._own_array(line, Role.LOCAL),
+            "data": self._data,
+            "argument": self._argument,
+            "independent": self._independent,
+        }
+        name, span = line.tokens[1].folded, line.span(0, 2)
+        if name not in readers:
+            hint = suggestion(f".{name}", [f".{known}" for known in readers])
+            raise Diagnostic(f"unknown directive `{span.text}`", span, hint)
+        if name in self.seen and name in ("format", "target", "kernel", "cores", "result"):
+            raise Diagnostic(f"a second `.{name}`", span)
+        self.seen.add(name)
+        line.at = 2
+        readers[name](line)
+        line.finish()
+
+    def program(self) -> Program:
+        unlisted = [p for p in self.signature.parameters if p.sizes and p.name not in self.arrays]
+        arrays = (
+            *(evolve(array, data=tuple(self.data.get(name, ()))) for name, array in self.arrays.items()),
+            *(Storage(parameter.name, parameter.element, parameter.role) for parameter in unlisted),
+        )
+        return Program(
+            self.machine,
+            self.signature,
+            (),
+            arrays,
+            tuple(self.arguments),
+            self.result,
+            self.cores,
+            independent=tuple(self.independent),
+        )
+
+    def _format(self, line: Line) -> None:
+        if not 1 <= line.integer({}) <= FORMAT:
+            raise Diagnostic(f"this kc reads assembly up to format {FORMAT}", line.span(2), "upgrade kc")
+
+    def _target(self, line: Line) -> None:
+        line.at = len(line.tokens) - 1  # `named_machine` has read it
+
+    def _cores(self, line: Line) -> None:
+        self.cores = line.integer(self.symbols)
+        if not 1 <= self.cores <= self.machine.cores:
+            raise Diagnostic(f"{self.machine.name} has {self.machine.cores} to offer", line.span(2))
+
+    def _result(self, line: Line) -> None:
+        self.result = self._location(line)
+
+    def _const(self, line: Line) -> None:
+        name = self._new_name(line)
+        line.require("=")
+        self.symbols[name] = line.integer(self.symbols)
+
+    def _kernel(self, line: Line) -> None:
+        name = line.name("the kernel's name")
+        parameters: dict[str, Parameter] = {}
+        line.require("(")
+        while not line.take(")"):
+            start, parameter = line.at, self._parameter(line)
+            if parameters.setdefault(parameter.name, parameter) is not parameter:
+                raise Diagnostic(f"`{parameter.name}` is declared twice", line.span(start, line.at))
+            if line.next.text != ")":
+                line.require(",")
+        returns = self._element(line, (Element.I32, Element.F32)) if line.take("->") else None
+        self.signature = Signature(name, tuple(parameters.values()), returns)
+
+    def _parameter(self, line: Line) -> Parameter:
+        start, role = line.at, Role.IN
+        if line.next.text and line.tokens[start + 1].text != ":":
+            role = next((role for role in _PARAMETER_ROLES if line.take(role.value)), role)
+        name = line.name("a parameter")
+        line.require(":")
+        element, sizes = self._element(line, tuple(Element)), []
+        while line.take("["):
+            first = line.at
+            while line.next.text not in ("]", ""):
+                line.at += 1
+            sizes.append(line.text[line.tokens[first].start : line.next.start].strip())
+            line.require("]")
+        if not sizes and (role is not Role.IN or element.size < 4):
+            raise Diagnostic("a scalar parameter is a plain `i32` or `f32`", line.span(start, line.at))
+        return Parameter(name, element, role, tuple(sizes))
+
+    def _element(self, line: Line, choices: tuple[Element, ...]) -> Element:
+        for element in choices:
+            if line.take(element.value):
+                return element
+        raise line.expected(" or ".join(f"`{element.value}`" for element in choices))
+
+    def _new_name(self, line: Line) -> str:
+        name = line.name()
+        if name in self.symbols or name in self.arrays:
+            raise Diagnostic(f"`{name}` is declared twice", line.span(line.at - 1))
+        return name
+
+    def _array(self, line: Line) -> None:
+        name = self._new_name(line)
+        known = {parameter.name: parameter for parameter in self.signature.parameters if parameter.sizes}
+        if name not in known:
+            raise Diagnostic(f"`.kernel` has no array `{name}`", line.span(2), suggestion(name, known))
+        self._place(line, Storage(name, known[name].element, known[name].role))
+
+    def _own_array(self, line: Line, role: Role) -> None:
+        name = self._new_name(line)
+        line.require(":")
+        element = self._element(line, tuple(Element))
+        line.require("[")
+        length = line.integer(self.symbols)
+        line.require("]")
+        self._place(line, Storage(name, element, role, length=length))
+
+    def _place(self, line: Line, array: Storage) -> None:
+        banks = self._banks(line)
+        address = line.integer(self.symbols) if line.take("at") else None
+        self.arrays[array.name] = evolve(array, banks=banks, address=address, span=line.span(2))
+        if address is not None:
+            self.symbols[array.name] = address
+
+    def _banks(self, line: Line) -> tuple[int, ...]:
+        if not line.take("bank"):
+            return (0,)
+        banks = [line.integer(self.symbols)]
+        while line.take(","):
+            banks.append(line.integer(self.symbols))
+        return tuple(banks)
+
+    def _data(self, line: Line) -> None:
+        table = next(reversed(self.arrays.values()), None)
+        if table is None or table.role is not Role.TABLE:
+            raise Diagnostic("`.data` must follow a `.table`", line.span(0, 2))
+        entries = self.data.setdefault(table.name, [])
+        while line.next.text:
+            entries.append(self._entry(line, table.element))
+            if line.next.text:
+                line.require(",")
+
+    def _entry(self, line: Line, element: Element) -> Number:
+        start = line.at
+        if element is Element.F32:
+            if text := line.match(_FLOAT):
+                return round_f32(float(text))
+            raise line.expected("a number")
+        value, (low, high) = line.integer(self.symbols), element.limits
+        if element is Element.I32 and high < value < 2**32:
+            return value - 2**32
+        if not low <= value <= high:
+            raise Diagnostic(f"{value} does not fit `{element.value}`", line.span(start, line.at))
+        return value
+
+    def _register(self, line: Line, what: str = "a register") -> Register:
+        if line.next.folded not in self.registers:
+            raise line.expected(what)
+        line.at += 1
+        return self.registers[line.tokens[line.at - 1].folded]
+
+    def _independent(self, line: Line) -> None:
+        pointers = [self._register(line)]
+        while line.take(","):
+            pointers.append(self._register(line))
+        self.independent.append(tuple(pointers))
+
+    def _location(self, line: Line) -> Location:
+        if line.take("["):
+            address = line.integer(self.symbols)
+            line.require("]")
+            return Word(address, self._banks(line))
+        register = self._register(line, "a register, or an address such as `[8]`")
+        return ColumnRegister(register, line.integer(self.symbols)) if line.take("column") else register
+
+    def _argument(self, line: Line) -> None:
+        location = self._location(line)
+        line.require("=")
+        value: Scalar | AddressOf | int | None
+        if line.take("&"):
+            name = line.name("an array")
+            value = AddressOf(name, line.integer(self.symbols) if line.take("+") or line.next.text else 0)
+        elif any(p.name == line.next.text and not p.sizes for p in self.signature.parameters):
+            value = Scalar(line.name())
+        elif (value := line.expression(self.symbols)) is None:
+            value = Scalar(line.name("a parameter, `&array` or a number"))
+        self.arguments.append(Argument(value, location, line.span(2, line.at)))

@@ -1,0 +1,95 @@
+"""A program's labels and hardware loops, checked to be well nested."""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+from asm.program import Operation, Program
+from isa.meaning import Branch, SetCount, SkipLoop
+from isa.model import Label
+from lang.diagnostics import Diagnostic, Note, suggestion
+
+
+@frozen
+class Loop:
+    level: int
+    first: int  # bundle numbers
+    last: int
+
+
+@frozen
+class Flow:
+    labels: dict[str, int]
+    around: tuple[tuple[Loop, ...], ...]  # each bundle's loops, outermost first
+
+    def target(self, operation: Operation, operand: str) -> int:
+        label = operation[operand]
+        assert isinstance(label, Label)
+        if label.name not in self.labels:
+            raise Diagnostic(
+                f"there is no label `{label.name}`", operation.span, suggestion(label.name, self.labels)
+            )
+        return self.labels[label.name]
+
+
+def flow_of(program: Program) -> Flow:
+    labels: dict[str, int] = {}
+    for number, bundle in enumerate(program.bundles):
+        for label in bundle.labels:
+            if labels.setdefault(label, number) != number:
+                notes = [Note("it first labels this", program.bundles[labels[label]].span)]
+                raise Diagnostic(f"the label `{label}` is used twice", bundle.span, notes=notes)
+    flow = Flow(labels, _nesting(program))
+    for number, bundle in enumerate(program.bundles):
+        for operation in bundle.operations:
+            for effect in operation.instruction.effects:
+                if isinstance(effect, Branch | SkipLoop):
+                    _check_branch(program, flow, number, operation, effect)
+                elif isinstance(effect, SetCount):
+                    _check_count(flow, number, operation, effect)
+    return flow
+
+
+def _nesting(program: Program) -> tuple[tuple[Loop, ...], ...]:
+    machine = program.machine
+    running: list[tuple[int, int]] = []
+    around: list[tuple[Loop, ...]] = [()] * len(program.bundles)
+    for number, bundle in enumerate(program.bundles):
+        for level in bundle.starts:
+            if not 0 <= level < machine.loops.depth or level in dict(running):
+                notes = [
+                    Note(f"{machine.name} has {machine.loops.depth} levels", machine.rules.get("loops.depth"))
+                ]
+                raise Diagnostic(f"loop level {level} is not free here", bundle.span, notes=notes)
+            running.append((level, number))
+        for level in bundle.ends:
+            if not running or running[-1][0] != level:
+                raise Diagnostic(
+                    f"loop {level} ends here, but is not the innermost loop that has started", bundle.span
+                )
+            loop = Loop(*running.pop(), number)
+            around[loop.first : number + 1] = [(loop, *inner) for inner in around[loop.first : number + 1]]
+    if running:
+        level, first = running[-1]
+        raise Diagnostic(f"loop {level} starts here and never ends", program.bundles[first].span)
+    return tuple(around)
+
+
+def _check_branch(
+    program: Program, flow: Flow, number: int, operation: Operation, branch: Branch | SkipLoop
+) -> None:
+    target, here = flow.target(operation, branch.label), flow.around[number]
+    if isinstance(branch, Branch) and branch.leaves_loop and (not here or here[-1] in flow.around[target]):
+        raise Diagnostic("this must stand in a hardware loop, and branch out of it", operation.span)
+    if program.bundles[number].ends and not program.machine.loops.branch_at_end:
+        notes = [Note("the rule", program.machine.rules["loops.branch_at_end"])]
+        raise Diagnostic("the last bundle of a hardware loop cannot branch", operation.span, notes=notes)
+
+
+def _check_count(flow: Flow, number: int, operation: Operation, count: SetCount) -> None:
+    if any(loop.level == count.level for loop in flow.around[number]):
+        raise Diagnostic(f"this sets the count of loop {count.level} inside that loop", operation.span)
+    if count.label:
+        target = flow.target(operation, count.label)
+        if not any(loop.level == count.level and loop.first == target for loop in flow.around[target]):
+            raise Diagnostic(f"no loop of level {count.level} starts at this label", operation.span)

@@ -1,0 +1,72 @@
+"""A simulated bank: its bytes, and for each whether it is mapped, defined and writable."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lang.middle.opcodes import Number
+from lang.signature import Element
+
+# A byte can be loaded if its state is at least READ_ONLY, and stored if it is odd.
+UNMAPPED, UNDEFINED, READ_ONLY, WRITABLE = 0, 1, 2, 3
+
+_CODES: dict[Element, Any] = dict(zip(Element, "bBhHif", strict=True))
+
+
+class Fault(Exception):
+    """The running program broke a rule. The simulator adds the place."""
+
+
+class Region(NamedTuple):
+    name: str
+    start: int
+    size: int
+    banks: tuple[int, ...]
+    state: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+
+class BankImage:
+    """Its size is a power of two, so that one mask finds an address that is negative, too high or misaligned."""
+
+    def __init__(self, regions: Sequence[Region]) -> None:
+        self.regions = regions
+        self.size = 1 << max([8, *(region.end for region in regions)]).bit_length()
+        self.data = bytearray(self.size)
+        self.states = bytearray(self.size)
+        for region in regions:
+            self.states[region.start : region.end] = bytes([region.state]) * region.size
+
+    def view(self, element: Element) -> Any:
+        return memoryview(self.data).cast(_CODES[element])
+
+    def fill(self, address: int, element: Element, values: Sequence[Number]) -> None:
+        data = array.array(_CODES[element], values).tobytes()
+        end = address + len(data)
+        self.data[address:end] = data
+        self.states[address:end] = self.states[address:end].replace(bytes([UNDEFINED]), bytes([WRITABLE]))
+
+    def read(self, address: int, element: Element, count: int) -> list[Number]:
+        first = address // element.size
+        return list(self.view(element)[first : first + count].tolist())
+
+    def refuse(self, verb: str, address: int, size: int, alignment: int) -> None:
+        """Says why an access is not allowed."""
+        access = f"this {verb} {size} byte{'s' * (size > 1)} at address {address}"
+        inside = [r for r in self.regions if r.start <= address and address + size <= r.end]
+        if address % alignment:
+            raise Fault(f"{access}, which is not a multiple of {alignment}")
+        if inside:
+            why = "is read-only" if inside[0].state == READ_ONLY else "has no value there yet"
+            raise Fault(f"{access}, but {inside[0].name} {why}")
+        if not self.regions:
+            raise Fault(f"{access}, in a bank that holds nothing")
+        near = min(self.regions, key=lambda region: max(region.start - address, address - region.end + 1))
+        raise Fault(
+            f"{access}, outside every array; the nearest, {near.name}, has {near.size} bytes from {near.start}"
+        )

@@ -1,0 +1,138 @@
+"""Assembly text, compiled or hand-written, to a `Program`. Whether it is legal is for `asm.validate` to say.
+
+Mnemonics, registers and directives may be in either case; labels and constants keep theirs.
+"""
+
+from __future__ import annotations
+
+import re
+
+from attrs import evolve
+
+from asm.directives import Header, named_machine
+from asm.matcher import Matcher
+from asm.program import Bundle, Operation, Program
+from asm.tokens import LABEL, Line
+from isa.meaning import SetCount
+from isa.model import PE, Label, Machine
+from lang.diagnostics import Diagnostic, Source, Span
+
+_LABELLED = re.compile(rf"{LABEL.pattern}:")
+
+
+def parse_program(source: Source, machine: Machine | None = None) -> Program:
+    """`machine` overrides the file's `.target`."""
+    machine = machine or named_machine(source)
+    header, code = Header(machine), []
+    for number, text in enumerate(source.text.split("\n"), 1):
+        line = Line(source, number, text, machine.style.comment)
+        if line.next.text == "." and not _LABELLED.match(line.text.lstrip()):
+            header.read(line)
+        elif line.next.text:
+            code.append(line)
+    reader = _Code(machine, Matcher(machine, header.symbols))
+    for line in code:
+        reader.read(line)
+    return evolve(header.program(), bundles=reader.finish(Span(source, 1)))
+
+
+class _Code:
+    def __init__(self, machine: Machine, matcher: Matcher) -> None:
+        self.machine = machine
+        self.matcher = matcher
+        self.bundles: list[Bundle] = []
+        self.labels: list[str] = []  # these three belong to the bundle being read
+        self.starts: list[int] = []
+        self.operations: list[Operation] = []
+        self.guard = ""
+        self.mark: Span | None = None  # of its first label or loop start
+        self.begun: Span | None = None  # of its bracket or first operation
+        self.bracketed = False
+
+    def read(self, line: Line) -> None:
+        while line.next.text:
+            if self.begun or not self._mark(line):
+                self._part(line)
+        if self.begun and not self.bracketed:
+            self._close()
+
+    def finish(self, start: Span) -> tuple[Bundle, ...]:
+        if self.bracketed:
+            raise Diagnostic(f"this `{self.machine.style.open}` is never closed", self.begun)
+        if self.mark:
+            raise Diagnostic("no instruction follows this", self.mark)
+        if not self.bundles:
+            raise Diagnostic("this file has no instructions", start)
+        return tuple(self.bundles if self.machine.loops.start else _with_named_starts(self.bundles))
+
+    def _mark(self, line: Line) -> bool:
+        start, loops = line.at, self.machine.loops
+        if line.next.folded not in self.matcher.registers and (label := line.match(_LABELLED)):
+            self.labels.append(label[:-1])
+        elif (level := self._level(line, loops.start)) is not None:
+            self.starts.append(level)
+        elif (level := self._level(line, loops.end)) is not None:
+            if self.mark or not self.bundles:
+                raise Diagnostic("a loop must end right after an instruction", line.span(start, line.at))
+            self.bundles[-1] = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))
+            return True
+        else:
+            return False
+        self.mark = self.mark or line.span(start, line.at)
+        return True
+
+    def _level(self, line: Line, mark: str) -> int | None:
+        levels = range(self.machine.loops.depth)
+        return next((level for level in levels if line.take(mark.replace("{level}", str(level)))), None)
+
+    def _part(self, line: Line) -> None:
+        style, span = self.machine.style, line.span(line.at)
+        if not self.begun and line.take(style.open):
+            self.begun, self.bracketed = span, True
+        elif self.bracketed and line.take(style.close):
+            self._close()
+        elif not line.take(style.separator):
+            self.begun = self.begun or span
+            self._operation(line)
+
+    def _operation(self, line: Line) -> None:
+        if guard := next((guard for guard in self.matcher.sticky_guards if line.take(guard)), None):
+            self.guard = guard
+        elif not line.take(self.machine.style.nop):
+            pe = self._pe(line) if self.machine.grid else None
+            if not (pe and line.take(self.machine.style.nop)):
+                self.operations.append(self.matcher.operation(line, self.guard, pe))
+
+    def _pe(self, line: Line) -> PE:
+        if not line.take("("):
+            raise line.expected("a PE's row and column, such as `(0,1)`")
+        row = line.integer(self.matcher.symbols)
+        line.require(",")
+        column = line.integer(self.matcher.symbols)
+        line.require(")")
+        return row, column
+
+    def _close(self) -> None:
+        bundle = Bundle(tuple(self.operations), tuple(self.labels), tuple(self.starts), span=self.begun)
+        self.bundles.append(bundle)
+        self.labels, self.starts, self.operations = [], [], []
+        self.guard, self.mark, self.begun, self.bracketed = "", None, None, False
+
+
+def _with_named_starts(bundles: list[Bundle]) -> list[Bundle]:
+    """Starts each loop at the label that its set-up names. Of two that start together, the later to end is outer."""
+    levels: dict[str, list[int]] = {}
+    for operation in (operation for bundle in bundles for operation in bundle.operations):
+        for effect in operation.instruction.effects:
+            if isinstance(effect, SetCount) and effect.label:
+                label = operation[effect.label]
+                assert isinstance(label, Label)
+                levels.setdefault(label.name, []).append(effect.level)
+    closing: list[int] = []  # the levels that end from here on, the nearest last
+    started = []
+    for bundle in reversed(bundles):
+        closing = [level for level in closing if level not in bundle.ends] + list(reversed(bundle.ends))
+        wanted = {level for label in bundle.labels for level in levels.get(label, ())}
+        starts = (*sorted(wanted - set(closing)), *(level for level in closing if level in wanted))
+        started.append(evolve(bundle, starts=starts))
+    return started[::-1]

@@ -1,0 +1,177 @@
+"""A program as assembly text, which `asm.parser` reads back as an equal program."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+
+from asm.program import (
+    FORMAT,
+    AddressOf,
+    Bundle,
+    ColumnRegister,
+    Location,
+    Operation,
+    Program,
+    Scalar,
+    Storage,
+    Word,
+)
+from isa.model import SLOT, Kind, Label, Machine, Output, Register, RegisterKind, SourceKind, Value
+from lang.signature import Parameter, Role, Signature
+
+_INDENT = "    "
+_COMMENT_COLUMN = 52
+_DATA_PER_LINE = 8
+
+
+def format_program(program: Program) -> str:
+    lines = [*_comments(program.machine, program.comments), *format_directives(program), ""]
+    for bundle in program.bundles:
+        lines += format_bundle(program.machine, bundle)
+    return "\n".join(lines) + "\n"
+
+
+def format_operation(machine: Machine, operation: Operation) -> str:
+    """Without its PE or its comment."""
+    instruction = operation.instruction
+    pairs = zip(instruction.operands, operation.values, strict=True)
+    texts = {operand.name: format_value(machine, operand.kind, value) for operand, value in pairs}
+    return re.sub(r"\+( ?)-(?=\d)", r"-\1", SLOT.sub(lambda slot: texts[slot[1]], instruction.text))
+
+
+def format_placed(machine: Machine, operation: Operation) -> str:
+    pe = operation.pe
+    return (f"({pe[0]},{pe[1]}) " if pe else "") + format_operation(machine, operation)
+
+
+def format_value(machine: Machine, kind: Kind, value: Value) -> str:
+    match value:
+        case Register() if isinstance(kind, RegisterKind) and kind.lanes > 1:
+            names = machine.registers[value.file].names[value.index : value.index + kind.lanes]
+            return f"{names[-1]}:{value.index}" if machine.style.group == "range" else ":".join(names)
+        case Register():
+            return machine.spell(value)
+        case Output():
+            assert machine.grid
+            return value.link or (kind.own if isinstance(kind, SourceKind) else "") or machine.grid.own
+        case Label():
+            return value.name
+    return machine.grid.zero if machine.grid and is_free_zero(kind, value) else str(value)
+
+
+def is_free_zero(kind: Kind, value: Value) -> bool:
+    return value == 0 and isinstance(kind, SourceKind) and kind.free_zero
+
+
+def in_printed_order(machine: Machine, bundle: Bundle) -> list[Operation]:
+    """By PE; where a guard covers the rest of its bundle, the unguarded operations come first."""
+    sticky = machine.style.sticky_guards
+    return sorted(bundle.operations, key=lambda op: (op.instruction.prefix if sticky else "", op.pe or ()))
+
+
+def format_bundle(machine: Machine, bundle: Bundle) -> Iterator[str]:
+    style, loops = machine.style, machine.loops
+    starts, ends = (
+        [mark.replace("{level}", str(level)) for level in levels if mark]
+        for mark, levels in ((loops.start, bundle.starts), (loops.end, bundle.ends))
+    )
+    attached = "" if loops.end[0].isalpha() else "".join(ends)
+    if bundle.comments:
+        yield from ("", *_comments(machine, bundle.comments))
+    yield from (f"{label}:" for label in bundle.labels)
+    yield from (_INDENT + mark for mark in starts)
+    rows = [(format_placed(machine, op), _remark(op)) for op in in_printed_order(machine, bundle)] or [
+        (style.nop, "")
+    ]
+    bracketed = len(rows) > 1 or bool(attached)
+    for number, (text, remark) in enumerate(rows, 1):
+        opener = style.open if bracketed and number == 1 else " " * len(style.open)
+        closer = f" {style.close}{attached}" if bracketed and number == len(rows) else ""
+        line = f"{_INDENT}{opener} {text}{closer}"
+        yield f"{line:<{_COMMENT_COLUMN}} {style.comment} {remark}" if remark else line
+    if not attached:
+        yield from (_INDENT + mark for mark in ends)
+
+
+def format_directives(program: Program) -> Iterator[str]:
+    machine = program.machine
+    yield f".format {FORMAT}"
+    if machine.reference == machine.name:
+        yield f".target {machine.name}"
+    else:
+        yield f".target {json.dumps(machine.reference)} {machine.fingerprint}"
+    yield f".kernel {_signature(program.signature)}"
+    if program.cores > 1:
+        yield f".cores {program.cores}"
+    for array in program.arrays:
+        yield from _storage(machine, array)
+    for argument in program.arguments:
+        yield f".argument {_location(machine, argument.location)} = {_argument(argument.value)}"
+    for pointers in program.independent:
+        yield f".independent {', '.join(map(machine.spell, pointers))}"
+    if program.result is not None:
+        yield f".result {_location(machine, program.result)}"
+
+
+def _remark(operation: Operation) -> str:
+    parts = (
+        f"stage {operation.stage}" if operation.stage is not None else "",
+        f"line {operation.line}" if operation.line is not None else "",
+        _one_line(operation.note),
+    )
+    return ", ".join(part for part in parts if part)
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text).rstrip()
+
+
+def _comments(machine: Machine, comments: tuple[str, ...]) -> Iterator[str]:
+    for comment in comments:
+        yield from (f"{machine.style.comment} {_one_line(line)}".rstrip() for line in comment.split("\n"))
+
+
+def _name(name: str) -> str:
+    return name if name.isascii() and name.isidentifier() else json.dumps(name)
+
+
+def _signature(signature: Signature) -> str:
+    returns = f" -> {signature.returns.value}" if signature.returns else ""
+    return f"{_name(signature.name)}({', '.join(map(_parameter, signature.parameters))}){returns}"
+
+
+def _parameter(parameter: Parameter) -> str:
+    role = "" if parameter.role is Role.IN else f"{parameter.role.value} "
+    sizes = "".join(f"[{' '.join(size.split())}]" for size in parameter.sizes)
+    return f"{role}{_name(parameter.name)}: {parameter.element.value}{sizes}"
+
+
+def _banks(machine: Machine, banks: tuple[int, ...]) -> str:
+    return f" bank {', '.join(map(str, banks))}" if len(machine.memory.banks) > 1 or banks != (0,) else ""
+
+
+def _storage(machine: Machine, array: Storage) -> Iterator[str]:
+    where = _banks(machine, array.banks) + ("" if array.address is None else f" at {array.address}")
+    if array.role in (Role.TABLE, Role.LOCAL):
+        yield f".{array.role.value} {_name(array.name)}: {array.element.value}[{array.entries}]{where}"
+    else:
+        yield f".array {_name(array.name)}{where}"
+    for start in range(0, len(array.data), _DATA_PER_LINE):
+        yield f"{_INDENT}.data {', '.join(map(repr, array.data[start : start + _DATA_PER_LINE]))}"
+
+
+def _location(machine: Machine, location: Location) -> str:
+    if isinstance(location, Word):
+        return f"[{location.address}]{_banks(machine, location.banks)}"
+    if isinstance(location, ColumnRegister):
+        return f"{machine.spell(location.register)} column {location.column}"
+    return machine.spell(location)
+
+
+def _argument(value: Scalar | AddressOf | int) -> str:
+    if isinstance(value, AddressOf):
+        offset = f" {'-' if value.offset < 0 else '+'} {abs(value.offset)}" if value.offset else ""
+        return f"&{_name(value.array)}{offset}"
+    return _name(value.name) if isinstance(value, Scalar) else str(value)

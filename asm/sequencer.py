@@ -1,0 +1,71 @@
+"""The Python source that picks the next bundle: falling through, branching, and hardware loops.
+
+Entering, repeating and skipping a loop take no cycle, so they happen at the end of the bundle before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from asm.flow import Flow
+from asm.program import Operation, Program
+from isa.meaning import Branch, SkipLoop
+
+# The first slots of a core's state.
+ELAPSED = 0  # cycles lost to interlocks, during which results under way go on
+FROZEN = 1  # stall cycles during which nothing moves
+ENERGY = 2  # of the accesses whose guards were on
+LAST_COUNT = 3
+COUNTS = 4  # one for each level of loop
+
+HALTED = -1
+
+
+class Sequencer:
+    def __init__(self, program: Program, flow: Flow) -> None:
+        self.program, self.flow = program, flow
+
+    def enter(self, number: int, depth: int = 0) -> str:
+        """The expression for reaching a bundle, with the first `depth` loops that start there already running."""
+        if number == len(self.program.bundles):
+            return "ran_off()"
+        return f"enter{number}_{depth}()" if depth < len(self.program.bundles[number].starts) else str(number)
+
+    def branch(self, number: int, operation: Operation, effect: Branch | SkipLoop) -> str:
+        target = self.flow.target(operation, effect.label)
+        breaks = isinstance(effect, Branch) and effect.leaves_loop
+        steps = [f"R[{COUNTS + self.flow.around[number][-1].level}] = U"] if breaks else []
+        if penalty := self.program.machine.branch_penalty:
+            steps.append(f"R[{FROZEN}] += {penalty}")
+        return "; ".join([*steps, f"return {self.enter(target)}"])
+
+    def onward(self, number: int, done: int = 0) -> Iterator[str]:
+        """The lines after a bundle, once the first `done` loops that end there are over."""
+        for loop in self.flow.around[number][::-1][done : len(self.program.bundles[number].ends)]:
+            count, depth = (
+                f"R[{COUNTS + loop.level}]",
+                self.program.bundles[loop.first].starts.index(loop.level),
+            )
+            yield f"if {count} > 1: {count} -= 1; return {self.enter(loop.first, depth + 1)}"
+            yield f"{count} = U"
+        yield f"return {self.enter(number + 1)}"
+
+    def helpers(self) -> Iterator[tuple[int, str]]:
+        """The functions that the expressions above call, each line with its bundle's number."""
+        yield 0, f"def begin(): return {self.enter(0)}"
+        for number, bundle in enumerate(self.program.bundles):
+            for depth, level in enumerate(bundle.starts):
+                loop = next(loop for loop in self.flow.around[number] if loop.level == level)
+                count = f"R[{COUNTS + level}]"
+                skipped = self.onward(loop.last, self.program.bundles[loop.last].ends.index(level) + 1)
+                lines = [
+                    f"if {count} is U: no_count({level})",
+                    f"if {count} > 0: return {self.enter(number, depth + 1)}",
+                    *(
+                        [f"{count} = U", *skipped]
+                        if self.program.machine.loops.skips_empty
+                        else [f"empty_loop({count})"]
+                    ),
+                ]
+                yield number, f"def enter{number}_{depth}():"
+                yield from ((number, f" {line}") for line in lines)

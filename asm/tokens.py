@@ -1,0 +1,137 @@
+"""One line of assembly as tokens, and the constant expressions that may stand for a number."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from lang.diagnostics import Diagnostic, Source, Span, suggestion
+
+MAX_LINE = 20_000
+_MAX_NESTING = 32
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_TOKEN = re.compile(rf"{_STRING}|[\w$]+|\S")
+_INTEGER = re.compile(r"0x[0-9a-f]{1,16}|0b[01]{1,64}|[0-9]{1,19}")
+NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
+LABEL = re.compile(r"[A-Za-z_.$][A-Za-z0-9_.$]*")
+
+
+class Token(NamedTuple):
+    text: str
+    folded: str  # in lower case
+    start: int
+
+
+def tokenize(text: str) -> list[Token]:
+    return [Token(match[0], match[0].lower(), match.start()) for match in _TOKEN.finditer(text)]
+
+
+class Line:
+    """A cursor over a line without its comment. An empty token follows the last."""
+
+    def __init__(self, source: Source, number: int, text: str, comment: str) -> None:
+        self.source, self.number, self.at = source, number, 0
+        end = (
+            next((t.start for t in tokenize(text) if text.startswith(comment, t.start)), len(text))
+            if '"' in text
+            else len(text.partition(comment)[0])
+        )
+        if end > MAX_LINE:
+            raise Diagnostic(f"a line is limited to {MAX_LINE:,} characters", Span(source, number))
+        self.text = text[:end].rstrip()
+        self.tokens = [*tokenize(self.text), Token("", "", len(self.text))]
+
+    @property
+    def next(self) -> Token:
+        return self.tokens[self.at]
+
+    def span(self, first: int, end: int | None = None) -> Span:
+        """Of the tokens from `first` up to `end`, or of that one alone."""
+        start, last = self.tokens[first].start, self.tokens[first if end is None else max(first, end - 1)]
+        return Span(self.source, self.number, start + 1, max(1, last.start + len(last.text) - start))
+
+    def expected(self, what: str, hint: str | None = None) -> Diagnostic:
+        found = f"not `{self.next.text}`" if self.next.text else "but the line ends"
+        return Diagnostic(f"expected {what}, {found}", self.span(self.at), hint)
+
+    def take(self, text: str) -> bool:
+        """Passes over the text, in either case, if it comes next."""
+        words = _TOKEN.findall(text.lower())
+        found = (
+            bool(words) and [token.folded for token in self.tokens[self.at : self.at + len(words)]] == words
+        )
+        self.at += len(words) * found
+        return found
+
+    def require(self, text: str) -> None:
+        if not self.take(text):
+            raise self.expected(f"`{text}`")
+
+    def finish(self) -> None:
+        if self.next.text:
+            raise self.expected("the end of the line")
+
+    def match(self, pattern: re.Pattern[str]) -> str | None:
+        """Passes over what a pattern matches next, which may be several tokens."""
+        found = pattern.match(self.text, self.next.start)
+        end = self.at
+        while found and self.tokens[end].start < found.end():
+            end += 1
+        if not found or self.tokens[end - 1].start + len(self.tokens[end - 1].text) != found.end():
+            return None
+        self.at = end
+        return found[0]
+
+    def name(self, what: str = "a name") -> str:
+        """Bare, or in quotes."""
+        if self.next.text.startswith('"'):
+            with suppress(ValueError):
+                name = str(json.loads(self.next.text))
+                self.at += 1
+                return name
+        if bare := self.match(NAME):
+            return bare
+        raise self.expected(what)
+
+    def integer(self, symbols: Mapping[str, int]) -> int:
+        value = self.expression(symbols)
+        if value is None:
+            raise self.expected("a whole number", suggestion(self.next.text, symbols))
+        return value
+
+    def expression(self, symbols: Mapping[str, int], depth: int = 0) -> int | None:
+        """As much of `+ - *`, brackets, numbers and symbols as comes next; None if nothing does."""
+        total, term = 0, self._factor(symbols, depth)
+        while term is not None and (sign := self.next.text) in ("+", "-", "*"):
+            self.at += 1
+            factor = self._factor(symbols, depth)
+            if factor is None:
+                self.at -= 1
+                break
+            total, term = (total, term * factor) if sign == "*" else (total + term, int(f"{sign}1") * factor)
+            if abs(term) >> 64:
+                raise Diagnostic("this number is too large", self.span(self.at - 1))
+        return None if term is None else total + term
+
+    def _factor(self, symbols: Mapping[str, int], depth: int) -> int | None:
+        start, token = self.at, self.next
+        value = None
+        if _INTEGER.fullmatch(token.folded):
+            self.at += 1
+            return int(token.folded, 10 if token.text.isdigit() else 0)
+        if depth > _MAX_NESTING:
+            raise Diagnostic("this expression is nested too deeply", self.span(start))
+        if self.take("-"):
+            value = self._factor(symbols, depth + 1)
+            value = value and -value
+        elif self.take("("):
+            value = self.expression(symbols, depth + 1)
+            value = value if self.take(")") else None
+        else:
+            value = symbols.get(self.match(LABEL) or "")
+        if value is None:
+            self.at = start
+        return value

@@ -1,0 +1,190 @@
+"""Every rule of the machine that can be checked without running the program.
+
+An error names the operation, and the line of the ISA file that it breaks. Hazards are reported along
+straight-line code; the simulator finds those that depend on the path taken.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from asm import units
+from asm.flow import Flow, flow_of
+from asm.host import check_interface
+from asm.matcher import describe
+from asm.printer import is_free_zero
+from asm.program import Bundle, Operation, Program
+from asm.state import Cell, cell_name, is_shared, reads, writes
+from isa.meaning import Branch, Halt, Load, SetCount, Store
+from isa.model import (
+    OWN,
+    ImmediateKind,
+    Kind,
+    Label,
+    LabelKind,
+    Machine,
+    Operand,
+    Output,
+    Pipeline,
+    Register,
+    RegisterKind,
+    ResultKind,
+    SourceKind,
+    Value,
+    delay,
+)
+from lang.diagnostics import Diagnostic, Note
+
+
+def validate(program: Program) -> Flow:
+    machine, size = program.machine, len(program.bundles)
+    if not machine.min_bundles <= size <= machine.max_bundles:
+        key, limit = (
+            ("max", machine.max_bundles) if size > machine.max_bundles else ("min", machine.min_bundles)
+        )
+        span = program.bundles[min(size - 1, machine.max_bundles)].span if size else None
+        message = f"the program has {size} bundles, and the {key}imum on {machine.name} is {limit}"
+        raise Diagnostic(message, span, notes=_rule(machine, f"core.{key}_bundles"))
+    check_interface(program)
+    for bundle in program.bundles:
+        for operation in bundle.operations:
+            _check_operation(program, operation)
+        _check_slots(machine, bundle)
+        _check_writes(machine, bundle)
+    flow = flow_of(program)
+    _check_hazards(program)
+    return flow
+
+
+def _rule(machine: Machine, key: str) -> list[Note]:
+    return [Note("the rule", machine.rules[key])] if key in machine.rules else []
+
+
+def _breaks(operation: Operation, message: str) -> Diagnostic:
+    return Diagnostic(message, operation.span, notes=[Note("the instruction", operation.instruction.span)])
+
+
+def _check_operation(program: Program, operation: Operation) -> None:
+    machine, instruction, pe = program.machine, operation.instruction, operation.pe
+    if machine.grid:
+        _check_pe(machine, operation)
+    shared = set()
+    for operand, given in zip(instruction.operands, operation.values, strict=True):
+        kind, value = operand.kind, program.resolved(operand, given)
+        if not _holds(machine, kind, value):
+            shown = value if isinstance(value, int) else "this"
+            raise _breaks(operation, f"`{operand.name}` must be {describe(machine, kind)}, not {shown}")
+        if isinstance(value, Output) and machine.grid and pe and value not in machine.grid.visible(pe):
+            message = f"PE ({pe[0]},{pe[1]}) has no `{value.link}` link"
+            raise Diagnostic(message, operation.span, notes=_rule(machine, "grid"))
+        if (
+            kind.takes_immediate
+            if isinstance(kind, LabelKind)
+            else isinstance(value, int) and not is_free_zero(kind, value)
+        ):
+            shared.add(value)
+    if machine.grid and len(shared) > 1:
+        message = f"this needs {len(shared)} immediates, and an operation has one"
+        raise Diagnostic(message, operation.span, notes=_rule(machine, "grid.immediate"))
+
+
+def _check_pe(machine: Machine, operation: Operation) -> None:
+    assert machine.grid and operation.pe and operation.instruction.pes
+    grid, (row, column), instruction = machine.grid, operation.pe, operation.instruction
+    if not (0 <= row < grid.rows and 0 <= column < grid.columns):
+        message = f"there is no PE ({row},{column}) in a grid of {grid.rows} x {grid.columns}"
+        raise Diagnostic(message, operation.span, notes=_rule(machine, "grid"))
+    if (instruction.loads or instruction.stores) and machine.memory.bank_of(operation.pe) is None:
+        notes = _rule(machine, "memory.columns") or _rule(machine, "memory")
+        raise Diagnostic(f"PE ({row},{column}) has no memory port", operation.span, notes=notes)
+    if operation.pe not in operation.instruction.pes:
+        raise _breaks(operation, f"PE ({row},{column}) cannot run `{instruction.mnemonic}`")
+
+
+def _holds(machine: Machine, kind: Kind, value: Value) -> bool:
+    if isinstance(value, Register) and isinstance(kind, RegisterKind | SourceKind | ResultKind):
+        lanes = kind.lanes if isinstance(kind, RegisterKind) else 1
+        return value.file == kind.file and value.index in range(
+            0, machine.registers[value.file].count - lanes + 1, lanes
+        )
+    if isinstance(value, int):
+        limits = kind.immediate if isinstance(kind, SourceKind) else kind
+        return is_free_zero(kind, value) or (isinstance(limits, ImmediateKind) and limits.holds(value))
+    if isinstance(value, Output):
+        return isinstance(kind, SourceKind) or (isinstance(kind, ResultKind) and value == OWN)
+    return isinstance(value, Label) and isinstance(kind, LabelKind)
+
+
+def _check_slots(machine: Machine, bundle: Bundle) -> None:
+    used: Counter[object] = Counter()
+    for operation in bundle.operations:
+        used[operation.pe] += 1
+        if operation.pe and used[operation.pe] > 1:
+            raise Diagnostic("this PE already has an operation in this bundle", operation.span)
+        for effect in operation.instruction.effects:
+            if isinstance(effect, SetCount):
+                used[effect.level] += 1
+                if used[effect.level] > 1:
+                    raise Diagnostic(
+                        f"this bundle sets the count of loop {effect.level} twice", operation.span
+                    )
+        for key, access in (("reads", Load), ("writes", Store)):
+            if any(isinstance(effect, access) for effect in operation.instruction.effects):
+                bank = machine.memory.bank_of(operation.pe) or 0
+                used[key, bank] += 1
+                ports = getattr(machine.memory.banks[bank], key)
+                if ports is not None and used[key, bank] > ports:
+                    message = f"too many {key} of bank {bank} in one cycle: it serves {ports}"
+                    raise Diagnostic(message, operation.span, notes=_rule(machine, f"memory.{key}"))
+
+
+def _check_writes(machine: Machine, bundle: Bundle) -> None:
+    written: dict[Cell, list[Operand]] = {}
+    for operation in bundle.operations:
+        for operand, cell in writes(machine, operation):
+            others = written.setdefault(cell, [])
+            certain = not all(writer.conditional for writer in (operand, *others))
+            if others and certain and not is_shared(machine, cell):
+                raise Diagnostic(f"this bundle writes `{cell_name(machine, cell)}` twice", operation.span)
+            others.append(operand)
+    for operation in bundle.operations:
+        for operand, cell in reads(machine, operation):
+            if operand.forwarded and cell not in written:
+                raise _breaks(operation, f"nothing in this bundle writes `{cell_name(machine, cell)}`")
+
+
+def _check_hazards(program: Program) -> None:
+    machine = program.machine
+    state = units.IDLE
+    latest: dict[Cell, tuple[int, Operand, Operation]] = {}
+    for now, bundle in enumerate(program.bundles):
+        stalls = machine.pipeline is Pipeline.INTERLOCKED
+        state = units.issued(machine, units.IDLE if stalls else state, bundle.operations)
+        if machine.pipeline is Pipeline.STRICT:
+            _check_ready(machine, bundle, now, latest)
+        effects = (effect for operation in bundle.operations for effect in operation.instruction.effects)
+        if any(isinstance(effect, Branch | Halt) and effect.guard is None for effect in effects):
+            state, latest = units.IDLE, {}
+
+
+def _check_ready(
+    machine: Machine, bundle: Bundle, now: int, latest: dict[Cell, tuple[int, Operand, Operation]]
+) -> None:
+    for operation in bundle.operations:
+        guarded = any(effect.guard for effect in operation.instruction.effects)
+        for operand, cell in reads(machine, operation):
+            if cell not in latest or operand.forwarded or (guarded and operand.lead <= 0):
+                continue
+            then, written, writer = latest[cell]
+            if now - then < (needed := delay(written, operand)):
+                notes = [
+                    Note("it is written here", writer.span),
+                    Note("the instruction", writer.instruction.span),
+                ]
+                message = f"`{cell_name(machine, cell)}` is not ready: it takes {needed} cycles, and has had {now - then}"
+                raise Diagnostic(message, operation.span, notes=notes)
+    for operation in bundle.operations:
+        for operand, cell in writes(machine, operation):
+            latest[cell] = (now, operand, operation)
+            if operand.conditional:
+                del latest[cell]
