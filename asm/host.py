@@ -1,4 +1,4 @@
-"""The host's part: it places the arrays, fills in the arguments, and reads the results. It computes nothing."""
+"""The host's part: where the arrays and arguments go. It does none of the kernel's work."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def check_fit(program: Program, regions: list[Region], spans: Mapping[str, Span 
     for region in sorted(regions, key=lambda region: -region.end):
         for bank in region.banks:
             if region.end > (size := machine.memory.banks[bank].size):
-                message = f"{region.name} does not fit: bank {bank} would need {region.end:,} bytes, and has {size:,}"
+                message = f"{region.name} does not fit: bank {bank} needs {region.end:,} bytes of {size:,}"
                 raise Diagnostic(
                     message,
                     spans.get(region.name),

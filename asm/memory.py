@@ -32,7 +32,7 @@ class Region(NamedTuple):
 
 
 class BankImage:
-    """Its size is a power of two, so that one mask finds an address that is negative, too high or misaligned."""
+    """Its size is a power of two, so one mask finds an address that is negative, too high or misaligned."""
 
     def __init__(self, regions: Sequence[Region]) -> None:
         self.regions = regions
@@ -67,6 +67,5 @@ class BankImage:
         if not self.regions:
             raise Fault(f"{access}, in a bank that holds nothing")
         near = min(self.regions, key=lambda region: max(region.start - address, address - region.end + 1))
-        raise Fault(
-            f"{access}, outside every array; the nearest, {near.name}, has {near.size} bytes from {near.start}"
-        )
+        nearest = f"the nearest, {near.name}, has {near.size} bytes from {near.start}"
+        raise Fault(f"{access}, outside every array; {nearest}")

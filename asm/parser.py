@@ -23,6 +23,20 @@ _LABELLED = re.compile(rf"{LABEL.pattern}:")
 def parse_program(source: Source, machine: Machine | None = None) -> Program:
     """`machine` overrides the file's `.target`."""
     machine = machine or named_machine(source)
+    header, code = _sorted_lines(source, machine)
+    reader = _Code(machine, Matcher(machine, header.symbols))
+    for line in code:
+        reader.read(line)
+    return evolve(header.program(), bundles=reader.finish(Span(source, 1)))
+
+
+def parse_interface(source: Source, machine: Machine) -> Program:
+    """The directives alone, as a program with no bundles."""
+    return _sorted_lines(source, machine)[0].program()
+
+
+def _sorted_lines(source: Source, machine: Machine) -> tuple[Header, list[Line]]:
+    """Reads the directives first, so that code may use a constant from further down."""
     header, code = Header(machine), []
     for number, text in enumerate(source.text.split("\n"), 1):
         line = Line(source, number, text, machine.style.comment)
@@ -30,10 +44,7 @@ def parse_program(source: Source, machine: Machine | None = None) -> Program:
             header.read(line)
         elif line.next.text:
             code.append(line)
-    reader = _Code(machine, Matcher(machine, header.symbols))
-    for line in code:
-        reader.read(line)
-    return evolve(header.program(), bundles=reader.finish(Span(source, 1)))
+    return header, code
 
 
 class _Code:
@@ -120,7 +131,7 @@ class _Code:
 
 
 def _with_named_starts(bundles: list[Bundle]) -> list[Bundle]:
-    """Starts each loop at the label that its set-up names. Of two that start together, the later to end is outer."""
+    """Starts each loop at the label that its set-up names. The one that ends later is the outer."""
     levels: dict[str, list[int]] = {}
     for operation in (operation for bundle in bundles for operation in bundle.operations):
         for effect in operation.instruction.effects:

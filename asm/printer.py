@@ -87,9 +87,9 @@ def format_bundle(machine: Machine, bundle: Bundle) -> Iterator[str]:
     ]
     bracketed = len(rows) > 1 or bool(attached)
     for number, (text, remark) in enumerate(rows, 1):
-        opener = style.open if bracketed and number == 1 else " " * len(style.open)
+        opener = f"{style.open if number == 1 else '':<{len(style.open)}} " if bracketed else ""
         closer = f" {style.close}{attached}" if bracketed and number == len(rows) else ""
-        line = f"{_INDENT}{opener} {text}{closer}"
+        line = f"{_INDENT}{opener}{text}{closer}"
         yield f"{line:<{_COMMENT_COLUMN}} {style.comment} {remark}" if remark else line
     if not attached:
         yield from (_INDENT + mark for mark in ends)

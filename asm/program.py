@@ -49,8 +49,8 @@ class Bundle:
     """One cycle's operations; none makes a `nop`.
 
     A hardware loop runs from the bundle that `starts` its level to the next that `ends` it, both included.
-    A branch to a bundle that starts a loop enters that loop. Only a `break` ends a loop early: after any other
-    branch out, its count stands, and the code may branch back in.
+    A branch to a bundle that starts a loop enters that loop. Only a `break` ends a loop early: after any
+    other branch out, its count stands, and the code may branch back in.
     """
 
     operations: tuple[Operation, ...] = ()

@@ -26,7 +26,7 @@ class Sequencer:
         self.program, self.flow = program, flow
 
     def enter(self, number: int, depth: int = 0) -> str:
-        """The expression for reaching a bundle, with the first `depth` loops that start there already running."""
+        """The expression for reaching a bundle, when the first `depth` loops that start there are running."""
         if number == len(self.program.bundles):
             return "ran_off()"
         return f"enter{number}_{depth}()" if depth < len(self.program.bundles[number].starts) else str(number)

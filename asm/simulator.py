@@ -1,8 +1,8 @@
 """Runs a program cycle by cycle, from its text and its ISA file alone.
 
-It stops at the first broken rule: an undefined or unfinished value that is used, an overbooked unit, an access
-that is misaligned or outside every array, two branches taken at once, or a data race. A program is validated
-and translated once, and may then be run on any number of inputs.
+It stops at the first broken rule: an undefined or unfinished value that is used, an overbooked unit, an
+access that is misaligned or outside every array, two branches taken at once, or a data race. A program is
+validated and translated once, and may then be run on any number of inputs.
 """
 
 from __future__ import annotations
@@ -166,8 +166,8 @@ class _Run:
     def to_the_end(self, bank: BankImage) -> int:
         """Returns the cycles taken."""
         try:
-            for self.running in self.cores:
-                self.running.next = self.running.scope["begin"]()
+            for core in self.cores:
+                core.next = core.scope["begin"]()
             if len(self.cores) > 1 or self.trace:
                 return self._together(SharedMemory(bank, self.program.machine.memory.interleave))
             return self._alone(self.cores[0])

@@ -303,7 +303,8 @@ class _BundleWriter:
             if first.cell == second.cell:
                 self.origin = second.operation
                 self.emit(f"written_twice({self.whole.slot(first.cell)})", _all(first.guard, second.guard))
-        for (one, _, _), (other, _, self.origin) in combinations(self.exits, 2):
+        for (one, _, _), (other, _, operation) in combinations(self.exits, 2):
+            self.origin = operation
             self.emit("taken_twice()", _all(one, other))
 
     def _may_clash(self, a: _Access, b: _Access) -> bool:
@@ -317,7 +318,8 @@ class _BundleWriter:
 
     def _commit(self) -> None:
         whole, landed = self.whole, []
-        for cell, value, latency, guard, self.origin in self.writes:
+        for cell, value, latency, guard, operation in self.writes:
+            self.origin = operation
             slot = whole.slot(cell)
             if whole.lands_late and latency > 1:
                 self.emit(f"send(t + {latency}, {slot}, {value})", guard)
@@ -329,7 +331,8 @@ class _BundleWriter:
                 self.emit(f"{ready} = t + {latency}", guard)
             self.emit(f"R[{slot}] = {value}", guard)
             landed.append(f"{guard} and {slot}, " if guard else f"{slot}, ")
-        for guard, statement, self.origin in self.commits:
+        for guard, statement, operation in self.commits:
+            self.origin = operation
             self.emit(statement, guard)
         self.origin = None
         if whole.lands_late:
@@ -340,9 +343,10 @@ class _BundleWriter:
 
     def _leave(self) -> None:
         sequencer = self.whole.sequencer
-        for guard, effect, self.origin in self.exits:
+        for guard, effect, operation in self.exits:
+            self.origin = operation
             if isinstance(effect, Branch | SkipLoop):
-                self.emit(sequencer.branch(self.number, self.origin, effect), guard)
+                self.emit(sequencer.branch(self.number, operation, effect), guard)
             else:
                 self.emit(f"return {HALTED}", guard)
         self.origin = None

@@ -181,7 +181,8 @@ def _check_ready(
                     Note("it is written here", writer.span),
                     Note("the instruction", writer.instruction.span),
                 ]
-                message = f"`{cell_name(machine, cell)}` is not ready: it takes {needed} cycles, and has had {now - then}"
+                name = cell_name(machine, cell)
+                message = f"`{name}` is not ready: it takes {needed} cycles, and has had {now - then}"
                 raise Diagnostic(message, operation.span, notes=notes)
     for operation in bundle.operations:
         for operand, cell in writes(machine, operation):

@@ -1,0 +1,151 @@
+"""The assembler's output and the disassembler: a program as machine words, in a file or as hex.
+
+A bundle is a row of slots, each one word: on a mesh a slot for every PE, row by row, and otherwise as many as
+the fullest bundle needs. A word of 0 is empty. Where the machine has hardware loops, the row begins with the
+levels that start there and those that end, a hex digit each (the level plus one).
+
+    magic | format, fingerprint, bytes of directives, bundles, slots | directives | rows | CRC-32
+"""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from pathlib import Path
+
+from attrs import evolve
+
+from asm.directives import named_machine
+from asm.parser import parse_interface, parse_program
+from asm.printer import format_directives, in_printed_order
+from asm.program import Bundle, Operation, Program
+from asm.validate import validate
+from isa.encoding import decode, encode
+from isa.model import PE, Label, LabelKind, Machine, Value
+from lang import files
+from lang.diagnostics import Diagnostic
+
+MAGIC = b"\x89KCB"
+FORMAT = 1
+MAX_BYTES = 16 << 20
+_HEADER = struct.Struct("<4sH8sIIH")
+
+
+def read_program(path: str | Path, machine: Machine | None = None) -> Program:
+    """From assembly text or a binary. `machine` overrides the one that the file names."""
+    data = files.read_bytes(path, MAX_BYTES)
+    if data.startswith(MAGIC):
+        return disassemble(data, str(path), machine)
+    return parse_program(files.decode(str(path), data), machine)
+
+
+def words_of(program: Program) -> list[list[int]]:
+    """Each bundle's slots."""
+    machine = program.machine
+    if not machine.word_bits:
+        raise Diagnostic(f"{machine.name} has no [encoding], so its code exists only as text", machine.span)
+    labels = validate(program).labels
+
+    def word(operation: Operation) -> int:
+        values = map(program.resolved, operation.instruction.operands, operation.values)
+        return encode(
+            machine, operation.instruction, [labels[v.name] if isinstance(v, Label) else v for v in values]
+        )
+
+    if machine.grid:
+        placed = ({op.pe: word(op) for op in bundle.operations} for bundle in program.bundles)
+        return [[words.get(pe, 0) for pe in machine.grid.pes] for words in placed]
+    rows = [[word(op) for op in in_printed_order(machine, bundle)] for bundle in program.bundles]
+    slots = max(1, *map(len, rows))
+    return [row + [0] * (slots - len(row)) for row in rows]
+
+
+def hex_of(program: Program) -> str:
+    """For Verilog's `$readmemh`: a line to a bundle, with the first slot in the highest bits."""
+    machine, rows = program.machine, words_of(program)
+    digits, depth = -(-machine.word_bits // 4), machine.loops.depth
+    layout = (
+        f"{8 * depth} bits of loop marks, then " * bool(depth) + f"{len(rows[0])} words of {4 * digits} bits"
+    )
+    lines = [f"// kc hex, format {FORMAT}, ISA {machine.fingerprint}: {len(rows)} bundles, each {layout}"]
+    for bundle, row in zip(program.bundles, rows, strict=True):
+        marks = [_marks(bundle, depth).hex()] * bool(depth)
+        lines.append("_".join([*marks, *(f"{word:0{digits}x}" for word in row)]))
+    return "\n".join(lines) + "\n"
+
+
+def assemble(program: Program) -> bytes:
+    machine, rows = program.machine, words_of(program)
+    directives = "\n".join(format_directives(program)).encode()
+    fingerprint = bytes.fromhex(machine.fingerprint)
+    parts = [_HEADER.pack(MAGIC, FORMAT, fingerprint, len(directives), len(rows), len(rows[0])), directives]
+    for bundle, row in zip(program.bundles, rows, strict=True):
+        parts += [
+            _marks(bundle, machine.loops.depth),
+            *(w.to_bytes(_word_bytes(machine), "little") for w in row),
+        ]
+    body = b"".join(parts)
+    return body + zlib.crc32(body).to_bytes(4, "little")
+
+
+def disassemble(data: bytes, name: str, machine: Machine | None = None) -> Program:
+    if not data.startswith(MAGIC):
+        raise Diagnostic(f"{name} is not a kc binary", hint="`kc asm` makes one")
+    damaged = Diagnostic(f"{name} is damaged or cut short")
+    if len(data) < _HEADER.size + 4:
+        raise damaged
+    _, version, fingerprint, length, count, slots = _HEADER.unpack_from(data)
+    if version != FORMAT:
+        raise Diagnostic(f"{name} has binary format {version}, and this kc reads format {FORMAT}")
+    if zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
+        raise damaged
+    directives, code = files.decode(name, data[_HEADER.size :][:length]), data[_HEADER.size + length : -4]
+    machine = machine or named_machine(directives)
+    if fingerprint.hex() != machine.fingerprint:
+        message = (
+            f"{name} was assembled for ISA {fingerprint.hex()}, but {machine.name} is {machine.fingerprint}"
+        )
+        raise Diagnostic(message, hint="assemble it again, or give the ISA file that it was made for")
+    size = machine.loops.depth + slots * _word_bytes(machine)
+    pes: tuple[PE | None, ...] = machine.grid.pes if machine.grid else (None,) * slots
+    if not machine.word_bits or not slots or slots != len(pes) or len(code) != count * size:
+        raise damaged
+    bundles = [
+        _bundle(machine, code[n * size : (n + 1) * size], pes, f"bundle {n} of {name}") for n in range(count)
+    ]
+    targets = {v for bundle in bundles for op in bundle.operations for v in op.values if isinstance(v, Label)}
+    labelled = (
+        evolve(b, labels=(f"L{n}",)) if Label(f"L{n}") in targets else b for n, b in enumerate(bundles)
+    )
+    return evolve(parse_interface(directives, machine), bundles=tuple(labelled))
+
+
+def _word_bytes(machine: Machine) -> int:
+    return -(-machine.word_bits // 8)
+
+
+def _marks(bundle: Bundle, depth: int) -> bytes:
+    halves = (
+        "".join(str(level + 1) for level in levels).ljust(depth, "0")
+        for levels in (bundle.starts, bundle.ends)
+    )
+    return bytes.fromhex("".join(halves))
+
+
+def _bundle(machine: Machine, row: bytes, pes: tuple[PE | None, ...], where: str) -> Bundle:
+    depth, size, operations = machine.loops.depth, _word_bytes(machine), []
+    for slot, pe in enumerate(pes):
+        if word := int.from_bytes(row[depth + slot * size : depth + (slot + 1) * size], "little"):
+            decoded = decode(machine, word)
+            if decoded is None:
+                raise Diagnostic(f"0x{word:x}, in {where}, is no instruction of {machine.name}")
+            values: list[Value] = [
+                Label(f"L{value}") if isinstance(operand.kind, LabelKind) else value
+                for operand, value in zip(decoded[0].operands, decoded[1], strict=True)
+            ]
+            operations.append(Operation(decoded[0], tuple(values), pe))
+    digits = row[:depth].hex()
+    starts, ends = (
+        tuple(int(d, 16) - 1 for d in half if d != "0") for half in (digits[:depth], digits[depth:])
+    )
+    return Bundle(tuple(operations), starts=starts, ends=ends)
