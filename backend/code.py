@@ -79,6 +79,15 @@ class Operation:
     def defines(self) -> list[Temp]:
         return [temp for temps in self.writes.values() for temp in temps]
 
+    @property
+    def subject(self) -> str:
+        """What it computes or stores to, in the source's words; empty if the source has none for it."""
+        array = self.access.array.name if self.access else ""
+        if self.access and self.access.store:
+            written = self.span.text if self.span else ""
+            return f"{written if written.startswith(array + '[') else array + '[]'} ="
+        return next((temp.name for temp in self.defines if temp.name), array)
+
 
 @frozen(eq=False)
 class Block:

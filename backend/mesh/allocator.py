@@ -238,10 +238,7 @@ class Allocator:
 
 def note_of(operation: Operation) -> str:
     """What an operation computes, in source names."""
-    if operation.access and operation.access.store:
-        return operation.note or f"{operation.access.array.name}[] ="
-    name = result_of(operation.instruction)
-    return operation.note or (operation.writes[name][0].name if name else "")
+    return operation.note or operation.subject
 
 
 def _opens(source: Reg | Window) -> int:

@@ -39,10 +39,7 @@ def alternatives(instruction: Instruction) -> tuple[graph.Reservation, ...]:
 
 def label(operation: Operation) -> str:
     """The operation in source names, such as `imac acc`."""
-    names = [temp.name for temp in operation.defines if temp.name]
-    if operation.access and (operation.access.store or not names):
-        names = [operation.access.array.name]
-    return " ".join([operation.instruction.mnemonic, *names[:1]])
+    return f"{operation.instruction.mnemonic} {operation.subject.removesuffix(' =')}".rstrip()
 
 
 def written_by(operation: Operation, temp: Temp) -> Operand:

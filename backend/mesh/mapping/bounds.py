@@ -129,6 +129,7 @@ def _resources(problem: Problem) -> tuple[dict[str, int], list[list[ddg.Use]]]:
     """A unit for each set of PEs to which some node is confined, and for the ports of their banks."""
     fabric = problem.fabric
     areas = [frozenset(problem.pes_for(node)) for node in problem.nodes]
+    every_bank = len(set(fabric.bank_of) - {None})
     units: dict[str, int] = {}
     uses: list[list[ddg.Use]] = [[] for _ in problem.nodes]
 
@@ -137,9 +138,10 @@ def _resources(problem: Problem) -> tuple[dict[str, int], list[list[ddg.Use]]]:
         for kind, ports in (("reads", fabric.bank_reads), ("writes", fabric.bank_writes)):
             if ports and banks:
                 cycles = [range(min(1, getattr(problem.nodes[n], kind))) for n in members]
-                demands.append((f"{kind} by {name}", ports * banks, cycles))
+                unit = f"bank {kind}" if banks == every_bank else f"{kind} by {name}"
+                demands.append((unit, ports * banks, cycles))
         for unit, capacity, needs in demands:
-            if any(needs):
+            if any(needs) and unit not in units:
                 units[unit] = capacity
                 for member, need in zip(members, needs, strict=True):
                     uses[member] += [ddg.Use(unit, cycle) for cycle in need]

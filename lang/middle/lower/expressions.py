@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,7 +15,7 @@ from lang.middle.lower.emitter import Emitter, Row
 from lang.middle.lower.tensors import Choice, Map, Product, Splat, Tensor, Window
 from lang.middle.lower.vectors import Vectors
 
-_LONGEST_NAME = 28
+_LONGEST_NAME = 18
 
 
 class Expressions(ABC):
@@ -181,13 +182,13 @@ def _out_of_range(
 
 
 def _label(span: Span) -> str:
-    """The source's own words for a value, if they are few."""
-    start = span.column - 1
-    return (
-        _lines(span.source)[span.line - 1][start : start + span.length]
-        if span.length <= _LONGEST_NAME
-        else ""
-    )
+    """The source's own words for a value. Of many it keeps the last, which say what this step adds."""
+    end = span.column - 1 + span.length
+    words = _lines(span.source)[span.line - 1][end - min(span.length, _LONGEST_NAME) : end]
+    if span.length <= _LONGEST_NAME:
+        return words
+    step = re.search(r" [-+|^] ", words) or re.search(r"[ (]", words)
+    return ".." + (words[step.start() :] if step else words)
 
 
 @lru_cache(maxsize=4)
