@@ -43,15 +43,20 @@ def parser_for(command: str) -> ArgumentParser:
     return parser
 
 
+def execute(words: list[str]) -> int:
+    """Runs a command, and lets whatever it raises through."""
+    parser = parser_for(words[0])
+    try:
+        return int(import_module(f"kc.commands.{words[0]}").run(parser.parse_args(words[1:])))
+    except UsageError as problem:
+        parser.error(str(problem))
+
+
 def _dispatch(words: list[str]) -> int:
     try:
         if not words or words[0] not in COMMANDS:
             return _without_command(words)
-        parser = parser_for(words[0])
-        try:
-            return int(import_module(f"kc.commands.{words[0]}").run(parser.parse_args(words[1:])))
-        except UsageError as problem:
-            parser.error(str(problem))
+        return execute(words)
     except SystemExit as stop:  # how argparse ends, and rich on a closed pipe
         return stop.code if isinstance(stop.code, int) else BAD_USAGE
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from attrs import fields_dict
 
 from backend.options import Effort, Objective, Options, Placer, Scheduler
+from kc.commands import UsageError
+from lang.signature import Signature
 
 
 def whole_number(least: int) -> Callable[[str], int]:
@@ -92,3 +95,56 @@ def options_from(args: Namespace) -> Options:
 
 def defines_from(args: Namespace) -> dict[str, str]:
     return dict(args.defines)
+
+
+def check_options(options: Options) -> None:
+    """Holds options that did not come through the flags to the same rules."""
+    for name, (_, details) in _FLAGS.items():
+        value = getattr(options, name)
+        if "choices" in details and value not in details["choices"]:
+            raise ValueError(f"{name} must be one of {', '.join(details['choices'])}, not {value!r}")
+        if "type" in details and value is not getattr(Options(), name):
+            try:
+                details["type"](repr(value))
+            except ArgumentTypeError as problem:
+                raise ValueError(f"{name}: {problem}") from None
+
+
+def words_for(options: Options) -> list[str]:
+    """The flags that give these options."""
+    words = []
+    for name, (flag, details) in _FLAGS.items():
+        if (value := getattr(options, name)) != getattr(Options(), name):
+            words += [flag] if "action" in details else [flag, str(value)]
+    return words
+
+
+def add_settings(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        action="append",
+        default=[],
+        type=assignment,
+        metavar="NAME=VALUE",
+        help="fix a scalar parameter of the made-up data, as in n=100",
+    )
+
+
+def settings_for(signatures: Sequence[Signature], args: Namespace) -> list[dict[str, str]]:
+    """Each kernel's share of `--set`. A name that none has goes to all, to be refused with a suggestion."""
+    names = [{parameter.name for parameter in signature.parameters} for signature in signatures]
+    known = set[str]().union(*names)
+    return [
+        {name: value for name, value in args.settings if name in own or name not in known} for own in names
+    ]
+
+
+def check_outputs(inputs: Sequence[str | None], *outputs: str | None) -> None:
+    """Refuses to write over a file that is read, or to write one file twice."""
+    taken = {os.path.realpath(path): "is also an input" for path in inputs if path and os.path.isfile(path)}
+    for path in outputs:
+        if path and (os.path.isfile(path) or not os.path.exists(path)):
+            if (real := os.path.realpath(path)) in taken:
+                raise UsageError(f"the output {path} {taken[real]}")
+            taken[real] = "is named twice"

@@ -11,7 +11,7 @@ from rich.text import Text
 
 WIDTH = 100
 
-_ASCII = str.maketrans("━─═│┊┌┬┐├┼┤└┴┘╡╞█░…·×→←↑↓↔↕↘↙↗↖⤫■□", "=-=||+++++++++||#.~.x><^v*|\\//\\X#o")
+_ASCII = str.maketrans("━─═│┊┌┬┐├┼┤└┴┘╡╞█░…·×→←↑↓↔↕↘↙↗↖⤫■□↺", "=-=||+++++++++||#.~.x><^v*|\\//\\X#o@")
 
 
 def console(file: IO[str] | None = None, *, record: bool = False) -> Console:

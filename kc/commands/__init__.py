@@ -11,8 +11,13 @@ Results go to standard output. Bad input raises a `Diagnostic`; flags that do no
 
 # Each command's name, which is also its module's, and its line in `kc --help`.
 COMMANDS = {
+    "compile": "compile a kernel, and print its annotated listing",
+    "run": "run a kernel: interpreted, or compiled, simulated and checked",
     "sim": "simulate assembly or a binary, cycle by cycle",
     "schedule": "modulo-schedule a bare dependence graph",
+    "graph": "draw a kernel's dependence or load/store graph, or a target's architecture",
+    "explore": "sweep kernels over variations of a target",
+    "export": "write the files that a real machine's own tools take",
     "completion": "print a completion script for bash, zsh or fish",
 }
 

@@ -27,18 +27,20 @@ def critical_cycle(title: str, graph: Graph, cycle: Cycle, rec_mii: int) -> Line
     yield from heading(
         title, f"{cycles(cycle.delay)} over {count(cycle.distance, 'iteration')}: RecMII {rec_mii}"
     )
+    margins = ["┌→", *["│ "] * (len(cycle.edges) - 2), "└─"] if len(cycle.edges) > 1 else ["↺ "]
     rows = [
         (
-            graph.nodes[edge.source].label,
-            f"→ {graph.nodes[edge.sink].label}",
+            f"{margin} {graph.nodes[edge.source].label}",
             f"{edge.kind.value}, on {edge.label}" if edge.label else edge.kind.value,
             str(edge.delay),
             str(edge.distance),
             "proven" if edge.proven else "assumed",
         )
-        for edge in cycle.edges
+        for margin, edge in zip(margins, cycle.edges, strict=True)
     ]
-    yield from columns(("from", "  to", "dependence", "delay", "distance", ""), rows, right=(3, 4))
+    yield from columns(
+        ("   operation", "the next one's dependence", "delay", "distance", ""), rows, right=(2, 3)
+    )
     if not all(edge.proven for edge in cycle.edges):
         yield from paragraph(
             "An assumed edge joins accesses that could not be shown to touch different elements."

@@ -33,10 +33,12 @@ def limit(result: LoopResult) -> str:
     bounds = result.bounds
     if lower_bound(result) > bounds.mii:
         return "routing" if result.bound_note else "proof"
+    if bounds.mii == 1:
+        return "the clock"
     causes = [bounds.demands[0].name] if bounds.demands and bounds.res_mii == bounds.mii else []
-    if bounds.rec_mii == bounds.mii and bounds.rec_mii > 1:
+    if bounds.rec_mii == bounds.mii:
         causes.append("recurrence")
-    return " and ".join(causes) or "issue"
+    return " and ".join(causes)
 
 
 def loop_title(result: LoopResult) -> str:
@@ -69,11 +71,13 @@ def bound_facts(bounds: Bounds, least: int, note: str | None = None) -> Lines:
 def _reasons(bounds: Bounds, least: int, note: str | None) -> list[str]:
     if least > bounds.mii:
         return [f"{note or 'an exact search refuted every lower II'}, so II is at least {least}"]
+    if bounds.mii == 1:
+        return ["the clock: at most one pass of the loop starts in a cycle"]
     reasons = []
     if bounds.demands and bounds.res_mii == bounds.mii:
         demand = bounds.demands[0]
         reasons.append(f"{demand.name}: {count(demand.uses, 'use')}, and room for {demand.capacity} a cycle")
-    if bounds.cycle and bounds.rec_mii == bounds.mii > 1:
+    if bounds.cycle and bounds.rec_mii == bounds.mii:
         delay, distance = cycles(bounds.cycle.delay), count(bounds.cycle.distance, "iteration")
         reasons.append(f"a recurrence that takes {delay} to advance {distance}")
     return reasons

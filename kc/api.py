@@ -1,0 +1,149 @@
+"""The Python API, which `import kc` offers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from attrs import frozen
+
+from backend.options import Effort, Objective, Options, Placer, Scheduler
+from isa.load import load_machine
+from kc.advice import advise
+from kc.build import Build, build
+from kc.flags import check_options
+from kc.measurement import Measurement
+from kc.terminal import plain
+from kc.views.html.markup import tag
+from kc.views.html.page import page
+from kc.views.listing import listing
+from kc.views.report import report
+from kc.views.summary import overview
+from lang.check import check
+from lang.diagnostics import Diagnostic
+from lang.files import read_source, source_of
+from lang.inputs import checked_inputs
+from lang.outputs import output_shapes
+from lang.signature import Element
+
+Error = Diagnostic
+
+_DTYPES = {
+    Element.I8: np.int8,
+    Element.U8: np.uint8,
+    Element.I16: np.int16,
+    Element.U16: np.uint16,
+    Element.I32: np.int32,
+    Element.F32: np.float32,
+}
+
+
+@frozen(eq=False)
+class Result:
+    """One simulated call. `outputs` has each `out` and `inout` array, and a number under "return"."""
+
+    outputs: dict[str, Any]
+    cycles: int
+    energy_pj: float
+
+
+class CompiledKernel:
+    """What `kc.compile` returns. A notebook displays it as the interactive page."""
+
+    def __init__(self, built: Build) -> None:
+        self._built = built
+
+    @property
+    def assembly(self) -> str:
+        """The text that `kc compile -o` writes."""
+        return self._built.assembly
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """The figures that `kc compile --report` writes."""
+        return report(self._built.compilation, self._measured)
+
+    @cached_property
+    def listing(self) -> str:
+        """What `kc compile` prints, without colour."""
+        return plain(listing(self._built.compilation, None, advise(self._built)))
+
+    @property
+    def html(self) -> str:
+        """The page that `kc compile --html` writes."""
+        return page(self._built.compilation, self._measured)
+
+    def run(self, /, **inputs: Any) -> Result:
+        """Simulates the assembly on numbers, nested lists or NumPy arrays, which it leaves unchanged.
+
+        `out` arrays may be left out. Raises `kc.Error` for an input of the wrong shape or range, for an error
+        in the kernel such as an index out of range, or if the outputs are not the reference interpreter's.
+        """
+        signature = self._built.kernel.signature
+        values = checked_inputs(signature, inputs)
+        outcome = self._built.verified(values)
+        outputs = dict(outcome.outputs)
+        for name, (element, shape) in output_shapes(signature, values).items():
+            if shape:
+                outputs[name] = np.array(outputs[name], _DTYPES[element]).reshape(shape)
+        return Result(outputs, outcome.cycles, outcome.energy_pj)
+
+    @cached_property
+    def _measured(self) -> Measurement | None:
+        return self._built.measured({})
+
+    def __repr__(self) -> str:
+        return plain(overview(self._built.compilation)).rstrip()
+
+    def _repr_html_(self) -> str:
+        style = "width:100%;height:640px;border:1px solid #d9dce3"
+        return str(tag("iframe", srcdoc=self.html, sandbox="allow-scripts", style=style))
+
+
+def compile(
+    source: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    kernel: str | None = None,
+    defines: Mapping[str, int | float | str] | None = None,
+    scheduler: Scheduler = "auto",
+    placer: Placer = "auto",
+    objective: Objective = "time",
+    unroll: int | Literal["auto"] = "auto",
+    split: bool = True,
+    expand: bool = True,
+    pipeline: bool = True,
+    cores: int = 1,
+    fast_math: bool = False,
+    effort: Effort = "normal",
+    seed: int = 0,
+) -> CompiledKernel:
+    """Compiles a kernel for a built-in target or an ISA file.
+
+    `source` is the kernel's text, or the path of a file: any path object, or a string of one line with no
+    `{`. The keywords are the flags of `kc compile`. Raises `kc.Error` for a mistake in the kernel or the ISA
+    file, and `ValueError` for a keyword's value that does not exist.
+    """
+    options = Options(
+        scheduler=scheduler,
+        placer=placer,
+        objective=objective,
+        unroll=None if unroll == "auto" else unroll,
+        split=split,
+        expand=expand,
+        pipeline=pipeline,
+        cores=cores,
+        fast_math=fast_math,
+        effort=effort,
+        seed=seed,
+    )
+    check_options(options)
+    if isinstance(source, str) and ("{" in source or "\n" in source):
+        text = source_of("<source>", source)
+    else:
+        text = read_source(os.fspath(source))
+    checked = check(text, {name: str(value) for name, value in (defines or {}).items()}, kernel)
+    return CompiledKernel(build(checked, load_machine(os.fspath(target)), options))

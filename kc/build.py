@@ -1,0 +1,102 @@
+"""A compiled kernel with its assembly text, and the running of that text against the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from asm.printer import format_program
+from attrs import frozen
+
+from asm.program import Program
+from backend.driver import Compilation, compile_kernel
+from backend.options import Options, Progress, quiet
+from isa.model import Machine
+from kc.measurement import Measurement, measurement
+from lang import typed
+from lang.diagnostics import Diagnostic, Source
+from lang.middle import ir
+from lang.signature import Values
+
+if TYPE_CHECKING:  # compiling alone needs neither the simulator nor the interpreter
+    from asm.simulator import Outcome, Simulator
+
+
+MOST_UNASKED = 1_000_000  # operations that are simulated for a report that did not ask for them
+_TYPICAL_COUNT = 32
+
+
+@frozen(eq=False)
+class Build:
+    kernel: typed.Kernel
+    compilation: Compilation
+
+    @property
+    def program(self) -> Program:
+        return self.compilation.generated.program
+
+    @cached_property
+    def assembly(self) -> str:
+        return format_program(self.program)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        """Made from the text, so that what runs is what the user gets."""
+        from asm.parser import parse_program
+        from asm.simulator import Simulator
+
+        source = Source(f"{self.kernel.signature.name}.s", self.assembly)
+        return Simulator(parse_program(source, self.compilation.machine))
+
+    def verified(self, inputs: Values) -> Outcome:
+        """The simulator's outcome, once its outputs are known to be the interpreter's."""
+        from lang.interpret import interpret
+        from lang.outputs import difference
+
+        expected = interpret(self.kernel, inputs)  # first, so that the kernel's own errors name its lines
+        outcome = self.simulator.run(inputs)
+        if wrong := difference(self.kernel.signature, inputs, outcome.outputs, expected):
+            reordered = "--fast-math reorders f32 sums, which changes their rounding"
+            hint = (
+                reordered
+                if self.compilation.options.fast_math
+                else "this is a fault in kc, or in the ISA file"
+            )
+            raise Diagnostic(f"the compiled code disagrees with the interpreter: {wrong}", hint=hint)
+        return outcome
+
+    def measured(self, settings: Mapping[str, str]) -> Measurement | None:
+        """On made-up data. Unless `settings` ask for it, gives None where that is slow or cannot be done."""
+        if not settings and _work(self.compilation.lowered.body) > MOST_UNASKED:
+            return None
+        try:
+            inputs = seeded_inputs(self.kernel, settings, self.compilation.options.seed)
+            outcome = self.simulator.run(inputs)
+        except Diagnostic:
+            if settings:
+                raise
+            return None
+        return measurement(self.program, inputs, outcome.cycles, outcome.energy_pj)
+
+
+def build(kernel: typed.Kernel, machine: Machine, options: Options, progress: Progress = quiet) -> Build:
+    return Build(kernel, compile_kernel(kernel, machine, options, progress))
+
+
+def seeded_inputs(kernel: typed.Kernel, settings: Mapping[str, str], seed: int) -> Values:
+    """Made-up data on which the kernel has no error."""
+    from lang.interpret import interpret
+    from lang.seeded import seeded_case
+
+    return seeded_case(kernel.signature, settings, seed, lambda inputs: interpret(kernel, inputs)).inputs
+
+
+def _work(body: ir.Body) -> int:
+    """Roughly how many operations one call runs."""
+    loops = (node for node in body if isinstance(node, ir.Loop))
+    return len(body) + sum(_count(loop) * _work(loop.body) for loop in loops)
+
+
+def _count(loop: ir.Loop) -> int:
+    return int(loop.count.value) if isinstance(loop.count, ir.Const) else _TYPICAL_COUNT

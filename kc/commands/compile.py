@@ -1,0 +1,49 @@
+"""Compile a kernel, and print its annotated listing: how fast each loop is, and why it is no faster."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+
+from kc import compiling, flags
+from kc.advice import advise
+from kc.progress import progress
+from kc.terminal import show
+from kc.views.listing import listing
+from kc.views.report import report
+from lang.files import write_whole
+
+
+def configure(parser: ArgumentParser) -> None:
+    compiling.add_arguments(parser)
+    parser.add_argument("-o", dest="output", metavar="FILE", help="write the assembly")
+    parser.add_argument("--report", metavar="FILE", help="write the figures as JSON")
+    parser.add_argument("--html", metavar="FILE", help="write the listing as one interactive page")
+    parser.add_argument("--json", action="store_true", help="print the report instead of the listing")
+    flags.add_settings(parser)
+
+
+def run(args: Namespace) -> int:
+    flags.check_outputs([args.file, args.target], args.output, args.report, args.html)
+    built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr if args.json else sys.stdout)
+    lists = not (args.json or args.emit)
+    with progress() as tell:
+        tell("simulating")
+        wanted = args.settings or args.report or args.html or args.json
+        measured = built.measured(dict(args.settings)) if wanted else None
+        advice = advise(built, tell) if lists else []
+    figures = report(built.compilation, measured)
+    if args.output:
+        write_whole(args.output, built.assembly)
+    if args.report:
+        write_whole(args.report, json.dumps(figures, indent=2) + "\n")
+    if args.html:
+        from kc.views.html.page import page
+
+        write_whole(args.html, page(built.compilation, measured))
+    if args.json:
+        print(json.dumps(figures))
+    if lists:
+        show(listing(built.compilation, measured, advice))
+    return 0

@@ -1,0 +1,52 @@
+"""What the commands that compile one kernel share: their arguments, and the way from those to a `Build`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import TextIO, get_args
+
+from isa.load import load_machine
+from kc import flags
+from kc.build import Build, build, seeded_inputs
+from kc.commands import UsageError
+from kc.progress import progress
+from kc.views.stages import Stage, dump
+from lang import typed
+from lang.check import check
+from lang.files import read_source
+from lang.inputs import Case, read_cases
+
+
+def add_arguments(parser: ArgumentParser, *, needs_target: bool = True, needs_file: bool = True) -> None:
+    parser.add_argument("file", nargs=None if needs_file else "?", metavar="FILE", help="a kernel file")
+    flags.add_target(parser, required=needs_target)
+    parser.add_argument(
+        "--emit", choices=get_args(Stage), help="show the kernel at this stage of compilation"
+    )
+    flags.add_compilation_flags(parser)
+
+
+def add_data(parser: ArgumentParser) -> None:
+    parser.add_argument("--input", metavar="FILE", help="the data, as .json, .jsonl or .npz")
+    flags.add_settings(parser)
+
+
+def cases_from(args: Namespace, kernel: typed.Kernel) -> list[Case]:
+    if args.input and args.settings:
+        raise UsageError("--set is for made-up data, so it cannot go with --input")
+    if args.input:
+        return read_cases(args.input, kernel.signature)
+    return [Case(seeded_inputs(kernel, dict(args.settings), args.seed))]
+
+
+def kernel_from(args: Namespace) -> typed.Kernel:
+    return check(read_source(args.file), flags.defines_from(args), args.kernel)
+
+
+def build_from(args: Namespace, kernel: typed.Kernel, emit_to: TextIO) -> Build:
+    machine = load_machine(args.target)
+    with progress() as tell:
+        built = build(kernel, machine, flags.options_from(args), tell)
+    if args.emit:
+        print(dump(built, args.emit).rstrip("\n"), file=emit_to)
+    return built

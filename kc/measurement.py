@@ -1,0 +1,40 @@
+"""Time and energy of one simulated call, with the host's transfers beside them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from attrs import frozen
+
+from asm.program import Program
+from lang.arithmetic import Number
+from lang.signature import Role, Values
+from lang.sizes import shape_of
+
+
+@frozen
+class Measurement:
+    scalars: dict[str, Number]
+    cycles: int
+    energy_pj: float
+    transfer_cycles: int | None  # of the busiest bank; None where the host and the kernel share one memory
+    cycles_per_call: int  # in a stream of calls, whose transfers overlap the computing
+
+
+def measurement(program: Program, inputs: Values, cycles: int, energy_pj: float) -> Measurement:
+    scalars = {name: value for name, value in inputs.items() if not isinstance(value, list)}
+    transfer = _transfer_cycles(program, scalars) if program.machine.grid else None
+    return Measurement(scalars, cycles, round(energy_pj, 1), transfer, max(cycles, transfer or 0))
+
+
+def _transfer_cycles(program: Program, scalars: Mapping[str, Number]) -> int:
+    """Inputs go in to every bank that holds them and outputs come back; tables stay from call to call."""
+    memory, banks = program.machine.memory, {array.name: array.banks for array in program.arrays}
+    moved: Counter[int] = Counter()
+    for parameter in program.signature.parameters:
+        size = math.prod(shape_of(parameter, scalars)) * memory.stride(parameter.element)
+        for bank in banks.get(parameter.name, ()):
+            moved[bank] += size * (2 if parameter.role is Role.INOUT else 1)
+    return math.ceil(max(moved.values(), default=0) / memory.host_bytes_per_cycle)

@@ -1,0 +1,85 @@
+"""Where the data lives on a mesh: each bank, the PEs wired to it, its arrays, and how large they may grow."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from asm.host import bank_bytes
+from asm.program import Program, Storage
+from backend.result import Generated
+from isa.model import PE, Grid
+from kc.terminal import WIDTH
+from kc.views.text import FAINT, Lines, fact, heading, wrapped
+from lang.diagnostics import Diagnostic
+from lang.limits import MAX_ELEMENTS
+from lang.signature import Role
+from lang.typed import bracketed
+
+
+def placement(generated: Generated) -> Lines:
+    program = generated.program
+    grid, banks = program.machine.grid, program.machine.memory.banks
+    if grid is None or not program.arrays:
+        return
+    yield from heading(
+        "Data placement", "■ is a PE that accesses the bank in a loop, □ one that could, · any other"
+    )
+    busy = {slot.pe for result in generated.loops for slot in result.slots if slot.bank is not None}
+    for number, bank in enumerate(banks):
+        held = ", ".join(
+            _described(program, array, number) for array in program.arrays if number in array.banks
+        )
+        picture = list(_wired(grid, bank.pes, busy))
+        name = f"  bank {number:<2} {_size(bank.size):>8} "
+        indent = len(name) + 2 * grid.columns + 4
+        words = wrapped(held, WIDTH - indent) or ["no arrays"]
+        for k in range(max(len(picture), len(words))):
+            drawn = (" " * len(name) if k else name) + (f"═ {picture[k]}" if k < len(picture) else "")
+            yield Text.assemble(
+                drawn.ljust(indent), (words[k] if k < len(words) else "", "" if held else FAINT)
+            )
+    yield from _capacity(program)
+
+
+def _wired(grid: Grid, pes: frozenset[PE], busy: set[PE | None]) -> Iterator[str]:
+    for row in sorted({row for row, _ in pes}):
+        line = [(row, column) for column in range(grid.columns)]
+        yield " ".join("·" if pe not in pes else "■" if pe in busy else "□" for pe in line)
+
+
+def _size(size: int) -> str:
+    return f"{size >> 10:,} KiB" if size % 1024 == 0 else f"{size:,} B"
+
+
+def _described(program: Program, array: Storage, bank: int) -> str:
+    sizes = next((p.sizes for p in program.signature.parameters if p.name == array.name), (array.length,))
+    role = "copy" if bank != array.banks[0] else "" if array.role is Role.IN else array.role.value
+    return f"{array.name}: {array.element.value}{bracketed(sizes)}" + f" ({role})" * bool(role)
+
+
+def _capacity(program: Program) -> Lines:
+    parameters = program.signature.parameters
+    words = set(re.findall(r"\w+", " ".join(size for parameter in parameters for size in parameter.sizes)))
+    names = [parameter.name for parameter in parameters if parameter.name in words and not parameter.sizes]
+    start = next((2**k for k in range(16) if _fits(program, dict.fromkeys(names, 2**k))), None)
+    if names and start:
+        sizes = range(start, MAX_ELEMENTS)
+        most = (
+            start
+            - 1
+            + bisect_left(sizes, True, key=lambda size: not _fits(program, dict.fromkeys(names, size)))
+        )
+        if most < sizes[-1]:
+            yield from fact("capacity", f"the arrays fit up to {' = '.join(names)} = {most:,}")
+
+
+def _fits(program: Program, scalars: dict[str, int]) -> bool:
+    try:
+        needs = bank_bytes(program, scalars)
+    except Diagnostic:  # some size is negative, or past the language's own limit
+        return False
+    return all(need <= bank.size for need, bank in zip(needs, program.machine.memory.banks, strict=True))

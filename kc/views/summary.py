@@ -1,0 +1,53 @@
+"""The listing's opening lines, and its closing totals for the whole kernel."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from backend.driver import Compilation
+from kc.flags import words_for
+from kc.measurement import Measurement
+from kc.terminal import WIDTH
+from kc.views.results import measured_facts
+from kc.views.text import FAINT, GOOD, POOR, Lines, clip, columns, count, decimal, fact, paragraph
+from kc.views.verdict import limit, lower_bound, rate, standing
+
+
+def overview(compilation: Compilation) -> Lines:
+    title = clip(f"{compilation.code.signature.name} on {compilation.machine.name}", WIDTH)
+    yield Text(title, "bold")
+    yield from paragraph(" ".join([compilation.machine.description, *words_for(compilation.options)]), FAINT)
+    loops = compilation.generated.loops
+    yield Text()
+    if not loops:
+        yield from paragraph("No loop is left to pipeline: the code is straight-line.")
+        return
+    header = ("loop", "II", "bound", "set by", "verdict", "unrolled", "cycles an iteration")
+    rows = [
+        (
+            f"line {result.loop.source.span.line}" + ", remainder" * result.loop.source.remainder,
+            str(result.ii),
+            str(lower_bound(result)),
+            limit(result),
+            "fallback" if result.fallback else standing(result),
+            str(result.loop.source.unrolled),
+            decimal(rate(result)),
+        )
+        for result in loops
+    ]
+    styles = [FAINT, *(FAINT if r.loop.source.remainder else GOOD if r.optimal else POOR for r in loops)]
+    for line, style in zip(columns(header, rows, right=(1, 2, 5, 6)), styles, strict=True):
+        yield Text(line.plain, style)
+
+
+def totals(compilation: Compilation, measured: Measurement | None) -> Lines:
+    program = compilation.generated.program
+    operations = count(sum(len(bundle.operations) for bundle in program.bundles), "operation")
+    room = compilation.machine.max_bundles
+    yield from fact("code size", f"{count(len(program.bundles), 'bundle')} of {room:,}, with {operations}")
+    if program.cores > 1:
+        yield from fact("cores", str(program.cores))
+    if measured:
+        yield from measured_facts(measured)
+    for k, note in enumerate(compilation.generated.notes):
+        yield from fact("" if k else "notes", note)
