@@ -1,0 +1,37 @@
+"""Write the files that a real machine's own tools take, with the kernel as plain C to compare against."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from kc import compiling, flags
+from kc.build import Build
+from kc.export.c_source import c_files
+from lang.diagnostics import Diagnostic
+from lang.files import write_whole
+
+
+def configure(parser: ArgumentParser) -> None:
+    compiling.add_arguments(parser)
+    parser.add_argument("-o", dest="output", required=True, metavar="DIR", help="the folder to write to")
+    compiling.add_data(parser)
+
+
+def run(args: Namespace) -> int:
+    built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
+    files = {str(Path(args.output, name)): content for name, content in _files(built, args).items()}
+    flags.check_outputs([args.file, args.target, args.input], *files)
+    try:
+        Path(args.output).mkdir(parents=True, exist_ok=True)
+    except OSError as problem:
+        raise Diagnostic(f"cannot make the folder {args.output}: {problem.strerror}") from None
+    for path, content in files.items():
+        write_whole(path, content)
+    print("\n".join(files))
+    return 0
+
+
+def _files(built: Build, args: Namespace) -> dict[str, str]:
+    return {f"{built.kernel.signature.name}.s": built.assembly, **c_files(built.kernel)}

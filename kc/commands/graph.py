@@ -1,0 +1,74 @@
+"""Draw a graph, as DOT or, with -o X.svg, as SVG.
+
+  ddg         each loop's dependence graph, with delays and distances; the critical recurrence is red
+  loadstore   each loop's loads and stores on a mesh, joined by the arithmetic between them
+  arch        a mesh's PEs, links and banks; this needs no kernel
+
+The graphs are of the loops as compiled, so --unroll 1 gives the ones nearest the source.
+"""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+
+from isa.load import load_machine
+from kc import compiling, flags
+from kc.commands import UsageError
+from kc.views.drawing import Drawing, to_dot, to_svg
+from kc.views.graphs import ddg
+from kc.views.mesh_graphs import architecture, loads_and_stores
+from lang.diagnostics import Diagnostic
+from lang.files import write_whole
+
+MOST_FOR_GRAPHVIZ = 400  # lines; its time grows much faster than the graph
+
+
+def configure(parser: ArgumentParser) -> None:
+    compiling.add_arguments(parser, needs_file=False)
+    parser.add_argument("--kind", choices=["ddg", "loadstore", "arch"], default="ddg", help="(default: ddg)")
+    parser.add_argument(
+        "-o", dest="output", metavar="FILE", help="write it here, as SVG if FILE ends in .svg"
+    )
+
+
+def run(args: Namespace) -> int:
+    flags.check_outputs([args.file, args.target], args.output)
+    if args.output and args.output.lower().endswith((".png", ".pdf", ".jpg", ".jpeg")):
+        raise UsageError("-o writes DOT or SVG; Graphviz makes other formats from the DOT")
+    drawings = _drawings(args)
+    if args.output:
+        write_whole(args.output, _svg(drawings) if args.output.lower().endswith(".svg") else to_dot(drawings))
+    else:
+        print(to_dot(drawings), end="")
+    return 0
+
+
+def _drawings(args: Namespace) -> list[Drawing]:
+    machine = load_machine(args.target)
+    if args.kind != "ddg" and not machine.grid:
+        raise Diagnostic(f"--kind {args.kind} is for meshes, and `{machine.name}` has no grid")
+    if args.kind == "arch":
+        return [architecture(machine)]
+    if not args.file:
+        raise UsageError(f"--kind {args.kind} needs a kernel file")
+    built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
+    loops = [result for result in built.compilation.generated.loops if not result.loop.source.remainder]
+    if not loops:
+        hint = "--unroll 1 keeps short loops"
+        raise Diagnostic("this kernel compiles to no loop", built.kernel.function.span, hint)
+    return [ddg(result) if args.kind == "ddg" else loads_and_stores(result.loop, machine) for result in loops]
+
+
+def _svg(drawings: list[Drawing]) -> str:
+    """Graphviz routes edges better, so it draws where it is installed."""
+    if (dot := shutil.which("dot")) and sum(len(drawing.lines) for drawing in drawings) <= MOST_FOR_GRAPHVIZ:
+        with suppress(OSError, subprocess.CalledProcessError):
+            source = to_dot(drawings).encode()
+            return subprocess.run(
+                [dot, "-Tsvg"], input=source, capture_output=True, check=True
+            ).stdout.decode()
+    return to_svg(drawings)

@@ -1,0 +1,80 @@
+"""One point of a sweep, and the cache that lets an interrupted sweep resume.
+
+A job carries its kernel's text and its whole machine, so a worker needs none of the user's files.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import asdict, frozen
+
+from backend.options import Options
+from isa.model import Machine
+from kc import __version__
+from kc.build import build, seeded_inputs
+from lang.check import check
+from lang.diagnostics import Diagnostic, Source
+from lang.files import read_bytes, write_whole
+
+
+@frozen
+class Job:
+    source: Source
+    kernel: str | None
+    defines: dict[str, str]
+    settings: dict[str, str]  # of the kernel's scalar parameters
+    machine: Machine
+    options: Options
+
+    @property
+    def key(self) -> str:
+        inputs = [self.source.text, self.kernel, self.defines, self.settings, asdict(self.options)]
+        return hashlib.sha256(
+            json.dumps([__version__, self.machine.fingerprint, *inputs]).encode()
+        ).hexdigest()
+
+
+@frozen
+class Figures:
+    cycles: int
+    energy_pj: float
+    code_size: int
+
+
+Result = Figures | str  # or why there are none
+
+
+def evaluate(job: Job) -> Result:
+    try:
+        checked = check(job.source, job.defines, job.kernel)
+        built = build(checked, job.machine, job.options)
+        outcome = built.verified(seeded_inputs(checked, job.settings, job.options.seed))
+    except Diagnostic as problem:
+        return problem.message
+    except Exception as problem:  # one point's fault must not end the sweep
+        return f"internal error: {type(problem).__name__}: {problem}"
+    return Figures(outcome.cycles, round(outcome.energy_pj, 1), len(built.program.bundles))
+
+
+@frozen
+class Cache:
+    """A file for each point that succeeded. One that cannot be read or written only costs time."""
+
+    folder: Path | None
+
+    def get(self, job: Job) -> Figures | None:
+        if self.folder:
+            with suppress(Diagnostic, ValueError, TypeError, KeyError):
+                stored = json.loads(read_bytes(self.folder / f"{job.key}.json"))
+                return Figures(int(stored["cycles"]), float(stored["energy_pj"]), int(stored["code_size"]))
+        return None
+
+    def put(self, job: Job, result: Result) -> None:
+        if self.folder and isinstance(result, Figures):
+            with suppress(Diagnostic, OSError):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                write_whole(self.folder / f"{job.key}.json", json.dumps(asdict(result)))

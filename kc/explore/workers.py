@@ -1,0 +1,82 @@
+"""Where jobs run: in local processes, or on a Dask cluster. Both yield results as they finish.
+
+However a sweep ends, no worker goes on with its jobs; and a worker that dies fails only its own point.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import signal
+from collections import deque
+from collections.abc import Generator, Mapping
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from kc.explore.jobs import Job, Result, evaluate
+from lang.diagnostics import Diagnostic
+
+Results = Generator[tuple[int, Result]]
+
+CONNECT_SECONDS = 10
+
+
+def locally(jobs: Mapping[int, Job], workers: int) -> Results:
+    """A process for each job. Where it can be, each is forked from one that has the compiler loaded."""
+    context: Any = multiprocessing.get_context("spawn")
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__])
+    waiting = deque(jobs.items())
+    running: dict[Any, tuple[int, Any]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < workers:
+                number, job = waiting.popleft()
+                receiver, sender = context.Pipe(duplex=False)
+                process = context.Process(target=_work, args=(job, sender))
+                process.start()
+                running[receiver] = number, process
+                sender.close()
+            for receiver in wait(list(running)):
+                number, process = running[receiver]
+                result = _received(receiver, process)
+                del running[receiver]
+                yield number, result
+    finally:
+        for _, process in running.values():
+            process.kill()
+            process.join()
+
+
+def _work(job: Job, sender: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, and silently
+    sender.send(evaluate(job))
+
+
+def _received(receiver: Any, process: Any) -> Result:
+    with receiver:
+        try:
+            result: Result | None = receiver.recv()
+        except EOFError:
+            result = None
+    process.join()
+    return f"the worker died with status {process.exitcode}" if result is None else result
+
+
+def on_cluster(jobs: Mapping[int, Job], address: str) -> Results:
+    try:
+        from distributed import Client, as_completed
+    except ImportError:
+        hint = "in kc's source folder, run `pip install '.[cluster]'`"
+        raise Diagnostic("--cluster needs Dask distributed, which is not installed", hint=hint) from None
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as problem:
+        raise Diagnostic(f"cannot reach a Dask scheduler at {address}: {problem}") from None
+    with client:  # closing it cancels what has not finished
+        numbers = {client.submit(evaluate, job, pure=False): number for number, job in jobs.items()}
+        for future in as_completed(numbers, loop=client.loop):
+            try:
+                yield numbers[future], future.result()
+            except Exception as problem:
+                yield numbers[future], f"the cluster could not run it: {type(problem).__name__}: {problem}"

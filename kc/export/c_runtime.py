@@ -1,0 +1,79 @@
+"""The language's built-ins, and its wrapping arithmetic, as C functions without undefined behaviour."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+PREFIX = "kc_"
+
+# By name: the parameters and the value. Each uses only those before it.
+_INTEGER = {
+    "add": ("a b", "(int32_t)((uint32_t)a + (uint32_t)b)"),
+    "sub": ("a b", "(int32_t)((uint32_t)a - (uint32_t)b)"),
+    "mul": ("a b", "(int32_t)((uint32_t)a * (uint32_t)b)"),
+    "neg": ("a", "kc_sub(0, a)"),
+    "div": ("a b", "b == -1 ? kc_neg(a) : a / b"),
+    "rem": ("a b", "b == -1 ? 0 : a % b"),
+    "shl": ("a k", "(int32_t)((uint32_t)a << k)"),
+    "shr": ("a k", "(int32_t)((uint32_t)a >> k)"),
+    "mac": ("acc a b", "kc_add(acc, kc_mul(a, b))"),
+    "msu": ("acc a b", "kc_sub(acc, kc_mul(a, b))"),
+    "min": ("a b", "a < b ? a : b"),
+    "max": ("a b", "a > b ? a : b"),
+    "abs": ("a", "a < 0 ? kc_neg(a) : a"),
+    "clamp": ("x low high", "kc_min(kc_max(x, low), high)"),
+    "sat8": ("x", "kc_clamp(x, INT8_MIN, INT8_MAX)"),
+    "sat16": ("x", "kc_clamp(x, INT16_MIN, INT16_MAX)"),
+    "sat32": ("wide", "wide < INT32_MIN ? INT32_MIN : wide > INT32_MAX ? INT32_MAX : (int32_t)wide"),
+    "sadd": ("a b", "kc_sat32((int64_t)a + b)"),
+    "ssub": ("a b", "kc_sat32((int64_t)a - b)"),
+    "qproduct": ("a b", "(int16_t)a * (int16_t)b"),
+    "qmul": ("a b", "kc_sadd(kc_qproduct(a, b), kc_qproduct(a, b))"),
+    "qmac": ("acc a b", "kc_sadd(acc, kc_qmul(a, b))"),
+    "qmsu": ("acc a b", "kc_ssub(acc, kc_qmul(a, b))"),
+    "qround": ("x", "kc_sadd(x, 0x8000) >> 16"),
+    "qmul31": ("a b", "kc_sat32(((int64_t)a * b + 0x40000000) >> 31)"),
+    "mulhi": ("a b", "(int32_t)(((int64_t)a * b) >> 32)"),
+    "ult": ("a b", "(uint32_t)a < (uint32_t)b"),
+    "clz": ("x", "x ? __builtin_clz((uint32_t)x) : 32"),
+    "popcount": ("x", "__builtin_popcount((uint32_t)x)"),
+    "swap": ("x mask k", "(kc_shr(x, k) & mask) | kc_shl(x & mask, k)"),
+    "bitrev": (
+        "x",
+        "kc_swap(kc_swap(kc_swap((int32_t)__builtin_bswap32((uint32_t)x), 0x0F0F0F0F, 4),"
+        " 0x33333333, 2), 0x55555555, 1)",
+    ),
+    "rotl": ("x k", "kc_shl(x, k & 31) | kc_shr(x, kc_neg(k) & 31)"),
+    "ftoi": (
+        "real",
+        "real != real ? 0 : real >= 0x1p31f ? INT32_MAX : real < -0x1p31f ? INT32_MIN : (int32_t)real",
+    ),
+}
+_REAL = {
+    "fmac": ("acc a b", "acc + a * b"),
+    "fmsu": ("acc a b", "acc - a * b"),
+    "fmin": ("a b", "a < b ? a : b"),
+    "fmax": ("a b", "a > b ? a : b"),
+    "fclamp": ("x low high", "kc_fmin(kc_fmax(x, low), high)"),
+    "fabs": ("x", "__builtin_fabsf(x)"),
+    **{f"f{name}": ("x", f"__builtin_{name}f(x)") for name in ("exp", "log", "sqrt")},
+}
+_UNUSUAL_TYPES = {"wide": "int64_t", "real": "float"}
+
+
+def definitions(code: Iterable[str]) -> list[str]:
+    """Those functions that `code` calls, and those that they call."""
+    needed = {name for line in code for name in _calls(line)}
+    found = []
+    for kind, table in (("float", _REAL), ("int32_t", _INTEGER)):
+        for name, (parameters, value) in reversed(table.items()):
+            if name in needed:
+                needed.update(_calls(value))
+                declared = ", ".join(f"{_UNUSUAL_TYPES.get(p, kind)} {p}" for p in parameters.split())
+                found.append(f"static inline {kind} {PREFIX}{name}({declared}) {{ return {value}; }}")
+    return found[::-1]
+
+
+def _calls(code: str) -> list[str]:
+    return re.findall(rf"\b{PREFIX}(\w+)\(", code)

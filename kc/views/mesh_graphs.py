@@ -1,0 +1,42 @@
+"""The two graphs that place data on a mesh, as drawings."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from backend.code import Loop
+from backend.mesh.body import body_of
+from backend.mesh.hardware import Hardware
+from backend.mesh.mapping.fabric import fabric_of
+from backend.mesh.mapping.graphs import architecture_graph, load_store_graph
+from backend.select import Toolbox
+from isa.model import Machine
+from kc.views.drawing import STAGE_FILLS, Box, Drawing, Line
+
+_FILLS = {"pe": "#ffffff", "load": STAGE_FILLS[0], "store": STAGE_FILLS[1], "memory": STAGE_FILLS[2]}
+
+
+def architecture(machine: Machine) -> Drawing:
+    """PEs stand as on the chip, and each bank beside the first row that it serves."""
+    fabric = fabric_of(machine)
+    graph = architecture_graph(fabric)
+    boxes: list[Box] = []
+    for node, facts in graph.nodes(data=True):
+        row, column = fabric.position(node if facts["kind"] == "pe" else min(graph[node]))
+        if facts["kind"] != "pe":
+            column = -1 - sum(box.rank == row and (box.order or 0) < 0 for box in boxes)
+        boxes.append(Box(facts["label"], row, _FILLS[facts["kind"]], column))
+    numbers = {node: number for number, node in enumerate(graph)}
+    lines = (Line(numbers[a], numbers[b], dashed=max(a, b) >= fabric.size) for a, b in graph.edges)
+    return Drawing(f"architecture of {machine.name}", tuple(boxes), tuple(lines), directed=False)
+
+
+def loads_and_stores(loop: Loop, machine: Machine) -> Drawing:
+    body = body_of(loop, Hardware(machine, Toolbox(machine)))
+    nodes = (evolve(node, group=array) for node, array in zip(body.problem.nodes, body.arrays, strict=True))
+    graph = load_store_graph(evolve(body.problem, nodes=tuple(nodes)))
+    numbers = {node: number for number, node in enumerate(graph)}
+    boxes = (Box(n["label"], int(n["kind"] == "store"), _FILLS[n["kind"]]) for n in graph.nodes.values())
+    lines = (Line(numbers[a], numbers[b], str(weight)) for a, b, weight in graph.edges(data="weight"))
+    title = f"loop at line {loop.source.span.line}; an edge counts the operations between its accesses"
+    return Drawing(title, tuple(boxes), tuple(lines), directed=False)
