@@ -1,0 +1,33 @@
+"""Operations simulated in a CPU second, reading and translating the assembly text included."""
+
+from __future__ import annotations
+
+import time
+
+from common import SAMPLES, table
+
+from backend.options import Options
+from isa.load import load_machine
+from kc.build import build
+from lang.check import check
+from lang.files import read_source
+from lang.seeded import seeded_case
+
+KERNELS = {"dsp/fir": 30_000, "dsp/biquad": 30_000, "nest/gemm": 80}  # with n; these fill a mesh's banks
+
+
+def row(name: str, n: int, target: str) -> list[object]:
+    kernel = check(read_source(SAMPLES / f"{name}.k"))
+    built = build(kernel, load_machine(target), Options())
+    inputs = seeded_case(kernel.signature, {"n": str(n)}, seed=0).inputs
+    start = time.process_time()
+    outcome = built.simulator.run(inputs)
+    seconds = time.process_time() - start
+    return [target, name, n, f"{outcome.operations:,}", seconds, outcome.operations / seconds / 1e6]
+
+
+if __name__ == "__main__":
+    table(
+        ["target", "kernel", "n", "operations", "CPU s", "million a second"],
+        (row(name, n, target) for target in ("mesh4x4", "sc140") for name, n in KERNELS.items()),
+    )

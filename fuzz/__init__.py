@@ -1,0 +1,1 @@
+"""Fuzzers for kc: `python -m fuzz --help`. They are not installed with it."""

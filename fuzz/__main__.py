@@ -1,0 +1,99 @@
+"""Runs seeded cases, prints each failure, and saves a small reproducer of it. Exits 1 if any failed.
+
+python -m fuzz kernels --cases 1000      random kernels and machines: the simulator against the interpreter
+python -m fuzz readers --cases 1000      damaged files: a diagnostic, never a traceback
+"""
+
+from __future__ import annotations
+
+import json
+import shlex
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from attrs import evolve
+
+from fuzz import differential, readers
+from fuzz.verdicts import Kind, Verdict
+from isa.load import builtin_names
+from kc.flags import words_for
+from lang.check import check
+from lang.diagnostics import Source
+from lang.outputs import nested
+from lang.signature import Role, Signature, Values
+
+
+def main() -> int:
+    parser = ArgumentParser(
+        "python -m fuzz", description=__doc__, formatter_class=RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=["kernels", "readers"])
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--cases", type=int, default=100)
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="these targets, or these readers")
+    parser.add_argument("--shrink", type=int, default=100, help="the most compilations to spend on a failure")
+    parser.add_argument("--save", type=Path, default=Path("build/fuzz"), help="the folder for reproducers")
+    args = parser.parse_args()
+    verdicts = list((_kernels if args.what == "kernels" else _readers)(args))
+    for cause, times in Counter(v.cause for v in verdicts if v.kind is Kind.REFUSED).most_common():
+        print(f"refused {times} times: {cause}")
+    tally = Counter(verdict.kind.value for verdict in verdicts).most_common()
+    print(f"{len(verdicts)} cases from seed {args.first}: " + ", ".join(f"{n} {kind}" for kind, n in tally))
+    return any(verdict.failed for verdict in verdicts)
+
+
+def _kernels(args: Namespace) -> Iterator[Verdict]:
+    shrunk: Counter[tuple[Kind, str]] = Counter()
+    for seed in range(args.first, args.first + args.cases):
+        case = differential.random_case(seed, args.only or builtin_names())
+        yield (verdict := differential.judge(case))
+        if verdict.failed:
+            print(f"seed {seed}, {case.variant.base}: {verdict.kind.value}: {verdict.detail}", flush=True)
+            shrunk[verdict.kind, verdict.cause] += 1
+            known = verdict.kind is not Kind.WRONG and shrunk[verdict.kind, verdict.cause] > 1
+            budget = 0 if known or verdict.kind is Kind.HUNG else args.shrink
+            _save_kernel(differential.shrink(case, verdict, budget), args.save / str(seed))
+
+
+def _save_kernel(case: differential.Case, stem: Path) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    target = case.variant.base
+    if case.variant.changes:
+        Path(target := f"{stem}.toml").write_text(str(case.variant))
+    command = [
+        "kc",
+        "run",
+        f"{stem}.k",
+        "--target",
+        target,
+        "--input",
+        f"{stem}.jsonl",
+        *words_for(case.options),
+    ]
+    Path(f"{stem}.k").write_text(f"# {shlex.join(command)}\n{case.kernel}\n")
+    signature = check(Source("fuzzed.k", str(case.kernel))).signature
+    cases = (_as_json(signature, inputs) for inputs in differential.inputs_of(case.seed, signature))
+    Path(f"{stem}.jsonl").write_text("".join(json.dumps({"input": inputs}) + "\n" for inputs in cases))
+
+
+def _as_json(signature: Signature, inputs: Values) -> dict[str, object]:
+    given = [evolve(p, role=Role.OUT) for p in signature.parameters if p.role is not Role.SCRATCH]
+    return nested(Signature(signature.name, tuple(given)), inputs, inputs)
+
+
+def _readers(args: Namespace) -> Iterator[Verdict]:
+    for seed in range(args.first, args.first + args.cases):
+        case = readers.random_case(seed, tuple(args.only or readers.READERS))
+        yield (verdict := readers.judge(case))
+        if verdict.failed:
+            args.save.mkdir(parents=True, exist_ok=True)
+            (path := args.save / f"{seed}-{case.name}").write_bytes(case.content)
+            command = shlex.join(str(path) if word == case.name else word for word in case.command)
+            print(f"kc {command}: {verdict.kind.value}: {verdict.detail}", flush=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,167 @@
+"""Differential testing (McKeeman 1998): the simulator, running the emitted text, against the interpreter.
+
+A case follows from its seed and the list of targets alone. A failing one is shrunk greedily, in its flags,
+its machine and its kernel, for as long as it fails in the same way.
+"""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from attrs import evolve, fields, frozen
+
+from backend.options import Options
+from fuzz.expressions import EDGES
+from fuzz.kernels import random_kernel
+from fuzz.machines import Variant, random_machine
+from fuzz.tree import Block, with_simpler_expressions, without_statements
+from fuzz.verdicts import Kind, Verdict, guarded
+from isa.load import load_machine, read_document
+from isa.model import Machine
+from kc.build import build
+from lang.arithmetic import Number, single
+from lang.check import check
+from lang.diagnostics import Diagnostic, Source
+from lang.interpret import interpret
+from lang.outputs import difference
+from lang.signature import Element, Role, Signature, Values
+from lang.sizes import shape_of
+
+SEEDS_PER_MACHINE = 8  # loading a machine costs more than compiling a small kernel for it
+
+_FOLDER = tempfile.TemporaryDirectory(prefix="kc-fuzz-")
+
+
+@frozen
+class Case:
+    seed: int
+    kernel: Block
+    variant: Variant
+    options: Options
+
+
+def random_case(seed: int, targets: Sequence[str]) -> Case:
+    variant = _variant(seed // SEEDS_PER_MACHINE, tuple(targets))
+    random = Random(f"kernel {seed}")
+    kernel = random_kernel(random, floats=_has_floats(variant.base))
+    return Case(seed, kernel, variant, _random_options(random, machine_of(variant)))
+
+
+@lru_cache(maxsize=4)
+def _variant(seed: int, targets: tuple[str, ...]) -> Variant:
+    return random_machine(Random(f"machine {seed}"), targets)
+
+
+@lru_cache
+def _has_floats(target: str) -> bool:
+    return any("floats" in instruction for instruction in read_document(target).each("instruction"))
+
+
+@lru_cache(maxsize=8)
+def machine_of(variant: Variant) -> Machine:
+    if not variant.changes:
+        return load_machine(variant.base)
+    with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=_FOLDER.name, delete=False) as file:
+        file.write(str(variant))
+    return load_machine(Path(file.name))
+
+
+def _random_options(random: Random, machine: Machine) -> Options:
+    choices: dict[str, Any] = {
+        "scheduler": random.choice(["ims", "sms", "slack", "exact"]),
+        "placer": "naive",
+        "objective": "energy",
+        "unroll": random.choice([1, 1, 2, 3, 4]),
+        "split": False,
+        "expand": False,
+        "pipeline": random.random() < 0.5,
+        "seed": random.randrange(100),
+    }
+    share = random.choice([0, 0.15, 0.3])
+    chosen = {name: value for name, value in choices.items() if random.random() < share}
+    effort: Any = random.choice(["low", "normal"])
+    return Options(effort=effort, cores=random.randint(min(2, machine.cores), machine.cores), **chosen)
+
+
+def inputs_of(seed: int, signature: Signature) -> Iterator[Values]:
+    """Every small trip count, where prologs and remainders go wrong, and then a few that reach the kernel."""
+    random = Random(f"inputs {seed}")
+    for n in (*range(7), random.randint(7, 12), random.randint(13, 24), random.randint(25, 48)):
+        sizes = {"n": n, "m": random.choice([0, 1, 2, 3, 3, 5, 9])}
+        tame, inputs = random.random() < 0.3, Values()
+        for parameter in signature.parameters:
+            length = math.prod(shape_of(parameter, sizes))
+            values = [_number(random, parameter.element, tame) for _ in range(length)]
+            if parameter.role is Role.SCRATCH:
+                values = [type(value)() for value in values]
+            inputs[parameter.name] = values if parameter.sizes else sizes.get(parameter.name, values[0])
+        yield inputs
+
+
+def _number(random: Random, element: Element, tame: bool) -> Number:
+    if element is Element.F32:
+        return single(random.randint(-8, 8) / 2 if tame else random.uniform(-100, 100))
+    least, greatest = element.limits
+    small, edge, any_at_all = random.randint(-8, 8), random.choice(EDGES), random.randint(least, greatest)
+    return max(least, min(greatest, small if tame else random.choice([small, edge, any_at_all, any_at_all])))
+
+
+def judge(case: Case) -> Verdict:
+    return guarded(lambda: _judge(case))
+
+
+def _judge(case: Case) -> Verdict:
+    blame = Kind.INVALID  # for a diagnostic at the present step
+    try:
+        kernel = check(Source("fuzzed.k", str(case.kernel)))
+        runs = [(inputs, interpret(kernel, inputs)) for inputs in inputs_of(case.seed, kernel.signature)]
+        machine = machine_of(case.variant)
+        blame = Kind.REFUSED
+        built = build(kernel, machine, case.options)
+        blame = Kind.STOPPED
+        for inputs, expected in runs:
+            if wrong := difference(kernel.signature, inputs, built.simulator.run(inputs).outputs, expected):
+                return Verdict(Kind.WRONG, f"with n = {inputs.get('n')}, {wrong}")
+    except Diagnostic as problem:
+        return Verdict.of(blame, problem)
+    return Verdict(Kind.PASSED)
+
+
+def shrink(case: Case, verdict: Verdict, budget: int) -> Case:
+    """`budget` is the most smaller cases to try."""
+    settled = False
+    while not settled:
+        settled = True
+        for smaller_than in (_with_fewer_statements, _with_plainer_settings, _with_simpler_expressions):
+            position = 0  # a success leaves the candidates before it failing as they did, so skip them
+            while budget > 0 and position < len(candidates := list(smaller_than(case))):
+                outcome = judge(candidates[position])
+                budget -= outcome.kind is not Kind.INVALID
+                if outcome.is_like(verdict):
+                    case, settled = candidates[position], False
+                else:
+                    position += 1
+    return case
+
+
+def _with_fewer_statements(case: Case) -> Iterator[Case]:
+    return (evolve(case, kernel=kernel) for kernel in without_statements(case.kernel))
+
+
+def _with_simpler_expressions(case: Case) -> Iterator[Case]:
+    return (evolve(case, kernel=kernel) for kernel in with_simpler_expressions(case.kernel))
+
+
+def _with_plainer_settings(case: Case) -> Iterator[Case]:
+    changes = case.variant.changes
+    for k in range(len(changes)):
+        yield evolve(case, variant=evolve(case.variant, changes=changes[:k] + changes[k + 1 :]))
+    for field in fields(Options):
+        if getattr(case.options, field.name) != field.default and field.name != "effort":
+            yield evolve(case, options=evolve(case.options, **{field.name: field.default}))

@@ -1,0 +1,217 @@
+"""Random expressions that never fault: subscripts, divisors and shift counts are in range by construction."""
+
+from __future__ import annotations
+
+from random import Random
+
+from attrs import define, evolve, frozen
+
+from fuzz.tree import Phrase, phrase
+
+_INFIX = ["+", "-", "*", "&", "|", "^", "<", "<=", ">", ">=", "==", "!=", "&&", "||"]
+_CALLS = {
+    1: "abs i8 u8 i16 u16 sat8 sat16 qround clz popcount bitrev",
+    2: "min max sadd ssub qmul mulhi ult qmul31 rotl",
+    3: "mac msu qmac qmsu clamp",
+}
+# In these templates `{}` is any operand; `{shift}` and `{divisor}` are safe in those roles.
+INTEGER_FORMS = [
+    *(f"({{}} {operator} {{}})" for operator in _INFIX),
+    *(f"{name}({', '.join(['{}'] * arity)})" for arity, names in _CALLS.items() for name in names.split()),
+    *("(-{})", "(~{})", "(!{})", "({} ? {} : {})"),
+    *("({} << {shift})", "({} >> {shift})", "({} >>> {shift})", "({} / {divisor})", "({} % {divisor})"),
+]
+COMMON_FORMS = ["({} + {})", "({} + {})", "({} - {})", "({} * {})", "mac({}, {}, {})", "({} >> {shift})"]
+_REAL_FORMS = [*(f"({{}} {sign} {{}})" for sign in "++-**/"), "min({}, {})", "max({}, {})", "mac({}, {}, {})"]
+_REAL_FORMS += ["(-{})", "abs({})", "sqrt(abs({}))"]
+EDGES = [127, 128, 255, 256, 32767, 32768, 65535, 65536, 0x7FFFFFFF, -128, -129, -32768, -32769, -0x80000000]
+
+
+@frozen
+class Size:
+    """`scale * symbol + pad`, or just `pad`."""
+
+    pad: int
+    symbol: str | None = None
+    scale: int = 1
+
+    def __str__(self) -> str:
+        if self.symbol is None:
+            return str(self.pad)
+        scaled = self.symbol if self.scale == 1 else f"{self.scale} * {self.symbol}"
+        return f"{scaled} + {self.pad}" if self.pad else scaled
+
+
+@frozen
+class Array:
+    name: str
+    element: str
+    sizes: tuple[Size, ...]
+    writable: bool = False
+
+    @property
+    def type(self) -> str:
+        return self.element + "".join(f"[{size}]" for size in self.sizes)
+
+
+@frozen
+class Index:
+    """A value from 0 up to `symbol - 1`, or without a symbol up to `most`."""
+
+    name: str
+    symbol: str | None = None
+    most: int = 0
+
+
+@frozen
+class Variable:
+    name: str
+    real: bool = False
+    mutable: bool = False
+
+
+@frozen
+class Scope:
+    variables: tuple[Variable, ...] = ()
+    arrays: tuple[Array, ...] = ()
+    indices: tuple[Index, ...] = ()
+    loops: int = 0
+
+    def plus(self, new: Variable | Array | Index) -> Scope:
+        if isinstance(new, Variable):
+            return evolve(self, variables=(*self.variables, new))
+        if isinstance(new, Array):
+            return evolve(self, arrays=(*self.arrays, new))
+        return evolve(self, indices=(*self.indices, new))
+
+
+@define
+class Expressions:
+    """Each kernel draws a few forms and features, which tests better than a little of all (Groce 2012)."""
+
+    random: Random
+    features: frozenset[str]
+    forms: list[str]
+
+    def chance(self, probability: float, feature: str | None = None) -> bool:
+        return (feature is None or feature in self.features) and self.random.random() < probability
+
+    def value(self, scope: Scope, depth: int, real: bool = False) -> Phrase:
+        if depth <= 0 or self.chance(0.15):
+            return self.leaf(scope, real)
+        if self.chance(0.15, "f32"):
+            if real:
+                return phrase("f32({})", self.value(scope, depth - 1))
+            form = self.random.choice(["i32({})", "({} < {})", "({} >= {})", "({} == {})", "({} != {})"])
+            return self.fill(form, scope, depth, True)
+        if real and self.chance(0.1):
+            return phrase("({} ? {} : {})", self.condition(scope), *(self.leaf(scope, True) for _ in "ab"))
+        return self.fill(self.random.choice(_REAL_FORMS if real else self.forms), scope, depth, real)
+
+    def fill(self, form: str, scope: Scope, depth: int, real: bool = False) -> Phrase:
+        parts = [self.value(scope, depth - 1, real) for _ in range(form.count("{}"))]
+        if "{shift}" in form:
+            varying = phrase("({} & 31)", self.leaf(scope))
+            parts.append(varying if self.chance(0.25) else Phrase(str(self.random.randrange(32))))
+        if "{divisor}" in form:
+            constant = Phrase(str(self.random.choice([1, 2, 3, 4, 7, 10, 16, 255, 65536, -1, -2, -5])))
+            parts.append(phrase("({} | 1)", self.leaf(scope)) if self.chance(0.4) else constant)
+        return phrase(form.replace("{shift}", "{}").replace("{divisor}", "{}"), *parts)
+
+    def condition(self, scope: Scope) -> Phrase:
+        form = self.random.choice(
+            ["({} < {})", "({} > {})", "({} & 1)", "({} >= 0)", "(({} & 3) == 0)", "{}"]
+        )
+        return self.fill(form, scope, self.random.randint(1, 2))
+
+    def leaf(self, scope: Scope, real: bool = False) -> Phrase:
+        if self.chance(0.55) and (element := self.load(scope, real)):
+            return element
+        names = [variable.name for variable in scope.variables if variable.real == real]
+        if not real and scope.indices and self.chance(0.15):
+            return Phrase(self.random.choice(scope.indices).name)
+        if names and self.chance(0.7):
+            return Phrase(self.random.choice(names[-4:] if self.chance(0.6) else names))
+        return Phrase(self.constant(real))
+
+    def constant(self, real: bool = False) -> str:
+        if real:
+            return self.random.choice(["0.0", "1.0", "0.5", "-2.0", "0.1", "3.25", "1e-3", "1000.0"])
+        if self.chance(0.3, "wide constants"):
+            return hex(self.random.choice([*EDGES, self.random.getrandbits(32)]) & 0xFFFFFFFF)
+        return str(self.random.randint(-4, 12))
+
+    def load(self, scope: Scope, real: bool) -> Phrase | None:
+        arrays = [array for array in scope.arrays if (array.element == "f32") == real]
+        if not arrays:
+            return None
+        array = self.random.choice(arrays)
+        size = array.sizes[0]
+        along = [index.name for index in scope.indices if index.symbol and index.symbol == size.symbol]
+        if along and len(array.sizes) == 1 and self.chance(0.2, "guarded loads"):
+            i, k = along[-1], self.random.randint(1, 3)
+            guard, at = self.random.choice(
+                [(f"{i} >= {k}", f"{i} - {k}"), (f"{i} + {k} < {size}", f"{i} + {k}")]
+            )
+            return phrase(f"({guard} ? {array.name}[{at}] : {{}})", self.constant(real))
+        return self.element(scope, array)
+
+    def element(self, scope: Scope, array: Array) -> Phrase | None:
+        subscripts = [found for size in array.sizes if (found := self.subscript(scope, size))]
+        complete = len(subscripts) == len(array.sizes)
+        return phrase(array.name + "[{}]" * len(subscripts), *subscripts) if complete else None
+
+    def subscript(self, scope: Scope, size: Size, length: int = 1) -> Phrase | None:
+        """A position from which `length` elements are inside `size`, if one can be sure of any."""
+        terms: list[Phrase | str | int] = []
+        room = size.pad - length
+        along = [index.name for index in scope.indices if index.symbol and index.symbol == size.symbol]
+        if along and (room < 0 or self.chance(0.9)):
+            name = along[-1] if self.chance(0.7) else self.random.choice(along)
+            name = f"({size.symbol} - 1 - {name})" if self.chance(0.25, "reversed") else name
+            stride = size.scale if self.chance(0.8) else 1
+            terms.append(name if stride == 1 else f"{stride} * {name}")
+            room += size.scale
+        elif size.symbol and room >= 0 and self.chance(0.3):
+            terms.append(size.symbol)
+        if room < 0:
+            return None
+        for index in reversed(scope.indices):
+            stride = self.random.choice([1, 1, 1, 2, 4])
+            if index.symbol is None and stride * index.most <= room and self.chance(0.7):
+                name = f"({index.most} - {index.name})" if self.chance(0.25, "reversed") else index.name
+                terms.append(name if stride == 1 else f"{stride} * {name}")
+                room -= stride * index.most
+        if room and self.chance(0.25, "indirect"):
+            terms.append(phrase(f"({{}} & {(1 << (room + 1).bit_length() - 1) - 1})", self.leaf(scope)))
+        elif not terms or (room and self.chance(0.6)):
+            terms.append(self.random.randint(0, min(room, 3) if self.chance(0.6) else room))
+        return phrase(" + ".join(["{}"] * len(terms)), *terms)
+
+    def vector(self, scope: Scope, length: int, depth: int) -> Phrase:
+        if depth > 0 and self.chance(0.7):
+            form = self.random.choice(
+                ["({} + {})", "({} * {})", "VGTM({}, {})", "sat8({} - {})", "({} ^ {})"]
+            )
+            other = self.vector(scope, length, depth - 1) if self.chance(0.7) else self.leaf(scope)
+            return phrase(form, self.vector(scope, length, depth - 1), other)
+        array = self.random.choice(scope.arrays)
+        if array.element != "f32" and len(array.sizes) == 2 and depth > 0:
+            inner, product = self.random.randint(1, 4), self.chance(0.5)
+            shape = (length, inner) if product else (inner, length)
+            corner = [self.subscript(scope, size, k) for size, k in zip(array.sizes, shape, strict=True)]
+            if corner[0] and corner[1]:
+                tile = phrase(
+                    f"MLOAD({array.name}, {{}}, {{}}, {shape[0]}, {shape[1]})", corner[0], corner[1]
+                )
+                other = self.vector(scope, inner, depth - 1)
+                return phrase("MMV({}, {})", tile, other) if product else phrase("VMM({}, {})", other, tile)
+        if array.element != "f32" and (stretch := self.stretch(scope, array, length)):
+            return phrase(f"VLOAD({{}}, {length})", stretch)
+        return phrase(f"VSPLAT({{}}, {length})", self.leaf(scope))
+
+    def stretch(self, scope: Scope, array: Array, length: int) -> Phrase | None:
+        """The array or row, and the start, for a vector load or store."""
+        start = self.subscript(scope, array.sizes[-1], length)
+        row = self.element(scope, evolve(array, sizes=array.sizes[:-1]))
+        return phrase("{}, {}", row, start) if row and start else None

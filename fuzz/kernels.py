@@ -1,0 +1,262 @@
+"""Random valid kernels: nests, conditionals, carried scalars, overlapping subscripts, helpers and vectors.
+
+Every kernel takes sizes `n` and `m`, and runs without a fault for any values of them from 0 up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import count
+from random import Random
+
+from attrs import define, evolve, field
+
+from fuzz.expressions import COMMON_FORMS, INTEGER_FORMS, Array, Expressions, Index, Scope, Size, Variable
+from fuzz.tree import Block, Phrase, phrase
+
+# Each feature, and the share of kernels that may use it.
+_FEATURES = {
+    "nests": 0.5,
+    "conditionals": 0.5,
+    "break": 0.2,
+    "steps": 0.3,
+    "unroll": 0.15,
+    "indirect": 0.3,
+    "reversed": 0.3,
+    "guarded loads": 0.3,
+    "wide constants": 0.4,
+    "matrices": 0.3,
+    "local arrays": 0.2,
+    "tables": 0.15,
+    "helpers": 0.15,
+    "vectors": 0.15,
+    "delay lines": 0.3,
+    "compaction": 0.1,
+    "f32": 0.25,
+}
+_ELEMENTS = ["i8", "u8", "i16", "i16", "u16", "i32", "i32"]
+_UPDATES = ["=", "=", "+=", "+=", "+=", "-=", "^=", "|=", "&=", "*="]
+
+Step = tuple[list[Phrase], Scope]  # some statements, and the scope after them
+
+
+def random_kernel(random: Random, floats: bool) -> Block:
+    """A whole file. `floats` says whether the target has `f32`."""
+    features = {name for name, share in _FEATURES.items() if random.random() < share}
+    forms = COMMON_FORMS + random.sample(INTEGER_FORMS, random.choice([0, 2, 4, 8, 30]))
+    expressions = Expressions(random, frozenset(features - (set() if floats else {"f32"})), forms)
+    return _Kernel(
+        random, expressions, random.choice([1, 1, 2, 2, 3]), random.choice([2, 4, 6, 9, 14])
+    ).file()
+
+
+@define
+class _Kernel:
+    random: Random
+    make: Expressions
+    depth: int  # of expressions
+    budget: int  # statements still to write
+    items: list[Phrase] = field(factory=list)
+    numbers: Iterator[int] = field(factory=count)
+
+    def file(self) -> Block:
+        parameters, scope = self.parameters()
+        statements = []
+        for _ in range(self.random.randint(0, 3)):
+            declared, scope = self.declaration(scope, mutable=True)
+            statements += declared
+        statements += self.loop(scope)[0]
+        while self.budget > 0:
+            more, scope = self.loop(scope) if self.make.chance(0.4) else self.statement(scope)
+            statements += more
+        kept = [f"i32({v.name})" if v.real else v.name for v in scope.variables if v.mutable]
+        if kept:
+            statements.append(
+                phrase("return " + " ^ ".join(["{}"] * len(kept)), *(phrase("{}", k) for k in kept))
+            )
+        head = "kernel fuzzed({}) -> i32 {}" if kept else "kernel fuzzed({}) {}"
+        kernel = phrase(head, Block(tuple(parameters), ", ", braces=False), Block(tuple(statements)))
+        return Block((*self.items, kernel), braces=False)
+
+    def parameters(self) -> Step:
+        parameters = [Phrase("n: i32"), Phrase("m: i32")]
+        scope = Scope((Variable("n"),))
+        for _ in range(self.random.randint(0, 2)):
+            scalar = Variable(self.name("p"), self.make.chance(0.5, "f32"))
+            parameters.append(Phrase(f"{scalar.name}: {'f32' if scalar.real else 'i32'}"))
+            scope = scope.plus(scalar)
+        roles = [""] * self.random.randint(1, 3) + [self.random.choice(["out ", "inout "])]
+        for role in roles + self.random.sample(["out ", "inout ", "scratch "], self.random.randint(0, 2)):
+            array = Array(self.name("y" if role else "x"), self.element_type(), self.sizes(), bool(role))
+            parameters.append(Phrase(f"{role}{array.name}: {array.type}"))
+            scope = scope.plus(array)
+        if "tables" in self.make.features:
+            table = Array("TABLE", self.random.choice(_ELEMENTS), (Size(8),))
+            self.items.append(Phrase(f"const TABLE: {table.type} = {self.random.sample(range(128), 8)}"))
+            scope = scope.plus(table)
+        return parameters, scope
+
+    def name(self, stem: str) -> str:
+        return f"{stem}{next(self.numbers)}"
+
+    def element_type(self) -> str:
+        return "f32" if self.make.chance(0.5, "f32") else self.random.choice(_ELEMENTS)
+
+    def sizes(self) -> tuple[Size, ...]:
+        choose = self.random.choice
+        if self.make.chance(0.4, "matrices"):
+            rows = choose([Size(4), Size(2, "m"), Size(0, "n"), Size(2, "n")])
+            return rows, choose([Size(3), Size(4), Size(8), Size(0, "n"), Size(2, "n"), Size(1, "m")])
+        if self.make.chance(0.2):
+            return (Size(choose([1, 4, 8, 16, 19])),)
+        return (Size(choose([0, 0, 1, 2, 4, 8, 15]), "n", choose([1, 1, 1, 1, 2, 3])),)
+
+    def block(self, scope: Scope) -> Block:
+        statements = []
+        for _ in range(self.random.randint(1, max(1, min(self.budget, 5)))):
+            more, scope = self.statement(scope)
+            statements += more
+        return Block(tuple(statements))
+
+    def statement(self, scope: Scope) -> Step:
+        self.budget -= 1
+        kinds: list[tuple[Callable[[Scope], Step], float, str | None]] = [
+            (self.loop, 0.3 * (scope.loops < 3 and self.budget >= 0), "nests"),
+            (self.conditional, 0.25 * (self.budget >= 0), "conditionals"),
+            (self.leave, 0.2 * (scope.loops > 0), "break"),
+            (self.local_array, 0.2, "local arrays"),
+            (self.vector_statement, 0.4, "vectors"),
+            (self.delay_line, 0.2, "delay lines"),
+            (self.call, 0.2, "helpers"),
+            (self.declaration, 0.2, None),
+            (self.assignment, 0.45, None),
+        ]
+        return next((kind for kind, share, needs in kinds if self.make.chance(share, needs)), self.store)(
+            scope
+        )
+
+    def declaration(self, scope: Scope, mutable: bool = False) -> Step:
+        variable = Variable(self.name("v"), self.make.chance(0.4, "f32"), mutable or self.make.chance(0.5))
+        value = self.make.value(scope, 0 if mutable else self.depth, variable.real)
+        word = "var" if variable.mutable else "let"
+        return [phrase(f"{word} {variable.name} = {{}}", value)], scope.plus(variable)
+
+    def assignment(self, scope: Scope) -> Step:
+        variables = [variable for variable in scope.variables if variable.mutable]
+        if not variables:
+            return self.store(scope)
+        variable = self.random.choice(variables)
+        value = self.make.value(scope, self.depth, variable.real)
+        if self.make.chance(0.3):
+            forms = ["max({0}, {{}})", "min({0}, {{}})", "{0} * 3 + {{}}", "{{}} - {0}", "mac({0}, {{}}, 5)"]
+            return [
+                phrase(f"{variable.name} = {self.random.choice(forms).format(variable.name)}", value)
+            ], scope
+        return [phrase(f"{variable.name} {self.update(variable.real)} {{}}", value)], scope
+
+    def update(self, real: bool) -> str:
+        return self.random.choice(_UPDATES[:6] if real else _UPDATES)
+
+    def store(self, scope: Scope) -> Step:
+        array = self.random.choice([array for array in scope.arrays if array.writable])
+        target, real = self.make.element(scope, array), array.element == "f32"
+        if target is None:
+            return self.declaration(scope)
+        sign = self.update(real) if self.make.chance(0.3) else "="
+        return [phrase(f"{{}} {sign} {{}}", target, self.make.value(scope, self.depth, real))], scope
+
+    def delay_line(self, scope: Scope) -> Step:
+        names = [variable.name for variable in scope.variables if variable.mutable and not variable.real]
+        if len(names) < 2:
+            return self.store(scope)
+        line, held = self.random.sample(names, self.random.randint(2, min(4, len(names)))), self.name("v")
+        first = Phrase(line[0]) if self.make.chance(0.4) else self.make.value(scope, 1)
+        moves = [Phrase(f"{to} = {source}") for to, source in zip(line, [*line[1:], held], strict=True)]
+        return [phrase(f"let {held} = {{}}", first), *moves], scope.plus(Variable(held))
+
+    def conditional(self, scope: Scope) -> Step:
+        arms = [self.block(scope) for _ in range(self.random.randint(1, 2))]
+        return [
+            phrase("if {} " + " else ".join(["{}"] * len(arms)), self.make.condition(scope), *arms)
+        ], scope
+
+    def leave(self, scope: Scope) -> Step:
+        before = self.assignment(scope)[0] if self.make.chance(0.3) else []
+        rare = phrase("({} & 7) == 3", self.make.value(scope, 1))
+        condition = rare if self.make.chance(0.7) else self.make.condition(scope)
+        return [phrase("if {} {}", condition, Block((*before, Phrase("break"))))], scope
+
+    def local_array(self, scope: Scope) -> Step:
+        array = Array(self.name("t"), self.element_type(), (Size(self.random.choice([2, 4, 8])),), True)
+        return [Phrase(f"var {array.name}: {array.type}")], scope.plus(array)
+
+    def loop(self, scope: Scope) -> Step:
+        index, bounds = self.range(scope)
+        inside = evolve(scope.plus(index), loops=scope.loops + 1)
+        hint = f"unroll({self.random.randint(1, 5)}) " if self.make.chance(0.5, "unroll") else ""
+        if not (index.symbol and self.make.chance(0.6, "compaction")):
+            return [phrase(f"{hint}for {index.name} in {{}} {{}}", bounds, self.block(inside))], scope
+        kept = Index(self.name("kept"), index.symbol)
+        body = self.block(inside.plus(kept))
+        advance = phrase("if {} {}", self.make.condition(inside), Block((Phrase(f"{kept.name} += 1"),)))
+        loop = phrase(f"{hint}for {index.name} in {{}} {{}}", bounds, Block((*body.parts, advance)))
+        return [Phrase(f"var {kept.name} = 0"), loop], scope
+
+    def range(self, scope: Scope) -> tuple[Index, Phrase]:
+        name, choose = self.name("j"), self.random.choice
+        step = choose([-3, -2, -1, -1, 2, 3, 4]) if self.make.chance(0.5, "steps") else 1
+        low = str(choose([0, 0, 0, 0, 1, 2]))
+        if sum(index.symbol == "n" for index in scope.indices) < 2 and self.make.chance(
+            0.8 / (1 + scope.loops)
+        ):
+            index = Index(name, choose("nnnnnm"))
+            high = Phrase(choose([f"{index.symbol}"] * 4 + [f"{index.symbol} - 1"]))
+            outer = [other.name for other in scope.indices if other.symbol == index.symbol]
+            if outer and self.make.chance(0.4):
+                low, high = choose([(outer[-1], high), (low, Phrase(outer[-1]))])
+        elif self.make.chance(0.2):
+            index, high = Index(name, most=2), phrase("({} & 3)", self.make.leaf(scope))
+        else:
+            index = Index(name, most=choose([0, 1, 2, 2, 3, 3, 4, 7, 15][: 9 - 2 * (scope.loops > 1)]))
+            high = Phrase(str(index.most + 1))
+        if step < 0:
+            return index, phrase(f"{{}} - 1..{low} - 1 step {step}", high)
+        return index, phrase(f"{low}..{{}}" + (f" step {step}" if step > 1 else ""), high)
+
+    def vector_statement(self, scope: Scope) -> Step:
+        length = self.random.choice([1, 2, 3, 4, 4, 8, 15])
+        vector = self.make.vector(scope, length, self.depth)
+        array = self.random.choice([array for array in scope.arrays if array.writable])
+        stretch = self.make.stretch(scope, array, length) if array.element != "f32" else None
+        if stretch and self.make.chance(0.4):
+            held = self.name("w")  # a snapshot, which the store in between must not change
+            between, scope = self.store(scope)
+            return [
+                phrase(f"let {held} = {{}}", vector),
+                *between,
+                phrase(f"VSTORE({{}}, {held})", stretch),
+            ], scope
+        if stretch:
+            return [phrase("VSTORE({}, {})", stretch, vector)], scope
+        form = self.random.choice(["VSUM({})", "VMAX({})", "VDOT({}, {})"])
+        others = [self.make.vector(scope, length, 1) for _ in range(form.count("{}") - 1)]
+        variable = Variable(self.name("v"), mutable=True)
+        return [phrase(f"var {variable.name} = {form}", vector, *others)], scope.plus(variable)
+
+    def call(self, scope: Scope) -> Step:
+        array = Array(self.name("t"), self.random.choice(_ELEMENTS), (Size(4),), True)
+        helper, result = self.name("helper"), Variable(self.name("v"), mutable=True)
+        inside = Scope((Variable("a"), Variable("b", mutable=True)), (array,))
+        body = (
+            Phrase("var b = a + 1"),
+            *self.block(inside).parts,
+            phrase("return {}", self.make.value(inside, 2)),
+        )
+        self.items.append(
+            phrase(
+                f"fn {helper}(inout {array.name}: {array.type}, a: i32, n: i32, m: i32) -> i32 {{}}",
+                Block(body),
+            )
+        )
+        use = phrase(f"var {result.name} = {helper}({array.name}, {{}}, n, m)", self.make.value(scope, 1))
+        return [Phrase(f"var {array.name}: {array.type}"), use], scope.plus(array).plus(result)

@@ -1,0 +1,173 @@
+"""Mutation fuzzing of the readers: whatever a file holds, the answer is a result or a diagnostic."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import cache
+from io import StringIO
+from pathlib import Path
+from random import Random
+
+from attrs import frozen
+
+from fuzz.verdicts import Kind, Verdict, guarded
+from isa.load import BUILTIN
+from kc.cli import execute
+from lang.diagnostics import Diagnostic
+
+SAMPLES = Path(__file__).parent.parent / "samples"
+READERS = ("kernel", "isa", "assembly", "binary", "dot")
+
+_TOKEN = re.compile(rb"\w+|\s+|.", re.DOTALL)
+_NUMBERS = [
+    b"0",
+    b"1",
+    b"-1",
+    b"3",
+    b"33",
+    b"65536",
+    b"4294967296",
+    b"9" * 30,
+    b"1.5",
+    b"1e999",
+    b"0x",
+    b"007",
+]
+_ODDITIES = [
+    b"",
+    b"\0",
+    b"\xff",
+    "é٣²".encode(),
+    b"\r",
+    b"\n",
+    b"(" * 500,
+    b"true",
+    b'""',
+    b"[]",
+    b"{}",
+    b"\\",
+]
+_ODDITIES += [bytes([sign]) for sign in b"\"'()[]{}<>=,;:#$@%-+*/."]
+
+_LOOP = b"""/* A dot product. */ digraph "dot" { graph [units="mem:1,mul:1"];
+  x [opcode=load, unit=mem]; y [opcode="load", unit=mem]; k [opcode=const]; // operands
+  p [opcode=mul, unit=mul]; s [opcode=add]; w [opcode=store, unit=mem];
+  x -> p [delay=2, operand=0]; y -> p [delay=2]; k -> s [delay=0]; p -> s -> w [delay=1];
+  s -> s [delay=1, distance=1];
+}
+"""
+
+
+@frozen
+class Case:
+    name: str  # of the file, whose suffix may matter
+    content: bytes
+    command: tuple[str, ...]  # with the file's name among its words
+
+
+def random_case(seed: int, readers: tuple[str, ...]) -> Case:
+    random = Random(f"reader {seed}")
+    reader = readers[seed % len(readers)]
+    original = random.choice(_corpus(reader))
+    content = original.content
+    for _ in range(random.choice([1, 1, 1, 2, 4])):
+        content = _flipped(random, content) if reader == "binary" else _edited(random, content)
+    return Case(original.name, content, original.command)
+
+
+def judge(case: Case) -> Verdict:
+    def attempt() -> Verdict:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, case.name)
+            path.write_bytes(case.content)
+            try:
+                _quietly(*(str(path) if word == case.name else word for word in case.command))
+            except Diagnostic as problem:
+                return Verdict(Kind.INVALID, str(problem))
+        return Verdict(Kind.PASSED)
+
+    return guarded(attempt)
+
+
+def _quietly(*words: str) -> None:
+    with redirect_stdout(StringIO()):
+        execute(list(words))
+
+
+@cache
+def _corpus(reader: str) -> list[Case]:
+    if reader == "kernel":
+        kernels = [path for path in sorted(SAMPLES.glob("*/*.k")) if path.stat().st_size < 1000]
+        command = ("run", "f.k", "--target", "vliw4", "--effort", "low", "--unroll", "1")
+        return [Case("f.k", path.read_bytes(), command) for path in kernels]
+    if reader == "isa":
+        command = (
+            "run",
+            str(SAMPLES / "dsp/axpy.k"),
+            "--target",
+            "f.toml",
+            "--effort",
+            "low",
+            "--unroll",
+            "1",
+        )
+        return [Case("f.toml", path.read_bytes(), command) for path in sorted(BUILTIN.glob("*.toml"))]
+    if reader == "dot":
+        commands = [("schedule", "f.dot"), ("map", "f.dot", "--target", "mesh4x4", "--effort", "low")]
+        return [Case("f.dot", _LOOP, command) for command in commands]
+    name = "f.s" if reader == "assembly" else "f.bin"
+    return [
+        Case(
+            name, _compiled(kernel, target, name), ("sim", name, "--input", str(SAMPLES / f"{kernel}.jsonl"))
+        )
+        for kernel in ("dsp/dot", "traps/compact")
+        for target in ("mesh4x4", "sc140", "vliw4")
+    ]
+
+
+def _compiled(kernel: str, target: str, name: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        _quietly(
+            "compile",
+            str(SAMPLES / f"{kernel}.k"),
+            "--target",
+            target,
+            "--unroll",
+            "1",
+            "-o",
+            f"{folder}/f.s",
+        )
+        if name != "f.s":
+            _quietly("asm", f"{folder}/f.s", "-o", f"{folder}/{name}")
+        return Path(folder, name).read_bytes()
+
+
+def _edited(random: Random, content: bytes) -> bytes:
+    by_line = random.random() < 0.2
+    pieces = content.splitlines(keepends=True) if by_line else _TOKEN.findall(content)
+    if not pieces:
+        return random.choice(_ODDITIES)
+    here, there = random.randrange(len(pieces)), random.randrange(len(pieces))
+    numbers = [k for k, piece in enumerate(pieces) if piece.isdigit()] or [here]
+    words = [k for k, piece in enumerate(pieces) if piece[:1].isalpha()] or [here]
+    edits: list[Callable[[], None]] = [
+        lambda: pieces.__delitem__(here),
+        lambda: pieces.insert(here, pieces[there]),
+        lambda: pieces.insert(here, random.choice(_ODDITIES)),
+        lambda: pieces.__setitem__(here, random.choice(_ODDITIES)),
+        lambda: pieces.__delitem__(slice(here, None)),
+        *2 * [lambda: pieces.__setitem__(random.choice(numbers), random.choice(_NUMBERS))],
+        *2 * [lambda: pieces.__setitem__(random.choice(words), pieces[random.choice(words)])],
+    ]
+    random.choice(edits)()
+    return b"".join(pieces)
+
+
+def _flipped(random: Random, content: bytes) -> bytes:
+    at = random.randrange(len(content) or 1)
+    byte = content[at : at + 1] or b"\0"
+    new = random.choice([bytes([byte[0] ^ 1 << random.randrange(8)])] * 4 + [b"\0", b"\xff", b"", byte * 2])
+    return content[:at] if random.random() < 0.05 else content[:at] + new + content[at + 1 :]
