@@ -6,6 +6,7 @@ checked kernel -> IR -> optimised IR -> one share for each core -> tuned IR -> s
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from attrs import evolve, frozen
 
@@ -13,6 +14,7 @@ from backend.code import Code
 from backend.options import Options, Progress, quiet
 from backend.result import Backend, Generated, TooLarge
 from backend.select import Toolbox, select
+from backend.tune import tune
 from isa.model import Machine
 from lang import typed
 from lang.diagnostics import Diagnostic, Note
@@ -60,6 +62,7 @@ def _compile(attempt: _Attempt, machine: Machine, progress: Progress) -> Compila
     kernel = optimise(attempt.kernel)
     kernel, options, notes = _shared_out(kernel, machine, attempt.options)
     backend = _backend(machine, options, progress)
+    kernel = tune(kernel, machine, options, partial(select, machine=machine), backend, progress, attempt.room)
     code = select(kernel, machine)
     generated = backend.generate(code)
     generated = evolve(generated, notes=(*attempt.notes, *notes, *generated.notes))

@@ -70,7 +70,7 @@ class Estimator:
         """The bound, raised for what it leaves out: routing on a mesh, and spills on a VLIW."""
         operations = loop.block.operations
         if grid := self.machine.grid:
-            return max(bound, len(operations) / (_MESH_FILL * len(grid.pes)) + 0.3)
+            return max(bound, len(operations) / (_MESH_FILL * len(grid.pes)))
         defined = {temp for operation in operations for temp in operation.defines}
         held = {temp for operation in operations for temp in operation.uses} - defined
         live: dict[str, float] = dict(Counter(temp.register_class for temp in held))

@@ -15,7 +15,7 @@ from backend.options import Options, Progress
 from backend.result import Backend
 from backend.tune.cost import Estimator
 from backend.tune.judge import Candidate, Judge, Select
-from backend.tune.nests import height, isolated, roots, spliced
+from backend.tune.nests import Nest, height, isolated, roots, spliced
 from backend.tune.plans import AS_WRITTEN, Plan, Rewriter, description
 from backend.tune.trips import shares, typical_size
 from isa.model import Machine
@@ -55,7 +55,8 @@ def tune(
     affine, typical = Affine(kernel), typical_size(kernel.body)
     judge = Judge(Estimator(machine), select, backend, options.objective, typical)
     weights = shares(kernel, list(roots(kernel.body)), typical)
-    room, tuned = float(size_limit), {}
+    room = float(size_limit)
+    tuned: dict[ir.Loop, Nest] = {}
     for root in sorted(weights, key=weights.__getitem__):  # what the cold ones leave goes to the hot ones
         progress(f"choosing how to unroll the loop at line {root.span.line}")
         nest, budget = isolated(root, affine), _BUDGETS[options.effort].share(weights[root])
