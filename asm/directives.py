@@ -237,9 +237,11 @@ class Header:
 
     def _location(self, line: Line) -> Location:
         if line.take("["):
+            stack = self.machine.convention.stack
+            on_stack = stack is not None and line.take(f"{self.machine.spell(stack)}+")
             address = line.integer(self.symbols)
             line.require("]")
-            return Word(address, self._banks(line))
+            return Word(address, self._banks(line), on_stack)
         register = self._register(line, "a register, or an address such as `[8]`")
         return ColumnRegister(register, line.integer(self.symbols)) if line.take("column") else register
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from attrs import evolve
+
 from asm.memory import READ_ONLY, UNDEFINED, WRITABLE, Region
 from asm.program import (
     ARRAY_ALIGNMENT,
@@ -26,6 +28,7 @@ from lang.signature import Element, Role
 from lang.sizes import shape_of
 
 STACK_BYTES = 1 << 18
+STACK_ARGUMENT_BYTES = 4096  # above them
 
 
 class Layout(NamedTuple):
@@ -36,6 +39,9 @@ class Layout(NamedTuple):
     @property
     def regions(self) -> list[Region]:
         return [*self.arrays.values(), *self.words, *([self.stack] if self.stack else [])]
+
+    def address_of(self, word: Word) -> int:
+        return word.address + (self.stack.start + STACK_BYTES if self.stack and word.on_stack else 0)
 
 
 def layout_of(program: Program, scalars: Mapping[str, Any]) -> Layout:
@@ -50,7 +56,7 @@ def layout_of(program: Program, scalars: Mapping[str, Any]) -> Layout:
         arrays[array.name] = _region(program, array, _above(max(tops[n] for n in array.banks)), scalars)
         for bank in array.banks:
             tops[bank] = arrays[array.name].end
-    stack = Region("the stack", _above(tops[0]), STACK_BYTES, (0,), UNDEFINED)
+    stack = Region("the stack", _above(tops[0]), STACK_BYTES + STACK_ARGUMENT_BYTES, (0,), UNDEFINED)
     return Layout(arrays, words, stack if program.machine.convention.stack else None)
 
 
@@ -125,14 +131,17 @@ def _tops(program: Program, regions: list[Region]) -> list[int]:
 
 def _places(location: Location) -> Iterator[Location]:
     yield from (
-        (Word(location.address, (n,)) for n in location.banks) if isinstance(location, Word) else [location]
+        (evolve(location, banks=(n,)) for n in location.banks) if isinstance(location, Word) else [location]
     )
 
 
 def _words(program: Program) -> list[Region]:
     locations = [*(argument.location for argument in program.arguments), *filter(None, [program.result])]
     words = dict.fromkeys(
-        place for location in locations for place in _places(location) if isinstance(place, Word)
+        place
+        for location in locations
+        for place in _places(location)
+        if isinstance(place, Word) and not place.on_stack
     )
     return [Region(f"the word at {word.address}", word.address, 4, word.banks, UNDEFINED) for word in words]
 
@@ -174,6 +183,10 @@ def _check_location(program: Program, location: Location, span: Span | None, *, 
         _check_banks(program, location.banks, span)
         if location.address < 0 or location.address % 4:
             raise Diagnostic(f"a word's address is a multiple of 4 from 0 up, not {location.address}", span)
+        if location.on_stack and (
+            is_result or not convention.stack or location.address >= STACK_ARGUMENT_BYTES
+        ):
+            raise Diagnostic(f"only arguments go on the stack, in its top {STACK_ARGUMENT_BYTES} bytes", span)
     elif isinstance(location, ColumnRegister):
         columns = range(machine.grid.columns if machine.grid and not is_result else 0)
         if not machine.registers[location.register.file].per_column or location.column not in columns:

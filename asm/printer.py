@@ -163,6 +163,8 @@ def _storage(machine: Machine, array: Storage) -> Iterator[str]:
 
 
 def _location(machine: Machine, location: Location) -> str:
+    if isinstance(location, Word) and location.on_stack and machine.convention.stack:
+        return f"[{machine.spell(machine.convention.stack)}+{location.address}]"
     if isinstance(location, Word):
         return f"[{location.address}]{_banks(machine, location.banks)}"
     if isinstance(location, ColumnRegister):

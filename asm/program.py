@@ -90,6 +90,7 @@ class Word:
 
     address: int
     banks: tuple[int, ...] = (0,)
+    on_stack: bool = False  # the address counts from where the stack register points at the start
 
 
 @frozen

@@ -114,13 +114,13 @@ class Simulator:
                 )
         kept = {register: _CALLER + n for n, register in enumerate(convention.preserved)}
         if convention.stack and layout.stack:
-            kept[convention.stack] = layout.stack.end
+            kept[convention.stack] = layout.address_of(Word(0, on_stack=True))
         values: list[tuple[Location, int]] = [*kept.items()]
         values += [(a.location, host.argument_value(a.value, layout, inputs)) for a in program.arguments]
         for location, value in values:
             if isinstance(location, Word):
                 for bank in location.banks:
-                    banks[bank].fill(location.address, Element.I32, [value])
+                    banks[bank].fill(layout.address_of(location), Element.I32, [value])
             else:
                 for core in cores:
                     core.state[self._slot(location)] = value

@@ -172,6 +172,7 @@ class _BundleWriter:
             if guard and inputs(effect):
                 self.emit(f"if {guard}:")
                 self.indent += 1
+                self.emit("pass")  # assigning a constant needs no line of its own
             self._check_ready(operation, *inputs(effect))
             self._effect(operation, effect, guard)
             self.indent = 1

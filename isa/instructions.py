@@ -84,6 +84,7 @@ class Builder:
         latency = form.whole("latency", 1)
         if not syntax:
             raise Diagnostic("`syntax` is empty", form.settings["syntax"].span)
+        guard, does = form.text("guard"), form.text("does").strip("; \n")
         instruction = Instruction(
             syntax,
             tuple(self._operands(form, f"{prefix} {syntax}", effects, latency)),
@@ -96,6 +97,7 @@ class Builder:
             form.whole("alignment", 1),
             form.whole("duration", 1),
             float(form.text("energy") or 0),
+            does=f"if {guard} {{ {does} }}" if guard else does,
         )
         return instruction if self._possible(instruction) else None
 

@@ -182,6 +182,7 @@ class Instruction:
     duration: int = 1  # the whole core stalls until its bundle has lasted this many cycles
     energy: float = 0.0  # in picojoules, without its operands' and accesses' share
     encoding: tuple[BitField, ...] = field(default=(), repr=False)
+    does: str = ""  # the meaning as the file spells it, for people to read
 
     @property
     def mnemonic(self) -> str:
