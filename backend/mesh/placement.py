@@ -128,6 +128,7 @@ class Placer:
                     for bank in self.hardware.banks
                 }
                 banks[array] = (min(load, key=load.__getitem__),)
+        banks.update((decoy, banks[array]) for decoy, array in self.code.decoys.items())
 
     def _packed(self) -> Banks:
         """One bank for each array of known size: the largest first, where most room is left."""
