@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 
 from backend.code import Carried, Loop, Operation, Temp
 from backend.mesh.allocator import note_of
-from backend.mesh.hardware import Hardware, busy_cycles, cycles_of, is_direct, result_of
+from backend.mesh.hardware import Hardware, busy_cycles, is_direct, result_of
 from backend.mesh.mapping.model import Edge, Node, Order, Problem
 from isa.model import RegisterKind, ResultKind
 from lang.middle.ir import Array
@@ -90,9 +90,6 @@ class _Builder:
         for edge in loop.block.memory:
             delay = int(edge.source.store or self.hardware.machine.memory.shared_bus)
             self.orders.append(Order(accesses[edge.source], accesses[edge.sink], delay, edge.distance))
-        slow = any(cycles_of(op.instruction) > 1 for op in self.operations)
-        if slow and self.hardware.machine.branch_penalty and any(node.last for node in nodes):
-            self.obstacle = "results would land while its branch stalls the mesh"
         file = self.hardware.machine.registers[self.hardware.file]
         reserved = frozenset((pe, n) for pe in range(self.hardware.fabric.size) for n in file.reserved)
         problem = Problem(

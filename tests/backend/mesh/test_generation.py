@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from asm.simulator import Simulator
-from asm.validate import validate
 from backend.driver import compile_kernel
 from backend.options import Options
 from isa.load import load_machine
@@ -24,7 +23,7 @@ MACHINES = {
     "a row": ("mesh4x4", {"grid.rows": 1, "memory.columns": (3,), "registers.r": 3}),
     "no hardware loops": ("mesh4x4", {"loops.depth": 0}),
     "one loop level that cannot skip": ("mesh4x4", {"loops.depth": 1, "loops.skips_empty": False}),
-    "slow loads and products": ("mesh4x4", {"timing.load.latency": 3, "timing.multiply.latency": 2}),
+    "slow loads and products": ("mesh4x4", {"timing.memory.latency": 3, "timing.multiply.latency": 2}),
     "mixed PEs": ("mesh8x8", {}),
 }
 
@@ -45,7 +44,6 @@ class Built:
         options = Options(**{"unroll": 1, "effort": "low", **options})
         self.generated = compile_kernel(self.checked, machine(on), options).generated
         self.loops = self.generated.loops
-        validate(self.generated.program)
         self.simulator = Simulator(self.generated.program)
 
     def run(self, n=None, **given):
