@@ -22,7 +22,7 @@ from backend.mesh.layout import Layout
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mappings import Mappings
 from backend.mesh.pipeline import Pipeline
-from backend.mesh.placement import Placer
+from backend.mesh.placement import Planner
 from backend.mesh.router import Router
 from backend.options import Options, Progress
 from backend.result import Generated, TooLarge, Trial
@@ -68,7 +68,7 @@ class MeshBackend:
         raise TooLarge(min(sizes))
 
     def _generate(self, selected: Code, bodies: Sequence[Body], stages: int | None) -> Generated:
-        plan = Placer(selected, bodies, self.mappings, stages).plan()
+        plan = Planner(selected, bodies, self.mappings, stages).plan()
         layout = Layout(selected)
         generator = Generator(Scheduler(Allocator(Router(self.hardware, layout)), plan.banks), plan.pipelines)
         bank = generator.kernel(selected)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from asm.printer import format_operation
 from attrs import evolve
 
+from asm.printer import format_operation
 from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware
 from backend.mesh.mapping.bounds import dependence_graph
@@ -41,6 +41,7 @@ def pipelined(pipeline: Pipeline, overlapped: bool) -> LoopResult:
         pipelined=overlapped,
         bound_note=outcome.bounds.cause if stronger else None,
         lower_bound=outcome.bounds.mii if stronger else 0,
+        notes=(outcome.note,) if outcome.note else (),
     )
 
 

@@ -8,9 +8,10 @@ from attrs import evolve
 
 from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware
+from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.model import Node, Outcome, Problem, Search
-from backend.mesh.mapping.search import map_graph
-from backend.options import Options, Progress
+from backend.mesh.mapping.placers import place
+from backend.options import Options, Placer, Progress
 from lang.middle.ir import Array
 
 Banks = Mapping[Array, tuple[int, ...]]
@@ -23,7 +24,7 @@ class Mappings:
         self.search = Search(
             options.effort, options.seed, options.scheduler, options.objective == "energy", progress=progress
         )
-        self._found: dict[Problem, Outcome] = {}
+        self._found: dict[tuple[Problem, Placer], Outcome] = {}
         self._failed: dict[tuple[Problem, int | None], Outcome] = {}
 
     def problem(self, body: Body, banks: Banks, stages: int | None = None, copies: bool = True) -> Problem:
@@ -43,16 +44,21 @@ class Mappings:
         return evolve(body.problem, nodes=nodes, max_stages=stages if self.options.pipeline else 1)
 
     def known(self, problem: Problem) -> Outcome | None:
-        return self._found.get(problem)
+        return self._found.get((problem, self.options.placer))
 
     def solve(self, problem: Problem, ceiling: int | None = None, hasty: bool = False) -> Outcome:
         """A mapping that is already known is given even if its II is above the ceiling."""
-        if outcome := self._found.get(problem) or self._failed.get((problem, ceiling)):
+        placer = self.options.placer
+        if placer == "exhaustive" and (hasty or ceiling):
+            placer = "auto"
+        if outcome := self._found.get((problem, placer)) or self._failed.get((problem, ceiling)):
             return outcome
         search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)
-        outcome = map_graph(problem, search)
+        outcome = place(problem, placer, search)
+        if placer == "naive":  # its bounds hold only for its own placement
+            outcome = evolve(outcome, bounds=lower_bounds(problem))
         if outcome.mapping:
-            self._found[problem] = outcome
+            self._found[problem, placer] = outcome
         else:
             self._failed[problem, ceiling] = outcome
         return outcome

@@ -41,7 +41,7 @@ def is_brief(loop: Loop) -> bool:
     return not isinstance(loop.count, int) and loop.source.most is not None and loop.source.most < FEW
 
 
-class Placer:
+class Planner:
     def __init__(
         self, selected: Code, bodies: Sequence[Body], mappings: Mappings, stages: int | None
     ) -> None:
@@ -93,7 +93,9 @@ class Placer:
         if tried and self._agrees(body, tried, banks, copies=True):
             lavish = self._problem(body, {})
         best = solve(lavish)
-        if best.mapping is None or self._agrees(body, best, banks, copies=False):
+        if best.mapping is None or self.mappings.options.placer != "auto":
+            return lavish, best
+        if self._agrees(body, best, banks, copies=False):
             return lavish, best
         thrifty = solve(frugal, best.mapping.ii, hasty=True)
         if thrifty.mapping and thrifty.mapping.ii <= best.mapping.ii:

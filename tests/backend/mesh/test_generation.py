@@ -112,9 +112,10 @@ def test_break_ends_a_pipelined_loop_early():
 @pytest.mark.parametrize("on", ["one PE", "a row"])
 def test_more_variables_than_registers_fall_back_and_say_so(on):
     names = [f"v{k}" for k in range(14)]
+    steps = [f"{name} = ({name} ^ {names[k - 1]}) + x[i]" for k, name in enumerate(names)]
     text = f"""kernel k(n: i32, x: i32[n]) -> i32 {{
         {"; ".join(f"var {name} = {k}" for k, name in enumerate(names))}
-        for i in 0..n {{ {"; ".join(f"{a} = ({a} ^ {b}) + x[i]" for a, b in zip(names, names[1:] + names, strict=False))} }}
+        for i in 0..n {{ {"; ".join(steps)} }}
         return {" ^ ".join(names)}
     }}"""
     built = Built(text, on)
