@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from asm.printer import format_program
 from attrs import frozen
 
+from asm.printer import format_program
 from asm.program import Program
 from backend.driver import Compilation, compile_kernel
 from backend.options import Options, Progress, quiet

@@ -14,10 +14,14 @@ COMMANDS = {
     "compile": "compile a kernel, and print its annotated listing",
     "run": "run a kernel: interpreted, or compiled, simulated and checked",
     "sim": "simulate assembly or a binary, cycle by cycle",
+    "asm": "check assembly, and make a binary or hex of it",
+    "disasm": "turn a binary back into assembly",
     "schedule": "modulo-schedule a bare dependence graph",
     "graph": "draw a kernel's dependence or load/store graph, or a target's architecture",
     "explore": "sweep kernels over variations of a target",
     "export": "write the files that a real machine's own tools take",
+    "targets": "list the built-in targets",
+    "isa": "start, test and document ISA files",
     "completion": "print a completion script for bash, zsh or fish",
 }
 

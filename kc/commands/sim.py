@@ -1,28 +1,77 @@
-"""Simulate assembly, cycle by cycle. Its directives name the target and the kernel's parameters."""
+"""Simulate assembly or a binary, cycle by cycle. Its directives name the target and the kernel's parameters.
+
+Without --input, the data is made up.
+"""
 
 from __future__ import annotations
 
-import json
+import sys
 from argparse import ArgumentParser, Namespace
 
-from asm.parser import parse_program
-from asm.simulator import Simulator
-from lang.files import read_source
-from lang.inputs import read_cases
-from lang.outputs import nested
+from asm.simulator import MAX_CYCLES, Simulator, Step
+from kc import flags, programs
+from kc.commands import UsageError
+from kc.measurement import measurement
+from kc.progress import progress
+from kc.terminal import show
+from kc.views.results import result_line, result_lines
+from kc.views.text import GOOD, fact, heading
+from kc.views.trace import trace_lines
+from lang.diagnostics import Diagnostic
+from lang.inputs import Case, read_cases
+from lang.outputs import difference
+from lang.seeded import seeded_case
+from lang.signature import Signature
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("program")
-    parser.add_argument("--input", required=True)
-    parser.add_argument("--json", action="store_true", required=True)
+    programs.add_arguments(parser, "assembly, or a binary from `kc asm`")
+    parser.add_argument("--input", metavar="FILE", help="the data, as .json, .jsonl or .npz")
+    flags.add_settings(parser)
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each case")
+    parser.add_argument(
+        "--trace", action="store_true", help="show every bundle; with --json, on standard error"
+    )
+    parser.add_argument(
+        "--max-cycles",
+        type=flags.whole_number(1),
+        default=MAX_CYCLES,
+        metavar="N",
+        help="stop a case that runs longer (default: %(default)s)",
+    )
 
 
 def run(args: Namespace) -> int:
-    program = parse_program(read_source(args.program))
-    simulator = Simulator(program)
-    for case in read_cases(args.input, program.signature):
-        outcome = simulator.run(case.inputs)
-        outputs = nested(program.signature, case.inputs, outcome.outputs)
-        print(json.dumps({"outputs": outputs, "cycles": outcome.cycles, "energy_pj": outcome.energy_pj}))
+    if args.input and args.settings:
+        raise UsageError("--set is for made-up data, so it cannot go with --input")
+    program = programs.program_from(args)
+    simulator, signature = Simulator(program), program.signature
+
+    def trace(step: Step) -> None:
+        print(trace_lines(program, step), file=sys.stderr if args.json else sys.stdout)
+
+    cases = _cases(args, signature)
+    for number, case in enumerate(cases, 1):
+        which = f"case {number} of {len(cases)}" if args.input else "made-up data"
+        show(() if args.json else heading(f"{signature.name} on {program.machine.name}", which))
+        if args.trace:
+            outcome = simulator.run(case.inputs, args.max_cycles, trace)
+        else:
+            with progress() as tell:
+                tell(f"simulating {which}")
+                outcome = simulator.run(case.inputs, args.max_cycles)
+        if case.expected and (wrong := difference(signature, case.inputs, outcome.outputs, case.expected)):
+            raise Diagnostic(f"the outputs are not those that this case expects: {wrong}", case.span)
+        measured = measurement(program, case.inputs, outcome.cycles, outcome.energy_pj)
+        if args.json:
+            print(result_line(signature, case.inputs, outcome.outputs, measured))
+        else:
+            show(result_lines(signature, case.inputs, outcome.outputs, measured))
+            show(fact("checked", "the outputs equal the file's", GOOD) if case.expected else ())
     return 0
+
+
+def _cases(args: Namespace, signature: Signature) -> list[Case]:
+    return (
+        read_cases(args.input, signature) if args.input else [seeded_case(signature, dict(args.settings), 0)]
+    )

@@ -1,0 +1,69 @@
+"""Finds instructions whose text would be read as another, by printing one of each and parsing it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from asm.matcher import Matcher
+from asm.printer import format_operation
+from asm.program import Operation
+from asm.tokens import Line
+from isa.encoding import encode
+from isa.model import (
+    OWN,
+    ImmediateKind,
+    Instruction,
+    Kind,
+    Label,
+    LabelKind,
+    Machine,
+    Register,
+    RegisterKind,
+    Value,
+)
+from lang.diagnostics import Diagnostic, Note, Source
+
+
+def ambiguous_syntax(machine: Machine) -> Iterator[Diagnostic]:
+    """Two forms may share a text if they mean the same, as a short and a long immediate do."""
+    matcher = Matcher(machine, {})
+    for instruction in machine.instructions:
+        printed = _example(machine, instruction)
+        text = format_operation(machine, printed)
+        line = Line(Source("example", text), 1, text, machine.style.comment)
+        guard = next((guard for guard in matcher.sticky_guards if line.take(guard)), "")
+        try:
+            parsed = matcher.operation(line, guard, printed.pe)
+            line.finish()
+        except Diagnostic as problem:
+            yield Diagnostic(f"`{text}` cannot be read back: {problem.message}", instruction.span)
+            continue
+        if not _same(machine, printed, parsed):
+            notes = [Note(f"it is read as `{parsed.instruction.does}`", parsed.instruction.span)]
+            yield Diagnostic(
+                f"ambiguous syntax: `{text}` also fits another instruction", instruction.span, notes=notes
+            )
+
+
+def _example(machine: Machine, instruction: Instruction) -> Operation:
+    values = tuple(_value(operand.kind) for operand in instruction.operands)
+    return Operation(instruction, values, min(instruction.pes) if instruction.pes else None)
+
+
+def _value(kind: Kind) -> Value:
+    if isinstance(kind, RegisterKind):
+        return Register(kind.file, 0)
+    if isinstance(kind, ImmediateKind):
+        return kind.high
+    return Label("somewhere") if isinstance(kind, LabelKind) else OWN
+
+
+def _same(machine: Machine, printed: Operation, parsed: Operation) -> bool:
+    one, other = printed.instruction, parsed.instruction
+    if one is other or (one.effects == other.effects and one.operands != other.operands):
+        return True
+    words = {
+        encode(machine, op.instruction, [0 if isinstance(value, Label) else value for value in op.values])
+        for op in (printed, parsed)
+    }
+    return bool(machine.word_bits) and len(words) == 1

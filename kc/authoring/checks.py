@@ -1,0 +1,100 @@
+"""The checks of `kc isa check`, from the cheapest to compiling and running kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from asm.ambiguity import ambiguous_syntax
+from asm.binary import assemble, disassemble
+from backend.options import Options
+from backend.select import select
+from isa.lint import overlapping_encodings, unreachable_pes
+from isa.model import Machine
+from kc.build import build, seeded_inputs
+from lang import syntax
+from lang.check import check
+from lang.diagnostics import Diagnostic, Note, Source, Span
+from lang.files import decode
+from lang.middle.lower import lower
+from lang.middle.opcodes import OPCODES, Opcode
+from lang.middle.optimise import optimise
+from lang.parser import parse
+from lang.signature import Element
+
+_TRIP_COUNTS = (0, 1, 9)
+_TYPES = {"i": "i32", "f": "f32", "*": "i32"}
+
+
+def inexpressible(machine: Machine) -> Iterator[Diagnostic]:
+    """A machine with no `f32` arithmetic at all is taken to want none."""
+    missing = [name for name, text in _one_of_everything() if not _selects(machine, text)]
+    floating = [name for name, _ in _one_of_everything() if "f32" in name]
+    if "`+` on f32" in missing:
+        missing = [name for name in missing if name not in floating]
+    if missing:
+        message = f"no instructions of {machine.name} can do {', '.join(missing)}"
+        yield Diagnostic(message, _instruction_set(machine), "kernels that need these will be refused")
+
+
+def failing_kernels(machine: Machine) -> Iterator[Diagnostic]:
+    source = decode("probes.k", Path(__file__).with_name("probes.k").read_bytes())
+    for name in (item.name.name for item in parse(source) if isinstance(item, syntax.Function)):
+        try:
+            kernel = check(source, {}, name)
+            built = build(kernel, machine, Options(effort="low"))
+            for count in _TRIP_COUNTS:
+                built.verified(seeded_inputs(kernel, {"n": str(count)}, 0))
+            if (
+                machine.word_bits
+                and assemble(disassemble(data := assemble(built.program), name, machine)) != data
+            ):
+                raise Diagnostic("its binary does not survive disassembly")
+        except Diagnostic as problem:
+            notes = [Note(problem.message, problem.span), *problem.notes]
+            yield Diagnostic(
+                f"the test kernel `{name}` fails", _instruction_set(machine), problem.hint, notes
+            )
+
+
+# Each check, by what it shows when it finds nothing.
+CHECKS: dict[str, Callable[[Machine], Iterator[Diagnostic]]] = {
+    "no encodings overlap": overlapping_encodings,
+    "no syntax is ambiguous": ambiguous_syntax,
+    "no PE is cut off from memory": unreachable_pes,
+    "every operation can be expressed": inexpressible,
+    "the test kernels compile and run correctly": failing_kernels,
+}
+
+
+def _instruction_set(machine: Machine) -> Span:
+    return machine.rules.get("instruction", machine.span)
+
+
+def _one_of_everything() -> Iterator[tuple[str, str]]:
+    """What to call each operation of the language, and a kernel that needs it."""
+    for opcode in OPCODES.values():
+        if opcode.spelling:
+            parameters = ", ".join(
+                f"{name}: {_TYPES[kind]}" for name, kind in zip("abc", opcode.takes, strict=False)
+            )
+            name = f"`{opcode.spelling}`" + " on f32" * ("f" in opcode.takes)
+            yield name, f"kernel probe({parameters}) -> {_TYPES[opcode.gives]} {{ return {_use(opcode)} }}"
+    for element in (element.value for element in Element if element is not Element.F32):
+        yield f"a load of `{element}`", f"kernel probe(i: i32, x: {element}[9]) -> i32 {{ return x[i] }}"
+        yield f"a store of `{element}`", f"kernel probe(i: i32, out y: {element}[9]) {{ y[i] = i }}"
+
+
+def _use(opcode: Opcode) -> str:
+    names = "abc"[: len(opcode.takes)]
+    if opcode.spelling[0].isalpha():
+        return f"{opcode.spelling}({', '.join(names)})"
+    return (f"{opcode.spelling}a", f"a {opcode.spelling} b", "a ? b : c")[len(names) - 1]
+
+
+def _selects(machine: Machine, text: str) -> bool:
+    try:
+        select(optimise(lower(check(Source("probe.k", text)))), machine)
+    except Diagnostic:
+        return False
+    return True

@@ -1,0 +1,102 @@
+"""Start, test and document ISA files."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from isa.load import builtin_names, load_machine
+from isa.schema import SCHEMA
+from kc import authoring
+from kc.commands import UsageError
+from kc.progress import progress
+from kc.terminal import show
+from kc.views.machine import instructions, reference
+from kc.views.text import GOOD, POOR, count, fact
+from lang.diagnostics import Diagnostic, suggestion
+from lang.files import write_whole
+
+_TARGET = "a name from `kc targets`, or the path of an ISA file"
+
+
+def configure(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="new|check|show|schema")
+
+    new = actions.add_parser("new", help="write a commented, working ISA file")
+    new.add_argument("file", nargs="?", metavar="FILE", help="by default, standard output")
+    new.add_argument("-o", dest="output", metavar="FILE", help="the same as FILE")
+    new.add_argument("--extends", metavar="T", help="make it a variant of this target, not a new VLIW")
+    new.set_defaults(action=_new)
+
+    check = actions.add_parser("check", help="look for mistakes, then compile and run a few kernels")
+    check.add_argument("target", metavar="T", help=_TARGET)
+    check.set_defaults(action=_check)
+
+    page = actions.add_parser("show", help="print a target's reference")
+    page.add_argument("target", metavar="T", help=_TARGET)
+    page.add_argument("mnemonic", nargs="?", metavar="MNEMONIC", help="show only this instruction")
+    page.set_defaults(action=_show)
+
+    actions.add_parser("schema", help="print the JSON Schema of ISA files").set_defaults(action=_schema)
+
+
+def run(args: Namespace) -> int:
+    return int(args.action(args) or 0)
+
+
+def _new(args: Namespace) -> None:
+    if args.file and args.output:
+        raise UsageError("give FILE or -o, not both")
+    path, base = args.file or args.output, args.extends
+    text = (
+        Path(authoring.__file__)
+        .with_name("variant.toml" if base else "vliw.toml")
+        .read_text(encoding="utf-8")
+    )
+    if base:
+        load_machine(base)
+        base = base if base in builtin_names() else os.path.relpath(base, os.path.dirname(path or "") or ".")
+        text = text.replace("$base", json.dumps(base, ensure_ascii=False))
+    if path is None:
+        sys.stdout.write(text)
+    elif os.path.isfile(path):
+        raise Diagnostic(f"{path} already exists", hint="choose another name, or remove it first")
+    else:
+        write_whole(path, text)
+
+
+def _check(args: Namespace) -> int:
+    from kc.authoring.checks import CHECKS
+
+    machine, failed = load_machine(args.target), False
+    show(
+        fact("ok", f"{machine.name} loads, with {count(len(machine.instructions), 'instruction form')}", GOOD)
+    )
+    for claim, check in CHECKS.items():
+        with progress() as tell:
+            tell(f"checking that {claim}")
+            problems = {
+                problem.span or problem.message: problem for problem in check(machine)
+            }  # one to a line
+        show(fact("FAILED", claim, POOR) if problems else fact("ok", claim, GOOD))
+        sys.stdout.flush()
+        for problem in problems.values():
+            print(problem, file=sys.stderr)
+            failed = True
+    return failed
+
+
+def _show(args: Namespace) -> None:
+    machine = load_machine(args.target)
+    chosen = [i for i in machine.instructions if i.mnemonic.lower() == (args.mnemonic or "").lower()]
+    if args.mnemonic and not chosen:
+        hint = suggestion(args.mnemonic, [instruction.mnemonic for instruction in machine.instructions])
+        raise Diagnostic(f"{machine.name} has no instruction `{args.mnemonic}`", hint=hint)
+    show(instructions(machine, chosen) if chosen else reference(machine))
+
+
+def _schema(_: Namespace) -> None:
+    print(json.dumps(SCHEMA, indent=1))

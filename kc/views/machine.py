@@ -1,0 +1,154 @@
+"""A machine's reference page, made from its ISA file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from rich.text import Text
+
+from asm.matcher import describe
+from isa.layout import IMMEDIATE
+from isa.model import (
+    PE,
+    Instruction,
+    Machine,
+    Operand,
+    Register,
+    RegisterKind,
+    Reservation,
+    ResultKind,
+    SourceKind,
+)
+from kc.views.text import Lines, banner, count, fact, heading, paragraph
+
+
+def reference(machine: Machine) -> Lines:
+    yield from banner(machine.name)
+    yield from paragraph(machine.description)
+    yield from heading("Machine", f"fingerprint {machine.fingerprint}")
+    for name, value in _facts(machine):
+        yield from fact(name, value)
+    yield from banner(count(len(machine.instructions), "instruction form"))
+    yield from instructions(machine, machine.instructions)
+
+
+def instructions(machine: Machine, chosen: Iterable[Instruction]) -> Lines:
+    for instruction in chosen:
+        yield Text()
+        yield from paragraph(instruction.text, "bold")
+        yield from fact("  does", instruction.does)
+        operands = groupby(instruction.operands, lambda operand: _kind(machine, operand))
+        yield from fact(
+            "  operands", "; ".join(f"{', '.join(o.name for o in same)}: {kind}" for kind, same in operands)
+        )
+        yield from fact("  costs", "; ".join(_costs(machine, instruction)))
+        yield from fact("  encoding", ", ".join(_fields(instruction)))
+
+
+def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
+    grid, loops, energy = machine.grid, machine.loops, machine.energy
+    if grid:
+        links = ", ".join(f"{link.name} ({link.rows:+},{link.columns:+})" for link in grid.links)
+        yield "grid", f"{grid.rows} x {grid.columns} PEs{', wrapping around' * grid.wraps}; links {links}"
+        kinds = dict.fromkeys(o.kind for i in machine.instructions for o in i.operands)
+        yield from (("a source", describe(machine, k)) for k in kinds if isinstance(k, SourceKind) and k.file)
+        yield from (("a result", describe(machine, k)) for k in kinds if isinstance(k, ResultKind))
+    else:
+        yield "cores", str(machine.cores)
+    files = [file for file in machine.registers.values() if file.count]
+    yield (
+        "registers",
+        ", ".join(describe(machine, RegisterKind(f.name)) + " (1 bit)" * (f.bits == 1) for f in files),
+    )
+    yield "units", ", ".join(f"{number} {unit}" for unit, number in machine.units.items())
+    yield (
+        "pipeline",
+        f"{machine.pipeline.value}; a taken branch takes {count(1 + machine.branch_penalty, 'cycle')}",
+    )
+    yield "code", f"up to {count(machine.max_bundles, 'bundle')}"
+    yield "encoding", f"{machine.word_bits} bits an operation" if machine.word_bits else "none"
+    yield "loops", f"{loops.depth} levels of zero-overhead loop" if loops.depth else "no hardware loops"
+    yield from _memory(machine)
+    yield from _convention(machine)
+    prices = {
+        "a cycle": energy.cycle,
+        "a hop": energy.hop,
+        "a register read": energy.register_read,
+        "a register write": energy.register_write,
+        "a load": energy.load,
+        "a store": energy.store,
+    }
+    yield "energy", ", ".join(f"{price:g} pJ {event}" for event, price in prices.items() if price)
+
+
+def _memory(machine: Machine) -> Iterator[tuple[str, str]]:
+    memory = machine.memory
+    for number, bank in enumerate(memory.banks):
+        ports = [
+            f"{count(n, noun)} a cycle" for n, noun in ((bank.reads, "read"), (bank.writes, "write")) if n
+        ]
+        reach = [f"from {_pes(machine, bank.pes)}"] * bool(machine.grid)
+        yield f"bank {number}", "; ".join([count(bank.size, "byte"), *ports, *reach])
+    traits = {
+        "every element takes a word": memory.words_only,
+        "k accesses take 1 + k cycles": memory.shared_bus,
+        f"cores that meet at one of {memory.interleave} interleaved banks stall": memory.interleave,
+    }
+    yield "memory", "; ".join(trait for trait, holds in traits.items() if holds)
+
+
+def _convention(machine: Machine) -> Iterator[tuple[str, str]]:
+    convention = machine.convention
+    roles: dict[str, Iterable[Register | None]] = {
+        "scalars in": convention.scalars,
+        "addresses in": convention.addresses,
+        "result in": [convention.result],
+        "preserved": convention.preserved,
+        "stack in": [convention.stack],
+    }
+    for role, registers in roles.items():
+        yield role, ", ".join(machine.spell(register) for register in registers if register)
+
+
+def _pes(machine: Machine, pes: frozenset[PE]) -> str:
+    if machine.grid and len(pes) == len(machine.grid.pes):
+        return "every PE"
+    rows, columns = (sorted({pe[axis] for pe in pes}) for axis in (0, 1))
+    if len(pes) > 4 and len(pes) == len(rows) * len(columns):
+        return f"rows {', '.join(map(str, rows))} of columns {', '.join(map(str, columns))}"
+    return " ".join(f"({row},{column})" for row, column in sorted(pes)) or "no PE"
+
+
+def _kind(machine: Machine, operand: Operand) -> str:
+    kind = operand.kind
+    if isinstance(kind, ResultKind) or (isinstance(kind, SourceKind) and kind.file):
+        return "a result" if isinstance(kind, ResultKind) else "a source"
+    lead = f", needed {count(abs(operand.lead), 'cycle')} {'early' if operand.lead > 0 else 'late'}"
+    return describe(machine, kind) + lead * bool(operand.lead) + ", from this bundle" * operand.forwarded
+
+
+def _costs(machine: Machine, instruction: Instruction) -> Iterator[str]:
+    yield f"latency {instruction.latency}"
+    if instruction.duration > 1:
+        yield f"its bundle lasts {instruction.duration} cycles"
+    if any(instruction.reservations):
+        yield " or ".join(map(_reservation, instruction.reservations))
+    if instruction.pes:
+        yield f"on {_pes(machine, instruction.pes)}"
+    if instruction.alignment > 1:
+        yield f"aligned to {instruction.alignment} bytes"
+    yield f"{instruction.energy:g} pJ"
+
+
+def _reservation(uses: Reservation) -> str:
+    units = [(unit, [use.cycle for use in same]) for unit, same in groupby(uses, lambda use: use.unit)]
+    return " + ".join(
+        unit if cycles == [0] else f"{unit}@{','.join(map(str, cycles))}" for unit, cycles in units
+    )
+
+
+def _fields(instruction: Instruction) -> Iterator[str]:
+    for field in sorted(instruction.encoding, key=lambda field: -field.low):
+        content = "immediate" if field.content == IMMEDIATE else field.content
+        yield f"[{field.low + field.width - 1}:{field.low}] {content}"

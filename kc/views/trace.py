@@ -1,0 +1,18 @@
+"""A simulated bundle as lines of a trace: when it ran, what it holds, and which registers changed."""
+
+from __future__ import annotations
+
+from asm.printer import format_placed, in_printed_order
+from asm.program import Program
+from asm.simulator import Step
+
+
+def trace_lines(program: Program, step: Step) -> str:
+    machine, bundle = program.machine, program.bundles[step.bundle]
+    core = f"  core {step.core}" if program.cores > 1 else ""
+    place = f"line {bundle.span.line}" if bundle.span else f"bundle {step.bundle}"
+    texts = [format_placed(machine, operation) for operation in in_printed_order(machine, bundle)]
+    changes = [f"{name}={'?' if value is None else value}" for name, value in step.changes.items()]
+    lines = [*(texts or [machine.style.nop]), *[f"  -> {' '.join(changes)}"] * bool(changes)]
+    margin = f"{step.cycle:>6}{core}  {place:<11} "
+    return margin + f"\n{' ' * len(margin)}".join(lines)
