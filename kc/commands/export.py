@@ -9,6 +9,7 @@ from pathlib import Path
 from kc import compiling, flags
 from kc.build import Build
 from kc.export.c_source import c_files
+from kc.export.cgra import cgra_files, takes_context
 from lang.diagnostics import Diagnostic
 from lang.files import write_whole
 
@@ -34,4 +35,10 @@ def run(args: Namespace) -> int:
 
 
 def _files(built: Build, args: Namespace) -> dict[str, str]:
+    if takes_context(built.program.machine):
+        first, *others = compiling.cases_from(args, built.kernel)
+        if others:
+            print(f"note: memory.csv holds the first of the {1 + len(others)} cases", file=sys.stderr)
+        built.verified(first.inputs)
+        return cgra_files(built.program, first.inputs)
     return {f"{built.kernel.signature.name}.s": built.assembly, **c_files(built.kernel)}
