@@ -6,7 +6,7 @@ really scheduling it. The rest is priced by its longest chain and its busiest un
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
 
@@ -17,6 +17,8 @@ from isa.model import Machine
 
 _MESH_FILL = 0.62  # the share of a mesh's slots that operations can take and still leave room for routes
 _MESH_SPREAD = 4  # operations a cycle outside its pipelined loops
+_WORKING = 4  # registers that a loop needs for its passing values, at the least
+_FRAGMENTED = 2  # and those that no allocation manages to use
 
 
 @frozen
@@ -71,16 +73,13 @@ class Estimator:
         operations = loop.block.operations
         if grid := self.machine.grid:
             return max(bound, len(operations) / (_MESH_FILL * len(grid.pes)))
-        defined = {temp for operation in operations for temp in operation.defines}
-        held = {temp for operation in operations for temp in operation.uses} - defined
-        live: dict[str, float] = dict(Counter(temp.register_class for temp in held))
-        for operation in (operation for operation in operations if not operation.copy):
-            for name, temps in operation.writes.items():
-                for temp in temps if name not in operation.reads else ():
-                    share = operation.instruction.operand(name).latency / bound
-                    live[temp.register_class] = live.get(temp.register_class, 0) + share
-        files = (file for file in self.machine.registers.values() if file.bits > 1)
-        return bound + sum(max(0, live.get(file.name, 0) - file.count) for file in files) / 4
+        held, lifetimes = _held(loop), _lifetimes(loop)
+        spills, least = 0, float(bound)
+        for file in (file for file in self.machine.registers.values() if file.count > _WORKING):
+            spare = file.count - held[file.name] - _FRAGMENTED
+            spills += max(0, _WORKING - spare)
+            least = max(least, lifetimes[file.name] / max(spare, _WORKING))
+        return least + spills / 2
 
     def _length(self, block: code.Block) -> float:
         """The cycles that a block takes by itself."""
@@ -113,3 +112,26 @@ class Estimator:
             + model.register_write * len(operation.defines)
             for operation in block.operations
         )
+
+
+def _held(loop: code.Loop) -> Counter[str]:
+    """By class, the registers that invariants and carried variables take throughout."""
+    operations = loop.block.operations
+    made = {temp for operation in operations for temp in operation.defines}
+    return Counter(temp.register_class for temp in {temp for op in operations for temp in op.uses} - made)
+
+
+def _lifetimes(loop: code.Loop) -> Counter[str]:
+    """By class, the register-cycles that other values take if each is made as late as it can be."""
+    needed: defaultdict[code.Temp, list[int]] = defaultdict(list)  # in cycles before the end
+    carried = {variable.next for variable in loop.carried}
+    total: Counter[str] = Counter()
+    for operation in reversed(loop.block.operations):
+        made = [temp for temp in operation.defines if temp not in carried]
+        uses = [cycle for temp in made or operation.defines for cycle in needed[temp]] or [0]
+        start = max(uses) + operation.instruction.latency
+        for temp in made:  # a pair or a quad is only free when all of it is
+            total[temp.register_class] += start - min(uses)
+        for temp in operation.uses:
+            needed[temp].append(start)
+    return total

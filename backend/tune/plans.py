@@ -96,8 +96,14 @@ class Rewriter:
         return unroll_loops(kernel, {loop: plan for loop in chosen if can_jam(loop, affine, self.fast_math)})
 
     def _unroll(self, kernel: Kernel, factor: int, accumulators: int) -> Kernel:
-        plan = Unrolling(factor, accumulators, fast_math=self.fast_math)
-        return unroll_loops(kernel, dict.fromkeys(filter(is_innermost, _free(kernel)), plan))
+        """Independent copies are interleaved, so that what they share is soon done with."""
+        affine, plans = Affine(kernel), {}
+        for loop in filter(is_innermost, _free(kernel)):
+            interleave = (accumulators == factor or not loop.carried) and can_jam(
+                loop, affine, self.fast_math
+            )
+            plans[loop] = Unrolling(factor, accumulators, interleave, self.fast_math)
+        return unroll_loops(kernel, plans)
 
 
 def _free(kernel: Kernel) -> list[Loop]:

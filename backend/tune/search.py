@@ -37,7 +37,8 @@ class Budget:
         return Budget(self.estimated * part, self.scheduled * part, self.largest)
 
 
-_BUDGETS = {"low": Budget(300, 0, 48), "normal": Budget(2500, 130, 160), "high": Budget(20000, 1000, 400)}
+_BUDGETS = {"low": Budget(300, 0, 48), "normal": Budget(2500, 130, 220), "high": Budget(20000, 1000, 400)}
+_CHEAP = 10  # operations in a loop that takes no time to schedule
 _ALL = 64  # as many elements, or chains, as there may be
 _FAR = 16  # iterations
 
@@ -143,10 +144,13 @@ class _Search:
         if not self.budget.scheduled or len(ranked) == 1:
             return ranked[0]
         best, record, spent = start, math.inf, 0
+        if start.operations <= _CHEAP:  # its score then limits the search for every other
+            ranked.sort(key=lambda candidate: candidate is not start)
         for candidate in ranked:
             affordable = candidate is start or spent < self.budget.scheduled or not spent
-            if affordable and self.likely[candidate] < record:
-                spent += candidate.operations + 10
+            twin = record < math.inf and self.likely[candidate] == self.likely[best]
+            if affordable and not twin and self.likely[candidate] < record:
+                spent += 0 if candidate is start else candidate.operations + _CHEAP
                 cost = self.judge.scheduled(candidate, record)
                 fits = cost and (cost.size <= self.room or candidate is start)
                 if cost and fits and (score := self.judge.score(candidate, cost)) < record:
