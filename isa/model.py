@@ -358,6 +358,7 @@ class Machine:
     max_bundles: int = 65536  # the size of the instruction memory
     min_bundles: int = 1
     branch_penalty: int = 0  # cycles that a taken branch adds, during which nothing else moves
+    masks_shifts: bool = True  # otherwise a shift by a count outside 0..31 must never run
     start_cycles: int = 0  # added once to every run
     zeroed: bool = False  # registers start as 0 rather than undefined
     word_bits: int = 0  # of one operation's encoding; 0 if the file gives none

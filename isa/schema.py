@@ -133,6 +133,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         max_bundles=_whole("The size of the instruction memory.", 1, 1 << 20),
         min_bundles=_whole("The shortest program that runs.", 1, 64),
         branch_penalty=_whole("Cycles that a taken branch adds.", 0, MAX_LATENCY),
+        masks_shifts=_flag("A shift takes its count modulo 32. If not, the compiler masks the count."),
         zeroed=_flag("Registers start as 0 rather than undefined."),
         start_cycles=_whole("Cycles added once to every run.", 0, 1 << 20),
     ),

@@ -7,7 +7,7 @@ charges each a share of its cost, as in the area flow of technology mapping (Man
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from attrs import frozen
 
@@ -18,9 +18,10 @@ from backend.select.repertoire import Repertoire
 from isa.meaning import Ref
 from lang.middle.dead import use_counts
 from lang.middle.dependence import Access
-from lang.middle.ir import Body, Const, Load, Loop, Node, Op, Operand, Store, Value, is_innermost
+from lang.middle.ir import Body, Const, Load, Loop, Node, Op, Operand, Store, Value, is_innermost, operands
 from lang.middle.ranges import Ranges
 
+DEEPEST = 3  # levels of operations that one instruction is expected to absorb
 HELD = 0.2  # what it costs to keep a value in a register from outside the block, in issue slots
 ABSORBED = 0.01  # each register read, so that of equals the instruction that reads fewest wins
 
@@ -60,7 +61,7 @@ class Costs:
         self._definitions: dict[Operand, Op] = {}
         self.computed: dict[Operand, dict[str, float]] = {}  # each one's whole cost, by class
         self.steps: set[Op | None] = set()  # the additions that post-increments do
-        self._uses = use_counts(body, *outputs)
+        self._uses: dict[Operand, int] = {**use_counts(body, *outputs)}
         self._survey(body, None)
 
     def matcher(self, run: Run) -> Matcher:
@@ -69,13 +70,15 @@ class Costs:
 
         return Matcher(self.repertoire, self.ranges, inside, self._definitions.get)
 
-    def of_match(self, match: Match, run: Run) -> float:
+    def of_match(self, match: Match, roots: Sequence[Operand], run: Run) -> float:
+        """`roots` are the operands of the node that was matched."""
         cost = match.form.cost
-        for name, operands in match.registers.items():
+        for name, held in match.registers.items():
             slot = match.form.slots[name]
             assert slot.register_class is not None
-            for operand in operands:
-                cost += ABSORBED + self._of_operand(operand, slot.register_class, slot.tied, run)
+            for operand in held:
+                share = self._share(operand, roots, DEEPEST) or 1
+                cost += ABSORBED + self._of_operand(operand, slot.register_class, slot.tied, share, run)
         return cost
 
     def of_move(self, value: Operand, source: str, target: str) -> float:
@@ -84,20 +87,29 @@ class Costs:
             return math.inf
         return self.repertoire.route_cost(source, target)
 
-    def _of_operand(self, operand: Operand, file: str, tied: bool, run: Run) -> float:
+    def _share(self, leaf: Operand, roots: Sequence[Operand], depth: int) -> float | None:
+        """The part of a value's cost that falls to one reader, through whatever that absorbs."""
+        if leaf in roots:
+            return 1 / self._uses.get(leaf, 1)
+        for op in filter(None, map(self._definitions.get, roots) if depth else ()):
+            if share := self._share(leaf, op.args, depth - 1):
+                return share / self._uses.get(op.result, 1)
+        return None
+
+    def _of_operand(self, operand: Operand, file: str, tied: bool, share: float, run: Run) -> float:
         repertoire = self.repertoire
         if isinstance(operand, Const):
             made = sum(move.cost for move in repertoire.constant(operand, file)) or 2
             return HELD if run.repeats and not tied and file not in repertoire.flags else made
-        uses = max(1, self._uses[operand])
+        uses = self._uses.get(operand, 1)
         here = self.runs.get(operand) is run
         copied = 0.0 if not tied else 1 if run.repeats and not here else 1 - 1 / uses
         if here and operand in self.computed:
-            return copied + self.computed[operand].get(file, math.inf) / uses
+            return copied + self.computed[operand].get(file, math.inf) * share
         moved = self.of_move(operand, self.homes.get(operand, repertoire.data_class), file)
         if here or file in repertoire.flags or moved == math.inf:
-            return copied + moved / uses
-        return copied + (HELD + (moved / 16 if run.repeats else moved)) / uses
+            return copied + moved * share
+        return copied + (HELD + (moved / 16 if run.repeats else moved)) * share
 
     def _survey(self, body: Body, loop: Loop | None) -> None:
         parts = self.parts[loop] = list(_parts(body, loop is not None and is_innermost(loop)))
@@ -118,7 +130,7 @@ class Costs:
     def _price(self, node: Node, run: Run, matcher: Matcher) -> None:
         best: dict[str, Choice] = {}
         for file, pattern, match in self._matches(node, matcher):
-            cost = self.of_match(match, run)
+            cost = self.of_match(match, operands(node), run)
             if cost < (best[file].cost if file in best else math.inf):
                 best[file] = Choice(pattern, match, cost)
         self.choices[node] = best

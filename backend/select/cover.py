@@ -142,7 +142,7 @@ class Cover:
             for jump in self.repertoire.jumps
             if may_leave or not jump.leaves_loop
             for match in matcher.jumps(jump, condition, negated)
-            if (cost := self.costs.of_match(match, site.run)) < math.inf
+            if (cost := self.costs.of_match(match, [condition], site.run)) < math.inf
         ]
         if not ranked:
             return None

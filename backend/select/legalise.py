@@ -11,7 +11,7 @@ from backend.select.matching import Args, bits
 from backend.select.prelude import Helper, expansion, upright
 from backend.select.repertoire import Repertoire
 from lang.diagnostics import Diagnostic, Span
-from lang.middle.algebra import ZERO, integer
+from lang.middle.algebra import ONE, ZERO, integer
 from lang.middle.builder import Builder, Substitution
 from lang.middle.ir import Const, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
@@ -27,6 +27,12 @@ class Legaliser(Builder):
         super().__init__(span, facts)
         self.repertoire = repertoire
         self._expanding: list[tuple[str, Span]] = []
+        self._name = ""  # of the user's value, which all the parts of its expansion go by
+
+    def op(self, opcode: str, *args: Operand, name: str = "") -> Operand:
+        if not self._expanding:
+            self._name = name
+        return super().op(opcode, *args, name=name)
 
     def simplified(self, opcode: str, args: Args) -> Operand | None:
         if simpler := super().simplified(opcode, args):
@@ -58,7 +64,9 @@ class Legaliser(Builder):
     def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:
         if opcode == "select":
             args = (self.condition(args[0]), *args[1:])
-        return super().raw(opcode, *args, name=name)
+        elif opcode in ("shl", "sar", "shr") and not self.repertoire.machine.masks_shifts:
+            args = (args[0], self.op("and", args[1], Const(31)))
+        return super().raw(opcode, *args, name=self._name if self._expanding else name)
 
     def _replacement(self, opcode: str, args: Args) -> Operand | None:
         native = self.repertoire.cost(opcode, args, self.ranges)
@@ -78,9 +86,16 @@ class Legaliser(Builder):
             and (found := strength.ordering(self, lacking, *args))
         ):
             return found
+        if opcode in ("eq", "ne") and self._selects_on_words():
+            return self.raw(
+                "select", self.op("xor", *args), *((ZERO, ONE) if opcode == "eq" else (ONE, ZERO))
+            )
         if helper is None or lacking in under_way:
             raise self._refusal(under_way[0] if under_way else opcode)
         return self._inlined(lacking, helper, args)
+
+    def _selects_on_words(self) -> bool:
+        return not self.repertoire.flags and self.repertoire.computes("select", (Value(), ONE, ZERO))
 
     def _divided(self, opcode: str, x: Operand, divisor: int, native: float) -> Operand | None:
         if divisor > 0 and divisor.bit_count() == 1 and self.ranges(x).low >= 0:

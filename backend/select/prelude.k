@@ -42,7 +42,6 @@ fn rotl_by_shifts(x: i32, k: i32) -> i32 { return x << (k & 31) | x >>> (-k & 31
 
 # Comparisons and choices
 
-fn eq_by_select(a: i32, b: i32) -> i32 { return a ^ b ? 0 : 1 }
 fn eq_by_ne(a: i32, b: i32) -> i32 { return (a != b) ^ 1 }
 fn ne_by_eq(a: i32, b: i32) -> i32 { return (a == b) ^ 1 }
 

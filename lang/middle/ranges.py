@@ -118,7 +118,7 @@ def value_ranges(kernel: Kernel) -> Ranges:
 
 
 _ROUNDS = 6
-_THRESHOLDS = ((0, 1), *(element.limits for element in CONVERSIONS.values()), (0, INT_MAX))
+_THRESHOLDS = ((0, 1), *(e.limits for e in CONVERSIONS.values()), (0, INT_MAX), (-(2**24), 2**24))
 
 
 def _widened(grown: Range) -> Range:

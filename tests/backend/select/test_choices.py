@@ -4,7 +4,7 @@ import pytest
 
 from backend import code
 from backend.select import Toolbox
-from tests.backend.select.support import Run, inner_mnemonics, keeping, machine_named, selected
+from tests.backend.select.support import Run, inner_mnemonics, keeping, machine_named, opcodes_of, selected
 
 DOT = """kernel k(n: i32, a: i16[n], b: i16[n]) -> i32 {
   var acc = 0
@@ -67,3 +67,15 @@ def test_the_toolbox_computes_with_wide_constants_and_branches(target):
     assert run.temps[sum_] == 3
     assert run.body([code.Block(tuple(toolbox.branch("le", sum_, 3)))])
     assert not run.body([code.Block(tuple(toolbox.branch("gt", sum_, 3)))])
+
+
+@pytest.mark.parametrize(("target", "masked"), [("mesh4x4", False), ("openedge", True)])
+def test_a_shift_count_is_masked_only_where_the_machine_does_not(target, masked):
+    found = selected("kernel k(a: i32, b: i32) -> i32 { return b < 32 ? a << b : 0 }", machine_named(target))
+    assert (
+        any(
+            "and" in opcodes_of(operation.instruction) and 31 in operation.immediates.values()
+            for operation in code.operations(found.body)
+        )
+        == masked
+    )

@@ -56,7 +56,7 @@ def flag_machine():
 
 
 MACHINES = {
-    **{name: machine_named(name) for name in ("mesh4x4", "sc140", "vliw4")},
+    **{name: machine_named(name) for name in ("mesh4x4", "sc140", "vliw4", "openedge")},
     "words": word_machine(),
     "flag": flag_machine(),
 }
