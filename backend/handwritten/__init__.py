@@ -1,0 +1,1 @@
+"""Software pipelining of hand-written assembly, whose registers are already assigned."""
