@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 from attrs import astuple, evolve, frozen
 
@@ -12,6 +13,12 @@ from backend.options import Options
 from backend.schedule.graph import Graph
 from backend.schedule.result import max_live
 from backend.schedule.search import modulo_schedule
+from isa.model import Machine
+from kc.build import build
+from kc.views.verdict import rate
+from lang import typed
+from lang.diagnostics import Diagnostic
+from lang.signature import Values
 
 
 @frozen
@@ -29,8 +36,25 @@ class Measure:
     seconds: float = 0.0  # of CPU time
 
 
-def total(measures: Sequence[Measure]) -> Measure:
-    return Measure(*map(sum, zip(*map(astuple, measures), strict=True)))
+@frozen
+class Row:
+    file: str
+    results: dict[str, Measure | Diagnostic]  # by method; a diagnostic says why it refused
+
+    @property
+    def measures(self) -> dict[str, Measure]:
+        return {method: result for method, result in self.results.items() if isinstance(result, Measure)}
+
+
+def totals(rows: Sequence[Row]) -> dict[str, Measure]:
+    """By method, over the files that every method took, so that the sums can be compared."""
+    whole = [row.measures for row in rows if len(row.measures) == len(row.results)]
+    return {method: _total([measures[method] for measures in whole]) for method in rows[0].results}
+
+
+def _total(measures: Sequence[Measure]) -> Measure:
+    columns: list[Any] = [sum(column) for column in zip(*map(astuple, measures), strict=True)]
+    return Measure(*columns)
 
 
 def measure_graph(graph: Graph, options: Options) -> Measure:
@@ -45,5 +69,32 @@ def measure_graph(graph: Graph, options: Options) -> Measure:
         ii=Fraction(outcome.schedule.ii),
         mii=Fraction(outcome.bounds.mii),
         registers=max_live(graph, outcome.schedule),
+        seconds=seconds,
+    )
+
+
+def measure_kernel(
+    kernel: typed.Kernel, inputs: Values, machine: Machine, options: Options
+) -> Measure | Diagnostic:
+    """On a VLIW the time is that of scheduling each loop's final graph. On a mesh it is the whole compilation."""
+    began = time.process_time()
+    try:
+        built = build(kernel, machine, options)
+    except Diagnostic as refusal:
+        return refusal
+    seconds = time.process_time() - began
+    loops = [result for result in built.compilation.generated.loops if not result.loop.source.remainder]
+    if not machine.grid:
+        seconds = sum(measure_graph(result.graph, options).seconds for result in loops if result.pipelined)
+    outcome = built.verified(inputs)
+    return Measure(
+        loops=len(loops),
+        unscheduled=sum(options.pipeline and (result.method == "list" or bool(result.fallback)) for result in loops),
+        optimal=sum(result.optimal for result in loops),
+        ii=sum(map(rate, loops), Fraction(0)),
+        mii=sum((Fraction(result.bounds.mii, result.loop.source.unrolled) for result in loops), Fraction(0)),
+        registers=sum(result.registers for result in loops),
+        cycles=outcome.cycles,
+        energy_pj=outcome.energy_pj,
         seconds=seconds,
     )

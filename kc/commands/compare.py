@@ -1,0 +1,107 @@
+"""Compare the schedulers, or on a mesh the placers, side by side.
+
+With --target the files are kernels: each is compiled in every way, simulated on made-up data, and checked
+against the interpreter. Without it they are dependence graphs, as for `kc schedule`.
+"""
+
+from __future__ import annotations
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import asdict, evolve
+
+from backend.options import Options, Progress
+from backend.schedule.bare import read_graph
+from isa.load import load_machine
+from isa.model import Machine
+from kc import flags
+from kc.build import seeded_inputs
+from kc.commands import UsageError
+from kc.comparison import Measure, Row, measure_graph, measure_kernel, totals
+from kc.progress import progress
+from kc.terminal import show
+from kc.views.comparison import comparison
+from lang.check import check
+from lang.diagnostics import Diagnostic
+from lang.files import read_source
+
+FORMAT = 1
+METHODS = {"scheduler": ("ims", "sms", "slack", "exact", "auto"), "placer": ("naive", "auto", "exhaustive")}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="kernels, or dependence graphs in DOT")
+    flags.add_target(parser, required=False)
+    parser.add_argument("--by", choices=METHODS, help="what to vary (default: placer on a mesh, else scheduler)")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    flags.add_settings(parser)
+    flags.add_compilation_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    for file in args.files:
+        if args.target is None and file.lower().endswith(".k"):
+            raise UsageError(f"{file} is a kernel, so --target is needed")
+        if args.target is not None and file.lower().endswith((".dot", ".gv")):
+            raise UsageError(f"{file} is a graph, which names its own units: leave out --target")
+    machine = load_machine(args.target) if args.target is not None else None
+    on_mesh = machine is not None and machine.grid is not None
+    by = args.by or ("placer" if on_mesh else "scheduler")
+    if by == "placer" and not on_mesh:
+        raise UsageError("placers can be compared only on a mesh")
+    if getattr(args, by) != "auto":
+        raise UsageError(f"every {by} is tried, so leave out --{by}")
+    changes: dict[str, Any] = {method: {by: method} for method in METHODS[by]}
+    variants = {method: evolve(flags.options_from(args), **change) for method, change in changes.items()}
+    with progress() as tell:
+        rows = list(_kernels(args, machine, variants, tell) if machine else _graphs(args.files, variants, tell))
+    if args.json:
+        print(json.dumps(_document(by, rows, machine is not None)))
+    else:
+        show(comparison(by, rows, machine))
+    return 0
+
+
+def _graphs(files: list[str], variants: dict[str, Options], tell: Progress) -> Iterator[Row]:
+    for file, graph in [(file, read_graph(read_source(file))) for file in files]:
+        tell(f"scheduling {file}")
+        yield Row(file, {method: measure_graph(graph, options) for method, options in variants.items()})
+
+
+def _kernels(args: Namespace, machine: Machine, variants: dict[str, Options], tell: Progress) -> Iterator[Row]:
+    kernels = [check(read_source(file), flags.defines_from(args), args.kernel) for file in args.files]
+    settings = dict(args.settings)
+    scalars = [{p.name for p in kernel.signature.parameters if not p.sizes} for kernel in kernels]
+    for name in sorted(set(settings).difference(*scalars)):
+        raise Diagnostic(f"--set {name}: none of these kernels has such a scalar parameter")
+    for file, kernel, own in zip(args.files, kernels, scalars, strict=True):
+        inputs = seeded_inputs(kernel, {name: settings[name] for name in settings if name in own}, args.seed)
+        results = {}
+        for method, options in variants.items():
+            tell(f"compiling {file} with {method}")
+            results[method] = measure_kernel(kernel, inputs, machine, options)
+        if isinstance(results["auto"], Diagnostic):
+            raise results["auto"]
+        yield Row(file, results)
+
+
+def _document(by: str, rows: list[Row], simulated: bool) -> dict[str, Any]:
+    def figures(result: Measure | Diagnostic) -> dict[str, Any]:
+        if isinstance(result, Diagnostic):
+            return {"refused": result.message}
+        run = {"energy_pj": round(result.energy_pj, 1)} if simulated else {"cycles": None, "energy_pj": None}
+        rounded = {"ii": float(result.ii), "mii": float(result.mii), "seconds": round(result.seconds, 4)}
+        return {**asdict(result), **rounded, **run}
+
+    return {
+        "format": FORMAT,
+        "by": by,
+        "files": [
+            {"file": row.file, "methods": {method: figures(result) for method, result in row.results.items()}}
+            for row in rows
+        ],
+        "totals": {method: figures(measure) for method, measure in totals(rows).items()},
+    }

@@ -1,0 +1,56 @@
+"""Schedulers or placers side by side: each file's II, and then the sums."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from isa.model import Machine
+from kc.comparison import Measure, Row, totals
+from kc.views.text import Lines, banner, columns, count, decimal, fact, heading
+from lang.diagnostics import Diagnostic
+
+
+def comparison(by: str, rows: Sequence[Row], machine: Machine | None) -> Lines:
+    methods = list(rows[0].results)
+    yield from banner(f"{by.capitalize()}s" + (f" on {machine.name}" if machine else ""))
+    yield from heading("II", "cycles an iteration, summed over loops (all cycles simulated)" if machine else "")
+    cells = [
+        (Path(row.file).name, decimal(row.measures["auto"].mii), *(_cell(r, machine) for r in row.results.values()))
+        for row in rows
+    ]
+    yield from columns(("", "MII", *methods), cells, right=range(1, len(methods) + 2))
+    for row in rows:
+        for method, result in row.results.items():
+            if isinstance(result, Diagnostic):
+                yield from fact(method, f"refused {Path(row.file).name}: {result.message}")
+    whole = sum(len(row.measures) == len(methods) for row in rows)
+    if whole:
+        yield from _sums(totals(rows), whole, machine)
+
+
+def _cell(result: Measure | Diagnostic, machine: Machine | None) -> str:
+    if isinstance(result, Diagnostic):
+        return "refused"
+    return decimal(result.ii) + (f" ({result.cycles:,})" if machine else "")
+
+
+def _sums(sums: dict[str, Measure], files: int, machine: Machine | None) -> Lines:
+    yield from heading("Sums", f"over {count(sums['auto'].loops, 'loop')} in {count(files, 'file')}")
+    simulated = ("cycles", "energy, pJ") if machine else ()
+    timed = "compiling, s" if machine and machine.grid else "scheduling, s"
+    header = ("", "unscheduled", "optimal", "MII", "II", "registers", *simulated, timed)
+    cells = [
+        (
+            method,
+            str(each.unscheduled),
+            str(each.optimal),
+            decimal(each.mii),
+            decimal(each.ii),
+            str(each.registers),
+            *((f"{each.cycles:,}", f"{each.energy_pj:,.0f}") if machine else ()),
+            f"{each.seconds:.3f}",
+        )
+        for method, each in sums.items()
+    ]
+    yield from columns(header, cells, right=range(1, len(header)))
