@@ -13,7 +13,7 @@ from attrs import frozen
 from asm import program
 from backend import code
 from backend.code import Carried, Temp
-from backend.handwritten.flow import reads, registers, writes
+from backend.handwritten.liveness import reads, registers, writes
 from backend.handwritten.memory import memory_order
 from isa.meaning import Assign, Load, Store
 from isa.model import Label, Machine, Register

@@ -15,7 +15,7 @@ from attrs import frozen
 
 from asm.program import Operation, Program
 from backend.code import Access, MemoryEdge
-from backend.handwritten.flow import writes
+from backend.handwritten.liveness import writes
 from isa.meaning import Apply, Assign, Expr, Literal, Load, Ref, Store, refs
 from isa.model import Register
 from lang.diagnostics import Span
@@ -52,13 +52,13 @@ def memory_order(
                 return evaluate(left, operation) + evaluate(right, operation) * (1 if expr.opcode == "add" else -1)
         return Polynomial.of(Value())
 
+    memory = Array("memory", Element.I8, 1, Role.INOUT, span)
     touches = []
     for node, operation in enumerate(operations):
         effects = operation.instruction.effects
         if moves := [effect for effect in effects if isinstance(effect, Load | Store)]:
             pointers = frozenset(filter(None, (_register(ref, operation) for ref in refs(moves[0].address))))
-            name = "(" + "+".join(map(program.machine.spell, sorted(pointers))) + ")" if pointers else "memory"
-            access = Access(Array(name, Element.I8, 1, Role.INOUT, span), operation.instruction.stores)
+            access = Access(memory, operation.instruction.stores)
             touches += [_Touch(node, access, pointers, evaluate(m.address, operation), m.element.size) for m in moves]
         new = {register: Polynomial.of(Value()) for register in sorted(writes(operation))}
         for effect in effects:
@@ -79,10 +79,10 @@ def _edges(
     touches: list[_Touch], steps: Mapping[Value, int | None], independent: Sequence[Sequence[Register]]
 ) -> Iterator[MemoryEdge]:
     for first, second in product(touches, touches):
-        if first.node == second.node or not (first.access.store or second.access.store):
+        if not (first.access.store or second.access.store):
             continue
         gap = (second.address - first.address).constant
-        least = int(second.node < first.node)
+        least = int(second.node <= first.node)
         if gap is None and any(_apart(first.pointers, second.pointers, set(group)) for group in independent):
             continue
         if gap is None:

@@ -1,32 +1,14 @@
-"""Control and data flow of an assembly program: its hardware loops, and which registers are live where."""
+"""Which registers an assembly program reads and writes, and which are live after a loop."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from attrs import frozen
-
+from asm.flow import Loop, flow_of
 from asm.program import Bundle, Operation, Program
 from backend.vliw.form import lanes
 from isa.meaning import Branch, Halt, SkipLoop
 from isa.model import Label, Operand, Register, RegisterKind
-
-
-@frozen
-class Extent:
-    """A hardware loop, by the positions of its first and last bundles."""
-
-    level: int
-    first: int
-    last: int
-
-
-def hardware_loops(bundles: Sequence[Bundle]) -> Iterator[Extent]:
-    """Inner loops come before those around them."""
-    began: dict[int, int] = {}
-    for position, bundle in enumerate(bundles):
-        began.update(dict.fromkeys(bundle.starts, position))
-        yield from (Extent(level, began[level], position) for level in bundle.ends)
 
 
 def registers(operation: Operation) -> Iterator[tuple[Operand, list[Register]]]:
@@ -51,14 +33,17 @@ def targets(bundle: Bundle) -> Iterator[str]:
                 yield label.name
 
 
-def live_after(program: Program, loop: Extent) -> set[Register]:
+def live_after(program: Program, loop: Loop) -> set[Register]:
     """The registers that may be read, once the loop has ended, before they are written."""
-    bundles = program.bundles
-    position = {label: k for k, bundle in enumerate(bundles) for label in bundle.labels}
-    following = [[k + 1, *(position[label] for label in targets(b))] for k, b in enumerate(bundles)]
-    for extent in hardware_loops(bundles):
+    bundles, flow = program.bundles, flow_of(program)
+    following = [[k + 1, *(flow.labels[label] for label in targets(b))] for k, b in enumerate(bundles)]
+    for extent in {extent for around in flow.around for extent in around}:
         following[extent.last].append(extent.first)
-        following[extent.first - 1 if extent.first else -1].append(extent.last + 1)  # a count of zero
+        if program.machine.loops.skips_empty:
+            following[extent.first - 1].append(extent.last + 1)
+    for k, bundle in enumerate(bundles):
+        if any(effect == Halt() for op in bundle.operations for effect in op.instruction.effects):
+            following[k] = []
     used = [reads(*bundle.operations) | _handed_back(program, bundle) for bundle in bundles]
     killed = [_always_written(bundle) for bundle in bundles]
     live: list[set[Register]] = [set() for _ in range(len(bundles) + 1)]
@@ -66,7 +51,7 @@ def live_after(program: Program, loop: Extent) -> set[Register]:
     while changed:
         changed = False
         for k in reversed(range(len(bundles))):
-            now = used[k] | (set().union(*(live[after] for after in following[k])) - killed[k])
+            now = used[k] | ({r for after in following[k] for r in live[after]} - killed[k])
             changed, live[k] = changed or now != live[k], now
     return live[loop.last + 1]
 

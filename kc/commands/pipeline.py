@@ -1,0 +1,66 @@
+"""Software-pipeline the innermost hardware loops of hand-written assembly.
+
+The new program is simulated beside the original, and nothing is written unless their outputs agree.
+Accesses through different pointers stay in order, unless a directive such as `.independent r0, r1` says that
+they never meet.
+"""
+
+from __future__ import annotations
+
+import json
+from argparse import ArgumentParser, Namespace
+
+from asm.parser import parse_program
+from asm.printer import format_program
+from asm.simulator import Simulator
+from backend.handwritten.rewrite import pipeline_program
+from isa.load import load_machine
+from kc import flags
+from kc.commands import UsageError
+from kc.equivalence import compared, made_up_cases
+from kc.progress import progress
+from kc.terminal import show
+from kc.views.pipeline import pipeline_listing, pipeline_report
+from lang.diagnostics import Source
+from lang.files import read_source, write_whole
+from lang.inputs import read_cases
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="LOOP.s", help="sequential assembly")
+    flags.add_target(parser, required=False)
+    parser.add_argument("-o", dest="output", metavar="FILE", help="write the pipelined assembly")
+    parser.add_argument("--report", metavar="FILE", help="write the figures as JSON")
+    parser.add_argument("--json", action="store_true", help="print the report instead of the listing")
+    parser.add_argument("--input", metavar="FILE", help="the data to check with (default: made up)")
+    flags.add_settings(parser)
+    flags.add_flags(parser, "scheduler", "split", "expand", "pipeline", "effort", "seed")
+
+
+def run(args: Namespace) -> int:
+    if args.input and args.settings:
+        raise UsageError("--set shapes made-up data, so it cannot go with --input")
+    flags.check_outputs([args.file, args.target, args.input], args.output, args.report)
+    program = parse_program(read_source(args.file), load_machine(args.target) if args.target else None)
+    original = Simulator(program)
+    with progress() as tell:
+        tell(f"pipelining {args.file}")
+        generated = pipeline_program(program, flags.options_from(args))
+        text = format_program(generated.program)
+        tell("simulating")
+        pipelined = Simulator(parse_program(Source("the pipelined code", text), program.machine))
+        if args.input:
+            cases = read_cases(args.input, program.signature)
+        else:
+            cases = made_up_cases(original, generated, dict(args.settings), args.seed)
+        check = compared(original, pipelined, cases)
+    figures = pipeline_report(generated, check)
+    if args.output:
+        write_whole(args.output, text)
+    if args.report:
+        write_whole(args.report, json.dumps(figures, indent=2) + "\n")
+    if args.json:
+        print(json.dumps(figures))
+    else:
+        show(pipeline_listing(generated, check))
+    return 0

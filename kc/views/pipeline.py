@@ -1,0 +1,32 @@
+"""The listing and the report for hand-written assembly that has been pipelined."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import asdict
+
+from backend.result import Generated
+from kc.equivalence import Check
+from kc.views.code import code
+from kc.views.listing import loop_listing
+from kc.views.report import program_report
+from kc.views.text import GOOD, POOR, Lines, banner, count, fact
+
+
+def pipeline_listing(generated: Generated, check: Check) -> Lines:
+    for result in generated.loops:
+        yield from loop_listing(result, generated.program.machine)
+    yield from banner("Code")
+    yield from code(generated.program)
+    yield from banner("Whole program")
+    for note in generated.notes:
+        yield from fact("note", note, POOR)
+    given = ", ".join(f"{name} = {value}" for name, value in check.scalars.items())
+    change = f"{check.cycles_before:,} before and {check.cycles:,} after"
+    yield from fact("cycles", f"{change}, with {given}" if given else change)
+    yield from fact("checked", f"the outputs equal the original's in {count(check.cases, 'case')}", GOOD)
+
+
+def pipeline_report(generated: Generated, check: Check) -> dict[str, Any]:
+    return {**program_report(generated), "measured": asdict(check)}
