@@ -76,7 +76,7 @@ def measure_graph(graph: Graph, options: Options) -> Measure:
 def measure_kernel(
     kernel: typed.Kernel, inputs: Values, machine: Machine, options: Options
 ) -> Measure | Diagnostic:
-    """On a VLIW the time is that of scheduling each loop's final graph. On a mesh it is the whole compilation."""
+    """The time is that of scheduling each loop's final graph or, on a mesh, of the whole compilation."""
     began = time.process_time()
     try:
         built = build(kernel, machine, options)
@@ -89,7 +89,9 @@ def measure_kernel(
     outcome = built.verified(inputs)
     return Measure(
         loops=len(loops),
-        unscheduled=sum(options.pipeline and (result.method == "list" or bool(result.fallback)) for result in loops),
+        unscheduled=sum(
+            options.pipeline and (result.method == "list" or bool(result.fallback)) for result in loops
+        ),
         optimal=sum(result.optimal for result in loops),
         ii=sum(map(rate, loops), Fraction(0)),
         mii=sum((Fraction(result.bounds.mii, result.loop.source.unrolled) for result in loops), Fraction(0)),

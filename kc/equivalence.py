@@ -27,7 +27,9 @@ class Check:
     cycles: int
 
 
-def made_up_cases(original: Simulator, generated: Generated, settings: Mapping[str, str], seed: int) -> list[Case]:
+def made_up_cases(
+    original: Simulator, generated: Generated, settings: Mapping[str, str], seed: int
+) -> list[Case]:
     """A case of the usual size, and each small size that the original takes, to try every way through."""
     signature = original.program.signature
     cases = [seeded_case(signature, settings, seed, original.run)]
@@ -48,8 +50,12 @@ def compared(original: Simulator, pipelined: Simulator, cases: Sequence[Case]) -
     for case in cases:
         want = original.run(case.inputs)
         scalars = {name: value for name, value in case.inputs.items() if not isinstance(value, list)}
-        if case.expected and (wrong := difference(program.signature, case.inputs, want.outputs, case.expected)):
-            raise Diagnostic(f"the original's outputs are not those that this case expects: {wrong}", case.span)
+        if case.expected and (
+            wrong := difference(program.signature, case.inputs, want.outputs, case.expected)
+        ):
+            raise Diagnostic(
+                f"the original's outputs are not those that this case expects: {wrong}", case.span
+            )
         try:
             got = pipelined.run(case.inputs)
             wrong = difference(program.signature, case.inputs, got.outputs, want.outputs)
@@ -57,6 +63,8 @@ def compared(original: Simulator, pipelined: Simulator, cases: Sequence[Case]) -
             wrong = fault.message
         if wrong:
             given = "".join(f", {name} = {value}" for name, value in scalars.items())
-            raise Diagnostic(f"the pipelined code disagrees with the original{given}: {wrong}", case.span, hint)
+            raise Diagnostic(
+                f"the pipelined code disagrees with the original{given}: {wrong}", case.span, hint
+            )
         checks.append(Check(len(cases), scalars, want.cycles, got.cycles))
     return max(checks, key=lambda check: check.cycles_before)

@@ -28,7 +28,11 @@ class Lifted:
 
 
 def lift(
-    source: program.Program, body: Sequence[program.Bundle], count: Register | int, live: set[Register], span: Span
+    source: program.Program,
+    body: Sequence[program.Bundle],
+    count: Register | int,
+    live: set[Register],
+    span: Span,
 ) -> Lifted:
     """`count` holds the trip count when the loop starts, and `live` is what is read after it."""
     sequence = [operation for bundle in body for operation in _one_at_a_time(bundle)]
@@ -36,7 +40,7 @@ def lift(
     names = _Names(source.machine)
     operations = []
     for node, operation in enumerate(sequence):
-        operands = list(registers(operation))
+        operands = sorted(registers(operation), key=lambda pair: pair[0].read)  # a result before its pointer
         used = {o.name: tuple(map(names.read, held)) for o, held in operands if o.read or o.conditional}
         made = {o.name: tuple(map(names.write, held)) for o, held in operands if o.written}
         constants = _immediates(operation, source)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from asm.flow import Loop, flow_of
 from asm.program import Bundle, Operation, Program

@@ -1,8 +1,8 @@
 """Memory dependences of a hand-written loop.
 
-Each address is followed as a sum of what registers held when the iteration began. Two that differ by a constant
-have exact distances, if their pointers step by constants. Any other two are dependent, unless an `.independent`
-directive names the pointers of both.
+Each address is followed as a sum of what registers held when the iteration began. Two that differ by a
+constant have exact distances, if their pointers step by constants. Any other two are dependent, unless an
+`.independent` directive names the pointers of both.
 """
 
 from __future__ import annotations
@@ -49,7 +49,9 @@ def memory_order(
             case Ref() if register := _register(expr, operation):
                 return held.get(register, Polynomial.of(start[register]))
             case Apply("add" | "sub", (left, right)):
-                return evaluate(left, operation) + evaluate(right, operation) * (1 if expr.opcode == "add" else -1)
+                return evaluate(left, operation) + evaluate(right, operation) * (
+                    1 if expr.opcode == "add" else -1
+                )
         return Polynomial.of(Value())
 
     memory = Array("memory", Element.I8, 1, Role.INOUT, span)
@@ -59,10 +61,16 @@ def memory_order(
         if moves := [effect for effect in effects if isinstance(effect, Load | Store)]:
             pointers = frozenset(filter(None, (_register(ref, operation) for ref in refs(moves[0].address))))
             access = Access(memory, operation.instruction.stores)
-            touches += [_Touch(node, access, pointers, evaluate(m.address, operation), m.element.size) for m in moves]
+            touches += [
+                _Touch(node, access, pointers, evaluate(m.address, operation), m.element.size) for m in moves
+            ]
         new = {register: Polynomial.of(Value()) for register in sorted(writes(operation))}
         for effect in effects:
-            if isinstance(effect, Assign) and not effect.guard and (target := _register(effect.target, operation)):
+            if (
+                isinstance(effect, Assign)
+                and not effect.guard
+                and (target := _register(effect.target, operation))
+            ):
                 new[target] = evaluate(effect.value, operation)
         held.update(new)
     steps = {v: (held[r] - Polynomial.of(v)).constant if r in held else 0 for r, v in start.items()}
@@ -108,7 +116,7 @@ def _stride(address: Polynomial, steps: Mapping[Value, int | None]) -> int | Non
 
 
 def _first_meeting(gap: int, stride: int, least: int, first_size: int, second_size: int) -> int | None:
-    """The least distance at which the second access, `gap` bytes on within an iteration, overlaps the first."""
+    """The least distance at which the second access, which starts `gap` bytes on, overlaps the first."""
     if stride < 0:
         return _first_meeting(-gap, -stride, least, second_size, first_size)
     distance = max(least, (-second_size - gap) // stride + 1) if stride else least

@@ -25,13 +25,15 @@ from lang.diagnostics import Diagnostic, Span
 
 
 def pipeline_program(program: Program, options: Options) -> Generated:
-    """A loop that cannot be pipelined is left, with a note. If that is every loop, the first reason is raised."""
+    """A loop that cannot be pipelined is left, with a note. If none can be, the first reason is raised."""
     machine, flow = program.machine, flow_of(program)
     if machine.grid or machine.pipeline is Pipeline.EXPOSED:
         what = "is a mesh" if machine.grid else "lets instructions read stale registers"
         raise Diagnostic(f"only sequential VLIW code can be pipelined, and `{machine.name}` {what}")
     loops = dict.fromkeys(around[-1] for around in flow.around if around)
-    innermost = [loop for loop in loops if all(flow.around[k][-1] == loop for k in range(loop.first, loop.last + 1))]
+    innermost = [
+        loop for loop in loops if all(flow.around[k][-1] == loop for k in range(loop.first, loop.last + 1))
+    ]
     results: list[LoopResult] = []
     refusals: list[tuple[Span, Diagnostic]] = []
     for loop in reversed(innermost):  # from the end, so that the positions of the others hold
@@ -43,7 +45,9 @@ def pipeline_program(program: Program, options: Options) -> Generated:
         except Diagnostic as refusal:
             refusals.insert(0, (span, refusal))
     if not results:
-        marks = (mark.replace("{level}", "0") for mark in (machine.loops.start or "a label", machine.loops.end))
+        marks = (
+            mark.replace("{level}", "0") for mark in (machine.loops.start or "a label", machine.loops.end)
+        )
         hint = "put the body between `{}` and `{}`".format(*marks)
         raise refusals[0][1] if refusals else Diagnostic("there is no hardware loop to pipeline", hint=hint)
     notes = tuple(f"the loop at line {span.line} is left as it was: {why.message}" for span, why in refusals)
@@ -114,13 +118,20 @@ def _saved(program: Program, count: Register, setter: Operation) -> tuple[Operat
     """A copy of the count to a register that the program never names."""
     machine = program.machine
     everything = [operation for bundle in program.bundles for operation in bundle.operations]
-    taken = {*reads(*everything), *writes(*everything), *machine.convention.preserved, machine.convention.stack}
+    taken = {
+        *reads(*everything),
+        *writes(*everything),
+        *machine.convention.preserved,
+        machine.convention.stack,
+    }
     file = machine.registers[count.file]
     spare = [Register(file.name, k) for k in range(file.count) if k not in file.reserved]
     spare = [register for register in spare if register not in taken and register != program.result]
     (move, *more), _ = Toolbox(machine).move(Temp(count.file), count.file)
     if more or not spare:
-        message = f"`{machine.spell(count)}` changes before the loop starts, and no register is free for the count"
+        message = (
+            f"`{machine.spell(count)}` changes before the loop starts, and no register is free for the count"
+        )
         raise Diagnostic(message, setter.span)
     values = {**move.immediates, **dict.fromkeys(move.reads, count), **dict.fromkeys(move.writes, spare[-1])}
     return Operation(move.instruction, bind(move.instruction, values), note="the trip count"), spare[-1]
@@ -138,13 +149,19 @@ def _under_way(bundles: Sequence[Bundle]) -> int:
 
 def _relabelled(bundles: Sequence[Bundle], taken: set[str]) -> list[Bundle]:
     own = [label for bundle in bundles for label in bundle.labels]
-    suffix = next("_" * k for k in range(len(taken) + 1) if taken.isdisjoint(label + "_" * k for label in own))
+    suffix = next(
+        "_" * k for k in range(len(taken) + 1) if taken.isdisjoint(label + "_" * k for label in own)
+    )
 
     def renamed(operation: Operation) -> Operation:
         values = (Label(v.name + suffix) if isinstance(v, Label) else v for v in operation.values)
         return evolve(operation, values=tuple(values))
 
     return [
-        evolve(b, labels=tuple(label + suffix for label in b.labels), operations=tuple(map(renamed, b.operations)))
+        evolve(
+            b,
+            labels=tuple(label + suffix for label in b.labels),
+            operations=tuple(map(renamed, b.operations)),
+        )
         for b in bundles
     ]

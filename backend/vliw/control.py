@@ -25,8 +25,8 @@ def height(loop: code.Loop) -> int:
 
 
 class Control:
-    def __init__(self, machine: Machine, toolbox: Toolbox) -> None:
-        self._machine, self._toolbox = machine, toolbox
+    def __init__(self, machine: Machine, toolbox: Toolbox, innermost_level: int = 0) -> None:
+        self._machine, self._toolbox, self._innermost_level = machine, toolbox, innermost_level
         self._arming: dict[int, list[tuple[Instruction, str]]] = {}  # by level, with the count's operand
         self._skip: Instruction | None = None
         self._halt: Instruction | None = None
@@ -41,7 +41,7 @@ class Control:
 
     def level(self, loop: code.Loop) -> int | None:
         """Inner loops run most, so they have first call on the hardware."""
-        level = height(loop)
+        level = self._innermost_level + height(loop)
         forms = self._arming.get(level, []) if level < self._machine.loops.depth else []
         kinds = (instruction.operand(name).kind for instruction, name in forms)
         return level if any(isinstance(kind, RegisterKind) for kind in kinds) else None

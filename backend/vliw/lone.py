@@ -11,7 +11,7 @@ from backend.options import Options, quiet
 from backend.result import LoopResult
 from backend.select import Toolbox
 from backend.vliw.backend import finished
-from backend.vliw.control import steps
+from backend.vliw.control import Control, steps
 from backend.vliw.evidence import evidence
 from backend.vliw.form import Fixed
 from backend.vliw.frame import Area, Frame
@@ -28,8 +28,9 @@ def pipeline_loop(
     options: Options,
     homes: Mapping[Temp, Register],
     keep: Collection[Register] = (),
+    level: int = 0,
 ) -> tuple[tuple[Bundle, ...], LoopResult]:
-    """The bundles set up the loop, run it, and fall through at their end.
+    """The bundles set up hardware loop `level`, run it, and fall through at their end.
 
     What the loop reads from outside must be in its home, and each result ends in its own. Invariants are
     left in place, and registers in `keep` are not touched. Unless the loop is expanded or split, every
@@ -39,6 +40,7 @@ def pipeline_loop(
     frame = Frame(machine, toolbox, Area(), keep)
     pipeliner = Pipeliner(frame, options, {})
     planner = Planner(frame, pipeliner, options, quiet, homes)
+    planner.control = Control(machine, toolbox, level)
     invariants = [temp for temp in planner.body_of(loop).invariants if temp in homes]
     given = (*invariants, *(carried.init for carried in loop.carried), loop.count)
     start = State({homes[temp]: temp for temp in given if isinstance(temp, Temp)})

@@ -16,6 +16,8 @@ COMMANDS = {
     "sim": "simulate assembly or a binary, cycle by cycle",
     "asm": "check assembly, and make a binary or hex of it",
     "disasm": "turn a binary back into assembly",
+    "pipeline": "software-pipeline hand-written assembly",
+    "compare": "compare the schedulers, or the placers, side by side",
     "schedule": "modulo-schedule a bare dependence graph",
     "graph": "draw a kernel's dependence or load/store graph, or a target's architecture",
     "explore": "sweep kernels over variations of a target",

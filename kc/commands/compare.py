@@ -35,7 +35,9 @@ METHODS = {"scheduler": ("ims", "sms", "slack", "exact", "auto"), "placer": ("na
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="kernels, or dependence graphs in DOT")
     flags.add_target(parser, required=False)
-    parser.add_argument("--by", choices=METHODS, help="what to vary (default: placer on a mesh, else scheduler)")
+    parser.add_argument(
+        "--by", choices=METHODS, help="what to vary (default: placer on a mesh, else scheduler)"
+    )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     flags.add_settings(parser)
     flags.add_compilation_flags(parser)
@@ -57,7 +59,9 @@ def run(args: Namespace) -> int:
     changes: dict[str, Any] = {method: {by: method} for method in METHODS[by]}
     variants = {method: evolve(flags.options_from(args), **change) for method, change in changes.items()}
     with progress() as tell:
-        rows = list(_kernels(args, machine, variants, tell) if machine else _graphs(args.files, variants, tell))
+        rows = list(
+            _kernels(args, machine, variants, tell) if machine else _graphs(args.files, variants, tell)
+        )
     if args.json:
         print(json.dumps(_document(by, rows, machine is not None)))
     else:
@@ -71,14 +75,13 @@ def _graphs(files: list[str], variants: dict[str, Options], tell: Progress) -> I
         yield Row(file, {method: measure_graph(graph, options) for method, options in variants.items()})
 
 
-def _kernels(args: Namespace, machine: Machine, variants: dict[str, Options], tell: Progress) -> Iterator[Row]:
+def _kernels(
+    args: Namespace, machine: Machine, variants: dict[str, Options], tell: Progress
+) -> Iterator[Row]:
     kernels = [check(read_source(file), flags.defines_from(args), args.kernel) for file in args.files]
-    settings = dict(args.settings)
-    scalars = [{p.name for p in kernel.signature.parameters if not p.sizes} for kernel in kernels]
-    for name in sorted(set(settings).difference(*scalars)):
-        raise Diagnostic(f"--set {name}: none of these kernels has such a scalar parameter")
-    for file, kernel, own in zip(args.files, kernels, scalars, strict=True):
-        inputs = seeded_inputs(kernel, {name: settings[name] for name in settings if name in own}, args.seed)
+    settings = flags.settings_for([kernel.signature for kernel in kernels], args)
+    for file, kernel, own in zip(args.files, kernels, settings, strict=True):
+        inputs = seeded_inputs(kernel, own, args.seed)
         results = {}
         for method, options in variants.items():
             tell(f"compiling {file} with {method}")

@@ -14,9 +14,15 @@ from lang.diagnostics import Diagnostic
 def comparison(by: str, rows: Sequence[Row], machine: Machine | None) -> Lines:
     methods = list(rows[0].results)
     yield from banner(f"{by.capitalize()}s" + (f" on {machine.name}" if machine else ""))
-    yield from heading("II", "cycles an iteration, summed over loops (all cycles simulated)" if machine else "")
+    yield from heading(
+        "II", "cycles an iteration, summed over loops (all cycles simulated)" if machine else ""
+    )
     cells = [
-        (Path(row.file).name, decimal(row.measures["auto"].mii), *(_cell(r, machine) for r in row.results.values()))
+        (
+            Path(row.file).name,
+            decimal(row.measures["auto"].mii),
+            *(_cell(r, machine) for r in row.results.values()),
+        )
         for row in rows
     ]
     yield from columns(("", "MII", *methods), cells, right=range(1, len(methods) + 2))

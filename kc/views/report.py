@@ -7,7 +7,7 @@ from typing import Any
 from attrs import asdict
 
 from backend.driver import Compilation
-from backend.result import LoopResult
+from backend.result import Generated, LoopResult
 from kc.measurement import Measurement
 from kc.views.verdict import lower_bound, rate
 
@@ -15,18 +15,22 @@ FORMAT = 1
 
 
 def report(compilation: Compilation, measurement: Measurement | None) -> dict[str, Any]:
-    generated = compilation.generated
-    program = generated.program
+    figures = program_report(compilation.generated)
     declared = {array.name for array in compilation.code.arrays}
+    arrays = {name: array for name, array in figures["arrays"].items() if name in declared}
+    return {**figures, "arrays": arrays, "measured": asdict(measurement) if measurement else None}
+
+
+def program_report(generated: Generated) -> dict[str, Any]:
+    program = generated.program
     return {
         "format": FORMAT,
         "kernel": program.signature.name,
-        "target": compilation.machine.name,
+        "target": program.machine.name,
         "code_size": len(program.bundles),
         "cores": program.cores,
-        "arrays": {a.name: {"banks": list(a.banks)} for a in program.arrays if a.name in declared},
+        "arrays": {array.name: {"banks": list(array.banks)} for array in program.arrays},
         "loops": [_loop(result) for result in generated.loops],
-        "measured": asdict(measurement) if measurement else None,
         "notes": list(generated.notes),
     }
 

@@ -1,0 +1,36 @@
+import json
+from pathlib import Path
+
+import pytest
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+GRAPH, DOT, AXPY = SAMPLES / "graphs/biquad.dot", SAMPLES / "dsp/dot.k", SAMPLES / "dsp/axpy.k"
+
+
+def test_schedulers_on_graphs(cli):
+    totals = json.loads(cli("compare", GRAPH, GRAPH, "--json").out)["totals"]
+    assert list(totals) == ["ims", "sms", "slack", "exact", "auto"]
+    assert {(each["ii"], each["unscheduled"], each["cycles"]) for each in totals.values()} == {(8, 0, None)}
+    assert totals["auto"]["registers"] == min(each["registers"] for each in totals.values())
+
+
+def test_schedulers_on_kernels_give_the_cycles_of_kc_run(cli):
+    flags = ("--target", "vliw4", "--unroll", "1", "--set", "n=50", "--json")
+    found = json.loads(cli("compare", DOT, AXPY, *flags).out)
+    runs = [json.loads(cli("run", file, "--scheduler", "ims", *flags).out)["cycles"] for file in (DOT, AXPY)]
+    assert [file["methods"]["ims"]["cycles"] for file in found["files"]] == runs
+    assert found["totals"]["ims"]["cycles"] == sum(runs)
+
+
+def test_placers_on_a_mesh(cli):
+    out = cli("compare", DOT, "--target", "mesh4x4", "--unroll", "1", "--effort", "low").out
+    assert "Placers on mesh4x4" in out
+    assert [line.split()[0] for line in out.splitlines()[-3:]] == ["naive", "auto", "exhaustive"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [(DOT,), (GRAPH, "--target", "sc140"), (GRAPH, "--by", "placer"), (GRAPH, "--scheduler", "ims")],
+)
+def test_arguments_that_do_not_go_together(cli, words):
+    assert cli("compare", *words).status == 2
