@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from asm.flow import Loop, flow_of
 from asm.program import Bundle, Operation, Program
@@ -53,7 +53,16 @@ def live_after(program: Program, loop: Loop) -> set[Register]:
         for k in reversed(range(len(bundles))):
             now = used[k] | ({r for after in following[k] for r in live[after]} - killed[k])
             changed, live[k] = changed or now != live[k], now
-    return live[loop.last + 1]
+    again = [outer.first for outer in flow.around[loop.last][:-1] if outer.last == loop.last]
+    return {register for position in (loop.last + 1, *again) for register in live[position]}
+
+
+def exposed(bundles: Sequence[Bundle]) -> set[Register]:
+    """The registers whose earlier contents straight-line code may read, or may leave in place."""
+    needed: set[Register] = set()
+    for bundle in reversed(bundles):
+        needed = (needed | writes(*bundle.operations)) - _always_written(bundle) | reads(*bundle.operations)
+    return needed
 
 
 def _always_written(bundle: Bundle) -> set[Register]:

@@ -11,13 +11,12 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from asm.flow import Loop, flow_of
-from asm.program import Bundle, Operation, Program, bind
-from backend.code import Temp
+from asm.program import Bundle, Operation, Program
 from backend.handwritten.lift import lift
-from backend.handwritten.liveness import live_after, reads, targets, writes
+from backend.handwritten.liveness import live_after, targets, writes
+from backend.handwritten.spares import Spares
 from backend.options import Options
 from backend.result import Generated, LoopResult
-from backend.select import Toolbox
 from backend.vliw.lone import pipeline_loop
 from isa.meaning import Literal, Ref, SetCount, SkipLoop
 from isa.model import Label, Pipeline, Register
@@ -55,23 +54,25 @@ def pipeline_program(program: Program, options: Options) -> Generated:
 
 
 def _replaced(program: Program, loop: Loop, options: Options, span: Span) -> tuple[Program, LoopResult]:
-    bundles = program.bundles
-    body, live = bundles[loop.first : loop.last + 1], live_after(program, loop)
-    before, count = _set_up(program, loop, span)
-    lifted = lift(program, body, count, live, span)
-    keep = sorted(live - writes(*(operation for bundle in body for operation in bundle.operations)))
+    bundles, spares = program.bundles, Spares(program, span)
+    before, count = _set_up(program, loop, spares, span)
+    parts = spares.flagless(bundles[loop.first : loop.last + 1], live_after(program, loop))
+    lifted = lift(program, parts.body, count, parts.live, span)
+    keep = sorted(
+        parts.live - writes(*(operation for bundle in parts.body for operation in bundle.operations))
+    )
     new, result = pipeline_loop(lifted.loop, program.machine, options, lifted.homes, keep, loop.level)
-    *new, ending = _relabelled(new, {label for bundle in bundles for label in bundle.labels})
-    new = [*[Bundle()] * _under_way(before), *new]
-    after, outer_ends = list(bundles[loop.last + 1 :]), body[-1].ends[1:]
-    if outer_ends or not after or after[0].starts:
-        after.insert(0, evolve(ending, ends=outer_ends))
-    else:
-        after[0] = evolve(after[0], labels=(*ending.labels, *after[0].labels))
-    return evolve(program, bundles=(*before, *new, *after)), result
+    *code, ending = _relabelled(new, {label for bundle in bundles for label in bundle.labels})
+    before += [Bundle()] * _under_way(before) + parts.before
+    outer_ends = bundles[loop.last].ends[1:]
+    after = [*parts.after, *[Bundle(ends=outer_ends)] * bool(outer_ends), *bundles[loop.last + 1 :]]
+    if after and not after[0].starts:
+        following = after.pop(0)
+        ending = evolve(following, labels=(*ending.labels, *following.labels))
+    return evolve(program, bundles=(*before, *code, ending, *after)), result
 
 
-def _set_up(program: Program, loop: Loop, span: Span) -> tuple[list[Bundle], Register | int]:
+def _set_up(program: Program, loop: Loop, spares: Spares, span: Span) -> tuple[list[Bundle], Register | int]:
     """The bundles before the loop, and what holds the trip count after them."""
     position, setter, effect = _count_setter(program, loop, span)
     before = list(program.bundles[: loop.first])
@@ -85,12 +86,11 @@ def _set_up(program: Program, loop: Loop, span: Span) -> tuple[list[Bundle], Reg
         bundle = evolve(bundle, operations=tuple(op for op in bundle.operations if op is not setter))
     before[position] = bundle
     if isinstance(count, Register) and count in writes(*between):
-        copy, count = _saved(program, count, setter)
-        before[position : position + 1] = [
-            Bundle((copy,), bundle.labels, bundle.starts),
-            *[Bundle()] * (copy.instruction.latency - 1),
-            evolve(bundle, labels=(), starts=()),
-        ]
+        spare = spares.take(count)
+        first, *rest = spares.copy(count, spare)
+        first = evolve(first, labels=bundle.labels, starts=bundle.starts)
+        before[position : position + 1] = [first, *rest, evolve(bundle, labels=(), starts=())]
+        count = spare
     return before, count
 
 
@@ -112,29 +112,6 @@ def _count_setter(program: Program, loop: Loop, span: Span) -> tuple[int, Operat
                     return position, operation, effect
     hint = "set it just before the loop, with no branch target or other loop between"
     raise Diagnostic("cannot tell this loop's trip count", span, hint)
-
-
-def _saved(program: Program, count: Register, setter: Operation) -> tuple[Operation, Register]:
-    """A copy of the count to a register that the program never names."""
-    machine = program.machine
-    everything = [operation for bundle in program.bundles for operation in bundle.operations]
-    taken = {
-        *reads(*everything),
-        *writes(*everything),
-        *machine.convention.preserved,
-        machine.convention.stack,
-    }
-    file = machine.registers[count.file]
-    spare = [Register(file.name, k) for k in range(file.count) if k not in file.reserved]
-    spare = [register for register in spare if register not in taken and register != program.result]
-    (move, *more), _ = Toolbox(machine).move(Temp(count.file), count.file)
-    if more or not spare:
-        message = (
-            f"`{machine.spell(count)}` changes before the loop starts, and no register is free for the count"
-        )
-        raise Diagnostic(message, setter.span)
-    values = {**move.immediates, **dict.fromkeys(move.reads, count), **dict.fromkeys(move.writes, spare[-1])}
-    return Operation(move.instruction, bind(move.instruction, values), note="the trip count"), spare[-1]
 
 
 def _under_way(bundles: Sequence[Bundle]) -> int:

@@ -190,6 +190,7 @@ def _pack(order: list[_Cluster], usable: Sequence[int]) -> list[int]:
     """The register of lane 0 for each cluster in turn, up to the first that does not fit."""
     taken = dict.fromkeys(usable, 0)
     bases: list[int] = []
+    homes = {cluster.home for cluster in order}  # new values stay out of an author's registers if they can
     for cluster in order:
         masks, lowest = cluster.masks.items(), min(cluster.masks)
         if cluster.home is not None:
@@ -202,6 +203,7 @@ def _pack(order: list[_Cluster], usable: Sequence[int]) -> list[int]:
         ]
         if not fits:
             break
+        fits = [base for base in fits if base not in homes] or fits
         bases.append(max(fits, key=lambda base: sum(_snugness(taken[base + n], mask) for n, mask in masks)))
         for lane, mask in masks:
             taken[bases[-1] + lane] |= mask

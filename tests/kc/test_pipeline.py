@@ -30,6 +30,7 @@ def test_splitting_speeds_up_the_samples(cli, tmp_path, name, before, arrays):
     listing = cli("pipeline", source, "-o", out, "--report", report, *FLAGS).out
     assert cycles_an_iteration(cli, tmp_path, out, arrays) == 3
     assert "splits the anti edge" in listing
+    assert name != "mpy_mac" or "tfr d3,d7 splits" in listing
     (loop,) = json.loads(report.read_text())["loops"]
     assert (loop["rec_mii_before_split"], loop["ii"]) == (before, 3)
 
@@ -45,8 +46,9 @@ def test_the_gsm_loop_is_the_gsm_kernel(cli):
 def test_a_false_promise_is_caught_and_nothing_is_written(cli, tmp_path):
     source, out = tmp_path / "loop.s", tmp_path / "out.s"
     source.write_text(
-        ".target sc140\n.kernel k(inout a: i32[21])\n.argument r0 = &a\n.argument r1 = &a + 4\n.independent r0, r1\n"
-        "doen0 #20\nloopstart0\nmove.l (r0)+,d1\nadd #1,d1,d2\nmove.l d2,(r1)+\nloopend0\nstop\n"
+        ".target sc140\n.kernel k(inout a: i32[21])\n.argument r0 = &a\n.argument r1 = &a + 4\n"
+        ".independent r0, r1\ndoen0 #20\nloopstart0\n"
+        "move.l (r0)+,d1\nadd #1,d1,d2\nmove.l d2,(r1)+\nloopend0\nstop\n"
     )
     out.write_text("old")
     status, _, err = cli("pipeline", source, "-o", out)

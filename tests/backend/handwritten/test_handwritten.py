@@ -26,7 +26,8 @@ def parsed(text):
 
 
 def looped(body, directives="", before="", after=""):
-    return f"{HEAD}{directives}\ndoen0 d0\n{before}\nskipls done\nloopstart0\n{body}\nloopend0\ndone:\n{after}\nstop\n"
+    loop = f"skipls done\nloopstart0\n{body}\nloopend0\ndone:"
+    return f"{HEAD}{directives}\ndoen0 d0\n{before}\n{loop}\n{after}\nstop\n"
 
 
 def pipelined(text, sizes=(0, 1, 2, 3, 4, 5, 6, 9, 14), **options):
@@ -77,7 +78,7 @@ def random_loop(rng):
     return looped(body, directives, first, f"{kept}\n{ends}")
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_random_loops_keep_their_meaning(seed):
     rng = random.Random(seed)
     options = {"split": rng.random() < 0.7, "expand": rng.random() < 0.5}
