@@ -61,7 +61,7 @@ class Costs:
         self._definitions: dict[Operand, Op] = {}
         self.computed: dict[Operand, dict[str, float]] = {}  # each one's whole cost, by class
         self.steps: set[Op | None] = set()  # the additions that post-increments do
-        self._uses: dict[Operand, int] = {**use_counts(body, *outputs)}
+        self._uses: dict[Operand, int] = {value: n for value, n in use_counts(body, *outputs).items() if n}
         self._survey(body, None)
 
     def matcher(self, run: Run) -> Matcher:
