@@ -20,6 +20,7 @@ from backend.vliw.form import (
     LoopEnd,
     LoopStart,
     Mark,
+    Move,
     Place,
     Plan,
     Rename,
@@ -53,7 +54,7 @@ class _Allocator:
         for node in plan:
             if isinstance(node, Step):
                 self.registers.run(node)
-            elif isinstance(node, Mark):
+            elif isinstance(node, Mark | Move):
                 self.emit(node)
             elif isinstance(node, Fixed):
                 self.fixed(node)

@@ -14,10 +14,10 @@ from backend.result import Generated, TooLarge, Trial
 from backend.select import Toolbox
 from backend.vliw import verify
 from backend.vliw.allocate import allocate
-from backend.vliw.convention import Call
+from backend.vliw.convention import call_for
 from backend.vliw.evidence import evidence
 from backend.vliw.flags import Flags
-from backend.vliw.form import Plan
+from backend.vliw.form import Line
 from backend.vliw.frame import Area, Frame
 from backend.vliw.pack import Packed, pack
 from backend.vliw.pipeline import Memory, Pipeliner
@@ -47,20 +47,25 @@ class VliwBackend:
         return Trial(length + penalty, 1, length) if length + penalty <= ceiling else None
 
     def generate(self, selected: code.Code) -> Generated:
-        machine = self._machine
-        call = Call(selected, machine, self._toolbox)
-        pipeliner, planner = self._passes(call.frame)
-        body = planner.plan(Flags(machine).localised(selected.body))
-        plan = (*call.prologue, *body, *call.epilogue, planner.control.halt())
-        packed = finished(plan, planner.decisions, call.frame, call.start)
+        machine, cores, size = self._machine, self._options.cores, 0
+        localised = Flags(machine).localised(selected.body)
+        while True:
+            call = call_for(selected, machine, self._toolbox, cores, size)
+            pipeliner, planner = self._passes(call.frame)
+            plan = (*call.prologue, *planner.plan(localised), *call.epilogue, planner.control.halt())
+            lines = allocate(plan, call.frame, call.start)
+            if call.fits:
+                break
+            size = call.needed
+        packed = verified(lines, planner.decisions, call.start, machine)
         if len(packed.bundles) > machine.max_bundles:
             raise TooLarge(len(packed.bundles))
-        arrays, cores = tuple(call.storage()), self._options.cores
+        arrays = tuple(call.storage())
         program = Program(
             machine, selected.signature, packed.bundles, arrays, call.arguments, call.result, cores
         )
         loops = tuple(evidence(decision, packed, pipeliner, machine) for decision in planner.decisions)
-        notes = (f"{call.slots} words of memory hold spilled values",) if call.slots else ()
+        notes = (f"{call.needed} bytes of memory hold spilled values",) if call.needed else ()
         return Generated(program, loops, notes=notes)
 
     def _passes(self, frame: Frame) -> tuple[Pipeliner, Planner]:
@@ -74,12 +79,10 @@ class VliwBackend:
         return self._machine.branch_penalty if self._planner.control.level(loop) is None else 0
 
 
-def finished(plan: Plan, decisions: Sequence[Decision], frame: Frame, start: State) -> Packed:
-    """Allocates and packs a plan, and verifies all that was done to it."""
-    machine = frame.machine
+def verified(lines: Sequence[Line], decisions: Sequence[Decision], start: State, machine: Machine) -> Packed:
+    """Packs allocated lines, and checks every step that led to the bundles."""
     for found in (decision.pipelined for decision in decisions if decision.pipelined):
         verify.check_loop(found.form.body, found.schedule, found.colouring, machine)
-    lines = allocate(plan, frame, start)
     verify.check_allocation(
         lines, [*start.held.items(), *((slot, temp) for temp, slot in start.saved.items())]
     )

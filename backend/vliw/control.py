@@ -9,7 +9,7 @@ from attrs import evolve
 from backend import code
 from backend.code import Carried, Operation, Temp
 from backend.select import Toolbox
-from backend.vliw.form import Step
+from backend.vliw.form import Step, substituted
 from isa.meaning import Branch, Halt, Ref, SetCount, SkipLoop
 from isa.model import ImmediateKind, Instruction, Machine, RegisterKind
 from lang.diagnostics import Diagnostic
@@ -17,6 +17,12 @@ from lang.diagnostics import Diagnostic
 
 def steps(operations: Iterable[Operation], label: str | None = None) -> tuple[Step, ...]:
     return tuple(Step(op, label if op.instruction.branches else None) for op in operations)
+
+
+def defining(temp: Temp, computed: tuple[list[Operation], Temp]) -> tuple[Step, ...]:
+    """Steps from the toolbox, made to give their result a name that is already in use."""
+    operations, result = computed
+    return steps(substituted(operation, {result: temp}) for operation in operations)
 
 
 def height(loop: code.Loop) -> int:

@@ -127,9 +127,6 @@ class Fixed:
     hints: Mapping[Temp, Register] = field(factory=dict)  # for the code around it
 
 
-Plan = tuple[Step | Mark | Repeat | Choice | Fixed, ...]
-
-
 # Lines
 
 
@@ -217,4 +214,5 @@ class Kernel:
     way_out: tuple[Bound, ...] = ()  # the jump to the epilog, for a `break` that leaves in mid-kernel
 
 
+Plan = tuple[Step | Mark | Repeat | Choice | Fixed | Move, ...]
 Line = Bound | Move | Rename | Mark | LoopStart | LoopEnd | Fixed

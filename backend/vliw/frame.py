@@ -80,6 +80,12 @@ class Frame:
         known = {name: place for name, place in ends if isinstance(place, Register)}
         return Move(source, target, tuple(self._bound(operations, known)))
 
+    def moved_by(self, distance: int) -> Move:
+        """Opens or closes a frame on the stack."""
+        ((base, register),) = self.area.base.items()
+        operations, moved = self.toolbox.compute("add", base, distance, into=register.file)
+        return Move(register, register, tuple(self._bound(operations, {moved: register})))
+
     def _selected(
         self, value: Temp, source: int | None, target: int | None
     ) -> tuple[list[Operation], Temp, Temp]:

@@ -217,6 +217,9 @@ class _Packer:
                     if conflict(self._pending[source].step, bound.step):
                         yield Edge(source, node, int(self._pending[source].operation.instruction.stores))
                 before[access.array].append(node)
+            elif any(register == self.machine.convention.stack for register, _, _ in bound.writes):
+                # An interrupt may overwrite the frame as soon as it is closed.
+                yield from (Edge(source, node, 0) for sources in before.values() for source in sources)
 
     def _closing_edges(self) -> Iterator[Edge]:
         """A branch goes in the last bundle, and a test of the loop count after the count is set."""

@@ -18,8 +18,8 @@ from backend.code import Temp
 from backend.options import Options, Progress
 from backend.vliw.allocate import allocate
 from backend.vliw.body import Body
-from backend.vliw.control import Control, steps
-from backend.vliw.form import Choice, Plan, Renames, Repeat, Step, distances, fresh, substituted
+from backend.vliw.control import Control, defining, steps
+from backend.vliw.form import Choice, Plan, Renames, Repeat, Step, distances, fresh
 from backend.vliw.frame import Frame
 from backend.vliw.layout import Layout
 from backend.vliw.pack import pack
@@ -152,8 +152,7 @@ class Planner:
         return self.overlapped(loop, found, name) if found else self.repeated(loop, f"{name}_loop")
 
     def _copy(self, target: Temp, source: Temp) -> tuple[Step, ...]:
-        operations, moved = self._toolbox.move(source, target.register_class)
-        return steps(substituted(operation, {moved: target}) for operation in operations)
+        return defining(target, self._toolbox.move(source, target.register_class))
 
     def _divided(self, count: Temp, found: Pipelined) -> tuple[Plan, Temp, Temp | None, Temp]:
         """Steps that give the kernel's passes, the iterations left over, and those not left over."""

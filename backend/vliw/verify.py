@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 from attrs import frozen
 
@@ -196,13 +197,14 @@ def _interpret(line: Line, names: Names) -> None:
             names[line.target] = moved
         case Rename():
             names.update(_renamed(names, line.renames))
-        case Fixed():
+        case Fixed(kernel=kernel):
             for register, temp in line.inputs.items():
                 _require(temp in names.get(register, ()), f"`{temp.name}` is not in {register} when needed")
-            for time in range(line.kernel.length) if line.kernel else ():
-                _execute(
-                    [i.bound for i in line.kernel.issues if i.time == time] if line.kernel else [], names
-                )
+            if kernel is None:
+                names.update((register, frozenset([temp])) for register, temp in line.outputs.items())
+            else:
+                for _, row in groupby(kernel.issues, key=lambda issue: issue.time):
+                    _execute([issue.bound for issue in row], names)
 
 
 def _execute(bundle: Sequence[Bound], names: Names) -> None:

@@ -10,6 +10,7 @@ from kc import compiling, flags
 from kc.build import Build
 from kc.export.c_source import c_files
 from kc.export.cgra import cgra_files, takes_context
+from kc.export.gnu import gnu_assembly
 from lang.diagnostics import Diagnostic
 from lang.files import write_whole
 
@@ -41,4 +42,5 @@ def _files(built: Build, args: Namespace) -> dict[str, str]:
             print(f"note: memory.csv holds the first of the {1 + len(others)} cases", file=sys.stderr)
         built.verified(first.inputs)
         return cgra_files(built.program, first.inputs)
-    return {f"{built.kernel.signature.name}.s": built.assembly, **c_files(built.kernel)}
+    assembly = gnu_assembly(built.program) if built.program.machine.convention.stack else built.assembly
+    return {f"{built.kernel.signature.name}.s": assembly, **c_files(built.kernel)}

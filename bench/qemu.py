@@ -1,0 +1,97 @@
+"""Links an exported Hexagon kernel into a freestanding C program, and runs that under qemu."""
+
+from __future__ import annotations
+
+import shutil
+import struct
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lang.signature import Element, Parameter, Role, Signature, Values
+
+CLANG, ASSEMBLER, LINKER, OBJDUMP, QEMU = TOOLS = (
+    "clang-22",
+    "llvm-mc-22",
+    "ld.lld-22",
+    "llvm-objdump-22",
+    "qemu-hexagon",
+)
+CPU = "hexagonv67"
+_PACKING = dict(zip(Element, "bBhHif", strict=True))
+_C_TYPES = dict(zip(Element, ("int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "float"), strict=True))
+_SYSTEM = """
+static void system_call(int number, int a, const void *b, int c) {
+    register int r6 __asm__("r6") = number, r0 __asm__("r0") = a, r2 __asm__("r2") = c;
+    register const void *r1 __asm__("r1") = b;
+    __asm__ volatile("trap0(#1)" : "+r"(r0) : "r"(r6), "r"(r1), "r"(r2) : "memory");
+}
+#define PRINT(data, bytes) system_call(64, 1, data, bytes)
+#define EXIT() system_call(93, 0, 0, 0)
+"""
+
+
+def missing_tools() -> list[str]:
+    return [tool for tool in TOOLS if not shutil.which(tool)]
+
+
+def tool(*words: object) -> bytes:
+    done = subprocess.run([str(word) for word in words], capture_output=True, timeout=120, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{words[0]} exited with {done.returncode}: {done.stderr.decode()[:2000]}")
+    return done.stdout
+
+
+def object_file(source: Path, *flags: str) -> Path:
+    result = source.with_name(f"{source.name}.o")
+    if source.suffix == ".s":
+        tool(ASSEMBLER, "-triple=hexagon", f"-mcpu={CPU}", "-filetype=obj", source, "-o", result)
+    else:
+        tool(CLANG, "--target=hexagon", f"-mcpu={CPU}", "-ffreestanding", "-G0", *flags, "-c", source, "-o", result)
+    return result
+
+
+def linked(kernel: Path, signature: Signature, cases: Sequence[Values]) -> Path:
+    """A program that calls the kernel once for each case and prints what it gives. The header is beside it."""
+    caller, program = kernel.with_name("the-caller.c"), kernel.with_suffix(".elf")
+    calls = "\n".join(line for inputs in cases for line in ("{", *_call(signature, inputs), "}"))
+    caller.write_text(f'#include "{signature.name}.h"\n{_SYSTEM}\nvoid _start(void) {{\n{calls}\nEXIT();\n}}\n')
+    tool(LINKER, kernel, object_file(caller, "-O0"), "-o", program)
+    return program
+
+
+def outputs(program: Path, signature: Signature, cases: Sequence[Values]) -> Iterator[Values]:
+    data, at = tool(QEMU, program), 0
+    for inputs in cases:
+        found: Values = {}
+        for parameter in _written(signature):
+            layout = f"<{len(_elements(inputs, parameter))}{_PACKING[parameter.element]}"
+            found[parameter.name] = list(struct.unpack_from(layout, data, at))
+            at += struct.calcsize(layout)
+        if signature.returns:
+            (found["return"],) = struct.unpack_from(f"<{_PACKING[signature.returns]}", data, at)
+            at += 4
+        yield found
+
+
+def _written(signature: Signature) -> list[Parameter]:
+    return [parameter for parameter in signature.parameters if parameter.role in (Role.OUT, Role.INOUT)]
+
+
+def _elements(inputs: Values, parameter: Parameter) -> list[int | float]:
+    elements = inputs[parameter.name]
+    assert isinstance(elements, list)
+    return elements
+
+
+def _call(signature: Signature, inputs: Values) -> Iterator[str]:
+    for parameter in (parameter for parameter in signature.parameters if parameter.sizes):
+        entries = ", ".join(map(str, _elements(inputs, parameter) or [0]))
+        yield f"static _Alignas(8) {_C_TYPES[parameter.element]} a_{parameter.name}[] = {{{entries}}};"
+    arguments = (f"a_{p.name}" if p.sizes else str(inputs[p.name]) for p in signature.parameters)
+    call = f"{signature.name}({', '.join(arguments)});"
+    yield f"{_C_TYPES[signature.returns]} returned = {call}" if signature.returns else call
+    for parameter in _written(signature):
+        yield f"PRINT(a_{parameter.name}, {len(_elements(inputs, parameter)) * parameter.element.size});"
+    if signature.returns:
+        yield "PRINT(&returned, 4);"
