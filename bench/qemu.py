@@ -47,15 +47,28 @@ def object_file(source: Path, *flags: str) -> Path:
     if source.suffix == ".s":
         tool(ASSEMBLER, "-triple=hexagon", f"-mcpu={CPU}", "-filetype=obj", source, "-o", result)
     else:
-        tool(CLANG, "--target=hexagon", f"-mcpu={CPU}", "-ffreestanding", "-G0", *flags, "-c", source, "-o", result)
+        tool(
+            CLANG,
+            "--target=hexagon",
+            f"-mcpu={CPU}",
+            "-ffreestanding",
+            "-G0",
+            *flags,
+            "-c",
+            source,
+            "-o",
+            result,
+        )
     return result
 
 
 def linked(kernel: Path, signature: Signature, cases: Sequence[Values]) -> Path:
-    """A program that calls the kernel once for each case and prints what it gives. The header is beside it."""
+    """A program that calls the kernel for each case and prints what it gives. Its header lies beside it."""
     caller, program = kernel.with_name("the-caller.c"), kernel.with_suffix(".elf")
     calls = "\n".join(line for inputs in cases for line in ("{", *_call(signature, inputs), "}"))
-    caller.write_text(f'#include "{signature.name}.h"\n{_SYSTEM}\nvoid _start(void) {{\n{calls}\nEXIT();\n}}\n')
+    caller.write_text(
+        f'#include "{signature.name}.h"\n{_SYSTEM}\nvoid _start(void) {{\n{calls}\nEXIT();\n}}\n'
+    )
     tool(LINKER, kernel, object_file(caller, "-O0"), "-o", program)
     return program
 

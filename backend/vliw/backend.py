@@ -16,7 +16,7 @@ from backend.vliw import verify
 from backend.vliw.allocate import allocate
 from backend.vliw.convention import call_for
 from backend.vliw.evidence import evidence
-from backend.vliw.flags import Flags
+from backend.vliw.flags import localised
 from backend.vliw.form import Line
 from backend.vliw.frame import Area, Frame
 from backend.vliw.pack import Packed, pack
@@ -48,11 +48,11 @@ class VliwBackend:
 
     def generate(self, selected: code.Code) -> Generated:
         machine, cores, size = self._machine, self._options.cores, 0
-        localised = Flags(machine).localised(selected.body)
+        body = localised(selected.body, machine, self._toolbox)
         while True:
             call = call_for(selected, machine, self._toolbox, cores, size)
             pipeliner, planner = self._passes(call.frame)
-            plan = (*call.prologue, *planner.plan(localised), *call.epilogue, planner.control.halt())
+            plan = (*call.prologue, *planner.plan(body), *call.epilogue, planner.control.halt())
             lines = allocate(plan, call.frame, call.start)
             if call.fits:
                 break
@@ -73,7 +73,9 @@ class VliwBackend:
         return pipeliner, Planner(frame, pipeliner, self._options, self._progress)
 
     def _prepared(self, loop: code.Loop) -> code.Loop:
-        return self._planner.control.with_usable_exit(Flags(self._machine).loop(loop))
+        (part,) = localised((loop,), self._machine, self._toolbox)
+        assert isinstance(part, code.Loop)
+        return self._planner.control.with_usable_exit(part)
 
     def _penalty(self, loop: code.Loop) -> int:
         return self._machine.branch_penalty if self._planner.control.level(loop) is None else 0

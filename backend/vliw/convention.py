@@ -1,7 +1,7 @@
 """How a kernel meets its caller: where arguments arrive, where the result goes, and where the frame lies.
 
-The frame is at a fixed address, unless the machine has a stack or several cores each need their own. Those two
-need its size before allocation has found it, so they are given a guess, and the caller tries again with
+The frame is at a fixed address, unless the machine has a stack or several cores each need their own. Those
+two need its size before allocation has found it, so they are given a guess, and the caller tries again with
 `needed` until it `fits`.
 """
 
@@ -40,7 +40,13 @@ class Call:
     """Parameters take the convention's registers in order, and the rest is in words below the frame."""
 
     def __init__(self, selected: Code, machine: Machine, toolbox: Toolbox, cores: int, size: int) -> None:
-        self._code, self._machine, self._toolbox, self._cores, self._size = selected, machine, toolbox, cores, size
+        self._code, self._machine, self._toolbox, self._cores, self._size = (
+            selected,
+            machine,
+            toolbox,
+            cores,
+            size,
+        )
         self._next_word = _rounded(selected.free_address)
         self._first_slot = _rounded(self._next_word + WORD * (len(selected.inputs) + 1) + GAP)
         self.frame = Frame(machine, toolbox, self._area())
@@ -95,7 +101,13 @@ class Call:
 
     def _received(self, temp: Temp) -> Plan:
         what = self._code.inputs[temp].what
-        given: Given = AddressOf(what.name) if isinstance(what, ir.Array) else Scalar(what) if isinstance(what, str) else what
+        given: Given = (
+            AddressOf(what.name)
+            if isinstance(what, ir.Array)
+            else Scalar(what)
+            if isinstance(what, str)
+            else what
+        )
         if given not in self._locations:
             self._locations[given] = self._word()
         location = self._locations[given]
@@ -142,7 +154,9 @@ class ClusterCall(Call):
     def _core_number(self) -> Operation:
         for instruction in self._machine.instructions:
             match instruction.effects, instruction.operands:
-                case (Assign(value=CoreIndex(), guard=None),), (operand,) if isinstance(operand.kind, RegisterKind):
+                case (Assign(value=CoreIndex(), guard=None),), (operand,) if isinstance(
+                    operand.kind, RegisterKind
+                ):
                     return Operation(instruction, {}, {operand.name: (Temp(operand.kind.file, "core"),)}, {})
         raise Diagnostic(f"`{self._machine.name}` has no instruction that does `core()`", self._machine.span)
 
@@ -150,7 +164,7 @@ class ClusterCall(Call):
 class StackCall(Call):
     """As in C. Upwards from the stack register lie the slots, the local arrays and the caller's arguments.
 
-    A preserved register holds one more value, which is wanted back at the end, so only those in use are saved.
+    A preserved register holds one more value, wanted back at the end, so only those in use are saved.
     """
 
     @property
@@ -189,7 +203,9 @@ class StackCall(Call):
     def _entry(self) -> Plan:
         preserved = [r for r in self._machine.convention.preserved if r.index in self.frame.usable[r.file]]
         self._preserved = {register: Temp(register.file) for register in preserved}
-        self.start.held |= self._preserved | {register: base for base, register in self.frame.area.base.items()}
+        self.start.held |= self._preserved | {
+            register: base for base, register in self.frame.area.base.items()
+        }
         return (self.frame.moved_by(-self._depth),) if self._depth else ()
 
     def _received(self, temp: Temp) -> Plan:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from asm.printer import format_operation
 from attrs import evolve
 
+from asm.printer import format_operation
 from backend.result import LoopResult, Slot
 from backend.vliw.ddg import label
 from backend.vliw.form import Issue

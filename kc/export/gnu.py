@@ -1,4 +1,4 @@
-"""A program as a function for a GNU-style assembler and an ELF linker, on a machine with a C calling convention.
+"""A program as a function for a GNU-style assembler and an ELF linker, where the machine has a stack.
 
 Every label and table is local to the file, under a name that no register or mnemonic can have.
 """
@@ -22,7 +22,13 @@ _PER_LINE = 8
 def gnu_assembly(program: Program) -> str:
     symbol = program.signature.name
     own = [array for array in program.arrays if array.role in (Role.TABLE, Role.LOCAL)]
-    lines = ["    .text", f"    .globl {symbol}", f"    .type {symbol},@function", "    .p2align 4", f'"{symbol}":']
+    lines = [
+        "    .text",
+        f"    .globl {symbol}",
+        f"    .type {symbol},@function",
+        "    .p2align 4",
+        f'"{symbol}":',
+    ]
     for bundle in program.bundles:
         lines += format_bundle(program.machine, _with_local_labels(bundle))
     lines.append(f'    .size {symbol},.-"{symbol}"')

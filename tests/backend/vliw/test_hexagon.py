@@ -18,7 +18,9 @@ from lang.outputs import difference
 from lang.seeded import seeded_case
 
 SAMPLES = Path(__file__).parents[3] / "samples"
-KERNELS = [path for group in ("dsp", "nest", "traps", "codec") for path in sorted(SAMPLES.glob(f"{group}/*.k"))]
+KERNELS = [
+    path for group in ("dsp", "nest", "traps", "codec") for path in sorted(SAMPLES.glob(f"{group}/*.k"))
+]
 
 pytestmark = pytest.mark.skipif(
     bool(qemu.missing_tools()), reason=f"running Hexagon code needs {', '.join(qemu.missing_tools())}"
