@@ -38,8 +38,17 @@ class Compilation:
 def compile_kernel(
     checked: typed.Kernel, machine: Machine, options: Options, progress: Progress = quiet
 ) -> Compilation:
-    """Where the program overflows the instruction memory, tries again for a smaller and slower one."""
     lowered = lower(checked)
+    if options.objective == "time":
+        return _fitted(lowered, machine, options, progress)
+    from backend.economy import candidates, thriftiest
+
+    tried = [_fitted(lowered, machine, each, progress) for each in candidates(options)]
+    return evolve(tried[thriftiest([each.generated.program for each in tried])], options=options)
+
+
+def _fitted(lowered: ir.Kernel, machine: Machine, options: Options, progress: Progress) -> Compilation:
+    """Where the program overflows the instruction memory, tries again for a smaller and slower one."""
     sizes = []
     for attempt in _attempts(lowered, machine, options):
         try:

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+
+from asm.simulator import Simulator
+from backend.driver import compile_kernel
+from backend.options import Options
+from isa.load import load_machine
+from lang.check import check
+from lang.files import read_source
+from lang.interpret import interpret
+from lang.seeded import seeded_case
+
+SAMPLES = Path(__file__).parents[2] / "samples/dsp"
+
+
+def energies(name, target="mesh4x4"):
+    checked = check(read_source(str(SAMPLES / f"{name}.k")))
+    inputs = seeded_case(checked.signature, {"n": "500"}, 3).inputs
+    for objective in ("time", "energy"):
+        compilation = compile_kernel(checked, load_machine(target), Options(objective=objective))
+        outcome = Simulator(compilation.generated.program).run(inputs)
+        assert outcome.outputs == interpret(checked, inputs)
+        yield outcome.energy_pj
+
+
+def test_keeping_samples_in_registers_saves_energy():
+    fast, thrifty = energies("stencil3")
+    assert thrifty < 0.9 * fast
+
+
+@pytest.mark.parametrize("target", ["mesh4x4", "sc140"])
+@pytest.mark.parametrize("name", ["vecadd", "argmax"])
+def test_energy_never_rises(name, target):
+    fast, thrifty = energies(name, target)
+    assert thrifty <= fast
