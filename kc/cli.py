@@ -57,7 +57,7 @@ def _dispatch(words: list[str]) -> int:
         if not words or words[0] not in COMMANDS:
             return _without_command(words)
         return execute(words)
-    except SystemExit as stop:  # how argparse ends, and rich on a closed pipe
+    except SystemExit as stop:  # how argparse ends
         return stop.code if isinstance(stop.code, int) else BAD_USAGE
 
 

@@ -33,4 +33,6 @@ def show(lines: Iterable[Text]) -> None:
     if screen.color_system is None:
         sys.stdout.write(plain(lines))  # many times faster than rendering
     else:
-        screen.print(Text("\n").join(lines), soft_wrap=True)
+        with screen.capture() as coloured:  # rich would hide a closed pipe from the caller
+            screen.print(Text("\n").join(lines), soft_wrap=True, end="")
+        sys.stdout.write(f"{coloured.get()}\n" if coloured.get() else "")

@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve, frozen
 
 from backend.code import Carried, Loop, Operation, Temp
-from backend.mesh.allocator import note_of
 from backend.mesh.hardware import Hardware, busy_cycles, is_direct, result_of
 from backend.mesh.mapping.model import Edge, Node, Order, Problem
 from isa.model import RegisterKind, ResultKind
@@ -111,7 +110,7 @@ class _Builder:
         variable = next((self.by_next[temp] for temp in _result(operation) if temp in self.by_next), None)
         pes = self.hardware.pes(instruction)
         return Node(
-            name=note_of(operation) or instruction.mnemonic,
+            name=f"{instruction.mnemonic.partition('.')[0]} {operation.subject.removesuffix(' =')}".rstrip(),
             pes=None if len(pes) == self.hardware.fabric.size else frozenset(pes),
             latency=latency,
             # The copy that stands in for a variable's maker before the loop issues in its last cycle.

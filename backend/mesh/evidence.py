@@ -96,7 +96,7 @@ def _slots(hardware: Hardware, body: Body, issues: Sequence[Issue]) -> tuple[Slo
         instruction, node = issue.operation.instruction, nodes.get(issue.operation)
         return Slot(
             issue.time,
-            issue.note or instruction.mnemonic,
+            issue.note or instruction.mnemonic if node is None else body.problem.nodes[node].name,
             format_operation(hardware.machine, issue.assembled(hardware)),
             issue.operation.span,
             node,

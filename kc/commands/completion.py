@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
+from isa.load import builtin_names
 from kc.cli import parser_for
 from kc.commands import COMMANDS
 
@@ -40,7 +41,7 @@ def _vocabulary(parser: ArgumentParser) -> _Vocabulary:
     words: list[str] = []
     flags: dict[str, tuple[str, ...]] = {}
     for action in parser._actions:  # argparse has no public way to list them
-        choices = tuple(map(str, action.choices or getattr(action, "suggestions", ())))
+        choices = tuple(map(str, action.choices or (builtin_names() if action.dest == "target" else ())))
         if not action.option_strings:
             words += choices
         elif action.help != SUPPRESS:

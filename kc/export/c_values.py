@@ -60,7 +60,7 @@ class Values:
 
     def declare(self, wanted: str, thing: object = None) -> str:
         """A name that hides no other, since sizes and initialisers may still mean the outer one."""
-        wanted = f"v_{wanted}_" if is_reserved(wanted) else wanted
+        wanted = f"v_{wanted}_" if is_reserved(wanted) else wanted or "at"
         candidates = (f"{wanted}{k}" if k > 1 else wanted for k in count(1))
         self.names[thing] = next(
             name for name in candidates if all(name not in scope for scope in self.scopes)

@@ -45,11 +45,9 @@ def _gains(result: LoopResult) -> list[tuple[str, str]]:
         gains.append(("unrolling", f"{unrolled} iterations share a pass, at {cycles(rate(result))} each"))
     if result.unsplit:
         before, after = result.unsplit[1], result.bounds
-        gains.append(
-            ("splitting", f"RecMII {before.rec_mii} → {after.rec_mii}, MII {before.mii} → {after.mii}")
-        )
+        gain = f"RecMII {before.rec_mii} → {after.rec_mii}, and so MII {before.mii} → {after.mii}"
+        gains.append(("splitting" if result.splits else "expansion", gain))
     if result.expansion > 1:
-        gains.append(
-            ("expansion", f"the kernel is written {result.expansion} times, so that values outlive the II")
-        )
+        name = "" if result.unsplit and not result.splits else "expansion"
+        gains.append((name, f"the kernel is written {result.expansion} times, so that values outlive the II"))
     return gains

@@ -31,11 +31,13 @@ def ddg(result: LoopResult, attributes: Callable[[Slot], str] = lambda _: "") ->
         )
         for edge in result.graph.edges
     )
-    title = f"loop at line {result.loop.source.span.line}, II {result.ii}; edges are (delay, distance)"
+    title = f"line {result.loop.source.span.line}, II {result.ii}; edges show (delay, distance) unless (1,0)"
     return Drawing(title, tuple(boxes), tuple(dict.fromkeys(lines)))
 
 
 def _label(edge: Edge) -> str:
+    if (edge.kind, edge.delay, edge.distance) == (Kind.TRUE, 1, 0):
+        return ""
     words = [] if edge.kind is Kind.TRUE else [edge.kind.value]
     if not edge.proven:
         words.insert(0, "assumed")

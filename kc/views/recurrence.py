@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from backend.result import LoopResult
 from backend.schedule.bounds import Cycle
-from backend.schedule.graph import Graph
+from backend.schedule.graph import Edge, Graph, Kind
 from kc.views.text import Lines, columns, count, cycles, heading, paragraph
 
 
+def remedy(result: LoopResult) -> str:
+    """What changed the graph from the one in which each value keeps one register."""
+    if result.splits:
+        return "splitting and expansion" if result.expansion > 1 else "splitting"
+    return "expansion"
+
+
 def recurrences(result: LoopResult) -> Lines:
-    title = "Critical recurrence"
+    title, cure = "Critical recurrence", remedy(result)
     if result.unsplit and (before := result.unsplit[1]).cycle:
-        yield from critical_cycle(
-            f"{title}, before splitting", result.unsplit[0], before.cycle, before.rec_mii
-        )
-        title += ", after splitting"
+        yield from critical_cycle(f"{title}, before {cure}", result.unsplit[0], before.cycle, before.rec_mii)
+        title += f", after {cure}"
     if result.splits:
         yield from heading("Splitting")
         for split in result.splits:
@@ -31,7 +36,7 @@ def critical_cycle(title: str, graph: Graph, cycle: Cycle, rec_mii: int) -> Line
     rows = [
         (
             f"{margin} {graph.nodes[edge.source].label}",
-            f"{edge.kind.value}, on {edge.label}" if edge.label else edge.kind.value,
+            _dependence(graph, edge),
             str(edge.delay),
             str(edge.distance),
             "proven" if edge.proven else "assumed",
@@ -45,3 +50,10 @@ def critical_cycle(title: str, graph: Graph, cycle: Cycle, rec_mii: int) -> Line
         yield from paragraph(
             "An assumed edge joins accesses that could not be shown to touch different elements."
         )
+
+
+def _dependence(graph: Graph, edge: Edge) -> str:
+    evident = not edge.label or (
+        edge.kind is Kind.TRUE and graph.nodes[edge.source].label.endswith(edge.label)
+    )
+    return edge.kind.value if evident else f"{edge.kind.value}, on {edge.label}"

@@ -10,13 +10,14 @@ from kc.measurement import Measurement
 from kc.terminal import WIDTH
 from kc.views.results import measured_facts
 from kc.views.text import FAINT, GOOD, POOR, Lines, clip, columns, count, decimal, fact, paragraph
-from kc.views.verdict import limit, lower_bound, rate, standing
+from kc.views.verdict import headline, limit, lower_bound, rate, standing
 
 
 def overview(compilation: Compilation) -> Lines:
     title = clip(f"{compilation.code.signature.name} on {compilation.machine.name}", WIDTH)
     yield Text(title, "bold")
-    yield from paragraph(" ".join([compilation.machine.description, *words_for(compilation.options)]), FAINT)
+    yield from paragraph(compilation.machine.description, FAINT)
+    yield from paragraph(" ".join(words_for(compilation.options)), FAINT)
     loops = compilation.generated.loops
     yield Text()
     if not loops:
@@ -42,6 +43,9 @@ def overview(compilation: Compilation) -> Lines:
 
 def totals(compilation: Compilation, measured: Measurement | None) -> Lines:
     program = compilation.generated.program
+    for result in compilation.generated.loops:
+        if not result.loop.source.remainder:
+            yield from headline(f"line {result.loop.source.span.line}", result)
     operations = count(sum(len(bundle.operations) for bundle in program.bundles), "operation")
     room = compilation.machine.max_bundles
     yield from fact("code size", f"{count(len(program.bundles), 'bundle')} of {room:,}, with {operations}")

@@ -47,14 +47,12 @@ def loop_title(result: LoopResult) -> str:
     return f"{'Remainder of the loop' if source.remainder else 'Loop'} at line {source.span.line}: {header}"
 
 
-def verdict(result: LoopResult) -> Lines:
+def headline(name: str, result: LoopResult) -> Lines:
     unrolled = result.loop.source.unrolled
     pace = f"{cycles(rate(result))} an iteration"
     if unrolled > 1:
         pace = f"{unrolled} iterations at a time, so {pace}"
-    yield from fact(
-        "verdict", f"II {result.ii}, {standing(result)}: {pace}", GOOD if result.optimal else POOR
-    )
+    yield from fact(name, f"II {result.ii}, {standing(result)}: {pace}", GOOD if result.optimal else POOR)
     yield from bound_facts(result.bounds, lower_bound(result), result.bound_note)
     if result.fallback:
         yield from fact("fallback", result.fallback, POOR)

@@ -1,0 +1,99 @@
+import csv
+import json
+import os
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from kc.explore.summary import pareto_front
+from kc.explore.workers import locally
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+DOT = SAMPLES / "dsp/dot.k"
+SWEEP = [
+    "--target",
+    "vliw4",
+    "--vary",
+    "units.mem=1,2,0",
+    "--vary",
+    "units.bus=3",
+    "--set",
+    "n=100",
+    "--unroll",
+    1,
+]
+
+
+def points(outcome):
+    assert outcome.status == 0, outcome.err
+    return [json.loads(line) for line in outcome.out.splitlines()]
+
+
+def test_a_sweep_survives_a_bad_point_writes_its_files_and_resumes(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(DOT, "=dot.k")
+    words = ["explore", "=dot.k", *SWEEP, "--cache", "cache", "--json"]
+    one, two, none = first = points(cli(*words, "--csv", "sweep.csv", "--plot", "sweep.svg"))
+    assert one["cycles"] > 200 > two["cycles"] > 100  # two loads an iteration
+    assert [point["pareto"] for point in first] == [False, True, False]
+    assert none["cycles"] is None
+    assert none["error"]
+    rows = list(csv.DictReader(Path("sweep.csv").read_text().splitlines()))
+    assert (rows[1]["kernel"], rows[1]["units.mem"], rows[1]["cycles"]) == (
+        "'=dot.k",
+        "2",
+        str(two["cycles"]),
+    )
+    assert "units.mem=2" in "".join(ElementTree.parse("sweep.svg").getroot().itertext())
+
+    asked = []
+    monkeypatch.setattr(
+        "kc.commands.explore.locally", lambda jobs, n: asked.append(len(jobs)) or locally(jobs, n)
+    )
+    next(Path("cache").iterdir()).write_text("{ cut short")
+    assert points(cli(*words)) == points(cli(*words)) == first
+    points(cli(*words, "--set", "n=101"))
+    assert asked == [1, 0, 2]
+
+
+def test_grids_and_lists_are_values_and_a_kernel_that_cannot_run_is_named(cli):
+    sweep = ["--vary", "grid=1x2,2x2", "--vary", "memory.columns=[0],[0,1]", "--unroll", 1, "--no-cache"]
+    status, out, _ = cli("explore", DOT, SAMPLES / "ml/mlp_f32.k", "--target", "mesh4x4", *sweep)
+    assert status == 0
+    means = out[out.index("All kernels") : out.index("Failed")].splitlines()[2:-1]
+    assert [line.split()[:2] for line in means] == [[g, c] for g in ("1x2", "2x2") for c in ("[0]", "[0,1]")]
+    assert any(line.endswith("*") for line in means)
+    assert "f32" in out[out.index("Failed") :]
+
+
+def test_a_misspelt_key_is_refused_before_any_work(cli):
+    status, _, err = cli("explore", DOT, "--target", "mesh4x4", "--vary", "grid.rwos=1,2")
+    assert status == 1
+    assert "did you mean `rows`?" in err
+
+
+class Fatal:
+    """Ends the process that unpickles it."""
+
+    def __reduce__(self):
+        return os._exit, (9,)
+
+
+def test_a_worker_that_dies_fails_only_its_point():
+    assert dict(locally({0: Fatal(), 1: Fatal()}, 1)) == dict.fromkeys(
+        [0, 1], "the worker died with status 9"
+    )
+
+
+def test_the_front_keeps_only_what_nothing_beats():
+    assert pareto_front([(3, 1), (1, 5), (2, 5), (1, 6), (2, 2), (4, 1)]) == [(1, 5), (2, 2), (3, 1)]
+
+
+def test_a_cluster_gives_the_same_figures(cli):
+    distributed = pytest.importorskip("distributed", reason="the cluster extra is not installed")
+    words = ["explore", DOT, *SWEEP, "--no-cache", "--json"]
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address=None) as cluster:
+        remote = points(cli(*words, "--cluster", cluster.scheduler_address))
+    assert remote == points(cli(*words))

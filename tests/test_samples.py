@@ -1,0 +1,56 @@
+"""Every sample, compiled and then simulated from its text, gives the outputs stored beside it."""
+
+from pathlib import Path
+
+import pytest
+
+from backend.options import Options
+from isa.load import load_machine
+from kc.build import build
+from kc.terminal import WIDTH, plain
+from kc.views.listing import listing
+from lang.check import check
+from lang.files import read_source
+from lang.inputs import read_cases
+from lang.outputs import difference
+
+SAMPLES = {path.stem: path for path in sorted((Path(__file__).parent.parent / "samples").glob("*/*.k"))}
+FLOATING = {name for name, path in SAMPLES.items() if "f32" in path.read_text()}
+WHOLE_ALGORITHMS = {
+    *("biquad_q31", "chacha20", "crc32", "dct8x8", "fft", "sha256", "spmv_csr", "viterbi"),
+    *("avgpool", "classifier", "conv_int8", "depthwise", "rnn_cell", "softmax"),
+}
+SMALL = set(SAMPLES) - WHOLE_ALGORITHMS
+TRAPS = {name for name, path in SAMPLES.items() if path.parent.name == "traps"}
+SPOT_CHECK = TRAPS | {"biquad", "dot", "gemm", "copy_until"}
+
+# The default effort where the headline figures are measured; a low one keeps the rest of the matrix quick.
+MATRIX = [
+    ("mesh4x4", {}, SMALL - FLOATING),
+    ("sc140", {}, SMALL - FLOATING),
+    ("mesh4x4", {"effort": "low"}, WHOLE_ALGORITHMS - FLOATING),
+    ("sc140", {"effort": "low"}, WHOLE_ALGORITHMS - FLOATING),
+    ("vliw4", {"effort": "low"}, set(SAMPLES)),
+    ("torus4x4", {"effort": "low"}, SMALL - FLOATING),
+    ("mesh8x8", {"effort": "low"}, SMALL),
+    ("dynamiq8", {"effort": "low", "cores": 8}, SMALL),
+    ("mesh4x4", {"effort": "low", "placer": "naive"}, SPOT_CHECK),
+    *((target, {"unroll": 1, "pipeline": False}, SPOT_CHECK) for target in ("mesh4x4", "sc140")),
+    *(("sc140", {"unroll": 1, "scheduler": name}, SPOT_CHECK) for name in ("ims", "sms", "slack", "exact")),
+    *(("vliw4", {"unroll": 3, name: False}, SPOT_CHECK) for name in ("split", "expand")),
+]
+CASES = [
+    pytest.param(name, target, flags, id="-".join([target, name, *(f"{k}={v}" for k, v in flags.items())]))
+    for target, flags, names in MATRIX
+    for name in sorted(names)
+]
+
+
+@pytest.mark.parametrize(("name", "target", "flags"), CASES)
+def test_sample(name, target, flags):
+    kernel = check(read_source(SAMPLES[name]))
+    built = build(kernel, load_machine(target), Options(**flags))
+    for case in read_cases(SAMPLES[name].with_suffix(".jsonl"), kernel.signature):
+        outputs = built.simulator.run(case.inputs).outputs
+        assert difference(kernel.signature, case.inputs, outputs, case.expected) is None
+    assert max(map(len, plain(listing(built.compilation, None, ())).splitlines())) <= WIDTH
