@@ -53,6 +53,10 @@ def headline(name: str, result: LoopResult) -> Lines:
     if unrolled > 1:
         pace = f"{unrolled} iterations at a time, so {pace}"
     yield from fact(name, f"II {result.ii}, {standing(result)}: {pace}", GOOD if result.optimal else POOR)
+
+
+def verdict(result: LoopResult) -> Lines:
+    yield from headline("verdict", result)
     yield from bound_facts(result.bounds, lower_bound(result), result.bound_note)
     if result.fallback:
         yield from fact("fallback", result.fallback, POOR)
