@@ -7,6 +7,7 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from asm import units
+from asm.bulk import BulkUnits
 from asm.memory import UNDEFINED, WRITABLE, BankImage, Fault
 from asm.sequencer import ELAPSED, ENERGY, FROZEN
 from asm.state import cell_name
@@ -66,6 +67,8 @@ class Core:
         scope: dict[str, Any] = {"R": self.state, "U": NOTHING, "P": self.under_way, "core": self.index}
         scope |= RUNTIME | {"float_bits": float_bits, "bits_float": bits_float}
         scope |= {name: getattr(self, name) for name in _CALLED}
+        if self.program.machine.scratchpads:
+            scope["bulk"] = BulkUnits(self.program, self.state, self.banks[0])
         for number, alignment in self.translation.accesses:
             bank = self.banks[number]
             scope |= {f"S{number}": bank.states, f"X{number}_{alignment}": -bank.size | alignment - 1}

@@ -25,6 +25,7 @@ from isa.meaning import (
     Assign,
     Barrier,
     Branch,
+    Bulk,
     CoreIndex,
     Effect,
     Expr,
@@ -113,6 +114,8 @@ class _BundleWriter:
     def write(self) -> None:
         self.emit(f"def b{self.number}(t):")
         self.indent = 1
+        if self.machine.scratchpads:
+            self.emit("step = t")
         self._issue()
         for operation in self._in_order():
             self.origin = operation
@@ -206,6 +209,8 @@ class _BundleWriter:
                 self._assign(operation, effect.target, value, "" if effect.zero_when_off else guard)
             case Store():
                 self._store(operation, effect, guard)
+            case Bulk():
+                self._bulk(operation, effect, guard)
             case SetCount():
                 count = self._strict(operation, effect.count)
                 self.commits.append(
@@ -218,6 +223,13 @@ class _BundleWriter:
                 self.exits.append((guard, effect, operation))
             case Barrier():
                 self.commits.append((guard, "barrier()", operation))
+
+    def _bulk(self, operation: Operation, effect: Bulk, guard: str) -> None:
+        named = dict.fromkeys(refs(*inputs(effect)))
+        values = "".join(f"{self._strict(operation, ref)}, " for ref in named)
+        position = next(n for n, other in enumerate(self.bundle.operations) if other is operation)
+        started = self.temp(f"bulk.start(step, {self.number}, {position}, ({values}))")
+        self.commits.append((guard, f"bulk.finish(step, {started})", operation))
 
     def _assign(self, operation: Operation, target: Ref, value: str, guard: str) -> None:
         operand, held = operation.instruction.operand(target.name), operation[target.name]
@@ -238,6 +250,8 @@ class _BundleWriter:
         self.emit(
             f"{'first_store' if stores else 'bad_load'}({bank}, {address}, {size}, {alignment})", failed
         )
+        if self.machine.scratchpads:
+            self.emit(f"bulk.before_access(step, {address}, {size}, {stores})", "bulk.claims")
         if self.program.cores > 1:
             self.emit(f"touch({address}, {size}, {stores})")
         if guard:
@@ -349,7 +363,9 @@ class _BundleWriter:
             if isinstance(effect, Branch | SkipLoop):
                 self.emit(sequencer.branch(self.number, operation, effect), guard)
             else:
-                self.emit(f"return {HALTED}", guard)
+                self.emit(
+                    "bulk.before_halt(step); " * bool(self.machine.scratchpads) + f"return {HALTED}", guard
+                )
         self.origin = None
         for line in sequencer.onward(self.number):
             self.emit(line)

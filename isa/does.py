@@ -12,6 +12,7 @@ from functools import lru_cache
 
 from attrs import evolve
 
+from isa.bulk import STORES, bulk_effect
 from isa.meaning import (
     Apply,
     Assign,
@@ -119,6 +120,8 @@ class _Reader:
                 return Barrier(guard)
             case "halt", ():
                 return Halt(guard)
+            case name, _ if name in STORES:
+                return bulk_effect(call, self.floats, self.expression, guard)
         if call.name in _STATEMENTS:
             raise Diagnostic(f"this is written {_STATEMENTS[call.name]}", call.span)
         raise Diagnostic(f"unknown statement `{call.name}`", call.span, suggestion(call.name, _STATEMENTS))

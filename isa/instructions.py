@@ -15,7 +15,7 @@ from attrs import evolve
 from isa.document import Node
 from isa.does import effects_of
 from isa.forms import Form
-from isa.meaning import Assign, Branch, Effect, Load, SetCount, SkipLoop, Store, inputs, refs
+from isa.meaning import Assign, Branch, Bulk, Effect, Load, SetCount, SkipLoop, Store, inputs, refs
 from isa.model import (
     PE,
     SLOT,
@@ -99,7 +99,24 @@ class Builder:
             float(form.text("energy") or 0),
             does=f"if {guard} {{ {does} }}" if guard else does,
         )
+        if "rate" in form.settings or any(isinstance(effect, Bulk) for effect in effects):
+            instruction = self._with_rate(form, instruction)
         return instruction if self._possible(instruction) else None
+
+    def _with_rate(self, form: Form, instruction: Instruction) -> Instruction:
+        does, effect = form.settings["does"], instruction.effects[0]
+        if not isinstance(effect, Bulk) or len(instruction.effects) > 1 or "rate" not in form.settings:
+            raise Diagnostic(
+                "a `rate` goes with a meaning that is one `VSTORE` or `MSTORE`, and no other", does.span
+            )
+        if not all(instruction.reservations):
+            raise Diagnostic("a `rate` is that of a unit, so `uses` must name one", does.span)
+        pads = self.machine.scratchpads
+        for space in (extent.space for extent in (effect.target, *effect.sources)):
+            if not pads or space not in ("", *pads):
+                message = f"[scratchpads] has no `{space}`" if space else "the machine has no [scratchpads]"
+                raise Diagnostic(message, within(does, space), suggestion(space, pads))
+        return evolve(instruction, rate=form.whole("rate", 1))
 
     def _possible(self, instruction: Instruction) -> bool:
         kinds = (operand.kind for operand in instruction.operands)

@@ -9,7 +9,7 @@ An effect happens when its `guard` is absent or non-zero. Guards of the opposite
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from attrs import frozen
 
@@ -115,7 +115,50 @@ class Halt:
     guard: Expr | None = None
 
 
-Effect = Assign | Load | Store | Branch | SetCount | SkipLoop | Barrier | Halt
+@frozen
+class Extent:
+    """Elements in a row, or rows of them. The strings name operands.
+
+    Main memory is addressed in bytes, and a scratchpad in its 32-bit elements.
+    """
+
+    space: str  # a scratchpad, or "" for main memory
+    element: Element  # never F32
+    address: str
+    sizes: tuple[str, ...]  # none for a single element
+    pitch: str | None = None  # from the start of one row to that of the next; by default they touch
+
+    @property
+    def unit(self) -> int:
+        """The addresses that one element takes."""
+        return 1 if self.space else self.element.size
+
+    def measures(self, operands: Mapping[str, int]) -> tuple[int, int, int]:
+        """The number of separate stretches, the addresses in each, and the distance between their starts."""
+        rows, columns = (1, 1, *(operands[size] for size in self.sizes))[-2:]
+        width = columns * self.unit
+        pitch = operands[self.pitch] if self.pitch else width
+        if rows * width == 0:
+            return 0, 0, 0
+        return (1, rows * width, 0) if pitch == width else (rows, width, pitch)
+
+
+@frozen
+class Bulk:
+    """A vector or matrix instruction. It reads all of its sources before it writes.
+
+    `value` is the name of a product or reduction of the sources, such as `MMV`. Or it is each element, as an
+    expression in which a source's address stands for that source's element.
+    """
+
+    target: Extent
+    sources: tuple[Extent, ...]
+    value: Expr | str
+    floating: bool  # the sources hold `f32`
+    guard: Expr | None = None
+
+
+Effect = Assign | Load | Store | Bulk | Branch | SetCount | SkipLoop | Barrier | Halt
 
 
 def inputs(effect: Effect) -> tuple[Expr, ...]:
@@ -129,6 +172,9 @@ def inputs(effect: Effect) -> tuple[Expr, ...]:
             return (effect.value, effect.address)
         case SetCount():
             return (effect.count,)
+        case Bulk():
+            names = (n for e in (effect.target, *effect.sources) for n in (e.address, *e.sizes, e.pitch) if n)
+            return (*map(Ref, names), *(() if isinstance(effect.value, str) else (effect.value,)))
     return ()
 
 

@@ -15,7 +15,7 @@ from enum import Enum
 
 from attrs import field, frozen
 
-from isa.meaning import Branch, Effect, Load, SkipLoop, Store
+from isa.meaning import Branch, Bulk, Effect, Load, SkipLoop, Store
 from lang.diagnostics import Span
 from lang.signature import Element
 
@@ -182,6 +182,9 @@ class Instruction:
     duration: int = 1  # the whole core stalls until its bundle has lasted this many cycles
     energy: float = 0.0  # in picojoules, without its operands' and accesses' share
     encoding: tuple[BitField, ...] = field(default=(), repr=False)
+    rate: int = (
+        0  # of a `Bulk`: the bytes of main memory, or else the elements, that it gets through in a cycle
+    )
     does: str = ""  # the meaning as the file spells it, for people to read
 
     @property
@@ -204,6 +207,17 @@ class Instruction:
     @property
     def branches(self) -> bool:
         return any(isinstance(effect, Branch | SkipLoop) for effect in self.effects)
+
+    @property
+    def busy_unit(self) -> str:
+        """The unit that a `Bulk` holds for as long as its work takes."""
+        return self.reservations[0][-1].unit
+
+    def busy_cycles(self, operands: Mapping[str, int]) -> int:
+        """For a `Bulk` with these sizes and pitches. Separate rows do not share a cycle."""
+        extents = [e for bulk in self.effects if isinstance(bulk, Bulk) for e in (bulk.target, *bulk.sources)]
+        measures = [e.measures(operands) for e in [e for e in extents if not e.space] or extents]
+        return max(1, *(rows * -(-width // self.rate) for rows, width, _ in measures))
 
     def operand(self, name: str) -> Operand:
         return next(operand for operand in self.operands if operand.name == name)
@@ -362,6 +376,7 @@ class Machine:
     start_cycles: int = 0  # added once to every run
     zeroed: bool = False  # registers start as 0 rather than undefined
     word_bits: int = 0  # of one operation's encoding; 0 if the file gives none
+    scratchpads: Mapping[str, int] = field(factory=dict)  # the 32-bit elements that each holds
     rules: Mapping[str, Span] = field(factory=dict, repr=False)  # each setting's place, by dotted key
 
     def spell(self, register: Register) -> str:

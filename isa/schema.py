@@ -94,6 +94,9 @@ _TIMING = {
         _either(_text(), _list("", _text())),
     ),
     "duration": _whole("The core stalls until the bundle has lasted this many cycles.", 1, MAX_LATENCY),
+    "rate": _whole(
+        "Bytes or elements that a vector instruction does a cycle, on the last unit it uses.", 1, 1 << 20
+    ),
     "energy": _energy("for the operation itself"),
     "where": _table("The PEs that have it.", **_PES),
 }
@@ -176,6 +179,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         interleave=_whole("Word-interleaved banks at which cores stall.", 0, 1024),
         host_bytes_per_cycle=_whole("How fast the host fills a bank.", 1, 1 << 20),
     ),
+    scratchpads=_named("The bytes in each memory that vector instructions work on.", _whole("", 64, 1 << 24)),
     loops=_table(
         "Zero-overhead loops.",
         depth=_whole("How deeply they nest.", 0, 8),

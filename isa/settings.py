@@ -51,10 +51,14 @@ def bare_machine(whole: Node, *, name: str, reference: str, fingerprint: str) ->
         _style(whole.table("style")),
         core.pop("count", 1),
         word_bits=whole.table("encoding").get("bits", 0),
+        scratchpads={name: size // 4 for name, size in whole.get("scratchpads", {}).items()},
         rules=dict(_places(whole)),
     )
     if grid and machine.cores > 1:
         raise Diagnostic("a mesh is one core", whole["core"]["count"].span)
+    if machine.scratchpads and (grid or machine.cores > 1 or machine.memory.words_only):
+        message = "scratchpads need a single core, with no [grid] and with byte-addressed memory"
+        raise Diagnostic(message, machine.rules["scratchpads"])
     return evolve(machine, **core)
 
 

@@ -1,0 +1,102 @@
+"""The meaning of a vector or matrix instruction, which is one `VSTORE` or `MSTORE` of the kernel language.
+
+    VSTORE(pad, d, VLOAD(i8, p, n))                              MSTORE(i16, p, pitch, MLOAD(pad, a, rows, n))
+    VSTORE(pad, d, VLOAD(pad, a, n) * x + VLOAD(pad, b, n))      VSTORE(pad, d, VSUM(VLOAD(pad, a, n)))
+
+In place of an array stands a scratchpad, or an element type for main memory. All else names operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from attrs import evolve
+
+from isa.meaning import Bulk, Expr, Extent
+from lang import syntax
+from lang.diagnostics import Diagnostic
+from lang.signature import Element
+
+STORES = ("VSTORE", "MSTORE")
+
+_ELEMENTS = {element.value: element for element in Element} | {"f32": Element.I32}
+_RANKS = {"VDOT": (1, 1), "VSUM": (1,), "VMAX": (1,), "MMV": (2, 1), "VMM": (1, 2), "OP": (1, 1)}
+_WRITTEN = {
+    "VLOAD": "VLOAD(space, address, length)",
+    "MLOAD": "MLOAD(space, address, rows, columns), with perhaps a pitch after those",
+    "VSTORE": "VSTORE(space, address, vector)",
+    "MSTORE": "MSTORE(space, address, matrix), with perhaps a pitch before the matrix",
+}
+
+
+def bulk_effect(
+    call: syntax.Call, floats: Sequence[str], read: Callable[[syntax.Expression], Expr], guard: Expr | None
+) -> Bulk:
+    """`read` reads a scalar expression. The elements behind an address that is in `floats` are `f32`."""
+    space, address, *pitch = _names(call, call.args[:-1], 2)
+    match call.args[-1]:
+        case syntax.Call(name, args) if name in _RANKS:
+            sources = [_extent(arg) for arg in args]
+            sizes = _product_sizes(call, name, sources)
+            value: Expr | str = name
+        case whole:
+            sources, shapes = [], list[tuple[str, ...]]()
+            value = read(_element(whole, sources, shapes))
+            if len(set(shapes)) != 1:
+                raise Diagnostic("this needs vectors or matrices, all of the same sizes", whole.span)
+            sizes = shapes[0]
+    if (len(sizes) == 2) != (call.name == "MSTORE"):
+        raise Diagnostic("`VSTORE` stores a vector, and `MSTORE` a matrix", call.span)
+    if len({source.address for source in sources}) < len(set(sources)):
+        raise Diagnostic("an address stands for two different loads", call.span)
+    target = _located(space, address, sizes, pitch)
+    floating = any(source.address in floats for source in sources)
+    return Bulk(target, tuple(sources), value, floating, guard)
+
+
+def _element(
+    node: syntax.Expression, sources: list[Extent], shapes: list[tuple[str, ...]]
+) -> syntax.Expression:
+    """The expression for one element, in which each load's address stands for what it loads."""
+    match node:
+        case syntax.Call("VLOAD" | "MLOAD"):
+            extent = _extent(node)
+            sources += [extent] * (extent not in sources)
+            shapes.append(extent.sizes)
+            return syntax.Name(extent.address, node.span)
+        case syntax.Call("VSPLAT", (value, syntax.Name(length))):
+            shapes.append((length,))
+            return value
+        case syntax.Call() | syntax.Operator():
+            return evolve(node, args=tuple(_element(arg, sources, shapes) for arg in node.args))
+    return node
+
+
+def _product_sizes(call: syntax.Call, name: str, sources: list[Extent]) -> tuple[str, ...]:
+    if tuple(len(source.sizes) for source in sources) == _RANKS[name]:
+        first, last = sources[0].sizes, sources[-1].sizes
+        if name == "OP":
+            return first + last
+        if first[-1] == last[0]:
+            return first[:-1] + last[1:]
+    raise Diagnostic(f"the shapes given to `{name}` do not suit it", call.args[-1].span)
+
+
+def _extent(node: syntax.Expression) -> Extent:
+    if not isinstance(node, syntax.Call) or node.name not in ("VLOAD", "MLOAD"):
+        raise Diagnostic("expected a `VLOAD` or an `MLOAD`", node.span)
+    rank = 1 if node.name == "VLOAD" else 2
+    space, address, *rest = _names(node, node.args, 2 + rank)
+    return _located(space, address, tuple(rest[:rank]), rest[rank:])
+
+
+def _names(call: syntax.Call, args: Sequence[syntax.Expression], least: int) -> list[str]:
+    names = [arg.name for arg in args if isinstance(arg, syntax.Name)]
+    if len(names) < len(args) or not least <= len(names) <= least + (call.name[0] == "M"):
+        raise Diagnostic(f"this is written {_WRITTEN[call.name]}, with a name in each place", call.span)
+    return names
+
+
+def _located(space: str, address: str, sizes: tuple[str, ...], pitch: list[str]) -> Extent:
+    element = _ELEMENTS.get(space)
+    return Extent("" if element else space, element or Element.I32, address, sizes, next(iter(pitch), None))
