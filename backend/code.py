@@ -41,6 +41,15 @@ class Access:
 
     array: ir.Array
     store: bool
+    sources: tuple[ir.Array, ...] = ()  # what a vector instruction reads; it always stores to `array`
+    lasts: int = 0  # cycles until a vector instruction has finished
+
+    @property
+    def arrays(self) -> tuple[ir.Array, ...]:
+        return (self.array, *self.sources)
+
+    def may_conflict(self, other: Access) -> bool:
+        return (self.store or other.store) and any(array in other.arrays for array in self.arrays)
 
 
 @frozen
@@ -51,6 +60,7 @@ class MemoryEdge:
     sink: Access
     distance: int
     proven: bool
+    delay: int = 0  # what a vector instruction needs, where that is more than an ordinary store
 
 
 @frozen(eq=False)

@@ -12,6 +12,7 @@ from itertools import groupby
 
 from attrs import evolve, frozen
 
+from backend.select.bulk import Wait, waits
 from backend.select.bursts import Burst, bursts
 from backend.select.layout import Layout
 from backend.select.legalise import Legaliser
@@ -27,6 +28,7 @@ from lang.middle.ir import (
     Array,
     Barrier,
     Body,
+    Bulk,
     Carried,
     Const,
     Kernel,
@@ -64,6 +66,8 @@ class Addressed:
     dependences: list[Dependence]  # among the motions' origins
     sources: dict[Value, Loop]  # by its index, what each loop was
     decoys: dict[Array, Array]  # the words that accesses go to when they are off, and whose accesses
+    bulks: dict[Bulk, Bulk]  # what each vector instruction was
+    waits: list[Wait]  # among those, and the motions' origins
 
 
 def addressed(kernel: Kernel, layout: Layout, repertoire: Repertoire) -> Addressed:
@@ -74,7 +78,16 @@ def addressed(kernel: Kernel, layout: Layout, repertoire: Repertoire) -> Address
     bases = {value: array for array, value in build.bases.items()}
     decoys = {decoy: array for (array, _), decoy in build.decoys.items()}
     return Addressed(
-        low, build.ranges, build.motions, bases, build.carried_pointers, build.edges, build.sources, decoys
+        low,
+        build.ranges,
+        build.motions,
+        bases,
+        build.carried_pointers,
+        build.edges,
+        build.sources,
+        decoys,
+        build.bulks,
+        build.waits,
     )
 
 
@@ -88,6 +101,9 @@ class _Addresser(Legaliser):
         self.edges: list[Dependence] = []
         self.sources: dict[Value, Loop] = {}
         self.decoys: dict[tuple[Array, bool], Array] = {}
+        self.bulks: dict[Bulk, Bulk] = {}
+        self.waits: list[Wait] = []
+        self._around: dict[Bulk, Loop | None] = {}
         self._bursts: dict[Access, tuple[Burst, Loop | None]] = {}  # by anchor
         self._pointers: defaultdict[Loop, list[Pointer]] = defaultdict(list)
         self._walks: dict[Burst, tuple[Pointer, Op]] = {}  # with the addition that steps the pointer
@@ -97,14 +113,23 @@ class _Addresser(Legaliser):
         for inner in body:
             if isinstance(inner, Loop):
                 self.survey(inner.body, inner)
-        for _, run in groupby(body, lambda node: isinstance(node, Loop | Barrier)):
+        for _, run in groupby(body, lambda node: type(node) in (Loop, Barrier)):
             nodes = list(run)
             edges = dependences(nodes, self.affine, innermost)
-            found = bursts([n for n in nodes if isinstance(n, Access)], edges, self.affine, self.repertoire)
+            found = list(self._bursts_among(nodes, edges))
+            self.waits += waits(nodes, self.affine, innermost)
+            self._around.update((node, loop) for node in nodes if isinstance(node, Bulk))
             self.edges += edges
             self._bursts.update((burst.anchor, (burst, loop)) for burst in found)
             if innermost and found:
                 self._pointers[innermost] += pointers(found, innermost, self.affine, self.repertoire)
+
+    def _bursts_among(self, nodes: list[Node], edges: list[Dependence]) -> Iterator[Burst]:
+        """No wide access reaches across a vector instruction."""
+        for _, between in groupby(nodes, lambda node: isinstance(node, Bulk)):
+            accesses = dict.fromkeys(node for node in between if isinstance(node, Access))
+            own = [edge for edge in edges if edge.source in accesses and edge.sink in accesses]
+            yield from bursts(list(accesses), own, self.affine, self.repertoire)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         walking = [(pointer, *self._set_out(pointer, new)) for pointer in self._pointers.get(loop, ())]
@@ -129,7 +154,9 @@ class _Addresser(Legaliser):
         self.close(loop, evolve(head, index=index), new, more)
 
     def visit(self, node: Node, new: Substitution) -> None:
-        if not isinstance(node, Access):
+        if isinstance(node, Bulk):
+            self._bulk(node, new)
+        elif not isinstance(node, Access):
             super().visit(node, new)
         elif node in self._bursts:
             self._move(*self._bursts[node], new)
@@ -152,13 +179,28 @@ class _Addresser(Legaliser):
         if burst in self._walks:
             pointer, step = self._walks[burst]
             return self.op("add", step.args[0], Const(pointer.offset(burst)))
+        return self._address_of(burst.members[0].place, loop, new)
+
+    def _bulk(self, bulk: Bulk, new: Substitution) -> None:
+        regions = []
+        for region in bulk.regions:
+            place = region.place
+            at = (
+                new(place.subscripts[0]) if region.space else self._address_of(place, self._around[bulk], new)
+            )
+            regions.append(evolve(region, place=Place(place.array, (at,), ())))
+        self.emit(low := evolve(new.bulk(bulk), regions=tuple(regions)))
+        self.bulks[low] = bulk
+
+    def _address_of(self, place: Place, loop: Loop | None, new: Substitution) -> Operand:
         # What varies is scaled once, as a whole; the constant comes last, for an offset to absorb.
-        size = self.repertoire.machine.memory.stride(burst.array.element)
-        terms = self.affine.address(burst.members[0].place).terms
+        size = self.repertoire.machine.memory.stride(place.array.element)
+        position = self.affine.address(place)
+        terms = position.terms
         varying = Polynomial(
             tuple(t for t in terms if loop and any(self.affine.varies(v, loop) for v in t[0]))
         )
-        steady = self._base(burst.array) + burst.position - varying * size
+        steady = self._base(place.array) + (position - varying) * size
         scaled = self.op("mul", varying.build(self, new), Const(size))
         return self.op("add", self.op("add", steady.symbolic.build(self, new), scaled), Const(steady.offset))
 

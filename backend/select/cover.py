@@ -15,16 +15,18 @@ from attrs import define, evolve, field
 from backend import code
 from backend.code import Input, Operation, Temp
 from backend.select.addressing import Motion
+from backend.select.bulk import access_of, timed
 from backend.select.costs import Choice, Costs, Run
 from backend.select.fusion import taken_apart
 from backend.select.matching import Match, bits
 from backend.select.patterns import Computation, Transfer
 from backend.select.repertoire import MOVED, Move
 from isa.meaning import CoreIndex, Ref
+from isa.model import RegisterKind
 from lang.diagnostics import Diagnostic, Span
 from lang.middle.algebra import integer
 from lang.middle.dependence import Access
-from lang.middle.ir import Array, Barrier, Const, Load, Loop, Node, Op, Operand, Value
+from lang.middle.ir import Array, Barrier, Bulk, Const, Load, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element, Role
 
@@ -44,6 +46,7 @@ class Cover:
         self.supplied, self.sources = supplied, sources
         self.inputs: dict[Temp, Input] = {}
         self.accesses: dict[Motion, code.Access] = {}
+        self.bulks: dict[Bulk, code.Access] = {}
         self._wanted: defaultdict[Operand, dict[str, Temp]] = defaultdict(dict)
         self._hoisted: dict[tuple[Operand, str], Temp] = {}  # by the innermost loop in hand
         self._preheader: list[Operation] = []
@@ -165,6 +168,8 @@ class Cover:
             motion = self.costs.motions[node]
             if motion not in self.accesses:
                 self._transfer(node, motion, site)
+        elif isinstance(node, Bulk):
+            site.code.append(self._bulk(node, site))
         elif isinstance(node, Barrier):
             site.code.append(self._barrier(node))
         elif isinstance(node, Op) and self._wanted.get(node.result) and node not in self.costs.steps:
@@ -195,6 +200,18 @@ class Cover:
         site.code.append(evolve(operation, access=self.accesses[motion]))
         for value, temp in results.items():
             self._share(value, temp, site)
+
+    def _bulk(self, node: Bulk, site: Site) -> Operation:
+        instruction, self.bulks[node] = timed(node), access_of(node)
+        given = dict(
+            (*node.sizes, *node.scalars, *((r.operand, r.place.subscripts[0]) for r in node.regions))
+        )
+        reads: dict[str, tuple[Temp, ...]] = {
+            operand.name: (self.want(given[operand.name], operand.kind.file, site),)
+            for operand in instruction.operands
+            if isinstance(operand.kind, RegisterKind)
+        }
+        return Operation(instruction, reads, {}, {}, node.span, self.bulks[node])
 
     def _barrier(self, node: Barrier) -> Operation:
         """To the schedulers it is a store, which every access of its block is then ordered against."""

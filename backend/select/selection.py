@@ -10,6 +10,7 @@ from attrs import evolve
 from backend import code
 from backend.code import Code, Input, MemoryEdge
 from backend.select.addressing import addressed
+from backend.select.bulk import memory_edges
 from backend.select.costs import Costs
 from backend.select.cover import Cover
 from backend.select.layout import lay_out
@@ -40,7 +41,10 @@ def select(kernel: Kernel, machine: Machine) -> Code:
         body = (code.Block((*cover.core_number(kernel.core, kernel.span), *first.operations)), *body[1:])
 
     accesses = {origin: access for motion, access in cover.accesses.items() for origin in motion.origins}
-    body = _ordered(body, _edges(low.dependences, accesses))
+    edges = _edges(low.dependences, accesses)
+    for edge in memory_edges(low.waits, {**accesses, **{low.bulks[b]: a for b, a in cover.bulks.items()}}):
+        edges.setdefault(edge.source, []).append(edge)
+    body = _ordered(body, edges)
     return Code(
         kernel.signature,
         low.kernel.arrays,
@@ -84,7 +88,7 @@ def _fences(block: code.Block) -> Iterator[MemoryEdge]:
         if access := operation.access:
             if barrier:
                 yield MemoryEdge(barrier, access, 0, True)
-            if operation.instruction.loads or operation.instruction.stores:
+            if operation.instruction.loads or operation.instruction.stores or access.lasts:
                 since.append(access)
             else:
                 yield from (MemoryEdge(earlier, access, 0, True) for earlier in since)

@@ -85,6 +85,6 @@ def _register_edges(body: Body, expand: bool, machine: Machine) -> Iterator[Edge
 def _memory_edges(body: Body) -> Iterator[Edge]:
     nodes = {operation.access: node for node, operation in enumerate(body.operations)}
     for edge in body.memory:
-        cycles = int(edge.source.store)  # a load sees memory as it was before its bundle
+        cycles = max(edge.delay, int(edge.source.store))  # a load sees memory as it was before its bundle
         source, sink, name = nodes[edge.source], nodes[edge.sink], edge.source.array.name
         yield Edge(source, sink, cycles, edge.distance, Kind.MEMORY, edge.proven, label=name)

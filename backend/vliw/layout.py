@@ -145,5 +145,5 @@ class Layout:
 
 def _needs(later: Bound, earlier: Bound) -> bool:
     one, other = earlier.operation.access, later.operation.access
-    conflict = one and other and one.array is other.array and one.store != other.store and other.store
+    conflict = one and other and one.may_conflict(other) and not one.store
     return bool(conflict) or any(temp in later.operation.uses for temp in earlier.operation.defines)

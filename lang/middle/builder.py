@@ -26,6 +26,7 @@ from lang.middle.algebra import ZERO, integer
 from lang.middle.ir import (
     Barrier,
     Body,
+    Bulk,
     Carried,
     Const,
     Kernel,
@@ -58,6 +59,11 @@ class Substitution(dict[Value, Operand]):
 
     def place(self, place: Place) -> Place:
         return Place(place.array, tuple(map(self, place.subscripts)), tuple(map(self, place.sizes)))
+
+    def bulk(self, bulk: Bulk) -> Bulk:
+        regions = tuple(evolve(region, place=self.place(region.place)) for region in bulk.regions)
+        sizes, scalars = (tuple((name, self(x)) for name, x in some) for some in (bulk.sizes, bulk.scalars))
+        return evolve(bulk, regions=regions, sizes=sizes, scalars=scalars)
 
 
 def fresh(value: Value) -> Value:
@@ -199,7 +205,7 @@ class Builder:
         elif isinstance(node, Loop):
             self.visit_loop(node, new)
         else:
-            self.emit(Barrier(node.span))
+            self.emit(new.bulk(node) if isinstance(node, Bulk) else Barrier(node.span))
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         head = self.open(loop, new)

@@ -15,6 +15,7 @@ from lang.middle.ir import (
     Array,
     Barrier,
     Body,
+    Bulk,
     Kernel,
     Load,
     Loop,
@@ -68,7 +69,8 @@ def _link(body: Body, parent: Loop | None, needs: defaultdict[_Item, list[_Item]
             needs[node] += (parent, *operands(node))
         elif isinstance(node, Barrier):
             needs[None].append(node)
-            needs[node].append(parent)
+            needs[node] += (parent, *operands(node))
+            needs[node] += (r.place.array for r in node.regions) if isinstance(node, Bulk) else ()
         else:
             needs[node.result] += (*operands(node), node.place.array if isinstance(node, Load) else None)
 

@@ -143,6 +143,30 @@ class Barrier:
     span: Span
 
 
+@frozen
+class Region:
+    """What a `Bulk` touches, all within `length` elements from `place`."""
+
+    operand: str  # the one that takes its address
+    place: Place
+    length: int | None  # unless that is known only at run time
+    space: str  # a scratchpad, or "" for main memory
+
+
+@frozen(eq=False)
+class Bulk(Barrier):
+    """A machine's own vector instruction, which writes its first region and reads the others.
+
+    It waits for no other core, but passes treat it as a barrier: it stays, and no access moves across it.
+    """
+
+    instruction: object
+    regions: tuple[Region, ...]
+    sizes: tuple[tuple[str, Operand], ...]  # by operand; where they are zero, nothing is read
+    scalars: tuple[tuple[str, Operand], ...]
+    busy: int  # the cycles that it keeps its unit for
+
+
 Node = Op | Load | Store | Loop | Barrier
 Body = tuple[Node, ...]
 
@@ -186,6 +210,9 @@ def operands(node: Node) -> tuple[Operand, ...]:
     if isinstance(node, Loop):
         ends = (end for carried in node.carried for end in (carried.init, carried.next))
         return (node.count, *ends, *_present(node.keep_going))
+    if isinstance(node, Bulk):
+        places = (x for region in node.regions for x in (*region.place.subscripts, *region.place.sizes))
+        return (*places, *(operand for _, operand in (*node.sizes, *node.scalars)))
     if isinstance(node, Barrier):
         return ()
     stored = (node.value,) if isinstance(node, Store) else ()

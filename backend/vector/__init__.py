@@ -1,0 +1,33 @@
+"""Vectors and matrices on a machine that has scratchpads, and instructions that work on them.
+
+The result is ordinary IR with `Bulk` nodes in it, which selection and the VLIW back end treat as slow operations.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from backend.vector.allocate import allocated
+from backend.vector.hoist import hoisted
+from backend.vector.lowering import NativeVectors
+from backend.vector.natives import Natives
+from isa.model import Machine
+from lang import typed
+from lang.middle import ir
+from lang.middle.dead import pruned
+from lang.middle.lower import lower
+
+# The part of a scratchpad that one value may take. Each is tried in turn until everything fits.
+_FRACTIONS = (2, 4, 16, 64, 256)
+
+
+def lower_natively(checked: typed.Kernel, machine: Machine, fast_math: bool) -> ir.Kernel:
+    natives = Natives(machine)
+    for fraction in _FRACTIONS if natives.usable else ():
+        shares = {rank: max(1, machine.scratchpads[pad] // fraction) for rank, pad in natives.spaces.items()}
+        shares[1] = max(1, shares[1] // 2)  # vectors are many, and matrices few
+        kernel = lower(checked, partial(NativeVectors, natives=natives, shares=shares, fast_math=fast_math))
+        if placed := allocated(hoisted(kernel), machine.scratchpads, double=True):
+            return pruned(placed)
+    # Values that do not fit side by side even so go through scalar loops.
+    return lower(checked)
