@@ -57,12 +57,20 @@ def ends_stretch(bound: Bound) -> bool:
 def conflict(first: Step, second: Step) -> bool:
     """Whether two accesses must stay in order."""
     one, other = first.operation.access, second.operation.access
-    if not one or not other or one.array is not other.array or not (one.store or other.store):
+    if not one or not other or not one.may_conflict(other):
         return False
     if first.order is None or first.order is not second.order:
         return True
     apart = second.iteration - first.iteration
     return first.order.get((one, other), apart + 1) <= apart
+
+
+def _memory_delay(first: Step, second: Step) -> int:
+    """Only a known dependence waits out a vector instruction. For any other, the hardware will if need be."""
+    access = first.operation.access
+    if access and access.lasts:
+        return access.lasts if first.order is second.order else 1
+    return int(first.operation.instruction.stores)
 
 
 class _Packer:
@@ -213,10 +221,11 @@ class _Packer:
         before: dict[object, list[int]] = defaultdict(list)
         for node, bound in enumerate(self._pending):
             if access := bound.operation.access:
-                for source in before[access.array]:
+                for source in dict.fromkeys(n for array in access.arrays for n in before[array]):
                     if conflict(self._pending[source].step, bound.step):
-                        yield Edge(source, node, int(self._pending[source].operation.instruction.stores))
-                before[access.array].append(node)
+                        yield Edge(source, node, _memory_delay(self._pending[source].step, bound.step))
+                for array in access.arrays:
+                    before[array].append(node)
             elif any(register == self.machine.convention.stack for register, _, _ in bound.writes):
                 # An interrupt may overwrite the frame as soon as it is closed.
                 yield from (Edge(source, node, 0) for sources in before.values() for source in sources)

@@ -134,7 +134,7 @@ def check_stretch(stretch: Stretch, machine: Machine) -> None:
         for later, other, second in accesses[at + 1 :]:
             if (
                 later < time + access.store
-                and access.array is second.array
+                and set(access.arrays) & set(second.arrays)
                 and (access.store or second.store)
             ):
                 known = step.order if step.order is other.order else None
