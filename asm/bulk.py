@@ -1,8 +1,8 @@
 """Runs vector and matrix instructions, and keeps their time.
 
 Each takes effect when it issues, so results never depend on timing. The core stalls until the instruction's
-unit is free and every earlier one that it depends on, through memory, has finished. The unit is then busy for the
-instruction's work over its rate, and the results are ready one latency after that.
+unit is free and every earlier one that it depends on, through memory, has finished. The unit is then busy for
+the instruction's work over its rate, and the results are ready one latency after that.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What the schedulers need to know of a vector instruction: how long it holds its unit, and what it waits for.
+"""A vector instruction as the schedulers see it: how long it holds its unit, and what it waits for.
 
 The hardware stalls where a schedule is too hopeful, so only the order that these edges give is a matter of
 being right. Their delays are what makes transfers overlap computation.
@@ -64,7 +64,7 @@ def memory_edges(found: Iterable[Wait], accesses: Mapping[Any, Access]) -> Itera
 
 
 def waits(nodes: Sequence[Node], affine: Affine, loop: Loop | None) -> Iterator[Wait]:
-    """Each dependence in a straight run, or an innermost loop's body, that a vector instruction is part of."""
+    """The dependences of the vector instructions in a straight run, or in an innermost loop's body."""
     if not any(isinstance(node, Bulk) for node in nodes):
         return
     touches: defaultdict[Array, list[_Touch]] = defaultdict(list)

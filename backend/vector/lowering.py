@@ -1,8 +1,8 @@
 """Decides how each vector and matrix expression runs on a machine that has instructions for them.
 
-What fits its share of a scratchpad is done whole, and named vectors stay there. Anything larger is streamed through
-in short tiles. An operator that the matrix unit lacks is done row by row on the vector unit, and one that the
-vector unit lacks in a scalar loop, through main memory.
+What fits its share of a scratchpad is done whole, and named vectors stay there. Anything larger is streamed
+through in short tiles. An operator that the matrix unit lacks is done row by row on the vector unit, and one
+that the vector unit lacks in a scalar loop, through main memory.
 """
 
 from __future__ import annotations
