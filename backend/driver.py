@@ -38,7 +38,7 @@ class Compilation:
 def compile_kernel(
     checked: typed.Kernel, machine: Machine, options: Options, progress: Progress = quiet
 ) -> Compilation:
-    lowered = lower(checked)
+    lowered = _lowered(checked, machine, options)
     if options.objective == "time":
         return _fitted(lowered, machine, options, progress)
     from backend.economy import candidates, thriftiest
@@ -57,6 +57,14 @@ def _fitted(lowered: ir.Kernel, machine: Machine, options: Options, progress: Pr
             sizes.append(problem.size)
     limit = Note(f"`{machine.name}` holds {machine.max_bundles}", machine.rules.get("core.max_bundles"))
     raise Diagnostic(f"this kernel needs {min(sizes)} instructions at the least", lowered.span, notes=[limit])
+
+
+def _lowered(checked: typed.Kernel, machine: Machine, options: Options) -> ir.Kernel:
+    if not machine.scratchpads:
+        return lower(checked)
+    from backend.vector import lower_natively
+
+    return lower_natively(checked, machine, options.fast_math)
 
 
 @frozen
