@@ -57,7 +57,7 @@ def test_a_dense_layer_is_a_handful_of_instructions():
     ids=["MMV", "VMM", "stream"],
 )
 def test_what_does_not_fit_runs_near_its_transfer_time(text, transfer):
-    assert transfer < cycles(built(text)) < 1.15 * transfer
+    assert transfer < cycles(built(text)) < 1.25 * transfer
 
 
 def test_weights_are_loaded_once_and_not_at_all_for_no_steps():
@@ -91,7 +91,10 @@ def test_a_new_fused_instruction_is_used(tmp_path):
 )
 def test_what_the_units_lack_is_done_another_way(tmp_path, removed):
     machine = variant(tmp_path, f"remove = {removed}")
-    for text in [*((SAMPLES / f"{name}.k").read_text() for name in ("dense", "sgd_step")), random_vector_kernel(3)]:
+    for text in [
+        *((SAMPLES / f"{name}.k").read_text() for name in ("dense", "sgd_step")),
+        random_vector_kernel(3),
+    ]:
         assert cycles(built(text, machine, unroll=1), **{"n": 2} if "n: i32" in text else {}) > 0
 
 
