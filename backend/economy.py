@@ -1,4 +1,4 @@
-"""`--objective energy`: compiles a kernel in several ways, and keeps the one that uses least in the simulator.
+"""`--objective energy`: compiles a kernel in several ways, and keeps the thriftiest in the simulator.
 
 The fastest program is among the candidates, and another replaces it only if it uses no more on a small case,
 on a large one, and for the work that the large one adds. The data is made up from a fixed seed.

@@ -62,6 +62,7 @@ class LoopResult:
     bound_note: str | None = None  # why `lower_bound` exceeds MII
     lower_bound: int = 0  # a true bound on II stronger than MII, where there is one
     notes: tuple[str, ...] = ()
+    stalls: int = 0  # cycles that each pass takes beyond its II, on a machine that stands still for some
 
 
 @frozen

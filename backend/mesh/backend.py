@@ -24,6 +24,7 @@ from backend.mesh.mappings import Mappings
 from backend.mesh.pipeline import Pipeline
 from backend.mesh.placement import Planner
 from backend.mesh.router import Router
+from backend.mesh.stalls import stall
 from backend.options import Options, Progress
 from backend.result import Generated, TooLarge, Trial
 from backend.select import Toolbox
@@ -40,18 +41,22 @@ class MeshBackend:
         self.mappings = Mappings(self.hardware, options, progress)
 
     def bound(self, loop: Loop) -> int:
+        """This and a trial count the cycles for which the mesh stalls as part of the II."""
         body = body_of(loop, self.hardware)
-        return lower_bounds(self.mappings.problem(body, {})).mii if body.operations else 1
+        ii = lower_bounds(self.mappings.problem(body, {})).mii if body.operations else 1
+        return ii + stall(self.machine, body.operations)
 
     def trial(self, loop: Loop, ceiling: int) -> Trial | None:
         body = body_of(loop, self.hardware)
         if body.obstacle:
             return None
-        outcome = self.mappings.solve(self.mappings.problem(body, {}), ceiling)
-        if outcome.mapping is None or outcome.mapping.ii > ceiling:
+        highest = max(1, ceiling - stall(self.machine, body.operations))
+        outcome = self.mappings.solve(body, self.mappings.problem(body, {}), highest)
+        if outcome.mapping is None:
             return None
         pipeline = Pipeline(self.hardware, body, outcome)
-        return Trial(pipeline.ii, pipeline.stages, pipeline.size)
+        cycles = pipeline.ii + pipeline.stalls
+        return Trial(cycles, pipeline.stages, pipeline.size) if cycles <= ceiling else None
 
     def generate(self, selected: Code) -> Generated:
         loops = list(code.loops(selected.body))

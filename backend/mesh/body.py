@@ -14,10 +14,19 @@ from attrs import evolve, frozen
 from backend.code import Carried, Loop, Operation, Temp
 from backend.mesh.hardware import Hardware, busy_cycles, is_direct, result_of
 from backend.mesh.mapping.model import Edge, Node, Order, Problem
-from isa.model import RegisterKind, ResultKind
+from isa.model import Instruction, RegisterKind, ResultKind
 from lang.middle.ir import Array
 
 Operand = tuple[int, str]  # a node, and the name of one of its operands
+
+
+@frozen
+class Counter:
+    """Counts a loop down. Its operations end the body, and the last is the branch that closes the loop."""
+
+    variable: Carried
+    first: int  # the node of its first operation
+    opposite: Instruction | None  # branches, on the same operands, exactly when the loop's own does not
 
 
 @frozen
@@ -29,7 +38,7 @@ class Body:
     routed: tuple[Operand, ...]  # by edge, the operand that it feeds
     resident: tuple[Temp, ...]  # by key, what a held register has in it: an invariant or a variable
     held: Mapping[Operand, int]  # the key of each operand that is read from a held register
-    counter: Carried | None  # with it, the last operation is the branch that closes the loop
+    counter: Counter | None
     obstacle: str | None  # what the loop needs that the mapper cannot express
 
     @property
@@ -43,12 +52,17 @@ def body_of(loop: Loop, hardware: Hardware) -> Body:
     machine = hardware.machine
     leaves = machine.loops.depth and machine.loops.branch_at_end
     operations = [op for op in loop.block.operations if op is not loop.exit or leaves]
-    carried, counter = loop.carried, None
-    if not machine.loops.depth:
-        counter, counting = hardware.counter(hardware.temp("count"))
-        operations += [*counting, *hardware.toolbox.branch("ne", counter.next, 0)]
-        carried = (*carried, counter)
-    return _Builder(hardware, _with_direct_copies(operations, carried, hardware), carried).build(
+    operations = _with_direct_copies(operations, loop.carried, hardware)
+    if machine.loops.depth:
+        return _Builder(hardware, operations, loop.carried).build(loop, None)
+    variable, stepping = hardware.counter(hardware.temp("count"))
+    closing, leaving = (hardware.toolbox.branch(test, variable.next, 0) for test in ("ne", "eq"))
+    alike = len(leaving) == 1 and (leaving[0].reads, leaving[0].immediates) == (
+        closing[0].reads,
+        closing[0].immediates,
+    )
+    counter = Counter(variable, len(operations), leaving[0].instruction if alike else None)
+    return _Builder(hardware, [*operations, *stepping, *closing], (*loop.carried, variable)).build(
         loop, counter
     )
 
@@ -83,7 +97,7 @@ class _Builder:
         self.orders: list[Order] = []
         self.obstacle = None if operations else "its body is empty"
 
-    def build(self, loop: Loop, counter: Carried | None) -> Body:
+    def build(self, loop: Loop, counter: Counter | None) -> Body:
         nodes = tuple(self._node(n, operation) for n, operation in enumerate(self.operations))
         accesses = {op.access: n for n, op in enumerate(self.operations) if op.access}
         for edge in loop.block.memory:

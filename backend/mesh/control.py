@@ -167,9 +167,7 @@ class Generator:
         """Operations that have the kernel run once for each iteration that the prolog does not start."""
         count = pipeline.body.loop.count
         if pipeline.body.counter:
-            return self._counter(
-                pipeline, count, less=pipeline.issues[len(pipeline.body.operations) - 1].stage or 0
-            )
+            return self._counter(pipeline, count, less=pipeline.counted_stage)
         lessening, count = self._less(count, pipeline.stages - 1)
         return [*lessening, *self.hardware.set_count(0, count)]
 
@@ -181,7 +179,10 @@ class Generator:
         if not operations:
             operations, _ = self.toolbox.move(lessened, self.hardware.file)
         (name,) = operations[-1].writes
-        return [*operations[:-1], evolve(operations[-1], writes={name: (pipeline.body.counter.init,)})]
+        return [
+            *operations[:-1],
+            evolve(operations[-1], writes={name: (pipeline.body.counter.variable.init,)}),
+        ]
 
     def _enter(
         self, pipeline: Pipeline, setup: Sequence[Operation], through: Set[Temp], extra: Set[Temp]
@@ -221,7 +222,7 @@ class Generator:
                 self.assembly.mark(label, ahead=end - length + issues[0].time)
 
     def _overlapped(self, pipeline: Pipeline, level: int | None, stem: str) -> None:
-        prolog, length = pipeline.prolog(), (pipeline.stages - 1) * pipeline.ii
+        prolog, length = pipeline.prolog(f"{stem}_epilog"), (pipeline.stages - 1) * pipeline.ii
         end = self.router.timeline.slide_in(prolog, length)
         first = end - length + prolog[0].time if prolog else end
         self.assembly.mark(f"{stem}_prolog", ahead=first)

@@ -12,6 +12,7 @@ from backend.mesh.hardware import Hardware
 from backend.mesh.mapping.bounds import dependence_graph
 from backend.mesh.mapping.model import Outcome
 from backend.mesh.pipeline import Pipeline
+from backend.mesh.stalls import stalls
 from backend.mesh.timeline import Issue, Timeline
 from backend.result import LoopResult, Slot
 from backend.schedule.bounds import bounds
@@ -39,6 +40,7 @@ def pipelined(pipeline: Pipeline, overlapped: bool) -> LoopResult:
         MAPPER,
         _attempts(outcome),
         pipelined=overlapped,
+        stalls=pipeline.stalls,
         bound_note=outcome.bounds.cause if stronger else None,
         lower_bound=outcome.bounds.mii if stronger else 0,
         notes=(outcome.note,) if outcome.note else (),
@@ -67,6 +69,9 @@ def sequential(body: Body, timeline: Timeline, outcome: Outcome | None) -> LoopR
         "list scheduling",
         _attempts(outcome) if outcome else (),
         pipelined=False,
+        stalls=stalls(
+            timeline.hardware.machine, ((issue.time, issue.operation) for issue in timeline.issues)
+        ),
         fallback=fallback,
     )
 

@@ -8,9 +8,11 @@ from attrs import evolve
 
 from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware
+from backend.mesh.mapping import model
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.model import Node, Outcome, Problem, Search
 from backend.mesh.mapping.placers import place
+from backend.mesh.stalls import gathered, stall, stalls
 from backend.options import Options, Placer, Progress
 from lang.middle.ir import Array
 
@@ -46,7 +48,7 @@ class Mappings:
     def known(self, problem: Problem) -> Outcome | None:
         return self._found.get((problem, self.options.placer))
 
-    def solve(self, problem: Problem, ceiling: int | None = None, hasty: bool = False) -> Outcome:
+    def solve(self, body: Body, problem: Problem, ceiling: int | None = None, hasty: bool = False) -> Outcome:
         """A mapping that is already known is given even if its II is above the ceiling."""
         placer = self.options.placer
         if placer == "exhaustive" and (hasty or ceiling):
@@ -57,8 +59,25 @@ class Mappings:
         outcome = place(problem, placer, search)
         if placer == "naive":  # its bounds hold only for its own placement
             outcome = evolve(outcome, bounds=lower_bounds(problem))
+        elif outcome.mapping and problem.max_stages != 1:
+            outcome = evolve(outcome, mapping=self._stalling_least(body, problem, outcome.mapping))
         if outcome.mapping:
             self._found[problem, placer] = outcome
         else:
             self._failed[problem, ceiling] = outcome
         return outcome
+
+    def _stalling_least(self, body: Body, problem: Problem, best: model.Mapping) -> model.Mapping:
+        machine, lowest = self.hardware.machine, best.ii
+
+        def cycles(mapping: model.Mapping) -> int:
+            bundles = (slot.time % mapping.ii for slot in mapping.slots)
+            return mapping.ii + stalls(machine, zip(bundles, body.operations, strict=False))
+
+        for variant in gathered(problem, body.operations):
+            ceiling = cycles(best) - 1 - stall(machine, body.operations)
+            if ceiling < lowest:
+                break
+            search = evolve(self.search, effort="low", min_ii=lowest, max_ii=ceiling)
+            best = min(best, place(variant, "auto", search).mapping or best, key=cycles)
+        return best

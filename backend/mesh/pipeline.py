@@ -17,6 +17,7 @@ from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware, result_of
 from backend.mesh.homes import Reg
 from backend.mesh.mapping.model import Mapping, Outcome, Read
+from backend.mesh.stalls import stalls
 from backend.mesh.timeline import Issue
 from isa.model import OWN, Value
 
@@ -27,10 +28,16 @@ class Pipeline:
     body: Body
     outcome: Outcome
 
-    @property
+    @cached_property
     def mapping(self) -> Mapping:
-        assert self.outcome.mapping is not None
-        return self.outcome.mapping
+        """A counter has no ties to the rest of the body, so both are moved to start in stage 0."""
+        mapping, counter = self.outcome.mapping, self.body.counter
+        assert mapping is not None
+        counting = [bool(counter and slot.value >= counter.first) for slot in mapping.slots]
+        parts = list(zip(mapping.slots, counting, strict=True))
+        idle = {kind: min(slot.time for slot, own in parts if own == kind) // mapping.ii for kind in counting}
+        slots = tuple(evolve(slot, time=slot.time - idle[own] * mapping.ii) for slot, own in parts)
+        return evolve(mapping, slots=slots)
 
     @property
     def ii(self) -> int:
@@ -61,9 +68,25 @@ class Pipeline:
         return [r for r in self.registers if r not in self.resident or self.resident[r] in variables]
 
     @property
+    def stalls(self) -> int:
+        """The cycles that a pass of the kernel takes beyond its II."""
+        return stalls(self.hardware.machine, ((issue.time, issue.operation) for issue in self.kernel()))
+
+    @property
     def least(self) -> int:
         """The lowest count that prolog, kernel and epilog can run between them."""
-        return self.stages - (self.body.counter is None and self.hardware.machine.loops.skips_empty)
+        if self.body.counter:
+            return self.stages - bool(self.body.counter.opposite and self.counted_stage < self.stages - 1)
+        return self.stages - self.hardware.machine.loops.skips_empty
+
+    @property
+    def counted_stage(self) -> int:
+        """That of the counter's branch."""
+        return self._last.time // self.ii
+
+    @property
+    def _last(self) -> Issue:
+        return self.issues[len(self.body.operations) - 1]
 
     @property
     def size(self) -> int:
@@ -72,9 +95,17 @@ class Pipeline:
         short = self.least > 1 and not isinstance(self.body.loop.count, int)
         return (self.stages - 1) * self.ii + max(length, self.ii) + short * (length + 3)
 
-    def prolog(self) -> list[Issue]:
-        """It may start before cycle 0, and ends with cycle `(stages - 1) * ii - 1`."""
-        return [issue for issue in self.flat(self.stages) if issue.time < (self.stages - 1) * self.ii]
+    def prolog(self, epilog: str) -> list[Issue]:
+        """It may start before cycle 0, and ends as the last stage begins.
+
+        Under a counter, it ends by branching to the label `epilog` if the kernel has nothing to do.
+        """
+        length, counter = (self.stages - 1) * self.ii, self.body.counter
+        issues = [issue for issue in self.flat(self.stages) if issue.time < length]
+        if counter and counter.opposite and self.least < self.stages:
+            skip = evolve(self._last.operation, instruction=counter.opposite)
+            issues.append(evolve(self._last, operation=skip, time=length - 1, label=epilog, note=""))
+        return issues
 
     def kernel(self) -> list[Issue]:
         return [evolve(issue, time=issue.time % self.ii) for issue in self.issues]

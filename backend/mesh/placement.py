@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from attrs import define, evolve, field
 
@@ -82,7 +83,7 @@ class Planner:
 
     def _map(self, body: Body, banks: Banks, copies: bool, cold: bool) -> tuple[Problem, Outcome]:
         """The best mapping, which copies an array only if none as good was found without."""
-        solve = self.mappings.solve
+        solve = partial(self.mappings.solve, body)
         frugal = self._problem(body, banks, copies=False)
         lavish = self._problem(body, {array: banks[array] for array in banks if array.role.writable})
         tried = self.mappings.known(self._problem(body, {}))

@@ -22,10 +22,11 @@ def costs(result: LoopResult) -> Lines:
 
 def _formula(result: LoopResult) -> str:
     unrolled, filling = result.loop.source.unrolled, (result.stages - 1) * result.ii
+    each = result.ii + result.stalls
     passes = "N" if unrolled == 1 else f"N/{unrolled}"
-    formula = f"{result.ii} × {passes}" + (f" + {filling}" if filling else "")
+    formula = f"{each} × {passes}" + (f" + {filling}" if filling else "")
     if isinstance(result.loop.count, int):
-        total = result.ii * result.loop.count + filling
+        total = each * result.loop.count + filling
         return f"{formula} = {total:,} for N = {result.loop.count * unrolled:,} iterations, set-up apart"
     return f"{formula} for N iterations, set-up apart"
 

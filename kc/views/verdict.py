@@ -16,7 +16,7 @@ def lower_bound(result: LoopResult) -> int:
 
 def rate(result: LoopResult) -> Fraction:
     """Cycles for each iteration of the loop as it was written."""
-    return Fraction(result.ii, result.loop.source.unrolled)
+    return Fraction(result.ii + result.stalls, result.loop.source.unrolled)
 
 
 def standing(result: LoopResult) -> str:
@@ -52,6 +52,8 @@ def headline(name: str, result: LoopResult) -> Lines:
     pace = f"{cycles(rate(result))} an iteration"
     if unrolled > 1:
         pace = f"{unrolled} iterations at a time, so {pace}"
+    if result.stalls:
+        pace += f", with {cycles(result.stalls)} of stalls in each pass"
     yield from fact(name, f"II {result.ii}, {standing(result)}: {pace}", GOOD if result.optimal else POOR)
 
 
