@@ -51,15 +51,17 @@ _STATEMENTS = {
 
 
 @lru_cache(maxsize=4096)
-def effects_of(text: str, floats: tuple[str, ...], guard: str = "") -> tuple[Effect, ...]:
+def effects_of(text: str, floats: tuple[str, ...], guard: str) -> tuple[Effect, ...]:
     """`floats` names the operands that are read as `f32`. Errors point into the text itself."""
-    reader = _Reader(floats)
     if guard:
-        condition = reader.integer(parse_expression(guard, _start(guard)))
-        return tuple(
-            evolve(effect, guard=_both(condition, effect.guard)) for effect in effects_of(text, floats)
-        )
-    return tuple(reader.block(parse_statements(text, _start(text)), None))
+        condition = _condition(guard, floats)
+        return tuple(evolve(e, guard=_both(condition, e.guard)) for e in effects_of(text, floats, ""))
+    return tuple(_Reader(floats).block(parse_statements(text, _start(text)), None))
+
+
+@lru_cache(maxsize=64)
+def _condition(text: str, floats: tuple[str, ...]) -> Expr:
+    return _Reader(floats).integer(parse_expression(text, _start(text)))
 
 
 def _start(text: str) -> Span:

@@ -28,10 +28,10 @@ _TYPES = {"i": "i32", "f": "f32", "*": "i32"}
 
 def inexpressible(machine: Machine) -> Iterator[Diagnostic]:
     """A machine with no `f32` arithmetic at all is taken to want none."""
-    missing = [name for name, text in _one_of_everything() if not _selects(machine, text)]
-    floating = [name for name, _ in _one_of_everything() if "f32" in name]
-    if "`+` on f32" in missing:
-        missing = [name for name in missing if name not in floating]
+    probes = list(_one_of_everything())
+    if not _selects(machine, dict(probes)["`+` on f32"]):
+        probes = [(name, text) for name, text in probes if "f32" not in name]
+    missing = [name for name, text in probes if not _selects(machine, text)]
     if missing:
         message = f"no instructions of {machine.name} can do {', '.join(missing)}"
         yield Diagnostic(message, _instruction_set(machine), "kernels that need these will be refused")
