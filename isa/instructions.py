@@ -220,6 +220,8 @@ class Builder:
         if text not in self.kinds:
             self.kinds[text] = self._read_kind(text, spelt.span)
         kind = self.kinds[text]
+        if isinstance(kind, SourceKind) and "immediate" in form.settings.get("fixed", ()):
+            kind = evolve(kind, immediate=None)  # the instruction has spent it
         if isinstance(kind, SourceKind) and spelt is not node:
             return evolve(kind, own=node.get("own", ""))
         if isinstance(kind, LabelKind) and spelt is not node:

@@ -11,7 +11,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from lang.files import decode, read_bytes, read_source
 
 BUILTIN = Path(__file__).with_name("targets")
 _MAX_NOTES = 10
+_MAX_EXTENDS = 32
 
 
 def builtin_names() -> list[str]:
@@ -42,22 +43,31 @@ def load_machine(target: str | Path, overrides: Mapping[str, Any] | None = None)
     return _machine(str(target), overrides or {})
 
 
-def read_document(target: str, at: Span | None = None, within: tuple[str, ...] = ()) -> Node:
-    """The file with all that it extends merged in. `at` is where a file in `within` asked for it."""
+def read_document(target: str) -> Node:
+    """The file, with all that it extends merged in."""
+    return reduce(_extended, _files(target))
+
+
+def _files(target: str, at: Span | None = None, within: tuple[str, ...] = ()) -> list[Node]:
+    """The file, after all that it extends. `at` is where the last file in `within` asked for it."""
     source, identity = _source(target, at, within)
     if identity in within:
         raise Diagnostic(f"`{target}` extends itself", at)
+    if len(within) > _MAX_EXTENDS:
+        raise Diagnostic(f"`extends` is limited to a chain of {_MAX_EXTENDS} files", at)
     own = document.parse(source)
     _check(own)
-    if "extends" not in own:
-        return own
-    base = read_document(own["extends"].value, own["extends"].span, (*within, identity))
+    bases = (_files(node.value, node.span, (*within, identity)) for node in own.each("extends"))
+    return [*next(bases, []), own]
+
+
+def _extended(base: Node, own: Node) -> Node:
     inherited = {key: node for key, node in base.items() if key not in ("name", "description")}
     whole = document.merged(evolve(base, value=inherited), own)
-    joined = {
+    lists = {
         key: evolve(own.table(key), value=base.each(key) + own.each(key)) for key in ("instruction", "remove")
     }
-    return evolve(whole, value=whole.value | joined)
+    return evolve(whole, value=whole.value | lists)
 
 
 @cache
@@ -84,7 +94,8 @@ def _check(whole: Node) -> None:
 
 
 def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
-    whole = read_document(target)
+    files = _files(target)
+    whole = reduce(_extended, files)
     for key, value in overrides.items():
         span = Span(Source("setting", f"{key}={value}"), 1, 1, len(key))
         for part in reversed(key.split(".")):
@@ -100,13 +111,13 @@ def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
         reference=target if target in builtin_names() else os.path.abspath(target),
         fingerprint=hashlib.sha256(json.dumps(sorted(substance.items())).encode()).hexdigest()[:16],
     )
-    built = list(_kept(whole, Builder(machine, settings.mesh_immediate(whole))))
+    built = list(_kept(whole, files, Builder(machine, settings.mesh_immediate(whole))))
     if "encoding" in whole:
         return evolve(machine, instructions=tuple(laid_out(machine, whole["encoding"], built)))
     return evolve(machine, instructions=tuple(instruction for _, instruction in built))
 
 
-def _kept(whole: Node, builder: Builder) -> Iterator[tuple[Form, Instruction]]:
+def _kept(whole: Node, files: list[Node], builder: Builder) -> Iterator[tuple[Form, Instruction]]:
     """Those that no later file removes or replaces."""
     built = [(form, instruction) for form in forms(whole) if (instruction := builder.build(form))]
     mnemonics = {instruction.mnemonic for _, instruction in built}
@@ -115,13 +126,13 @@ def _kept(whole: Node, builder: Builder) -> Iterator[tuple[Form, Instruction]]:
             raise Diagnostic(
                 f"there is no `{node.value}` to remove", node.span, suggestion(node.value, mnemonics)
             )
-    removers = {node.value: node.span.source for node in whole.each("remove")}
-    order = list(dict.fromkeys(id(node.span.source) for node in whole.each("instruction")))
-    shapes = [_shape(instruction) if len(order) > 1 else () for _, instruction in built]
-    latest = {shape: instruction.span.source for shape, (_, instruction) in zip(shapes, built, strict=True)}
-    for shape, (form, instruction) in zip(shapes, built, strict=True):
-        source = instruction.span.source
-        if latest[shape] is source and removers.get(instruction.mnemonic, source) is source:
+    age = {id(file.span.source): number for number, file in enumerate(files)}
+    removed = {node.value: age.get(id(node.span.source), len(files)) for node in whole.each("remove")}
+    shapes = [_shape(instruction) if len(files) > 1 else () for _, instruction in built]
+    ages = [age.get(id(instruction.span.source), 0) for _, instruction in built]
+    latest = dict(zip(shapes, ages, strict=True))
+    for (form, instruction), shape, born in zip(built, shapes, ages, strict=True):
+        if born == latest[shape] and born >= removed.get(instruction.mnemonic, 0):
             yield form, instruction
 
 

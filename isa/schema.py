@@ -124,7 +124,7 @@ _INSTRUCTION = _table(
 
 SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kc ISA file"} | _table(
     "A target of the kc compiler.",
-    format=_whole("The version of this format.", 1, FORMAT),
+    format=_whole("The version of this format; 1 if left out.", 1, FORMAT),
     name=_text("By default, the file's name."),
     description=_text("One line, for `kc targets`."),
     extends=_text("A built-in target, or a path from this file, whose settings are the defaults."),
@@ -228,7 +228,6 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
     tables=_named("Rows that an instruction's `for` runs through.", _ROWS),
     instruction=_list("The instruction set.", _INSTRUCTION),
 )
-SCHEMA["required"] = ["format"]
 
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text in quotes"),

@@ -175,7 +175,8 @@ def test_arrays_that_overflow_a_bank_are_refused(run):
 
 def test_a_c_convention_passes_on_the_stack_and_preserves_registers(run):
     convention = {"convention.stack": "r29", "convention.preserved": ["r16-r17"]}
-    text = ".kernel k(n: i32) -> i32\n.argument [r29+4] = n\n.result r0\nld.i32 r0, [r29 + 4]\nst.i32 r16, [r29 - 4]\n"
+    text = ".kernel k(n: i32) -> i32\n.argument [r29+4] = n\n.result r0\n"
+    text += "ld.i32 r0, [r29 + 4]\nst.i32 r16, [r29 - 4]\n"
     assert run("vliw4", text + "halt", convention, n=9).outputs == {"return": 9}
     with pytest.raises(Diagnostic, match="must leave `r16` as it found it"):
         run("vliw4", text + "mov r16, 0 | halt", convention, n=9)
@@ -213,7 +214,8 @@ def test_openedge_takes_the_cycles_of_its_rtl(run):
 
 
 def test_a_column_takes_turns_from_the_top(run, refused):
-    head = ".kernel k(x: i8[2], out y: i16[2])\n.array y at 64\n.argument RP column 1 = &x\n.argument WP column 1 = &y\n"
+    head = ".kernel k(x: i8[2], out y: i16[2])\n.array y at 64\n"
+    head += ".argument RP column 1 = &x\n.argument WP column 1 = &y\n"
     text = head + "(3,1) LWD R0  (2,1) LWD R0\n(2,1) SWD R0  (3,1) LWI R1, y\n(3,1) SWD R1  (0,0) EXIT"
     outcome = run("openedge", text, x=[-5, 6])
     assert (outcome.outputs, outcome.cycles) == ({"y": [-5, -5]}, 9)
@@ -222,7 +224,8 @@ def test_a_column_takes_turns_from_the_top(run, refused):
 
 
 def test_flags_pick_by_a_neighbours_output(run):
-    text = f"{MESH.replace('ld.i32 r0, [0]', 'LWI R0, ZERO')}(0,1) BSFA ROUT, 7, ZERO, RCL\n(0,1) SWI ROUT, 4  (0,0) EXIT"
+    text = MESH.replace("ld.i32 r0, [0]", "LWI R0, ZERO")
+    text += "(0,1) BSFA ROUT, 7, ZERO, RCL\n(0,1) SWI ROUT, 4  (0,0) EXIT"
     assert [run("openedge", text, n=n).outputs["return"] for n in (-1, 0)] == [7, 0]
 
 
@@ -248,7 +251,8 @@ def test_cores_that_meet_at_a_bank_stall(run, stride, stalls):
 def test_a_barrier_orders_what_would_be_a_race(run, refused):
     swap = (
         CORES
-        + "st.i32 r3, [r2 + r5] | xor r6, r5, 28\n{}\nld.i32 r7, [r2 + r6] ; <-\n{}\nnop\nst.i32 r7, [r2 + r5] ; <-\nhalt"
+        + "st.i32 r3, [r2 + r5] | xor r6, r5, 28\n{}\n"
+        + "ld.i32 r7, [r2 + r6] ; <-\n{}\nnop\nst.i32 r7, [r2 + r5] ; <-\nhalt"
     )
     data = {"stride": 0, "x": [0] * 256}
     assert run("dynamiq8", swap.format("barrier", "barrier"), **data).outputs == {

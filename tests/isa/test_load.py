@@ -37,7 +37,7 @@ def find(machine, text):
     ("old", "new", "line", "marked", "words"),
     [
         ("format = 1", "format = 2", 1, "2", "up to format 1"),
-        ("format = 1", "", 1, "", "needs `format`"),
+        ('does = "d = a + b"', "", 6, "instruction", "needs `does`"),
         ("uses", "usse", 9, "usse", "did you mean `uses`?"),
         ('["alu"]', '["aul"]', 9, '"aul"', "[units] has no `aul`"),
         ('["alu"]', '["alu@soon"]', 9, '"alu@soon"', "expected a unit"),
@@ -97,7 +97,8 @@ def test_every_unknown_key_is_listed_at_once(load):
 
 
 def test_places_survive_every_kind_of_toml():
-    text = '''# ] "\n"a.b" = """x\n]""y"""\nc . 'd' = [ # [\n 1979-05-27 07:32:00, { e = 'p]' },\n]\n[[t]]\n[[t]]\n[t.u]\nv = -1\n'''
+    text = '''# ] "\n"a.b" = """x\n]""y"""\nc . 'd' = [ # [\n 1979-05-27 07:32:00, { e = 'p]' },\n]\n'''
+    text += "[[t]]\n[[t]]\n[t.u]\nv = -1\n"
     root = document.parse(Source("x", text))
     assert root["a.b"].key.line == 2
     assert root["c"]["d"].value[1]["e"].span.text == "'p]'"
@@ -143,13 +144,17 @@ def test_a_variant_replaces_removes_and_adds(load):
         '[[instruction]]\nsyntax = "add {a}, {b}, {d}"\ndoes = "a = b + d"\nlatency = 5\n'
     )
     assert [(i.mnemonic, i.latency) for i in machine.instructions] == [("add", 5)]
+    again = load('extends = "my.toml"\n[[instruction]]\nsyntax = "neg {a}"\ndoes = "a = -a"\n', "third.toml")
+    assert [i.text for i in again.instructions] == ["add {a}, {b}, {d}", "neg {a}"]
     assert (machine.name, machine.units) == ("my", {"alu": 2, "bus": 1})
 
 
 def test_the_fingerprint_follows_substance_alone(load):
     plain = load(TINY).fingerprint
     assert (
-        load('description = "new" # a comment\n' + TINY.replace(" = ", "="), "other.toml").fingerprint
+        load(
+            'description = "new" # a comment\n' + TINY.replace("uses = ", "\nuses="), "other.toml"
+        ).fingerprint
         == plain
     )
     assert load(TINY + "latency = 2\n").fingerprint != plain
