@@ -64,7 +64,7 @@ def _lowered(checked: typed.Kernel, machine: Machine, options: Options) -> ir.Ke
         return lower(checked)
     from backend.vector import lower_natively
 
-    return lower_natively(checked, machine, options.fast_math)
+    return lower_natively(checked, machine, options)
 
 
 @frozen

@@ -195,6 +195,13 @@ class For:
     breaks: bool
     span: Span
 
+    @property
+    def indices(self) -> range | None:
+        """The variable's values, if they are known before the kernel runs."""
+        if isinstance(self.low, Constant) and isinstance(self.high, Constant) and not self.breaks:
+            return range(int(self.low.value), int(self.high.value), self.step)
+        return None
+
 
 @frozen(eq=False)
 class If:

@@ -91,6 +91,21 @@ def addressed(kernel: Kernel, layout: Layout, repertoire: Repertoire) -> Address
     )
 
 
+class _Held(Substitution):
+    """Puts a constant in a register once, since vector instructions use the same few again and again."""
+
+    def __init__(self, build: _Addresser) -> None:
+        self.build = build
+
+    def __call__(self, operand: Operand) -> Operand:
+        if isinstance(operand, Value):
+            return operand
+        if operand not in self.build.constants:
+            self.build.constants[operand] = value = Value(operand.type, str(operand.value))
+            self.build.emit(Op(value, "copy", (operand,), self.build.span))
+        return self.build.constants[operand]
+
+
 class _Addresser(Legaliser):
     def __init__(self, affine: Affine, layout: Layout, repertoire: Repertoire) -> None:
         super().__init__(affine.kernel.span, repertoire, affine.ranges)
@@ -103,6 +118,7 @@ class _Addresser(Legaliser):
         self.decoys: dict[tuple[Array, bool], Array] = {}
         self.bulks: dict[Bulk, Bulk] = {}
         self.waits: list[Wait] = []
+        self.constants: dict[Const, Value] = {}  # in registers for the vector instructions of this block
         self._around: dict[Bulk, Loop | None] = {}
         self._bursts: dict[Access, tuple[Burst, Loop | None]] = {}  # by anchor
         self._pointers: defaultdict[Loop, list[Pointer]] = defaultdict(list)
@@ -133,7 +149,7 @@ class _Addresser(Legaliser):
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         walking = [(pointer, *self._set_out(pointer, new)) for pointer in self._pointers.get(loop, ())]
-        head = self.open(loop, new)
+        head, self.constants = self.open(loop, new), {}
         for pointer, _, step in walking:
             assert isinstance(step.args[0], Value)
             self.declare(step.args[0])
@@ -152,6 +168,7 @@ class _Addresser(Legaliser):
             loop = evolve(loop, keep_going=keep_going)
         self.sources[index := Value()] = loop
         self.close(loop, evolve(head, index=index), new, more)
+        self.constants = {}
 
     def visit(self, node: Node, new: Substitution) -> None:
         if isinstance(node, Bulk):
@@ -189,7 +206,9 @@ class _Addresser(Legaliser):
                 new(place.subscripts[0]) if region.space else self._address_of(place, self._around[bulk], new)
             )
             regions.append(evolve(region, place=Place(place.array, (at,), ())))
-        self.emit(low := evolve(new.bulk(bulk), regions=tuple(regions)))
+        low = evolve(new.bulk(bulk), regions=tuple(regions))
+        loop = self._around[bulk]
+        self.emit(low := low if loop and is_innermost(loop) else _Held(self).bulk(low))
         self.bulks[low] = bulk
 
     def _address_of(self, place: Place, loop: Loop | None, new: Substitution) -> Operand:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from backend.options import Options
 from backend.vector.allocate import allocated
 from backend.vector.hoist import hoisted
 from backend.vector.lowering import NativeVectors
@@ -22,13 +23,13 @@ from lang.middle.lower import lower
 _FRACTIONS = (2, 4, 16, 64, 256)
 
 
-def lower_natively(checked: typed.Kernel, machine: Machine, fast_math: bool) -> ir.Kernel:
+def lower_natively(checked: typed.Kernel, machine: Machine, options: Options) -> ir.Kernel:
     natives = Natives(machine)
     for fraction in _FRACTIONS if natives.usable else ():
         shares = {rank: max(1, machine.scratchpads[pad] // fraction) for rank, pad in natives.spaces.items()}
         shares[1] = max(1, shares[1] // 2)  # vectors are many, and matrices few
-        kernel = lower(checked, partial(NativeVectors, natives=natives, shares=shares, fast_math=fast_math))
-        if placed := allocated(hoisted(kernel), machine.scratchpads, double=True):
+        kernel = lower(checked, partial(NativeVectors, natives=natives, shares=shares, options=options))
+        if placed := allocated(hoisted(kernel), machine.scratchpads):
             return pruned(placed)
     # Values that do not fit side by side even so go through scalar loops.
     return lower(checked)

@@ -45,11 +45,11 @@ class _Buffer:
     address: int = 0
 
 
-def allocated(kernel: Kernel, capacities: Mapping[str, int], double: bool) -> Kernel | None:
+def allocated(kernel: Kernel, capacities: Mapping[str, int]) -> Kernel | None:
     """None if the buffers do not fit."""
     buffers = _Lifetimes(kernel.body).buffers
     for buffer in buffers.values():
-        buffer.copies = 2 if double and _worth_doubling(buffer) else 1
+        buffer.copies = 2 if _worth_doubling(buffer) else 1
     for space, capacity in capacities.items():
         own = sorted((b for b in buffers.values() if b.space == space), key=lambda buffer: buffer.start)
         if not (_placed(own, capacity, circular=True) or _placed(own, capacity, circular=False)):

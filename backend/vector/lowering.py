@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from attrs import evolve
 
+from backend.options import Options
 from backend.vector.issue import Issuer, joiner
 from backend.vector.natives import MEMORY, Natives, Term
 from backend.vector.tiles import cut, cut_window, in_tiles, matrix_side, product_name, window_row
@@ -21,19 +22,25 @@ from lang.middle.lower.emitter import Emitter
 from lang.middle.lower.tensors import Choice, Map, Product, Splat, Tensor, Window, parts
 from lang.middle.lower.vectors import Vectors
 from lang.signature import Element
-from lang.typed import Type
+from lang.typed import Apply, Combine, For, Node, Slice, Type, children
 
 # About how long one tile's transfer takes. Short tiles start computation early and keep schedules small,
 # and at this length the latencies between them are still hidden.
 TILE_CYCLES = 48
+# A loop of a few trips is all prolog and epilog, so it is unrolled while it stays within this many operations.
+FEW_TRIPS, FLAT_OPERATIONS = 4, 64
 
 
 class NativeVectors(Vectors):
-    def __init__(self, build: Emitter, natives: Natives, shares: Mapping[int, int], fast_math: bool) -> None:
+    def __init__(self, build: Emitter, natives: Natives, shares: Mapping[int, int], options: Options) -> None:
         super().__init__(build)
-        self.natives, self.shares, self.fast_math = natives, shares, fast_math
+        self.natives, self.shares, self.options = natives, shares, options
         self.issuer = Issuer(build, natives, shares)
         self._scalar = Vectors(build)
+
+    def flattens(self, loop: For) -> bool:
+        """Done here, and not by the unroller, so that each copy gets its own buffers."""
+        return self.options.unroll is None and 0 < _flat_operations(loop) <= FLAT_OPERATIONS
 
     def copied(self, value: Tensor, name: str = "") -> Window:
         if len(value.type.shape) == 2 or not 0 < value.type.shape[0] <= self.shares[1]:
@@ -97,7 +104,7 @@ class NativeVectors(Vectors):
             if tile * inner > self.shares[2]:
                 # The columns that a vector by a matrix takes are short rows, each a transfer of its own.
                 least = self._short_run(product.args[side]) // TILE_CYCLES if side else 1
-                tile = min(tile, max(least, self._short_run(product.args[side]) // inner))
+                tile = min(tile, max(least, -(-self._short_run(product.args[side]) // inner)))
                 tile = min(tile, self.shares[2] // inner or tile)
         return max(1, tile)
 
@@ -161,7 +168,7 @@ class NativeVectors(Vectors):
         half = Splat(ZERO, kind, self.build.span)
         vector = Choice(ZERO, (half, half), kind, half.span)  # stands for any vector
         joins = self._on_unit(Map(joiner(name), (vector, vector), kind, half.span))
-        return joins and kind.shape != (0,) and (self.fast_math or not kind.floating)
+        return joins and kind.shape != (0,) and (self.options.fast_math or not kind.floating)
 
     def _from_memory(self, value: Tensor) -> Tensor:
         """The outermost operation, on operands that the scalar core can read."""
@@ -195,3 +202,12 @@ class NativeVectors(Vectors):
             yes = change(value.args[0])
         with self.build.under(self.build.negated(value.condition)):
             return evolve(value, args=(yes, change(value.args[1])))
+
+
+def _flat_operations(node: Node) -> float:
+    """The vector and matrix operations with every loop unrolled; infinite if one is not to be."""
+    inside = sum(_flat_operations(child) for child in children(node))
+    if isinstance(node, For):
+        short = node.indices is not None and len(node.indices) <= FEW_TRIPS and not node.unroll
+        return len(node.indices or ()) * inside if short else math.inf
+    return inside + (isinstance(node, Slice | Apply | Combine) and bool(node.type.shape))

@@ -64,6 +64,10 @@ class VliwBackend:
         program = Program(
             machine, selected.signature, packed.bundles, arrays, call.arguments, call.result, cores
         )
+        if machine.scratchpads:
+            from backend.vector.compact import without_waiting
+
+            program = without_waiting(program)
         loops = tuple(evidence(decision, packed, pipeliner, machine) for decision in planner.decisions)
         notes = (f"{call.needed} bytes of memory hold spilled values",) if call.needed else ()
         return Generated(program, loops, notes=notes)

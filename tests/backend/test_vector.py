@@ -57,7 +57,7 @@ def test_a_dense_layer_is_a_handful_of_instructions():
     ids=["MMV", "VMM", "stream"],
 )
 def test_what_does_not_fit_runs_near_its_transfer_time(text, transfer):
-    assert transfer < cycles(built(text)) < 1.25 * transfer
+    assert transfer < cycles(built(text)) < 1.15 * transfer
 
 
 def test_weights_are_loaded_once_and_not_at_all_for_no_steps():

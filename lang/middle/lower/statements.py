@@ -85,6 +85,10 @@ class Statements(Expressions):
                 return ZERO
             case typed.If():
                 return self._branch(node)
+            case typed.For() if self.vectors.flattens(node):
+                for index in node.indices or ():
+                    self.fixed[node.variable] = Const(index)
+                    self._block(node.body)
             case typed.For():
                 self._loop(node)
             case typed.Invoke():

@@ -17,13 +17,18 @@ from lang.middle.lower.emitter import Emitter, Head
 from lang.middle.lower.tensors import Choice, Map, Product, Splat, Tensor, Window, parts
 from lang.middle.opcodes import INT_MIN
 from lang.signature import Element
+from lang.typed import For
 
 
 class Vectors:
-    """A machine with vector instructions overrides `fill` and `reduce`."""
+    """A machine with vector instructions has a subclass that uses them."""
 
     def __init__(self, build: Emitter) -> None:
         self.build = build
+
+    def flattens(self, loop: For) -> bool:
+        """Whether to repeat the body of a loop with constant bounds and no `break`, rather than loop over it."""
+        return False
 
     def store(self, target: Window, value: Tensor) -> None:
         """As if all of the value were read before any is written."""
