@@ -1,4 +1,4 @@
-"""Removes the empty bundles in which a schedule waits for a vector unit, where the hardware waits by itself."""
+"""Removes the empty bundles that wait for a vector unit, where the hardware would wait by itself."""
 
 from __future__ import annotations
 

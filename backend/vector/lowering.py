@@ -27,7 +27,7 @@ from lang.typed import Apply, Combine, For, Node, Slice, Type, children
 # About how long one tile's transfer takes. Short tiles start computation early and keep schedules small,
 # and at this length the latencies between them are still hidden.
 TILE_CYCLES = 48
-# A loop of a few trips is all prolog and epilog, so it is unrolled while it stays within this many operations.
+# A loop of a few trips is all prolog and epilog, so it is unrolled, up to this many operations.
 FEW_TRIPS, FLAT_OPERATIONS = 4, 64
 
 

@@ -27,7 +27,7 @@ class Vectors:
         self.build = build
 
     def flattens(self, loop: For) -> bool:
-        """Whether to repeat the body of a loop with constant bounds and no `break`, rather than loop over it."""
+        """Whether to write out the body once for each of `loop.indices`, rather than loop over it."""
         return False
 
     def store(self, target: Window, value: Tensor) -> None:
