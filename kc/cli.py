@@ -9,6 +9,7 @@ import gc
 import io
 import os
 import sys
+import warnings
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
@@ -92,6 +93,7 @@ def _parser(name: str, description: str | None) -> ArgumentParser:
 
 def _prepare_process() -> None:
     gc.set_threshold(100_000, 20, 100)  # a compilation makes many objects and few cycles
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

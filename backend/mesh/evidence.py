@@ -11,6 +11,7 @@ from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware
 from backend.mesh.mapping.bounds import dependence_graph
 from backend.mesh.mapping.model import Outcome
+from backend.mesh.mapping.search import METHOD
 from backend.mesh.pipeline import Pipeline
 from backend.mesh.stalls import stalls
 from backend.mesh.timeline import Issue, Timeline
@@ -19,8 +20,6 @@ from backend.schedule.bounds import bounds
 from backend.schedule.graph import Graph
 from backend.schedule.result import Attempt
 from isa.model import Register
-
-MAPPER = "negotiated congestion"
 
 
 def pipelined(pipeline: Pipeline, overlapped: bool) -> LoopResult:
@@ -37,7 +36,7 @@ def pipelined(pipeline: Pipeline, overlapped: bool) -> LoopResult:
         len(pipeline.registers),
         outcome.optimal,
         _slots(pipeline.hardware, body, pipeline.issues),
-        MAPPER,
+        METHOD,
         _attempts(outcome),
         pipelined=overlapped,
         stalls=pipeline.stalls,
@@ -116,5 +115,5 @@ def _slots(hardware: Hardware, body: Body, issues: Sequence[Issue]) -> tuple[Slo
 
 def _attempts(outcome: Outcome) -> tuple[Attempt, ...]:
     return tuple(
-        Attempt(attempt.ii, MAPPER, attempt.failure) for attempt in outcome.attempts if attempt.failure
+        Attempt(attempt.ii, METHOD, attempt.failure) for attempt in outcome.attempts if attempt.failure
     )

@@ -57,8 +57,6 @@ class Mappings:
             return outcome
         search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)
         outcome = place(problem, placer, search)
-        if placer == "naive":  # its bounds hold only for its own placement
-            outcome = evolve(outcome, bounds=lower_bounds(problem))
         elif outcome.mapping and problem.max_stages != 1:
             outcome = evolve(outcome, mapping=self._stalling_least(body, problem, outcome.mapping))
         if outcome.mapping:

@@ -18,6 +18,7 @@ COMMANDS = {
     "disasm": "turn a binary back into assembly",
     "pipeline": "software-pipeline hand-written assembly",
     "compare": "compare the schedulers, or the placers, side by side",
+    "map": "map a bare data-flow graph onto a mesh",
     "schedule": "modulo-schedule a bare dependence graph",
     "graph": "draw a kernel's dependence or load/store graph, or a target's architecture",
     "explore": "sweep kernels over variations of a target",

@@ -30,7 +30,8 @@ def finish(problem: Problem, layout: Layout, conflicts: int) -> Mapping | None:
     encoding.meet_dependences()
     encoding.share_resources()
     spots = zip(layout.pes, layout.times, strict=True)
-    phases = [encoding.runs.get((node, pe, time), -FALSE) for node, (pe, time) in enumerate(spots)]
+    wanted = {encoding.runs.get((node, pe, time)) for node, (pe, time) in enumerate(spots)}
+    phases = [v if v in wanted else -v for v in (*encoding.runs.values(), *encoding.copies.values())]
     model = encoding.formula.solve(conflicts, phases).model
     return encoding.decode(model) if model else None
 

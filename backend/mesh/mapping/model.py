@@ -53,22 +53,6 @@ class Fabric:
         return hops
 
 
-def grid_links(
-    rows: int, columns: int, torus: bool = False, diagonal: bool = False
-) -> tuple[tuple[int, ...], ...]:
-    """The neighbours of each PE of a regular grid."""
-    steps = [(r, c) for r in (-1, 0, 1) for c in (-1, 0, 1) if diagonal or not (r and c)]
-
-    def around(row: int, column: int) -> tuple[int, ...]:
-        near = {(row + r, column + c) for r, c in steps}
-        if torus:
-            near = {(r % rows, c % columns) for r, c in near}
-        near.discard((row, column))
-        return tuple(sorted(r * columns + c for r, c in near if 0 <= r < rows and 0 <= c < columns))
-
-    return tuple(around(row, column) for row in range(rows) for column in range(columns))
-
-
 @frozen
 class Node:
     """An operation to place.

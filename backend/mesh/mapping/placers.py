@@ -11,6 +11,9 @@ from collections import Counter
 from collections.abc import Hashable
 from math import ceil
 
+from attrs import evolve
+
+from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.exhaustive import exhaustive
 from backend.mesh.mapping.graphs import architecture_graph, distances, load_store_graph
 from backend.mesh.mapping.model import Outcome, Problem, Search
@@ -22,7 +25,8 @@ def place(problem: Problem, placer: Placer, search: Search) -> Outcome:
     if not all(map(problem.pes_for, problem.nodes)):
         return map_graph(problem, search)  # which says why there is no mapping
     if placer == "naive":
-        return map_graph(problem.pinned(in_program_order(problem)), search)
+        pinned = problem.pinned(in_program_order(problem))
+        return evolve(map_graph(pinned, search), bounds=lower_bounds(problem))
     if placer == "exhaustive":
         return exhaustive(problem, search)
     accesses = sum(bool(node.reads or node.writes) for node in problem.nodes)

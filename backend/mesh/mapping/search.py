@@ -7,6 +7,7 @@ has the last word on it. The winner is then shortened, and rid of copies that it
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from math import isqrt
 
@@ -16,15 +17,17 @@ from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_b
 from backend.mesh.mapping.corners import corners
 from backend.mesh.mapping.finisher import finish
 from backend.mesh.mapping.model import Attempt, Bounds, Mapping, Outcome, Problem, Search
+from backend.mesh.mapping.native.negotiation import COMPILED
 from backend.mesh.mapping.trial import UNPLACED, Layout, Trial, race
 from backend.mesh.mapping.verify import verify
 from backend.schedule.block import unpipelined
 from backend.schedule.search import HEURISTICS, modulo_schedule
 
+METHOD = "negotiated congestion"
+UNCOMPILED = "the mesh mapper is not compiled, so it is very slow: install a C compiler, then reinstall kc"
 EFFORTS = {"low": 10, "normal": 50, "high": 500}  # steps at one II, for each pair of nodes
 PROBE = 100  # steps for each node in a short trial
-LANES = 2  # fixed, so that the result does not depend on the number of cores
-ROUNDS = ((1, 6), (2, 3), (4, 0))  # each round's share of the budget, and the faults that still earn another
+FIRST_ROUND = 8  # takes this fraction of the budget, and shows whether the rest is worth spending
 SAT_NODES = 48
 STEPS_PER_CONFLICT = 20
 
@@ -39,6 +42,8 @@ def budget(problem: Problem, effort: str) -> int:
 
 def map_graph(problem: Problem, search: Search, hints: Hints | None = None) -> Outcome:
     """A verified mapping, unless every II up to the ceiling fails."""
+    if not COMPILED:
+        warnings.warn(UNCOMPILED, RuntimeWarning, stacklevel=1)
     if reason := obstacle(problem):
         return Outcome(None, Bounds(1, "PE", 1, 1, reason), (Attempt(search.min_ii, 0, reason),))
     parts = [(lower_bounds(part.problem), part) for part in corners(problem) if not obstacle(part.problem)]
@@ -99,15 +104,13 @@ class _Search:
                 failed = middle
 
     def persist(self, ii: int) -> bool:
-        """Spend the budget on ever longer rounds, for as long as they come close."""
-        warm = Layout.of(self.best[1]) if self.best else self.hinted
-        share = self.steps // LANES // sum(length for length, _ in ROUNDS)
-        for length, hope in ROUNDS:
-            trial, mapping = self.attempt(ii, [warm, self.cold], length * share)
-            if mapping:
-                return True
-            if trial.engine.least > hope > 0:
-                return False
+        """One slow cooling does better than many quick ones, but is not begun if a quick one ends far off."""
+        layouts = [Layout.of(self.best[1]) if self.best else self.hinted, self.cold]
+        share = self.steps // len(layouts) // FIRST_ROUND
+        for steps in (share, share * (FIRST_ROUND - 1)):
+            trial, mapping = self.attempt(ii, layouts, steps)
+            if mapping or trial.engine.least > 3 + len(self.problem.nodes) // 24:
+                return mapping is not None
         if len(self.problem.nodes) > SAT_NODES or self.search.effort == "low":
             return False
         mapping = finish(self.problem, trial.layout(), self.steps // STEPS_PER_CONFLICT)

@@ -13,7 +13,7 @@ from backend.mesh.mapping.registers import Tap, Writer, allocate
 EPOCH = 1 << 12  # stages before the first, so that times can drift either way and stay positive
 ANY_WASTE = 1 << 30
 UNPLACED = -1
-HOT, COLD = 500, 130  # where a slot costs 1000
+HOT, COLD = 420, 100  # where a slot costs 1000
 INSTALMENT = 20_000  # steps, between which Ctrl-C is heard
 
 

@@ -19,9 +19,9 @@ KINDS = 5
 
 SLOT_PRICE = 1000
 STAY_PRICE = 10  # for one cycle in a private register
-CROWD_PRICE = 1600  # for each user too many
-HISTORY_STEP = 220  # what a fault adds to its history in each sweep
-FADE = 90  # and how many 4096ths of any history a sweep forgets
+CROWD_PRICE = 2000  # for each user too many
+HISTORY_STEP = 260  # what a fault adds to its history in each sweep
+FADE = 170  # and how many 4096ths of any history a sweep forgets
 
 
 def ints(values: Iterable[int]) -> array[int]:

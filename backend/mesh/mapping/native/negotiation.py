@@ -26,10 +26,10 @@ if not cython.compiled:
 COMPILED = cython.compiled
 
 REACH = 4  # cycles that a move looks either way
-SHORT_PRICE = 2000  # for each cycle that a link lacks
+SHORT_PRICE = 2500  # for each cycle that a link lacks
 # How often in 100 a node moves though it is in nobody's way, and though only its result's route is.
-IDLE_MOVES = 2
-SOURCE_MOVES = 20
+IDLE_MOVES = 1
+SOURCE_MOVES = 14
 
 # Gumbel noise, in 256ths and shifted above zero: the cheapest spot after adding it is a Boltzmann draw.
 GUMBEL = [int(256 * (7.7 + log(-log((k + 0.5) / 1024)))) for k in range(1024)]

@@ -1,60 +1,18 @@
-import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from attrs import evolve
 
 from backend.mesh.mapping.bounds import lower_bounds
-from backend.mesh.mapping.model import Edge, Fabric, Node, Order, Problem, Search, grid_links
+from backend.mesh.mapping.finisher import finish
+from backend.mesh.mapping.model import Edge, Node, Problem, Search
+from backend.mesh.mapping.native.negotiation import COMPILED
 from backend.mesh.mapping.search import map_graph
-
-QUICK = Search(effort="low")
-
-
-def mesh(rows=4, columns=4, registers=8, **links):
-    banks = tuple(pe // columns if pe % columns < 2 else None for pe in range(rows * columns))
-    return Fabric(rows, columns, grid_links(rows, columns, **links), registers, banks, 2, 1)
-
-
-def plain(count):
-    return tuple(Node(f"n{k}") for k in range(count))
-
-
-def chain(count):
-    return tuple(Edge(k, k + 1) for k in range(count - 1))
-
-
-def random_problem(seed):
-    """A small loop that uses every feature of the model, on a grid of any shape."""
-    rng = random.Random(seed)
-    fabric = mesh(rng.randint(1, 4), rng.randint(1, 5), torus=rng.random() < 0.3, diagonal=rng.random() < 0.3)
-    count = rng.randint(1, min(16, 3 + 2 * fabric.size))
-    slow = rng.random() < 0.3
-    nodes, edges, orders = [], [], []
-    for k in range(count):
-        kind = rng.choice(["load", "store", "alu", "alu", "alu"]) if k else "load"
-        latency = rng.choice([1, 1, 2, 4]) if slow and kind == "alu" else 1
-        for source in rng.choices([n for n in range(k) if nodes[n].yields], k=rng.randint(1, 2)) if k else ():
-            edges.append(Edge(source, k, rng.choice([0, 0, 0, 0, 1, 3]), direct=rng.random() < 0.1))
-        accumulates = kind == "alu" and rng.random() < 0.2
-        edges += [Edge(k, k, 1)] * accumulates
-        if kind == "store":
-            orders += [Order(0, k, 0), Order(k, 0, 1, 2)]
-        nodes.append(
-            Node(
-                f"{kind}{k}",
-                latency=latency,
-                busy=4 if latency == 4 else 1,
-                yields=kind != "store",
-                reads=kind == "load",
-                writes=kind == "store",
-                holds=tuple(rng.sample("ab", rng.randint(0, 1))),
-                home=k if accumulates else None,
-                group=None if kind == "alu" else rng.choice([None, "x", "y"]),
-            )
-        )
-    nodes[-1] = evolve(nodes[-1], last=rng.random() < 0.3)
-    stages = rng.choice([None, None, 1, 2])
-    return Problem(fabric, tuple(nodes), tuple(edges), tuple(orders), frozenset({(0, 0)}), stages)
+from backend.mesh.mapping.trial import Layout, Trial
+from backend.mesh.mapping.verify import verify
+from tests.backend.mesh.mapping.problems import QUICK, chain, mesh, plain, random_problem
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -125,3 +83,63 @@ def test_paths_of_odd_difference_need_ii_2_unless_there_are_diagonals():
     edges = (Edge(0, 1), Edge(0, 1, 1))
     assert lower_bounds(Problem(mesh(), plain(2), edges)).mii == 2
     assert map_graph(Problem(mesh(diagonal=True), plain(2), edges), QUICK).mapping.ii == 1
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_no_mapping_beats_the_bound(seed):
+    """A trial knows nothing of the bound, so it is asked for one II less."""
+    problem = random_problem(seed)
+    outcome = map_graph(problem, Search(effort="low", steps=2000))
+    if outcome.bounds.mii > 1:
+        assert Trial(problem, outcome.bounds.mii - 1, Layout.of(outcome.mapping), 0).run(1000) is None
+
+
+def test_sat_finds_legal_mappings_near_a_layout():
+    found = 0
+    for seed in range(20):
+        problem = random_problem(seed)
+        layout = Layout.of(map_graph(problem, Search(effort="low", steps=2000)).mapping)
+        if mapping := finish(problem, evolve(layout, pes=(0,) * len(problem.nodes)), 2000):
+            verify(problem, mapping)
+            found += 1
+    assert found >= 15
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_larger_grid_is_no_worse(seed):
+    problem = random_problem(seed)
+    found = [map_graph(evolve(problem, fabric=mesh(side, side)), QUICK).mapping.ii for side in (2, 4, 16)]
+    assert found == sorted(found, reverse=True)
+
+
+def test_the_energy_objective_spends_no_more_copies():
+    counts = [
+        [
+            map_graph(random_problem(seed), Search(steps=4000, energy=energy)).mapping.copies
+            for seed in range(8)
+        ]
+        for energy in (False, True)
+    ]
+    assert all(frugal <= usual for usual, frugal in zip(*counts, strict=True))
+    assert sum(counts[1]) < sum(counts[0])
+
+
+INTERPRETED = """
+import sys
+from importlib.machinery import FileFinder, SourceFileLoader
+from backend.mesh.mapping import native
+sys.path_importer_cache[native.__path__[0]] = FileFinder(native.__path__[0], (SourceFileLoader, [".py"]))
+from backend.mesh.mapping.search import Search, map_graph
+from tests.backend.mesh.mapping.problems import random_problem
+for seed in range(5):
+    print(map_graph(random_problem(seed), Search(effort="low", steps=100)))
+"""
+
+
+@pytest.mark.skipif(not COMPILED, reason="the mapper is not compiled")
+def test_the_interpreted_mapper_warns_and_agrees_with_the_compiled_one():
+    root = Path(__file__).parents[4]
+    done = subprocess.run([sys.executable, "-c", INTERPRETED], cwd=root, capture_output=True, text=True)
+    assert "not compiled" in done.stderr
+    outcomes = [map_graph(random_problem(seed), Search(effort="low", steps=100)) for seed in range(5)]
+    assert done.stdout.splitlines() == list(map(str, outcomes))

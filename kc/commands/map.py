@@ -1,0 +1,85 @@
+"""Modulo-schedules, places and routes a bare data-flow graph on a mesh. The graph is written in DOT:
+
+    digraph {
+      x [opcode=load]; k [opcode=const]; product [opcode=mul]; sum [opcode=add]
+      x -> product; k -> product; product -> sum
+      sum -> sum [distance=1]
+    }
+
+`load` and `store` need a memory port, `const` becomes an immediate, and the rest take one cycle anywhere.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+
+from backend.mesh.mapping.bare import read_graph
+from backend.mesh.mapping.fabric import fabric_of
+from backend.mesh.mapping.model import Outcome, Problem, Search
+from backend.mesh.mapping.search import budget, map_graph
+from isa.load import load_machine
+from kc.flags import add_flags, add_target
+from kc.progress import progress
+from lang.diagnostics import Diagnostic
+from lang.files import read_source
+
+PATIENCE = 8  # a compilation maps many candidate loops, and this command only one
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("graph", metavar="G.dot", help="the data-flow graph")
+    add_target(parser)
+    parser.add_argument("--json", action="store_true", help="print the mapping as JSON")
+    add_flags(parser, "scheduler", "effort", "seed")
+
+
+def run(args: Namespace) -> int:
+    machine = load_machine(args.target)
+    if machine.grid is None:
+        hint = "`kc schedule` schedules a graph without placing it"
+        raise Diagnostic(f"{machine.name} is not a mesh, so there is nothing to map onto", hint=hint)
+    graph = read_graph(read_source(args.graph), fabric_of(machine))
+    for guess in graph.guesses:
+        print(f"{guess.span}: note: {guess.message}", file=sys.stderr)
+    with progress() as tell:
+        steps = PATIENCE * budget(graph.problem, args.effort)
+        search = Search(args.effort, args.seed, args.scheduler, steps=steps, progress=tell)
+        outcome = map_graph(graph.problem, search)
+    if outcome.mapping is None:
+        reason = outcome.attempts[-1].failure
+        raise Diagnostic(f"no mapping of {args.graph} onto {machine.name} was found: {reason}")
+    if args.json:
+        print(json.dumps(_fields(graph.problem, outcome)))
+    else:
+        from kc.terminal import show
+        from kc.views.mapping import mapping_listing
+
+        show(mapping_listing(args.graph, graph.problem, outcome, machine))
+    return 0
+
+
+def _fields(problem: Problem, outcome: Outcome) -> dict[str, object]:
+    mapping, bounds = outcome.mapping, outcome.bounds
+    assert mapping
+    slots = [
+        {
+            "value": problem.nodes[slot.value].name,
+            "pe": problem.fabric.position(slot.pe),
+            "time": slot.time,
+            "copy": slot.copy_of is not None,
+            "register": slot.register,
+        }
+        for slot in mapping.slots
+    ]
+    return {
+        "ii": mapping.ii,
+        "mii": max(bounds.res_mii, bounds.rec_mii),
+        "res_mii": bounds.res_mii,
+        "rec_mii": bounds.rec_mii,
+        "lower_bound": bounds.mii,
+        "optimal": outcome.optimal,
+        "stages": mapping.stages,
+        "slots": slots,
+    }

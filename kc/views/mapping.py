@@ -1,0 +1,75 @@
+"""The listing for a bare data-flow graph on a mesh: verdict, bounds, each cycle's grid, and the slots."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from backend.mesh.mapping.bounds import dependence_graph
+from backend.mesh.mapping.model import Mapping, Outcome, Problem, Read
+from backend.mesh.mapping.search import METHOD
+from backend.result import Slot
+from backend.schedule.bounds import bounds
+from backend.schedule.result import Attempt
+from isa.model import Machine
+from kc.views.grid import grids
+from kc.views.pressure import attempts, pressure
+from kc.views.recurrence import critical_cycle
+from kc.views.text import GOOD, POOR, Lines, banner, columns, count, fact, heading
+from kc.views.verdict import bound_facts
+
+
+def mapping_listing(name: str, problem: Problem, outcome: Outcome, machine: Machine) -> Lines:
+    mapping, least = outcome.mapping, outcome.bounds.mii
+    assert mapping
+    graph, ii = dependence_graph(problem), mapping.ii
+    plain = bounds(graph)
+    standing = "optimal" if outcome.optimal else f"{ii - least} above the bound"
+    yield from banner(f"{name} on {machine.name}: {count(len(problem.nodes), 'operation')}")
+    yield from fact("verdict", f"II {ii}, {standing}", GOOD if outcome.optimal else POOR)
+    yield from bound_facts(plain, least, outcome.bounds.cause)
+    copies, slots = count(mapping.copies, "routing copy", "routing copies"), ii * problem.fabric.size
+    yield from fact(
+        "mapping", f"{count(mapping.stages, 'stage')}, {copies}, {len(mapping.slots)} of {slots} slots"
+    )
+    if plain.cycle:
+        yield from critical_cycle("Critical recurrence", graph, plain.cycle, plain.rec_mii)
+    yield from pressure(plain, ii)
+    yield from attempts([Attempt(a.ii, METHOD, a.failure) for a in outcome.attempts if a.failure], ii, METHOD)
+    operands = _operands(problem, mapping)
+    yield from grids(_drawn(problem, mapping, operands), ii, machine)
+    yield from heading("One iteration", "an operand is a PE's output register, or a private register")
+    yield from columns(
+        ("cycle", "PE", "value", "kept in", "operands"), _rows(problem, mapping, operands), (0,)
+    )
+
+
+def _operands(problem: Problem, mapping: Mapping) -> dict[int, list[Read]]:
+    operands = defaultdict(list, {k: [slot.copy_of] for k, slot in enumerate(mapping.slots) if slot.copy_of})
+    for edge, read in zip(problem.edges, mapping.reads, strict=True):
+        operands[edge.sink].append(read)
+    return operands
+
+
+def _drawn(problem: Problem, mapping: Mapping, operands: dict[int, list[Read]]) -> list[Slot]:
+    fabric, drawn = problem.fabric, []
+    for number, slot in enumerate(mapping.slots):
+        node, copy = problem.nodes[slot.value], slot.copy_of is not None
+        sources = sorted({mapping.slots[read.slot].pe for read in operands[number]} - {slot.pe})
+        bank = fabric.bank_of[slot.pe] if (node.reads or node.writes) and not copy else None
+        pe, near = fabric.position(slot.pe), tuple(map(fabric.position, sources))
+        drawn.append(Slot(slot.time, node.name, "", pe=pe, sources=near, bank=bank, copy=copy))
+    return drawn
+
+
+def _rows(problem: Problem, mapping: Mapping, operands: dict[int, list[Read]]) -> list[tuple[str, ...]]:
+    def place(pe: int, register: int | None = None) -> str:
+        return "{},{}".format(*problem.fabric.position(pe)) if register is None else f"r{register}"
+
+    rows: list[tuple[str, ...]] = []
+    for number, slot in sorted(enumerate(mapping.slots), key=lambda pair: (pair[1].time, pair[1].pe)):
+        name = problem.nodes[slot.value].name
+        writers = [(mapping.slots[read.slot], read.register) for read in operands[number]]
+        read = "  ".join(f"{problem.nodes[w.value].name} from {place(w.pe, r)}" for w, r in writers)
+        kept = "" if slot.register is None else place(slot.pe, slot.register)
+        rows.append((str(slot.time), place(slot.pe), f"({name})" if slot.copy_of else name, kept, read))
+    return rows
