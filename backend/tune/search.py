@@ -7,7 +7,7 @@ so the choice is repeatable, and the nest as written is always among the candida
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from attrs import evolve, frozen
 
@@ -37,7 +37,7 @@ class Budget:
         return Budget(self.estimated * part, self.scheduled * part, self.largest)
 
 
-_BUDGETS = {"low": Budget(300, 0, 48), "normal": Budget(2500, 130, 220), "high": Budget(20000, 1000, 400)}
+_BUDGETS = {"low": Budget(300, 0, 48), "normal": Budget(2500, 100, 220), "high": Budget(20000, 1000, 400)}
 _CHEAP = 10  # operations in a loop that takes no time to schedule
 _ALL = 64  # as many elements, or chains, as there may be
 _FAR = 16  # iterations
@@ -93,20 +93,25 @@ class _Search:
             before = after
 
     def _explore(self, start: Candidate) -> None:
-        """Try the neighbours of the most promising candidate, for as long as that brings a better one."""
-        for plan in self._seeds(start.plan):
-            self._consider(plan)
-        centre = None
-        while (best := min(self.likely, key=self.likely.__getitem__)) is not centre:
-            centre = best
-            for plan in self._neighbours(centre.plan):
-                self._consider(plan)
-
-    def _seeds(self, plan: Plan) -> Iterator[Plan]:
+        """Climb from each depth of full unrolling in turn, since they call for quite different rewrites."""
         levels = max(map(height, ir.loops(self.rewriter.nest.body)), default=0)
         for flatten in range(1 if self.options.unroll else levels + 1):
-            yield plan._replace(flatten=flatten, promote=_ALL, reach=_FAR, chains=1)
-            yield plan._replace(flatten=flatten)
+            self._consider(start.plan._replace(flatten=flatten, promote=_ALL, reach=_FAR, chains=1))
+            self._consider(start.plan._replace(flatten=flatten))
+        expanded: set[Candidate] = set()
+        while waiting := [best for best in self._leaders() if best not in expanded]:
+            # Climbing seldom gains more than a factor of four, so a leader further behind is dropped.
+            centre = min(waiting, key=self.likely.__getitem__)
+            expanded.add(centre)
+            if self.likely[centre] < 4 * min(self.likely.values()):
+                for plan in self._neighbours(centre.plan):
+                    self._consider(plan)
+
+    def _leaders(self) -> Iterable[Candidate]:
+        return {candidate.plan.flatten: candidate for candidate in reversed(self._ranked())}.values()
+
+    def _ranked(self) -> list[Candidate]:
+        return sorted(self.likely, key=self.likely.__getitem__)
 
     def _neighbours(self, plan: Plan) -> Iterator[Plan]:
         """The likeliest to pay come first, in case the budget ends."""
@@ -140,17 +145,18 @@ class _Search:
         return self.candidates[kernel]
 
     def _best(self, start: Candidate) -> Candidate:
-        ranked = sorted(self.likely, key=self.likely.__getitem__)
+        ranked = self._ranked()
         if not self.budget.scheduled or len(ranked) == 1:
             return ranked[0]
-        best, record, spent = start, math.inf, 0
         if start.operations <= _CHEAP:  # its score then limits the search for every other
             ranked.sort(key=lambda candidate: candidate is not start)
+        best, record, spent = start, math.inf, 0
         for candidate in ranked:
-            affordable = candidate is start or spent < self.budget.scheduled or not spent
+            # Short loops are quick to schedule, so they get their turn even after long ones have failed.
+            allowance = self.budget.scheduled * (2 if candidate.operations <= 3 * _CHEAP else 1)
             twin = record < math.inf and self.likely[candidate] == self.likely[best]
-            if affordable and not twin and self.likely[candidate] < record:
-                spent += 0 if candidate is start else candidate.operations + _CHEAP
+            if (spent <= allowance or candidate is start) and not twin and self.likely[candidate] < record:
+                spent += 0 if candidate is start else min(candidate.operations + _CHEAP, allowance + 1)
                 cost = self.judge.scheduled(candidate, record)
                 fits = cost and (cost.size <= self.room or candidate is start)
                 if cost and fits and (score := self.judge.score(candidate, cost)) < record:
