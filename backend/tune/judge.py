@@ -22,7 +22,7 @@ from lang.middle.unroll import size
 Select = Callable[[ir.Kernel], code.Code]
 
 _DOUBLING = 0.02  # a nest twice as long must gain this share of the time
-_PER_OPERATION = 0.001  # and each operation of a loop this share, since long loops are slow to schedule
+_LONG = 200  # a loop of this many operations must be twice as fast, since it is so slow to schedule
 _SHORT = 8  # a remainder of fewer iterations is not worth scheduling to find its cost
 
 
@@ -88,9 +88,8 @@ class Judge:
     def score(self, candidate: Candidate, cost: Cost) -> float:
         energy = cost.energy + cost.cycles * self.estimator.machine.energy.cycle
         measure = energy if self.objective == "energy" and energy else cost.cycles
-        surcharge = (
-            _DOUBLING * math.log2(1 + size(candidate.kernel.body)) + _PER_OPERATION * candidate.operations
-        )
+        surcharge = _DOUBLING * math.log2(1 + size(candidate.kernel.body))
+        surcharge += (candidate.operations / _LONG) ** 2
         return measure * (1 + surcharge)
 
     def _at_bounds(self, candidate: Candidate) -> dict[code.Loop, Timing]:

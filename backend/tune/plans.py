@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from backend.tune.nests import MOST_FLATTENED, flat_size, height
 from lang.middle.affine import Affine
+from lang.middle.interchange import interchange
 from lang.middle.ir import Kernel, Loop, is_innermost, loops
-from lang.middle.optimise import tidied
+from lang.middle.optimise import ALWAYS_PROMOTED, tidied
 from lang.middle.printer import format_kernel
 from lang.middle.promote import promote_elements
 from lang.middle.reassociate import reassociate
+from lang.middle.recurrences import shorten_recurrences
 from lang.middle.reuse import reuse_loads
 from lang.middle.unroll import Unrolling, can_jam, unroll_loops
 
@@ -19,13 +21,20 @@ from lang.middle.unroll import Unrolling, can_jam, unroll_loops
 class Plan(NamedTuple):
     """In the order of application. The defaults leave the nest as written."""
 
+    interchange: bool = False
     flatten: int = 0  # levels of inner loops unrolled in full
     jam_outer: int = 1  # the factor for the second loop out from the innermost
     jam: int = 1  # and for the first
     promote: int = 0  # further array elements kept in registers
     reach: int = 0  # iterations for which a loaded or stored value is carried
+    shorten: bool = False  # recurrences through a condition or a product
     chains: int = 0  # into which a sum is reassociated
     unroll: tuple[int, int] = (1, 1)  # the innermost loop's factor, and its accumulators per reduction
+
+    @property
+    def shape(self) -> Plan:
+        """Just the rewrites that decide which loop is innermost."""
+        return Plan(self.interchange, self.flatten)
 
     def steps(self) -> Iterator[tuple[str, Plan]]:
         """Each rewrite in use, with the plan that goes as far as it."""
@@ -40,11 +49,13 @@ AS_WRITTEN = Plan()
 def description(step: str, plan: Plan) -> str:
     factor, accumulators = plan.unroll
     return {
+        "interchange": "interchanged with the enclosing loop",
         "flatten": "inner loops unrolled in full",
         "jam_outer": f"the loop two levels out unrolled by {plan.jam_outer} and jammed",
         "jam": f"the enclosing loop unrolled by {plan.jam} and jammed",
         "promote": "array elements kept in registers",
         "reach": "values reused from earlier iterations",
+        "shorten": "conditions and products taken off its recurrences",
         "chains": "reassociated" + f" into {plan.chains} chains" * (plan.chains > 1),
         "unroll": f"unrolled by {factor}" + ", with its recurrences computed in parts" * (accumulators > 1),
     }[step]
@@ -58,11 +69,13 @@ class Rewriter:
         self._by_text = {format_kernel(nest): nest}
         self._done: dict[tuple[Kernel, str, object], Kernel] = {}
         self._passes: dict[str, Callable[[Kernel, Plan], Kernel]] = {
+            "interchange": lambda kernel, _: _interchanged(kernel),
             "flatten": lambda kernel, plan: self._flatten(kernel, plan.flatten),
             "jam_outer": lambda kernel, plan: self._jam(kernel, 2, plan.jam_outer),
             "jam": lambda kernel, plan: self._jam(kernel, 1, plan.jam),
             "promote": lambda kernel, plan: promote_elements(kernel, plan.promote),
             "reach": lambda kernel, plan: reuse_loads(kernel, plan.reach),
+            "shorten": lambda kernel, _: shorten_recurrences(kernel),
             "chains": lambda kernel, plan: reassociate(kernel, plan.chains, fast_math),
             "unroll": lambda kernel, plan: self._unroll(kernel, *plan.unroll),
         }
@@ -104,6 +117,11 @@ class Rewriter:
             )
             plans[loop] = Unrolling(factor, accumulators, interleave, self.fast_math)
         return unroll_loops(kernel, plans)
+
+
+def _interchanged(kernel: Kernel) -> Kernel:
+    turned = interchange(kernel)
+    return kernel if turned is kernel else promote_elements(turned, ALWAYS_PROMOTED)
 
 
 def _free(kernel: Kernel) -> list[Loop]:

@@ -7,6 +7,7 @@ so the choice is repeatable, and the nest as written is always among the candida
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from attrs import evolve, frozen
@@ -28,7 +29,7 @@ from lang.middle.unroll import size
 class Budget:
     """In operations. The first two are for a whole kernel, and its nests share them by how long they run."""
 
-    estimated: float  # over all the candidates
+    estimated: float  # over all the candidates of one shape
     scheduled: float  # over the finalists
     largest: int  # in a loop body that unrolling makes
 
@@ -37,7 +38,7 @@ class Budget:
         return Budget(self.estimated * part, self.scheduled * part, self.largest)
 
 
-_BUDGETS = {"low": Budget(300, 0, 48), "normal": Budget(2500, 100, 220), "high": Budget(20000, 1000, 400)}
+_BUDGETS = {"low": Budget(200, 0, 48), "normal": Budget(1600, 100, 220), "high": Budget(10000, 1000, 400)}
 _CHEAP = 10  # operations in a loop that takes no time to schedule
 _ALL = 64  # as many elements, or chains, as there may be
 _FAR = 16  # iterations
@@ -74,7 +75,7 @@ class _Search:
         self.judge, self.options, self.budget, self.room = judge, options, budget, room
         self.candidates: dict[ir.Kernel, Candidate] = {}
         self.likely: dict[Candidate, float] = {}  # the score of each that fits
-        self.spent = 0
+        self.spent: Counter[Plan] = Counter()  # by shape
 
     def run(self) -> Candidate:
         start = self._candidate(Plan(unroll=(self.options.unroll or 1, 1)))
@@ -93,11 +94,14 @@ class _Search:
             before = after
 
     def _explore(self, start: Candidate) -> None:
-        """Climb from each depth of full unrolling in turn, since they call for quite different rewrites."""
+        """Climb from the best candidate of each shape, since the shapes call for quite different rewrites."""
         levels = max(map(height, ir.loops(self.rewriter.nest.body)), default=0)
-        for flatten in range(1 if self.options.unroll else levels + 1):
-            self._consider(start.plan._replace(flatten=flatten, promote=_ALL, reach=_FAR, chains=1))
-            self._consider(start.plan._replace(flatten=flatten))
+        shapes = [start.plan]
+        if levels and not self.options.unroll:
+            shapes += [Plan(interchange=True), *(Plan(flatten=level + 1) for level in range(levels))]
+        for shape in shapes:
+            self._consider(shape._replace(promote=_ALL, reach=_FAR, chains=1))
+            self._consider(shape)
         expanded: set[Candidate] = set()
         while waiting := [best for best in self._leaders() if best not in expanded]:
             # Climbing seldom gains more than a factor of four, so a leader further behind is dropped.
@@ -108,7 +112,7 @@ class _Search:
                     self._consider(plan)
 
     def _leaders(self) -> Iterable[Candidate]:
-        return {candidate.plan.flatten: candidate for candidate in reversed(self._ranked())}.values()
+        return {candidate.plan.shape: candidate for candidate in reversed(self._ranked())}.values()
 
     def _ranked(self) -> list[Candidate]:
         return sorted(self.likely, key=self.likely.__getitem__)
@@ -116,9 +120,10 @@ class _Search:
     def _neighbours(self, plan: Plan) -> Iterator[Plan]:
         """The likeliest to pay come first, in case the budget ends."""
         yield plan._replace(chains=0 if plan.chains else 1)
+        yield plan._replace(shorten=not plan.shorten)
         yield plan._replace(reach=0 if plan.reach else _FAR)
         yield plan._replace(promote=0 if plan.promote else _ALL)
-        for outer, inner in () if self.options.unroll else ((1, 1), (1, 4), (1, 2), (2, 2), (2, 4)):
+        for outer, inner in () if self.options.unroll else ((1, 1), (2, 4), (1, 4), (2, 2), (1, 2)):
             yield plan._replace(jam_outer=outer, jam=inner)
         for factor in (self.options.unroll,) if self.options.unroll else (1, 2, 4):
             yield from (plan._replace(unroll=(factor, accumulators)) for accumulators in (factor, 1))
@@ -126,10 +131,10 @@ class _Search:
         yield from (plan._replace(chains=chains) for chains in (2, _ALL))
 
     def _consider(self, plan: Plan) -> None:
-        if self.spent > self.budget.estimated:
+        if self.spent[plan.shape] > self.budget.estimated:
             return
         copies = 1 if self.options.unroll else plan.unroll[0] * plan.jam * plan.jam_outer
-        if copies > 1 and copies * _largest(self.rewriter(Plan(plan.flatten))[1]) > 2 * self.budget.largest:
+        if copies > 1 and copies * _largest(self.rewriter(plan.shape)[1]) > 2 * self.budget.largest:
             return
         if (copies == 1 and not plan.flatten) or _largest(self.rewriter(plan)[1]) <= self.budget.largest:
             self._candidate(plan)
@@ -137,7 +142,7 @@ class _Search:
     def _candidate(self, plan: Plan) -> Candidate:
         plan, kernel = self.rewriter(plan)
         if kernel not in self.candidates:
-            self.spent += size(kernel.body)
+            self.spent[plan.shape] += size(kernel.body)
             found = self.candidates[kernel] = self.judge.candidate(plan, kernel)
             cost = self.judge.likely(found)
             if cost.size <= self.room or not self.likely:

@@ -8,7 +8,6 @@ because a chain of products is what a multiply-accumulate instruction wants. `f3
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from functools import reduce
 from itertools import count
 
@@ -17,13 +16,12 @@ from attrs import frozen
 from lang.middle.affine import Affine
 from lang.middle.builder import Substitution
 from lang.middle.dead import use_counts
-from lang.middle.dependence import Dependence, Kind, dependences
-from lang.middle.ir import Kernel, Load, Loop, Node, Op, Operand, Store, is_innermost, operands
+from lang.middle.ir import Kernel, Loop, Node, Op, Operand, is_innermost
+from lang.middle.recurrences import Readiness, readiness
 from lang.middle.reductions import SUBTRACTS, associative
 from lang.middle.simplify import Simplifier
 
 _MINUS = {plus: minus for minus, plus in SUBTRACTS.items()}
-_LONGEST_DISTANCE = 16  # a recurrence through memory that spans more iterations is in no hurry
 
 
 def reassociate(kernel: Kernel, chains: int, fast_math: bool) -> Kernel:
@@ -44,13 +42,13 @@ class _Reassociator(Simplifier):
         self.affine = Affine(kernel)
         self.chains, self.fast_math = chains, fast_math
         self.uses = use_counts(kernel.body, kernel.result)
-        self.ready: dict[Operand, float] = {}
+        self.ready = Readiness({}, frozenset())
         self.inner: dict[Operand, Op] = {}  # the operations that a larger expression absorbs
         self.roots: set[Node] = set()
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         if is_innermost(loop) and not loop.remainder:
-            self.ready = _ready_times(loop, self.affine)
+            self.ready = readiness(loop, self.affine)
             ops = {node.result: node for node in loop.body if isinstance(node, Op) and self._kind(node)}
             for op in ops.values():
                 parts = [ops[arg] for arg in op.args if arg in ops and self.uses[ops[arg].result] == 1]
@@ -79,7 +77,7 @@ class _Reassociator(Simplifier):
             if op := root if operand == root.result else self.inner.get(operand):
                 pending += [(op.args[1], negated != (op.opcode in SUBTRACTS)), (op.args[0], negated)]
             else:
-                terms.append(_Term(self.ready.get(operand, -1), new(operand), negated))
+                terms.append(_Term(self.ready(operand), new(operand), negated))
         return sorted(terms, key=lambda term: term.ready)
 
     def _rebuilt(self, root: Op, terms: list[_Term]) -> Operand:
@@ -96,25 +94,3 @@ class _Reassociator(Simplifier):
             both = joined(heapq.heappop(heap)[2], heapq.heappop(heap)[2])
             heapq.heappush(heap, (both.ready, next(order), both))
         return heap[0][2].value
-
-
-def _ready_times(loop: Loop, affine: Affine) -> dict[Operand, float]:
-    """When each value is ready after some iterations with unlimited units: recurrences fall ever later."""
-    feeds: defaultdict[Node, list[Dependence]] = defaultdict(list)
-    for dependence in dependences(loop.body, affine, loop):
-        if dependence.kind is Kind.TRUE and dependence.distance <= _LONGEST_DISTANCE:
-            feeds[dependence.sink].append(dependence)
-    longest = max((each.distance for some in feeds.values() for each in some), default=0)
-    ready: dict[Operand, float] = {loop.index: 0}
-    stored: dict[tuple[Node, int], float] = {}
-    for iteration in range(4 + 2 * longest + min(len(loop.carried), _LONGEST_DISTANCE)):
-        # Of two values otherwise alike, the older is ready a little sooner.
-        ready.update({carried.value: ready.get(carried.next, 0) - 0.01 for carried in loop.carried})
-        for node in loop.body:
-            waits = [ready.get(operand, 0) for operand in operands(node)]
-            waits += [stored.get((each.source, iteration - each.distance), 0) for each in feeds.get(node, ())]
-            if isinstance(node, Store):
-                stored[node, iteration] = max(waits) + 1
-            elif isinstance(node, Op | Load):
-                ready[node.result] = max(waits) + 1
-    return ready

@@ -6,7 +6,7 @@ from attrs import frozen
 
 from lang.middle.algebra import NEUTRAL
 from lang.middle.dead import use_counts
-from lang.middle.ir import Carried, Const, Loop, Op, Operand, Value, operands, results, walk
+from lang.middle.ir import Carried, Const, Loop, Op, Value, operands, results, walk
 from lang.middle.opcodes import OPCODES
 
 _FAST_MATH = {"fadd": -0.0, "fmul": 1.0, "fmin": float("inf"), "fmax": float("-inf")}
@@ -15,13 +15,13 @@ SUBTRACTS = {"sub": "add", "fsub": "fadd"}
 
 @frozen
 class Reduction:
-    """Each iteration takes the variable `v` to `opcode(v * factors, x)`, and nothing else there reads it.
+    """Each iteration takes the variable `v` to `opcode(v, x)`, and nothing else there reads it.
 
-    The factors are invariant, and only a sum has any: it is then a linear recurrence, as in Horner's rule.
+    With `linear` it goes to `gain * v + x` instead, as in Horner's rule, by way of those operations.
     """
 
     opcode: str
-    factors: tuple[Operand, ...] = ()
+    linear: tuple[Op, ...] = ()
 
     @property
     def neutral(self) -> Const:
@@ -35,25 +35,35 @@ def associative(opcode: str, fast_math: bool) -> bool:
 def reductions(loop: Loop, fast_math: bool = False) -> dict[Carried, Reduction]:
     """Among the carried values of a loop of any depth, those that its own operations reduce."""
     uses = use_counts(loop.body, *operands(loop))
-    readers = {arg: node for node in loop.body if isinstance(node, Op) for arg in node.args}
     inside = {loop.index, *(c.value for c in loop.carried), *(v for n in walk(loop.body) for v in results(n))}
     found = {}
     for carried in loop.carried:
-        path: list[tuple[Op, Operand]] = []
-        at = carried.value
-        while at != carried.next and uses[at] == 1 and at in readers:
-            path.append((readers[at], at))
-            at = readers[at].result
-        if at == carried.next and uses[at] == 1 and (reduction := _classified(path, inside, fast_math)):
-            found[carried] = reduction
+        tainted, path = {carried.value}, []
+        for op in (node for node in loop.body if isinstance(node, Op) and not tainted.isdisjoint(node.args)):
+            tainted.add(op.result)
+            path.append(op)
+        reads = sum(arg in tainted for op in path for arg in op.args)
+        if not path or path[-1].result != carried.next or sum(uses[value] for value in tainted) != reads + 1:
+            continue
+        if (
+            reads == len(path)
+            and (opcode := _common_opcode(path, tainted))
+            and associative(opcode, fast_math)
+        ):
+            found[carried] = Reduction(opcode)
+        elif all(_is_linear(op, tainted, inside) for op in path):
+            found[carried] = Reduction("add", tuple(path))
     return found
 
 
-def _classified(path: list[tuple[Op, Operand]], inside: set[Value], fast_math: bool) -> Reduction | None:
-    if any(len(op.args) != 2 or (op.opcode in SUBTRACTS and op.args[0] != at) for op, at in path):
-        return None
-    kinds = {SUBTRACTS.get(op.opcode, op.opcode) for op, _ in path}
-    if kinds == {"add", "mul"}:
-        factors = tuple(op.args[op.args[0] == at] for op, at in path if op.opcode == "mul")
-        return Reduction("add", factors) if inside.isdisjoint(factors) else None
-    return Reduction(*kinds) if len(kinds) == 1 and associative(min(kinds), fast_math) else None
+def _common_opcode(path: list[Op], tainted: set[Value]) -> str | None:
+    kinds = {SUBTRACTS.get(op.opcode, op.opcode) if op.args[0] in tainted else op.opcode for op in path}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _is_linear(op: Op, tainted: set[Value], inside: set[Value]) -> bool:
+    if op.opcode == "mul":
+        return not inside.issuperset(op.args)
+    if op.opcode == "shl":
+        return op.args[0] in tainted and op.args[1] not in inside
+    return op.opcode in ("add", "sub", "neg")

@@ -51,6 +51,8 @@ class Simplifier(Builder):
         super().emit(node, depth)
 
     def load(self, place: Place, guard: Operand | None = None, name: str = "") -> Operand:
+        if (test := self.match(guard, "gt")) and test[1] == ZERO:
+            guard = self.runs(test[0])
         return super().load(place, guard and self._truth(guard), name)
 
     def store(self, value: Operand, place: Place, guard: Operand | None = None) -> None:

@@ -57,7 +57,7 @@ def unroll_as_asked(kernel: Kernel) -> Kernel:
 def can_jam(loop: Loop, affine: Affine, fast_math: bool) -> bool:
     """Whether several iterations may run in lock step, sharing each inner loop."""
     nest = loops((loop,))
-    plain = [reduction for reduction in reductions(loop, fast_math).values() if not reduction.factors]
+    plain = [reduction for reduction in reductions(loop, fast_math).values() if not reduction.linear]
     return (
         len(plain) == len(loop.carried)
         and all(each.keep_going is None and not affine.varies(each.count, loop) for each in nest)
@@ -198,12 +198,12 @@ class _Variable:
         self, build: Simplifier, source: Carried, init: Operand, reduction: Reduction | None, ways: int
     ) -> None:
         self.build, self.source, self.reduction = build, source, reduction
-        self.factors = reduction.factors if reduction else ()
-        self.inits = [init, *[reduction.neutral] * (ways - 1)] if reduction and not self.factors else [init]
+        self.linear = reduction.linear if reduction else ()
+        self.inits = [init, *[reduction.neutral] * (ways - 1)] if reduction and not self.linear else [init]
         self.values = [fresh(source.value) for _ in self.inits]
         self.results = [fresh(source.result) for _ in self.inits]
         # Ahead of a linear recurrence, the copies work from zero and the variable's share is added last.
-        self.current: list[Operand] = [ZERO] if self.factors else list(self.values)
+        self.current: list[Operand] = [ZERO] if self.linear else list(self.values)
         if len(self.values) == 1:
             build.ranges.known[self.values[0]] = build.ranges(source.value)
 
@@ -214,10 +214,20 @@ class _Variable:
         self.current[copy % len(self.current)] = value
 
     def carried(self, copies: int, new: Substitution) -> Iterable[Carried]:
-        if self.factors:
-            gain = reduce(lambda a, b: self.build.op("mul", a, b), map(new, self.factors * copies))
+        if self.linear:
+            gain = reduce(lambda a, b: self.build.op("mul", a, b), [self._gain(new)] * copies)
             self[0] = self.build.op("add", self[0], self.build.op("mul", self.values[0], gain))
         return map(Carried, self.values, self.inits, self.current, self.results)
+
+    def _gain(self, new: Substitution) -> Operand:
+        """What one iteration multiplies the variable by: its operations on 1, with nothing added."""
+        share: dict[Operand, Operand] = {self.source.value: ONE}
+        for op in self.linear:
+            scales = op.opcode in ("mul", "shl")
+            share[op.result] = self.build.op(
+                op.opcode, *(share.get(x, new(x) if scales else ZERO) for x in op.args)
+            )
+        return share[self.source.next]
 
     def result(self) -> Operand:
         parts: list[Operand] = list(self.results)

@@ -144,7 +144,7 @@ class _Writer:
         if len(inner) < 3 and self.rng.random() < 0.4:
             own = self.pick(self.variables)
             private = f"var {own} = 0\n{self.loop(inner)}\nm[{name}][{self.pick([*inner, 0])}] = {own}"
-            body = self.pick([private, private, f"{body}\n{self.loop(inner)}"])
+            body = self.pick([private, self.loop(inner), f"{body}\n{self.loop(inner)}"])
         return f"{self.pick([''] * 12 + ['unroll(2) ', 'unroll(3) '])}for {name} in {span} {{\n{body} }}"
 
     def statement(self, indices):
@@ -158,7 +158,16 @@ class _Writer:
             target = self.place(indices, self.pick(self.arrays))
             return f"{target} {self.pick(['=', '+='])} {self.value(indices)}"
         form = self.pick(
-            ["{0} + {1}", "{0} - {1}", "{1} - {0}", "{0} ^ {1}", "max({0}, {1})", "{0} * 3 + {1}", "{1}"]
+            [
+                "{0} + {1}",
+                "{0} - {1}",
+                "{1} - {0}",
+                "{0} ^ {1}",
+                "max({0}, {1})",
+                "{0} * 3 + {1}",
+                "({0} << 2) - ({1} - {0}) * n",
+                "{1}",
+            ]
         )
         return f"{variable} = {form.format(variable, self.value(indices))}"
 

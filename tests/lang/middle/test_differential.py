@@ -10,11 +10,13 @@ import pytest
 
 from lang.middle.affine import Affine
 from lang.middle.dependence import carried_by, dependences
+from lang.middle.interchange import interchange
 from lang.middle.ir import Loop, Store, is_innermost, loops
 from lang.middle.optimise import optimise, tidied
 from lang.middle.promote import promote_elements
 from lang.middle.ranges import value_ranges
 from lang.middle.reassociate import reassociate
+from lang.middle.recurrences import shorten_recurrences
 from lang.middle.reuse import reuse_loads
 from lang.middle.unroll import Unrolling, can_jam, unroll_loops
 from lang.middle.wellformed import check_kernel
@@ -25,14 +27,16 @@ SEEDS = range(int(os.environ.get("KC_SEEDS", "80")))
 
 def rewritten(kernel, rng):
     """The kernel after each of a random choice of rewrites."""
+    yield (kernel := interchange(kernel))
     affine = Affine(kernel)
     outer = [loop for loop in loops(kernel.body) if not is_innermost(loop) and can_jam(loop, affine, False)]
     yield (kernel := unroll_loops(kernel, {loop: Unrolling(rng.choice([2, 3]), jam=True) for loop in outer}))
     yield (kernel := tidied(unroll_loops(kernel, {loop: Unrolling(0) for loop in loops(kernel.body)[1::2]})))
     yield (kernel := tidied(promote_elements(kernel, 64)))
     yield (kernel := tidied(reuse_loads(kernel, rng.choice([1, 16]))))
+    yield (kernel := tidied(shorten_recurrences(kernel)))
     yield (kernel := tidied(reassociate(kernel, rng.choice([1, 2, 9]), False)))
-    plan = Unrolling(rng.choice([2, 3, 4]), rng.choice([1, 2]))
+    plan = Unrolling(rng.choice([2, 3, 4]), rng.choice([1, 2, 2]))
     yield tidied(unroll_loops(kernel, dict.fromkeys(filter(is_innermost, loops(kernel.body)), plan)))
 
 

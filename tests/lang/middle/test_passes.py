@@ -6,10 +6,12 @@ from attrs import evolve
 from lang.diagnostics import Diagnostic
 from lang.middle.affine import Affine
 from lang.middle.dependence import carried_by, dependences
+from lang.middle.interchange import interchange
 from lang.middle.ir import Op, loops
 from lang.middle.optimise import optimise, tidied
 from lang.middle.printer import format_kernel
 from lang.middle.reassociate import reassociate
+from lang.middle.recurrences import shorten_recurrences
 from lang.middle.reductions import reductions
 from lang.middle.reuse import reuse_loads
 from lang.middle.unroll import Unrolling, can_jam, unroll_loops
@@ -133,12 +135,27 @@ def test_reassociation_leaves_one_operation_on_the_recurrence():
 
 
 @pytest.mark.parametrize(
-    ("update", "lengths"), [("s + x[i]", [1] * 4), ("s * n + x[i]", [2]), ("x[i] - s", [4])]
+    ("update", "lengths"),
+    [("s + x[i]", [1] * 4), ("s * n + x[i]", [2]), ("(s << 5) + s - x[i]", [2]), ("s * s + x[i]", [8])],
 )
 def test_unrolling_computes_a_recurrence_in_parts(update, lengths):
     kernel = kernel_of(f"for i in 0..n {{ s = {update} }}")
     loop = hot(after(kernel, unroll_loops(kernel, {hot(kernel): Unrolling(4, 4)})))
     assert [recurrence_length(loop, carried) for carried in loop.carried] == lengths
+
+
+@pytest.mark.parametrize("update", ["x[i] > 0 ? s - x[i] : s", "x[i] & 1 ? s : s ^ i", "(x[i] - s) * n"])
+def test_conditions_and_products_leave_the_recurrence(update):
+    kernel = kernel_of(f"for i in 0..n {{ s = {update} }}")
+    loop = hot(after(kernel, shorten_recurrences(kernel)))
+    last = next(node for node in loop.body if node.result is loop.carried[0].next)
+    assert last.opcode in ("sub", "xor")
+
+
+@pytest.mark.parametrize(("target", "swaps"), [("a[j]", True), ("a[i + j]", False)])
+def test_interchange(target, swaps):
+    kernel = kernel_of(f"for i in 0..n {{ for j in 0..n {{ {target} = {target} * x[i] + m[i][j] }} }}")
+    assert census(hot(after(kernel, optimise(interchange(kernel)))).body)["store"] == (not swaps)
 
 
 def test_a_float_sum_is_a_reduction_only_under_fast_math():
