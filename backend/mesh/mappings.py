@@ -9,7 +9,6 @@ from attrs import evolve
 from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware
 from backend.mesh.mapping import model
-from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.model import Node, Outcome, Problem, Search
 from backend.mesh.mapping.placers import place
 from backend.mesh.stalls import gathered, stall, stalls
@@ -57,7 +56,7 @@ class Mappings:
             return outcome
         search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)
         outcome = place(problem, placer, search)
-        elif outcome.mapping and problem.max_stages != 1:
+        if outcome.mapping and placer != "naive" and problem.max_stages != 1:
             outcome = evolve(outcome, mapping=self._stalling_least(body, problem, outcome.mapping))
         if outcome.mapping:
             self._found[problem, placer] = outcome
