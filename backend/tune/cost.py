@@ -16,6 +16,7 @@ from backend import code
 from isa.model import Machine
 
 _MESH_FILL = 0.62  # the share of a mesh's slots that operations can take and still leave room for routes
+_MESH_HELD = 0.4  # and of its registers that invariants and variables can
 _MESH_SPREAD = 4  # operations a cycle outside its pipelined loops
 _WORKING = 4  # registers that a loop needs for its passing values, at the least
 _FRAGMENTED = 2  # and those that no allocation manages to use
@@ -72,7 +73,9 @@ class Estimator:
         """The bound, raised for what it leaves out: routing on a mesh, and spills on a VLIW."""
         operations = loop.block.operations
         if grid := self.machine.grid:
-            return max(bound, len(operations) / (_MESH_FILL * len(grid.pes)))
+            registers = len(grid.pes) * sum(file.count for file in self.machine.registers.values())
+            crowding = max(0, _held(loop).total() - _MESH_HELD * registers)
+            return max(bound, len(operations) / (_MESH_FILL * len(grid.pes))) + crowding / 2
         held, lifetimes = _held(loop), _lifetimes(loop)
         spills, least = 0, float(bound)
         for file in (file for file in self.machine.registers.values() if file.count > _WORKING):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from attrs import evolve, frozen
 
@@ -40,6 +40,7 @@ class Budget:
 
 _BUDGETS = {"low": Budget(200, 0, 48), "normal": Budget(1600, 100, 220), "high": Budget(10000, 1000, 400)}
 _CHEAP = 10  # operations in a loop that takes no time to schedule
+_USUAL_GAIN = 4  # climbing seldom gains more, so a shape further behind is left alone
 _ALL = 64  # as many elements, or chains, as there may be
 _FAR = 16  # iterations
 
@@ -75,47 +76,59 @@ class _Search:
         self.judge, self.options, self.budget, self.room = judge, options, budget, room
         self.candidates: dict[ir.Kernel, Candidate] = {}
         self.likely: dict[Candidate, float] = {}  # the score of each that fits
-        self.spent: Counter[Plan] = Counter()  # by shape
+        self.actual: dict[Candidate, float] = {}  # and of each that was scheduled
+        self.expanded: set[Candidate] = set()
+        self.estimated: Counter[Plan] = Counter()  # by shape
+        self.scheduled = 0.0
+        self.start = self._candidate(Plan(unroll=(options.unroll or 1, 1)))
 
     def run(self) -> Candidate:
-        start = self._candidate(Plan(unroll=(self.options.unroll or 1, 1)))
-        if self.options.pipeline:
-            self._explore(start)
-        return self._best(start)
+        if not self.options.pipeline:
+            return self.start
+        self._seed()
+        self._climb(lambda: min(self.likely.values()))
+        if not self.budget.scheduled or len(self.likely) == 1:
+            return self._ranked()[0]
+        self._schedule()
+        # Where the favourites fell short, the shapes that were left behind get their chance.
+        self._climb(lambda: self._record() / 2)
+        self._schedule()
+        return min(self.actual, key=self.actual.__getitem__) if self._record() < math.inf else self.start
 
     def gains(self, plan: Plan) -> Iterator[str]:
         """What each step gained over those before it, going by the lower bounds."""
         before = AS_WRITTEN
         for step, after in plan.steps():
-            slow, fast = (
-                max(1, self.judge.bounded(self._candidate(each)).cycles) for each in (before, after)
-            )
+            slow, fast = (max(1, self.judge.bounded(self._candidate(p)).cycles) for p in (before, after))
             yield description(step, plan) + f" ({slow / fast:.1f}x by the bounds)" * (slow >= 1.05 * fast)
             before = after
 
-    def _explore(self, start: Candidate) -> None:
-        """Climb from the best candidate of each shape, since the shapes call for quite different rewrites."""
+    def _seed(self) -> None:
         levels = max(map(height, ir.loops(self.rewriter.nest.body)), default=0)
-        shapes = [start.plan]
+        shapes = [self.start.plan]
         if levels and not self.options.unroll:
             shapes += [Plan(interchange=True), *(Plan(flatten=level + 1) for level in range(levels))]
         for shape in shapes:
             self._consider(shape._replace(promote=_ALL, reach=_FAR, chains=1))
             self._consider(shape)
-        expanded: set[Candidate] = set()
-        while waiting := [best for best in self._leaders() if best not in expanded]:
-            # Climbing seldom gains more than a factor of four, so a leader further behind is dropped.
-            centre = min(waiting, key=self.likely.__getitem__)
-            expanded.add(centre)
-            if self.likely[centre] < 4 * min(self.likely.values()):
-                for plan in self._neighbours(centre.plan):
-                    self._consider(plan)
 
-    def _leaders(self) -> Iterable[Candidate]:
-        return {candidate.plan.shape: candidate for candidate in reversed(self._ranked())}.values()
+    def _climb(self, target: Callable[[], float]) -> None:
+        """Try the neighbours of each shape's best candidate, since the shapes call for different rewrites."""
+        while True:
+            leaders = {candidate.plan.shape: candidate for candidate in reversed(self._ranked())}
+            waiting = [leader for leader in leaders.values() if leader not in self.expanded]
+            centre = min(waiting, key=self.likely.__getitem__, default=None)
+            if centre is None or self.likely[centre] > _USUAL_GAIN * target():
+                return
+            self.expanded.add(centre)
+            for plan in self._neighbours(centre.plan):
+                self._consider(plan)
 
     def _ranked(self) -> list[Candidate]:
         return sorted(self.likely, key=self.likely.__getitem__)
+
+    def _record(self) -> float:
+        return min(self.actual.values(), default=math.inf)
 
     def _neighbours(self, plan: Plan) -> Iterator[Plan]:
         """The likeliest to pay come first, in case the budget ends."""
@@ -131,7 +144,7 @@ class _Search:
         yield from (plan._replace(chains=chains) for chains in (2, _ALL))
 
     def _consider(self, plan: Plan) -> None:
-        if self.spent[plan.shape] > self.budget.estimated:
+        if self.estimated[plan.shape] > self.budget.estimated:
             return
         copies = 1 if self.options.unroll else plan.unroll[0] * plan.jam * plan.jam_outer
         if copies > 1 and copies * _largest(self.rewriter(plan.shape)[1]) > 2 * self.budget.largest:
@@ -142,31 +155,33 @@ class _Search:
     def _candidate(self, plan: Plan) -> Candidate:
         plan, kernel = self.rewriter(plan)
         if kernel not in self.candidates:
-            self.spent[plan.shape] += size(kernel.body)
+            self.estimated[plan.shape] += size(kernel.body)
             found = self.candidates[kernel] = self.judge.candidate(plan, kernel)
             cost = self.judge.likely(found)
             if cost.size <= self.room or not self.likely:
                 self.likely[found] = self.judge.score(found, cost)
         return self.candidates[kernel]
 
-    def _best(self, start: Candidate) -> Candidate:
-        ranked = self._ranked()
-        if not self.budget.scheduled or len(ranked) == 1:
-            return ranked[0]
-        if start.operations <= _CHEAP:  # its score then limits the search for every other
-            ranked.sort(key=lambda candidate: candidate is not start)
-        best, record, spent = start, math.inf, 0
-        for candidate in ranked:
+    def _schedule(self) -> None:
+        if self.start.operations <= _CHEAP:  # its score then limits the search for every other
+            self._try(self.start)
+        for candidate in self._ranked():
             # Short loops are quick to schedule, so they get their turn even after long ones have failed.
             allowance = self.budget.scheduled * (2 if candidate.operations <= 3 * _CHEAP else 1)
-            twin = record < math.inf and self.likely[candidate] == self.likely[best]
-            if (spent <= allowance or candidate is start) and not twin and self.likely[candidate] < record:
-                spent += 0 if candidate is start else min(candidate.operations + _CHEAP, allowance + 1)
-                cost = self.judge.scheduled(candidate, record)
-                fits = cost and (cost.size <= self.room or candidate is start)
-                if cost and fits and (score := self.judge.score(candidate, cost)) < record:
-                    best, record = candidate, score
-        return best
+            tied = any(
+                self.likely[c] == self.likely[candidate] and s < math.inf for c, s in self.actual.items()
+            )
+            if (self.scheduled <= allowance or candidate is self.start) and not tied:
+                self.scheduled += self._try(candidate)
+
+    def _try(self, candidate: Candidate) -> float:
+        """Schedule the candidate if it might win, and return what that takes from the budget."""
+        if candidate in self.actual or self.likely[candidate] >= self._record():
+            return 0
+        cost = self.judge.scheduled(candidate, self._record())
+        fits = cost and (cost.size <= self.room or candidate is self.start)
+        self.actual[candidate] = self.judge.score(candidate, cost) if cost and fits else math.inf
+        return min(candidate.operations + _CHEAP, self.budget.scheduled + 1)
 
 
 def _largest(kernel: ir.Kernel) -> int:

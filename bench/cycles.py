@@ -1,0 +1,92 @@
+"""Simulated cycles per iteration of each `dsp` sample: unpipelined, pipelined, and fully optimised.
+
+    python -m bench.cycles [--target T]... [KERNEL.k]...
+
+A rate is the growth in cycles between two sizes, so set-up is left out. Every run is checked against the
+reference interpreter. The bound is the MII of the optimised loop, and the time is the CPU time of a whole
+`kc compile` process. The output is Markdown.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from asm.simulator import Simulator
+from backend.driver import Compilation, compile_kernel
+from backend.options import Options
+from bench.common import SAMPLES, run_kc, table
+from isa.load import load_machine
+from lang import typed
+from lang.check import check
+from lang.files import read_source
+from lang.interpret import interpret
+from lang.outputs import difference
+from lang.seeded import seeded_case
+
+SMALL, LARGE = 96, 576  # both multiples of every factor that the compiler unrolls by
+LEVELS = (Options(pipeline=False), Options(unroll=1), Options())
+HEADINGS = ("kernel", "`--no-pipeline`", "`--unroll 1`", "default", "bound", "bundles", "seconds")
+
+
+def cycles(kernel: typed.Kernel, compiled: Compilation, n: int) -> int:
+    inputs = seeded_case(kernel.signature, {"n": str(n)}, 0, lambda inputs: interpret(kernel, inputs)).inputs
+    outcome = Simulator(compiled.generated.program).run(inputs)
+    if wrong := difference(kernel.signature, inputs, outcome.outputs, interpret(kernel, inputs)):
+        sys.exit(f"{kernel.signature.name}: {wrong}")
+    return outcome.cycles
+
+
+def compile_seconds(path: Path, target: str, *flags: str) -> float:
+    return run_kc("compile", path, "--target", target, *flags).cpu
+
+
+def report(paths: list[Path], target: str) -> None:
+    machine = load_machine(target)
+    rates: list[list[float]] = []
+    seconds: list[float] = []
+
+    def rows() -> Iterator[Sequence[object]]:
+        for path in paths:
+            kernel = check(read_source(path))
+            levels = [compile_kernel(kernel, machine, options) for options in LEVELS]
+            rates.append(
+                [(cycles(kernel, c, LARGE) - cycles(kernel, c, SMALL)) / (LARGE - SMALL) for c in levels]
+            )
+            seconds.append(compile_seconds(path, target))
+            best = levels[-1].generated
+            loop = next(loop for loop in best.loops if not loop.loop.source.remainder)
+            bound = loop.bounds.mii / loop.loop.source.unrolled
+            yield path.stem, *rates[-1], bound, len(best.program.bundles), seconds[-1]
+        yield "geometric mean", *map(statistics.geometric_mean, zip(*rates, strict=True)), "", "", ""
+
+    print(f"### `{target}`\n")
+    table(HEADINGS, rows())
+    hasty = statistics.median(compile_seconds(path, target, "--effort", "low") for path in paths)
+    print(
+        f"\nCompile time: median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s;"
+        f" with `--effort low`, median {hasty:.2f} s."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("kernels", nargs="*", type=Path, help="kernels whose one size is called n")
+    parser.add_argument("--target", action="append")
+    args = parser.parse_args()
+    for target in args.target or ("mesh4x4", "sc140"):
+        report(args.kernels or sorted((SAMPLES / "dsp").glob("*.k")), target)
+        gemm = check(read_source(SAMPLES / "nest" / "gemm.k"))
+        taken = cycles(gemm, compile_kernel(gemm, load_machine(target), Options()), 32)
+        print(
+            f"`gemm.k` at n = 32 takes {taken:,} cycles: {32**3 / taken:.2f} multiply-accumulates a cycle.\n"
+        )
+
+
+if __name__ == "__main__":
+    main()
