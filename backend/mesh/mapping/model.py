@@ -73,7 +73,7 @@ class Node:
     holds: tuple[Hashable, ...] = ()
     home: Hashable | None = None
     group: Hashable | None = None  # accesses of one group run beside one bank; `pes` can fix which
-    last: bool = False  # issues in the last cycle of a stage, as the branch that closes a block does
+    last: bool = False  # a one-cycle operation that must issue last in its stage, as a closing branch does
 
     @property
     def keys(self) -> tuple[Hashable, ...]:

@@ -28,7 +28,9 @@ UNCOMPILED = "the mesh mapper is not compiled, so it is very slow: install a C c
 EFFORTS = {"low": 10, "normal": 50, "high": 500}  # steps at one II, for each pair of nodes
 PROBE = 100  # steps for each node in a short trial
 FIRST_ROUND = 8  # takes this fraction of the budget, and shows whether the rest is worth spending
+SHORTEST_ROUND = 600
 SAT_NODES = 48
+SAT_FAULTS = 2  # SAT was never seen to rescue a trial that ended further off
 STEPS_PER_CONFLICT = 20
 
 Hints = Callable[[Problem], dict[int, int]]  # the PEs on which some of the nodes should start
@@ -104,19 +106,36 @@ class _Search:
                 failed = middle
 
     def persist(self, ii: int) -> bool:
-        """One slow cooling does better than many quick ones, but is not begun if a quick one ends far off."""
-        layouts = [Layout.of(self.best[1]) if self.best else self.hinted, self.cold]
-        share = self.steps // len(layouts) // FIRST_ROUND
-        for steps in (share, share * (FIRST_ROUND - 1)):
-            trial, mapping = self.attempt(ii, layouts, steps)
-            if mapping or trial.engine.least > 3 + len(self.problem.nodes) // 24:
-                return mapping is not None
-        if len(self.problem.nodes) > SAT_NODES or self.search.effort == "low":
+        """Spend the budget, unless a first round ends far off.
+
+        A small graph gains most from many fresh starts, and a large one from a single slow cooling.
+        """
+        count, lane = len(self.problem.nodes), self.steps // 2
+        longest = max(SHORTEST_ROUND, count**3 // 2)
+        first = min(longest, lane // FIRST_ROUND)
+        rounds = -(-(lane - first) // longest)
+        warm = Layout.of(self.best[1]) if self.best else self.cold
+        trials: list[Trial] = []
+        for turn, steps in enumerate([first, *[(lane - first) // max(1, rounds)] * rounds]):
+            trial, mapping = self.attempt(ii, [self.cold if turn % 3 == 2 else warm, self.hinted], steps)
+            if mapping:
+                return True
+            trials = [min([*trials, trial], key=lambda trial: trial.engine.least)]
+            if trials[0].engine.least > 3 + count // 24:
+                return False
+        return self.finish(trials[0])
+
+    def finish(self, nearest: Trial) -> bool:
+        if (
+            len(self.problem.nodes) > SAT_NODES
+            or nearest.engine.least > SAT_FAULTS
+            or self.search.effort == "low"
+        ):
             return False
-        mapping = finish(self.problem, trial.layout(), self.steps // STEPS_PER_CONFLICT)
+        mapping = finish(self.problem, nearest.layout(), self.steps // STEPS_PER_CONFLICT)
         if mapping:
-            self.best = Trial(self.problem, ii, Layout.of(mapping), self.search.seed), mapping
-            self.attempts[ii] = evolve(self.attempts[ii], failure=None)
+            self.best = Trial(self.problem, mapping.ii, Layout.of(mapping), self.search.seed), mapping
+            self.attempts[mapping.ii] = evolve(self.attempts[mapping.ii], failure=None)
         return mapping is not None
 
     def attempt(self, ii: int, layouts: list[Layout], steps: int) -> tuple[Trial, Mapping | None]:

@@ -64,6 +64,6 @@ def random_problem(seed):
                 group=None if kind == "alu" else rng.choice([None, "x", "y"]),
             )
         )
-    nodes[-1] = evolve(nodes[-1], last=rng.random() < 0.3)
+    nodes[-1] = evolve(nodes[-1], last=rng.random() < 0.3 and nodes[-1].latency == 1)
     stages = rng.choice([None, None, 1, 2])
     return Problem(fabric, tuple(nodes), tuple(edges), tuple(orders), frozenset({(0, 0)}), stages)
