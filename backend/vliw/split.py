@@ -78,7 +78,8 @@ def _remedies(form: Form, machine: Machine, toolbox: Toolbox) -> Iterator[tuple[
         if edge.kind is Kind.ANTI and (reads := _late_reads(form, edge.source, edge, machine)):
             yield from _cloned(body, reads)
             yield _copied(form, reads, edge, toolbox)
-    for edge in edges:
+    # The value that an operation overwrites may reach it by an edge beside the cycle.
+    for edge in (beside for on_cycle in edges for beside in form.graph.incoming[on_cycle.sink]):
         if edge.kind is Kind.TRUE and reuses:
             reads = _late_reads(form, edge.sink, edge, machine)
             if any(read.tied and read.node == edge.sink for read in reads):
