@@ -11,14 +11,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from attrs import frozen
 
-from backend.select.patterns import Computation, Form, Jump, Patterns, Presets, Slot, Transfer
+from backend.select.patterns import Computation, Form, Jump, Patterns, Presets, Transfer
 from isa.meaning import Apply, Expr, Literal, Ref
+from isa.model import ImmediateKind
 from lang.middle.algebra import MIRRORED, ONE, ZERO, integer
 from lang.middle.ir import Const, Op, Operand
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, Number, wrap
 from lang.middle.ranges import CONVERSIONS, Ranges
 
-Bindings = dict[Ref, Operand]
+Bindings = dict[tuple[str, int], Operand]  # by an operand's name and lane
 Args = tuple[Operand, ...]
 
 _INVERSE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
@@ -68,9 +69,9 @@ class Matcher:
     ) -> Iterator[Match]:
         start = _preset(pattern.presets)
         if pattern.keeps_target:
-            start |= {target: ZERO for target in pattern.data if isinstance(target, Ref)}
+            start |= {(target.name, target.lane): ZERO for target in pattern.data if isinstance(target, Ref)}
         if pattern.step and step:
-            start[pattern.step.target] = step.args[0]
+            start[pattern.step.target.name, 0] = step.args[0]
         for addressed in self._address(pattern.address, address, start):
             found = self._all(pattern.data[: len(stored)], stored, addressed)
             if pattern.guard and guard:
@@ -93,8 +94,11 @@ class Matcher:
 
     def _value(self, expr: Expr, operand: Operand, bound: Bindings) -> Iterator[Bindings]:
         if isinstance(expr, Ref):
-            if bound.get(expr, operand) == operand:
-                yield {**bound, expr: operand}
+            held = bound.get((expr.name, expr.lane))
+            if held is None:
+                yield {**bound, (expr.name, expr.lane): operand}
+            elif held == operand:
+                yield bound
         elif isinstance(expr, Literal):
             if isinstance(operand, Const) and bits(operand.value) == bits(expr.value):
                 yield bound
@@ -124,11 +128,10 @@ class Matcher:
                 yield from self._condition(expr.args[0], args[0], negated, some)
 
     def _all(self, exprs: Sequence[Expr], args: Args, bound: Bindings) -> Iterator[Bindings]:
-        if not exprs:
-            yield bound
-            return
-        for some in self._value(exprs[0], args[0], bound):
-            yield from self._all(exprs[1:], args[1:], some)
+        found = [bound]
+        for expr, arg in zip(exprs, args, strict=True):
+            found = [more for some in found for more in self._value(expr, arg, some)]
+        return iter(found)
 
     def _address(self, expr: Expr, address: Operand, bound: Bindings) -> Iterator[Bindings]:
         """A constant offset is absorbed wherever it was added, so that one base serves many accesses."""
@@ -164,16 +167,9 @@ class Matcher:
 
     def _filled(self, form: Form, found: Iterator[Bindings]) -> Iterator[Match]:
         for bound in found:
-            if (match := fill(form, bound)) and self._flags_suffice(match):
+            match = fill(form, bound)
+            if match and all(self.ranges(bound[name, 0]).boolean for name in form.booleans):
                 yield match
-
-    def _flags_suffice(self, match: Match) -> bool:
-        """A flag keeps only whether a value is zero, which is all that a guard needs to know."""
-        return all(
-            self.ranges(operands[0]).boolean or name in match.form.conditions
-            for name, operands in match.registers.items()
-            if match.form.slots[name].register_class in self.patterns.flags
-        )
 
 
 def fill(form: Form, bound: Bindings) -> Match | None:
@@ -182,10 +178,10 @@ def fill(form: Form, bound: Bindings) -> Match | None:
     immediates: dict[str, int] = {}
     shared: int | None = None
     for name, slot in form.slots.items():
-        operands = tuple(bound[ref] for lane in range(slot.lanes) if (ref := Ref(name, lane)) in bound)
+        operands = tuple([bound[name, lane] for lane in range(slot.lanes) if (name, lane) in bound])
         if len(operands) < slot.lanes:
             return None
-        number = _immediate(slot, operands[0])
+        number = _immediate(slot.immediate, operands[0]) if slot.immediate else None
         if slot.free_zero and operands[0] == ZERO:
             immediates[name] = 0
         elif number is not None and not form.immediate_taken and shared in (None, number):
@@ -198,15 +194,15 @@ def fill(form: Form, bound: Bindings) -> Match | None:
     return Match(form, registers, immediates)
 
 
-def _immediate(slot: Slot, operand: Operand) -> int | None:
-    if slot.immediate is None or not isinstance(operand, Const):
+def _immediate(kind: ImmediateKind, operand: Operand) -> int | None:
+    if not isinstance(operand, Const):
         return None
     signed = bits(operand.value)
-    return next((number for number in (signed, signed & 0xFFFFFFFF) if slot.immediate.holds(number)), None)
+    return next((number for number in (signed, signed & 0xFFFFFFFF) if kind.holds(number)), None)
 
 
 def _preset(presets: Presets) -> Bindings:
-    return {Ref(name): Const(number) for name, number in presets}
+    return {(name, 0): Const(number) for name, number in presets}
 
 
 def _inverse(expr: Expr) -> Expr | None:

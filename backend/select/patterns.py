@@ -41,7 +41,7 @@ class Form:
     instruction: Instruction
     slots: Mapping[str, Slot]  # those that can only be immediates come first
     writes: Mapping[str, str]  # each written operand's register class
-    conditions: frozenset[str]  # operands of which it only asks whether they are zero
+    booleans: tuple[str, ...]  # flags that it reads as numbers, so that only 0 or 1 may be put in them
     cost: float  # in issue slots of the most plentiful kind
     one_immediate: bool
     immediate_taken: bool  # by a label
@@ -111,6 +111,8 @@ class Patterns:
             for pattern in patterns
             for ref in list(meaning.refs(pattern.address))[:1]
         )
+        for alike in self.computations.values():
+            alike[:] = _undominated(alike)
 
     def _commonest(self, classes: Iterator[str | None]) -> str:
         counts = Counter(name for name in classes if name is not None and name not in self.flags)
@@ -144,9 +146,11 @@ class Patterns:
         delay = LATENCY_WEIGHT * (instruction.latency - 1) + instruction.duration - 1
         cost = max(self._pressure(instruction) / slot, 1) + delay + instruction.energy * 1e-5
         taken = any(o.kind == model.LabelKind(takes_immediate=True) for o in instruction.operands)
-        return Form(
-            instruction, slots, writes, _conditions(instruction), cost, self.machine.grid is not None, taken
+        conditions = _conditions(instruction)
+        booleans = tuple(
+            n for n, s in slots.items() if s.register_class in self.flags and n not in conditions
         )
+        return Form(instruction, slots, writes, booleans, cost, self.machine.grid is not None, taken)
 
     def _slot(self, operand: model.Operand) -> Slot:
         kind = operand.kind
@@ -207,12 +211,30 @@ def key(tree: Expr) -> tuple[str, str]:
     return tree.opcode, side.opcode if isinstance(side, Apply) else ""
 
 
+def _undominated(patterns: list[Computation]) -> list[Computation]:
+    """Of those that do the same to the same kinds of operand, the cheapest. Fewer patterns match faster."""
+
+    def shape(expr: Expr, pattern: Computation, names: dict[str, int]) -> object:
+        if isinstance(expr, Apply):
+            return expr.opcode, *(shape(arg, pattern, names) for arg in expr.args)
+        if isinstance(expr, Ref):
+            return names.setdefault(expr.name, len(names)), pattern.form.slots.get(expr.name), expr.lane
+        return expr
+
+    best: dict[object, Computation] = {}
+    for pattern in sorted(patterns, key=lambda pattern: (len(pattern.presets), pattern.form.cost)):
+        alike = pattern.into, shape(pattern.tree, pattern, {})
+        best.setdefault((alike, pattern) if alike in best and best[alike].presets else alike, pattern)
+    return list(best.values())
+
+
 def _only(instruction: Instruction, kind: type[E]) -> E | None:
     effects = instruction.effects
     return effects[0] if len(effects) == 1 and isinstance(effects[0], kind) else None
 
 
 def _conditions(instruction: Instruction) -> frozenset[str]:
+    """The operands of which it asks only whether they are zero."""
     tested: Counter[Expr] = Counter()
     read: Counter[Ref] = Counter()
     for effect in instruction.effects:

@@ -12,6 +12,7 @@ from backend.select.costs import Costs
 from backend.select.cover import Cover, Site
 from backend.select.legalise import Legaliser
 from backend.select.patterns import Traffic
+from backend.select.remember import remembered
 from backend.select.repertoire import Repertoire, repertoire_of
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
@@ -34,24 +35,29 @@ class Toolbox:
         self.data_class = self.repertoire.data_class
         self.address_class = self.repertoire.address_class
 
+    @remembered
     def compute(self, opcode: str, *args: Source, into: str | None = None) -> Computed:
         snippet = _Snippet(self.repertoire)
         return snippet.giving(snippet.op(opcode, *map(snippet.operand, args)), into)
 
+    @remembered
     def move(self, source: Source, into: str | None = None) -> Computed:
         snippet = _Snippet(self.repertoire)
         return snippet.giving(snippet.operand(source), into)
 
+    @remembered
     def load_word(self, base: Temp | None, offset: int, into: str | None = None) -> Computed:
         snippet = _Snippet(self.repertoire)
         snippet.access(load := Load(Value(), snippet.place(base, offset), None, snippet.span))
         return snippet.giving(load.result, into)
 
+    @remembered
     def store_word(self, value: Source, base: Temp | None, offset: int) -> list[Operation]:
         snippet = _Snippet(self.repertoire)
         snippet.access(Store(snippet.operand(value), snippet.place(base, offset), None, snippet.span))
         return snippet.selected([], lambda _cover, _site: None)
 
+    @remembered
     def branch(self, opcode: str, a: Source, b: Source) -> list[Operation]:
         """Ends with a branch that is taken if the comparison holds."""
         for legal in (False, True):  # a machine may branch on a comparison that it cannot compute
