@@ -6,6 +6,7 @@ Mnemonics, registers and directives may be in either case; labels and constants 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from attrs import evolve
 
@@ -23,28 +24,30 @@ _LABELLED = re.compile(rf"{LABEL.pattern}:")
 def parse_program(source: Source, machine: Machine | None = None) -> Program:
     """`machine` overrides the file's `.target`."""
     machine = machine or named_machine(source)
-    header, code = _sorted_lines(source, machine)
+    header = _header(source, machine)  # first, so that code may use a constant from further down
     reader = _Code(machine, Matcher(machine, header.symbols))
-    for line in code:
+    for line in _lines(source, machine, directives=False):
         reader.read(line)
     return evolve(header.program(), bundles=reader.finish(Span(source, 1)))
 
 
 def parse_interface(source: Source, machine: Machine) -> Program:
     """The directives alone, as a program with no bundles."""
-    return _sorted_lines(source, machine)[0].program()
+    return _header(source, machine).program()
 
 
-def _sorted_lines(source: Source, machine: Machine) -> tuple[Header, list[Line]]:
-    """Reads the directives first, so that code may use a constant from further down."""
-    header, code = Header(machine), []
+def _header(source: Source, machine: Machine) -> Header:
+    header = Header(machine)
+    for line in _lines(source, machine, directives=True):
+        header.read(line)
+    return header
+
+
+def _lines(source: Source, machine: Machine, *, directives: bool) -> Iterator[Line]:
     for number, text in enumerate(source.text.split("\n"), 1):
-        line = Line(source, number, text, machine.style.comment)
-        if line.next.text == "." and not _LABELLED.match(line.text.lstrip()):
-            header.read(line)
-        elif line.next.text:
-            code.append(line)
-    return header, code
+        code = text.lstrip()
+        if code and directives == (code[0] == "." and not _LABELLED.match(code)):
+            yield Line(source, number, text, machine.style.comment)
 
 
 class _Code:
@@ -124,6 +127,11 @@ class _Code:
         return row, column
 
     def _close(self) -> None:
+        if (
+            len(self.bundles) == 2 * self.machine.max_bundles
+        ):  # nearer the limit, the validator gives the count
+            message = f"the program is over twice the maximum of {self.machine.max_bundles:,} bundles"
+            raise Diagnostic(message, self.begun)
         bundle = Bundle(tuple(self.operations), tuple(self.labels), tuple(self.starts), span=self.begun)
         self.bundles.append(bundle)
         self.labels, self.starts, self.operations = [], [], []

@@ -7,20 +7,20 @@ validated and translated once, and may then be run on any number of inputs.
 
 from __future__ import annotations
 
-import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 from attrs import frozen
 
 from asm import host
-from asm.cluster import SharedMemory
-from asm.core import NOTHING, Core, Transitions
-from asm.memory import READ_ONLY, BankImage, Fault
+from asm.memory import READ_ONLY, BankImage
 from asm.program import Bundle, ColumnRegister, Location, Program, Word
-from asm.sequencer import ELAPSED, ENERGY, FROZEN, HALTED
-from asm.state import Cell, cell_name, reads, writes
-from asm.translate import Translation, duration
+from asm.simulation.core import NOTHING, Core, Transitions
+from asm.simulation.run import FILE, Run, Tracer
+from asm.simulation.sequencer import ELAPSED, ENERGY
+from asm.simulation.translate import translate
+from asm.state import Cell, reads, writes
 from asm.validate import validate
 from isa.meaning import Load, Store
 from isa.model import Machine, Pipeline, Register
@@ -29,7 +29,6 @@ from lang.middle.opcodes import Number, bits_float
 from lang.signature import Element, Role
 
 MAX_CYCLES = 50_000_000
-_FILE = "<bundles>"
 _CALLER = 0x5A5A0000  # what the registers that must be preserved start as
 
 
@@ -41,26 +40,12 @@ class Outcome:
     operations: int  # issued, on all cores
 
 
-@frozen
-class Step:
-    """One bundle of a trace, with the registers that it changed. None is undefined."""
-
-    cycle: int
-    core: int
-    bundle: int
-    changes: dict[str, int | None]
-
-
-Tracer = Callable[[Step], None]
-
-
 class Simulator:
     def __init__(self, program: Program) -> None:
         self.program, self.machine = program, program.machine
-        self.translation = Translation(program, validate(program))
-        self.code = compile("\n".join(self.translation.lines), _FILE, "exec")
+        self.translation = translate(program, validate(program))
+        self.code = compile("\n".join(self.translation.lines), FILE, "exec")
         self.transitions: Transitions = {}
-        self.durations = [duration(bundle) for bundle in program.bundles]
         self.energies = [_energy(self.machine, bundle) for bundle in program.bundles]
         convention = self.machine.convention
         locations = (*(argument.location for argument in program.arguments), program.result, convention.stack)
@@ -80,13 +65,9 @@ class Simulator:
         ]
         cores = [Core(n, self.translation, self.code, banks, self.transitions) for n in range(program.cores)]
         kept = self._fill(layout, inputs, banks, cores)
-        run = _Run(self, cores, max_cycles, trace)
-        cycles = run.to_the_end(banks[0]) + self.machine.start_cycles
-        for register, value in kept.items():
-            if any(
-                core.state[self._slot(register)] is NOTHING or core.state[self._slot(register)] != value
-                for core in cores
-            ):
+        cycles = Run(cores, max_cycles, trace).to_the_end(banks[0]) + self.machine.start_cycles
+        for core, (register, value) in product(cores, kept.items()):
+            if (left := core.state[self._slot(register)]) is NOTHING or left != value:
                 raise Diagnostic(f"the kernel must leave `{self.machine.spell(register)}` as it found it")
         counts = [sum(column) for column in zip(*(core.counts for core in cores), strict=True)]
         energy = sum(count * energy for count, energy in zip(counts, self.energies, strict=True))
@@ -155,114 +136,6 @@ class Simulator:
             and core.state[ready] > core.steps + core.state[ELAPSED]
         )
         return NOTHING if late or any(slot in due for due in core.under_way.values()) else core.state[slot]
-
-
-class _Run:
-    def __init__(self, simulator: Simulator, cores: list[Core], limit: int, trace: Tracer | None) -> None:
-        self.simulator, self.program = simulator, simulator.program
-        self.cores, self.limit, self.trace = cores, limit, trace
-        self.running = cores[0]
-
-    def to_the_end(self, bank: BankImage) -> int:
-        """Returns the cycles taken."""
-        try:
-            for core in self.cores:
-                core.next = core.scope["begin"]()
-            if len(self.cores) > 1 or self.trace:
-                return self._together(SharedMemory(bank, self.program.machine.memory.interleave))
-            return self._alone(self.cores[0])
-        except (Fault, TypeError) as fault:
-            raise self._located(fault) from None
-
-    def _alone(self, core: Core) -> int:
-        bundles, counts, number, step = core.bundles, core.counts, core.next, 0
-        try:
-            for step in range(self.limit):
-                counts[number] += 1
-                number = bundles[number](step)
-                if number < 0:
-                    break
-        finally:
-            core.steps, core.next = step, number
-        core.steps += 1
-        if number != HALTED or self._cycles(core) > self.limit:
-            raise self._too_long(core)
-        return self._cycles(core)
-
-    def _cycles(self, core: Core) -> int:
-        busy = sum(
-            count * cycles for count, cycles in zip(core.counts, self.simulator.durations, strict=True)
-        )
-        return int(busy + core.state[ELAPSED] + core.state[FROZEN])
-
-    def _together(self, memory: SharedMemory) -> int:
-        due = [0] * len(self.cores)  # the cycle in which each issues next
-        for core in self.cores:
-            core.scope["touch"] = memory.touch
-        while active := [
-            core for core in self.cores if core.next != HALTED and not core.at_barrier
-        ] or self._released(memory, due):
-            memory.now = now = min(due[core.index] for core in active)
-            if now >= self.limit:
-                raise self._too_long(active[0])
-            for core in active:
-                if due[core.index] == now:
-                    self.running, memory.core, memory.wait = core, core.index, 0
-                    due[core.index] += self._step(core, now) + memory.wait
-        return max(due)
-
-    def _released(self, memory: SharedMemory, due: list[int]) -> list[Core]:
-        """Lets the cores through their barrier, now that none can run."""
-        waiting = [core for core in self.cores if core.at_barrier]
-        if 0 < len(waiting) < len(self.cores):
-            span = self.program.bundles[max(0, waiting[0].next - 1)].span
-            raise Diagnostic(f"core {waiting[0].index} waits at a barrier for a core that has halted", span)
-        memory.barrier()
-        for core in waiting:
-            core.at_barrier, due[core.index] = False, max(due)
-        return [core for core in waiting if core.next != HALTED]
-
-    def _step(self, core: Core, now: int) -> int:
-        state, number = core.state, core.next
-        before, stalled = state.copy() if self.trace else state, state[ELAPSED] + state[FROZEN]
-        core.counts[number] += 1
-        core.next = core.bundles[number](core.steps)
-        core.steps += 1
-        if self.trace:
-            machine, bundle = self.program.machine, self.program.bundles[number]
-            written = {
-                cell for op in bundle.operations for o, cell in writes(machine, op) if not o.conditional
-            }
-            changes = {
-                cell_name(machine, cell): None if state[slot] is NOTHING else state[slot]
-                for cell, slot in core.translation.slots.items()
-                if state[slot] is not before[slot] or (cell in written and not core.translation.lands_late)
-            }
-            self.trace(Step(now, core.index, number, changes))
-        return int(self.simulator.durations[number] + state[ELAPSED] + state[FROZEN] - stalled)
-
-    def _too_long(self, core: Core) -> Diagnostic:
-        message = f"the kernel is still running after the limit of {self.limit:,} cycles"
-        return Diagnostic(message, self.program.bundles[core.next].span, "--max-cycles sets the limit")
-
-    def _located(self, fault: Exception) -> Exception:
-        frames = [frame for frame in traceback.extract_tb(fault.__traceback__) if frame.filename == _FILE]
-        if not frames:
-            return fault
-        core, machine = self.running, self.program.machine
-        number, operation = core.translation.origins[(frames[-1].lineno or 1) - 1]
-        message = str(fault)
-        if isinstance(fault, TypeError):
-            cells = [cell for _, cell in reads(machine, operation)] if operation else []
-            names = [
-                f"`{cell_name(machine, c)}`"
-                for c in cells
-                if core.state[core.translation.slots.get(c, 0)] is NOTHING
-            ]
-            message = f"this reads {' and '.join(dict.fromkeys(names)) or 'a loop count'}, which is undefined"
-        where = f"core {core.index}, " * (len(self.cores) > 1) + f"bundle {number}"
-        span = operation.span if operation else self.program.bundles[number].span
-        return Diagnostic(f"{message} ({where}, after {core.steps} have run)", span)
 
 
 def _energy(machine: Machine, bundle: Bundle) -> float:

@@ -29,16 +29,18 @@ def tokenize(text: str) -> list[Token]:
     return [Token(match[0], match[0].lower(), match.start()) for match in _TOKEN.finditer(text)]
 
 
+def _code_length(text: str, comment: str) -> int:
+    if '"' not in text:
+        return len(text.partition(comment)[0])
+    return next((token.start for token in tokenize(text) if text.startswith(comment, token.start)), len(text))
+
+
 class Line:
     """A cursor over a line without its comment. An empty token follows the last."""
 
     def __init__(self, source: Source, number: int, text: str, comment: str) -> None:
         self.source, self.number, self.at = source, number, 0
-        end = (
-            next((t.start for t in tokenize(text) if text.startswith(comment, t.start)), len(text))
-            if '"' in text
-            else len(text.partition(comment)[0])
-        )
+        end = _code_length(text[: MAX_LINE + len(comment)], comment)
         if end > MAX_LINE:
             raise Diagnostic(f"a line is limited to {MAX_LINE:,} characters", Span(source, number))
         self.text = text[:end].rstrip()

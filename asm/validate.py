@@ -77,15 +77,17 @@ def _check_operation(program: Program, operation: Operation) -> None:
         if isinstance(value, Output) and machine.grid and pe and value not in machine.grid.visible(pe):
             message = f"PE ({pe[0]},{pe[1]}) has no `{value.link}` link"
             raise Diagnostic(message, operation.span, notes=_rule(machine, "grid"))
-        if (
-            kind.takes_immediate
-            if isinstance(kind, LabelKind)
-            else isinstance(value, int) and not is_free_zero(kind, value)
-        ):
+        if _takes_immediate(kind, value):
             shared.add(value)
     if machine.grid and len(shared) > 1:
         message = f"this needs {len(shared)} immediates, and an operation has one"
         raise Diagnostic(message, operation.span, notes=_rule(machine, "grid.immediate"))
+
+
+def _takes_immediate(kind: Kind, value: Value) -> bool:
+    if isinstance(kind, LabelKind):
+        return kind.takes_immediate
+    return isinstance(value, int) and not is_free_zero(kind, value)
 
 
 def _check_pe(machine: Machine, operation: Operation) -> None:

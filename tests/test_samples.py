@@ -4,12 +4,16 @@ from pathlib import Path
 
 import pytest
 
+from asm.binary import assemble, disassemble
+from asm.parser import parse_program
+from asm.printer import format_program
 from backend.options import Options
 from isa.load import load_machine
 from kc.build import build
 from kc.terminal import WIDTH, plain
 from kc.views.listing import listing
 from lang.check import check
+from lang.diagnostics import Source
 from lang.files import read_source
 from lang.inputs import read_cases
 from lang.outputs import difference
@@ -53,4 +57,8 @@ def test_sample(name, target, flags):
     for case in read_cases(SAMPLES[name].with_suffix(".jsonl"), kernel.signature):
         outputs = built.simulator.run(case.inputs).outputs
         assert difference(kernel.signature, case.inputs, outputs, case.expected) is None
+    if built.program.machine.word_bits:
+        binary = assemble(built.simulator.program)
+        text = format_program(disassemble(binary, "k.bin"))
+        assert assemble(parse_program(Source("k.s", text))) == binary
     assert max(map(len, plain(listing(built.compilation, None, ())).splitlines())) <= WIDTH

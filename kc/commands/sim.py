@@ -8,7 +8,8 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser, Namespace
 
-from asm.simulator import MAX_CYCLES, Simulator, Step
+from asm.simulation.run import Step
+from asm.simulator import MAX_CYCLES, Simulator
 from kc import flags, programs
 from kc.commands import UsageError
 from kc.measurement import measurement

@@ -94,6 +94,7 @@ def test_comments_cannot_become_code(parse):
         ("sc140", f".const A = {'999999 * ' * 99}1 ; <-", "too large"),
         ("mesh4x4", "add out, west, 1 ; <-", "a PE's row and column"),
         ("mesh4x4", "(0,0) add out, wets, 1 ; <-", "did you mean `west`?"),
+        ("openedge", "NOP\n" * 64 + "NOP ; <-\nNOP", "over twice the maximum"),
         ("openedge", "(0,0) SWD 5 ; <-", "expected `,`"),
         ("openedge", "(0,0) BSFA R0, R1, R2, ROUT ; <-", "expected SELF, RCL"),
     ],

@@ -138,6 +138,7 @@ FAULTS = [
     ("vliw4", "nop\nloopstart1\nnop ; <-\nloopend1", "count has not been set"),
     ("vliw4", "nop ; <-", "past its last bundle"),
     ("vliw4", "a: jump a ; <-", "limit of 10,000 cycles"),
+    ("vliw4", "loop0 6000\nloopstart0\nnop ; <-\nnop\nloopend0", "at least 12,000 cycles"),
     ("sc140", "doen0 #0\nloopstart0\nnop ; <-\nloopend0", "count of 0"),
     ("sc140", "move.2w (r0+2),d0:d1 ; <-", "not a multiple of 4"),
     ("sc140", "move.l r0,(r1)  move.l r1,(r1) ; <-", "meet at address"),

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from asm.memory import READ_ONLY, UNDEFINED, WRITABLE, BankImage, Fault
 from asm.program import Program
-from asm.sequencer import ELAPSED, ENERGY, FROZEN
+from asm.simulation.sequencer import ELAPSED, ENERGY, FROZEN
 from isa.meaning import Apply, Bulk, Expr, Extent, Literal, Ref, inputs, refs
 from isa.model import Instruction
 from lang.middle.opcodes import OPCODES, bits_float, evaluate, float_bits, round_f32, wrap

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from asm.flow import Flow
+from asm.flow import Flow, Loop
 from asm.program import Operation, Program
-from isa.meaning import Branch, SkipLoop
+from isa.meaning import Branch, Halt, SkipLoop
 
 # The first slots of a core's state.
 ELAPSED = 0  # cycles lost to interlocks, during which results under way go on
@@ -42,10 +42,8 @@ class Sequencer:
     def onward(self, number: int, done: int = 0) -> Iterator[str]:
         """The lines after a bundle, once the first `done` loops that end there are over."""
         for loop in self.flow.around[number][::-1][done : len(self.program.bundles[number].ends)]:
-            count, depth = (
-                f"R[{COUNTS + loop.level}]",
-                self.program.bundles[loop.first].starts.index(loop.level),
-            )
+            count = f"R[{COUNTS + loop.level}]"
+            depth = self.program.bundles[loop.first].starts.index(loop.level)
             yield f"if {count} > 1: {count} -= 1; return {self.enter(loop.first, depth + 1)}"
             yield f"{count} = U"
         yield f"return {self.enter(number + 1)}"
@@ -56,16 +54,24 @@ class Sequencer:
         for number, bundle in enumerate(self.program.bundles):
             for depth, level in enumerate(bundle.starts):
                 loop = next(loop for loop in self.flow.around[number] if loop.level == level)
-                count = f"R[{COUNTS + level}]"
-                skipped = self.onward(loop.last, self.program.bundles[loop.last].ends.index(level) + 1)
-                lines = [
-                    f"if {count} is U: no_count({level})",
-                    f"if {count} > 0: return {self.enter(number, depth + 1)}",
-                    *(
-                        [f"{count} = U", *skipped]
-                        if self.program.machine.loops.skips_empty
-                        else [f"empty_loop({count})"]
-                    ),
-                ]
                 yield number, f"def enter{number}_{depth}():"
-                yield from ((number, f" {line}") for line in lines)
+                yield from ((number, f" {line}") for line in self._entry(loop, depth))
+
+    def _entry(self, loop: Loop, depth: int) -> Iterator[str]:
+        count, least = f"R[{COUNTS + loop.level}]", self._least_cycles(loop)
+        yield f"if {count} is U: no_count({loop.level})"
+        yield f"if {count} * {least} > limit: long_loop({count} * {least}, limit)"
+        yield f"if {count} > 0: return {self.enter(loop.first, depth + 1)}"
+        if self.program.machine.loops.skips_empty:
+            yield f"{count} = U"
+            yield from self.onward(loop.last, self.program.bundles[loop.last].ends.index(loop.level) + 1)
+        else:
+            yield f"empty_loop({count})"
+
+    def _least_cycles(self, loop: Loop) -> int:
+        """That each iteration is sure to take, so that a run which must pass the limit is refused at once."""
+        numbers = range(loop.first, loop.last + 1)
+        operations = (operation for n in numbers for operation in self.program.bundles[n].operations)
+        if any(isinstance(e, Branch | SkipLoop | Halt) for op in operations for e in op.instruction.effects):
+            return 0
+        return sum(self.flow.around[number][-1] == loop for number in numbers)

@@ -7,16 +7,20 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from asm import units
-from asm.bulk import BulkUnits
 from asm.memory import UNDEFINED, WRITABLE, BankImage, Fault
-from asm.sequencer import ELAPSED, ENERGY, FROZEN
+from asm.simulation.bulk import BulkUnits
+from asm.simulation.sequencer import ELAPSED, ENERGY, FROZEN
+from asm.simulation.source import Translation
 from asm.state import cell_name
-from asm.translate import Translation
 from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import RUNTIME, bits_float, float_bits
 from lang.signature import Element
 
 Transitions = dict[tuple[int, units.State], units.State]
+
+
+class TooLong(Fault):
+    pass
 
 
 class _Undefined:
@@ -33,6 +37,7 @@ NOTHING: Any = _Undefined()
 _CALLED = (
     *("bad_load", "first_store", "clash", "unfinished", "overtakes", "written_twice", "taken_twice"),
     *("no_count", "empty_loop", "ran_off", "issue", "stall", "send", "land", "wait_for_bus", "barrier"),
+    "long_loop",
 )
 
 
@@ -157,6 +162,9 @@ class Core:
 
     def empty_loop(self, count: int) -> None:
         raise Fault(f"a loop starts here with a count of {count}, which this machine does not skip")
+
+    def long_loop(self, cycles: int, limit: int) -> None:
+        raise TooLong(f"this loop would take at least {cycles:,} cycles, and the limit is {limit:,}")
 
     def ran_off(self) -> None:
         raise Fault("the program runs past its last bundle without halting")
