@@ -30,7 +30,7 @@ from backend.vliw.form import (
 )
 from backend.vliw.frame import Frame
 from backend.vliw.liveness import Liveness
-from backend.vliw.registers import Registers, State, renamed
+from backend.vliw.registers import Registers, State
 from isa.model import Register
 
 SPARE = 2  # registers of a class that a loop leaves free for the operands of its branches
@@ -92,7 +92,7 @@ class _Allocator:
         self.emit(
             Rename(leaving), Mark(loop.after, any(s.label == loop.after for s in loop.guard + loop.close))
         )
-        self.registers.state = renamed(head, {carried.value: carried.result for carried in loop.carried})
+        self.registers.state = head.renamed({carried.value: carried.result for carried in loop.carried})
 
     def enter(self, loop: Repeat, head: State) -> None:
         self.registers.state = head.copy()
@@ -188,7 +188,9 @@ class _Allocator:
         self.reach(joined, node.from_likely, after)
         self.emit(Rename(node.from_likely), Mark(node.after))
         lines, registers.lines, registers.state = registers.lines, [Mark(node.name)], fork
+        self.life.skipped = self.life.likely[node]
         self.walk(node.unlikely)
+        self.life.skipped = range(0)
         self.reach(joined, node.from_unlikely, after)
         for operation in self.frame.toolbox.jump():
             self.emit(Bound(Step(operation, node.after), {}, node.from_unlikely))

@@ -23,6 +23,8 @@ class Liveness:
         self.at: dict[object, int] = {}  # where each step, or a loop's entry, stands
         self.back: dict[Repeat, int] = {}  # where a loop hands its variables to the next iteration
         self.end: dict[Repeat | Choice, int] = {}
+        self.likely: dict[Choice, range] = {}
+        self.skipped = range(0)  # positions that the path being allocated never reaches
         self.constants: dict[Temp, Step] = {}
         self.hints: dict[Temp, Register] = {}
         self.groups: dict[Temp, tuple[Temp, ...]] = {}  # those read together as a pair or a quad
@@ -40,6 +42,8 @@ class Liveness:
 
     def last(self, temp: Temp) -> int:
         uses = self._uses.get(temp)
+        if uses and uses[-1] in self.skipped:
+            uses = uses[: bisect_left(uses, self.skipped.start)]
         return uses[-1] if uses else -1
 
     def next_use(self, temp: Temp, now: int) -> int:
@@ -99,10 +103,11 @@ class Liveness:
                 self._repeat(node)
             elif isinstance(node, Choice):
                 self._walk((*node.test, *node.unlikely))
-                self._advance(old for _, old in node.from_unlikely)
+                fork = self._advance(old for _, old in node.from_unlikely)
                 self._walk(node.likely)
                 results, sources = [new for new, _ in node.from_likely], [old for _, old in node.from_likely]
                 self.end[node] = self._advance(sources, results)
+                self.likely[node] = range(fork + 1, self._now + 1)
                 self._handovers += [(old, new, self._now) for new, old in node.from_likely]
 
     def _note(self, step: Step, operation: Operation) -> None:
