@@ -1,6 +1,6 @@
 """The VLIW back end, as its list of passes.
 
-selected code -> flags -> plan (pipeline, layout) -> allocate -> pack -> verify -> program
+selected code -> order -> flags -> plan (pipeline, layout) -> allocate -> pack -> verify -> program
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from backend.vliw.evidence import evidence
 from backend.vliw.flags import localised
 from backend.vliw.form import Line
 from backend.vliw.frame import Area, Frame
+from backend.vliw.order import thinned
 from backend.vliw.pack import Packed, pack
 from backend.vliw.pipeline import Memory, Pipeliner
 from backend.vliw.plan import Decision, Planner
@@ -30,7 +31,8 @@ class VliwBackend:
     def __init__(self, machine: Machine, toolbox: Toolbox, options: Options, progress: Progress) -> None:
         self._machine, self._toolbox, self._options, self._progress = machine, toolbox, options, progress
         self._memory: Memory = {}
-        self._pipeliner, self._planner = self._passes(Frame(machine, toolbox, Area()))
+        self._frame = Frame(machine, toolbox, Area())
+        self._pipeliner, self._planner = self._passes(self._frame)
 
     def bound(self, loop: code.Loop) -> int:
         loop = self._prepared(loop)
@@ -38,8 +40,9 @@ class VliwBackend:
 
     def trial(self, loop: code.Loop, ceiling: int) -> Trial | None:
         """A taken branch counts in the II of a loop that needs one."""
-        loop = self._prepared(loop)
-        length, penalty = self._planner.length(loop), self._penalty(loop)
+        (thin,) = thinned((loop,), self._frame)
+        loop = self._prepared(thin)
+        (_, length), penalty = self._planner.in_turn(loop), self._penalty(loop)
         found, _ = self._planner.decide(loop, min(length - 1, ceiling - penalty))
         if found:
             ii, stages, copies = found.schedule.ii, found.schedule.stages, found.colouring.copies
@@ -48,7 +51,7 @@ class VliwBackend:
 
     def generate(self, selected: code.Code) -> Generated:
         machine, cores, size = self._machine, self._options.cores, 0
-        body = localised(selected.body, machine, self._toolbox)
+        body = localised(thinned(selected.body, self._frame), machine, self._toolbox)
         while True:
             call = call_for(selected, machine, self._toolbox, cores, size)
             pipeliner, planner = self._passes(call.frame)
@@ -76,7 +79,7 @@ class VliwBackend:
         pipeliner = Pipeliner(frame, self._options, self._memory)
         return pipeliner, Planner(frame, pipeliner, self._options, self._progress)
 
-    def _prepared(self, loop: code.Loop) -> code.Loop:
+    def _prepared(self, loop: code.Block | code.Loop) -> code.Loop:
         (part,) = localised((loop,), self._machine, self._toolbox)
         assert isinstance(part, code.Loop)
         return self._planner.control.with_usable_exit(part)

@@ -22,7 +22,7 @@ BRANCH_SLOT = "branch slot"  # a made-up unit, since two branches may not be tak
 def dependence_graph(body: Body, expand: bool, machine: Machine) -> Graph:
     """`body` must be legal for the same `expand`: see `sharing.legalised`."""
     units = dict(machine.units)
-    nodes = [Node(label(op), alternatives(op.instruction)) for op in body.operations]
+    nodes = list(_nodes(body))
     if body.counted and body.exit is not None:
         units[BRANCH_SLOT] = 1
         for node in body.exit, len(nodes) - 1:
@@ -30,6 +30,15 @@ def dependence_graph(body: Body, expand: bool, machine: Machine) -> Graph:
             nodes[node] = Node(nodes[node].label, choices)
     edges = (*_true_edges(body), *_register_edges(body, expand, machine), *_memory_edges(body))
     return Graph(units, tuple(nodes), edges)
+
+
+def flow_graph(body: Body, machine: Machine) -> Graph:
+    """The dependences that remain however many registers there are."""
+    return Graph(machine.units, _nodes(body), (*_true_edges(body), *_memory_edges(body)))
+
+
+def _nodes(body: Body) -> tuple[Node, ...]:
+    return tuple(Node(label(operation), alternatives(operation.instruction)) for operation in body.operations)
 
 
 @cache

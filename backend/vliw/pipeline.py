@@ -14,6 +14,7 @@ from attrs import evolve, frozen
 
 from backend.code import Temp
 from backend.options import Options
+from backend.schedule.paths import FAR
 from backend.schedule.result import Outcome, Schedule
 from backend.schedule.search import modulo_schedule
 from backend.vliw.body import Body, redirected, without_copies
@@ -26,6 +27,7 @@ from isa.model import Register
 MOST_COPIES = 8
 LONGEST_KERNEL = 256  # bundles, beyond which expansion stops
 SPILL_ROUNDS = 3
+HOPELESS = 8  # registers short
 
 
 @frozen(eq=False)
@@ -44,8 +46,13 @@ class Pipelined:
 
 @frozen
 class _Search:
-    outcome: Outcome
-    shortage: Shortage | None  # the least that turned a schedule down at the lowest II that had any
+    outcome: Outcome | None
+    shortage: Shortage | None  # what turned down a better schedule, if anything did
+    ceiling: int  # how high it looked
+
+
+class _Hopeless(Exception):
+    """Ends a search that no II would get through the registers."""
 
 
 Memory = dict[Hashable, _Search]  # searches already made, by the shape of their loop
@@ -94,7 +101,9 @@ class Pipeliner:
             if form.bounds.mii <= ceiling:
                 search = self._search(form, ceiling)
                 shortage = shortage or search.shortage
-                if search.outcome.schedule:
+                if search.shortage and search.shortage.excess > HOPELESS:
+                    break
+                if search.outcome and search.outcome.schedule:
                     schedule = self._rotated(form.body, search.outcome.schedule)
                     colouring = self._colour(form, schedule)
                     assert isinstance(colouring, Colouring)
@@ -112,33 +121,45 @@ class Pipeliner:
     def _search(self, form: Form, ceiling: int) -> _Search:
         key = _shape(form, self._frame)
         known = self._memory.get(key)
-        if known and known.outcome.schedule and known.outcome.schedule.ii <= ceiling:
+        if not known or not (known.outcome or known.ceiling >= ceiling):
+            known = self._memory[key] = self._searched(form, ceiling)
+        if known.outcome and known.outcome.schedule and known.outcome.schedule.ii <= ceiling:
             return evolve(known, outcome=evolve(known.outcome, bounds=form.bounds))
-        shortages: list[tuple[int, Shortage]] = []
+        return evolve(known, outcome=None)
+
+    def _searched(self, form: Form, ceiling: int) -> _Search:
+        shortages: dict[int, Shortage] = {}  # the least at each II
 
         def accept(schedule: Schedule) -> str | None:
             found = self._colour(form, self._rotated(form.body, schedule))
             if isinstance(found, Colouring):
+                taken.append(schedule)
                 return None
             if not found.register_class:
                 return "a value would outlive the kernel"
-            shortages.append((schedule.ii, found))
+            if not taken and schedule.ii not in shortages and _stalled(list(shortages.values())):
+                raise _Hopeless
+            shortages[schedule.ii] = min(found, shortages.get(schedule.ii, found), key=lambda s: s.excess)
             return f"the `{found.register_class}` registers fell {found.excess} short"
 
+        taken: list[Schedule] = []
         options, body = self._options, form.body
         apart = body.exit is not None and not body.counted and not self._machine.loops.branch_at_end
-        outcome = modulo_schedule(
-            form.graph,
-            options.scheduler,
-            start=1 + apart,
-            ceiling=ceiling,
-            accept=accept,
-            effort=options.effort,
+        try:
+            outcome = modulo_schedule(
+                form.graph,
+                options.scheduler,
+                start=1 + apart,
+                ceiling=ceiling,
+                accept=accept,
+                effort=options.effort,
+            )
+        except _Hopeless:
+            return _Search(None, min(shortages.values(), key=lambda shortage: shortage.excess), FAR)
+        below = [ii for ii in shortages if not outcome.schedule or ii < outcome.schedule.ii]
+        return _Search(
+            outcome if outcome.schedule else None, shortages[min(below)] if below else None, ceiling
         )
-        below = [pair for pair in shortages if not outcome.schedule or pair[0] < outcome.schedule.ii]
-        least = min(below, key=lambda pair: (pair[0], pair[1].excess))[1] if below else None
-        self._memory[key] = _Search(outcome, least)
-        return self._memory[key]
 
     def _colour(self, form: Form, schedule: Schedule) -> Colouring | Shortage:
         copies = min(MOST_COPIES, max(1, LONGEST_KERNEL // schedule.ii)) if form.expand else 1
@@ -179,3 +200,11 @@ def _shape(form: Form, frame: Frame) -> Hashable:
         tuple(map(tuple, frame.usable.values())),
         form.expand,
     )
+
+
+def _stalled(shortages: list[Shortage]) -> bool:
+    """Whether raising the II has stopped bringing the registers within reach."""
+    excesses = [shortage.excess for shortage in shortages]
+    if excesses and min(excesses) > HOPELESS:
+        return True
+    return len(excesses) > 3 and 1 < min(excesses[:-3]) <= min(excesses[-3:])

@@ -22,12 +22,14 @@ from backend.vliw.control import Control, defining, steps
 from backend.vliw.form import Choice, Plan, Renames, Repeat, Step, distances, fresh
 from backend.vliw.frame import Frame
 from backend.vliw.layout import Layout
+from backend.vliw.order import excess, limits_of, outliving, spread
 from backend.vliw.pack import pack
 from backend.vliw.pipeline import Pipelined, Pipeliner
 from backend.vliw.registers import State
 from isa.model import Register
 
 FEW_TRIPS = 3  # a loop that never runs longer is not worth a prolog
+ROOMY = 4  # spare registers, with which the order of a block hardly matters
 
 
 @frozen(eq=False)
@@ -53,6 +55,7 @@ class Planner:
         self._frame, self._toolbox, self._pipeliner = frame, frame.toolbox, pipeliner
         self._options, self._progress, self._homes = options, progress, homes or {}
         self.control = Control(frame.machine, frame.toolbox)
+        self._limits = limits_of(frame)
         self.decisions: list[Decision] = []
         self._lines: Counter[int] = Counter()
 
@@ -85,8 +88,22 @@ class Planner:
             return None, f"it runs at most {most} times, too few to fill {found.schedule.stages} stages"
         return found, None
 
-    def length(self, loop: code.Loop) -> int:
-        """The bundles that an iteration takes without overlap, with any spill code that it needs."""
+    def in_turn(self, loop: code.Loop) -> tuple[code.Loop, int]:
+        """An innermost loop in the best order for running without overlap, and its bundles then."""
+        best, spare = (
+            (loop, self._length(loop)),
+            -excess(loop.block.operations, outliving(loop), self._limits),
+        )
+        if spare < ROOMY and len(loop.block.operations) > ROOMY:
+            for spills in range(max(0, -spare), max(0, -spare) + 2 * ROOMY, ROOMY - 1):
+                other = spread(loop, self._frame, spills)
+                if (length := self._length(other)) < best[1]:
+                    best = other, length
+                elif length > best[1]:
+                    break
+        return best
+
+    def _length(self, loop: code.Loop) -> int:
         frame = self._frame.emptied()
         plan = self.repeated(loop, "alone")
         body = self.body_of(loop)
@@ -147,9 +164,10 @@ class Planner:
         if not loop.innermost:
             return self.repeated(loop, f"{name}_outer")
         self._progress(f"scheduling the loop at line {line}")
-        found, why_not = self.decide(loop, self.length(loop) - 1)
+        ordered, length = self.in_turn(loop)
+        found, why_not = self.decide(loop, length - 1)
         self.decisions.append(Decision(loop, name, self.body_of(loop), found, why_not))
-        return self.overlapped(loop, found, name) if found else self.repeated(loop, f"{name}_loop")
+        return self.overlapped(ordered, found, name) if found else self.repeated(ordered, f"{name}_loop")
 
     def _copy(self, target: Temp, source: Temp) -> tuple[Step, ...]:
         return defining(target, self._toolbox.move(source, target.register_class))

@@ -1,8 +1,8 @@
 """The register files at one point of a plan, and the moves that make room in them.
 
 When a register must be given up, it is the one whose value is needed farthest ahead (Belady 1966). Among free
-ones, a value gets the register that it has asked for, or else the one that has been idle longest, which leaves
-the list scheduler the fewest false dependences. Constants are made again rather than stored.
+ones, a value gets the register that it has asked for, or else the one that has been idle longest, which
+leaves the list scheduler the fewest false dependences. Constants are made again rather than stored.
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ from fractions import Fraction
 
 from attrs import evolve, frozen
 
-from backend.code import Carried
+from backend.code import Carried, Temp
 from backend.result import Split
 from backend.schedule.bounds import Bounds, bounds
 from backend.schedule.graph import Edge, Graph, Kind
@@ -74,24 +74,37 @@ def _remedies(form: Form, machine: Machine, toolbox: Toolbox) -> Iterator[tuple[
     body, edges = form.body, form.bounds.cycle.edges
     reuses = [edge for edge in edges if edge.kind in (Kind.ANTI, Kind.OUTPUT)]
     for edge in reuses:
-        yield from _renamed(form, edge, machine)
-        if edge.kind is Kind.ANTI and (reads := _late_reads(form, edge.source, edge, machine)):
+        temp = edge.value
+        assert isinstance(temp, Temp)
+        yield from _renamed(form, temp, machine)
+        if edge.kind is Kind.ANTI and (reads := _late_reads(form, edge.source, temp, machine)):
             yield from _cloned(body, reads)
             yield _copied(form, reads, edge, toolbox)
-    # The value that an operation overwrites may reach it by an edge beside the cycle.
-    for edge in (beside for on_cycle in edges for beside in form.graph.incoming[on_cycle.sink]):
-        if edge.kind is Kind.TRUE and reuses:
-            reads = _late_reads(form, edge.sink, edge, machine)
-            if any(read.tied and read.node == edge.sink for read in reads):
-                yield _copied(form, reads, reuses[0], toolbox)
+        for tie in _ties_before(body, temp):
+            if reads := _late_reads(form, tie.node, tie.temp, machine):
+                yield _copied(form, reads, edge, toolbox)
     for edge in edges:
         if edge.kind is Kind.TRUE and body.operations[edge.sink].apart:
             yield f"took `{form.graph.nodes[edge.sink].label}` apart", _taken_apart(body, edge.sink)
 
 
-def _late_reads(form: Form, node: int, edge: Edge, machine: Machine) -> list[Read]:
-    """The reads of the edge's value by `node`, and by whatever can start no earlier."""
-    reads = next(reads for temp, reads in form.body.readers.items() if temp is edge.value)
+def _ties_before(body: Body, temp: Temp) -> list[Read]:
+    """The middle and the first of the ties that lead to `temp`. Copying into a closed ring gains nothing."""
+    ties = {body.overwriter(read): read for read in body.reads if read.tied}
+    found = []
+    while tie := ties.pop(temp, None):
+        found.append(tie)
+        temp = tie.temp
+    return (
+        []
+        if temp in map(body.overwriter, found)
+        else list(dict.fromkeys(found[len(found) // 2 :][:1] + found[-1:]))
+    )
+
+
+def _late_reads(form: Form, node: int, temp: Temp, machine: Machine) -> list[Read]:
+    """The reads of `temp` by `node`, and by whatever can start no earlier."""
+    reads = form.body.readers[temp]
     own = next(read for read in reads if read.node == node)
     if is_flag(own.temp, machine):
         return []
@@ -115,14 +128,17 @@ def _copied(form: Form, reads: list[Read], edge: Edge, toolbox: Toolbox) -> tupl
     return f"copied `{name}`, which {note}", copied(form.body, [reads], toolbox, note)
 
 
-def _renamed(form: Form, edge: Edge, machine: Machine) -> Iterator[tuple[str, Body]]:
+def _renamed(form: Form, temp: Temp, machine: Machine) -> Iterator[tuple[str, Body]]:
     """Two unrelated values that merely have the same home need no copy."""
     body = form.body
-    for temp, (new, _) in overwrites(body, form.expand).items():
-        if temp is edge.value and new in body.homes and not is_flag(temp, machine):
-            chain = body.evicted(new)
-            if temp in chain.homes and not any(read.tied for read in body.readers[temp]):
-                yield f"gave the second value in `{edge.label}` a register of its own", chain
+    if (
+        temp in body.homes
+        and not is_flag(temp, machine)
+        and not any(read.tied for read in body.readers[temp])
+    ):
+        moved = body.evicted(overwrites(body, form.expand)[temp][0])
+        if temp in moved.homes:
+            yield f"gave the next value in `{machine.spell(body.homes[temp])}` a register of its own", moved
 
 
 def _cloned(body: Body, reads: list[Read]) -> Iterator[tuple[str, Body]]:
