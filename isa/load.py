@@ -24,6 +24,7 @@ from isa.instructions import Builder
 from isa.layout import laid_out
 from isa.model import SLOT, Instruction, Machine
 from isa.schema import FORMAT, faults
+from lang.cache import cached
 from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.files import decode, read_bytes, read_source
 
@@ -72,7 +73,12 @@ def _extended(base: Node, own: Node) -> Node:
 
 @cache
 def _builtin(name: str) -> Machine:
-    return _machine(name, {})
+    """Expanding a large instruction set would be a tenth of a whole compilation, so the result is kept."""
+    root = BUILTIN.parent.parent
+    makers = sorted(path for package in ("isa", "lang") for path in (root / package).rglob("*.py"))
+    key = repr([(stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, makers)])
+    texts = "".join(path.read_text(encoding="utf-8") for path in sorted(BUILTIN.glob("*.toml")))
+    return cached(BUILTIN / f"{name}.toml", key + texts, lambda: _machine(name, {}))
 
 
 def _source(target: str, at: Span | None, within: tuple[str, ...]) -> tuple[Source, str]:

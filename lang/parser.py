@@ -5,13 +5,9 @@ Parsing takes linear time and never recurses.
 
 from __future__ import annotations
 
-import hashlib
-import io
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,8 +18,8 @@ from lark.exceptions import VisitError
 from lark.visitors import Transformer_NonRecursive
 
 from lang import syntax
+from lang.cache import cached
 from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
-from lang.files import write_whole
 from lang.limits import MAX_BRACKET_DEPTH, MAX_TOKENS
 from lang.signature import Role
 
@@ -48,19 +44,10 @@ def parse_expression(text: str, at: Span) -> syntax.Expression:
 
 @cache
 def _parser() -> Lark:
-    """The tables are pickled beside this module's bytecode, so they are trusted exactly as far as it is."""
-    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    key = hashlib.sha256(f"{grammar}{lark.__version__}{sys.version}".encode()).hexdigest()[:16]
-    path = Path(__file__).with_name("__pycache__") / f"grammar.{key}.pickle"
-    with suppress(Exception), path.open("rb") as file:  # a missing or damaged cache is built again
-        return Lark.load(file)
-    parser = Lark(grammar, parser="lalr", lexer="basic", start=["file", "statements", "formula"])
-    with suppress(OSError, Diagnostic):
-        tables = io.BytesIO()
-        parser.save(tables)
-        path.parent.mkdir(exist_ok=True)
-        write_whole(path, tables.getvalue())
-    return parser
+    path = Path(__file__).with_name("grammar.lark")
+    grammar = path.read_text(encoding="utf-8")
+    make = partial(Lark, grammar, parser="lalr", lexer="basic", start=["file", "statements", "formula"])
+    return cached(path, grammar + lark.__version__, make, Lark.save, Lark.load)
 
 
 class _Parse:
