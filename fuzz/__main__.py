@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+import time
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections import Counter
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ from lang.check import check
 from lang.diagnostics import Source
 from lang.outputs import nested
 from lang.signature import Role, Signature, Values
+
+SLOW = 10  # CPU seconds for a case that is worth a look although it is right
 
 
 def main() -> int:
@@ -49,7 +52,13 @@ def _kernels(args: Namespace) -> Iterator[Verdict]:
     shrunk: Counter[tuple[Kind, str]] = Counter()
     for seed in range(args.first, args.first + args.cases):
         case = differential.random_case(seed, args.only or builtin_names())
+        start = time.process_time()
         yield (verdict := differential.judge(case))
+        if not verdict.failed and (seconds := time.process_time() - start) > SLOW:
+            print(
+                f"seed {seed}, {case.variant.base}: {verdict.kind.value}, but in {seconds:.0f} s", flush=True
+            )
+            _save_kernel(case, args.save / str(seed))
         if verdict.failed:
             print(f"seed {seed}, {case.variant.base}: {verdict.kind.value}: {verdict.detail}", flush=True)
             shrunk[verdict.kind, verdict.cause] += 1

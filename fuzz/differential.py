@@ -34,6 +34,7 @@ from lang.signature import Element, Role, Signature, Values
 from lang.sizes import shape_of
 
 SEEDS_PER_MACHINE = 8  # loading a machine costs more than compiling a small kernel for it
+ENOUGH_OPERATIONS = 10_000  # a deep nest has shown all that it can before n is large
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="kc-fuzz-")
 
@@ -49,8 +50,9 @@ class Case:
 def random_case(seed: int, targets: Sequence[str]) -> Case:
     variant = _variant(seed // SEEDS_PER_MACHINE, tuple(targets))
     random = Random(f"kernel {seed}")
-    kernel = random_kernel(random, floats=_has_floats(variant.base))
-    return Case(seed, kernel, variant, _random_options(random, machine_of(variant)))
+    machine = machine_of(variant)
+    kernel = random_kernel(random, _has_floats(variant.base), small=machine.max_bundles < 256)
+    return Case(seed, kernel, variant, _random_options(random, machine))
 
 
 @lru_cache(maxsize=4)
@@ -85,7 +87,7 @@ def _random_options(random: Random, machine: Machine) -> Options:
     }
     share = random.choice([0, 0.15, 0.3])
     chosen = {name: value for name, value in choices.items() if random.random() < share}
-    effort: Any = random.choice(["low", "normal"])
+    effort: Any = random.choice(["low", "low", "normal"])
     return Options(effort=effort, cores=random.randint(min(2, machine.cores), machine.cores), **chosen)
 
 
@@ -120,14 +122,18 @@ def _judge(case: Case) -> Verdict:
     blame = Kind.INVALID  # for a diagnostic at the present step
     try:
         kernel = check(Source("fuzzed.k", str(case.kernel)))
-        runs = [(inputs, interpret(kernel, inputs)) for inputs in inputs_of(case.seed, kernel.signature)]
         machine = machine_of(case.variant)
         blame = Kind.REFUSED
         built = build(kernel, machine, case.options)
-        blame = Kind.STOPPED
-        for inputs, expected in runs:
-            if wrong := difference(kernel.signature, inputs, built.simulator.run(inputs).outputs, expected):
+        for inputs in inputs_of(case.seed, kernel.signature):
+            blame = Kind.INVALID
+            expected = interpret(kernel, inputs)
+            blame = Kind.STOPPED
+            outcome = built.simulator.run(inputs)
+            if wrong := difference(kernel.signature, inputs, outcome.outputs, expected):
                 return Verdict(Kind.WRONG, f"with n = {inputs.get('n')}, {wrong}")
+            if outcome.operations > ENOUGH_OPERATIONS:
+                break
     except Diagnostic as problem:
         return Verdict.of(blame, problem)
     return Verdict(Kind.PASSED)

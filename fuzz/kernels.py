@@ -34,20 +34,35 @@ _FEATURES = {
     "compaction": 0.1,
     "f32": 0.25,
 }
+# The depth of expressions, and the number of statements. Small kernels find most faults, and cost least.
+_SIZES = [
+    (1, 1),
+    (1, 2),
+    (2, 1),
+    (1, 3),
+    (1, 3),
+    (2, 2),
+    (2, 3),
+    (3, 2),
+    (1, 5),
+    (2, 4),
+    (1, 7),
+    (2, 6),
+    (2, 10),
+]
 _ELEMENTS = ["i8", "u8", "i16", "i16", "u16", "i32", "i32"]
 _UPDATES = ["=", "=", "+=", "+=", "+=", "-=", "^=", "|=", "&=", "*="]
 
 Step = tuple[list[Phrase], Scope]  # some statements, and the scope after them
 
 
-def random_kernel(random: Random, floats: bool) -> Block:
+def random_kernel(random: Random, floats: bool, small: bool = False) -> Block:
     """A whole file. `floats` says whether the target has `f32`."""
     features = {name for name, share in _FEATURES.items() if random.random() < share}
     forms = COMMON_FORMS + random.sample(INTEGER_FORMS, random.choice([0, 2, 4, 8, 30]))
     expressions = Expressions(random, frozenset(features - (set() if floats else {"f32"})), forms)
-    return _Kernel(
-        random, expressions, random.choice([1, 1, 2, 2, 3]), random.choice([2, 4, 6, 9, 14])
-    ).file()
+    depth, statements = random.choice(_SIZES[:4] if small else _SIZES)
+    return _Kernel(random, expressions, depth, statements).file()
 
 
 @define

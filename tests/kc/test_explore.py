@@ -18,7 +18,7 @@ SWEEP = [
     "--vary",
     "units.mem=1,2,0",
     "--vary",
-    "units.bus=3",
+    "units.bus=4",
     "--set",
     "n=100",
     "--unroll",
