@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from attrs import frozen
 
+from asm.host import check_fit, layout_of
 from asm.printer import format_program
 from asm.program import Program
 from backend.driver import Compilation, compile_kernel
@@ -49,11 +50,23 @@ class Build:
         source = Source(f"{self.kernel.signature.name}.s", self.assembly)
         return Simulator(parse_program(source, self.compilation.machine))
 
+    def check_fit(self, scalars: Mapping[str, object]) -> None:
+        """Refuses arrays that the machine cannot hold, before any time is spent on filling them."""
+        check_fit(self.program, layout_of(self.program, scalars).regions, {})
+
+    def made_up(self, settings: Mapping[str, str]) -> Values:
+        from lang.seeded import seeded_scalars
+
+        seed = self.compilation.options.seed
+        self.check_fit(seeded_scalars(self.kernel.signature, settings, seed))
+        return seeded_inputs(self.kernel, settings, seed)
+
     def verified(self, inputs: Values) -> Outcome:
         """The simulator's outcome, once its outputs are known to be the interpreter's."""
         from lang.interpret import interpret
         from lang.outputs import difference
 
+        self.check_fit(inputs)
         expected = interpret(self.kernel, inputs)  # first, so that the kernel's own errors name its lines
         outcome = self.simulator.run(inputs)
         if wrong := difference(self.kernel.signature, inputs, outcome.outputs, expected):
@@ -71,7 +84,7 @@ class Build:
         if not settings and _work(self.compilation.lowered.body) > MOST_UNASKED:
             return None
         try:
-            inputs = seeded_inputs(self.kernel, settings, self.compilation.options.seed)
+            inputs = self.made_up(settings)
             outcome = self.simulator.run(inputs)
         except Diagnostic:
             if settings:

@@ -31,12 +31,13 @@ def add_data(parser: ArgumentParser) -> None:
     flags.add_settings(parser)
 
 
-def cases_from(args: Namespace, kernel: typed.Kernel) -> list[Case]:
+def cases_from(args: Namespace, kernel: typed.Kernel, built: Build | None = None) -> list[Case]:
     if args.input and args.settings:
         raise UsageError("--set is for made-up data, so it cannot go with --input")
     if args.input:
         return read_cases(args.input, kernel.signature)
-    return [Case(seeded_inputs(kernel, dict(args.settings), args.seed))]
+    settings = dict(args.settings)
+    return [Case(built.made_up(settings) if built else seeded_inputs(kernel, settings, args.seed))]
 
 
 def kernel_from(args: Namespace) -> typed.Kernel:

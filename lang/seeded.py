@@ -28,7 +28,7 @@ def seeded_case(
     attempt: Callable[[Values], object] = lambda inputs: None,
 ) -> Case:
     """`settings` fix scalars. While `attempt` refuses the inputs with a `Diagnostic`, tamer ones are made."""
-    scalars = _scalars(signature, settings, random.Random(seed))
+    scalars = seeded_scalars(signature, settings, seed)
     refusals = []
     for limits in _RANGES:
         chance = random.Random(seed)
@@ -45,7 +45,8 @@ def seeded_case(
     raise Diagnostic(refusals[0].message, refusals[0].span, hint)
 
 
-def _scalars(signature: Signature, settings: Mapping[str, str], chance: random.Random) -> dict[str, Number]:
+def seeded_scalars(signature: Signature, settings: Mapping[str, str], seed: int) -> dict[str, Number]:
+    chance = random.Random(seed)
     parameters = {p.name: p for p in signature.parameters if not p.sizes}
     for name in settings:
         if name not in parameters:

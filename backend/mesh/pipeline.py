@@ -144,7 +144,7 @@ class Pipeline:
                     values[name] = self.hardware.register(read.register)
             if result := result_of(operation.instruction):
                 values[result] = OWN if slot.register is None else self.hardware.register(slot.register)
-            note = body.problem.nodes[slot.value].name
+            note = body.operations[slot.value].subject or body.problem.nodes[slot.value].name
             issues.append(
                 Issue(operation, slot.pe, slot.time, values, tuple(sources), slot.time // self.ii, note)
             )

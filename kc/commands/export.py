@@ -37,7 +37,7 @@ def run(args: Namespace) -> int:
 
 def _files(built: Build, args: Namespace) -> dict[str, str]:
     if takes_context(built.program.machine):
-        first, *others = compiling.cases_from(args, built.kernel)
+        first, *others = compiling.cases_from(args, built.kernel, built)
         if others:
             print(f"note: memory.csv holds the first of the {1 + len(others)} cases", file=sys.stderr)
         built.verified(first.inputs)

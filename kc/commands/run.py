@@ -34,8 +34,9 @@ def run(args: Namespace) -> int:
     if not args.target and (args.emit or args.cores > 1):
         raise UsageError(f"{'--emit' if args.emit else '--cores'} needs --target")
     kernel = compiling.kernel_from(args)
-    cases = compiling.cases_from(args, kernel)
+    cases = compiling.cases_from(args, kernel) if args.input else []  # a bad file is refused before compiling
     built = compiling.build_from(args, kernel, sys.stderr) if args.target else None
+    cases = cases or compiling.cases_from(args, kernel, built)
     title = f"{kernel.signature.name} on {built.compilation.machine.name}" if built else kernel.signature.name
     for number, case in enumerate(cases, 1):
         with progress() as tell:

@@ -15,7 +15,7 @@ from attrs import asdict, frozen
 from backend.options import Options
 from isa.model import Machine
 from kc import __version__
-from kc.build import build, seeded_inputs
+from kc.build import build
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
 from lang.files import read_bytes, write_whole
@@ -52,7 +52,7 @@ def evaluate(job: Job) -> Result:
     try:
         checked = check(job.source, job.defines, job.kernel)
         built = build(checked, job.machine, job.options)
-        outcome = built.verified(seeded_inputs(checked, job.settings, job.options.seed))
+        outcome = built.verified(built.made_up(job.settings))
     except Diagnostic as problem:
         return problem.message
     except Exception as problem:  # one point's fault must not end the sweep

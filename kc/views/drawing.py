@@ -55,7 +55,7 @@ def to_dot(drawings: list[Drawing]) -> str:
         "  edge [fontname=monospace, fontsize=10];",
     ]
     if any(box.order is not None for drawing in drawings for box in drawing.boxes):
-        text.append("  layout=neato;")
+        text.append("  layout=neato; splines=true;")
     for number, drawing in enumerate(drawings):
         statements = _statements(drawing, f"g{number}_" if len(drawings) > 1 else "n")
         if len(drawings) > 1:

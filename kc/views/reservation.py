@@ -14,7 +14,7 @@ from kc.views.text import FAINT, Lines, fit, heading, stage_style
 _NARROWEST, _WIDEST = 11, 28
 _GUTTER = len("  cycle ")
 
-Holder = tuple[int, int]  # a slot's position among the slots, and the cycles since its issue
+Holder = tuple[int, str, int]  # a slot's position among the slots, its unit, and the cycles since its issue
 Column = tuple[str, list[Holder | None]]
 
 
@@ -22,7 +22,7 @@ def reservation_columns(slots: Sequence[Slot], ii: int, units: Mapping[str, int]
     holders: dict[str, list[list[Holder]]] = defaultdict(lambda: [[] for _ in range(ii)])
     for number, slot in sorted(enumerate(slots), key=lambda pair: pair[1].time):
         for unit, offset in slot.units:
-            holders[unit][(slot.time + offset) % ii].append((number, offset))
+            holders[unit][(slot.time + offset) % ii].append((number, unit, offset))
     return [
         (
             f"{unit} {k}" if instances > 1 else unit,
@@ -71,8 +71,10 @@ def _part(slots: Sequence[Slot], ii: int, table: list[Column], room: int) -> Lin
 def _cell(slots: Sequence[Slot], ii: int, holder: Holder | None) -> tuple[str, str]:
     if holder is None:
         return " ·", FAINT
-    slot, offset = slots[holder[0]], holder[1]
+    number, unit, offset = holder
+    slot = slots[number]
     stage = slot.time // ii
-    if offset:
-        return f" +{offset} {slot.label}", f"{FAINT} {stage_style(stage)}"
+    if slot.units[0] != (unit, offset):  # its label already stands where it issues
+        mark = f"+{offset}" if offset else stage
+        return f" {mark} {slot.label.partition(' ')[0]}", f"{FAINT} {stage_style(stage)}"
     return f" {stage} {slot.label}", stage_style(stage)

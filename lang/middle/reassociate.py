@@ -16,7 +16,8 @@ from attrs import frozen
 from lang.middle.affine import Affine
 from lang.middle.builder import Substitution
 from lang.middle.dead import use_counts
-from lang.middle.ir import Kernel, Loop, Node, Op, Operand, is_innermost
+from lang.middle.ir import Const, Kernel, Loop, Node, Op, Operand, is_innermost
+from lang.middle.opcodes import OPCODES
 from lang.middle.recurrences import Readiness, readiness
 from lang.middle.reductions import SUBTRACTS, associative
 from lang.middle.simplify import Simplifier
@@ -85,8 +86,10 @@ class _Reassociator(Simplifier):
             ready, kind = max(a.ready, b.ready) + 1, self._kind(root)
             a, b = (b, a) if a.negated else (a, b)
             opcode = kind if a.negated == b.negated else _MINUS[kind]
-            return _Term(ready, self.op(opcode, a.value, b.value, name=root.result.name), a.negated)
+            name = _step_name(opcode, b.value) if next(joins_left) else root.result.name
+            return _Term(ready, self.op(opcode, a.value, b.value, name=name), a.negated)
 
+        joins_left = reversed(range(len(terms) - 1))
         length, order = -(-len(terms) // self.chains), count()
         chains = [reduce(joined, terms[at : at + length]) for at in range(0, len(terms), length)]
         heap = sorted((chain.ready, next(order), chain) for chain in chains)
@@ -94,3 +97,9 @@ class _Reassociator(Simplifier):
             both = joined(heapq.heappop(heap)[2], heapq.heappop(heap)[2])
             heapq.heappush(heap, (both.ready, next(order), both))
         return heap[0][2].value
+
+
+def _step_name(opcode: str, term: Operand) -> str:
+    """A partial result is nothing that the source names, so the listing shows what it takes in."""
+    words = str(term.value) if isinstance(term, Const) else term.name
+    return words if words.startswith("..") or not words else f".. {OPCODES[opcode].spelling} {words}"

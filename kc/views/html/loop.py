@@ -67,7 +67,7 @@ def _table(names: list[str], rows: list[list[Markup]]) -> Markup:
 def _reservations(result: LoopResult, number: int) -> Markup:
     columns = reservation_columns(result.slots, result.ii, result.graph.units)
     rows = [
-        [_cell(result, number, result.slots[held[0]], held[1]) if held else tag("td") for held in row]
+        [_cell(result, number, result.slots[held[0]], held[2]) if held else tag("td") for held in row]
         for row in zip(*(holders for _, holders in columns), strict=True)
     ]
     return _table([name for name, _ in columns], rows)

@@ -188,7 +188,8 @@ def _label(span: Span) -> str:
     if span.length <= _LONGEST_NAME:
         return words
     step = re.search(r" [-+|^] ", words) or re.search(r"[ (]", words)
-    return ".." + (words[step.start() :] if step else words)
+    words = words[step.start() :] if step else words
+    return ".." + (words.removesuffix(")") if words.count(")") > words.count("(") else words)
 
 
 @lru_cache(maxsize=4)
