@@ -86,7 +86,8 @@ class _Reassociator(Simplifier):
             ready, kind = max(a.ready, b.ready) + 1, self._kind(root)
             a, b = (b, a) if a.negated else (a, b)
             opcode = kind if a.negated == b.negated else _MINUS[kind]
-            name = _step_name(opcode, b.value) if next(joins_left) else root.result.name
+            partial = next(joins_left) or root.result.name.startswith("..")
+            name = _step_name(opcode, b.value) if partial else root.result.name
             return _Term(ready, self.op(opcode, a.value, b.value, name=name), a.negated)
 
         joins_left = reversed(range(len(terms) - 1))
