@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import json
 import shlex
+import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from attrs import evolve
@@ -40,7 +42,10 @@ def main() -> int:
     parser.add_argument("--shrink", type=int, default=100, help="the most compilations to spend on a failure")
     parser.add_argument("--save", type=Path, default=Path("build/fuzz"), help="the folder for reproducers")
     args = parser.parse_args()
-    verdicts = list((_kernels if args.what == "kernels" else _readers)(args))
+    verdicts: list[Verdict] = []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):  # a run that is stopped still says how far it got
+        verdicts += (_kernels if args.what == "kernels" else _readers)(args)
     for cause, times in Counter(v.cause for v in verdicts if v.kind is Kind.REFUSED).most_common():
         print(f"refused {times} times: {cause}")
     tally = Counter(verdict.kind.value for verdict in verdicts).most_common()

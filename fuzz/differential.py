@@ -14,7 +14,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from attrs import evolve, fields, frozen
+from attrs import asdict, evolve, frozen
 
 from backend.options import Options
 from fuzz.expressions import EDGES
@@ -168,6 +168,6 @@ def _with_plainer_settings(case: Case) -> Iterator[Case]:
     changes = case.variant.changes
     for k in range(len(changes)):
         yield evolve(case, variant=evolve(case.variant, changes=changes[:k] + changes[k + 1 :]))
-    for field in fields(Options):
-        if getattr(case.options, field.name) != field.default and field.name != "effort":
-            yield evolve(case, options=evolve(case.options, **{field.name: field.default}))
+    for name, default in asdict(Options(effort=case.options.effort)).items():
+        if getattr(case.options, name) != default:
+            yield evolve(case, options=evolve(case.options, **{name: default}))

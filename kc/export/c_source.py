@@ -54,7 +54,8 @@ def _source(kernel: typed.Function) -> str:
     functions = _with_helpers(kernel, {})
     constants = list(dict.fromkeys(table for function in functions for table in tables(function)))
     namer = Values({kernel: kernel.name})
-    for thing in (*constants, *functions[:-1]):
+    outer: list[typed.Array | typed.Function] = [*constants, *functions[:-1]]
+    for thing in outer:
         namer.declare(thing.name, thing)
     parts = [_table(table, namer.names[table]) for table in constants]
     parts += [_Function(namer.names).definition(function, function is kernel) for function in functions]

@@ -65,21 +65,17 @@ def _capacity(program: Program) -> Lines:
     parameters = program.signature.parameters
     words = set(re.findall(r"\w+", " ".join(size for parameter in parameters for size in parameter.sizes)))
     names = [parameter.name for parameter in parameters if parameter.name in words and not parameter.sizes]
-    start = next((2**k for k in range(16) if _fits(program, dict.fromkeys(names, 2**k))), None)
+    start = next((2**k for k in range(16) if _fits(program, names, 2**k)), None)
     if names and start:
         sizes = range(start, MAX_ELEMENTS)
-        most = (
-            start
-            - 1
-            + bisect_left(sizes, True, key=lambda size: not _fits(program, dict.fromkeys(names, size)))
-        )
+        most = start - 1 + bisect_left(sizes, True, key=lambda size: not _fits(program, names, size))
         if most < sizes[-1]:
             yield from fact("capacity", f"the arrays fit up to {' = '.join(names)} = {most:,}")
 
 
-def _fits(program: Program, scalars: dict[str, int]) -> bool:
+def _fits(program: Program, names: list[str], size: int) -> bool:
     try:
-        needs = bank_bytes(program, scalars)
+        needs = bank_bytes(program, dict.fromkeys(names, size))
     except Diagnostic:  # some size is negative, or past the language's own limit
         return False
     return all(need <= bank.size for need, bank in zip(needs, program.machine.memory.banks, strict=True))

@@ -64,7 +64,7 @@ def _source(source: Source) -> Iterator[Markup]:
 
 def _assembly(generated: Generated) -> Iterator[Markup]:
     program = generated.program
-    slots = {
+    slots: dict[object, dict[str, object]] = {
         (slot.span and slot.span.line, slot.time // result.ii, slot.pe, slot.text): links(
             result, number, slot
         )
@@ -84,5 +84,7 @@ def _assembly(generated: Generated) -> Iterator[Markup]:
 
     for address, bundle in enumerate(program.bundles):
         yield from (tag("div", tag("b", f"{label}:")) for label in bundle.labels)
-        operations = [shown(operation) for operation in bundle.operations] or [program.machine.style.nop]
-        yield tag("div", tag("i", str(address)), tag("p", operations), class_="bundle")
+        operations = [shown(operation) for operation in bundle.operations]
+        yield tag(
+            "div", tag("i", str(address)), tag("p", operations or program.machine.style.nop), class_="bundle"
+        )
