@@ -18,6 +18,7 @@ from asm.program import Program
 from asm.simulation.sequencer import ELAPSED, ENERGY, FROZEN
 from isa.meaning import Apply, Bulk, Expr, Extent, Literal, Ref, inputs, refs
 from isa.model import Instruction
+from lang.limits import MAX_ELEMENTS
 from lang.middle.opcodes import OPCODES, bits_float, evaluate, float_bits, round_f32, wrap
 
 
@@ -103,6 +104,8 @@ class BulkUnits:
     def _check(self, extent: Extent, operands: Mapping[str, int], writes: bool) -> None:
         if any(operands[size] < 0 for size in extent.sizes):
             raise Fault(f"this has a size of {min(operands[size] for size in extent.sizes)}")
+        if (count := math.prod(operands[size] for size in extent.sizes)) > MAX_ELEMENTS:
+            raise Fault(f"this takes {count:,} elements, and the limit is {MAX_ELEMENTS:,}")
         space, start, end = _stretch(extent, operands)
         if space and start < end and not 0 <= start <= end <= len(self.pads[space]):
             raise Fault(
