@@ -9,10 +9,11 @@ from lang.diagnostics import Diagnostic
 from lang.interpret import interpret
 from lang.middle.ir import Load, Loop, walk
 from lang.middle.lower import lower
+from lang.middle.optimise import optimise
 from lang.middle.wellformed import check_kernel
 from lang.signature import Role
 from lang.sizes import shape_of
-from tests.lang.middle.support import Run, first, lowered, random_kernel
+from tests.lang.middle.support import Run, assert_same, first, lowered, random_kernel
 from tests.lang.support import checked, random_vector_kernel
 
 SAMPLES = Path(__file__).parents[2] / "samples"
@@ -132,3 +133,11 @@ def test_certain_faults_are_refused(body, message):
 )
 def test_faults_that_are_never_reached_are_not(body):
     assert_agrees(f"kernel k(n: i32, x: i32[n], out y: i32[4]) {{ {body} }}", 0, 3)
+
+
+@pytest.mark.parametrize("size", [4, 40])
+def test_optimising_never_reads_a_local_before_it_is_filled(size):
+    inside = f"var t: i32[{size}]; t[x[i] & 1] = i; let v = VLOAD(t) + 1; s += t[2] + v[3] + VSUM(v)"
+    body = f"for i in 0..n {{ if x[i] > 0 {{ {inside}; for j in 0..2 {{ t[3] += s; s ^= t[3] }} }} }}"
+    kernel = lowered(f"kernel k(n: i32, x: i16[n]) -> i32 {{ var s = 0; {body}; return s }}")
+    assert_same(kernel, optimise(kernel))

@@ -6,6 +6,7 @@ A loop with a `break` carries a flag, `alive`. Its whole body stands under that 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -22,6 +23,7 @@ from lang.middle.lower.trips import trips
 from lang.middle.opcodes import wrap
 from lang.middle.ranges import BOOLEAN
 
+_FEW_ELEMENTS = 16
 _LARGEST_FUSION = 100  # operations that one delayed value may gather
 
 _State = dict[typed.Variable, Operand]
@@ -113,8 +115,12 @@ class Statements(Expressions):
     def _zero(self, node: typed.Zero) -> None:
         build, array = self.build, node.array
         build.span, shape = node.span, typed.constant_shape(array.sizes) or ()
+        guard, nothing = build.guard, zero(element_type(array.element))
+        if math.prod(shape) <= _FEW_ELEMENTS and guard != ZERO:
+            build.guard = ONE  # nothing else can see the array, and unguarded it may end up in registers
         self.rows[array] = row = build.new_array(array.name, array.element, shape)
-        build.nest(shape, lambda *indices: build.write(row.at(*indices), zero(element_type(array.element))))
+        build.nest(shape, lambda *indices: build.write(row.at(*indices), nothing))
+        build.guard = guard
 
     def _let_tensor(self, node: typed.Let, uses: _Uses, position: int) -> None:
         value = self.tensor(node.value)
