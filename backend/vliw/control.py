@@ -53,14 +53,17 @@ class Control:
         return level if any(isinstance(kind, RegisterKind) for kind in kinds) else None
 
     def with_usable_exit(self, loop: code.Loop) -> code.Loop:
-        """A `break` instruction ends a hardware loop, so a loop without one just runs its course."""
-        effects = loop.exit.instruction.effects if loop.exit else ()
-        if self.level(loop) is not None or not any(isinstance(e, Branch) and e.leaves_loop for e in effects):
+        """A `break` instruction ends a hardware loop. Any other takes a plain branch, or runs its course."""
+        effect = loop.exit.instruction.effects[0] if loop.exit else None
+        if not (loop.exit and isinstance(effect, Branch) and effect.leaves_loop and self.level(loop) is None):
             return loop
+        plain, operands = (evolve(effect, leaves_loop=False),), set(loop.exit.instruction.operands)
+        twins = (i for i in self._machine.instructions if i.effects == plain and set(i.operands) == operands)
+        branch = next((evolve(loop.exit, instruction=twin) for twin in twins), None)
         *earlier, last = loop.body
         assert isinstance(last, code.Block)
-        rest = tuple(operation for operation in last.operations if operation is not loop.exit)
-        return evolve(loop, body=(*earlier, evolve(last, operations=rest)), exit=None)
+        operations = (*last.operations[:-1], *([branch] if branch else []))
+        return evolve(loop, body=(*earlier, evolve(last, operations=operations)), exit=branch)
 
     def arm(self, level: int, count: Temp | int, head: str) -> tuple[Step, ...]:
         forms = [

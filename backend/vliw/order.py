@@ -58,25 +58,26 @@ def thinned(body: code.Body, frame: Frame, staying: Collection[Temp] = ()) -> co
     )
 
 
-def spread(loop: Loop, frame: Frame, spills: int) -> Loop:
-    """An innermost loop in the order of a schedule that may need so many more registers than there are."""
+def spread(block: Block, staying: Collection[Temp], frame: Frame, spills: int) -> Block:
+    """The block in the order of a schedule that may need so many more registers than there are."""
     limits = {name: len(usable) for name, usable in frame.usable.items()}
     limits |= {name: limit + spills for name, limit in limits_of(frame).items()}
-    return evolve(loop, body=(_spread(loop.block, outliving(loop), limits, frame.machine),))
+    return _spread(block, staying, limits, frame.machine)
 
 
 def _thinned(block: Block, staying: Collection[Temp], limits: Limits, machine: Machine) -> Block:
     if excess(block.operations, staying, limits) <= 0:
         return block
-    graph = _graph(block, machine)
-    ranks = range(len(graph.nodes)), _depth_first(graph)
-    orders = [block.operations, *(_eager(block.operations, graph, staying, rank) for rank in ranks)]
+    orders = [block.operations]
+    for graph in _graphs(block, machine):
+        for rank in range(len(graph.nodes)), _depth_first(graph):
+            orders.append(_eager(block.operations, graph, staying, rank))
     return evolve(block, operations=min(orders, key=lambda order: excess(order, staying, limits)))
 
 
 def _spread(block: Block, staying: Collection[Temp], limits: Limits, machine: Machine) -> Block:
     """A branch stays last. Where the block already exceeds the limits, it gets no worse."""
-    operations, graph = block.operations, _graph(block, machine)
+    operations, graph = block.operations, _graphs(block, machine)[0]
     table, height = ReservationTable(graph, FAR), heights(graph, 0)
     queue = _Queue(operations, staying, limits)
     order: list[int] = []
@@ -150,8 +151,8 @@ def _profile(operations: Sequence[Operation], staying: Collection[Temp]) -> list
     return profile
 
 
-def _graph(block: Block, machine: Machine) -> Graph:
-    """One iteration's dependences. An operation that overwrites a value stays behind its other readers."""
+def _graphs(block: Block, machine: Machine) -> tuple[Graph, Graph]:
+    """One iteration's dependences. In the first, overwriting waits for other readers, which saves a copy."""
     body = Body(block.operations, (), tuple(edge for edge in block.memory if not edge.distance))
     graph = flow_graph(body, machine)
     waits = (
@@ -161,7 +162,7 @@ def _graph(block: Block, machine: Machine) -> Graph:
         for read in body.readers[tie.temp]
         if read.node < tie.node
     )
-    return evolve(graph, edges=(*graph.edges, *waits))
+    return evolve(graph, edges=(*graph.edges, *waits)), graph
 
 
 def _depth_first(graph: Graph) -> list[int]:

@@ -29,7 +29,9 @@ from backend.vliw.registers import State
 from isa.model import Register
 
 FEW_TRIPS = 3  # a loop that never runs longer is not worth a prolog
-ROOMY = 4  # spare registers, with which the order of a block hardly matters
+SHORT = 8  # bundles, within which the order of a loop body hardly matters
+LONG = 48  # operations, from which it does matter for a block outside the innermost loops
+SPILL_STEP = 3
 
 
 @frozen(eq=False)
@@ -90,17 +92,14 @@ class Planner:
 
     def in_turn(self, loop: code.Loop) -> tuple[code.Loop, int]:
         """An innermost loop in the best order for running without overlap, and its bundles then."""
-        best, spare = (
-            (loop, self._length(loop)),
-            -excess(loop.block.operations, outliving(loop), self._limits),
-        )
-        if spare < ROOMY and len(loop.block.operations) > ROOMY:
-            for spills in range(max(0, -spare), max(0, -spare) + 2 * ROOMY, ROOMY - 1):
-                other = spread(loop, self._frame, spills)
-                if (length := self._length(other)) < best[1]:
-                    best = other, length
-                elif length > best[1]:
+        best, staying = (loop, self._length(loop)), outliving(loop)
+        if best[1] > SHORT:
+            least = max(0, excess(loop.block.operations, staying, self._limits))
+            for spills in range(least, least + 3 * SPILL_STEP, SPILL_STEP):
+                other = evolve(loop, body=(spread(loop.block, staying, self._frame, spills),))
+                if (length := self._length(other)) >= best[1] + (spills == least):
                     break
+                best = other, length
         return best
 
     def _length(self, loop: code.Loop) -> int:
@@ -115,7 +114,7 @@ class Planner:
     def repeated(self, loop: code.Loop, name: str) -> Plan:
         """The loop without overlap."""
         level, after = self.control.level(loop), f"{name}_end"
-        body, carried = self.plan(loop.body), loop.carried
+        body, carried = _in_order(loop.block) if loop.innermost else self.plan(loop.body), loop.carried
         close = steps([loop.exit] if loop.exit else [], after)
         body = body[: len(body) - len(close)]
         if level is None:
@@ -156,8 +155,10 @@ class Planner:
 
     def _part(self, part: code.Block | code.Loop) -> Plan:
         if isinstance(part, code.Block):
-            order = distances(part.memory)
-            return tuple(Step(operation, order=order) for operation in part.operations)
+            # Some registers are left to the values that only pass through.
+            return _in_order(
+                spread(part, (), self._frame, -SPILL_STEP) if len(part.operations) >= LONG else part
+            )
         loop, line = self.control.with_usable_exit(part), part.source.span.line
         self._lines[line] += 1
         name = f"L{line}" + (f"_{self._lines[line]}" if self._lines[line] > 1 else "")
@@ -200,6 +201,11 @@ class Planner:
         layout = Layout(found, name, inits, extra, self._frame.machine)
         plan = layout.plan(level, steps(self._toolbox.jump(), f"{name}_epilog"))
         return (*before, *stores, *plan), [layout.final(carried.value) for carried in loop.carried]
+
+
+def _in_order(block: code.Block) -> Plan:
+    order = distances(block.memory)
+    return tuple(Step(operation, order=order) for operation in block.operations)
 
 
 def least_trips(found: Pipelined) -> int:

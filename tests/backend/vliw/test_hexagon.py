@@ -28,7 +28,8 @@ pytestmark = pytest.mark.skipif(
 
 
 def check_under_qemu(cli, path, kernel, cases, folder):
-    status, _, err = cli("export", path, "--target", "hexagon", "-o", folder)
+    effort = "low" if path.parent.name in ("nest", "codec") else "normal"  # to keep the suite quick
+    status, _, err = cli("export", path, "--target", "hexagon", "--effort", effort, "-o", folder)
     assert status == 0, err
     signature, inputs = kernel.signature, [given for given, _ in cases]
     program = qemu.linked(qemu.object_file(folder / f"{signature.name}.s"), signature, inputs)

@@ -1,0 +1,109 @@
+"""The verifier passes good results, and notices each way of spoiling one."""
+
+from pathlib import Path
+
+import pytest
+from attrs import evolve
+
+from backend.options import Options
+from backend.vliw import verify
+from backend.vliw.form import Bound, Move
+from isa.load import load_machine
+from isa.model import Register
+from kc.build import build
+from lang.check import check
+from lang.files import read_source
+
+SAMPLES = {path.stem: path for path in (Path(__file__).parents[3] / "samples").glob("*/*.k")}
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """Compiles a sample, and gives the arguments of each call of one check."""
+
+    def calls(check_name, name, target, overrides=None):
+        found, real = [], getattr(verify, check_name)
+        with monkeypatch.context() as patch:
+            patch.setattr(verify, check_name, lambda *args: found.append(args) or real(*args))
+            machine = load_machine(target, overrides or {})
+            build(check(read_source(SAMPLES[name])), machine, Options(unroll=1, effort="low"))
+        return found
+
+    return calls
+
+
+def replaced(items, at, item):
+    return (*items[:at], item, *items[at + 1 :])
+
+
+def test_an_operation_a_stage_early_or_very_late(seen):
+    ((body, schedule, colouring, machine),) = seen("check_loop", "cmul", "vliw4")
+    for node, time in enumerate(schedule.times):
+        for shift in -schedule.ii * schedule.stages, schedule.ii * (colouring.copies + 1):
+            spoilt = evolve(schedule, times=replaced(schedule.times, node, time + shift))
+            with pytest.raises(verify.Miscompiled):
+                verify.check_loop(body, spoilt, colouring, machine)
+
+
+@pytest.mark.parametrize("unit", ["mem", "bus"])
+def test_an_overbooked_unit(seen, unit):
+    ((body, schedule, colouring, machine),) = seen("check_loop", "cmul", "vliw4")
+    smaller = evolve(machine, units={**machine.units, unit: machine.units[unit] - 1})
+    with pytest.raises(verify.Miscompiled, match=f"{unit} is overbooked"):
+        verify.check_loop(body, schedule, colouring, smaller)
+
+
+def test_two_values_in_one_register(seen):
+    ((body, schedule, colouring, machine),) = seen("check_loop", "axpy", "sc140")
+    (invariant,) = body.invariants
+    home = colouring.of(invariant, 0)
+    for instance, register in colouring.registers.items():
+        if register.file == home.file and register != home:
+            spoilt = evolve(colouring, registers={**colouring.registers, instance: home})
+            with pytest.raises(verify.Miscompiled):
+                verify.check_loop(body, schedule, spoilt, machine)
+
+
+def test_a_quad_out_of_line(seen):
+    ((body, schedule, colouring, machine),) = seen("check_loop", "cmul", "sc140")
+    shifted = {key: Register(r.file, r.index + 1) for key, r in colouring.registers.items()}
+    with pytest.raises(verify.Miscompiled, match="out of line"):
+        verify.check_loop(body, schedule, evolve(colouring, registers=shifted), machine)
+
+
+def test_a_load_before_the_store_that_it_needs(seen):
+    ((body, schedule, colouring, machine),) = seen("check_loop", "histogram", "vliw4")
+    closer = tuple(evolve(edge, distance=0) for edge in body.memory)
+    with pytest.raises(verify.Miscompiled, match="`bins` are out of order"):
+        verify.check_loop(evolve(body, memory=closer), schedule, colouring, machine)
+
+
+def test_a_lost_move(seen):
+    ((lines, start),) = seen("check_allocation", "gemm", "vliw4", {"registers.r": 8})
+    moves = [at for at, line in enumerate(lines) if isinstance(line, Move)]
+    noticed = 0
+    for at in moves:
+        try:
+            verify.check_allocation([*lines[:at], *lines[at + 1 :]], start)
+        except verify.Miscompiled:
+            noticed += 1
+    assert noticed >= 0.8 * len(moves) > 5  # the rest put a value where it already is
+
+
+def test_a_wrong_operand(seen):
+    ((lines, start),) = seen("check_allocation", "autocorr", "vliw4")
+    readers = [at for at, line in enumerate(lines) if isinstance(line, Bound) and line.operation.reads]
+    assert readers
+    for at in readers:
+        name = next(iter(lines[at].operation.reads))
+        spoilt = evolve(lines[at], registers={**lines[at].registers, name: Register("r", 31)})
+        with pytest.raises(verify.Miscompiled, match="does not find its value"):
+            verify.check_allocation(replaced(lines, at, spoilt), start)
+
+
+def test_straight_line_code_that_does_not_wait(seen):
+    stretch, machine = max(seen("check_stretch", "horner", "vliw4"), key=lambda args: args[0].length)
+    last = max(range(len(stretch.issues)), key=lambda at: stretch.issues[at].time)
+    hasty = evolve(stretch.issues[last], time=stretch.issues[last].time - 1)
+    with pytest.raises(verify.Miscompiled, match="too early"):
+        verify.check_stretch(evolve(stretch, issues=replaced(stretch.issues, last, hasty)), machine)
