@@ -115,7 +115,7 @@ class _Addresser(Legaliser):
         self.carried_pointers: set[Value] = set()
         self.edges: list[Dependence] = []
         self.sources: dict[Value, Loop] = {}
-        self.decoys: dict[tuple[Array, bool], Array] = {}
+        self.decoys: dict[tuple[Array, Burst | None], Array] = {}
         self.bulks: dict[Bulk, Bulk] = {}
         self.waits: list[Wait] = []
         self.constants: dict[Const, Value] = {}  # in registers for the vector instructions of this block
@@ -274,8 +274,9 @@ class _Addresser(Legaliser):
     def _decoy(self, burst: Burst) -> Operand:
         """Without guards, an access that is off goes to a zero, or to a word that nobody reads."""
         array, store = burst.array, burst.traffic.store
-        if (array, store) not in self.decoys:
-            self.decoys[array, store] = Array(
+        key = array, burst if store else None  # two stores of one bundle may not meet
+        if key not in self.decoys:
+            self.decoys[key] = Array(
                 self._unused_name(f"{array.name}_{'sink' if store else 'zero'}"),
                 array.element,
                 1,
@@ -284,7 +285,7 @@ class _Addresser(Legaliser):
                 (1,),
                 None if store else (zero(element_type(array.element)).value,),
             )
-        return self._base(self.decoys[array, store]).build(self)
+        return self._base(self.decoys[key]).build(self)
 
     def _unused_name(self, name: str) -> str:
         kernel = self.affine.kernel
