@@ -1,6 +1,6 @@
 """Simulated cycles per iteration of each `dsp` sample: unpipelined, pipelined, and fully optimised.
 
-    python -m bench.cycles [--target T]... [KERNEL.k]...
+    python bench/cycles.py [--target T]... [KERNEL.k]...
 
 A rate is the growth in cycles between two sizes, so set-up is left out. Every run is checked against the
 reference interpreter. The bound is the MII of the optimised loop, and the time is the CPU time of a whole
@@ -15,10 +15,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from common import SAMPLES, run_kc, table
+
 from asm.simulator import Simulator
 from backend.driver import Compilation, compile_kernel
 from backend.options import Options
-from bench.common import SAMPLES, run_kc, table
 from isa.load import load_machine
 from lang import typed
 from lang.check import check

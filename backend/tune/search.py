@@ -83,7 +83,7 @@ class _Search:
         self.start = self._candidate(Plan(unroll=(options.unroll or 1, 1)))
 
     def run(self) -> Candidate:
-        if not self.options.pipeline:
+        if not self.options.pipeline or self.options.unroll == 1:
             return self.start
         self._seed()
         self._climb(lambda: min(self.likely.values()))

@@ -152,7 +152,10 @@ class _Writer:
         if roll < 0.15 and self.wild:
             other = self.pick(["", f" else {{ {self.statement(indices)} }}"])
             return f"if {self.condition(indices)} {{ {self.statement(indices)} }}{other}"
-        if roll < 0.2 and self.wild and indices:
+        if roll < 0.22 and self.wild and "w" in self.arrays and len(indices) < 2:
+            inner = self.pick([self.loop(indices), self.statement(indices)])
+            return f"if {self.pick(['1', self.condition(indices)])} {{ var w: i16[4]; {inner}; t += w[1] }}"
+        if roll < 0.27 and self.wild and indices:
             return f"if {self.condition(indices)} {{ break }}"
         if roll < 0.65:
             target = self.place(indices, self.pick(self.arrays))
