@@ -20,7 +20,7 @@ def optimise(kernel: Kernel) -> Kernel:
     for rewrite in (unroll_as_asked, _unroll_for_locals):
         if (rewritten := rewrite(kernel)) is not kernel:
             kernel = tidied(rewritten)
-    return tidied(promote_elements(kernel, ALWAYS_PROMOTED, whole=True))
+    return tidied(promote_elements(kernel, ALWAYS_PROMOTED))
 
 
 def _unroll_for_locals(kernel: Kernel) -> Kernel:

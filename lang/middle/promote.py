@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
-from attrs import define, evolve
+from attrs import define
 
 from lang.middle.affine import Affine
 from lang.middle.algebra import ONE, ZERO, integer
@@ -36,14 +36,9 @@ from lang.middle.simplify import Simplifier
 from lang.signature import Role
 
 
-def promote_elements(kernel: Kernel, most: int, whole: bool = False) -> Kernel:
-    """Promote up to `most` elements in each nest, those that save the most accesses first.
-
-    Only in a `whole` kernel, and not in a nest cut out of one, can a local be given a value at the start.
-    """
-    promoter = _Promoter(kernel, most, whole)
-    promoted = promoter.run()
-    return evolve(promoted, body=(*promoter.defining, *promoted.body))
+def promote_elements(kernel: Kernel, most: int) -> Kernel:
+    """Promote up to `most` elements in each nest, those that save the most accesses first."""
+    return _Promoter(kernel, most).run()
 
 
 @define(eq=False)
@@ -63,15 +58,17 @@ class _Cell:
 
 
 class _Promoter(Simplifier):
-    def __init__(self, kernel: Kernel, most: int, whole: bool) -> None:
+    def __init__(self, kernel: Kernel, most: int) -> None:
         super().__init__(kernel)
         self.affine = Affine(kernel)
-        self.room, self.whole = most, whole
+        self.room = most
         self.cells: dict[Node, _Cell] = {}
-        self.defining: list[Store] = []  # to go first, for locals that may be fetched before they are filled
+        self.filled: dict[Array, bool] = {}  # by array met so far, whether it was surely given its contents
 
     def visit(self, node: Node, new: Substitution) -> None:
         cell = self.cells.get(node)
+        if isinstance(node, Access) and node.place.array not in self.filled:
+            self.filled[node.place.array] = isinstance(node, Store) and self._unconditional(node)
         if cell and isinstance(node, Load):
             new[node.result] = self.op("select", new(node.guard or ONE), cell.value, zero(cell.value.type))
         elif cell and isinstance(node, Store):
@@ -98,16 +95,11 @@ class _Promoter(Simplifier):
     def _fetch(self, cell: _Cell, loop: Loop, new: Substitution) -> Operand:
         """Give the cell its value before the loop, and return the guard for storing it afterwards."""
         first, runs = cell.accesses[0], self.runs(new(loop.count))
-        if isinstance(first, Store) and first.guard is None and first in loop.body:
+        if isinstance(first, Store) and first in _certain(loop):
             cell.value = zero(element_type(cell.place.array.element))
             return runs
-        guard = ONE if self._inside(cell.place) else runs
+        guard = ONE if self._harmless(cell.place) else runs
         self.span = first.span
-        if _maybe_undefined(cell, loop):
-            nothing = zero(element_type(cell.place.array.element))
-            self.defining.append(Store(nothing, cell.place, None, first.span))
-        elif cell.place.array.role is Role.LOCAL:
-            guard = runs
         cell.value = self.load(new.place(cell.place), guard, _name(cell))
         return guard
 
@@ -137,8 +129,7 @@ class _Promoter(Simplifier):
                 else:
                     groups[reference(node, self.affine, None).stream].append(node)
         cells, certain = [_Cell(accesses) for accesses in groups.values()], _certain(loop)
-        safe = [c for c in cells if self._inside(c.place) or not certain.isdisjoint(c.accesses)]
-        safe = [c for c in safe if not _maybe_undefined(c, loop) or self._definable(c.place)]
+        safe = [c for c in cells if self._harmless(c.place) or not certain.isdisjoint(c.accesses)]
         if self.kernel.core:  # another core may be using an element that this one would have left alone
             sure = {access for access in certain if isinstance(access, Store)}
             safe = [c for c in safe if not c.written or not sure.isdisjoint(c.accesses)]
@@ -160,30 +151,22 @@ class _Promoter(Simplifier):
             for other, writes in others
         )
 
-    def _definable(self, place: Place) -> bool:
-        return (
-            self.whole
-            and self._inside(place)
-            and all(integer(subscript) is not None for subscript in place.subscripts)
+    def _unconditional(self, store: Store) -> bool:
+        """Whether it has no guard, and the loops that it steps through are sure to run."""
+        indices = (
+            value for subscript in store.place.subscripts for value in self.affine(subscript).variables
         )
+        nests = (self.affine.nests.get(index) for index in indices)
+        return store.guard is None and all(nest and integer(nest[-1].count) for nest in nests)
 
-    def _inside(self, place: Place) -> bool:
+    def _harmless(self, place: Place) -> bool:
+        """Whether the element may be loaded even where the source would not have."""
         if self.kernel.core and place.array.role.writable:
+            return False
+        if place.array.role is Role.LOCAL and not self.filled.get(place.array):
             return False
         pairs = zip(place.subscripts, place.sizes, strict=True)
         return all(self.ranges(subscript).within(0, (integer(size) or 0) - 1) for subscript, size in pairs)
-
-
-def _maybe_undefined(cell: _Cell, loop: Loop) -> bool:
-    """Whether it is a local that must be fetched, although the loop is not sure to begin by reading it."""
-    first = cell.accesses[0]
-    if first.place.array.role is not Role.LOCAL:
-        return False
-    return (
-        first not in _certain(loop)
-        if isinstance(first, Load)
-        else bool(first.guard or first not in loop.body)
-    )
 
 
 def _certain(loop: Loop) -> set[Access]:

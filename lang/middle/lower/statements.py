@@ -16,6 +16,7 @@ from lang import typed
 from lang.middle.algebra import ONE, ZERO, integer
 from lang.middle.builder import element_type, zero
 from lang.middle.ir import Const, Operand, Value
+from lang.middle.locals import MOST_ELEMENTS
 from lang.middle.lower.emitter import Head
 from lang.middle.lower.expressions import Expressions
 from lang.middle.lower.tensors import Splat, Tensor, Window, parts
@@ -23,7 +24,6 @@ from lang.middle.lower.trips import trips
 from lang.middle.opcodes import wrap
 from lang.middle.ranges import BOOLEAN
 
-_FEW_ELEMENTS = 16
 _LARGEST_FUSION = 100  # operations that one delayed value may gather
 
 _State = dict[typed.Variable, Operand]
@@ -116,7 +116,7 @@ class Statements(Expressions):
         build, array = self.build, node.array
         build.span, shape = node.span, typed.constant_shape(array.sizes) or ()
         guard, nothing = build.guard, zero(element_type(array.element))
-        if math.prod(shape) <= _FEW_ELEMENTS and guard != ZERO:
+        if math.prod(shape) <= MOST_ELEMENTS and guard != ZERO:
             build.guard = ONE  # nothing else can see the array, and unguarded it may end up in registers
         self.rows[array] = row = build.new_array(array.name, array.element, shape)
         build.nest(shape, lambda *indices: build.write(row.at(*indices), nothing))
