@@ -29,17 +29,18 @@ EDGES = [127, 128, 255, 256, 32767, 32768, 65535, 65536, 0x7FFFFFFF, -128, -129,
 
 @frozen
 class Size:
-    """`scale * symbol + pad`, or just `pad`."""
+    """`scale * symbol + window + pad`, without the names that are None."""
 
     pad: int
     symbol: str | None = None
     scale: int = 1
+    window: str | None = None
 
     def __str__(self) -> str:
         if self.symbol is None:
             return str(self.pad)
         scaled = self.symbol if self.scale == 1 else f"{self.scale} * {self.symbol}"
-        return f"{scaled} + {self.pad}" if self.pad else scaled
+        return " + ".join(str(term) for term in (scaled, self.window, self.pad) if term)
 
 
 @frozen
@@ -71,10 +72,17 @@ class Variable:
 
 
 @frozen
+class Vector:
+    name: str
+    length: int
+
+
+@frozen
 class Scope:
     variables: tuple[Variable, ...] = ()
     arrays: tuple[Array, ...] = ()
     indices: tuple[Index, ...] = ()
+    vectors: tuple[Vector, ...] = ()
     loops: int = 0
 
     def plus(self, new: Variable | Array | Index) -> Scope:
@@ -127,6 +135,9 @@ class Expressions:
     def leaf(self, scope: Scope, real: bool = False) -> Phrase:
         if self.chance(0.55) and (element := self.load(scope, real)):
             return element
+        if scope.vectors and not real and self.chance(0.2):
+            vector = self.random.choice(scope.vectors)
+            return phrase(f"{vector.name}[{{}}]", self.subscript(scope, Size(vector.length)) or 0)
         names = [variable.name for variable in scope.variables if variable.real == real]
         if not real and scope.indices and self.chance(0.15):
             return Phrase(self.random.choice(scope.indices).name)
@@ -176,6 +187,10 @@ class Expressions:
             terms.append(size.symbol)
         if room < 0:
             return None
+        if size.window and self.chance(0.7):
+            lags = [index.name for index in scope.indices if index.symbol == size.window]
+            lag = lags[-1] if lags else self.random.choice([size.window, f"{size.window} / 2"])
+            terms.append(f"({size.window} - {lag})" if lags and self.chance(0.5, "reversed") else lag)
         for index in reversed(scope.indices):
             stride = self.random.choice([1, 1, 1, 2, 4])
             if index.symbol is None and stride * index.most <= room and self.chance(0.7):
@@ -195,6 +210,8 @@ class Expressions:
             )
             other = self.vector(scope, length, depth - 1) if self.chance(0.7) else self.leaf(scope)
             return phrase(form, self.vector(scope, length, depth - 1), other)
+        if held := [vector.name for vector in scope.vectors if vector.length == length and self.chance(0.6)]:
+            return Phrase(held[-1])
         array = self.random.choice(scope.arrays)
         if array.element != "f32" and len(array.sizes) == 2 and depth > 0:
             inner, product = self.random.randint(1, 4), self.chance(0.5)

@@ -11,7 +11,17 @@ from random import Random
 
 from attrs import define, evolve, field
 
-from fuzz.expressions import COMMON_FORMS, INTEGER_FORMS, Array, Expressions, Index, Scope, Size, Variable
+from fuzz.expressions import (
+    COMMON_FORMS,
+    INTEGER_FORMS,
+    Array,
+    Expressions,
+    Index,
+    Scope,
+    Size,
+    Variable,
+    Vector,
+)
 from fuzz.tree import Block, Phrase, phrase
 
 # Each feature, and the share of kernels that may use it.
@@ -33,6 +43,10 @@ _FEATURES = {
     "delay lines": 0.3,
     "compaction": 0.1,
     "f32": 0.25,
+    "one array": 0.25,
+    "filters": 0.3,
+    "windows": 0.25,
+    "runs": 0.25,
 }
 # The depth of expressions, and the number of statements. Small kernels find most faults, and cost least.
 _SIZES = [
@@ -80,6 +94,9 @@ class _Kernel:
         for _ in range(self.random.randint(0, 3)):
             declared, scope = self.declaration(scope, mutable=True)
             statements += declared
+        if self.make.chance(0.6, "vectors"):
+            declared, scope = self.vector_statement(scope)
+            statements += declared
         statements += self.loop(scope)[0]
         while self.budget > 0:
             more, scope = self.loop(scope) if self.make.chance(0.4) else self.statement(scope)
@@ -101,7 +118,8 @@ class _Kernel:
             parameters.append(Phrase(f"{scalar.name}: {'f32' if scalar.real else 'i32'}"))
             scope = scope.plus(scalar)
         roles = [""] * self.random.randint(1, 3) + [self.random.choice(["out ", "inout "])]
-        for role in roles + self.random.sample(["out ", "inout ", "scratch "], self.random.randint(0, 2)):
+        roles += self.random.sample(["out ", "inout ", "scratch "], self.random.randint(0, 2))
+        for role in ["inout "] if "one array" in self.make.features else roles:
             array = Array(self.name("y" if role else "x"), self.element_type(), self.sizes(), bool(role))
             parameters.append(Phrase(f"{role}{array.name}: {array.type}"))
             scope = scope.plus(array)
@@ -121,7 +139,14 @@ class _Kernel:
         choose = self.random.choice
         if self.make.chance(0.4, "matrices"):
             rows = choose([Size(4), Size(2, "m"), Size(0, "n"), Size(2, "n")])
-            return rows, choose([Size(3), Size(4), Size(8), Size(0, "n"), Size(2, "n"), Size(1, "m")])
+            columns = choose([Size(3), Size(4), Size(8), Size(0, "n"), Size(2, "n"), Size(1, "m")])
+            return (Size(2), rows, columns) if self.make.chance(0.15) else (rows, columns)
+        if self.make.chance(0.6, "windows"):
+            return (Size(choose([0, 0, 1, 4]), "n", window="m"),)
+        if self.make.chance(0.6, "runs"):
+            return (Size(choose([0, 0, 4]), "n", choose([2, 2, 4])),)
+        if self.make.chance(0.5, "vectors"):
+            return (Size(choose([8, 40, 70])),)
         if self.make.chance(0.2):
             return (Size(choose([1, 4, 8, 16, 19])),)
         return (Size(choose([0, 0, 1, 2, 4, 8, 15]), "n", choose([1, 1, 1, 1, 2, 3])),)
@@ -137,6 +162,8 @@ class _Kernel:
         self.budget -= 1
         kinds: list[tuple[Callable[[Scope], Step], float, str | None]] = [
             (self.loop, 0.3 * (scope.loops < 3 and self.budget >= 0), "nests"),
+            (self.filter, 0.7 * (0 < scope.loops < 3 and self.budget >= -1), "filters"),
+            (self.run, 0.6, "runs"),
             (self.conditional, 0.25 * (self.budget >= 0), "conditionals"),
             (self.leave, 0.2 * (scope.loops > 0), "break"),
             (self.local_array, 0.2, "local arrays"),
@@ -172,13 +199,46 @@ class _Kernel:
     def update(self, real: bool) -> str:
         return self.random.choice(_UPDATES[:6] if real else _UPDATES)
 
-    def store(self, scope: Scope) -> Step:
+    def store(self, scope: Scope, value: Phrase | None = None) -> Step:
         array = self.random.choice([array for array in scope.arrays if array.writable])
         target, real = self.make.element(scope, array), array.element == "f32"
         if target is None:
             return self.declaration(scope)
         sign = self.update(real) if self.make.chance(0.3) else "="
-        return [phrase(f"{{}} {sign} {{}}", target, self.make.value(scope, self.depth, real))], scope
+        value = value if value and not real else self.make.value(scope, self.depth, real)
+        return [phrase(f"{{}} {sign} {{}}", target, value)], scope
+
+    def filter(self, scope: Scope) -> Step:
+        """A sum of products and its store: the shape that is jammed, flattened and reused."""
+        self.budget -= 2
+        (index, bounds), total = self.range(scope), Variable(self.name("v"), mutable=True)
+        inside = evolve(scope.plus(index), loops=scope.loops + 1)
+        factors = [self.make.load(inside, False) or self.make.leaf(inside) for _ in range(2)]
+        form = self.random.choice(
+            ["+= {} * {}"] * 3 + ["+= abs({} - {})", f"= qmac({total.name}, {{}}, {{}})"]
+        )
+        body = [phrase(f"{total.name} {form}", *factors)]
+        if self.make.chance(0.3):
+            body += self.statement(inside.plus(total))[0]
+        start = phrase(f"var {total.name} = {{}}", self.make.leaf(scope) if self.make.chance(0.4) else 0)
+        steps = [start, phrase(f"for {index.name} in {{}} {{}}", bounds, Block(tuple(body)))]
+        return steps + self.store(scope.plus(total), Phrase(total.name))[0], scope.plus(total)
+
+    def run(self, scope: Scope) -> Step:
+        """Neighbouring elements from neighbouring elements, in some order: the shape of wide accesses."""
+        length, writable = self.random.choice([2, 2, 4]), [array for array in scope.arrays if array.writable]
+        arrays = self.random.choice(writable), self.random.choice(scope.arrays)
+        to, source = (self.make.stretch(scope, array, length) for array in arrays)
+        if not to or not source or any(array.element == "f32" for array in arrays):
+            return self.store(scope)
+        lanes = self.random.sample(range(length), length)
+        read = lanes if self.make.chance(0.6) else lanes[::-1]
+        return [
+            phrase(
+                f"{{}}[{{}} + {a}] = {{}}[{{}} + {b}] + {{}}", *to.parts, *source.parts, self.make.leaf(scope)
+            )
+            for a, b in zip(lanes, read, strict=True)
+        ], scope
 
     def delay_line(self, scope: Scope) -> Step:
         names = [variable.name for variable in scope.variables if variable.mutable and not variable.real]
@@ -222,9 +282,11 @@ class _Kernel:
         step = choose([-3, -2, -1, -1, 2, 3, 4]) if self.make.chance(0.5, "steps") else 1
         low = str(choose([0, 0, 0, 0, 1, 2]))
         if sum(index.symbol == "n" for index in scope.indices) < 2 and self.make.chance(
-            0.8 / (1 + scope.loops)
+            0.85 / (1 + scope.loops / 2)
         ):
-            index = Index(name, choose("nnnnnm"))
+            index = Index(
+                name, choose("mmn" if scope.loops and "windows" in self.make.features else "nnnnnm")
+            )
             high = Phrase(choose([f"{index.symbol}"] * 4 + [f"{index.symbol} - 1"]))
             outer = [other.name for other in scope.indices if other.symbol == index.symbol]
             if outer and self.make.chance(0.4):
@@ -239,8 +301,15 @@ class _Kernel:
         return index, phrase(f"{low}..{{}}" + (f" step {step}" if step > 1 else ""), high)
 
     def vector_statement(self, scope: Scope) -> Step:
-        length = self.random.choice([1, 2, 3, 4, 4, 8, 15])
+        length = self.random.choice(
+            [1, 2, 3, 4, 4, 8, 8, 15, 33, *3 * [held.length for held in scope.vectors]]
+        )
         vector = self.make.vector(scope, length, self.depth)
+        if self.make.chance(0.3):
+            if names := [held.name for held in scope.vectors if held.length == length]:
+                return [phrase(f"{names[-1]} {self.update(True)} {{}}", vector)], scope
+            new = Vector(self.name("w"), length)
+            return [phrase(f"var {new.name} = {{}}", vector)], evolve(scope, vectors=(*scope.vectors, new))
         array = self.random.choice([array for array in scope.arrays if array.writable])
         stretch = self.make.stretch(scope, array, length) if array.element != "f32" else None
         if stretch and self.make.chance(0.4):
