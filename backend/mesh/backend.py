@@ -31,6 +31,7 @@ from backend.select import Toolbox
 from isa.model import Machine
 
 STAGE_LIMITS = (None, 3, 2, 1)
+HOPELESS = 4  # shallower pipelines do not shrink a program this many times
 
 
 class MeshBackend:
@@ -70,12 +71,15 @@ class MeshBackend:
             sizes.append(len(generated.program.bundles))
             if sizes[-1] <= self.machine.max_bundles:
                 return generated
+            if sizes[-1] > HOPELESS * self.machine.max_bundles:
+                break
         raise TooLarge(min(sizes))
 
     def _generate(self, selected: Code, bodies: Sequence[Body], stages: int | None) -> Generated:
         plan = Planner(selected, bodies, self.mappings, stages).plan()
         layout = Layout(selected)
-        generator = Generator(Scheduler(Allocator(Router(self.hardware, layout)), plan.banks), plan.pipelines)
+        pipelines = {loop: pipeline.laid_out(layout) for loop, pipeline in plan.pipelines.items()}
+        generator = Generator(Scheduler(Allocator(Router(self.hardware, layout)), plan.banks), pipelines)
         bank = generator.kernel(selected)
         program = Program(
             self.machine,
@@ -86,8 +90,8 @@ class MeshBackend:
             None if bank is None else Word(layout.result, (bank,)),
         )
         results = tuple(
-            evidence.pipelined(plan.pipelines[body.loop], self.options.pipeline and stages != 1)
-            if body.loop in plan.pipelines
+            evidence.pipelined(pipelines[body.loop], self.options.pipeline and stages != 1)
+            if body.loop in pipelines
             else evidence.sequential(body, generator.sequential[body.loop], plan.outcomes.get(body.loop))
             for body in bodies
         )

@@ -2,7 +2,8 @@
 
 A carried variable is an edge of distance 1, and has a home register beside the operation that makes it: that
 holds its first value before the loop and its last one after. An invariant or a post-increment pointer is a
-register held on its reader's PE. Where the sequencer has no loops, a counter and a branch join the body.
+register held on its reader's PE. Invariants that would crowd the registers are loaded in each iteration
+instead. Where the sequencer has no loops, a counter and a branch join the body.
 """
 
 from __future__ import annotations
@@ -14,8 +15,10 @@ from attrs import evolve, frozen
 from backend.code import Carried, Loop, Operation, Temp
 from backend.mesh.hardware import Hardware, busy_cycles, is_direct, result_of
 from backend.mesh.mapping.model import Edge, Node, Order, Problem
-from isa.model import Instruction, RegisterKind, ResultKind
+from isa.model import Instruction, Kind, RegisterKind, ResultKind, SourceKind
 from lang.middle.ir import Array
+
+CROWDED, ROOMY = 0.75, 0.6  # shares of all the registers, held throughout a loop
 
 Operand = tuple[int, str]  # a node, and the name of one of its operands
 
@@ -38,6 +41,7 @@ class Body:
     routed: tuple[Operand, ...]  # by edge, the operand that it feeds
     resident: tuple[Temp, ...]  # by key, what a held register has in it: an invariant or a variable
     held: Mapping[Operand, int]  # the key of each operand that is read from a held register
+    parked: Mapping[int, Temp]  # by node, the invariant that it loads; its address is not yet filled in
     counter: Counter | None
     obstacle: str | None  # what the loop needs that the mapper cannot express
 
@@ -52,30 +56,60 @@ def body_of(loop: Loop, hardware: Hardware) -> Body:
     machine = hardware.machine
     leaves = machine.loops.depth and machine.loops.branch_at_end
     operations = [op for op in loop.block.operations if op is not loop.exit or leaves]
+    operations, parked = _with_reloads(operations, loop.carried, hardware)
     operations = _with_direct_copies(operations, loop.carried, hardware)
-    if machine.loops.depth:
-        return _Builder(hardware, operations, loop.carried).build(loop, None)
-    variable, stepping = hardware.counter(hardware.temp("count"))
-    closing, leaving = (hardware.toolbox.branch(test, variable.next, 0) for test in ("ne", "eq"))
-    alike = len(leaving) == 1 and (leaving[0].reads, leaving[0].immediates) == (
-        closing[0].reads,
-        closing[0].immediates,
-    )
-    counter = Counter(variable, len(operations), leaving[0].instruction if alike else None)
-    return _Builder(hardware, [*operations, *stepping, *closing], (*loop.carried, variable)).build(
-        loop, counter
-    )
+    carried, counter = loop.carried, None
+    if not machine.loops.depth:
+        variable, stepping = hardware.counter(hardware.temp("count"))
+        closing, leaving = (hardware.toolbox.branch(test, variable.next, 0) for test in ("ne", "eq"))
+        alike = [(op.reads, op.immediates) for op in closing] == [(op.reads, op.immediates) for op in leaving]
+        counter = Counter(variable, len(operations), leaving[-1].instruction if alike else None)
+        operations, carried = [*operations, *stepping, *closing], (*carried, variable)
+    return _Builder(hardware, operations, carried).build(loop, parked, counter)
+
+
+def _invariant_reads(operations: Sequence[Operation], carried: Sequence[Carried]) -> dict[Temp, list[Kind]]:
+    """For each invariant, the kinds of the operands that read it."""
+    made = {*(temp for op in operations for temp in op.defines), *(variable.value for variable in carried)}
+    reads: dict[Temp, list[Kind]] = {}
+    for operation in operations:
+        for name, (temp,) in operation.reads.items():
+            if temp not in made:
+                reads.setdefault(temp, []).append(operation.instruction.operand(name).kind)
+    return reads
+
+
+def _with_reloads(
+    operations: Sequence[Operation], carried: Sequence[Carried], hardware: Hardware
+) -> tuple[list[Operation], dict[int, Temp]]:
+    """If too few registers would be left for routing, start with loads of the least read invariants."""
+    reads = _invariant_reads(operations, carried)
+    held, registers = len(reads) + len(carried), sum(map(len, hardware.registers))
+    if held <= CROWDED * registers:
+        return list(operations), {}
+    movable = [temp for temp in reads if all(isinstance(kind, SourceKind) for kind in reads[temp])]
+    movable.sort(key=lambda temp: len(reads[temp]))
+    loaded = {temp: hardware.temp(temp.name) for temp in movable[: held - int(ROOMY * registers)]}
+    load = hardware.load(0)
+    loads = [evolve(load, writes=dict.fromkeys(load.writes, (temp,))) for temp in loaded.values()]
+    renamed = [
+        evolve(op, reads={name: (loaded.get(temp, temp),) for name, (temp,) in op.reads.items()})
+        if loaded.keys() & op.uses
+        else op
+        for op in operations
+    ]
+    return [*loads, *renamed], dict(enumerate(loaded))
 
 
 def _with_direct_copies(
     operations: Sequence[Operation], carried: Sequence[Carried], hardware: Hardware
 ) -> list[Operation]:
     """Copy each invariant that must be read from an output register."""
-    made = {*(temp for op in operations for temp in op.defines), *(variable.value for variable in carried)}
+    invariants = _invariant_reads(operations, carried)
     result: list[Operation] = []
     for operation in operations:
         for name, (temp,) in operation.reads.items():
-            if temp not in made and is_direct(operation.instruction.operand(name).kind):
+            if temp in invariants and is_direct(operation.instruction.operand(name).kind):
                 copying, copy = hardware.toolbox.move(temp, hardware.file)
                 result += copying
                 operation = evolve(operation, reads={**operation.reads, name: (copy,)})
@@ -97,7 +131,7 @@ class _Builder:
         self.orders: list[Order] = []
         self.obstacle = None if operations else "its body is empty"
 
-    def build(self, loop: Loop, counter: Counter | None) -> Body:
+    def build(self, loop: Loop, parked: Mapping[int, Temp], counter: Counter | None) -> Body:
         nodes = tuple(self._node(n, operation) for n, operation in enumerate(self.operations))
         accesses = {op.access: n for n, op in enumerate(self.operations) if op.access}
         for edge in loop.block.memory:
@@ -110,7 +144,16 @@ class _Builder:
         )
         operations, routed, resident = tuple(self.operations), tuple(self.edges), tuple(self.keys)
         return Body(
-            loop, operations, self.carried, problem, routed, resident, self.held, counter, self.obstacle
+            loop,
+            operations,
+            self.carried,
+            problem,
+            routed,
+            resident,
+            self.held,
+            parked,
+            counter,
+            self.obstacle,
         )
 
     def _node(self, n: int, operation: Operation) -> Node:

@@ -67,6 +67,8 @@ class Generator:
             through = lives[n + 1] - {variable.result for variable in part.carried}
             if part in self.pipelines:
                 self._pipelined(self.pipelines[part], through)
+                if self.pipelines[part].cells:
+                    self._flush()
             else:
                 self._plain(part, through)
             self._rename({v.value: v.result for v in part.carried if v.result})
@@ -190,8 +192,11 @@ class Generator:
         """Fill a pipeline's registers, and give the homes that it leaves as they are or as it should."""
         inits = {variable.value: variable.init for variable in pipeline.body.carried}
         wanted: dict[Home, Temp] = {r: inits.get(temp, temp) for r, temp in pipeline.resident.items()}
+        wanted.update(pipeline.cells.items())
         self.scheduler.run(Block(tuple(setup)), {*through, *extra, *wanted.values()})
         self.scheduler.arrange(wanted, pipeline.changed, through | extra)
+        if pipeline.cells:  # nothing else orders the pipeline's loads after the stores that fill them
+            self._flush()
         for register, temp in pipeline.resident.items():
             self.router.homes.put(register, temp)
         held = self.router.homes.held.items()

@@ -58,12 +58,12 @@ class Headers:
     def of_loop(self, loop: Loop, through: Set[Temp]) -> Header:
         invariants = self.liveness.invariants(loop)
         inside = self._within(loop)
-        users = Counter(register for pipeline in inside for register in pipeline.registers)
+        users = Counter[Home](home for pipeline in inside for home in (*pipeline.registers, *pipeline.cells))
         fixed: dict[Home, Temp] = {
-            register: temp
+            home: temp
             for pipeline in inside
-            for register, temp in pipeline.resident.items()
-            if temp in invariants and users[register] == 1
+            for home, temp in (*pipeline.resident.items(), *pipeline.cells.items())
+            if temp in invariants and users[home] == 1
         }
         stepped = {
             temps[0]: self.scheduler.pes(operation)
@@ -71,7 +71,7 @@ class Headers:
             for name, temps in operation.reads.items()
             if name in operation.writes
         }
-        spoiled = [register for register in users if register not in fixed]
+        spoiled = [home for home in users if home not in fixed]
         return Header(loop.carried, through | invariants, fixed, spoiled, through - invariants, stepped)
 
     def enter(self, header: Header, extra: Set[Temp]) -> dict[Home, Temp]:

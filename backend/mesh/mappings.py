@@ -9,6 +9,7 @@ from attrs import evolve
 from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware
 from backend.mesh.mapping import model
+from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.model import Node, Outcome, Problem, Search
 from backend.mesh.mapping.placers import place
 from backend.mesh.stalls import gathered, stall, stalls
@@ -16,6 +17,7 @@ from backend.options import Options, Placer, Progress
 from lang.middle.ir import Array
 
 Banks = Mapping[Array, tuple[int, ...]]
+LARGE = 64  # operations; beyond twice its bound, such a loop does as well by list scheduling
 
 
 class Mappings:
@@ -52,6 +54,9 @@ class Mappings:
         placer = self.options.placer
         if placer == "exhaustive" and (hasty or ceiling):
             placer = "auto"
+        if len(problem.nodes) > LARGE and placer == "auto":
+            highest = 2 * lower_bounds(problem).mii + 8
+            ceiling = min(ceiling or highest, highest)
         if outcome := self._found.get((problem, placer)) or self._failed.get((problem, ceiling)):
             return outcome
         search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)

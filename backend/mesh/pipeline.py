@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from backend.code import Temp
 from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware, result_of
-from backend.mesh.homes import Reg
+from backend.mesh.homes import Cell, Reg
+from backend.mesh.layout import Layout
 from backend.mesh.mapping.model import Mapping, Outcome, Read
 from backend.mesh.stalls import stalls
 from backend.mesh.timeline import Issue
@@ -27,6 +28,22 @@ class Pipeline:
     hardware: Hardware
     body: Body
     outcome: Outcome
+    cells: dict[Cell, Temp] = field(factory=dict)  # the invariants that it loads from the spill area
+
+    def laid_out(self, layout: Layout) -> Pipeline:
+        """With an address for each parked invariant: an input's own, or a word beside its loading PE."""
+        operations, cells = list(self.body.operations), dict[Cell, Temp]()
+        for node, temp in self.body.parked.items():
+            bank = self.hardware.fabric.bank_of[self.mapping.slots[node].pe]
+            assert bank is not None
+            if temp in layout.inputs:
+                layout.fetch(temp, bank)
+                address = layout.inputs[temp]
+            else:
+                cell = Cell(bank, sum(other.bank == bank for other in cells))
+                cells[cell], address = temp, layout.address(cell)
+            operations[node] = evolve(self.hardware.load(address), writes=operations[node].writes)
+        return evolve(self, body=evolve(self.body, operations=tuple(operations)), cells=cells)
 
     @cached_property
     def mapping(self) -> Mapping:
