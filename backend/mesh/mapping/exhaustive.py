@@ -1,8 +1,8 @@
 """The placer that maps every assignment of the load/store graph to the architecture graph.
 
-The least execution time wins: the lowest II, then the fewest stages. An assignment is skipped only if it
-is a mirror image of another, or if a true bound shows that it cannot beat the best so far. The rest of
-the loop is mapped around each by the ordinary search, which is a heuristic.
+The fewest cycles an iteration win. An assignment is skipped only if it is a mirror image of another, or if
+a true bound shows that it cannot beat the best II so far. The most promising are tried even for a tie, which
+fewer stages break. The rest of the loop is mapped around each by the ordinary search, which is a heuristic.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ from backend.schedule.paths import depths, heights
 from lang.diagnostics import Diagnostic
 
 MOST_LISTED = 200_000
-MOST_MAPPED = 20_000
-FIRST_LOOK = 100  # assignments mapped before the rest are counted against that limit
+MOST_STEPS = 5_000_000
+FIRST_LOOK = 24  # assignments that are tried for a tie, and before the rest are counted against that limit
 MOST_SYMMETRIES = 400
 STEPS_PER_NODE = 150
 
@@ -31,30 +31,34 @@ Assignment = tuple[int, ...]  # a PE for each access
 Time = tuple[int, int]  # II and stages
 
 
-def exhaustive(problem: Problem, search: Search) -> Outcome:
+def exhaustive(problem: Problem, search: Search, best: Outcome) -> Outcome:
+    """`best` is the outcome to beat, which lets the bounds prune from the start."""
     space = _Space(problem)
     listed = list(islice(space.assignments((), space.symmetries()), MOST_LISTED + 1))
     if len(listed) > MOST_LISTED:
         raise space.refusal()
     ranked = sorted((space.least_time(pes), space.length(pes), pes) for pes in listed)
-    brief = evolve(search, steps=STEPS_PER_NODE * len(problem.nodes), progress=None)
-    best = Outcome(None, space.bounds, ())
-    time, tried = (search.max_ii or 1 << 30, 1 << 30), 0
+    steps = STEPS_PER_NODE * len(problem.nodes)
+    brief = evolve(search, effort="low", steps=steps, progress=None)
+    time = (best.mapping.ii, best.mapping.stages) if best.mapping else (search.max_ii or 1 << 30, 1 << 30)
+    tried = 0
     for bound, _, pes in ranked:
+        if tried >= FIRST_LOOK and best.mapping:
+            time = best.mapping.ii, 0
         if bound >= time:
             break
-        if tried == FIRST_LOOK and sum(other < time for other, _, _ in ranked) > MOST_MAPPED:
+        if tried == FIRST_LOOK and steps * sum(other < time for other, _, _ in ranked) > MOST_STEPS:
             raise space.refusal()
         tried += 1
         if search.progress:
             search.progress(f"mapping placement {tried:,} of at most {len(ranked):,}")
         pinned = problem.pinned(dict(zip(space.accesses, pes, strict=True)))
-        found = map_graph(pinned, evolve(brief, max_ii=time[0]) if best.mapping else brief)
+        found = map_graph(pinned, evolve(brief, max_ii=time[0] - (not time[1])) if best.mapping else brief)
         if found.mapping and (found.mapping.ii, found.mapping.stages) < time:
             best, time = found, (found.mapping.ii, found.mapping.stages)
     note = (
         f"exhaustive placement tried {tried:,} of {space.count():,} assignments: "
-        f"{space.count() - len(ranked):,} are mirror images, and a bound rules out {len(ranked) - tried:,}"
+        f"{space.count() - len(ranked):,} are mirror images, and {len(ranked) - tried:,} cannot lower the II"
     )
     return evolve(best, bounds=space.bounds, note=note)
 

@@ -2,7 +2,7 @@
 
 `auto` embeds the load/store graph in the architecture graph, heaviest access first, and the negotiation
 starts from there, free to move an access that is in the way. `naive` pins every operation in program
-order. `exhaustive` pins the accesses in every way there is.
+order. `exhaustive` pins the accesses in every way there is, to beat `auto`.
 """
 
 from __future__ import annotations
@@ -27,10 +27,9 @@ def place(problem: Problem, placer: Placer, search: Search) -> Outcome:
     if placer == "naive":
         pinned = problem.pinned(in_program_order(problem))
         return evolve(map_graph(pinned, search), bounds=lower_bounds(problem))
-    if placer == "exhaustive":
-        return exhaustive(problem, search)
     accesses = sum(bool(node.reads or node.writes) for node in problem.nodes)
-    return map_graph(problem, search, embedding if accesses > 1 else None)
+    outcome = map_graph(problem, search, embedding if accesses > 1 else None)
+    return exhaustive(problem, search, outcome) if placer == "exhaustive" else outcome
 
 
 def in_program_order(problem: Problem) -> dict[int, int]:
