@@ -49,7 +49,7 @@ AS_WRITTEN = Plan()
 def description(step: str, plan: Plan) -> str:
     factor, accumulators = plan.unroll
     return {
-        "interchange": "interchanged with the enclosing loop",
+        "interchange": "interchanged with the loops around it",
         "flatten": "inner loops unrolled in full",
         "jam_outer": f"the loop two levels out unrolled by {plan.jam_outer} and jammed",
         "jam": f"the enclosing loop unrolled by {plan.jam} and jammed",

@@ -107,7 +107,7 @@ class _Search:
         levels = max(map(height, ir.loops(self.rewriter.nest.body)), default=0)
         shapes = [self.start.plan]
         if levels and not self.options.unroll:
-            shapes += [Plan(interchange=True), *(Plan(flatten=level + 1) for level in range(levels))]
+            shapes = [Plan(swap, level) for swap in (False, True) for level in range(levels + 1)]
         for shape in shapes:
             self._consider(shape._replace(promote=_ALL, reach=_FAR, chains=1))
             self._consider(shape)
@@ -144,10 +144,11 @@ class _Search:
         yield from (plan._replace(chains=chains) for chains in (2, _ALL))
 
     def _consider(self, plan: Plan) -> None:
-        if self.estimated[plan.shape] > self.budget.estimated:
+        shape, plain = self.rewriter(plan.shape)
+        if self.estimated[shape] > self.budget.estimated:
             return
         copies = 1 if self.options.unroll else plan.unroll[0] * plan.jam * plan.jam_outer
-        if copies > 1 and copies * _largest(self.rewriter(plan.shape)[1]) > 2 * self.budget.largest:
+        if copies > 1 and copies * _largest(plain) > 2 * self.budget.largest:
             return
         if (copies == 1 and not plan.flatten) or _largest(self.rewriter(plan)[1]) <= self.budget.largest:
             self._candidate(plan)

@@ -1,4 +1,4 @@
-"""Swaps an innermost loop with the one around it, where that leaves no dependence in the new outer loop.
+"""Moves an innermost loop outwards, for as long as it carries no dependence in its new place.
 
 An update such as `c[j] += a[k] * b[k][j]` then stays at one element, which `promote` can keep in a register.
 The test is made on the result, and suffices: iterations that share an element keep their order.
@@ -10,36 +10,34 @@ from attrs import evolve
 
 from lang.middle.affine import Affine
 from lang.middle.dependence import carried_by, written_arrays
-from lang.middle.ir import Kernel, Load, Loop, Node, Op, is_innermost
+from lang.middle.ir import Kernel, Load, Loop, Node, Op, Value, has_barrier, is_innermost, loops, walk
 from lang.middle.simplify import Simplifier
 
 
 def interchange(kernel: Kernel) -> Kernel:
-    """The kernel itself if no loops can be swapped."""
-    affine, swapped = Affine(kernel), []
+    """The kernel itself if no loop can be moved."""
+    moved = kernel
+    for index in [loop.index for loop in loops(kernel.body) if is_innermost(loop) and not loop.remainder]:
+        while outer := next((loop for loop in loops(moved.body) if _ends_with(loop, index)), None):
+            turned = _turned(outer, Affine(moved))
+            if turned is None or carried_by(turned, Affine(attempt := _with(moved, outer, turned))):
+                break
+            moved = attempt
+    return kernel if moved is kernel else Simplifier(moved).run()
 
-    def visited(node: Node) -> Node:
-        if not isinstance(node, Loop) or node.remainder:
-            return node
-        turned = _turned(node, affine)
-        if turned and not carried_by(turned, Affine(_with(kernel, node, turned))):
-            swapped.append(turned)
-            return turned
-        return evolve(node, body=tuple(map(visited, node.body)))
 
-    body = tuple(map(visited, kernel.body))
-    return Simplifier(evolve(kernel, body=body)).run() if swapped else kernel
+def _ends_with(loop: Loop, index: Value) -> bool:
+    return any(isinstance(last, Loop) and last.index is index for last in loop.body[-1:])
 
 
 def _turned(outer: Loop, affine: Affine) -> Loop | None:
     """What stands before the inner loop moves into it, so it must not depend on what that loop stores."""
-    *before, inner = outer.body or (None,)
-    if not isinstance(inner, Loop) or not is_innermost(inner) or affine.varies(inner.count, outer):
-        return None
-    written = written_arrays(inner.body)
+    *before, inner = outer.body
+    assert isinstance(inner, Loop)
+    written = written_arrays(walk(inner.body))
     movable = (isinstance(n, Op) or (isinstance(n, Load) and n.place.array not in written) for n in before)
     plain = (not loop.carried and loop.keep_going is None and loop.unroll is None for loop in (outer, inner))
-    if not all(movable) or not all(plain):
+    if not all(movable) or not all(plain) or affine.varies(inner.count, outer) or has_barrier(inner):
         return None
     return evolve(inner, body=(evolve(outer, body=(*before, *inner.body)),))
 
