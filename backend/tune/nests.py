@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 from lang.middle.affine import Affine
 from lang.middle.algebra import ONE, ZERO, integer
 from lang.middle.builder import Builder, Substitution, fresh
+from lang.middle.dependence import Access, written_arrays
 from lang.middle.ir import (
     Array,
     Body,
@@ -83,15 +84,18 @@ def isolated(root: Loop, affine: Affine) -> Nest:
             inputs[stand_in] = value
             new[value] = _confined(build, stand_in, affine.ranges(value))
     build.copy([root], new)
+    shown = {result: new(result) for result in results(root)}
+    for place in _shared_locals(root, kernel):  # reading one at an unknown place keeps its stores alive
+        anywhere = scalars[f"%{len(scalars)}"] = Value()
+        shown[Value()] = build.load(evolve(place, subscripts=(anywhere,) * place.array.rank))
     outputs = {}
-    for number, result in enumerate(results(root)):
-        array = Array(f"%{number}", Element(result.type.value), 1, Role.OUT, root.span, (1,))
+    for number, (result, value) in enumerate(shown.items()):
+        array = Array(f"%{number}", Element(value.type.value), 1, Role.OUT, root.span, (1,))
         outputs[array] = result
-        build.store(new(result), Place(array, (ZERO,), (ONE,)))
+        build.store(value, Place(array, (ZERO,), (ONE,)))
     arrays = (*kernel.arrays, *outputs)
-    return Nest(
-        evolve(kernel, scalars=scalars, arrays=arrays, body=build.finish(), result=None), inputs, outputs
-    )
+    alone = evolve(kernel, scalars=scalars, arrays=arrays, body=build.finish(), result=None)
+    return Nest(alone, inputs, outputs)
 
 
 def spliced(kernel: Kernel, tuned: Mapping[Loop, Nest]) -> Kernel:
@@ -101,6 +105,16 @@ def spliced(kernel: Kernel, tuned: Mapping[Loop, Nest]) -> Kernel:
 def _one_plan(loop: Loop) -> bool:
     inner = children(loop)
     return (len(inner) <= 1 and all(map(_one_plan, inner))) or flat_size(loop) <= MOST_FLATTENED
+
+
+def _shared_locals(root: Loop, kernel: Kernel) -> list[Place]:
+    """A place in each local array that the loop stores to and that the rest of the kernel uses."""
+    inside = list(walk(root.body))
+    outside = {
+        node.place.array for node in set(walk(kernel.body)).difference(inside) if isinstance(node, Access)
+    }
+    written = written_arrays(inside).items()
+    return [accesses[0].place for array, accesses in written if array.role is Role.LOCAL and array in outside]
 
 
 def _sources(root: Loop, affine: Affine) -> list[Value]:

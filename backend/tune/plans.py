@@ -95,7 +95,7 @@ class Rewriter:
     def _canonical(self, before: Kernel, after: Kernel) -> Kernel:
         if after is before:
             return before
-        after = tidied(after, after.arrays)
+        after = tidied(after)
         return self._by_text.setdefault(format_kernel(after), after)
 
     def _flatten(self, kernel: Kernel, levels: int) -> Kernel:

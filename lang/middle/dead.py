@@ -7,7 +7,6 @@ The values that remain keep their identity.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from attrs import evolve
 
@@ -31,12 +30,11 @@ from lang.signature import Role
 _Item = Operand | Node | Array | None  # None is always live
 
 
-def pruned(kernel: Kernel, keep: Iterable[Array] = ()) -> Kernel:
-    """`keep` names local arrays that something outside this code reads."""
+def pruned(kernel: Kernel) -> Kernel:
     needs: defaultdict[_Item, list[_Item]] = defaultdict(list)
     _link(kernel.body, None, needs)
     parameters = [array for array in kernel.arrays if array.role not in (Role.LOCAL, Role.TABLE)]
-    pending: list[_Item] = [None, kernel.result, *parameters, *keep]
+    pending: list[_Item] = [None, kernel.result, *parameters]
     live: set[_Item] = set()
     while pending:
         item = pending.pop()

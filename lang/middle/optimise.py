@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lang.middle.dead import pruned
 from lang.middle.forward import forward_memory
-from lang.middle.ir import Array, Kernel
+from lang.middle.ir import Kernel
 from lang.middle.locals import subscripting_loops
 from lang.middle.promote import promote_elements
 from lang.middle.unroll import Unrolling, size, unroll_as_asked, unroll_loops
@@ -27,11 +25,11 @@ def _unroll_for_locals(kernel: Kernel) -> Kernel:
     return unroll_loops(kernel, dict.fromkeys(subscripting_loops(kernel), Unrolling(0)))
 
 
-def tidied(kernel: Kernel, keep: Sequence[Array] = ()) -> Kernel:
+def tidied(kernel: Kernel) -> Kernel:
     """Simplified, with redundant accesses and dead code gone. One removal often uncovers another."""
     for _ in range(_ROUNDS):
         before = size(kernel.body)
-        kernel = pruned(forward_memory(kernel), keep)
+        kernel = pruned(forward_memory(kernel))
         if size(kernel.body) >= before:
             break
     return kernel

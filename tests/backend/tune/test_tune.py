@@ -64,6 +64,11 @@ def test_flags_fix_the_factor(flags, factor):
     assert loops(compiled("dsp/dot", "sc140", **flags).optimised.body)[0].unrolled == factor
 
 
+def test_a_nest_that_only_fills_a_local_array_is_tuned_too():
+    notes = [note for loop in loops(compiled("ml/depthwise", "sc140").optimised.body) for note in loop.notes]
+    assert any(note.startswith("interchanged") for note in notes)
+
+
 def test_a_small_instruction_memory_means_less_unrolling():
     roomy, tight = compiled("dsp/vecadd", "sc140"), compiled("dsp/vecadd", "sc140", {"core.max_bundles": 22})
     assert len(tight.generated.program.bundles) <= 22 < len(roomy.generated.program.bundles)
