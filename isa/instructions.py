@@ -26,6 +26,7 @@ from isa.model import (
     LabelKind,
     Machine,
     Operand,
+    Pipeline,
     RegisterKind,
     Reservation,
     ResultKind,
@@ -195,7 +196,10 @@ class Builder:
                 extra.get("latency", latency if own and not steps else 1),
                 extra.get("lead", 0),
                 extra.get("forwarded", False),
+                extra.get("bypass", False),
             )
+            if self.machine.pipeline is Pipeline.EXPOSED and details and (operand.lead or operand.bypass):
+                raise Diagnostic("an exposed pipeline has no `lead` or `bypass`", details.span)
             if fault := _misuse(operand, name in labels, {ref.lane for ref in named if ref.name == name}):
                 raise Diagnostic(f"`{name}` {fault}", within(does, name))
             yield operand

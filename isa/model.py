@@ -21,6 +21,7 @@ from lang.signature import Element
 
 PE = tuple[int, int]  # row, column
 SLOT = re.compile(r"\{(\w+)\}")  # an operand in a syntax template
+_WORD = re.compile(r"[^\W\d][\w.]*")
 
 
 # What operands hold
@@ -132,13 +133,16 @@ class Operand:
     written: bool = False
     conditional: bool = False  # written only under a guard, so that the old value may survive
     latency: int = 1  # if written: cycles from issue until a reader may issue
-    lead: int = 0  # if read: how many cycles earlier than usual it must be ready; negative for later
+    lead: int = 0  # if read: how many cycles earlier than usual it must be ready
     forwarded: bool = False  # if read: takes the value written in this very bundle, which must write it
+    bypass: bool = False  # a value takes one cycle from a writer to a reader when both have this
 
 
 def delay(written: Operand, read: Operand) -> int:
     """The least number of cycles from a writer's issue to its reader's."""
-    return 0 if read.forwarded else max(1, written.latency + read.lead)
+    if read.forwarded:
+        return 0
+    return (1 if written.bypass and read.bypass else written.latency) + read.lead
 
 
 # Instructions
@@ -189,7 +193,9 @@ class Instruction:
 
     @property
     def mnemonic(self) -> str:
-        return self.syntax.split(" ", 1)[0]
+        """Its first word, such as `add` in `{d} = add({a},{b})`. A bare `{d} = {a}` is a `move`."""
+        word = _WORD.search(SLOT.sub(" ", self.syntax))
+        return word[0] if word else "move"
 
     @property
     def text(self) -> str:

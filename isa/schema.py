@@ -77,9 +77,8 @@ _OPERANDS = _named(
             "",
             kind=_text("As in the short form."),
             latency=_whole("If written: its own latency.", 1, MAX_LATENCY),
-            lead=_whole(
-                "If read: cycles earlier than usual that it must be ready.", -MAX_LATENCY, MAX_LATENCY
-            ),
+            lead=_whole("If read: cycles earlier than usual that it must be ready.", 0, MAX_LATENCY),
+            bypass=_flag("A value takes one cycle from a writer to a reader when both have this."),
             forwarded=_flag("If read: takes the value written in the same bundle."),
             immediate=_flag("A label that takes a mesh operation's one immediate."),
             own=_text("Another spelling of the PE's own output register."),

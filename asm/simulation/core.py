@@ -55,7 +55,7 @@ class Core:
         self.state: list[Any] = [NOTHING] * translation.size
         for slot in translation.slots.values() if self.program.machine.zeroed else ():
             self.state[slot] = 0
-        for slot in translation.ready.values():
+        for slot in (*translation.ready.values(), *translation.bypassed.values()):
             self.state[slot] = -(2**20)
         self.state[ELAPSED] = self.state[FROZEN] = self.state[ENERGY] = 0
         self.under_way: dict[int, dict[int, int]] = {}  # by the cycle in which they can first be read

@@ -41,6 +41,7 @@ class Write(NamedTuple):
     latency: int
     guard: str
     operation: Operation
+    bypass: bool = False
 
 
 class Access(NamedTuple):
@@ -101,7 +102,7 @@ class OperationWriter:
             if isinstance(value, Register | Output) and not operand.forwarded:
                 cell = cell_of(self.machine, operation.pe, value, ref.lane)
                 if cell in self.whole.ready:
-                    early = f"R[{self.whole.ready[cell]}]{f' + {operand.lead}' * bool(operand.lead)}"
+                    early = self.whole.readable(operand, cell)
                     self.emit(f"unfinished({self.whole.slot(cell)}, {early} - t)", f"{early} > t")
 
     def _effect(self, operation: Operation, effect: Effect, guard: str) -> None:
@@ -145,7 +146,7 @@ class OperationWriter:
         if isinstance(held, Register) and self.machine.registers[held.file].bits == 1:
             value = self.temp(f"1 if {value} else 0")
         for cell in cells if isinstance(operand.kind, ResultKind) else [cells[target.lane]]:
-            self.writes.append(Write(cell, value, operand.latency, guard, operation))
+            self.writes.append(Write(cell, value, operand.latency, guard, operation, operand.bypass))
 
     def _address(self, operation: Operation, effect: Load | Store, guard: str) -> tuple[int, str]:
         bank, size = self.machine.memory.bank_of(operation.pe) or 0, effect.element.size

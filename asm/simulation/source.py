@@ -11,7 +11,7 @@ from asm.flow import Flow
 from asm.program import Operation, Program
 from asm.simulation.sequencer import COUNTS, Sequencer
 from asm.state import Cell, reads, writes
-from isa.model import Pipeline
+from isa.model import Operand, Pipeline
 
 
 class Translation:
@@ -29,6 +29,8 @@ class Translation:
         self.lands_late = bool(slow) and machine.pipeline is Pipeline.EXPOSED
         if not self.lands_late:
             self.ready = {cell: self._new_slot() for cell in dict.fromkeys(slow)}
+        on_bypass = (cell for op in operations for operand, cell in reads(machine, op) if operand.bypass)
+        self.bypassed = {cell: self._new_slot() for cell in dict.fromkeys(on_bypass) if cell in self.ready}
         reservations = (r for operation in operations for r in operation.instruction.reservations)
         self.holds_units = any(use.cycle for reservation in reservations for use in reservation)
         self.sequencer = Sequencer(program, flow)
@@ -44,6 +46,11 @@ class Translation:
         if cell not in self.slots:
             self.slots[cell] = self._new_slot()
         return self.slots[cell]
+
+    def readable(self, operand: Operand, cell: Cell) -> str:
+        """The first cycle in which an operand may read one of the cells in `ready`."""
+        slot = self.bypassed[cell] if operand.bypass else self.ready[cell]
+        return f"R[{slot}] + {operand.lead}" if operand.lead else f"R[{slot}]"
 
     def _new_slot(self) -> int:
         self.size += 1

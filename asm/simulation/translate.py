@@ -54,9 +54,7 @@ class _BundleWriter(OperationWriter):
             self.emit(f"t += R[{ELAPSED}]")
         if self.machine.pipeline is Pipeline.INTERLOCKED:
             used = (pair for operation in self.bundle.operations for pair in reads(self.machine, operation))
-            times = [
-                f"R[{whole.ready[c]}] + {o.lead}" for o, c in used if c in whole.ready and not o.forwarded
-            ]
+            times = [whole.readable(o, c) for o, c in used if c in whole.ready and not o.forwarded]
             if times or whole.holds_units:
                 self.emit(f"t += stall({self.number}, max({', '.join([*times, 't', 't'])}) - t)")
         elif whole.holds_units:
@@ -103,7 +101,7 @@ class _BundleWriter(OperationWriter):
 
     def _commit(self) -> None:
         whole, landed = self.whole, []
-        for cell, value, latency, guard, operation in self.writes:
+        for cell, value, latency, guard, operation, bypass in self.writes:
             self.origin = operation
             slot = whole.slot(cell)
             if whole.lands_late and latency > 1:
@@ -114,6 +112,8 @@ class _BundleWriter(OperationWriter):
                 if self.machine.pipeline is Pipeline.STRICT:
                     self.emit(f"overtakes({slot})", _all(guard, f"{ready} >= t + {latency}"))
                 self.emit(f"{ready} = t + {latency}", guard)
+            if cell in whole.bypassed:
+                self.emit(f"R[{whole.bypassed[cell]}] = t + {1 if bypass else latency}", guard)
             self.emit(f"R[{slot}] = {value}", guard)
             landed.append(f"{guard} and {slot}, " if guard else f"{slot}, ")
         for guard, statement, operation in self.commits:

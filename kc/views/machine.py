@@ -124,8 +124,12 @@ def _kind(machine: Machine, operand: Operand) -> str:
     kind = operand.kind
     if isinstance(kind, ResultKind) or (isinstance(kind, SourceKind) and kind.file):
         return "a result" if isinstance(kind, ResultKind) else "a source"
-    lead = f", needed {count(abs(operand.lead), 'cycle')} {'early' if operand.lead > 0 else 'late'}"
-    return describe(machine, kind) + lead * bool(operand.lead) + ", from this bundle" * operand.forwarded
+    traits = {
+        f"needed {count(operand.lead, 'cycle')} early": operand.lead,
+        "from this bundle": operand.forwarded,
+        "on the bypass": operand.bypass,
+    }
+    return ", ".join([describe(machine, kind), *(trait for trait, holds in traits.items() if holds)])
 
 
 def _costs(machine: Machine, instruction: Instruction) -> Iterator[str]:

@@ -199,6 +199,12 @@ def test_mesh8x8_has_mixed_pes():
     assert {column for _, column in find(machine, "ld.i32 {d}, [{a}]").pes} == {0, 7}
 
 
+def test_an_algebraic_instruction_goes_by_its_first_word():
+    mnemonics = {instruction.mnemonic for instruction in load_machine("hexagon").instructions}
+    assert {"add", "memw", "cmp.gt", "mpyi", "move"} <= mnemonics
+    assert not any("{" in mnemonic for mnemonic in mnemonics)
+
+
 def test_sc140_needs_t_sooner_in_the_agu():
     machine = load_machine("sc140")
     compared = find(machine, "cmpgt {a},{b}").operand("T")
