@@ -20,6 +20,7 @@ from kc.views.text import FAINT, Lines, count, fit, heading, paragraph, stage_st
 MOST_CYCLES = 12  # a longer kernel is easier to read as code
 _GUTTER = len("  bank 00 ═")
 _WIDEST = 22
+_MOST_UNCROPPED = 16  # PEs
 
 # By the step from the reader to the neighbour that it reads.
 _ARROWS = {
@@ -47,14 +48,20 @@ def grids(slots: Sequence[Slot], ii: int, machine: Machine) -> Lines:
     yield from heading(
         "Mapping", "operations follow their stages; (v) routes v; arrows bring operands; ═ is a bank"
     )
+    rows, columns = _window(machine.grid, [slot.pe for slot in slots if slot.pe])
+    if len(rows) * len(columns) < len(machine.grid.pes):
+        yield from paragraph(
+            f"Only PEs ({rows[0]},{columns[0]}) to ({rows[-1]},{columns[-1]}) have work.", FAINT
+        )
     longest = max(len(_label(slot, ii)) for slot in slots)
-    width = max(2, min(_WIDEST, longest + 1, (WIDTH - _GUTTER - 1) // machine.grid.columns - 1))
+    width = max(1, min(_WIDEST, longest + 1, (WIDTH - _GUTTER - 1) // len(columns) - 1))
     for cycle in range(min(ii, MOST_CYCLES)):
-        canvas = _frame(machine.grid, width)
+        canvas = _frame(len(rows), len(columns), width)
         for slot in by_cycle[cycle]:
-            _draw(canvas, machine.grid, width, slot, ii)
+            _draw(canvas, (rows[0], columns[0]), machine.grid, width, slot, ii)
         for y, row in enumerate(canvas):
-            line = _gutter(machine, cycle, y, by_cycle[cycle])
+            beside = [slot for slot in by_cycle[cycle] if slot.pe and 2 * (slot.pe[0] - rows[0]) + 1 == y]
+            line = _banks(machine, beside) if y else Text().append(f"  cycle {cycle}".ljust(_GUTTER), "bold")
             for style, run in groupby(row, lambda cell: cell[1]):
                 line.append("".join(character for character, _ in run), style)
             yield line
@@ -62,25 +69,31 @@ def grids(slots: Sequence[Slot], ii: int, machine: Machine) -> Lines:
         yield from paragraph(f"The code shows the other {count(ii - MOST_CYCLES, 'cycle')}.", FAINT)
 
 
+def _window(grid: Grid, busy: list[Position]) -> tuple[range, range]:
+    """The rows and columns to draw. A large grid loses its idle margins, to leave room for the labels."""
+    if len(grid.pes) <= _MOST_UNCROPPED:
+        return range(grid.rows), range(grid.columns)
+    rows, columns = zip(*busy, strict=True)
+    return range(min(rows), max(rows) + 1), range(min(columns), max(columns) + 1)
+
+
 def _label(slot: Slot, ii: int) -> str:
     return f" {slot.time // ii} ({slot.label})" if slot.copy else f" {slot.time // ii} {slot.label}"
 
 
-def _frame(grid: Grid, width: int) -> Canvas:
+def _frame(rows: int, columns: int, width: int) -> Canvas:
     def rule(left: str, fill: str, between: str, right: str) -> list[tuple[str, str]]:
-        return [
-            (character, FAINT) for character in left + between.join([fill * width] * grid.columns) + right
-        ]
+        return [(character, FAINT) for character in left + between.join([fill * width] * columns) + right]
 
     canvas = []
-    for row in range(grid.rows):
+    for row in range(rows):
         canvas += [rule("├", "─", "┼", "┤") if row else rule("┌", "─", "┬", "┐"), rule("│", " ", "│", "│")]
     return [*canvas, rule("└", "─", "┴", "┘")]
 
 
-def _draw(canvas: Canvas, grid: Grid, width: int, slot: Slot, ii: int) -> None:
+def _draw(canvas: Canvas, corner: Position, grid: Grid, width: int, slot: Slot, ii: int) -> None:
     assert slot.pe is not None
-    y, left = 2 * slot.pe[0] + 1, slot.pe[1] * (width + 1)
+    y, left = 2 * (slot.pe[0] - corner[0]) + 1, (slot.pe[1] - corner[1]) * (width + 1)
     style = stage_style(slot.time // ii)
     label = fit(_label(slot, ii)[width < 8 :], width).ljust(width)
     canvas[y][left + 1 : left + 1 + width] = [(character, style) for character in label]
@@ -101,10 +114,8 @@ def direction(grid: Grid, reader: Position, source: Position) -> tuple[int, int]
     return (down > 0) - (down < 0), (across > 0) - (across < 0)
 
 
-def _gutter(machine: Machine, cycle: int, y: int, slots: list[Slot]) -> Text:
-    if y == 0:
-        return Text().append(f"  cycle {cycle}".ljust(_GUTTER), "bold")
-    banks = sorted({s.bank for s in slots if s.bank is not None and s.pe and 2 * s.pe[0] + 1 == y})
+def _banks(machine: Machine, slots: list[Slot]) -> Text:
+    banks = sorted({slot.bank for slot in slots if slot.bank is not None})
     if not banks:
         return Text(" " * _GUTTER)
     name = f"bank {','.join(map(str, banks))}" if len(machine.memory.banks) > 1 else "memory"

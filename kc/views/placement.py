@@ -52,7 +52,8 @@ def _wired(grid: Grid, pes: frozenset[PE], busy: set[PE | None]) -> Iterator[str
 
 
 def _size(size: int) -> str:
-    return f"{size >> 10:,} KiB" if size % 1024 == 0 else f"{size:,} B"
+    shift, unit = next(pair for pair in ((20, "MiB"), (10, "KiB"), (0, "B")) if size % (1 << pair[0]) == 0)
+    return f"{size >> shift} {unit}"
 
 
 def _described(program: Program, array: Storage, bank: int) -> str:

@@ -24,7 +24,7 @@ def recurrences(result: LoopResult) -> Lines:
         yield from heading("Splitting")
         for split in result.splits:
             yield from paragraph(f"RecMII {split.rec_mii_before} → {split.rec_mii_after}: {split.what}")
-    if result.bounds.cycle:
+    if result.bounds.cycle and (result.bounds.rec_mii > 1 or result.unsplit):  # one cycle binds nothing
         yield from critical_cycle(title, result.graph, result.bounds.cycle, result.bounds.rec_mii)
 
 
