@@ -1,0 +1,61 @@
+from backend.result import Slot
+from isa.load import load_machine
+from kc.terminal import WIDTH, plain
+from kc.views.drawing import Box, Drawing, Line, to_dot, to_svg
+from kc.views.grid import grids
+from kc.views.reservation import reservation_table
+from kc.views.text import columns
+
+
+def picture(lines):
+    """Without its heading, or the margin that all its lines share."""
+    return [line[2:] for line in plain(lines).splitlines()[2:]]
+
+
+def test_a_grid_shows_stages_routes_banks_and_the_way_round_a_torus():
+    machine = load_machine("mesh4x4", {"grid": {"rows": 2, "columns": 3, "wrap": True}})
+    slots = [
+        Slot(0, "ld x", "", pe=(0, 0), bank=0),
+        Slot(1, "x", "", pe=(0, 2), sources=((0, 0),), copy=True),
+        Slot(1, "add a", "", pe=(1, 0), sources=((0, 0), (1, 1))),
+        Slot(2, "mul b", "", pe=(1, 1), sources=((1, 0),)),
+    ]
+    assert picture(grids(slots, 1, machine)) == [
+        "cycle 0  ┌─────────┬─────────┬─────────┐",
+        " bank 0 ═│ 0 ld x  │         │ 1 (x)   ←",
+        "         ├────↓────┼─────────┼─────────┤",
+        "         │ 1 add a ↔ 2 mul b │         │",
+        "         └─────────┴─────────┴─────────┘",
+    ]
+
+
+def test_a_large_grid_is_cropped_to_its_busy_part():
+    slots = [Slot(0, "ld x", "", pe=(5, 7), bank=5), Slot(1, "neg y", "", pe=(5, 6), sources=((5, 7),))]
+    assert picture(grids(slots, 1, load_machine("mesh8x8")))[:3] == [
+        "Only PEs (5,6) to (5,7) have work.",
+        "cycle 0  ┌─────────┬─────────┐",
+        " bank 5 ═│ 1 neg y ← 0 ld x  │",
+    ]
+
+
+def test_a_reservation_wraps_round_the_kernel():
+    slots = [Slot(3, "mul p", "", units=(("mul", 0), ("bus", 1))), Slot(0, "add s", "", units=(("alu", 0),))]
+    rows = picture(reservation_table(slots, 2, {"alu": 1, "mul": 1, "bus": 1}))[1:3]
+    assert [[cell.strip() for cell in row.split("│")[:4]] for row in rows] == [
+        ["0", "0 add s", "·", "+1 mul"],
+        ["1", "·", "1 mul p", "·"],
+    ]
+
+
+def test_wide_tables_are_cut_or_continued_to_fit():
+    slots = [Slot(0, "n" * 200, "", units=(("alu", 0),)) for _ in range(20)]
+    table = plain(reservation_table(slots, 1, {"alu": 20}))
+    assert "alu 19" in table
+    assert max(map(len, (table + plain(columns(["a", "b"], [["x" * 300, "y"]]))).splitlines())) <= WIDTH
+
+
+def test_labels_stay_text_in_dot_and_svg():
+    drawing = Drawing("t", (Box('a"]; <b> &c \\N', 0), Box("b", 1)), (Line(0, 1, "<i>"),))
+    assert r'label="a\"]; <b> &amp;c \\N"' in to_dot([drawing])
+    assert "<b>" not in to_svg([drawing])
+    assert "<i>" not in to_svg([drawing])
