@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# pip compiles what it copies, but not an editable install, and PYTHONDONTWRITEBYTECODE would leave it so.
+PRECOMPILE := $(BIN)/python -m compileall -q lang isa asm backend kc
 # The editable install also builds the mapper's native module, so it is redone when that changes.
 BUILD_INPUTS := pyproject.toml constraints.txt $(wildcard setup.py backend/mesh/mapping/*.py backend/mesh/mapping/*.pxd)
 
@@ -29,8 +31,10 @@ $(BIN)/python:
 
 .venv/installed: $(BUILD_INPUTS) | $(BIN)/python
 	$(INSTALL) --editable .
+	@$(PRECOMPILE)
 	@touch $@
 
 .venv/installed-for-tests: $(BUILD_INPUTS) | $(BIN)/python
 	$(INSTALL) --editable '.[test,lint,cluster]'
+	@$(PRECOMPILE)
 	@touch $@ .venv/installed

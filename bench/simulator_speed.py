@@ -13,7 +13,7 @@ from lang.check import check
 from lang.files import read_source
 from lang.seeded import seeded_case
 
-KERNELS = {"dsp/fir": 30_000, "dsp/biquad": 30_000, "nest/gemm": 80}  # with n; these fill a mesh's banks
+KERNELS = {"dsp/fir": 15_000, "dsp/biquad": 15_000, "nest/gemm": 80}  # with n, small enough for a mesh's banks
 
 
 def row(name: str, n: int, target: str) -> list[object]:
