@@ -6,15 +6,20 @@ Registers are given out on the fly. When a PE has none left, the value whose nex
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container
 
 from backend.code import Operation, Temp
-from backend.mesh.hardware import is_direct, result_of
+from backend.mesh.gathering import Gatherer, Gathering, Need, Through, need_of
+from backend.mesh.hardware import result_of
 from backend.mesh.homes import Cell, Home, Reg
+from backend.mesh.reach import Route
 from backend.mesh.router import Router
-from backend.mesh.timeline import FOREVER, Issue, Window
-from isa.model import RegisterKind
+from backend.mesh.slots import onward
+from backend.mesh.timeline import Issue
+from isa.model import Value
 from lang.diagnostics import Diagnostic
+
+NEVER = 1 << 30
 
 
 class Allocator:
@@ -24,48 +29,50 @@ class Allocator:
         self.wanted: dict[Temp, list[Reg]] = {}  # where values will have to be, so best be put
         self.avoided: set[Reg] = set()  # registers that a mapped loop will need
         self.reserved: Container[Home] = ()  # homes that may not be given out
-        self.next_use: Callable[[Temp], int] = lambda _: 0
+        self.next_use: Callable[[Temp], int] = lambda _: NEVER
 
     def run(
-        self,
-        operation: Operation,
-        pe: int,
-        dying: Collection[Temp],
-        needed: Container[Temp],
-        earliest: int = 0,
+        self, gatherer: Gatherer, pe: int, dying: Collection[Temp], needed: Container[Temp], first: int
     ) -> Issue:
-        """Issue an operation. It is the last to read `dying`; of its results, only the `needed` are kept."""
-        router, homes = self.router, self.router.homes
+        """Issue an operation from cycle `first` on. It reads `dying` last, and keeps `needed` results."""
+        router, operation = self.router, gatherer.operation
         name = result_of(operation.instruction)
         result = operation.writes[name][0] if name else None
-        tied = {name: temps[0] for name, temps in operation.reads.items() if name in operation.writes}
-        for temp in tied.values():
-            self._land(temp, pe, tied.values())
+        kept = result if result in needed else None
+        tied = [temps[0] for name, temps in operation.reads.items() if name in operation.writes]
+        issued = len(router.timeline.issues)
+        for temp in tied:
+            self._land(temp, pe, tied)
             if temp not in dying and temp not in router.recipes:
                 self._keep_elsewhere(temp, pe)
-        if result in needed:
-            self._make_room(pe, spare=dying, kept=tied.values())
-        issue, sources = self._gather(operation, pe, earliest)
+        if kept:
+            self._make_room(pe, spare=dying, kept=tied)
+
+        def first_cycle() -> int:
+            stepped = (router.homes.register_of(temp, pe) for temp in tied)
+            vacant = self.takeable(pe, dying, tied) if kept else []
+            soonest = min((router.timeline.after(register, True) for register in vacant), default=0)
+            return max([first, soonest, *(router.timeline.after(register, True) for register in stepped)])
+
+        current = gatherer if issued == len(router.timeline.issues) else None
+        gathering = self._gather(operation, pe, first_cycle, current)
+        register = self._pick(pe, kept, dying, tied, gathering.time) if kept else None
+        issue = self._fetch(operation, pe, gathering, register)
         for temp in dying:
             self.release(temp)
-        for name in tied:
-            stepped = sources[name]
+        for name in operation.reads.keys() & operation.writes.keys():
+            stepped = gathering.sources[need_of(operation, name)]
             assert isinstance(stepped, Reg)
-            homes.put(stepped, operation.writes[name][0])
-        register = None
-        if result and result in needed:
-            register = self._pick(pe, result, kept=operation.defines)
-            if register is None:
-                raise self._too_few(operation)
+            router.fill(stepped, operation.writes[name][0], issue)
         router.issue(issue, result, register)
         return issue
 
     def finish(self, operation: Operation, pe: int) -> Issue:
         """Issue a branch or a halt, in the last cycle of the code so far."""
-        before = dict(self.router.homes.held)
-        issue, _ = self._gather(operation, pe, 0, last=True)
+        before, timeline = dict(self.router.homes.held), self.router.timeline
+        issue = self._fetch(operation, pe, self._gather(operation, pe, lambda: timeline.end - 1))
         if any(self.router.homes.held.get(home) is not temp for home, temp in before.items()):
-            raise self._too_few(operation)
+            raise self._too_few()
         self.router.issue(issue, None, None)
         return issue
 
@@ -75,24 +82,21 @@ class Allocator:
 
     def move(self, temp: Temp, home: Home) -> None:
         """Copy a value into a home, whatever that holds."""
-        router = self.router
+        router, timeline = self.router, self.router.timeline
         if isinstance(home, Reg):
-            route = router.find(temp, (home.pe,))
+            route = router.reach(temp, [home.pe]).into(home.pe, onward(timeline.after(home, True)))
             if route is None:
                 raise self._cut_off()
             router.follow(temp, route, home)
             return
         store = self.hardware.store(temp, router.layout.address(home))
         pes = self.hardware.pes(store.instruction, (home.bank,))
-        route = router.find(temp, pes)
-        own = [pe for pe in pes if router.homes.register_of(temp, pe)]
-        if route is None:
-            raise self._cut_off()
-        issue, _ = self._gather(store, own[0] if own else route.pe, router.timeline.after(home, store=True))
+        gatherer, first = Gatherer(router, store, pes), timeline.after(home, True)
+        pe = min(pes, key=lambda pe: gatherer.estimate(pe, first) or (NEVER, 0))
+        issue = self._fetch(store, pe, self._gather(store, pe, lambda: first, gatherer))
         issue.note = f"spill {temp.name}".rstrip()
         router.issue(issue, None, None)
-        router.timeline.touch(home, True, issue.time)
-        router.homes.put(home, temp)
+        router.fill(home, temp, issue)
 
     def duplicate(self, temp: Temp, near: int) -> None:
         """Give a value one more home."""
@@ -124,72 +128,45 @@ class Allocator:
         return [register for register in self.hardware.registers[pe] if register not in self.reserved]
 
     def _gather(
-        self, operation: Operation, pe: int, earliest: int, last: bool = False
-    ) -> tuple[Issue, dict[str, Reg | Window]]:
-        """Route the operands until there is a cycle in which the PE can read them all."""
-        router, timeline = self.router, self.router.timeline
+        self, operation: Operation, pe: int, first: Callable[[], int], gatherer: Gatherer | None = None
+    ) -> Gathering:
+        """Operands that cannot all arrive at once go into the PE's own registers, one by one."""
         while True:
-            time = max(earliest, timeline.free[pe], timeline.end - 1 if last else 0)
-            options = {name: self._sources(operation, name, pe, time) for name in operation.reads}
-            time = max([time, *(min(map(_opens, found)) for found in options.values() if found)])
-            time = timeline.first_port(operation.instruction, pe, time)
-            options = {name: self._sources(operation, name, pe, time) for name in operation.reads}
-            missing = [name for name, found in options.items() if not found]
-            if missing:
-                self._fetch(operation, missing[0], pe, options)
-            elif (ready := max([0, *(min(map(_opens, found)) for found in options.values())])) > time:
-                earliest = ready
-            else:
-                sources = {name: min(found, key=_opens) for name, found in options.items()}
-                values = {name: router.read(source, pe) for name, source in sources.items()}
-                outputs = tuple(source.pe for source in sources.values() if isinstance(source, Window))
-                return Issue(operation, pe, time, values, outputs, note=note_of(operation)), sources
-
-    def _sources(self, operation: Operation, name: str, pe: int, time: int) -> list[Reg | Window]:
-        """Where a PE can read an operand in cycle `time` or later."""
-        (temp,) = operation.reads[name]
-        kind = operation.instruction.operand(name).kind
-        register = self.router.homes.register_of(temp, pe)
-        found: list[Reg | Window] = [register] if register and not is_direct(kind) else []
-        if not isinstance(kind, RegisterKind):
-            visible = self.hardware.visible[pe]
-            found += (
-                w for w in self.router.timeline.windows.get(temp, ()) if w.pe in visible and w.closes >= time
-            )
-        return found
-
-    def _fetch(
-        self, operation: Operation, name: str, pe: int, others: Mapping[str, list[Reg | Window]]
-    ) -> None:
-        """Bring an operand within reach, without spoiling the output registers where the others wait."""
-        (temp,) = operation.reads[name]
-        waiting = {
-            other: window.pe
-            for other, found in others.items()
-            for window in found
-            if isinstance(window, Window) and window.closes == FOREVER and not isinstance(found[0], Reg)
-        }
-        kinds = {other: operation.instruction.operand(other).kind for other in operation.reads}
-        if not isinstance(kinds[name], RegisterKind):
-            if route := self.router.find(temp, self.hardware.visible[pe], waiting.values()):
-                spare = self.free_registers(pe) if route.pe == pe else []
-                self.router.follow(temp, route, spare[0] if spare else None)
-                return
-            name = next((other for other in (*waiting, name) if not is_direct(kinds[other])), name)
-            if not waiting or is_direct(kinds[name]):
+            gatherer = gatherer or Gatherer(self.router, operation, [pe])
+            routed = gatherer.routed(pe)
+            movable = [temp for temp, through in routed if through is Through.REGISTER]
+            if not movable and (gathering := gatherer.gather(pe, first())):
+                return gathering
+            movable += (temp for temp, through in routed if through is Through.ANY)
+            if movable:
+                self._land(movable[0], pe, operation.uses)
+            elif len(gatherer.pes) == 1:
                 raise self._cut_off()
-        self._land(operation.reads[name][0], pe, operation.uses)
+            gatherer = None
 
-    def _land(self, temp: Temp, pe: int, kept: Collection[Temp]) -> Reg:
+    def _fetch(self, operation: Operation, pe: int, gathering: Gathering, taken: Reg | None = None) -> Issue:
+        """Issue the routes. An operand that is read again later stays in a register where its route ends."""
+        router, time = self.router, gathering.time
+        read: dict[Need, Value] = {}
+        outputs = []
+        for need, source in gathering.sources.items():
+            if isinstance(source, Route):
+                spare = []
+                if source.hops and self.next_use(need[0]) < NEVER:
+                    last = source.hops[-1]
+                    spare = [r for r in self.free_registers(last.pe) if r != taken and r not in self.avoided]
+                    spare = [r for r in spare if router.timeline.after(r, True) <= last.time]
+                router.follow(need[0], source, spare[0] if spare else None)
+                outputs.append(source.window.pe)
+            read[need] = router.read(source.window if isinstance(source, Route) else source, pe, time)
+        values = {name: read[need_of(operation, name)] for name in operation.reads}
+        return Issue(operation, pe, time, values, tuple(outputs), note=note_of(operation))
+
+    def _land(self, temp: Temp, pe: int, kept: Collection[Temp]) -> None:
         """Have a value in one of the PE's own registers, without pushing out any of `kept`."""
-        register = self.router.homes.register_of(temp, pe)
-        if register is None:
+        if self.router.homes.register_of(temp, pe) is None:
             self._make_room(pe, spare=(), kept=kept)
-            register = self._pick(pe, temp, kept)
-            if register is None:
-                raise self._too_few(None)
-            self.move(temp, register)
-        return register
+            self.move(temp, self._pick(pe, temp, (), kept, NEVER))
 
     def _keep_elsewhere(self, temp: Temp, pe: int) -> None:
         if all(isinstance(home, Reg) and home.pe == pe for home in self.router.homes.of(temp)):
@@ -197,21 +174,41 @@ class Allocator:
             self.move(temp, self.free_home(pe, others))
 
     def _make_room(self, pe: int, spare: Container[Temp], kept: Collection[Temp]) -> None:
-        """See that the PE has a register which is free, holds one of `spare`, or holds a second copy."""
-        held = self.router.homes.held
-        if self.free_registers(pe):
-            return
-        taken = [register for register in self._registers(pe) if not self._is_kept(register, kept)]
-        if taken and not any(held[register] in spare or self._is_spare(register) for register in taken):
-            self.duplicate(max((held[register] for register in taken), key=self.next_use), pe)
+        if not self.takeable(pe, spare, kept):
+            held = self.router.homes.held
+            victims = [
+                held[register] for register in self._registers(pe) if not self._is_kept(register, kept)
+            ]
+            if not victims:
+                raise self._too_few()
+            self.duplicate(max(victims, key=self.next_use), pe)
 
-    def _pick(self, pe: int, temp: Temp, kept: Collection[Temp]) -> Reg | None:
-        if free := self.free_registers(pe):
-            wanted = self.wanted.get(temp, ())
-            return min(free, key=lambda register: (register not in wanted, register in self.avoided))
+    def takeable(self, pe: int, spare: Container[Temp], kept: Collection[Temp]) -> list[Reg]:
+        """The registers that are free, hold one of `spare`, or hold what can be had without them."""
         held = self.router.homes.held
-        spare = [r for r in self._registers(pe) if not self._is_kept(r, kept) and self._is_spare(r)]
-        return max(spare, key=lambda register: self.next_use(held[register]), default=None)
+        return [
+            register
+            for register in self._registers(pe)
+            if register not in held
+            or (not self._is_kept(register, kept) and (held[register] in spare or self._is_spare(register)))
+        ]
+
+    def _pick(self, pe: int, temp: Temp, spare: Container[Temp], kept: Collection[Temp], time: int) -> Reg:
+        """A register to write in cycle `time`."""
+        held, timeline, wanted = self.router.homes.held, self.router.timeline, self.wanted.get(temp, ())
+
+        def rank(register: Reg) -> tuple[int, bool, bool, int]:
+            loss = (
+                NEVER + 1 - self.next_use(held[register])
+                if register in held and held[register] not in spare
+                else 0
+            )
+            return loss, register not in wanted, register in self.avoided, timeline.after(register, True)
+
+        registers = [r for r in self.takeable(pe, spare, kept) if timeline.after(r, True) <= time]
+        if not registers:
+            raise self._too_few()
+        return min(registers, key=rank)
 
     def _is_kept(self, register: Reg, kept: Collection[Temp]) -> bool:
         temp = self.router.homes.held[register]
@@ -222,12 +219,10 @@ class Allocator:
         temp = self.router.homes.held[register]
         return temp in self.router.recipes or len(self.router.homes.of(temp)) > 1
 
-    def _too_few(self, operation: Operation | None) -> Diagnostic:
+    def _too_few(self) -> Diagnostic:
         machine = self.hardware.machine
-        return Diagnostic(
-            f"the PEs of {machine.name} have too few private registers to hold an operation's operands",
-            operation.span if operation and operation.span else machine.span,
-        )
+        message = f"the PEs of {machine.name} have too few private registers to hold an operation's operands"
+        return Diagnostic(message, machine.span)
 
     def _cut_off(self) -> Diagnostic:
         machine = self.hardware.machine
@@ -239,7 +234,3 @@ class Allocator:
 def note_of(operation: Operation) -> str:
     """What an operation computes, in source names."""
     return operation.note or operation.subject
-
-
-def _opens(source: Reg | Window) -> int:
-    return source.opens if isinstance(source, Window) else 0

@@ -12,16 +12,17 @@ from collections import deque
 from collections.abc import Collection, Container, Mapping, Sequence
 
 from backend.code import Access, Block, Operation, Temp
-from backend.mesh.allocator import Allocator
+from backend.mesh.allocator import NEVER, Allocator
+from backend.mesh.gathering import Gatherer
 from backend.mesh.hardware import cycles_of
-from backend.mesh.homes import Cell, Home, Reg
-from backend.mesh.timeline import FOREVER, Issue
+from backend.mesh.homes import Home, Reg
+from backend.mesh.slots import earliest, onward
+from backend.mesh.timeline import ANY, Issue
 from lang.middle.ir import Array
 
 HOP_COST = 0.6  # these are in cycles
 EVICTION_COST = 3
-
-Origin = tuple[list[int], int, int, int]  # hops to each PE, first and last cycle there, copies so far
+SHORTLIST = 6
 
 
 class Scheduler:
@@ -53,30 +54,28 @@ class Scheduler:
         for position, operation in enumerate(order):
             for temp in dict.fromkeys(operation.uses):
                 readers.setdefault(temp, deque()).append(position)
-        allocator.next_use = lambda temp: readers[temp][0] if readers.get(temp) else FOREVER
+        allocator.next_use = lambda temp: readers[temp][0] if readers.get(temp) else NEVER
         needed = _Either(live, readers)
         self.prune(needed)
         for operation in order:
-            earliest, access = 0, operation.access
+            first, access = 0, operation.access
             if access:
-                earliest = max(
-                    timeline.after(x, access.store) for x in (access.array, *before.get(access, ()))
-                )
-            onward = [order[n] for temp in operation.defines for n in readers.get(temp, ())]
-            pe = self._choose(operation, earliest, onward[:4])
+                first = max(timeline.after(x, access.store) for x in (access.array, *before.get(access, ())))
+            later = [order[n] for temp in operation.defines for n in readers.get(temp, ())]
+            gatherer, pe = self._choose(operation, first, later[:4])
             uses = list(dict.fromkeys(operation.uses))
-            dying = [temp for temp in uses if len(readers[temp]) == 1 and temp not in live]
-            issue = allocator.run(operation, pe, dying, needed, earliest)
             for temp in uses:
                 readers[temp].popleft()
+            dying = [temp for temp in uses if not readers[temp] and temp not in live]
+            issue = allocator.run(gatherer, pe, dying, needed, first)
             if access:
                 timeline.touch(access, access.store, issue.time)
-                timeline.touch((access.array, "any"), access.store, issue.time)
+                timeline.touch((access.array, ANY), access.store, issue.time)
         self.prune(live)
 
     def finish(self, operation: Operation) -> Issue:
         """Issue the branch or halt that ends the code so far. No home changes."""
-        return self.allocator.finish(operation, self._choose(operation, self.router.timeline.end - 1, []))
+        return self.allocator.finish(operation, self._choose(operation, self.router.timeline.end - 1, [])[1])
 
     def prune(self, live: Container[Temp]) -> None:
         for temp in self.router.homes.temps:
@@ -113,53 +112,63 @@ class Scheduler:
     def _beside(self, home: Home) -> int:
         return home.pe if isinstance(home, Reg) else self.hardware.fabric.bank_of.index(home.bank)
 
-    def _choose(self, operation: Operation, earliest: int, onward: Sequence[Operation]) -> int:
-        free, allocator = self.router.timeline.free, self.allocator
-        origins = [self._origins(temp) for temp in dict.fromkeys(operation.uses)]
-        pulls = self._pulls(operation, onward)
+    def _choose(self, operation: Operation, first: int, later: Sequence[Operation]) -> tuple[Gatherer, int]:
+        """The PEs that look best by distance alone are searched for real."""
+        slots, homes = self.router.timeline.slots, self.router.homes
+        origins = [(temp, self._origins(temp)) for temp in dict.fromkeys(operation.uses)]
+        pulls = self._pulls(operation, later)
         tied = [temps[0] for name, temps in operation.reads.items() if name in operation.writes]
 
-        def cost(pe: int) -> float:
-            start = time = max(earliest, free[pe])
-            copies = sum(self.router.homes.register_of(temp, pe) is None for temp in tied)
-            for found in origins:
-                arrives, count = min(_arrival(origin, pe, start) for origin in found)
-                time, copies = max(time, arrives), copies + count
+        def extra(pe: int) -> float:
             pull = sum(weight * max(0, hops[pe] - reach) for hops, reach, weight in pulls)
-            return time + HOP_COST * copies + pull
+            return pull + sum(2 for temp in tied if not homes.register_of(temp, pe))
 
-        best: tuple[float, int] | None = None
-        for price, pe in sorted((cost(pe), pe) for pe in self.pes(operation)):
-            if best and best[0] <= price:
-                break
-            price += EVICTION_COST * bool(operation.writes and not allocator.free_registers(pe))
-            best = min(best, (price, pe)) if best else (price, pe)
-        assert best is not None
-        return best[1]
+        def guess(pe: int) -> float:
+            time, copies = first, 0
+            for temp, found in origins:
+                ready, count = min((ready + hops[pe], hops[pe]) for hops, ready in found)
+                time, copies = max(time, ready), copies + (0 if homes.register_of(temp, pe) else count)
+            return (
+                earliest(slots.open_to(operation.instruction, pe) & onward(time))
+                + HOP_COST * copies
+                + extra(pe)
+            )
 
-    def _origins(self, temp: Temp) -> list[Origin]:
+        def price(pe: int) -> float:
+            time, copies = gatherer.estimate(pe, first) or (NEVER, 0)
+            crowded = bool(operation.writes) and not self.allocator.takeable(pe, (), ())
+            return time + HOP_COST * copies + extra(pe) + EVICTION_COST * crowded
+
+        gatherer = Gatherer(
+            self.router, operation, sorted(sorted(self.pes(operation), key=guess)[:SHORTLIST])
+        )
+        return gatherer, min(gatherer.pes, key=price)
+
+    def _origins(self, temp: Temp) -> list[tuple[list[int], int]]:
+        """For each place that a value can come from, the hops to each PE and the cycle from which it can."""
         hardware, timeline = self.hardware, self.router.timeline
-        found = [(hardware.hops(w.pe), w.opens, w.closes, 0) for w in timeline.windows.get(temp, ())]
+        found = []
         for home in self.router.homes.of(temp):
-            if isinstance(home, Cell):
-                pes = hardware.pes(hardware.load(0).instruction, (home.bank,))
-                found.append((self._distances(pes), min(timeline.free[pe] for pe in pes) + 1, FOREVER, 1))
-            else:
-                found.append((hardware.hops(home.pe), timeline.free[home.pe] + 1, -1, 1))
+            pes = (
+                (home.pe,)
+                if isinstance(home, Reg)
+                else hardware.pes(hardware.load(0).instruction, (home.bank,))
+            )
+            found.append((self._distances(pes), timeline.after(home, False)))
         if recipe := self.router.recipes.get(temp):
-            found.append((self._distances(hardware.pes(recipe.instruction)), 1, FOREVER, 1))
+            found.append((self._distances(hardware.pes(recipe.instruction)), 1))
         return found
 
-    def _pulls(self, operation: Operation, onward: Sequence[Operation]) -> list[tuple[list[int], int, float]]:
+    def _pulls(self, operation: Operation, later: Sequence[Operation]) -> list[tuple[list[int], int, float]]:
         """Where the result is bound: hops to each PE, how many are free, and the price of the rest."""
         wanted = [register for temp in operation.defines for register in self.allocator.wanted.get(temp, ())]
         pulls = [(self.hardware.hops(register.pe), 0, 1.2 / len(wanted)) for register in wanted]
-        for reader in onward:
-            pulls.append((self._distances(self.pes(reader)), 1, 1 / len(onward)))
+        for reader in later:
+            pulls.append((self._distances(self.pes(reader)), 1, 1 / len(later)))
             for temp in reader.uses:
                 beside = [home.pe for home in self.router.homes.of(temp) if isinstance(home, Reg)]
                 if beside and temp not in operation.uses:
-                    pulls.append((self.hardware.hops(beside[0]), 1, 0.5 / len(onward)))
+                    pulls.append((self.hardware.hops(beside[0]), 1, 0.5 / len(later)))
         return pulls
 
     def _distances(self, pes: tuple[int, ...]) -> list[int]:
@@ -180,17 +189,6 @@ class _Either:
 def is_recipe(operation: Operation) -> bool:
     """Whether it makes a constant, which is cheaper to make again where it is needed than to keep."""
     return len(operation.defines) == 1 and not operation.reads and not operation.instruction.loads
-
-
-def _arrival(origin: Origin, pe: int, start: int) -> tuple[int, int]:
-    """About when a PE that is free from `start` could read a value, and after how many copies."""
-    hops, opens, closes, copies = origin
-    if closes < 0 and not hops[pe]:
-        return start, 0
-    if 0 <= closes < FOREVER and (hops[pe] > 1 or start > closes):
-        return FOREVER, 0
-    further = max(0, hops[pe] - 1)
-    return max(start, opens + further), copies + further
 
 
 def _ordered(

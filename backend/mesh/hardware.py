@@ -5,8 +5,8 @@ PEs are numbered row by row, as in the mapper. Every instruction is found by its
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
 
 from attrs import evolve
 
@@ -47,6 +47,7 @@ class Hardware:
         # From the top down, since the mapper numbers from the bottom up.
         self.registers = [[Reg(pe, n) for n in reversed(indices)] for pe in range(self.fabric.size)]
         self._hops: dict[int, list[int]] = {}
+        self._towards: dict[tuple[int, ...], list[int]] = {}
         self._pes: dict[tuple[Instruction, tuple[int, ...] | None], tuple[int, ...]] = {}
         self._loads: dict[int, Operation] = {}
         self._stores: dict[int, Operation] = {}
@@ -68,16 +69,14 @@ class Hardware:
     def hops(self, source: int) -> list[int]:
         """The links that a value crosses from `source` to each PE."""
         if source not in self._hops:
-            hops = [UNREACHABLE] * self.fabric.size
-            hops[source] = 0
-            reached = [source]
-            for pe in reached:
-                for reader in self.readers[pe]:
-                    if hops[reader] == UNREACHABLE:
-                        hops[reader] = hops[pe] + 1
-                        reached.append(reader)
-            self._hops[source] = hops
+            self._hops[source] = _distances((source,), self.readers)
         return self._hops[source]
+
+    def towards(self, goals: tuple[int, ...]) -> list[int]:
+        """The links that a value crosses from each PE to the nearest of some."""
+        if goals not in self._towards:
+            self._towards[goals] = _distances(goals, self.fabric.neighbours)
+        return self._towards[goals]
 
     def pes(self, instruction: Instruction, banks: tuple[int, ...] | None = None) -> tuple[int, ...]:
         """Those that can run an instruction. For an access, `banks` narrows down whose."""
@@ -102,6 +101,10 @@ class Hardware:
     def copy(self, temp: Temp) -> Operation:
         (source,), (target,) = self._copy.reads, self._copy.writes
         return Operation(self._copy.instruction, {source: (temp,)}, {target: (temp,)}, self._copy.immediates)
+
+    @property
+    def copier(self) -> Instruction:
+        return self._copy.instruction
 
     @cached_property
     def _copy(self) -> Operation:
@@ -171,6 +174,18 @@ class Hardware:
         return first
 
 
+def _distances(starts: Sequence[int], links: Sequence[Sequence[int]]) -> list[int]:
+    distances = [0 if pe in starts else UNREACHABLE for pe in range(len(links))]
+    reached = list(starts)
+    for pe in reached:
+        for other in links[pe]:
+            if distances[other] == UNREACHABLE:
+                distances[other] = distances[pe] + 1
+                reached.append(other)
+    return distances
+
+
+@cache
 def result_of(instruction: Instruction) -> str | None:
     """The operand that goes to the output register."""
     return next((o.name for o in instruction.operands if isinstance(o.kind, ResultKind)), None)
@@ -186,6 +201,7 @@ def busy_cycles(instruction: Instruction) -> int:
     return 1 + max((use.cycle for uses in instruction.reservations for use in uses), default=0)
 
 
+@cache
 def cycles_of(instruction: Instruction) -> int:
     """From its issue until nothing of it is under way."""
     latencies = (operand.latency for operand in instruction.operands if operand.written)
