@@ -58,13 +58,14 @@ class Headers:
     def of_loop(self, loop: Loop, through: Set[Temp]) -> Header:
         invariants = self.liveness.invariants(loop)
         inside = self._within(loop)
-        users = Counter[Home](home for pipeline in inside for home in (*pipeline.registers, *pipeline.cells))
-        fixed: dict[Home, Temp] = {
-            home: temp
-            for pipeline in inside
-            for home, temp in (*pipeline.resident.items(), *pipeline.cells.items())
-            if temp in invariants and users[home] == 1
-        }
+        users: Counter[Home] = Counter()
+        resident: dict[Home, Temp] = {}
+        for pipeline in inside:
+            for homes in (pipeline.registers, list(pipeline.cells)):
+                users.update(homes)
+            resident.update(pipeline.resident.items())
+            resident.update(pipeline.cells.items())
+        fixed = {home: temp for home, temp in resident.items() if temp in invariants and users[home] == 1}
         stepped = {
             temps[0]: self.scheduler.pes(operation)
             for operation in code.operations(tuple(part for part in loop.body if isinstance(part, Block)))
