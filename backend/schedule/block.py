@@ -36,7 +36,6 @@ def list_schedule(graph: Graph) -> Schedule:
     if collision := table.self_collision():
         raise Deadlock(collision[0])
     parts = {members[0]: part for members, part in graph.recurrences}
-    full_until: dict[int, int] = {}  # by kind of operation, so that a busy stretch is not searched twice
     for members in _by_height(graph):
         estarts = [
             max(
@@ -48,13 +47,9 @@ def list_schedule(graph: Graph) -> Schedule:
         if len(members) > 1:
             _place_group(table, members, parts[members[0]], max(estarts))
             continue
-        node, kind = members[0], graph.kinds[1][members[0]]
-        start = max(estarts[0], full_until.get(kind, 0))
-        slot = table.first_fit(node, range(start, FAR))
+        slot = table.first_fit(members[0], range(estarts[0], FAR))
         assert slot
-        table.place(node, *slot)
-        if estarts[0] <= full_until.get(kind, 0):
-            full_until[kind] = slot[0]
+        table.place(members[0], *slot)
     schedule = table.schedule()
     return evolve(schedule, ii=max(schedule.times, default=0) + 1)
 

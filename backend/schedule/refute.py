@@ -19,11 +19,16 @@ from backend.schedule.table import ReservationTable
 ANCHORS = 3
 
 
-def refute(graph: Graph, ii: int) -> Attempt | None:
+def self_collision(graph: Graph, ii: int) -> Attempt | None:
     if collision := ReservationTable(graph, ii).self_collision():
         node, unit = collision
         reason = f"`{graph.nodes[node].label}` collides with its own next iteration on {unit}"
         return Attempt(ii, "bound", reason, node, unit, proven=True)
+    return None
+
+
+def crowding(graph: Graph, ii: int) -> Attempt | None:
+    """Windows only shrink with the II, so this proof holds for every lower one too."""
     for members, part in graph.recurrences:
         for anchor in anchors(part)[:ANCHORS] if len(members) > 1 else ():
             for unit, jobs in _jobs(part, ii, anchor).items():

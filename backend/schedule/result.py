@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from itertools import accumulate
 
@@ -57,9 +58,9 @@ def lifetimes(graph: Graph, schedule: Schedule) -> dict[tuple[int, Hashable], tu
 def max_live(graph: Graph, schedule: Schedule) -> int:
     """The most values alive in any one cycle of the kernel: a lower bound on its registers."""
     ii = schedule.ii
-    always, steps = 0, [0] * ii
+    always, steps = 0, Counter[int]()
     for born, read in lifetimes(graph, schedule).values():
         always += read // ii - born // ii
         steps[born % ii] += 1
         steps[read % ii] -= 1
-    return always + max(accumulate(steps))
+    return always + max(accumulate((steps[row] for row in sorted(steps)), initial=0))

@@ -8,6 +8,7 @@ they run one after another, under the name `list`.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
 
@@ -19,7 +20,7 @@ from backend.schedule.deadline import deadline
 from backend.schedule.exact import exact
 from backend.schedule.graph import Graph
 from backend.schedule.ims import ims
-from backend.schedule.refute import refute
+from backend.schedule.refute import crowding, self_collision
 from backend.schedule.result import Attempt, Outcome, Schedule, max_live
 from backend.schedule.shorten import shorten
 from backend.schedule.slack import slack
@@ -58,7 +59,7 @@ def modulo_schedule(
     """The best schedule found with an II from `start` to `ceiling`. It is the last that `accept` took."""
     limits = bounds(graph)
     search = _Search(graph, scheduler, accept, BUDGETS[effort])
-    first = max(start, limits.mii)
+    first = search.past_crowding(max(start, limits.mii))
     search.climb(first, ceiling)
     search.descend(first, ceiling)
     schedule, name = search.best or (None, scheduler)
@@ -89,6 +90,17 @@ class _Search:
     def refuted(self) -> set[int]:
         return {attempt.ii for attempt in self.attempts if attempt.proven}
 
+    def past_crowding(self, first: int) -> int:
+        """The least II from `first` on at which the recurrences leave room on their units."""
+        if not crowding(self.graph, first):
+            return first
+        candidates = range(first + 1, self.sequential.ii)
+        least = first + 1 + bisect_left(candidates, True, key=lambda ii: not crowding(self.graph, ii))
+        proof = crowding(self.graph, least - 1)
+        assert proof
+        self.attempts += (evolve(proof, ii=ii) for ii in range(first, least))
+        return least
+
     def climb(self, first: int, ceiling: int | None) -> None:
         """Go up in growing steps to an II that works, then bisect the last step."""
         failed, ii, failures = first - 1, first, 0
@@ -101,7 +113,7 @@ class _Search:
                 break
             if ii == ceiling:
                 return
-            failures += not self.attempts[-1].proven or ii - first > 100
+            failures += not self.attempts[-1].proven
             top = ceiling or self.sequential.ii
             failed, ii = ii, min(top, ii + 2 ** (failures // PATIENCE))
         while self.best and self.best[0].ii - failed > 1:
@@ -116,7 +128,7 @@ class _Search:
         for ii in range(top, max(first - 1, self.refused), -1) if self.conflicts else ():
             if ii in refuted:
                 continue
-            found = refute(self.graph, ii) or exact(self.graph, ii, self.conflicts)
+            found = self_collision(self.graph, ii) or exact(self.graph, ii, self.conflicts)
             if isinstance(found, Attempt):
                 self.attempts.append(found)
                 if not found.proven:
@@ -125,7 +137,7 @@ class _Search:
                 return
 
     def try_heuristics(self, ii: int) -> bool:
-        if proof := refute(self.graph, ii):
+        if proof := self_collision(self.graph, ii):
             self.attempts.append(proof)
             return False
         found: dict[Schedule, str] = {}

@@ -9,7 +9,7 @@ resources can make an II fail.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 
 from attrs import evolve
 
@@ -73,32 +73,31 @@ class _Swing:
             False: {node: (-depth[node], mobility[node], -k, node) for node, k in rank.items()},
         }
         self.order: Order = {}
+        self.reached: dict[bool, set[int]] = {True: set(), False: set()}  # below, and above, those ordered
 
     def order_set(self, nodes: set[int]) -> None:
+        deepest = iter(sorted(nodes, key=self.keys[False].__getitem__))
         top_down = False
         while nodes:
-            ready = self._frontier(nodes, top_down)
-            if not ready:
+            if self.reached[top_down].isdisjoint(nodes):
                 top_down = not top_down
-                ready = self._frontier(nodes, top_down)
+            ready = self.reached[top_down] & nodes
             if not ready:
-                top_down, ready = False, [min(nodes, key=self.keys[False].__getitem__)]
+                top_down, ready = False, {next(node for node in deepest if node in nodes)}
             self._sweep(nodes, ready, top_down)
             top_down = not top_down
 
-    def _frontier(self, nodes: set[int], top_down: bool) -> list[int]:
-        behind = self.above if top_down else self.below
-        return [node for node in nodes if any(other in self.order for other in behind[node])]
-
-    def _sweep(self, nodes: set[int], ready: list[int], top_down: bool) -> None:
+    def _sweep(self, nodes: set[int], ready: set[int], top_down: bool) -> None:
         keys, ahead = self.keys[top_down], self.below if top_down else self.above
-        heap = [keys[node] for node in ready]
-        heapify(heap)
+        heap = sorted(keys[node] for node in ready)
         while heap:
             node = heappop(heap)[-1]
             if node in nodes:
                 nodes.remove(node)
                 self.order[node] = top_down
+                for way, neighbours in (True, self.below), (False, self.above):
+                    self.reached[way].discard(node)
+                    self.reached[way].update(other for other in neighbours[node] if other not in self.order)
                 for other in ahead[node]:
                     if other in nodes:
                         heappush(heap, keys[other])

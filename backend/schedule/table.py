@@ -7,7 +7,6 @@ itself. Straight-line code uses the same table with an II that nothing reaches.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 
 from backend.schedule.graph import Graph, Reservation
 from backend.schedule.result import Attempt, Schedule
@@ -23,9 +22,11 @@ class ReservationTable:
         self.times: dict[int, int] = {}
         self.choices: dict[int, int] = {}
         self._holders: dict[str, dict[int, list[int]]] = {unit: defaultdict(list) for unit in graph.units}
-        kinds, kind_of = graph.kinds
+        # The last stretch in which each kind of operation found no room, so as not to search it again.
+        self._full: dict[tuple[int, int], range] = {}
+        kinds, self._kind_of = graph.kinds
         folded = [[self._fold(reservation) for reservation in alternatives] for alternatives in kinds]
-        self._folded = [folded[kind] for kind in kind_of]
+        self._folded = [folded[kind] for kind in self._kind_of]
 
     def _fold(self, reservation: Reservation) -> Folded:
         needs = Counter((use.unit, use.cycle % self.ii) for use in reservation)
@@ -38,8 +39,17 @@ class ReservationTable:
                 return node, self.blocker(node, 0)
         return None
 
-    def first_fit(self, node: int, times: Iterable[int]) -> tuple[int, int] | None:
+    def first_fit(self, node: int, times: range) -> tuple[int, int] | None:
         """The first of `times` at which the node fits, and the alternative that it takes."""
+        key = self._kind_of[node], times.step
+        full = self._full.get(key, range(0))
+        known = times.start in full
+        slot = self._scan(node, range(full.stop, times.stop, times.step) if known else times)
+        if slot and slot[0] != times.start:
+            self._full[key] = range(full.start if known else times.start, slot[0], times.step)
+        return slot
+
+    def _scan(self, node: int, times: range) -> tuple[int, int] | None:
         holders, ii, alternatives = self._holders, self.ii, self._folded[node]
         for time in times:
             for choice, folded in enumerate(alternatives):
@@ -80,6 +90,7 @@ class ReservationTable:
             self._holders[use.unit][(time + use.cycle) % self.ii].append(node)
 
     def remove(self, node: int) -> None:
+        self._full.clear()
         time, choice = self.times.pop(node), self.choices.pop(node)
         for use in self.graph.nodes[node].alternatives[choice]:
             self._holders[use.unit][(time + use.cycle) % self.ii].remove(node)

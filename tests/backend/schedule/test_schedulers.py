@@ -14,7 +14,7 @@ from backend.schedule.block import Deadlock, list_schedule, unpipelined
 from backend.schedule.bounds import ImpossibleCycle, bounds
 from backend.schedule.exact import exact
 from backend.schedule.graph import Edge, Graph, Kind, Node, Use
-from backend.schedule.refute import refute
+from backend.schedule.refute import crowding, self_collision
 from backend.schedule.result import Schedule, lifetimes, max_live
 from backend.schedule.search import modulo_schedule
 from backend.schedule.shorten import shorten
@@ -92,7 +92,7 @@ def test_proofs_agree_with_brute_force():
             continue
         possible, found = exists(graph, mii), exact(graph, mii, 10_000)
         assert legal(graph, found) if possible else found.proven, seed
-        assert not (possible and refute(graph, mii)), seed
+        assert not (possible and (crowding(graph, mii) or self_collision(graph, mii))), seed
         assert mii == 1 or not exists(graph, mii - 1), seed
         refuted += not possible
     assert refuted > 5
