@@ -1,5 +1,6 @@
 """Whole kernels on VLIW machines, run from their text against the interpreter."""
 
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -49,10 +50,15 @@ LATE_INDEX = """kernel late(n: i32, x: i32[n], out y: i32[n]) {
 }"""
 
 
+@cache
+def machine_of(target, overrides):
+    return load_machine(target, dict(overrides))
+
+
 def built(text, target="sc140", overrides=None, **flags):
     kernel = check(Source("k.k", SAMPLES[text].read_text() if text in SAMPLES else text))
     flags = {"unroll": 1, "effort": "low"} | flags
-    return build(kernel, load_machine(target, overrides or {}), Options(**flags))
+    return build(kernel, machine_of(target, tuple((overrides or {}).items())), Options(**flags))
 
 
 def cycles(result, n):
@@ -95,10 +101,8 @@ def test_a_nest_deeper_than_the_hardware_loops(machine):
 
 @pytest.mark.parametrize("count", range(4, 14))
 def test_a_constant_count_needs_no_short_loop(count):
-    result = built(
-        f"kernel k(x: i32[{count}], out y: i32[{count}]) {{ for i in 0..{count} {{ y[i] = x[i] * x[i] * 3 + x[i] }} }}",
-        "vliw4",
-    )
+    text = "kernel k(x: i32[N], out y: i32[N]) { for i in 0..N { y[i] = x[i] * x[i] * 3 + x[i] } }"
+    result = built(f"const N = {count}\n{text}", "vliw4")
     assert cycles(result, None) > 0
     assert "_short" not in result.assembly
 
@@ -155,7 +159,8 @@ def test_more_variables_than_registers():
         f"{name} += {before} ^ x[i]" for before, name in zip(names[-1:] + names, names, strict=False)
     )
     declared = "; ".join(f"var {name} = n + {k}" for k, name in enumerate(names))
-    text = f"kernel k(n: i32, x: i32[n]) -> i32 {{ {declared}\nfor i in 0..n {{ {steps} }}\nreturn {' - '.join(names)} }}"
+    body = f"{declared}\nfor i in 0..n {{ {steps} }}\nreturn {' - '.join(names)}"
+    text = f"kernel k(n: i32, x: i32[n]) -> i32 {{ {body} }}"
     for machine in "sc140", "hexagon", "two predicates":
         result = built(text, *MACHINES[machine])
         assert all(cycles(result, n) > 0 for n in (0, 1, 5))
