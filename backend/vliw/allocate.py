@@ -54,7 +54,7 @@ class _Allocator:
         for node in plan:
             if isinstance(node, Step):
                 self.registers.run(node)
-            elif isinstance(node, Mark | Move):
+            elif isinstance(node, Mark | Move | Bound):
                 self.emit(node)
             elif isinstance(node, Fixed):
                 self.fixed(node)
@@ -89,9 +89,8 @@ class _Allocator:
         self.branches(loop.close, head, {loop.after: leaving, loop.name: again})
         if loop.level is not None:
             self.emit(LoopEnd(loop.level, loop.name, again))
-        self.emit(
-            Rename(leaving), Mark(loop.after, any(s.label == loop.after for s in loop.guard + loop.close))
-        )
+        named = any(step.label == loop.after for step in loop.guard + loop.close)
+        self.emit(Rename(leaving), Mark(loop.after, target=named))
         self.registers.state = head.renamed({carried.value: carried.result for carried in loop.carried})
 
     def enter(self, loop: Repeat, head: State) -> None:
@@ -110,22 +109,24 @@ class _Allocator:
         guess = self.settled(entering, end, crowded)
         if self.rehearsing:  # only one level at a time, or a deep nest would take exponential time
             return guess
-        state, lines, out_of_line, top = registers.state, registers.lines, self.out_of_line, self.frame.top
-        wished_slots = dict(registers.wished_slots)
+        before = registers.state
+        registers.state = self.rehearsed(loop, guess)
+        registers.now = self.life.back[loop] + 1
+        head = self.settled(again, end, crowded)
+        registers.state = before
+        return head
+
+    def rehearsed(self, loop: Repeat, guess: State) -> State:
+        """The state after one run of the body, whose lines and slots are then thrown away."""
+        registers, frame, saved = self.registers, self.frame, self.registers.state.saved
+        kept = registers.lines, self.out_of_line, dict(registers.wished_slots), frame.top
         registers.lines, self.out_of_line, self.rehearsing = [], [], True
         self.enter(loop, guess)
         self.walk(loop.body)
-        registers.now = self.life.back[loop] + 1
-        ending = registers.state
-        self.frame.top, registers.wished_slots = top, wished_slots
-        ending.saved = {
-            temp: state.saved[temp] if temp in state.saved else self.frame.new_slot()
-            for temp in ending.saved
-            if self.life.last(temp) >= end
-        }
-        head = self.settled(again, end, crowded)
-        registers.state, registers.lines, self.out_of_line, self.rehearsing = state, lines, out_of_line, False
-        return head
+        (registers.lines, self.out_of_line, registers.wished_slots, frame.top), self.rehearsing = kept, False
+        stored = (temp for temp in registers.state.saved if self.life.last(temp) >= self.life.end[loop])
+        slots = {temp: saved[temp] if temp in saved else frame.new_slot() for temp in stored}
+        return State(registers.state.held, slots)
 
     def settled(self, renames: Renames, end: int, crowded: Collection[str] = ()) -> State:
         """A state close to the present one, for what lives until `end` and for each new name."""
@@ -192,7 +193,6 @@ class _Allocator:
         self.walk(node.unlikely)
         self.life.skipped = range(0)
         self.reach(joined, node.from_unlikely, after)
-        for operation in self.frame.toolbox.jump():
-            self.emit(Bound(Step(operation, node.after), {}, node.from_unlikely))
+        self.emit(*self.frame.jump(node.after, node.from_unlikely))
         self.out_of_line += registers.lines
         registers.lines, registers.state = lines, joined.copy()

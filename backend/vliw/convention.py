@@ -70,7 +70,7 @@ class Call:
     def storage(self) -> Iterator[Storage]:
         yield from map(self._storage, self._code.arrays)
         if self.needed:
-            taken = {named.name for named in (*self._code.arrays, *self._code.signature.parameters)}
+            taken = {a.name for a in self._code.arrays} | {p.name for p in self._code.signature.parameters}
             name = next(name for n in range(len(taken) + 1) if (name := "spill" + "_" * n) not in taken)
             length = max(self.needed, self._size) * self._cores // WORD
             yield Storage(name, Element.I32, Role.LOCAL, (0,), self._first_slot, length)
@@ -237,7 +237,7 @@ class StackCall(Call):
     def _returned(self) -> tuple[Location | None, Plan]:
         location, plan = super()._returned()
         inputs = {r: temp for node in plan if isinstance(node, Fixed) for r, temp in node.inputs.items()}
-        ending = (*(node for node in plan if isinstance(node, Step)), Fixed(inputs | self._preserved))
+        ending: Plan = (*(node for node in plan if isinstance(node, Step)), Fixed(inputs | self._preserved))
         return location, (*ending, *([self.frame.moved_by(self._depth)] if self._depth else []))
 
 

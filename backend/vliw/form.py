@@ -137,6 +137,7 @@ class Bound:
     step: Step
     registers: Mapping[str, Register]
     renames: Renames = ()
+    always: bool = False  # a branch whose condition, if it has one, is made to hold
 
     @property
     def operation(self) -> Operation:
@@ -214,5 +215,5 @@ class Kernel:
     way_out: tuple[Bound, ...] = ()  # the jump to the epilog, for a `break` that leaves in mid-kernel
 
 
-Plan = tuple[Step | Mark | Repeat | Choice | Fixed | Move, ...]
+Plan = tuple[Step | Mark | Repeat | Choice | Fixed | Move | Bound, ...]
 Line = Bound | Move | Rename | Mark | LoopStart | LoopEnd | Fixed

@@ -15,7 +15,7 @@ from attrs import evolve, field, frozen
 
 from backend.code import Access, Operation, Temp
 from backend.select import Toolbox
-from backend.vliw.form import Bound, Move, Place, Step, ties
+from backend.vliw.form import Bound, Move, Place, Renames, Step, ties
 from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Span
 from lang.middle import ir
@@ -80,6 +80,18 @@ class Frame:
         known = {name: place for name, place in ends if isinstance(place, Register)}
         return Move(source, target, tuple(self._bound(operations, known)))
 
+    def jump(self, label: str, renames: Renames = ()) -> tuple[Bound, ...]:
+        """Without a plain jump, this takes a spare register or the first condition bit."""
+        operations = self.toolbox.jump()
+        made = (temp for operation in operations for temp in operation.defines)
+        bits = {
+            t: Register(t.register_class, 0)
+            for t in made
+            if self.machine.registers[t.register_class].bits == 1
+        }
+        *others, last = self._bound(operations, bits)
+        return *others, Bound(Step(last.operation, label), last.registers, renames, always=True)
+
     def moved_by(self, distance: int) -> Move:
         """Opens or closes a frame on the stack."""
         ((base, register),) = self.area.base.items()
@@ -117,9 +129,12 @@ class Frame:
             yield Bound(Step(operation), {name: known[temps[0]] for name, temps in operands.items()})
 
     def _spare_needs(self) -> Counter[str]:
-        needs: Counter[str] = Counter()
+        files, jump = self.machine.registers, self.toolbox.jump()
+        needs = Counter(
+            t.register_class for op in jump for t in op.defines if files[t.register_class].bits > 1
+        )
         far = min(self.top + FAR, self.machine.memory.banks[0].size // WORD * WORD - WORD)
-        for name in (name for name, file in self.machine.registers.items() if file.bits > 1):
+        for name in (name for name, file in files.items() if file.bits > 1):
             value = Temp(name)
             try:
                 sequences = [self.load(far, name), self.toolbox.move(value, name)]

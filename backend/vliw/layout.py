@@ -47,7 +47,7 @@ class Layout:
         """A carried variable's value after the last iteration."""
         return self._value(self._iterations, variable)
 
-    def plan(self, level: int | None, jump: Iterable[Step]) -> Plan:
+    def plan(self, level: int | None, jump: tuple[Bound, ...]) -> Plan:
         """`jump` goes to the epilog."""
         schedule = self._loop.schedule
         end = self._iterations * schedule.ii
@@ -63,7 +63,7 @@ class Layout:
             and (issue.time >= end - schedule.ii or not issue.bound.operation.instruction.branches)
         ]
         early = any(i.bound.operation.instruction.branches and i.time < end - start - 1 for i in steady)
-        way_out = tuple(Bound(step, {}) for step in jump) if early else ()
+        way_out = jump if early else ()
         fixed = self._fixed(Kernel(self._name, tuple(steady), end - start, level, way_out), issues)
         results = (self.final(carried.value) for carried in self._body.carried if carried.result)
         return (

@@ -12,7 +12,7 @@ from backend.result import LoopResult
 from backend.select import Toolbox
 from backend.vliw.allocate import allocate
 from backend.vliw.backend import verified
-from backend.vliw.control import Control, steps
+from backend.vliw.control import Control
 from backend.vliw.evidence import evidence
 from backend.vliw.form import Fixed
 from backend.vliw.frame import Area, Frame
@@ -50,7 +50,7 @@ def pipeline_loop(
     (decision,) = planner.decisions
     after = f"{decision.name}_after"
     ending = Fixed({homes[temp]: temp for temp in left}, hints=homes)
-    lines = allocate((*plan, ending, *steps(toolbox.jump(), after)), frame, start)
+    lines = allocate((*plan, ending, *frame.jump(after)), frame, start)
     packed = verified(lines, planner.decisions, start, machine)
     if any(op.note == "spill" for bundle in packed.bundles for op in bundle.operations):
         raise Diagnostic("this loop leaves too few registers free to pipeline it", loop.source.span)

@@ -8,7 +8,7 @@ run short the II rises, or invariants are fetched again in every iteration, whic
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from attrs import evolve, frozen
 
@@ -28,6 +28,7 @@ MOST_COPIES = 8
 LONGEST_KERNEL = 256  # bundles, beyond which expansion stops
 SPILL_ROUNDS = 3
 HOPELESS = 8  # registers short
+CHEAP = 32  # operations, up to which every II is worth a try
 
 
 @frozen(eq=False)
@@ -86,7 +87,7 @@ class Pipeliner:
             found, shortage = self._either_form(body, ceiling)
             if found:
                 best, ceiling = evolve(found, spilled=tuple(spilled.items())), found.schedule.ii - 1
-            victims = list(self._victims(body, shortage))
+            victims = self._victims(body, shortage)
             if not victims:
                 break
             spilled |= {temp: self._frame.new_slot() for temp in victims}
@@ -101,7 +102,7 @@ class Pipeliner:
             if form.bounds.mii <= ceiling:
                 search = self._search(form, ceiling)
                 shortage = shortage or search.shortage
-                if search.shortage and search.shortage.excess > HOPELESS:
+                if not search.outcome and shortage and shortage.excess > HOPELESS:
                     break
                 if search.outcome and search.outcome.schedule:
                     schedule = self._rotated(form.body, search.outcome.schedule)
@@ -137,13 +138,14 @@ class Pipeliner:
                 return None
             if not found.register_class:
                 return "a value would outlive the kernel"
-            if not taken and schedule.ii not in shortages and _stalled(list(shortages.values())):
+            if costly and not taken and schedule.ii not in shortages and _stalled(shortages.values()):
                 raise _Hopeless
             shortages[schedule.ii] = min(found, shortages.get(schedule.ii, found), key=lambda s: s.excess)
             return f"the `{found.register_class}` registers fell {found.excess} short"
 
         taken: list[Schedule] = []
         options, body = self._options, form.body
+        costly = len(body.operations) > CHEAP
         apart = body.exit is not None and not body.counted and not self._machine.loops.branch_at_end
         try:
             outcome = modulo_schedule(
@@ -202,7 +204,7 @@ def _shape(form: Form, frame: Frame) -> Hashable:
     )
 
 
-def _stalled(shortages: list[Shortage]) -> bool:
+def _stalled(shortages: Iterable[Shortage]) -> bool:
     """Whether raising the II has stopped bringing the registers within reach."""
     excesses = [shortage.excess for shortage in shortages]
     if excesses and min(excesses) > HOPELESS:

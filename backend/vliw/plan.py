@@ -19,6 +19,7 @@ from backend.options import Options, Progress
 from backend.vliw.allocate import allocate
 from backend.vliw.body import Body
 from backend.vliw.control import Control, defining, steps
+from backend.vliw.flags import is_flag
 from backend.vliw.form import Choice, Plan, Renames, Repeat, Step, distances, fresh
 from backend.vliw.frame import Frame
 from backend.vliw.layout import Layout
@@ -83,6 +84,10 @@ class Planner:
         if isinstance(loop.count, Temp):  # the short loop goes on from where the kernel stops
             carried = (evolve(c, result=c.result or fresh(c.value)) for c in loop.carried)
             loop = evolve(loop, carried=tuple(carried))
+        if loop.exit and any(
+            is_flag(temp, self._frame.machine) for op in self._toolbox.jump() for temp in op.defines
+        ):
+            return None, "its `break` needs a plain jump, which the machine lacks"
         found = self._pipeliner.pipelined(self.body_of(loop), ceiling)
         if not found:
             return None, "overlapping its iterations gains nothing within the registers"
@@ -199,7 +204,7 @@ class Planner:
             before = self.control.arm(level, passes, f"{name}_kernel")
         stores = steps(op for temp, slot in found.spilled for op in self._frame.store(temp, slot))
         layout = Layout(found, name, inits, extra, self._frame.machine)
-        plan = layout.plan(level, steps(self._toolbox.jump(), f"{name}_epilog"))
+        plan = layout.plan(level, self._frame.jump(f"{name}_epilog"))
         return (*before, *stores, *plan), [layout.final(carried.value) for carried in loop.carried]
 
 

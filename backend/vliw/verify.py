@@ -20,7 +20,7 @@ from backend.vliw.body import Body
 from backend.vliw.cyclic import Colouring
 from backend.vliw.form import Bound, Fixed, Line, LoopEnd, Mark, Move, Place, Rename, Renames, is_constant
 from backend.vliw.pack import Stretch
-from isa.meaning import Branch, Halt
+from isa.meaning import Halt
 from isa.model import Machine, Operand, Pipeline, Register, Reservation, delay
 
 Names = dict[Place, frozenset[Temp]]
@@ -178,7 +178,7 @@ def _destination(line: Line) -> str | None:
 
 def _never_falls_through(bound: Bound) -> bool:
     effects = bound.operation.instruction.effects
-    return any(isinstance(effect, Halt | Branch) and effect.guard is None for effect in effects)
+    return bound.always or any(isinstance(effect, Halt) for effect in effects)
 
 
 def _renamed(names: Names, renames: Renames) -> Names:

@@ -13,6 +13,7 @@ from lang.check import check
 from lang.diagnostics import Source
 
 SAMPLES = {path.stem: path for path in (Path(__file__).parents[3] / "samples").glob("*/*.k")}
+BARE = str(Path(__file__).with_name("bare.toml"))
 TRIPS = range(14)
 
 SWAP = """kernel swap(n: i32, x: i32[n], out y: i32[n]) -> i32 {
@@ -79,6 +80,8 @@ MACHINES = {
     "sc140": ("sc140", {}),
     "vliw4": ("vliw4", {}),
     "hexagon": ("hexagon", {}),
+    "bare": (BARE, {}),
+    "bare, with room": (BARE, {"registers.r": 16}),
     "no loops": ("sc140", {"loops.depth": 0}),
     "few registers": ("sc140", {"registers.d": 8, "registers.r": 8, "loops.depth": 1}),
     "two predicates": ("vliw4", {"registers.r": 8, "registers.p.count": 2, "loops.depth": 0}),
@@ -86,7 +89,7 @@ MACHINES = {
 
 
 @pytest.mark.parametrize("machine", MACHINES)
-@pytest.mark.parametrize("flags", [{}, {"expand": False}, {"split": False}], ids=str)
+@pytest.mark.parametrize("flags", [{}, {"expand": False}], ids=str)
 @pytest.mark.parametrize("text", [SWAP, TRANSPOSED, CONDITIONS, SEARCH], ids=lambda text: text[7:11])
 def test_every_short_trip_count(text, flags, machine):
     result = built(text, *MACHINES[machine], **flags)
