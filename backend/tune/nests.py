@@ -89,10 +89,10 @@ def isolated(root: Loop, affine: Affine) -> Nest:
         anywhere = scalars[f"%{len(scalars)}"] = Value()
         shown[Value()] = build.load(evolve(place, subscripts=(anywhere,) * place.array.rank))
     outputs = {}
-    for number, (result, value) in enumerate(shown.items()):
-        array = Array(f"%{number}", Element(value.type.value), 1, Role.OUT, root.span, (1,))
+    for number, (result, final) in enumerate(shown.items()):
+        array = Array(f"%{number}", Element(final.type.value), 1, Role.OUT, root.span, (1,))
         outputs[array] = result
-        build.store(value, Place(array, (ZERO,), (ONE,)))
+        build.store(final, Place(array, (ZERO,), (ONE,)))
     arrays = (*kernel.arrays, *outputs)
     alone = evolve(kernel, scalars=scalars, arrays=arrays, body=build.finish(), result=None)
     return Nest(alone, inputs, outputs)

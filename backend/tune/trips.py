@@ -11,10 +11,10 @@ from collections.abc import Callable
 from lang.middle.algebra import integer
 from lang.middle.ir import Body, Const, Kernel, Loop, Op, Operand, Type, loops
 
-_TYPICAL = (1024, 1024, 128, 32)  # a size, by how many loops of unknown length are nested
+_TYPICAL = (1024, 1024, 48, 32)  # a size, by how many loops of unknown length are nested
 _ARITHMETIC: dict[str, Callable[..., float]] = {
     "add": lambda a, b: a + b,
-    "sub": lambda a, b: max(a - b, a / 4),
+    "sub": lambda a, b: max(a - b, a / 8),
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / max(b, 1),
     "shl": lambda a, b: a * 2 ** min(abs(b), 5),

@@ -215,19 +215,34 @@ def _among(references: list[Reference], affine: Affine, loop: Loop | None) -> It
 
 def _rivals(references: list[Reference]) -> list[int]:
     """For each reference, those that it has to be tested against."""
-    masks: defaultdict[Hashable, int] = defaultdict(int)
+    families: defaultdict[Hashable, int] = defaultdict(int)
+    streams: defaultdict[Hashable, list[int]] = defaultdict(list)
     stores = 0
     for i, found in enumerate(references):
         stores |= isinstance(found.access, Store) << i
         if found.family is not None:
-            masks[found.family] |= 1 << i
-            masks[found.stream] |= 1 << i
+            families[found.family] |= 1 << i
+            streams[found.stream].append(i)
     everything = (1 << len(references)) - 1
-    return [
-        (everything if isinstance(found.access, Store) else stores)
-        & (~masks[found.family] | masks[found.stream])
-        for found in references
-    ]
+    rivals = [everything & ~families[found.family] for found in references]
+    for members in streams.values():
+        for group in _neighbours(members, references):
+            mask = sum(1 << i for i in group)
+            for i in group:
+                rivals[i] |= mask
+    return [mask if stores >> i & 1 else mask & stores for i, mask in enumerate(rivals)]
+
+
+def _neighbours(members: list[int], references: list[Reference]) -> list[list[int]]:
+    """A stream's accesses in the order that an element meets them, from each store to the next."""
+    if not references[members[0]].moves:
+        return [members]
+    groups: list[list[int]] = [[]]
+    for i in sorted(members, key=lambda i: -references[i].lag):
+        groups[-1].append(i)
+        if isinstance(references[i].access, Store):
+            groups.append([i])
+    return groups
 
 
 def _crossing(accesses: list[Access], affine: Affine, loop: Loop) -> Iterator[Dependence]:

@@ -8,7 +8,7 @@ proven to be inside its array, or else the access happens only if the loop would
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from attrs import define
 
@@ -79,12 +79,9 @@ class _Promoter(Simplifier):
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         room, chosen = self.room, []
-        for cell in sorted(self._promotable(loop), key=lambda cell: -len(cell.accesses)):
-            free = is_small_local(cell.place.array)  # the array may then vanish
-            if free or self.room > 0:
-                self.room -= not free
-                chosen.append((cell, self._fetch(cell, loop, new)))
-                self.cells.update(dict.fromkeys(cell.accesses, cell))
+        for cell in self._promotable(loop):
+            chosen.append((cell, self._fetch(cell, loop, new)))
+            self.cells.update(dict.fromkeys(cell.accesses, cell))
         self._carry_through(loop, new)
         for cell, guard in chosen:
             if cell.written:
@@ -119,7 +116,8 @@ class _Promoter(Simplifier):
         for cell, carried in more.items():
             cell.value = carried.result
 
-    def _promotable(self, loop: Loop) -> list[_Cell]:
+    def _promotable(self, loop: Loop) -> Iterator[_Cell]:
+        """The most used first, for as long as there is room."""
         groups: defaultdict[Hashable, list[Access]] = defaultdict(list)
         moving: defaultdict[Array, list[Access]] = defaultdict(list)
         for node in walk(loop.body):
@@ -134,8 +132,12 @@ class _Promoter(Simplifier):
             sure = {access for access in certain if isinstance(access, Store)}
             safe = [c for c in safe if not c.written or not sure.isdisjoint(c.accesses)]
         if has_barrier(loop):
-            return [cell for cell in safe if not cell.place.array.role.writable]
-        return [cell for cell in safe if self._alone(cell, cells, moving[cell.place.array], loop)]
+            safe = [cell for cell in safe if not cell.place.array.role.writable]
+        for cell in sorted(safe, key=lambda cell: -len(cell.accesses)):
+            cost = 0 if is_small_local(cell.place.array) else 1  # such an array may then vanish
+            if cost <= self.room and self._alone(cell, cells, moving[cell.place.array], loop):
+                self.room -= cost
+                yield cell
 
     def _alone(self, cell: _Cell, cells: list[_Cell], moving: list[Access], loop: Loop) -> bool:
         """Whether no other access can touch the element, unless both only read."""

@@ -100,6 +100,14 @@ def test_many_unknown_accesses_make_few_edges():
     assert len(dependences(hot(kernel).body, Affine(kernel), hot(kernel))) == 100
 
 
+def test_many_accesses_to_one_stream_make_few_edges():
+    statements = "; ".join(f"a[i + {k}] += 1" for k in range(50))
+    kernel = optimise(
+        lowered(f"kernel k(n: i32, inout a: i32[n + 50]) {{ for i in 0..n {{ {statements} }} }}")
+    )
+    assert len(dependences(hot(kernel).body, Affine(kernel), hot(kernel))) < 200
+
+
 @pytest.mark.parametrize(
     ("statement", "carries"),
     [
