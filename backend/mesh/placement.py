@@ -8,16 +8,15 @@ to choose first instead, and the plan with fewer estimated cycles stands.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from attrs import define, evolve, field
 
-from asm.program import GAP
 from backend import code
 from backend.code import Code, Loop
 from backend.mesh.body import Body
-from backend.mesh.layout import elements
+from backend.mesh.capacity import Capacity
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.model import Outcome, Problem
 from backend.mesh.mappings import Banks, Mappings
@@ -26,6 +25,7 @@ from lang.diagnostics import Diagnostic
 from lang.middle.ir import Array
 
 ASSUMED_COUNT = 64  # of a loop whose count is not known
+AMPLE = 4096  # for the parameters that size arrays, a value that the banks should have room for
 COLD = 16  # a loop that runs this many times less than the hottest gets a shorter search and no copies
 FEW = 8  # a loop that is known to stay below this many iterations, but not how far, is not worth mapping
 
@@ -62,9 +62,20 @@ class Planner:
                 [first, *(body for body in self.bodies if body is not first)], {}, copies=True
             )
             plan = min(plan, other, key=self._cycles)
-        if self._overflow(plan.banks) is None:
+        return self._fitted(plan)
+
+    def _fitted(self, plan: Plan) -> Plan:
+        """Spread the arrays out if they overflow a bank, or would in a long run and no time is lost."""
+        known, ample = (Capacity(self.code, self.hardware, size) for size in (None, AMPLE))
+        if not known.holds(plan.banks):
+            return self._in_turn(self.bodies, known.packed(), copies=False)
+        if ample.holds(plan.banks):
             return plan
-        return self._in_turn(self.bodies, self._packed(), copies=False)
+        try:
+            banks = ample.packed()
+        except Diagnostic:
+            return plan
+        return min(self._in_turn(self.bodies, banks, copies=False), plan, key=self._cycles)
 
     def _in_turn(self, bodies: Sequence[Body], given: Banks, copies: bool) -> Plan:
         plan = Plan(dict(given))
@@ -132,41 +143,6 @@ class Planner:
                 }
                 banks[array] = (min(load, key=load.__getitem__),)
         banks.update((decoy, banks[array]) for decoy, array in self.code.decoys.items())
-
-    def _packed(self) -> Banks:
-        """One bank for each array of known size: the largest first, where most room is left."""
-        banks: dict[Array, tuple[int, ...]] = {}
-        for array in sorted(self.code.arrays, key=lambda array: -self._bytes(array)):
-            if elements(array) is not None:
-                room = self._room(banks)
-                banks[array] = (max(room, key=room.__getitem__),)
-                if self._overflow(banks) is not None:
-                    raise Diagnostic(
-                        f"`{array.name}` takes {self._bytes(array) - GAP:,} bytes, and no bank of "
-                        f"{self.hardware.machine.name} has more than {max(room.values()) - GAP:,} left",
-                        array.span,
-                    )
-        return banks
-
-    def _overflow(self, banks: Banks) -> int | None:
-        return next((bank for bank, room in self._room(banks).items() if room < 0), None)
-
-    def _room(self, banks: Banks) -> Mapping[int, int]:
-        """The bytes left in each bank by the words of the host and by the arrays of known size."""
-        sizes = self.hardware.machine.memory.banks
-        words = self.code.free_address + 4 * len(self.code.inputs) + 3 * GAP
-        return {
-            bank: sizes[bank].size
-            - words
-            - sum(self._bytes(array) for array in banks if bank in banks[array])
-            for bank in self.hardware.banks
-        }
-
-    def _bytes(self, array: Array) -> int:
-        if array in self.code.fixed:
-            return 0
-        size = (elements(array) or 0) * self.hardware.machine.memory.stride(array.element)
-        return -(-size // GAP) * GAP + GAP
 
     def _weight(self, body: Body) -> int:
         return self.heat[body.loop] * len(body.operations)

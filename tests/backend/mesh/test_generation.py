@@ -178,3 +178,21 @@ def test_large_arrays_take_a_bank_each():
 def test_an_array_that_fits_no_bank_is_named():
     with pytest.raises(Diagnostic, match="`x` takes 80,000 bytes"):
         Built("kernel k(n: i32, inout x: i32[20000]) { for i in 0..n { x[i] += 1 } }")
+
+
+def test_arrays_of_run_time_size_leave_room_for_long_runs():
+    text = """kernel k(n: i32, a: i32[3 * n], inout y: i32[3 * n]) {
+        for i in 0..n { y[3 * i] += a[3 * i] }
+    }"""
+    Built(text).run(4000)
+
+
+def test_a_loop_with_too_many_invariants_is_still_mapped():
+    terms = " ^ ".join(f"(x[i] + {70001 * k} ^ x[{k}])" for k in range(1, 7))
+    text = f"""kernel k(n: i32, x: i32[n + 7], out y: i32[n]) {{
+        for again in 0..2 {{ for i in 0..n {{ y[i] += {terms} }} }}
+    }}"""
+    built = Built(text, "a row")
+    for n in (0, 1, 2, 9):
+        built.run(n)
+    assert built.loops[0].fallback is None
