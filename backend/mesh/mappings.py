@@ -10,6 +10,7 @@ from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware
 from backend.mesh.mapping import model
 from backend.mesh.mapping.bounds import lower_bounds
+from backend.mesh.mapping.fabric import tariff_of
 from backend.mesh.mapping.model import Node, Outcome, Problem, Search
 from backend.mesh.mapping.placers import place
 from backend.mesh.stalls import gathered, stall, stalls
@@ -24,9 +25,8 @@ class Mappings:
     def __init__(self, hardware: Hardware, options: Options, progress: Progress) -> None:
         self.hardware = hardware
         self.options = options
-        self.search = Search(
-            options.effort, options.seed, options.scheduler, options.objective == "energy", progress=progress
-        )
+        tariff = tariff_of(hardware.machine) if options.objective == "energy" else None
+        self.search = Search(options.effort, options.seed, options.scheduler, tariff, progress=progress)
         self._found: dict[tuple[Problem, Placer], Outcome] = {}
         self._failed: dict[tuple[Problem, int | None], Outcome] = {}
 

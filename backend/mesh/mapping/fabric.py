@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from backend.mesh.mapping.model import Fabric
+from backend.mesh.mapping.model import Fabric, Tariff
 from isa.model import Machine, ResultKind
 
 
@@ -25,3 +25,11 @@ def fabric_of(machine: Machine) -> Fabric:
         min((bank.reads for bank in memory.banks if bank.reads is not None), default=None),
         min((bank.writes for bank in memory.banks if bank.writes is not None), default=None),
     )
+
+
+def tariff_of(machine: Machine) -> Tariff:
+    """A copy is taken to be the cheapest instruction that has a result."""
+    energy = machine.energy
+    yielding = (i for i in machine.instructions if any(isinstance(o.kind, ResultKind) for o in i.operands))
+    copy = min((instruction.energy for instruction in yielding), default=0.0)
+    return Tariff(energy.cycle, copy, energy.hop, energy.register_read, energy.register_write)

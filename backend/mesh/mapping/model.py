@@ -196,13 +196,37 @@ class Attempt:
 
 
 @frozen
+class Tariff:
+    """The energy of the events that differ between two mappings of one problem."""
+
+    cycle: float
+    copy: float
+    hop: float
+    register_read: float
+    register_write: float
+
+    def cost(self, problem: Problem, mapping: Mapping) -> float:
+        """Of one iteration."""
+        slots = mapping.slots
+        reads = [(read, slots[edge.sink]) for read, edge in zip(mapping.reads, problem.edges, strict=True)]
+        reads += [(slot.copy_of, slot) for slot in slots if slot.copy_of]
+        return (
+            self.cycle * mapping.ii
+            + self.copy * mapping.copies
+            + self.hop * sum(slots[read.slot].pe != reader.pe for read, reader in reads)
+            + self.register_read * sum(read.register is not None for read, _ in reads)
+            + self.register_write * sum(slot.register is not None for slot in slots)
+        )
+
+
+@frozen
 class Search:
     """How hard to look, and for what. The same problem and search always give the same outcome."""
 
     effort: str = "normal"  # low, normal or high
     seed: int = 0
     scheduler: str = "auto"  # makes the starting schedule
-    energy: bool = False  # at the II found, spend more steps on fewer copies and register writes
+    energy: Tariff | None = None  # if given, the least energy is sought, even at a higher II
     min_ii: int = 1
     max_ii: int | None = None
     steps: int | None = None  # for each II, in place of what `effort` gives

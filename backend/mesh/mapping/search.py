@@ -8,7 +8,7 @@ has the last word on it. The winner is then shortened, and rid of copies that it
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import isqrt
 
 from attrs import evolve
@@ -16,7 +16,7 @@ from attrs import evolve
 from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds, obstacle
 from backend.mesh.mapping.corners import corners
 from backend.mesh.mapping.finisher import finish
-from backend.mesh.mapping.model import Attempt, Bounds, Mapping, Outcome, Problem, Search
+from backend.mesh.mapping.model import Attempt, Bounds, Mapping, Outcome, Problem, Search, Tariff
 from backend.mesh.mapping.native.negotiation import COMPILED
 from backend.mesh.mapping.trial import UNPLACED, Layout, Trial, race
 from backend.mesh.mapping.verify import verify
@@ -60,6 +60,8 @@ def map_graph(problem: Problem, search: Search, hints: Hints | None = None) -> O
             if mapping := state.run():
                 best = part.widened(mapping)
                 verify(problem, best)
+                if search.energy:  # a larger grid would only lengthen the routes
+                    break
                 search = evolve(search, max_ii=best.ii - 1)
     return Outcome(best, bounds, tuple(attempts[ii] for ii in sorted(attempts) if not best or ii <= best.ii))
 
@@ -86,14 +88,17 @@ class _Search:
         self.probe = min(self.steps, PROBE * count * max(4, isqrt(fabric.size)) // 4)
         self.ceiling = search.max_ii or 2 * (schedule.ii + count) + 4 * (fabric.rows + fabric.columns)
         self.best: tuple[Trial, Mapping] | None = None
-        self.trials = 0
+        self.seed, self.trials = 7919 * search.seed, 0
 
     def run(self) -> Mapping | None:
         self.climb()
         ii = self.best[1].ii - 1 if self.best else self.ceiling
         while ii >= self.first and self.persist(ii):
             ii -= 1
-        return self.polish(*self.best) if self.best else None
+        if not self.best:
+            return None
+        mapping = self.polish(*self.best)
+        return self.economise(mapping, self.search.energy) if self.search.energy else mapping
 
     def climb(self) -> None:
         """Go up in growing strides to an II that works, then bisect the last stride."""
@@ -144,7 +149,7 @@ class _Search:
         seeds = range(self.trials, self.trials + len(layouts))
         self.trials = seeds.stop
         trials = [
-            Trial(self.problem, ii, layout, 7919 * self.search.seed + seed)
+            Trial(self.problem, ii, layout, self.seed + seed)
             for layout, seed in zip(layouts, seeds, strict=True)
         ]
         trial, mapping = race(trials, steps)
@@ -156,8 +161,35 @@ class _Search:
 
     def polish(self, trial: Trial, mapping: Mapping) -> Mapping:
         if not self.problem.max_stages:
-            mapping = trial.shortened(
-                mapping, critical_path(self.problem, self.graph, mapping.ii), self.probe
+            shortest = critical_path(self.problem, self.graph, mapping.ii)
+            mapping = trial.shortened(mapping, shortest, self.probe)
+        return trial.thinned(mapping, self.probe // 4)
+
+    def economise(self, fastest: Mapping, tariff: Tariff) -> Mapping:
+        """Map again and again, and at higher IIs while they save more in routing than their cycles cost."""
+
+        def rank(mapping: Mapping) -> tuple[float, int, int, int]:
+            return round(tariff.cost(self.problem, mapping), 6), mapping.ii, mapping.stages, mapping.copies
+
+        best = fastest
+        for ii in range(fastest.ii, self.ceiling + 1):
+            found = [best, *self.variations(ii, best)]
+            best = min(
+                found, key=lambda m: (round(tariff.cost(self.problem, m), 6), m.ii, m.stages, m.copies)
             )
-        mapping = trial.thinned(mapping, self.probe // 4)
-        return trial.thinned(mapping, self.steps) if self.search.energy else mapping
+            if best.ii < ii:
+                break
+        for ii in range(fastest.ii, best.ii):
+            self.attempts[ii] = Attempt(ii, 0, f"II {best.ii} uses less energy")
+        self.attempts[best.ii] = evolve(self.attempts.get(best.ii, Attempt(best.ii, 0)), failure=None)
+        return best
+
+    def variations(self, ii: int, model: Mapping) -> Iterator[Mapping]:
+        spent = 0
+        while spent < self.steps // 2:
+            self.trials += 1
+            layout = (Layout.of(model), self.hinted, self.cold)[self.trials % 3]
+            trial, mapping = race([Trial(self.problem, ii, layout, self.seed + self.trials)], self.probe)
+            if mapping:
+                yield trial.thinned(self.polish(trial, mapping), self.probe)
+            spent += max(self.probe, trial.engine.steps())

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.finisher import finish
-from backend.mesh.mapping.model import Edge, Node, Problem, Search
+from backend.mesh.mapping.model import Edge, Node, Problem, Search, Tariff
 from backend.mesh.mapping.native.negotiation import COMPILED
 from backend.mesh.mapping.search import map_graph
 from backend.mesh.mapping.trial import Layout, Trial
@@ -112,16 +112,11 @@ def test_a_larger_grid_is_no_worse(seed):
     assert found == sorted(found, reverse=True)
 
 
-def test_the_energy_objective_spends_no_more_copies():
-    counts = [
-        [
-            map_graph(random_problem(seed), Search(steps=4000, energy=energy)).mapping.copies
-            for seed in range(8)
-        ]
-        for energy in (False, True)
-    ]
-    assert all(frugal <= usual for usual, frugal in zip(*counts, strict=True))
-    assert sum(counts[1]) < sum(counts[0])
+@pytest.mark.parametrize(("cycle", "ii", "cost"), [(10, 1, 13), (1.5, 2, 4)])
+def test_the_energy_objective_trades_cycles_for_hops(cycle, ii, cost):
+    problem, tariff = Problem(mesh(1, 4), plain(4), chain(4)), Tariff(cycle, 1, 1, 0.5, 0.5)
+    mapping = map_graph(problem, Search(energy=tariff)).mapping
+    assert (mapping.ii, tariff.cost(problem, mapping)) == (ii, cost)
 
 
 INTERPRETED = """
