@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-MAX_TOKENS = 250_000
+MAX_TOKENS = 100_000
 MAX_BRACKET_DEPTH = 100
 MAX_TREE_DEPTH = 2_000  # of operators and statements, with helpers inlined; `a + b + c` is two deep
 MAX_LOOP_DEPTH = 16

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -25,11 +26,16 @@ from lang.signature import Role
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _KEYWORDS = ("const", "fn", "kernel", "let", "var", "for", "unroll", "break", "return", "if", "else")
+_ROUGH_TOKEN = re.compile(r"(?:#|//).*|(\w+|\S)")  # enough to count them without parsing
 _INTEGER = re.compile(r"0|[1-9][0-9]*|0[xX][0-9a-fA-F]+")
 _FLOAT = re.compile(r"[0-9]+(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)")
 
 
 def parse(source: Source) -> tuple[syntax.Item, ...]:
+    tokens = (found for found in _ROUGH_TOKEN.finditer(source.text) if found[1])
+    if excess := next(islice(tokens, MAX_TOKENS, None), None):
+        message = f"the file is longer than the limit of {MAX_TOKENS:,} tokens"
+        raise Diagnostic(message, source.span_at(excess.start()), "pass a large table as a parameter")
     return cast(tuple[syntax.Item, ...], _Parse(source.text, Span(source, 1)).run("file"))
 
 
@@ -81,13 +87,13 @@ class _Parse:
         """Drops newlines inside `()` and `[]`, before `{`, and on either side of `else`."""
         held = None
         for token in tokens:
-            if token != "\n":
+            if token[0] != "\n":
                 if held and token not in ("{", "else"):
                     yield held
                 held = None
                 yield token
             elif not (self.open and self.open[-1] != "{") and self.seen[-1:] != ["else"]:
-                held = held or token
+                held = held or token.update(value="\n")
 
     def _track(self, token: Token) -> None:
         self.seen.append(token)
@@ -97,8 +103,6 @@ class _Parse:
             self.open.pop()
         if len(self.open) > MAX_BRACKET_DEPTH:
             raise Diagnostic(f"brackets nest deeper than the limit of {MAX_BRACKET_DEPTH}", self.span(token))
-        if len(self.seen) > MAX_TOKENS:
-            raise Diagnostic(f"the file is longer than the limit of {MAX_TOKENS:,} tokens", self.span(token))
 
     def _stray(self, problem: UnexpectedCharacters) -> Diagnostic:
         character = problem.char

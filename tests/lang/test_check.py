@@ -87,6 +87,7 @@ def test_a_mistake_in_a_body(body, marked, words):
         ("kernel k() -> i32 {}", "must end with `return`"),
         ("kernel k(x: i8[100000][100000]) {}", "limit of 16,777,216"),
         ("const A = " + "(" * 500 + "1" + ")" * 500, "limit of 100"),
+        ("const A = 1" + " + 1" * 60_000, "limit of 100,000 tokens"),
         ("const A = 1" + " + 1" * 3000, "limit of 2,000"),
         ("const A = " + "-" * 3000 + "1", "limit of 2,000"),
         ("\n".join(f"const C{k} = C{k + 1}" for k in range(3000)), "limit of 2,000"),

@@ -22,6 +22,7 @@ from lang.signature import Element, Role
 
 # A loop this short stays guarded inside rather than skipped, so that its count remains a constant.
 _SHORT = 8
+_MOST_FACTORS = 8  # a longer conjunction counts as one condition, which keeps deep chains linear
 _OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 
 _Pending = Callable[[str], Operand]
@@ -104,7 +105,7 @@ class Emitter(Builder):
         for factor in self._factors_of(second):
             if factor not in (factors := self._factors_of(first)):
                 first = self.op("and", first, factor) if factors else factor
-                if first != ZERO:
+                if first != ZERO and len(factors) < _MOST_FACTORS:
                     self._factors.setdefault(first, (*factors, factor))
         return first
 
