@@ -20,7 +20,6 @@ from lang.signature import Element
 STORES = ("VSTORE", "MSTORE")
 
 _ELEMENTS = {element.value: element for element in Element} | {"f32": Element.I32}
-_RANKS = {"VDOT": (1, 1), "VSUM": (1,), "VMAX": (1,), "MMV": (2, 1), "VMM": (1, 2), "OP": (1, 1)}
 _WRITTEN = {
     "VLOAD": "VLOAD(space, address, length)",
     "MLOAD": "MLOAD(space, address, rows, columns), with perhaps a pitch after those",
@@ -35,7 +34,7 @@ def bulk_effect(
     """`read` reads a scalar expression. The elements behind an address that is in `floats` are `f32`."""
     space, address, *pitch = _names(call, call.args[:-1], 2)
     match call.args[-1]:
-        case syntax.Call(name, args) if name in _RANKS:
+        case syntax.Call(name, args) if name in syntax.RANKS:
             sources = [_extent(arg) for arg in args]
             sizes = _product_sizes(call, name, sources)
             value: Expr | str = name
@@ -73,7 +72,7 @@ def _element(
 
 
 def _product_sizes(call: syntax.Call, name: str, sources: list[Extent]) -> tuple[str, ...]:
-    if tuple(len(source.sizes) for source in sources) == _RANKS[name]:
+    if tuple(len(source.sizes) for source in sources) == syntax.RANKS[name]:
         first, last = sources[0].sizes, sources[-1].sizes
         if name == "OP":
             return first + last

@@ -7,6 +7,9 @@ from attrs import frozen
 from lang.diagnostics import Span
 from lang.signature import Role
 
+# The products and reductions, with the number of dimensions of each argument.
+RANKS = {"VDOT": (1, 1), "VSUM": (1,), "VMAX": (1,), "MMV": (2, 1), "VMM": (1, 2), "OP": (1, 1)}
+
 
 @frozen(eq=False)
 class Number:

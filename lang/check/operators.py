@@ -11,16 +11,16 @@ from attrs import evolve
 from lang.arithmetic import ON_FLOATS, ON_INTEGERS, Fault, meaning, single
 from lang.diagnostics import Diagnostic, Span
 from lang.limits import MAX_ELEMENTS
+from lang.syntax import RANKS
 from lang.typed import F32, I32, Apply, Combine, Constant, Expression, Shape, Type, walk
 
 _GIVES = {"f32": F32, **dict.fromkeys(("i32", "==", "!=", "<", "<=", ">", ">=", "!"), I32)}
-_RANKS = {"VDOT": (1, 1), "VSUM": (1,), "VMAX": (1,), "MMV": (2, 1), "VMM": (1, 2), "OP": (1, 1)}
 RANK_NAMES = ("a scalar", "a vector", "a matrix")
 
 # The numbers of arguments that each built-in may take.
 ARITIES: dict[str, tuple[int, ...]] = {
     **{name: (arity,) for name, arity in (*ON_INTEGERS, *ON_FLOATS) if name.isidentifier()},
-    **{name: (len(ranks),) for name, ranks in _RANKS.items()},
+    **{name: (len(ranks),) for name, ranks in RANKS.items()},
     "VSPLAT": (2,),
     "VLOAD": (1, 3),
     "MLOAD": (1, 5),
@@ -30,7 +30,7 @@ ARITIES: dict[str, tuple[int, ...]] = {
 
 
 def applied(name: str, args: Sequence[Expression], span: Span) -> Expression:
-    if name in _RANKS:
+    if name in RANKS:
         return _combined(name, _unified(name, args, span), span)
     if name == "?:":
         args = [condition(args[0]), *_unified(name, args[1:], span)]
@@ -125,8 +125,8 @@ def _common_shape(name: str, args: Sequence[Expression], span: Span) -> Shape:
 
 def _combined(name: str, args: list[Expression], span: Span) -> Combine:
     given = " and ".join(str(arg.type) for arg in args)
-    if tuple(len(arg.type.shape) for arg in args) != _RANKS[name]:
-        wanted = " and ".join(RANK_NAMES[rank] for rank in _RANKS[name])
+    if tuple(len(arg.type.shape) for arg in args) != RANKS[name]:
+        wanted = " and ".join(RANK_NAMES[rank] for rank in RANKS[name])
         raise Diagnostic(f"`{name}` takes {wanted}, not {given}", span)
     first, last = args[0].type.shape, args[-1].type.shape
     if name == "OP":

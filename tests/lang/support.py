@@ -33,8 +33,9 @@ class _Writer:
         size = self.size
         return (
             f"fn bump(inout t: i32[{size}]) -> i32 {{ t[1] += 3; return t[0] }}\n"
-            f"kernel k(n: i32, x: i8[{size}], inout a: i32[{size}], inout b: i16[{size}], w: u8[{size}][{size}],"
-            f" inout m: i32[{size}][{size}]) -> i32 {{\nvar s = 1\n{self.block(2, 5)}\nreturn s }}"
+            f"kernel k(n: i32, x: i8[{size}], inout a: i32[{size}], inout b: i16[{size}],"
+            f" w: u8[{size}][{size}], inout m: i32[{size}][{size}]) -> i32 {{\n"
+            f"var s = 1\n{self.block(2, 5)}\nreturn s }}"
         )
 
     def block(self, depth, most):
@@ -69,7 +70,8 @@ class _Writer:
             )
         if len(shape) == 2:
             return f"MSTORE(m, {self.start()}, {self.start()}, {self.tensor(shape, 2)})"
-        return f"VSTORE({self.pick(['a', 'a', 'b', f'm[{self.start()}]'])}, {self.start()}, {self.tensor(shape, 2)})"
+        array = self.pick(["a", "a", "b", f"m[{self.start()}]"])
+        return f"VSTORE({array}, {self.start()}, {self.tensor(shape, 2)})"
 
     def shape(self):
         return tuple(self.pick(self.lengths) for _ in range(self.pick([1, 1, 1, 2])))
