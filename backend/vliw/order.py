@@ -85,7 +85,7 @@ def _spread(block: Block, staying: Collection[Temp], limits: Limits, machine: Ma
     while queue.waiting:
         near = [node for node in queue.waiting[:WINDOW] if _is_ready(node, time, graph, table)]
         for node in sorted(near, key=lambda node: -height[node]):
-            if (slot := table.first_fit(node, [time])) and queue.take(node):
+            if (slot := table.first_fit(node, range(time, time + 1))) and queue.take(node):
                 table.place(node, *slot)
                 order.append(node)
                 break
