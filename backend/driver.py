@@ -6,6 +6,7 @@ checked kernel -> IR -> optimised IR -> one share for each core -> tuned IR -> s
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from attrs import evolve, frozen
@@ -44,6 +45,11 @@ def compile_kernel(
     from backend.economy import candidates, thriftiest
 
     tried = [_fitted(lowered, machine, each, progress) for each in candidates(options)]
+    if machine.grid:  # the tuner's estimates leave routing out, so the fastest code is also mapped for energy
+        with suppress(TooLarge):
+            tried.append(
+                evolve(tried[0], generated=_backend(machine, options, progress).generate(tried[0].code))
+            )
     return evolve(tried[thriftiest([each.generated.program for each in tried])], options=options)
 
 
