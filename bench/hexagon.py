@@ -3,7 +3,7 @@
 Usage: python bench/hexagon.py [KERNEL.k ...]
 
 qemu logs each packet that runs but models no stalls, so they are added here, from the disassembly and by one
-rule for both compilers: a load or a multiply has a latency of 2, or 1 from accumulator to accumulator.
+rule for both compilers: a load or a multiply has a latency of 2, or 1 from any multiply to an accumulator.
 """
 
 from __future__ import annotations

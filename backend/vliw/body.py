@@ -13,7 +13,7 @@ from attrs import evolve, field, frozen
 
 from backend.code import Carried, MemoryEdge, Operation, Temp
 from backend.select import Toolbox
-from backend.vliw.form import substituted, ties
+from backend.vliw.form import fresh, substituted, ties
 from isa.model import Register
 
 
@@ -34,6 +34,7 @@ class Body:
     carried: tuple[Carried, ...]  # a `next` may be another variable's `value`
     memory: tuple[MemoryEdge, ...]
     homes: Mapping[Temp, Register] = field(factory=dict)  # temporaries that must keep a given register
+    twins: Mapping[Temp, Temp] = field(factory=dict)  # invariants that are another one, in a second register
     counted: bool = False  # the last operation is the branch that repeats the loop
 
     @cached_property
@@ -125,6 +126,14 @@ def copy_of(temp: Temp, toolbox: Toolbox, note: str) -> tuple[list[Operation], T
 def copied(body: Body, groups: Iterable[Sequence[Read]], toolbox: Toolbox, note: str) -> Body:
     """Gives each group of reads, which are all of one name, a copy to read instead."""
     return redirected(body, ((reads, *copy_of(reads[0].name, toolbox, note)) for reads in groups))
+
+
+def twinned(body: Body, reads: Iterable[Read]) -> Body:
+    """Gives each read of an invariant a register of its own, which is filled before the loop."""
+    twins = {fresh(read.temp): read for read in reads}
+    originals = {twin: body.twins.get(read.temp, read.temp) for twin, read in twins.items()}
+    body = redirected(body, (([read], (), twin) for twin, read in twins.items()))
+    return evolve(body, twins={**body.twins, **originals})
 
 
 def without_copies(body: Body) -> Body:

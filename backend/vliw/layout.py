@@ -79,7 +79,7 @@ class Layout:
                 return self._inits.get(variable.init, variable.init)
             name, iteration = variable.next, iteration - 1
         if name not in self._body.writer:
-            return name
+            return self._body.twins.get(name, name)
         return self._instances.setdefault((name, iteration), fresh(name))
 
     def issue(self, node: int, iteration: int) -> Issue:

@@ -15,7 +15,7 @@ from attrs import evolve
 
 from backend.code import Temp
 from backend.select import Toolbox
-from backend.vliw.body import Body, Read, copied, copy_of
+from backend.vliw.body import Body, Read, copied, copy_of, twinned
 from isa.model import Register
 
 Overwrites = dict[Temp, tuple[Temp, int]]  # what takes each one's register, and how many iterations later
@@ -30,7 +30,10 @@ def legalised(body: Body, expand: bool, toolbox: Toolbox) -> Body:
         if reads := list(_shared_ties(body)) or list(_crossed_ties(body, expand)):
             body = copied(body, ([read] for read in reads), toolbox, "the next use overwrites its operand")
         elif reads := list(_misplaced_lanes(body)):
-            body = copied(body, ([read] for read in reads), toolbox, "lines up a wide operand")
+            if fixed := [read for read in reads if read.temp not in body.writer]:
+                body = twinned(body, fixed)
+            else:
+                body = copied(body, ([read] for read in reads), toolbox, "lines up a wide operand")
         elif temp := next(_lost_too_soon(body, expand), None):
             body = _handed_on(body, temp, toolbox)
         elif late := _late_reads(body, expand):
@@ -92,20 +95,20 @@ def _misplaced_lanes(body: Body) -> Iterator[Read]:
             wide_reads[read.node, read.operand].append(read)
     if not wide_reads or any(reads[0].temp in body.homes for reads in wide_reads.values()):
         return
-    webs = _webs(body)
+    webs = _webs(body) | {temp: [temp] for temp in body.invariants}
     seats: dict[Temp, tuple[object, int]] = {}
     for node, operation in enumerate(body.operations):
         for operand, temps in operation.writes.items():
             if len(temps) > 1 and operand not in operation.reads:
                 seats.update((webs[temp][0], ((node, operand), lane)) for lane, temp in enumerate(temps))
     for group, reads in wide_reads.items():
-        taken = [seats.get(webs[read.temp][0]) if read.temp in webs else None for read in reads]
+        taken = [seats.get(webs[read.temp][0]) for read in reads]
         owner, first = taken[0] or (None, 0)
         in_line = not first % len(reads) and taken == [(owner, first + read.lane) for read in reads]
         if in_line and len({read.distance for read in reads}) == 1:
             continue
         for read in reads:
-            if read.temp not in webs or webs[read.temp][0] in seats or (read.distance and not read.tied):
+            if webs[read.temp][0] in seats or (read.distance and not read.tied):
                 yield read
             else:
                 seats[webs[read.temp][0]] = group, read.lane

@@ -156,6 +156,13 @@ def test_invariants_are_reloaded_when_that_is_faster():
     assert rate(result) < rate(built(text, pipeline=False))
 
 
+def test_an_invariant_fills_a_quad_before_the_loop():
+    body = "for i in 0..n { unroll for j in 0..4 { y[i][j] = v } }"
+    text = f"kernel k(n: i32, v: i32, inout y: i16[n][4]) {{ {body} }}"
+    result = built(text, overrides={"units.dalu": 1})
+    assert rate(result) == loop(result).bounds.mii == 1
+
+
 def test_more_variables_than_registers():
     names = [f"v{n}" for n in range(24)]
     steps = "; ".join(
