@@ -28,9 +28,9 @@ UNCOMPILED = "the mesh mapper is not compiled, so it is very slow: install a C c
 EFFORTS = {"low": 10, "normal": 50, "high": 500}  # steps at one II, for each pair of nodes
 PROBE = 100  # steps for each node in a short trial
 FIRST_ROUND = 8  # takes this fraction of the budget, and shows whether the rest is worth spending
-SHORTEST_ROUND = 600
+SHORTEST_ROUND = 600  # steps
 SAT_NODES = 48
-SAT_FAULTS = 2  # SAT was never seen to rescue a trial that ended further off
+SAT_FAULTS = 2  # the most that a trial may be left with, for SAT to be worth its time
 STEPS_PER_CONFLICT = 20
 
 Hints = Callable[[Problem], dict[int, int]]  # the PEs on which some of the nodes should start
@@ -58,11 +58,11 @@ def map_graph(problem: Problem, search: Search, hints: Hints | None = None) -> O
         if search.max_ii is None or first <= search.max_ii:
             state = _Search(part.problem, search, first, hints(part.problem) if hints else {}, attempts)
             if mapping := state.run():
-                best = part.widened(mapping)
-                verify(problem, best)
-                if search.energy:  # a larger grid would only lengthen the routes
-                    break
-                search = evolve(search, max_ii=best.ii - 1)
+                mapping, tariff = part.widened(mapping), search.energy
+                verify(problem, mapping)
+                if not (best and tariff) or tariff.cost(problem, mapping) < tariff.cost(problem, best):
+                    best = mapping
+                search = evolve(search, max_ii=mapping.ii - 1)
     return Outcome(best, bounds, tuple(attempts[ii] for ii in sorted(attempts) if not best or ii <= best.ii))
 
 
@@ -120,24 +120,20 @@ class _Search:
         first = min(longest, lane // FIRST_ROUND)
         rounds = -(-(lane - first) // longest)
         warm = Layout.of(self.best[1]) if self.best else self.cold
-        trials: list[Trial] = []
+        failed = []
         for turn, steps in enumerate([first, *[(lane - first) // max(1, rounds)] * rounds]):
             trial, mapping = self.attempt(ii, [self.cold if turn % 3 == 2 else warm, self.hinted], steps)
             if mapping:
                 return True
-            trials = [min([*trials, trial], key=lambda trial: trial.engine.least)]
-            if trials[0].engine.least > 3 + count // 24:
+            failed.append((trial.engine.least, turn, trial.layout()))
+            if min(failed)[0] > 3 + count // 24:
                 return False
-        return self.finish(trials[0])
+        faults, _, nearest = min(failed)
+        promising = count <= SAT_NODES and faults <= SAT_FAULTS and self.search.effort != "low"
+        return promising and self.finish(nearest)
 
-    def finish(self, nearest: Trial) -> bool:
-        if (
-            len(self.problem.nodes) > SAT_NODES
-            or nearest.engine.least > SAT_FAULTS
-            or self.search.effort == "low"
-        ):
-            return False
-        mapping = finish(self.problem, nearest.layout(), self.steps // STEPS_PER_CONFLICT)
+    def finish(self, nearest: Layout) -> bool:
+        mapping = finish(self.problem, nearest, self.steps // STEPS_PER_CONFLICT)
         if mapping:
             self.best = Trial(self.problem, mapping.ii, Layout.of(mapping), self.search.seed), mapping
             self.attempts[mapping.ii] = evolve(self.attempts[mapping.ii], failure=None)
@@ -173,10 +169,7 @@ class _Search:
 
         best = fastest
         for ii in range(fastest.ii, self.ceiling + 1):
-            found = [best, *self.variations(ii, best)]
-            best = min(
-                found, key=lambda m: (round(tariff.cost(self.problem, m), 6), m.ii, m.stages, m.copies)
-            )
+            best = min([best, *self.variations(ii, best)], key=rank)
             if best.ii < ii:
                 break
         for ii in range(fastest.ii, best.ii):

@@ -54,12 +54,10 @@ class Trial:
         while True:
             if self.engine.run(min(limit, self.engine.steps() + INSTALMENT), waste):
                 if mapping := self._mapping():
-                    self.legal = (
-                        self.window if self.problem.max_stages else self.extent(),
-                        self.engine.waste(),
-                    )
+                    window = self.window if self.problem.max_stages else self.extent()
+                    self.legal = window, self.engine.waste()
                     return mapping
-                self.engine.shake()
+                self.engine.shake()  # the stays would not fit real registers
             if self.engine.steps() >= limit:
                 return None
 
@@ -141,9 +139,8 @@ def race(trials: list[Trial], steps: int) -> tuple[Trial, Mapping | None]:
         for done in range(rounds):
             for trial in trials:
                 trial.engine.temperature = HOT + (COLD - HOT) * done // (rounds - 1)
-            for trial, mapping in zip(
-                trials, list(each(lambda t: t.run(steps // rounds), trials)), strict=True
-            ):
+            mappings = list(each(lambda trial: trial.run(steps // rounds), trials))
+            for trial, mapping in zip(trials, mappings, strict=True):
                 if mapping:
                     trial.engine.temperature = COLD
                     return trial, mapping
