@@ -39,6 +39,7 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cases", type=int, default=100)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these targets, or these readers")
+    parser.add_argument("--small", action="store_true", help="only kernels of a few statements")
     parser.add_argument("--shrink", type=int, default=100, help="the most compilations to spend on a failure")
     parser.add_argument("--save", type=Path, default=Path("build/fuzz"), help="the folder for reproducers")
     args = parser.parse_args()
@@ -56,7 +57,7 @@ def main() -> int:
 def _kernels(args: Namespace) -> Iterator[Verdict]:
     shrunk: Counter[tuple[Kind, str]] = Counter()
     for seed in range(args.first, args.first + args.cases):
-        case = differential.random_case(seed, args.only or builtin_names())
+        case = differential.random_case(seed, args.only or builtin_names(), args.small)
         start = time.process_time()
         yield (verdict := differential.judge(case))
         if not verdict.failed and (seconds := time.process_time() - start) > SLOW:

@@ -1,6 +1,6 @@
 """Differential testing (McKeeman 1998): the simulator, running the emitted text, against the interpreter.
 
-A case follows from its seed and the list of targets alone. A failing one is shrunk greedily, in its flags,
+A case follows from its seed and the fuzzer's flags. A failing one is shrunk greedily, in its flags,
 its machine and its kernel, for as long as it fails in the same way.
 """
 
@@ -16,6 +16,7 @@ from typing import Any
 
 from attrs import asdict, evolve, frozen
 
+from backend.driver import Compilation
 from backend.options import Options
 from fuzz.expressions import EDGES
 from fuzz.kernels import random_kernel
@@ -25,6 +26,9 @@ from fuzz.verdicts import Kind, Verdict, guarded
 from isa.load import load_machine, read_document
 from isa.model import Machine
 from kc.build import build
+from kc.terminal import WIDTH, plain
+from kc.views.html.page import page
+from kc.views.listing import listing
 from lang.arithmetic import Number, single
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
@@ -47,11 +51,11 @@ class Case:
     options: Options
 
 
-def random_case(seed: int, targets: Sequence[str]) -> Case:
+def random_case(seed: int, targets: Sequence[str], small: bool = False) -> Case:
     variant = _variant(seed // SEEDS_PER_MACHINE, tuple(targets))
     random = Random(f"kernel {seed}")
     machine = machine_of(variant)
-    kernel = random_kernel(random, _has_floats(variant.base), small=machine.max_bundles < 256)
+    kernel = random_kernel(random, _has_floats(variant.base), small or machine.max_bundles < 256)
     return Case(seed, kernel, variant, _random_options(random, machine))
 
 
@@ -125,6 +129,7 @@ def _judge(case: Case) -> Verdict:
         machine = machine_of(case.variant)
         blame = Kind.REFUSED
         built = build(kernel, machine, case.options)
+        _check_explanation(built.compilation)
         for inputs in inputs_of(case.seed, kernel.signature):
             blame = Kind.INVALID
             expected = interpret(kernel, inputs)
@@ -137,6 +142,15 @@ def _judge(case: Case) -> Verdict:
     except Diagnostic as problem:
         return Verdict.of(blame, problem)
     return Verdict(Kind.PASSED)
+
+
+def _check_explanation(compilation: Compilation) -> None:
+    for result in compilation.generated.loops:
+        assert result.ii >= max(result.bounds.mii, result.lower_bound), "an II is below its lower bound"
+    assert max(map(len, plain(listing(compilation, None, ())).splitlines())) <= WIDTH, (
+        "the listing is too wide"
+    )
+    page(compilation, None)
 
 
 def shrink(case: Case, verdict: Verdict, budget: int) -> Case:
