@@ -14,7 +14,7 @@ from attrs import evolve, frozen
 from backend.code import Code
 from backend.options import Options, Progress, quiet
 from backend.result import Backend, Generated, TooLarge
-from backend.select import Toolbox, select
+from backend.select import Toolbox, check_floats, select
 from backend.tune import tune
 from isa.model import Machine
 from lang import typed
@@ -40,6 +40,7 @@ def compile_kernel(
     checked: typed.Kernel, machine: Machine, options: Options, progress: Progress = quiet
 ) -> Compilation:
     lowered = _lowered(checked, machine, options)
+    check_floats(lowered, machine)
     if options.objective == "time":
         return _fitted(lowered, machine, options, progress)
     from backend.economy import candidates, thriftiest

@@ -120,22 +120,6 @@ class Legaliser(Builder):
         return new(kernel.result)
 
     def _refusal(self, opcode: str) -> Diagnostic:
-        name, operation = self.repertoire.machine.name, OPCODES[opcode]
-        if "f" in operation.takes + operation.gives and not has_floating_point(self.repertoire):
-            hint = f"these targets have it: {', '.join(_floating_targets())}"
-            return Diagnostic(f"`{name}` has no floating point", self.span, hint)
-        return Diagnostic(
-            f"`{name}` has no instruction for `{operation.spelling}`, nor any to build it from",
-            self.span,
-            "add one to the ISA file",
-        )
-
-
-def has_floating_point(repertoire: Repertoire) -> bool:
-    return repertoire.computes("fadd", (Value(), Value()))
-
-
-def _floating_targets() -> list[str]:
-    from isa.load import builtin_names, load_machine
-
-    return [name for name in builtin_names() if has_floating_point(Repertoire(load_machine(name)))]
+        name, spelling = self.repertoire.machine.name, OPCODES[opcode].spelling
+        message = f"`{name}` has no instruction for `{spelling}`, nor any to build it from"
+        return Diagnostic(message, self.span, "add one to the ISA file")

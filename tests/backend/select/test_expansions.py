@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+import kc
 from backend.select.matching import bits
 from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, evaluate
@@ -73,9 +74,11 @@ def test_division_by_a_constant_needs_no_loop(name, sign, narrowed, divisor):
         assert Run(found, machine, {"x": x}).outputs["return"] == evaluate(name, operand, bits(divisor))
 
 
-def test_float_on_an_integer_machine_names_the_line_and_the_targets_that_have_it():
+def test_float_on_an_integer_machine_names_the_first_line_and_the_targets_that_have_it():
     with pytest.raises(Diagnostic, match="no floating point") as refusal:
-        selected("kernel k(a: f32) -> f32 {\n  return a * a\n}", machine_named("sc140"))
+        kc.compile(
+            "kernel k(a: f32, out y: f32[99]) {\n  let s = a * a\n  for i in 0..99 { y[i] += s }\n}", "sc140"
+        )
     assert refusal.value.span.line == 2
     assert "vliw4" in refusal.value.hint
     assert "sc140" not in refusal.value.hint
