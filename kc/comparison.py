@@ -10,6 +10,7 @@ from typing import Any
 from attrs import astuple, evolve, frozen
 
 from backend.options import Options
+from backend.result import LoopResult
 from backend.schedule.graph import Graph
 from backend.schedule.result import max_live
 from backend.schedule.search import modulo_schedule
@@ -89,9 +90,7 @@ def measure_kernel(
     outcome = built.verified(inputs)
     return Measure(
         loops=len(loops),
-        unscheduled=sum(
-            options.pipeline and (result.method == "list" or bool(result.fallback)) for result in loops
-        ),
+        unscheduled=sum(map(_fell_back, loops)) if options.pipeline else 0,
         optimal=sum(result.optimal for result in loops),
         ii=sum(map(rate, loops), Fraction(0)),
         mii=sum((Fraction(result.bounds.mii, result.loop.source.unrolled) for result in loops), Fraction(0)),
@@ -100,3 +99,8 @@ def measure_kernel(
         energy_pj=outcome.energy_pj,
         seconds=seconds,
     )
+
+
+def _fell_back(result: LoopResult) -> bool:
+    """A loop that is at its bound without any overlap has lost nothing."""
+    return not result.optimal and (result.method == "list" or result.fallback is not None)
