@@ -173,6 +173,16 @@ def test_a_float_sum_is_a_reduction_only_under_fast_math():
     assert (len(reductions(loop)), len(reductions(loop, fast_math=True))) == (0, 1)
 
 
+def test_fast_math_splits_and_reorders_a_float_sum():
+    """The data are small whole numbers, so every order gives the same sum."""
+    body = "var s = 1.0; for i in 0..n { s = s - x[i] * x[i] + x[i] }; return s"
+    kernel = lowered(f"kernel k(n: i32, x: f32[n]) -> f32 {{ {body} }}")
+    strict, fast = (hot(after(kernel, reassociate(kernel, 1, fast_math))) for fast_math in (False, True))
+    assert [recurrence_length(loop, *loop.carried) for loop in (strict, fast)] == [2, 1]
+    split = after(kernel, unroll_loops(kernel, {hot(kernel): Unrolling(4, 4, fast_math=True)}))
+    assert len(hot(split).carried) == 4
+
+
 def test_jamming_shares_the_inner_loop_and_its_loads():
     kernel = kernel_of("for i in 0..n { var t = 0; for j in 0..n { t += m[i][j] * x[j] }; a[i] = t }")
     outer = loops(kernel.body)[0]
