@@ -1,0 +1,27 @@
+"""Simulated energy and cycles of the `dsp` kernels on mesh4x4 at n = 1,000, under each objective."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from common import SAMPLES, run_kc, table
+
+
+def row(path: Path) -> list[object]:
+    words = "run", path, "--target", "mesh4x4", "--set", "n=1000", "--json", "--objective"
+    fast, thrifty = (json.loads(run_kc(*words, objective).out) for objective in ("time", "energy"))
+    saved = 1 - thrifty["energy_pj"] / fast["energy_pj"]
+    return [
+        path.stem,
+        fast["energy_pj"],
+        thrifty["energy_pj"],
+        f"{saved:.2%}",
+        fast["cycles"],
+        thrifty["cycles"],
+    ]
+
+
+if __name__ == "__main__":
+    header = "kernel", "pJ, time", "pJ, energy", "saved", "cycles, time", "cycles, energy"
+    table(header, map(row, sorted(SAMPLES.glob("dsp/*.k"))))
