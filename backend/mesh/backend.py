@@ -79,7 +79,8 @@ class MeshBackend:
         plan = Planner(selected, bodies, self.mappings, stages).plan()
         layout = Layout(selected)
         pipelines = {loop: pipeline.laid_out(layout) for loop, pipeline in plan.pipelines.items()}
-        generator = Generator(Scheduler(Allocator(Router(self.hardware, layout)), plan.banks), pipelines)
+        router = Router(self.hardware, layout, thrifty=self.options.objective == "energy")
+        generator = Generator(Scheduler(Allocator(router), plan.banks), pipelines)
         bank = generator.kernel(selected)
         program = Program(
             self.machine,

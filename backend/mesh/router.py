@@ -15,9 +15,10 @@ from isa.model import OWN, Value
 
 
 class Router:
-    def __init__(self, hardware: Hardware, layout: Layout) -> None:
+    def __init__(self, hardware: Hardware, layout: Layout, thrifty: bool) -> None:
         self.hardware = hardware
         self.layout = layout
+        self.thrifty = thrifty  # never load what a register holds: copies may take longer, but less energy
         self.homes = Homes({})
         self.timeline = Timeline(hardware)
         self.recipes = {temp: hardware.load(address) for temp, address in layout.inputs.items()}
@@ -79,6 +80,8 @@ class Router:
     def _sources(self, temp: Temp, goals: Sequence[int], slots: Slots) -> Iterator[Maker]:
         hardware = self.hardware
         origins: list[Home | Operation] = [*self.homes.of(temp), *filter(None, [self.recipes.get(temp)])]
+        if self.thrifty and any(isinstance(origin, Reg) for origin in origins):
+            origins = [origin for origin in origins if not _loads(origin)]
         for origin in origins:
             if isinstance(origin, Reg):
                 instruction, pes = hardware.copier, [origin.pe]
@@ -107,3 +110,7 @@ class Router:
         return Issue(
             copy, pe, time, values, (origin.pe,) if isinstance(origin, Window) else (), note=temp.name
         )
+
+
+def _loads(origin: Home | Operation) -> bool:
+    return origin.instruction.loads if isinstance(origin, Operation) else isinstance(origin, Cell)
