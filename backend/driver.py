@@ -22,6 +22,7 @@ from lang.diagnostics import Diagnostic, Note
 from lang.middle import ir
 from lang.middle.lower import lower
 from lang.middle.optimise import optimise
+from lang.middle.wellformed import check_kernel
 
 RETRIES = 2  # with less room for the loops, before giving up on unrolling
 
@@ -87,7 +88,7 @@ def _compile(attempt: _Attempt, machine: Machine, progress: Progress) -> Compila
     kernel, options, notes = _shared_out(kernel, machine, attempt.options)
     backend = _backend(machine, options, progress)
     kernel = tune(kernel, machine, options, partial(select, machine=machine), backend, progress, attempt.room)
-    code = select(kernel, machine)
+    code = select(check_kernel(kernel), machine)
     generated = backend.generate(code)
     generated = evolve(generated, notes=(*attempt.notes, *notes, *generated.notes))
     return Compilation(machine, options, attempt.kernel, kernel, code, generated)
