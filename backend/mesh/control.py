@@ -135,27 +135,18 @@ class Generator:
         self.router.homes = Homes(state)
 
     def _pipelined(self, pipeline: Pipeline, through: Set[Temp]) -> None:
-        loop, stages = pipeline.body.loop, pipeline.stages
+        loop, least = pipeline.body.loop, pipeline.least
         stem = self.assembly.stem(loop.source.span.line)
         level = 0 if self.loops.depth else None
         for issue in pipeline.issues:
             issue.label = f"{stem}_kernel" if level is None else f"{stem}_epilog"
-        least = pipeline.least
-        if isinstance(loop.count, int) and loop.count < stages:
-            self._enter(pipeline, self._counter(pipeline, 0), through, set())
+        if isinstance(loop.count, int) and loop.count < pipeline.stages:
+            self._enter(pipeline, self._counter(pipeline, 0), through, set(), "")
             self._slide_in(pipeline, max(0, loop.count), f"{stem}_short")
             return
-        setup = self._kernel_count(pipeline)
-        test: list[Operation] = []
-        if isinstance(loop.count, Temp) and least:
-            test = (
-                self.toolbox.branch("le", loop.count, 0)
-                if least == 1
-                else self.toolbox.branch("ge", loop.count, least)
-            )
-        extra = _read_by(test) | ({loop.count} if isinstance(loop.count, Temp) and least > 1 else set())
-        state = self._enter(pipeline, [*setup, *test[:-1]], through, extra)
-        self._aim(setup, f"{stem}_kernel")
+        test, extra = self._count_test(loop.count, least)
+        setup = [*test[:-1], *self._kernel_count(pipeline)]
+        state = self._enter(pipeline, setup, through, extra, f"{stem}_kernel")
         self._branch(test, f"{stem}_done" if least == 1 else f"{stem}_prolog")
         if test and least > 1:
             self._short_loop(pipeline, level, state, stem)
@@ -164,6 +155,19 @@ class Generator:
             self._flush()
             self.assembly.mark(f"{stem}_done")
         self.router.homes = Homes(state)
+
+    def _count_test(self, count: Temp | int, least: int) -> tuple[list[Operation], set[Temp]]:
+        """A branch past the loop if only an empty one is too short, and otherwise one past its short form.
+
+        With it come the values that must outlive the set-up.
+        """
+        if isinstance(count, int) or not least:
+            return [], set()
+        if least == 1:
+            test = self.toolbox.branch("le", count, 0)
+            return test, _read_by(test)
+        test = self.toolbox.branch("ge", count, least)
+        return test, _read_by(test) | {count}
 
     def _kernel_count(self, pipeline: Pipeline) -> list[Operation]:
         """Operations that have the kernel run once for each iteration that the prolog does not start."""
@@ -187,13 +191,14 @@ class Generator:
         ]
 
     def _enter(
-        self, pipeline: Pipeline, setup: Sequence[Operation], through: Set[Temp], extra: Set[Temp]
+        self, pipeline: Pipeline, setup: Sequence[Operation], through: Set[Temp], extra: Set[Temp], top: str
     ) -> dict[Home, Temp]:
         """Fill a pipeline's registers, and give the homes that it leaves as they are or as it should."""
         inits = {variable.value: variable.init for variable in pipeline.body.carried}
         wanted: dict[Home, Temp] = {r: inits.get(temp, temp) for r, temp in pipeline.resident.items()}
         wanted.update(pipeline.cells.items())
         self.scheduler.run(Block(tuple(setup)), {*through, *extra, *wanted.values()})
+        self._aim(setup, top)
         self.scheduler.arrange(wanted, pipeline.changed, through | extra)
         if pipeline.cells:  # nothing else orders the pipeline's loads after the stores that fill them
             self._flush()
