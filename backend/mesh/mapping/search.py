@@ -1,8 +1,8 @@
 """The search for the lowest II at which a graph maps.
 
 Short trials climb from the lower bound until one succeeds. Long ones then work downwards, two at a time:
-one from the mapping above, one from a modulo schedule. So only one II ever takes the whole budget, and SAT
-has the last word on it. The winner is then shortened, and rid of copies that it can do without.
+one from the mapping above, one from a modulo schedule. So only one II ever fails after a whole budget, and
+SAT has the last word on it. The winner is then shortened, and rid of copies that it can do without.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ METHOD = "negotiated congestion"
 UNCOMPILED = "the mesh mapper is not compiled, so it is very slow: install a C compiler, then reinstall kc"
 EFFORTS = {"low": 10, "normal": 50, "high": 500}  # steps at one II, for each pair of nodes
 PROBE = 100  # steps for each node in a short trial
+DESCENT = 2  # budgets, after which no lower II is begun
 FIRST_ROUND = 8  # takes this fraction of the budget, and shows whether the rest is worth spending
 SHORTEST_ROUND = 600  # steps
 SAT_NODES = 48
@@ -93,12 +94,16 @@ class _Search:
     def run(self) -> Mapping | None:
         self.climb()
         ii = self.best[1].ii - 1 if self.best else self.ceiling
-        while ii >= self.first and self.persist(ii):
+        limit = self.spent() + DESCENT * self.steps
+        while ii >= self.first and self.spent() <= limit and self.persist(ii):
             ii -= 1
         if not self.best:
             return None
         mapping = self.polish(*self.best)
         return self.economise(mapping, self.search.energy) if self.search.energy else mapping
+
+    def spent(self) -> int:
+        return sum(attempt.steps for attempt in self.attempts.values())
 
     def climb(self) -> None:
         """Go up in growing strides to an II that works, then bisect the last stride."""
