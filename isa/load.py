@@ -12,6 +12,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache, reduce
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from isa.document import Node
 from isa.forms import Form, forms
 from isa.instructions import Builder
 from isa.layout import laid_out
+from isa.meaning import SetCount
 from isa.model import SLOT, Instruction, Machine
 from isa.schema import FORMAT, faults
 from lang.cache import cached
@@ -118,6 +120,9 @@ def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
         fingerprint=hashlib.sha256(json.dumps(sorted(substance.items())).encode()).hexdigest()[:16],
     )
     built = list(_kept(whole, files, Builder(machine, settings.mesh_immediate(whole))))
+    levels = {e.level for _, each in built for e in each.effects if isinstance(e, SetCount) and not e.guard}
+    depth = next(level for level in count() if level == machine.loops.depth or level not in levels)
+    machine = evolve(machine, loops=evolve(machine.loops, depth=depth))
     if "encoding" in whole:
         return evolve(machine, instructions=tuple(laid_out(machine, whole["encoding"], built)))
     return evolve(machine, instructions=tuple(instruction for _, instruction in built))

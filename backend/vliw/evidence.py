@@ -14,7 +14,7 @@ from backend.vliw.layout import Layout
 from backend.vliw.pack import Packed
 from backend.vliw.pipeline import Pipelined, Pipeliner
 from backend.vliw.plan import Decision
-from isa.model import Machine
+from isa.model import Machine, Pipeline
 
 
 def evidence(decision: Decision, packed: Packed, pipeliner: Pipeliner, machine: Machine) -> LoopResult:
@@ -45,14 +45,17 @@ def evidence(decision: Decision, packed: Packed, pipeliner: Pipeliner, machine: 
     notes = (
         [f"not pipelined: {decision.why_not}"] if decision.why_not and end - first > form.bounds.mii else []
     )
+    # An interlock holds the next iteration back until its operands are there, however short the code is.
+    waits = form.bounds.mii - (end - first) if machine.pipeline is Pipeline.INTERLOCKED else 0
+    notes += [f"{end - first} bundles, which stall for at least {waits} more cycles"] if waits > 0 else []
     return LoopResult(
         decision.loop,
         form.graph,
         form.bounds,
-        ii=end - first,
+        ii=end - first + max(0, waits),
         stages=1,
         registers=_registers(issues),
-        optimal=end - first <= form.bounds.mii,
+        optimal=end - first <= form.bounds.mii and waits <= 0,
         slots=tuple(sorted(slots, key=lambda slot: slot.time)),
         method="list",
         pipelined=False,

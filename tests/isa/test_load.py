@@ -168,6 +168,11 @@ def test_shrinking_a_machine_drops_what_it_cannot_have():
     assert [bank.pes for bank in single.memory.banks] == [{(0, 0)}]
 
 
+def test_a_loop_level_needs_an_instruction_that_sets_its_count():
+    assert load_machine("openedge", {"loops.depth": 2}).loops.depth == 0
+    assert load_machine("mesh4x4", {"remove": ["loop2"]}).loops.depth == 2
+
+
 def test_a_misspelt_override_gets_a_suggestion():
     with pytest.raises(Diagnostic, match="did you mean `rows`"):
         load_machine("mesh4x4", {"grid.row": 2})
