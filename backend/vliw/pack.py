@@ -59,8 +59,8 @@ def conflict(first: Step, second: Step) -> bool:
     one, other = first.operation.access, second.operation.access
     if not one or not other or not one.may_conflict(other):
         return False
-    if first.order is None or first.order is not second.order:
-        return True
+    if first.order is None or first.order is not second.order or one is other:
+        return True  # no edge joins a store to itself, since a kernel cannot reorder it; a packed prolog can
     apart = second.iteration - first.iteration
     return first.order.get((one, other), apart + 1) <= apart
 

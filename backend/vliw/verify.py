@@ -140,6 +140,7 @@ def check_stretch(stretch: Stretch, machine: Machine) -> None:
                 known = step.order if step.order is other.order else None
                 apart = other.iteration - step.iteration
                 free = known is not None and known.get((access, second), apart + 1) > apart
+                free = free and access is not second  # nothing says that a store never meets itself
                 _require(free, f"two accesses of `{access.array.name}` are out of order")
 
 

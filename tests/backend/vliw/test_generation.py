@@ -194,3 +194,15 @@ def test_break_leaves_at_once(machine):
     runs = [{"n": n, "x": [1] * 20 + [30000] + [2] * (n - 21), "y": [0] * n} for n in (64, 640)]
     short, long = (result.verified(inputs).cycles for inputs in runs)
     assert short == long
+
+
+def test_a_packed_prolog_keeps_the_instances_of_one_store_in_order():
+    text = """kernel k(n: i32, a: i32, x: i32[n], out y: i32[4]) -> i32 {
+      var s = 0
+      for i in 0..n { y[1] = a; s += ((x[i] * 3 ^ 5) * 7 ^ 9) * 11 }
+      return s
+    }"""
+    result = built(text, "hexagon")
+    assert loop(result).stages > 2
+    assert all(sum(op.instruction.stores for op in b.operations) <= 1 for b in result.program.bundles)
+    assert cycles(result, 20) > 20
