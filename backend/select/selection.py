@@ -82,17 +82,19 @@ def _edges(
 
 
 def _fences(block: code.Block) -> Iterator[MemoryEdge]:
-    since: list[code.Access] = []
-    barrier = None
-    for operation in block.operations:
-        if access := operation.access:
-            if barrier:
-                yield MemoryEdge(barrier, access, 0, True)
-            if operation.instruction.loads or operation.instruction.stores or access.lasts:
-                since.append(access)
-            else:
-                yield from (MemoryEdge(earlier, access, 0, True) for earlier in since)
-                barrier, since = access, []
+    """No access crosses a barrier. The block is walked twice, since it may be a loop's whole body."""
+    since: list[tuple[code.Access, int]] = []
+    barrier: tuple[code.Access, int] | None = None
+    for lap in (0, 1):
+        for operation in block.operations:
+            if access := operation.access:
+                if barrier:
+                    yield MemoryEdge(barrier[0], access, lap - barrier[1], True)
+                if operation.instruction.loads or operation.instruction.stores or access.lasts:
+                    since.append((access, lap))
+                else:
+                    yield from (MemoryEdge(earlier, access, lap - then, True) for earlier, then in since)
+                    barrier, since = (access, lap), []
 
 
 def _ordered(body: code.Body, edges: Mapping[code.Access, list[MemoryEdge]]) -> code.Body:

@@ -47,7 +47,9 @@ def evidence(decision: Decision, packed: Packed, pipeliner: Pipeliner, machine: 
     )
     # An interlock holds the next iteration back until its operands are there, however short the code is.
     waits = form.bounds.mii - (end - first) if machine.pipeline is Pipeline.INTERLOCKED else 0
-    notes += [f"{end - first} bundles, which stall for at least {waits} more cycles"] if waits > 0 else []
+    notes += (
+        [f"the code is shorter than its II, by {waits}: the interlock makes it wait"] if waits > 0 else []
+    )
     return LoopResult(
         decision.loop,
         form.graph,

@@ -7,6 +7,8 @@ import pytest
 
 from backend.options import Options
 from backend.schedule.graph import Kind
+from backend.vliw.form import Step, distances
+from backend.vliw.pack import conflict
 from isa.load import load_machine
 from kc.build import build, seeded_inputs
 from lang.check import check
@@ -197,12 +199,7 @@ def test_break_leaves_at_once(machine):
 
 
 def test_a_packed_prolog_keeps_the_instances_of_one_store_in_order():
-    text = """kernel k(n: i32, a: i32, x: i32[n], out y: i32[4]) -> i32 {
-      var s = 0
-      for i in 0..n { y[1] = a; s += ((x[i] * 3 ^ 5) * 7 ^ 9) * 11 }
-      return s
-    }"""
-    result = built(text, "hexagon")
-    assert loop(result).stages > 2
-    assert all(sum(op.instruction.stores for op in b.operations) <= 1 for b in result.program.bundles)
-    assert cycles(result, 20) > 20
+    result = built("kernel k(n: i32, x: u8[n], out y: i32[256]) { for i in 0..n { y[x[i]] = i } }", "hexagon")
+    (store,) = (op for op in loop(result).loop.block.operations if op.instruction.stores)
+    order = distances(loop(result).loop.block.memory)
+    assert conflict(Step(store, order=order, iteration=0), Step(store, order=order, iteration=1))

@@ -107,3 +107,11 @@ def test_eight_cores_take_under_a_fifth_of_the_cycles():
     inputs = seeded_inputs(kernel, {"n": "4096"}, 0)
     one, eight = (build(kernel, machine, Options(cores=cores)).verified(inputs).cycles for cores in (1, 8))
     assert one >= 5 * eight
+
+
+def test_a_loop_that_keeps_its_barriers_but_loses_its_inner_loop_pipelines_without_a_race():
+    text = """kernel k(n: i32, inout y: i16[8]) {
+      for i in 0..4 { var s = 0; for j in 0..n { s += abs(y[1] - 1) }; y[3] = s }
+    }"""
+    built = build(check(Source("k.k", text)), load_machine("dynamiq8"), Options(cores=6))
+    assert built.verified(seeded_inputs(built.kernel, {"n": "9"}, 0)).cycles > 0
