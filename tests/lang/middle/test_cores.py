@@ -110,8 +110,8 @@ def test_eight_cores_take_under_a_fifth_of_the_cycles():
 
 
 def test_a_loop_that_keeps_its_barriers_but_loses_its_inner_loop_pipelines_without_a_race():
-    text = """kernel k(n: i32, inout y: i16[8]) {
-      for i in 0..4 { var s = 0; for j in 0..n { s += abs(y[1] - 1) }; y[3] = s }
+    text = """kernel k(n: i32, m: i32, inout y: i16[n + 8]) {
+      for i in 0..8 step 2 { var s = 0; for j in 0..m { s += abs(y[1] - 1) }; y[3] = s }
     }"""
     built = build(check(Source("k.k", text)), load_machine("dynamiq8"), Options(cores=6))
-    assert built.verified(seeded_inputs(built.kernel, {"n": "9"}, 0)).cycles > 0
+    assert built.verified(seeded_inputs(built.kernel, {"n": "9", "m": "3"}, 0)).cycles > 0
