@@ -13,7 +13,8 @@ from lang.check import check
 from lang.files import read_source
 from lang.seeded import seeded_case
 
-KERNELS = {"dsp/fir": 15_000, "dsp/biquad": 15_000, "nest/gemm": 80}  # with n, small enough for a mesh's banks
+# Each with its n, small enough for the banks of a mesh.
+KERNELS = {"dsp/fir": 15_000, "dsp/biquad": 15_000, "nest/gemm": 80}
 
 
 def row(name: str, n: int, target: str) -> list[object]:

@@ -97,6 +97,9 @@ class _Search:
 
     def gains(self, plan: Plan) -> Iterator[str]:
         """What each step gained over those before it, going by the lower bounds."""
+        single = plan._replace(unroll=(plan.unroll[0], 1))
+        if self.rewriter(single)[1] is self.rewriter(plan)[1]:  # there was no recurrence to compute in parts
+            plan = single
         before = AS_WRITTEN
         for step, after in plan.steps():
             slow, fast = (max(1, self.judge.bounded(self._candidate(p)).cycles) for p in (before, after))

@@ -61,6 +61,8 @@ def split_recurrences(form: Form, machine: Machine, toolbox: Toolbox) -> Form:
             if option.ratio <= form.ratio and option.bounds.res_mii < best.bounds.mii:
                 split = Split(what, form.bounds.rec_mii, option.bounds.rec_mii)
                 options.append(evolve(option, splits=(*form.splits, split)))
+            if budget <= 0:  # one long cycle can have hundreds of remedies
+                break
         if not options:
             break
         form = min(options, key=lambda option: (option.bounds.mii, option.ratio, len(option.graph.nodes)))
