@@ -5,6 +5,8 @@ from __future__ import annotations
 import codecs
 import os
 import stat
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from lang.diagnostics import Diagnostic, Source
@@ -57,22 +59,33 @@ def source_of(name: str, text: str) -> Source:
 
 def write_whole(path: str | Path, content: str | bytes) -> None:
     """Replace the file in one step, so that a failure or Ctrl-C leaves the old one as it was."""
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    write_together({str(path): content})
+
+
+def write_together(files: Mapping[str, str | bytes]) -> None:
+    """No file is replaced until every one has been drafted beside it."""
+    drafts: dict[str, Path] = {}
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(data)  # a device or a pipe cannot be replaced
-        else:
-            _replace(Path(os.path.realpath(path)), data)
+        for path, content in sorted(files.items(), key=lambda file: _is_special(file[0])):
+            data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+            if _is_special(path):
+                Path(path).write_bytes(data)
+                continue
+            real = Path(os.path.realpath(path))
+            drafts[path] = draft = real.with_name(f".{real.name}.{os.getpid()}.tmp")
+            draft.write_bytes(data)
+            if real.exists():
+                draft.chmod(stat.S_IMODE(real.stat().st_mode))
+        for path, draft in drafts.items():
+            draft.replace(os.path.realpath(path))
     except OSError as problem:
         raise Diagnostic(f"cannot write {path}: {problem.strerror}") from None
-
-
-def _replace(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(data)
-        if path.exists():
-            draft.chmod(stat.S_IMODE(path.stat().st_mode))
-        draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
+
+
+def _is_special(path: str) -> bool:
+    """A device or a pipe, which cannot be replaced."""
+    return os.path.exists(path) and not os.path.isfile(path)

@@ -42,7 +42,7 @@ def seeded_case(
         else:
             return Case(inputs)
     hint = "the data was made up: give real data with --input, or scalars with --set"
-    raise Diagnostic(refusals[0].message, refusals[0].span, hint)
+    raise Diagnostic(refusals[0].message, refusals[0].span, hint) if signature.parameters else refusals[0]
 
 
 def seeded_scalars(signature: Signature, settings: Mapping[str, str], seed: int) -> dict[str, Number]:

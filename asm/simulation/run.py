@@ -136,6 +136,8 @@ class Run:
                 if core.state[core.translation.slots.get(c, 0)] is NOTHING
             ]
             message = f"this reads {' and '.join(dict.fromkeys(names)) or 'a loop count'}, which is undefined"
+            if not self.program.arguments:
+                hint = "registers start undefined; `.kernel` declares the inputs, and `.argument` places them"
         where = f"core {core.index}, " * (len(self.cores) > 1) + f"bundle {number}"
         span = operation.span if operation else self.program.bundles[number].span
         return Diagnostic(f"{message} ({where}, after {core.steps} have run)", span, hint)

@@ -33,8 +33,8 @@ def targets(bundle: Bundle) -> Iterator[str]:
                 yield label.name
 
 
-def live_after(program: Program, loop: Loop) -> set[Register]:
-    """The registers that may be read, once the loop has ended, before they are written."""
+def successors(program: Program) -> list[list[int]]:
+    """For each bundle, those that may run next."""
     bundles, flow = program.bundles, flow_of(program)
     following = [[k + 1, *(flow.labels[label] for label in targets(b))] for k, b in enumerate(bundles)]
     for extent in {extent for around in flow.around for extent in around}:
@@ -42,8 +42,17 @@ def live_after(program: Program, loop: Loop) -> set[Register]:
         if program.machine.loops.skips_empty:
             following[extent.first - 1].append(extent.last + 1)
     for k, bundle in enumerate(bundles):
-        if any(effect == Halt() for op in bundle.operations for effect in op.instruction.effects):
+        effects = [effect for op in bundle.operations for effect in op.instruction.effects]
+        if Halt() in effects:
             following[k] = []
+        elif any(isinstance(effect, Branch) and not effect.guard for effect in effects):
+            following[k] = [flow.labels[label] for label in targets(bundle)]
+    return following
+
+
+def live_after(program: Program, loop: Loop) -> set[Register]:
+    """The registers that may be read, once the loop has ended, before they are written."""
+    bundles, flow, following = program.bundles, flow_of(program), successors(program)
     used = [reads(*bundle.operations) | _handed_back(program, bundle) for bundle in bundles]
     killed = [_always_written(bundle) for bundle in bundles]
     live: list[set[Register]] = [set() for _ in range(len(bundles) + 1)]

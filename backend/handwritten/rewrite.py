@@ -15,6 +15,7 @@ from asm.program import Bundle, Operation, Program
 from backend.handwritten.lift import lift
 from backend.handwritten.liveness import live_after, targets, writes
 from backend.handwritten.spares import Spares
+from backend.handwritten.waits import under_way
 from backend.options import Options
 from backend.result import Generated, LoopResult
 from backend.vliw.lone import pipeline_loop
@@ -48,7 +49,9 @@ def pipeline_program(program: Program, options: Options) -> Generated:
             mark.replace("{level}", "0") for mark in (machine.loops.start or "a label", machine.loops.end)
         )
         hint = "put the body between `{}` and `{}`".format(*marks)
-        raise refusals[0][1] if refusals else Diagnostic("there is no hardware loop to pipeline", hint=hint)
+        back = (b.span for k, b in enumerate(program.bundles) if any(flow.labels[t] <= k for t in targets(b)))
+        none = Diagnostic("there is no hardware loop to pipeline", next(back, None), hint)
+        raise refusals[0][1] if refusals else none
     notes = tuple(f"the loop at line {span.line} is left as it was: {why.message}" for span, why in refusals)
     return Generated(program, tuple(results), notes=notes)
 
@@ -63,7 +66,7 @@ def _replaced(program: Program, loop: Loop, options: Options, span: Span) -> tup
     )
     new, result = pipeline_loop(lifted.loop, program.machine, options, lifted.homes, keep, loop.level)
     *code, ending = _relabelled(new, {label for bundle in bundles for label in bundle.labels})
-    before += [Bundle()] * _under_way(before) + parts.before
+    before += [Bundle()] * under_way(before) + parts.before
     outer_ends = bundles[loop.last].ends[1:]
     after = [*parts.after, *[Bundle(ends=outer_ends)] * bool(outer_ends), *bundles[loop.last + 1 :]]
     if after and not after[0].starts:
@@ -112,16 +115,6 @@ def _count_setter(program: Program, loop: Loop, span: Span) -> tuple[int, Operat
                     return position, operation, effect
     hint = "set it just before the loop, with no branch target or other loop between"
     raise Diagnostic("cannot tell this loop's trip count", span, hint)
-
-
-def _under_way(bundles: Sequence[Bundle]) -> int:
-    """The cycles after these bundles until every result has landed and every unit is free."""
-    waits = [0]
-    for elapsed, bundle in enumerate(reversed(bundles), 1):
-        for instruction in (operation.instruction for operation in bundle.operations):
-            waits += (operand.latency - elapsed for operand in instruction.operands if operand.written)
-            waits += (use.cycle + 1 - elapsed for uses in instruction.reservations for use in uses)
-    return max(waits)
 
 
 def _relabelled(bundles: Sequence[Bundle], taken: set[str]) -> list[Bundle]:

@@ -12,7 +12,7 @@ from kc.progress import progress
 from kc.terminal import show
 from kc.views.listing import listing
 from kc.views.report import report
-from lang.files import write_whole
+from lang.files import write_together
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,14 +34,12 @@ def run(args: Namespace) -> int:
         measured = built.measured(dict(args.settings)) if wanted else None
         advice = advise(built, tell) if lists else []
     figures = report(built.compilation, measured)
-    if args.output:
-        write_whole(args.output, built.assembly)
-    if args.report:
-        write_whole(args.report, json.dumps(figures, indent=2) + "\n")
+    files = {args.output: built.assembly, args.report: json.dumps(figures, indent=2) + "\n"}
     if args.html:
         from kc.views.html.page import page
 
-        write_whole(args.html, page(built.compilation, measured))
+        files[args.html] = page(built.compilation, measured)
+    write_together({path: content for path, content in files.items() if path})
     if args.json:
         print(json.dumps(figures))
     if lists:

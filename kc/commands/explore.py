@@ -24,7 +24,7 @@ from kc.terminal import show
 from kc.views import sweep
 from lang.check import check
 from lang.diagnostics import Diagnostic
-from lang.files import read_source, write_whole
+from lang.files import read_source, write_together
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -54,7 +54,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    flags.check_outputs(args.files, args.csv, args.plot)
+    flags.check_outputs([*args.files, args.target], args.csv, args.plot)
     space = designs(args.target, args.vary)
     files = list(dict.fromkeys(args.files))
     results = _evaluate(_points(space, files, args), args)
@@ -66,10 +66,8 @@ def run(args: Namespace) -> int:
         show(sweep.table(rows))
     if all(isinstance(result, str) for result in results):
         raise Diagnostic("every point of the sweep failed")
-    if args.csv:
-        write_whole(args.csv, sweep.as_csv(rows))
-    if args.plot:
-        write_whole(args.plot, sweep.plot(rows))
+    views = {args.csv: sweep.as_csv, args.plot: sweep.plot}
+    write_together({path: view(rows) for path, view in views.items() if path})
     return 0
 
 

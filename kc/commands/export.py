@@ -12,7 +12,7 @@ from kc.export.c_source import c_files
 from kc.export.cgra import cgra_files, takes_context
 from kc.export.gnu import gnu_assembly
 from lang.diagnostics import Diagnostic
-from lang.files import write_whole
+from lang.files import write_together
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,8 +29,7 @@ def run(args: Namespace) -> int:
         Path(args.output).mkdir(parents=True, exist_ok=True)
     except OSError as problem:
         raise Diagnostic(f"cannot make the folder {args.output}: {problem.strerror}") from None
-    for path, content in files.items():
-        write_whole(path, content)
+    write_together(files)
     print("\n".join(files))
     return 0
 

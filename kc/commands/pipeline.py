@@ -10,10 +10,13 @@ from __future__ import annotations
 import json
 from argparse import ArgumentParser, Namespace
 
+from attrs import evolve
+
 from asm.parser import parse_program
 from asm.printer import format_program
 from asm.simulator import Simulator
 from backend.handwritten.rewrite import pipeline_program
+from backend.handwritten.waits import with_waits
 from isa.load import load_machine
 from kc import flags
 from kc.commands import UsageError
@@ -21,8 +24,9 @@ from kc.equivalence import compared, made_up_cases
 from kc.progress import progress
 from kc.terminal import show
 from kc.views.pipeline import pipeline_listing, pipeline_report
+from kc.views.text import count
 from lang.diagnostics import Source
-from lang.files import read_source, write_whole
+from lang.files import read_source, write_together
 from lang.inputs import read_cases
 
 
@@ -41,11 +45,15 @@ def run(args: Namespace) -> int:
     if args.input and args.settings:
         raise UsageError("--set shapes made-up data, so it cannot go with --input")
     flags.check_outputs([args.file, args.target, args.input], args.output, args.report)
-    program = parse_program(read_source(args.file), load_machine(args.target) if args.target else None)
+    written = parse_program(read_source(args.file), load_machine(args.target) if args.target else None)
+    program = with_waits(written)
     original = Simulator(program)
     with progress() as tell:
         tell(f"pipelining {args.file}")
         generated = pipeline_program(program, flags.options_from(args))
+        if added := len(program.bundles) - len(written.bundles):
+            note = f"the original was given {count(added, 'empty bundle')}, to wait for results and units"
+            generated = evolve(generated, notes=(note, *generated.notes))
         text = format_program(generated.program)
         tell("simulating")
         pipelined = Simulator(parse_program(Source("the pipelined code", text), program.machine))
@@ -55,10 +63,8 @@ def run(args: Namespace) -> int:
             cases = made_up_cases(original, generated, dict(args.settings), args.seed)
         check = compared(original, pipelined, cases)
     figures = pipeline_report(generated, check)
-    if args.output:
-        write_whole(args.output, text)
-    if args.report:
-        write_whole(args.report, json.dumps(figures, indent=2) + "\n")
+    files = {args.output: text, args.report: json.dumps(figures, indent=2) + "\n"}
+    write_together({path: content for path, content in files.items() if path})
     if args.json:
         print(json.dumps(figures))
     else:

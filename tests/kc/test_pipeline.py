@@ -55,3 +55,52 @@ def test_a_false_promise_is_caught_and_nothing_is_written(cli, tmp_path):
     assert (status, out.read_text()) == (1, "old")
     assert "disagrees with the original" in err
     assert ".independent" in err
+
+
+UNSPACED = """.target vliw4
+.kernel k(n: i32, x: i32[n]) -> i32
+.argument r0 = n
+.argument r1 = &x
+.result r0
+    mov r2, 0
+    mov r4, 1
+    mov r5, 2
+    mul r6, r5, r5 | jump go        ; the branch's target comes too soon
+go: add r2, r2, r6
+    loop0 r0
+    loopstart0
+    add r2, r2, r4                  ; so does the next iteration
+    ld.i32 r3, [r1], 4
+    div r7, r3, r5
+    mul r4, r3, r3                  ; the divider holds the multiplier
+    mov r7, 1                       ; it would overtake the quotient
+    mul r4, r4, r7
+    loopend0
+    add r2, r2, r4
+    mul r0, r2, r5
+    halt
+"""
+
+
+def test_sequential_code_need_not_wait_for_results(cli, tmp_path):
+    source, out, data = tmp_path / "loop.s", tmp_path / "out.s", tmp_path / "in.json"
+    source.write_text(UNSPACED)
+    data.write_text('{"n": 5, "x": [1, 2, 3, 4, 5]}')
+    result = cli("pipeline", source, "-o", out)
+    assert result.status == 0, result.err
+    assert "empty bundles" in result.out
+    assert json.loads(cli("sim", out, "--input", data, "--json").out)["outputs"] == {
+        "return": 2 * (4 + 1 + 55)
+    }
+
+
+def test_code_that_waits_already_is_given_nothing(cli):
+    assert json.loads(cli("pipeline", SAMPLES / "asm/mpy_mac.s", "--json").out)["notes"] == []
+
+
+def test_code_without_an_interface_is_told_to_declare_one(cli, tmp_path):
+    source = tmp_path / "loop.s"
+    source.write_text(".target sc140\ndoen0 #9\nloopstart0\nmove.w (r0)+,d1\nloopend0\nstop\n")
+    status, _, err = cli("pipeline", source)
+    assert status == 1
+    assert "`.argument` places them" in err
