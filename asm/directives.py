@@ -25,7 +25,13 @@ def named_machine(source: Source) -> Machine:
     """An ISA file is sought where it was, then beside the assembly, then in the current folder."""
     found = re.search(r"^[^\S\n]*\.target\b.*", source.text, re.MULTILINE | re.IGNORECASE)
     if not found:
-        raise Diagnostic("this file has no `.target` line", Span(source, 1), "add one, or give --target")
+        is_kernel = re.search(r"^kernel\s+\w+\s*\(", source.text, re.MULTILINE)
+        hint = (
+            "it is a kernel, which `kc run` and `kc compile` take"
+            if is_kernel
+            else "add one, or give --target"
+        )
+        raise Diagnostic("this file has no `.target` line", Span(source, 1), hint)
     line = Line(source, source.span_at(found.start()).line, found[0], "\n")
     line.require(".target")
     span, name = line.span(line.at), line.name("a built-in target, or a path in quotes")
@@ -59,6 +65,7 @@ class Header:
         self.arrays: dict[str, Storage] = {}
         self.arguments: list[Argument] = []
         self.result: Location | None = None
+        self.result_span: Span | None = None
         self.cores = 1
         self.independent: list[tuple[Register, ...]] = []
         self.seen: set[str] = set()
@@ -105,6 +112,7 @@ class Header:
             self.result,
             self.cores,
             independent=tuple(self.independent),
+            result_span=self.result_span,
         )
 
     def _format(self, line: Line) -> None:
@@ -121,6 +129,7 @@ class Header:
 
     def _result(self, line: Line) -> None:
         self.result = self._location(line)
+        self.result_span = line.span(2, line.at)
 
     def _const(self, line: Line) -> None:
         name = self._new_name(line)

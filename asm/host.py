@@ -113,10 +113,11 @@ def check_interface(program: Program) -> None:
             filled.add(place)
     if (program.result is None) != (program.signature.returns is None):
         raise Diagnostic(
-            "a kernel has a `.result` if, and only if, its `.kernel` line ends in `->` and a type"
+            "a kernel has a `.result` if, and only if, its `.kernel` line ends in `->` and a type",
+            program.result_span,
         )
     if program.result is not None:
-        _check_location(program, program.result, None, is_result=True)
+        _check_location(program, program.result, program.result_span, is_result=True)
     _check_fixed(program)
 
 
@@ -201,11 +202,11 @@ def _check_location(program: Program, location: Location, span: Span | None, *, 
                 if "convention" in machine.rules
                 else []
             )
-            raise Diagnostic(
-                f"the host cannot {'read' if is_result else 'fill'} `{machine.spell(location)}`",
-                span,
-                notes=notes,
-            )
+            verb = "read" if is_result else "fill"
+            names = dict.fromkeys(machine.spell(register) for register in allowed if register)
+            choices = f"{', '.join(names)} or " if names and not machine.grid else ""
+            hint = f"it can {verb} {choices}a word of memory, such as `[8]`"
+            raise Diagnostic(f"the host cannot {verb} `{machine.spell(location)}`", span, hint, notes=notes)
 
 
 def _check_fixed(program: Program) -> None:

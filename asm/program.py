@@ -137,6 +137,7 @@ class Program:
     cores: int = 1  # how many run it
     comments: tuple[str, ...] = field(default=(), eq=False)  # lines printed at the top
     independent: tuple[tuple[Register, ...], ...] = ()  # the author's word that such pointers never meet
+    result_span: Span | None = field(default=None, eq=False, repr=False)
 
     def resolved(self, operand: Operand, value: Value) -> Value:
         """An array's name, where it stands for an immediate, as the array's address."""

@@ -26,12 +26,23 @@ from lang.signature import Role
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _KEYWORDS = ("const", "fn", "kernel", "let", "var", "for", "unroll", "break", "return", "if", "else")
+_FOREIGN_WORDS = {
+    **dict.fromkeys(
+        ("while", "do"), "loops are counted: write `for i in 0..limit`, and leave it with `break`"
+    ),
+    **dict.fromkeys(("int", "float", "i32", "f32"), "write `var x = 0`, or `let x = 0` if it never changes"),
+    "continue": "put the rest of the loop's body in an `if`",
+    "elif": "write `else if`",
+}
 _ROUGH_TOKEN = re.compile(r"(?:#|//).*|(\w+|\S)")  # enough to count them without parsing
 _INTEGER = re.compile(r"0|[1-9][0-9]*|0[xX][0-9a-fA-F]+")
 _FLOAT = re.compile(r"[0-9]+(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)")
 
 
 def parse(source: Source) -> tuple[syntax.Item, ...]:
+    if directive := re.search(r"^[ \t]*(\.target)\b", source.text, re.MULTILINE):
+        hint = "`kc sim`, `kc asm` and `kc pipeline` take assembly"
+        raise Diagnostic("this looks like assembly, not a kernel", source.span_at(directive.start(1)), hint)
     tokens = (found for found in _ROUGH_TOKEN.finditer(source.text) if found[1])
     if excess := next(islice(tokens, MAX_TOKENS, None), None):
         message = f"the file is longer than the limit of {MAX_TOKENS:,} tokens"
@@ -129,13 +140,13 @@ class _Parse:
         if token in _KEYWORDS and "NAME" in expected:
             found = f"the keyword {found}"
         word = next((t for t in (last, token) if t.type == "NAME" and self._starts_statement(t)), None)
-        hint = suggestion(word, _KEYWORDS) if word else None
-        if word == "while":
-            hint = "loops are counted: write `for i in 0..limit`, and leave it with `break`"
-        elif (last, token) == ("/", "*") or token == "/":
-            hint = "a comment starts with `#` or `//`"
-        span = self.span(word if word and hint else token)
-        return Diagnostic(f"expected {self._wanted(expected)}, found {found}", span, hint)
+        if word and (hint := _FOREIGN_WORDS.get(word) or suggestion(word, _KEYWORDS)):
+            return Diagnostic(f"`{word}` is not a keyword", self.span(word), hint)
+        rest = self.text[token.start_pos :]
+        if rest.startswith("/*") or (last, token) == ("/", "*"):
+            return Diagnostic("a comment starts with `#` or `//`, and ends with its line", self.span(token))
+        hint = _habit(last, token, rest, opener)
+        return Diagnostic(f"expected {self._wanted(expected)}, found {found}", self.span(token), hint)
 
     def _starts_statement(self, token: Token) -> bool:
         before = self.seen[-2:-1] if self.seen and self.seen[-1] is token else self.seen[-1:]
@@ -155,6 +166,19 @@ class _Parse:
         terminals = [terminal for terminal in _parser().terminals if terminal.name in expected]
         choices = sorted(f"`{t.pattern.value}`" for t in terminals if t.pattern.type == "str")
         return " or ".join(choices[:6] + ["the end of the line"] * ("_SEPARATOR" in expected))
+
+
+def _habit(last: Token, token: Token, rest: str, opener: Token | None) -> str | None:
+    """How to write here what other languages write so."""
+    if (last, token) in (("for", "("), ("..", "=")):
+        return "write `for i in 0..n`, which stops before n"
+    if rest.startswith(("++", "--")) or (last, token) == ("+", "+"):
+        return "write `+= 1` or `-= 1`"
+    if token == "," and opener == "[":
+        return "give each dimension its own brackets, as in `a[i][j]`"
+    if token == "\n" and last in ("+", "-", "*", "/", "%", "&", "|", "^", "&&", "||", "<<", ">>", "?", ":"):
+        return "an expression goes on over lines only inside `(` and `)`"
+    return None
 
 
 def _closes(opener: Token, expected: set[str]) -> bool:

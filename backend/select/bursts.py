@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from asm.program import ARRAY_ALIGNMENT
 from backend.select.patterns import Traffic
 from backend.select.repertoire import Repertoire
-from lang.diagnostics import Diagnostic
+from lang.diagnostics import Diagnostic, Note
 from lang.middle.affine import Affine, Polynomial
 from lang.middle.dependence import Access, Dependence
 from lang.middle.ir import Array, Store
@@ -101,8 +101,12 @@ def _traffic(access: Access, repertoire: Repertoire) -> Traffic:
         if traffic in repertoire.transfers:
             guarded = evolve(traffic, guarded=True)
             return guarded if access.guard and repertoire.access(guarded) else traffic
+    machine = repertoire.machine
+    if machine.grid and not any(bank.pes for bank in machine.memory.banks):
+        notes = [Note("the rule", machine.rules.get("memory.columns") or machine.rules["memory"])]
+        raise Diagnostic(f"no PE of `{machine.name}` has a memory port", access.span, notes=notes)
     raise Diagnostic(
-        f"`{repertoire.machine.name}` has no {'store' if store else 'load'} for {element.value} elements",
+        f"`{machine.name}` has no {'store' if store else 'load'} for {element.value} elements",
         access.span,
         "add one to the ISA file, or set `words_only` under `[memory]` to keep each element in a word",
     )

@@ -91,7 +91,10 @@ def _check(args: Namespace) -> int:
 
 def _show(args: Namespace) -> None:
     machine = load_machine(args.target)
-    chosen = [i for i in machine.instructions if i.mnemonic.lower() == (args.mnemonic or "").lower()]
+    family = f"{args.mnemonic or ''}.".lower()  # `ld` stands for `ld.i8` too
+    chosen = [
+        i for i in machine.instructions if args.mnemonic and f"{i.mnemonic}.".lower().startswith(family)
+    ]
     if args.mnemonic and not chosen:
         hint = suggestion(args.mnemonic, [instruction.mnemonic for instruction in machine.instructions])
         raise Diagnostic(f"{machine.name} has no instruction `{args.mnemonic}`", hint=hint)

@@ -13,10 +13,11 @@ from attrs import frozen
 
 from isa.load import load_machine
 from isa.model import Machine
-from lang.diagnostics import Diagnostic
+from lang.diagnostics import Diagnostic, suggestion
 
 MAX_DESIGNS = 4096
 
+_NAMED_TABLES = ("units", "registers", "timing", "scratchpads")  # whose keys the ISA file invents
 _GRID_SIZE = re.compile(r"(\d{1,4})x(\d{1,4})")
 
 
@@ -38,6 +39,7 @@ def designs(target: str, variations: list[tuple[str, str]]) -> list[Design]:
     """A design that is no valid machine is kept as a failure, unless none is valid."""
     axes: dict[str, list[Any]] = {}
     for key, words in variations:
+        _check_name(load_machine(target), key)
         axes.setdefault(key, []).extend(_values(words))
     if (total := math.prod(map(len, axes.values()))) > MAX_DESIGNS:
         raise Diagnostic(f"this sweep has {total:,} designs; the limit is {MAX_DESIGNS:,}")
@@ -46,6 +48,17 @@ def designs(target: str, variations: list[tuple[str, str]]) -> list[Design]:
     if len(refusals) == len(found):
         raise refusals[0]
     return found
+
+
+def _check_name(machine: Machine, key: str) -> None:
+    """An ISA file may name a new unit, but a sweep over one that nothing uses is a slip of the pen."""
+    table, *rest = key.split(".")
+    if table == "grid" and not machine.grid:
+        raise Diagnostic(f"--vary {key}: `{machine.name}` has no grid")
+    known = [rule.split(".")[1] for rule in machine.rules if rule.split(".")[:-1] == [table]]
+    if table in _NAMED_TABLES and rest and rest[0] not in known:
+        hint = suggestion(rest[0], known) or (f"it has {', '.join(known)}" if known else None)
+        raise Diagnostic(f"--vary {key}: [{table}] of `{machine.name}` has no `{rest[0]}`", hint=hint)
 
 
 def _values(words: str) -> list[Any]:

@@ -19,6 +19,7 @@ CASES = [
     ("sc140", "loopstart0\ndoen0 #1 ; <-\nloopend0", "inside that loop", None),
     ("sc140", "doen0 #1  doen0 #2 ; <-", "twice", None),
     ("sc140", "x: break x ; <-", "must stand in a hardware loop", None),
+    ("sc140", ".kernel k() -> i32\n.result d5 ; <-\nstop", "it can read d0 or a word", "[convention]"),
     ("sc140", ".argument d9 = 1 ; <-\nstop", "cannot fill `d9`", "[convention]"),
     ("sc140", ".kernel k(n: i32)\n.argument d0 = m ; <-\nstop", "no scalar `m`", None),
     ("sc140", ".argument [4] = 1\n.argument [4] = 2 ; <-\nstop", "already there", None),

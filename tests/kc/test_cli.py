@@ -83,7 +83,7 @@ def test_a_closed_pipe_ends_it_silently(colour):
 def test_ctrl_c_stops_it_and_leaves_no_file(tmp_path):
     kernel = tmp_path / "slow.k"
     kernel.write_text("kernel f(n: i32) -> i32 { var s = 1; for i in 0..n { s = s * s + i }; return s }")
-    words = [*KC, "compile", kernel, "--target", "sc140", "--set", "n=90000000", "-o", tmp_path / "slow.s"]
+    words = [*KC, "compile", kernel, "--target", "sc140", "--set", "n=40000000", "-o", tmp_path / "slow.s"]
 
     def catch_interrupts():  # which a shell's background jobs ignore
         signal.signal(signal.SIGINT, signal.default_int_handler)

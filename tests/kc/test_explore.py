@@ -55,7 +55,7 @@ def test_a_sweep_survives_a_bad_point_writes_its_files_and_resumes(cli, tmp_path
     next(Path("cache").iterdir()).write_text("{ cut short")
     assert points(cli(*words)) == points(cli(*words)) == first
     points(cli(*words, "--set", "n=101"))
-    assert asked == [1, 0, 2]
+    assert asked == [2, 1, 3]  # the point that failed is tried each time
 
 
 def test_grids_and_lists_are_values_and_a_kernel_that_cannot_run_is_named(cli):
