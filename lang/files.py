@@ -69,7 +69,9 @@ def write_together(files: Mapping[str, str | bytes]) -> None:
         for path, content in sorted(files.items(), key=lambda file: _is_special(file[0])):
             data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
             if _is_special(path):
-                Path(path).write_bytes(data)
+                stream = _standard_stream(path)
+                with open(stream or path, "wb", closefd=not stream) as file:
+                    file.write(data)
                 continue
             real = Path(os.path.realpath(path))
             drafts[path] = draft = real.with_name(f".{real.name}.{os.getpid()}.tmp")
@@ -87,5 +89,13 @@ def write_together(files: Mapping[str, str | bytes]) -> None:
 
 
 def _is_special(path: str) -> bool:
-    """A device or a pipe, which cannot be replaced."""
-    return os.path.exists(path) and not os.path.isfile(path)
+    """A device, a pipe, or the file that a standard stream is going to: none can be replaced."""
+    return (os.path.exists(path) and not os.path.isfile(path)) or _standard_stream(path) is not None
+
+
+def _standard_stream(path: str) -> int | None:
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+    return None

@@ -1,5 +1,8 @@
 """Slips that a newcomer makes on the command line: each is told its cause, and harms no file."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,3 +56,15 @@ def test_a_mnemonic_stands_for_its_family(cli):
     shown = cli("isa", "show", "vliw4", "ld").out
     assert "ld.i8" in shown
     assert "ld.u16" in shown
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/stdout"), reason="needs /dev/stdout")
+def test_writing_to_standard_output_keeps_the_file_that_it_goes_to(tmp_path):
+    log = tmp_path / "log"
+    log.write_text("earlier\n")
+    with log.open("a") as stream:
+        words = [sys.executable, "-m", "kc", "pipeline", LOOP, "-o", "/dev/stdout"]
+        subprocess.run(words, cwd=SAMPLES.parent, stdout=stream, check=True)
+    text = log.read_text()
+    assert text.startswith("earlier\n.format 1")
+    assert "verdict" in text
