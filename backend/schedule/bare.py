@@ -9,11 +9,10 @@ import re
 
 from backend.schedule.block import Deadlock, list_schedule
 from backend.schedule.bounds import ImpossibleCycle, critical_cycle
-from backend.schedule.dot import MAX_NUMBER, Dot, DotEdge, DotNode, read_dot, whole_number
+from backend.schedule.dot import MAX_NODES, MAX_NUMBER, Dot, DotEdge, DotNode, read_dot, whole_number
 from backend.schedule.graph import Edge, Graph, Node, Use
 from lang.diagnostics import Diagnostic, Source, suggestion
 
-MAX_NODES = 10_000
 _UNITS_HINT = 'declare units as in `graph [units="mem:2,mul:1"]`'
 
 

@@ -18,8 +18,14 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 from lang.diagnostics import Diagnostic, Source, Span
 
 MAX_NESTING = 100
+MAX_NODES = 10_000
 MAX_EDGES = 200_000
 MAX_NUMBER = 10_000
+
+# Enough to count nodes and edges without parsing. Closing marks are optional, so that it takes linear time.
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_SKIPPED = rf'(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z)|\[(?:{_STRING}|[^\]"])*+'
+_ROUGH_TOKEN = re.compile(rf"{_SKIPPED}|(->)|({_STRING}|[\w.]+)", re.DOTALL)
 
 
 @frozen
@@ -54,7 +60,9 @@ class Dot:
     span: Span
 
 
-def read_dot(source: Source) -> Dot:
+def read_dot(source: Source, most_nodes: int = MAX_NODES, most_edges: int = MAX_EDGES) -> Dot:
+    """A graph far past the caller's limits is refused before the slow work of parsing it."""
+    _check_size(source, most_nodes, most_edges)
     strict, keyword, name, statements = _parse(source)
     reader = _Reader(source, strict is not None)
     if keyword.type == "GRAPH":
@@ -63,6 +71,16 @@ def read_dot(source: Source) -> Dot:
     attributes: Attributes = {}
     reader.block(statements, {"GRAPH": attributes, "NODE": {}, "EDGE": {}}, 0)
     return Dot(str(name or ""), attributes, reader.nodes, reader.edges, reader.span(keyword))
+
+
+def _check_size(source: Source, most_nodes: int, most_edges: int) -> None:
+    names, edges = set(), 0
+    for found in _ROUGH_TOKEN.finditer(source.text):
+        names.add(found[2])
+        edges += bool(found[1])
+        if len(names) > 2 * most_nodes or edges > 2 * most_edges:
+            message = f"the graph is far past the limit of {most_nodes:,} nodes and {most_edges:,} edges"
+            raise Diagnostic(message, source.span_at(found.start()))
 
 
 def whole_number(attributes: Attributes, key: str, default: int, least: int = 0) -> int:

@@ -26,7 +26,7 @@ class BareGraph:
 
 
 def read_graph(source: Source, fabric: Fabric) -> BareGraph:
-    dot = read_dot(source)
+    dot = read_dot(source, MAX_NODES, MAX_EDGES)
     opcodes = {name: opcode for name in dot.nodes if (opcode := _opcode(dot, name)) != "const"}
     arrows = [edge for edge in dot.edges if edge.source in opcodes and edge.sink in opcodes]
     if not 0 < len(opcodes) <= MAX_NODES or len(arrows) > MAX_EDGES:
