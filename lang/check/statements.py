@@ -26,7 +26,7 @@ class Statements(Expressions):
 
     def function(self, node: syntax.Function) -> typed.Function:
         name, body, result = node.name.name, node.body, None
-        parameters = tuple(self._parameter(parameter) for parameter in node.parameters)
+        parameters = self._parameters(node.parameters)
         returns = node.returns and self.scalar_type(node.returns, "a result")
         last = body[-1] if body and isinstance(body[-1], syntax.Return) else None
         if last and not returns:
@@ -61,6 +61,20 @@ class Statements(Expressions):
             sizes.append(size)
         within_limit(tuple(int(size.value) for size in sizes if isinstance(size, Constant)), name.span)
         return typed.Array(name.name, element, role, tuple(sizes), name.span)
+
+    def _parameters(self, nodes: tuple[syntax.Parameter, ...]) -> tuple[Variable | typed.Array, ...]:
+        checked = []
+        for k, node in enumerate(nodes):
+            try:
+                checked.append(self._parameter(node))
+            except Diagnostic as problem:
+                word = problem.span.text if problem.span else None
+                if any(later.name.name == word != node.name.name for later in nodes[k + 1 :]):
+                    problem.hint = (
+                        f"a size can use only earlier parameters: put `{word}` before `{node.name.name}`"
+                    )
+                raise
+        return tuple(checked)
 
     def _parameter(self, node: syntax.Parameter) -> Variable | typed.Array:
         entity: Variable | typed.Array

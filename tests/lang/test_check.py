@@ -127,6 +127,12 @@ def test_depth_within_the_limit_works(body):
     assert run(text, n=3, x=[1, 2]) == {"return": 3}
 
 
+def test_a_size_that_comes_too_late_is_told_where_to_go():
+    with pytest.raises(Diagnostic) as caught:
+        checked("kernel k(x: i8[n + 1], n: i32) {}")
+    assert "put `n` before `x`" in str(caught.value)
+
+
 def test_defines_reach_sizes_and_kernels_can_be_picked():
     text = "const M = 2 * N\nconst N = 4\nkernel a() {}\nkernel b(n: i32, x: i8[(n - M) * 2 - (1 - n)]) {}"
     array = checked(text, defines={"N": "0x10"}, kernel="b").signature.parameters[1]
