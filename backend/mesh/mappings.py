@@ -18,7 +18,7 @@ from backend.options import Options, Placer, Progress
 from lang.middle.ir import Array
 
 Banks = Mapping[Array, tuple[int, ...]]
-LARGE = 64  # operations; beyond twice its bound, such a loop does as well by list scheduling
+LARGE = 64  # operations
 
 
 class Mappings:
@@ -54,8 +54,8 @@ class Mappings:
         placer = self.options.placer
         if placer == "exhaustive" and (hasty or ceiling):
             placer = "auto"
-        if len(problem.nodes) > LARGE and placer == "auto":
-            highest = 2 * lower_bounds(problem).mii + 8
+        if placer == "auto":  # far enough above its bound, a loop does as well by list scheduling
+            highest = (2 * lower_bounds(problem).mii + 8) * (1 if len(problem.nodes) > LARGE else 2)
             ceiling = min(ceiling or highest, highest)
         if outcome := self._found.get((problem, placer)) or self._failed.get((problem, ceiling)):
             return outcome

@@ -87,7 +87,7 @@ def test_users_text_stays_text(cli, tmp_path):
 def test_emit_replaces_the_listing(stage, cli):
     status, out, _ = cli("compile", PREFIX_SUM, "--target", "sc140", "--unroll", 1, "--emit", stage)
     assert status == 0
-    assert "x[" in out
+    assert ("x: i32[n]" if stage == "asm" else "x[") in out
     assert "verdict" not in out
 
 

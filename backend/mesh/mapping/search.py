@@ -30,6 +30,7 @@ PROBE = 100  # steps for each node in a short trial
 DESCENT = 2  # budgets, after which no lower II is begun
 FIRST_ROUND = 8  # takes this fraction of the budget, and shows whether the rest is worth spending
 SHORTEST_ROUND = 600  # steps
+MOST_STRETCH = 2  # of the schedule that a trial starts from
 SAT_NODES = 48
 SAT_FAULTS = 2  # the most that a trial may be left with, for SAT to be worth its time
 STEPS_PER_CONFLICT = 20
@@ -79,17 +80,27 @@ class _Search:
         self.problem, self.search, self.first, self.attempts = problem, search, first, attempts
         self.graph = dependence_graph(problem)
         count, fabric = len(problem.nodes), problem.fabric
-        scheduler = search.scheduler if search.scheduler in HEURISTICS else "sms"
-        flat = problem.max_stages == 1
-        schedule = None if flat else modulo_schedule(self.graph, scheduler, start=first).schedule
-        schedule = schedule or unpipelined(self.graph)
-        self.cold = Layout(schedule.ii, schedule.times, (UNPLACED,) * count)
-        self.hinted = evolve(self.cold, pes=tuple(hints.get(node, UNPLACED) for node in range(count)))
+        self.hints = tuple(hints.get(node, UNPLACED) for node in range(count))
+        self.starts: dict[int, Layout] = {}
         self.steps = search.steps or budget(problem, search.effort)
         self.probe = min(self.steps, PROBE * count * max(4, isqrt(fabric.size)) // 4)
-        self.ceiling = search.max_ii or 2 * (schedule.ii + count) + 4 * (fabric.rows + fabric.columns)
+        self.ceiling = search.max_ii or 2 * (self.cold(first).ii + count) + 4 * (fabric.rows + fabric.columns)
         self.best: tuple[Trial, Mapping] | None = None
         self.seed, self.trials = 7919 * search.seed, 0
+
+    def cold(self, ii: int) -> Layout:
+        """A modulo schedule to start from. Stretching one makes room for routes, but lengthens lifetimes."""
+        start = max(self.first, -(-ii // MOST_STRETCH))
+        if start not in self.starts:
+            scheduler = self.search.scheduler if self.search.scheduler in HEURISTICS else "sms"
+            flat = self.problem.max_stages == 1
+            schedule = None if flat else modulo_schedule(self.graph, scheduler, start=start).schedule
+            schedule = schedule or unpipelined(self.graph)
+            self.starts[start] = Layout(schedule.ii, schedule.times, (UNPLACED,) * len(self.hints))
+        return self.starts[start]
+
+    def hinted(self, ii: int) -> Layout:
+        return evolve(self.cold(ii), pes=self.hints)
 
     def run(self) -> Mapping | None:
         self.climb()
@@ -108,7 +119,7 @@ class _Search:
     def climb(self) -> None:
         """Go up in growing strides to an II that works, then bisect the last stride."""
         ii, failed = self.first, self.first - 1
-        while not self.attempt(ii, [self.hinted], self.probe)[1] and ii < self.ceiling:
+        while not self.attempt(ii, [self.hinted(ii)], self.probe)[1] and ii < self.ceiling:
             failed, ii = ii, min(self.ceiling, ii + 1 + (ii - self.first) // 2 + ii // 16)
         while self.best and self.best[1].ii - failed > 1:
             middle = (failed + self.best[1].ii) // 2
@@ -124,10 +135,12 @@ class _Search:
         longest = max(SHORTEST_ROUND, count**3 // 2)
         first = min(longest, lane // FIRST_ROUND)
         rounds = -(-(lane - first) // longest)
-        warm = Layout.of(self.best[1]) if self.best else self.cold
+        warm = Layout.of(self.best[1]) if self.best else self.cold(ii)
         failed = []
         for turn, steps in enumerate([first, *[(lane - first) // max(1, rounds)] * rounds]):
-            trial, mapping = self.attempt(ii, [self.cold if turn % 3 == 2 else warm, self.hinted], steps)
+            trial, mapping = self.attempt(
+                ii, [self.cold(ii) if turn % 3 == 2 else warm, self.hinted(ii)], steps
+            )
             if mapping:
                 return True
             failed.append((trial.engine.least, turn, trial.layout()))
@@ -186,7 +199,7 @@ class _Search:
         spent = 0
         while spent < self.steps // 2:
             self.trials += 1
-            layout = (Layout.of(model), self.hinted, self.cold)[self.trials % 3]
+            layout = (Layout.of(model), self.hinted(ii), self.cold(ii))[self.trials % 3]
             trial, mapping = race([Trial(self.problem, ii, layout, self.seed + self.trials)], self.probe)
             if mapping:
                 yield trial.thinned(self.polish(trial, mapping), self.probe)
