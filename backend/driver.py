@@ -81,6 +81,7 @@ class _Attempt:
     options: Options
     room: int  # bundles that the loops may take
     notes: tuple[str, ...] = ()
+    compact: bool = False  # even the operations that the machine lacks may become loops
 
 
 def _compile(attempt: _Attempt, machine: Machine, progress: Progress) -> Compilation:
@@ -88,7 +89,7 @@ def _compile(attempt: _Attempt, machine: Machine, progress: Progress) -> Compila
     kernel, options, notes = _shared_out(kernel, machine, attempt.options)
     backend = _backend(machine, options, progress)
     kernel = tune(kernel, machine, options, partial(select, machine=machine), backend, progress, attempt.room)
-    code = select(check_kernel(kernel), machine)
+    code = select(check_kernel(kernel), machine, attempt.compact)
     generated = backend.generate(code)
     generated = evolve(generated, notes=(*attempt.notes, *notes, *generated.notes))
     return Compilation(machine, options, attempt.kernel, kernel, code, generated)
@@ -104,9 +105,12 @@ def _attempts(kernel: ir.Kernel, machine: Machine, options: Options) -> Iterator
     rolled = evolve(kernel, body=_without_unrolling(kernel.body))
     options = evolve(options, unroll=1)
     yield _Attempt(rolled, options, 0, (f"not unrolled at all, {reason}",))
+    sequential, note = evolve(options, pipeline=False), f"neither unrolled nor pipelined, {reason}"
     if options.pipeline:
-        notes = (f"neither unrolled nor pipelined, {reason}",)
-        yield _Attempt(rolled, evolve(options, pipeline=False), 0, notes)
+        yield _Attempt(rolled, sequential, 0, (note,))
+    yield _Attempt(
+        rolled, sequential, 0, (note, "missing operations are done in the least code"), compact=True
+    )
 
 
 def _without_unrolling(body: ir.Body) -> ir.Body:

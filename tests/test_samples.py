@@ -39,6 +39,7 @@ MATRIX = [
     ("mesh8x8", {"effort": "low"}, SMALL),
     ("dynamiq8", {"effort": "low", "cores": 8}, SMALL),
     ("cambricon", {"effort": "low"}, SMALL),
+    ("openedge", {"effort": "low"}, SPOT_CHECK | {"normalize", "hamming"}),  # the two that barely fit
     ("mesh4x4", {"effort": "low", "placer": "naive"}, SPOT_CHECK),
     *((target, {"unroll": 1, "pipeline": False}, SPOT_CHECK) for target in ("mesh4x4", "sc140")),
     *(("sc140", {"unroll": 1, "scheduler": name}, SPOT_CHECK) for name in ("ims", "sms", "slack", "exact")),

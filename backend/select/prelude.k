@@ -161,6 +161,24 @@ fn clz_by_popcount(x: i32) -> i32 {
   return popcount(~(filled | filled >>> 16))
 }
 
+fn popcount_by_counting(x: i32) -> i32 {
+  var count = 0; var rest = x
+  for i in 0..32 { count += rest >>> 31; rest += rest }
+  return count
+}
+
+fn clz_by_counting(x: i32) -> i32 {
+  var count = 32; var rest = x
+  for i in 0..32 { count -= rest != 0; rest = rest >>> 1 }
+  return count
+}
+
+fn bitrev_by_shifting(x: i32) -> i32 {
+  var reversed = 0; var rest = x
+  for i in 0..32 { reversed += reversed + (rest & 1); rest >>= 1 }
+  return reversed
+}
+
 fn swap(x: i32, mask: i32, k: i32) -> i32 { return (x >>> k) & mask | (x & mask) << k }
 
 fn bitrev_by_swaps(x: i32) -> i32 {

@@ -21,6 +21,7 @@ from lang.middle.lower import lower
 from lang.middle.ranges import Ranges, value_ranges
 
 TYPICAL_COUNT = 32  # of a helper's loop
+LOOP_OVERHEAD = 3  # operations that count it
 
 
 @frozen(eq=False)
@@ -47,7 +48,9 @@ def expansion(repertoire: Repertoire, opcode: str) -> tuple[float, Helper | None
         total = 0.0
         for node in body:
             if isinstance(node, Loop):
-                total += TYPICAL_COUNT * cost(node.body, ranges)
+                total += LOOP_OVERHEAD + cost(node.body, ranges) * (
+                    1 if repertoire.compact else TYPICAL_COUNT
+                )
             elif isinstance(node, Op):
                 native = repertoire.cost(node.opcode, node.args, ranges)
                 lacking, _ = upright(node.opcode, node.args)

@@ -30,8 +30,9 @@ class Move:
 
 
 class Repertoire(Patterns):
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, compact: bool) -> None:
         super().__init__(machine)
+        self.compact = compact  # short expansions are preferred to fast ones
         self.classes = list(dict.fromkeys([self.data_class, *machine.registers]))
         self._costs: dict[Hashable, float] = {}
         self._constants: dict[tuple[Const, str], tuple[Move, ...]] = {}
@@ -145,4 +146,4 @@ def _total(moves: tuple[Move, ...]) -> float:
 
 @lru_cache(maxsize=8)
 def repertoire_of(machine: Machine) -> Repertoire:
-    return Repertoire(machine)
+    return Repertoire(machine, compact=False)

@@ -14,15 +14,16 @@ from backend.select.bulk import memory_edges
 from backend.select.costs import Costs
 from backend.select.cover import Cover
 from backend.select.layout import lay_out
-from backend.select.repertoire import repertoire_of
+from backend.select.repertoire import Repertoire, repertoire_of
 from isa.model import Machine
 from lang.middle.dead import pruned
 from lang.middle.dependence import Access, Dependence
 from lang.middle.ir import Kernel
 
 
-def select(kernel: Kernel, machine: Machine) -> Code:
-    repertoire = repertoire_of(machine)
+def select(kernel: Kernel, machine: Machine, compact: bool = False) -> Code:
+    """With `compact`, what the machine lacks is built from the fewest instructions, not the fastest."""
+    repertoire = Repertoire(machine, compact) if compact else repertoire_of(machine)
     kernel = pruned(kernel)
     layout = lay_out(kernel.arrays, repertoire)
     low = addressed(kernel, layout, repertoire)
