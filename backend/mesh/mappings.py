@@ -9,9 +9,9 @@ from attrs import evolve
 from backend.mesh.body import Body
 from backend.mesh.hardware import Hardware
 from backend.mesh.mapping import model
-from backend.mesh.mapping.bounds import lower_bounds
+from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds
 from backend.mesh.mapping.fabric import tariff_of
-from backend.mesh.mapping.model import Node, Outcome, Problem, Search
+from backend.mesh.mapping.model import Attempt, Node, Outcome, Problem, Search
 from backend.mesh.mapping.placers import place
 from backend.mesh.stalls import gathered, stall, stalls
 from backend.options import Options, Placer, Progress
@@ -59,6 +59,9 @@ class Mappings:
             ceiling = min(ceiling or highest, highest)
         if outcome := self._found.get((problem, placer)) or self._failed.get((problem, ceiling)):
             return outcome
+        if len(problem.nodes) > LARGE and self._overflows(body, problem):
+            bounds = lower_bounds(problem)
+            return Outcome(None, bounds, (Attempt(bounds.mii, 0, "no pipeline fits the instruction memory"),))
         search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)
         outcome = place(problem, placer, search)
         if outcome.mapping and placer != "naive" and problem.max_stages != 1:
@@ -68,6 +71,12 @@ class Mappings:
         else:
             self._failed[problem, ceiling] = outcome
         return outcome
+
+    def _overflows(self, body: Body, problem: Problem) -> bool:
+        """Prolog, epilog and any short loop are each about as long as the longest chain."""
+        length, mii = critical_path(problem, dependence_graph(problem), None), lower_bounds(problem).mii
+        parts = 2 if isinstance(body.loop.count, int) else 3
+        return problem.max_stages != 1 and parts * length - mii > self.hardware.machine.max_bundles
 
     def _stalling_least(self, body: Body, problem: Problem, best: model.Mapping) -> model.Mapping:
         machine, lowest = self.hardware.machine, best.ii

@@ -18,10 +18,9 @@ from backend.mesh.mapping.corners import corners
 from backend.mesh.mapping.finisher import finish
 from backend.mesh.mapping.model import Attempt, Bounds, Mapping, Outcome, Problem, Search, Tariff
 from backend.mesh.mapping.native.negotiation import COMPILED
+from backend.mesh.mapping.start import starting_schedule
 from backend.mesh.mapping.trial import UNPLACED, Layout, Trial, race
 from backend.mesh.mapping.verify import verify
-from backend.schedule.block import unpipelined
-from backend.schedule.search import HEURISTICS, modulo_schedule
 
 METHOD = "negotiated congestion"
 UNCOMPILED = "the mesh mapper is not compiled, so it is very slow: install a C compiler, then reinstall kc"
@@ -92,10 +91,7 @@ class _Search:
         """A modulo schedule to start from. Stretching one makes room for routes, but lengthens lifetimes."""
         start = max(self.first, -(-ii // MOST_STRETCH))
         if start not in self.starts:
-            scheduler = self.search.scheduler if self.search.scheduler in HEURISTICS else "sms"
-            flat = self.problem.max_stages == 1
-            schedule = None if flat else modulo_schedule(self.graph, scheduler, start=start).schedule
-            schedule = schedule or unpipelined(self.graph)
+            schedule = starting_schedule(self.problem, self.graph, self.search.scheduler, start)
             self.starts[start] = Layout(schedule.ii, schedule.times, (UNPLACED,) * len(self.hints))
         return self.starts[start]
 
