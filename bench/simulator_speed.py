@@ -1,4 +1,4 @@
-"""Operations simulated in a CPU second, reading and translating the assembly text included."""
+"""Operations simulated in a CPU second: while running, and with the translation of the text counted."""
 
 from __future__ import annotations
 
@@ -22,13 +22,21 @@ def row(name: str, n: int, target: str) -> list[object]:
     built = build(kernel, load_machine(target), Options())
     inputs = seeded_case(kernel.signature, {"n": str(n)}, seed=0).inputs
     start = time.process_time()
-    outcome = built.simulator.run(inputs)
-    seconds = time.process_time() - start
-    return [target, name, n, f"{outcome.operations:,}", seconds, outcome.operations / seconds / 1e6]
+    simulator = built.simulator
+    ready = time.process_time()
+    operations = simulator.run(inputs).operations
+    end = time.process_time()
+    return [
+        target,
+        name,
+        n,
+        f"{operations:,}",
+        *(operations / (end - since) / 1e6 for since in (ready, start)),
+    ]
 
 
 if __name__ == "__main__":
     table(
-        ["target", "kernel", "n", "operations", "CPU s", "million a second"],
+        ["target", "kernel", "n", "operations", "million a second", "with translation"],
         (row(name, n, target) for target in ("mesh4x4", "sc140") for name, n in KERNELS.items()),
     )
