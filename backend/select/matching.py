@@ -6,7 +6,6 @@ Operands may commute, comparisons may be mirrored or inverted, a shift is a prod
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from attrs import frozen
@@ -16,7 +15,7 @@ from isa.meaning import Apply, Expr, Literal, Ref
 from isa.model import ImmediateKind
 from lang.middle.algebra import MIRRORED, ONE, ZERO, integer
 from lang.middle.ir import Const, Op, Operand
-from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, Number, wrap
+from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, Number, float_bits, wrap
 from lang.middle.ranges import CONVERSIONS, Ranges
 
 Bindings = dict[tuple[str, int], Operand]  # by an operand's name and lane
@@ -38,7 +37,7 @@ class Match:
 
 def bits(number: Number) -> int:
     """What a register holds for a constant."""
-    return wrap(number) if isinstance(number, int) else int(struct.unpack("<i", struct.pack("<f", number))[0])
+    return wrap(number) if isinstance(number, int) else float_bits(number)
 
 
 class Matcher:

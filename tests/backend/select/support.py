@@ -1,7 +1,6 @@
 """Runs selected code one operation at a time, by the instructions' meanings, with no back end involved."""
 
 import math
-import struct
 from functools import cache
 
 from attrs import evolve
@@ -15,7 +14,7 @@ from lang.check import check
 from lang.files import source_of
 from lang.middle import ir
 from lang.middle.lower import lower
-from lang.middle.opcodes import OPCODES, evaluate
+from lang.middle.opcodes import OPCODES, bits_float, evaluate
 from lang.middle.optimise import optimise
 from lang.signature import Element, Role
 
@@ -51,10 +50,6 @@ def inner_mnemonics(found):
     return [operation.instruction.mnemonic for operation in loop.block.operations]
 
 
-def as_float(word):
-    return struct.unpack("<f", struct.pack("<i", word))[0]
-
-
 class Run:
     """Memory has a cell for each element and nothing between, so a stray address is a `KeyError`."""
 
@@ -79,7 +74,7 @@ class Run:
 
     def typed(self, word, element):
         if element is Element.F32:
-            return as_float(word)
+            return bits_float(word)
         return (
             word
             if element is Element.I32 or self.machine.memory.words_only
@@ -142,4 +137,4 @@ def value(expr, held):
     if isinstance(expr, meaning.Literal):
         return bits(expr.value)
     words = zip(OPCODES[expr.opcode].takes, (value(arg, held) for arg in expr.args), strict=True)
-    return bits(evaluate(expr.opcode, *(as_float(word) if kind == "f" else word for kind, word in words)))
+    return bits(evaluate(expr.opcode, *(bits_float(word) if kind == "f" else word for kind, word in words)))
