@@ -51,16 +51,15 @@ class Mappings:
 
     def solve(self, body: Body, problem: Problem, ceiling: int | None = None, hasty: bool = False) -> Outcome:
         """A mapping that is already known is given even if its II is above the ceiling."""
-        placer = self.options.placer
+        placer, bounds, large = self.options.placer, lower_bounds(problem), len(problem.nodes) > LARGE
         if placer == "exhaustive" and (hasty or ceiling):
             placer = "auto"
         if placer == "auto":  # far enough above its bound, a loop does as well by list scheduling
-            highest = (2 * lower_bounds(problem).mii + 8) * (1 if len(problem.nodes) > LARGE else 2)
+            highest = (2 * bounds.mii + 8) * (1 if large else 2)
             ceiling = min(ceiling or highest, highest)
         if outcome := self._found.get((problem, placer)) or self._failed.get((problem, ceiling)):
             return outcome
-        if len(problem.nodes) > LARGE and self._overflows(body, problem):
-            bounds = lower_bounds(problem)
+        if large and self._overflows(body, problem, bounds.mii):
             return Outcome(None, bounds, (Attempt(bounds.mii, 0, "no pipeline fits the instruction memory"),))
         search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)
         outcome = place(problem, placer, search)
@@ -72,9 +71,9 @@ class Mappings:
             self._failed[problem, ceiling] = outcome
         return outcome
 
-    def _overflows(self, body: Body, problem: Problem) -> bool:
+    def _overflows(self, body: Body, problem: Problem, mii: int) -> bool:
         """Prolog, epilog and any short loop are each about as long as the longest chain."""
-        length, mii = critical_path(problem, dependence_graph(problem), None), lower_bounds(problem).mii
+        length = critical_path(problem, dependence_graph(problem), None)
         parts = 2 if isinstance(body.loop.count, int) else 3
         return problem.max_stages != 1 and parts * length - mii > self.hardware.machine.max_bundles
 
