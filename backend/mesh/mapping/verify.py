@@ -66,10 +66,15 @@ class _Check:
                 yield f"{self.nodes[order.sink].name} runs too soon after {self.nodes[order.source].name}"
 
     def resources(self) -> Iterator[str]:
-        limits = {"issue": 1, "output": 1, "read": self.fabric.bank_reads, "write": self.fabric.bank_writes}
+        limits = {
+            "issue slot": 1,
+            "output": 1,
+            "read": self.fabric.bank_reads,
+            "write": self.fabric.bank_writes,
+        }
         uses: Counter[tuple[str, int | None, int]] = Counter()
         for node, slot in self.placed:
-            uses.update(("issue", slot.pe, (slot.time + k) % self.ii) for k in range(node.busy))
+            uses.update(("issue slot", slot.pe, (slot.time + k) % self.ii) for k in range(node.busy))
             uses["output", slot.pe, (slot.time + node.latency) % self.ii] += 1
             uses["read", self.fabric.bank_of[slot.pe], slot.time % self.ii] += node.reads
             uses["write", self.fabric.bank_of[slot.pe], slot.time % self.ii] += node.writes

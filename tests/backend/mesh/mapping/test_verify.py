@@ -63,7 +63,7 @@ def test_a_corrupted_slot_is_noticed(slot, fields, fault):
         ({"max_stages": 1}, "outside the stages"),
         ({"nodes": changed(PROBLEM.nodes, 0, last=True)}, "last cycle"),
         ({"nodes": changed(PROBLEM.nodes, 0, reads=3)}, "read 0 is overbooked"),
-        ({"nodes": changed(PROBLEM.nodes, 2, busy=2)}, "issue 1 is overbooked"),
+        ({"nodes": changed(PROBLEM.nodes, 2, busy=2)}, "issue slot 1 is overbooked"),
         ({"nodes": changed(PROBLEM.nodes, 1, holds=("k",))}, "lacks a register"),
         ({"edges": changed(PROBLEM.edges, 1, direct=True)}, "must read an output"),
         ({"edges": changed(PROBLEM.edges, 1, distance=2)}, "overwritten"),
