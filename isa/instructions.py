@@ -287,6 +287,6 @@ def _effects(form: Form) -> tuple[Effect, ...]:
 def within(node: Node, word: str) -> Span:
     """The place of a word in a string value, or of the whole value if it came from a variable."""
     found = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", node.span.text) if word else None
-    return (
-        evolve(node.span, column=node.span.column + found.start(), length=len(word)) if found else node.span
-    )
+    if not found:
+        return node.span
+    return Span(node.span.source, node.span.line, node.span.column + found.start(), len(word))

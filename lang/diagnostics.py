@@ -10,6 +10,8 @@ from collections.abc import Iterable
 
 from attrs import field, frozen
 
+from lang.characters import find_misleading, reveal_invisible
+
 EXCERPT_WIDTH = 92
 
 
@@ -81,11 +83,39 @@ class Diagnostic(Exception):
 
     def __str__(self) -> str:
         lines = _paragraph("error", self.message, self.span)
-        for note in self.notes:
+        for note in (*self._character_notes(), *self.notes):
             lines += _paragraph("note", note.message, note.span)
         if self.hint:
             lines.append(f"  hint: {self.hint}")
-        return "\n".join(lines)
+        return reveal_invisible("\n".join(lines))
+
+    def _character_notes(self) -> list[Note]:
+        """Point out a misleading character in or beside the span, since the excerpt cannot show it."""
+        if self.span is None:
+            return []
+        start = self.span.column - 1
+        note = _misleading_character(self.span, start - 1, start + self.span.length + 1)
+        return [note] if note and note.message not in self.message else []
+
+
+def syntax_error(summary: str, cause: str, span: Span, hint: str | None = None) -> Diagnostic:
+    """Return a library parser's complaint, with a misleading character as the cause if it stopped at one."""
+    note = _misleading_character(span, span.column - 1, span.column)
+    if note:
+        return Diagnostic(f"{summary}: {note.message}", note.span, hint)
+    # A curly closing quote leaves its string open, so the parser stops some way after it.
+    earlier = _misleading_character(span, 0, span.column)
+    notes = [earlier] if earlier and earlier.span and earlier.span.column < span.column - 1 else []
+    return Diagnostic(f"{summary}: {cause[0].lower()}{cause[1:]}", span, hint, notes)
+
+
+def _misleading_character(span: Span, start: int, end: int) -> Note | None:
+    """Return a note on the first misleading character between two indices of the span's line."""
+    found = find_misleading(span.source.line(span.line), start, end)
+    if found is None:
+        return None
+    index, message = found
+    return Note(message, Span(span.source, span.line, index + 1))
 
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:

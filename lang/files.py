@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import stat
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,14 +13,6 @@ from pathlib import Path
 from lang.diagnostics import Diagnostic, Source
 
 MAX_TEXT_BYTES = 4 << 20
-
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_bytes(path: str | Path, limit: int = MAX_TEXT_BYTES) -> bytes:
@@ -38,19 +31,25 @@ def read_source(path: str | Path, limit: int = MAX_TEXT_BYTES) -> Source:
 
 
 def decode(name: str, data: bytes) -> Source:
-    """UTF-8, or whatever a byte order mark announces."""
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
+    """Return the text of a file in UTF-8, UTF-16 or UTF-32."""
     try:
-        source = source_of(name, data.decode(encoding))
+        source = source_of(name, data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as problem:
-        before = source_of(name, data[: problem.start].decode(encoding, "replace")).text
-        span = source_of(name, data.decode(encoding, "replace")).span_at(len(before))
-        message = f"byte 0x{data[problem.start]:02X} is not {encoding.upper()} text"
-        raise Diagnostic(message, span, "save the file as UTF-8") from None
+        raise _undecodable(name, problem) from None
     if "\0" in source.text:
-        message = "a NUL character: this is a binary file, or UTF-16 without a byte order mark"
-        raise Diagnostic(message, source.span_at(source.text.index("\0")), "save the file as UTF-8")
+        message = "a NUL character: this is a binary file, where text is expected"
+        raise Diagnostic(message, source.span_at(source.text.index("\0")))
     return source
+
+
+def _undecodable(name: str, problem: UnicodeDecodeError) -> Diagnostic:
+    data, encoding = problem.object, problem.encoding
+    shown = source_of(name, data.decode(encoding, "replace"))
+    if "\0" in shown.text:
+        return Diagnostic(f"{name} is a binary file, where text is expected")
+    before = source_of(name, data[: problem.start].decode(encoding, "replace"))
+    message = f"byte 0x{data[problem.start]:02X} is not {encoding.upper()} text"
+    return Diagnostic(message, shown.span_at(len(before.text)), "save the file as UTF-8")
 
 
 def source_of(name: str, text: str) -> Source:
@@ -66,15 +65,16 @@ def write_together(files: Mapping[str, str | bytes]) -> None:
     """No file is replaced until every one has been drafted beside it."""
     drafts: dict[str, Path] = {}
     try:
-        for path, content in sorted(files.items(), key=lambda file: _is_special(file[0])):
+        for path, content in sorted(files.items(), key=lambda file: is_stream(file[0])):
             data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-            if _is_special(path):
+            if is_stream(path):
                 stream = _standard_stream(path)
                 with open(stream or path, "wb", closefd=not stream) as file:
                     file.write(data)
                 continue
             real = Path(os.path.realpath(path))
-            drafts[path] = draft = real.with_name(f".{real.name}.{os.getpid()}.tmp")
+            writer = f"{os.getpid()}.{threading.get_native_id()}"  # others may be writing the same file
+            drafts[path] = draft = real.with_name(f".{real.name}.{writer}.tmp")
             draft.write_bytes(data)
             if real.exists():
                 draft.chmod(stat.S_IMODE(real.stat().st_mode))
@@ -88,7 +88,14 @@ def write_together(files: Mapping[str, str | bytes]) -> None:
                 draft.unlink()
 
 
-def _is_special(path: str) -> bool:
+def output_folder(path: str | None) -> str:
+    """Return the folder in which an output ends up. For a stream that is taken to be the current one."""
+    if path is None or is_stream(path):
+        return os.getcwd()
+    return os.path.dirname(os.path.realpath(path))
+
+
+def is_stream(path: str) -> bool:
     """A device, a pipe, or the file that a standard stream is going to: none can be replaced."""
     return (os.path.exists(path) and not os.path.isfile(path)) or _standard_stream(path) is not None
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,19 +39,43 @@ class _Mistake(Exception):
 
 def read_cases(path: str | Path, signature: Signature) -> list[Case]:
     data = read_bytes(path, MAX_DATA_BYTES)
-    if data.startswith(b"PK") or Path(path).suffix.lower() == ".npz":
+    suffix = Path(path).suffix.lower()
+    if data.startswith(b"\x93NUMPY"):
+        message = f"{path} is a .npy file: one array, with no name to say which parameter it is"
+        raise Diagnostic(message, hint=_savez_hint(signature))
+    if data.startswith(b"PK") or suffix == ".npz":
         arrays = _unzipped(str(path), data)
+        if "arr_0" in arrays and all(parameter.name != "arr_0" for parameter in signature.parameters):
+            raise Diagnostic(f"the arrays in {path} were saved without names", hint=_savez_hint(signature))
         try:
             return [Case(checked_inputs(signature, arrays))]
         except Diagnostic as problem:
             raise Diagnostic(f"{path}: {problem.message}", hint=problem.hint) from None
-    source = decode(str(path), data)
+    source = _json_source(str(path), data, suffix)
     cases = [_case(document, source, offset, signature) for offset, document in parse_json(source)]
     if not cases:
         raise Diagnostic(
             "the file holds no input", Span(source, 1), 'write an object, as in {"n": 2, "x": [5, 7]}'
         )
     return cases
+
+
+def _json_source(name: str, data: bytes, suffix: str) -> Source:
+    """Return the file's text, unless neither its name nor its content suggests JSON."""
+    if suffix in (".json", ".jsonl"):
+        return decode(name, data)
+    with suppress(Diagnostic):
+        source = decode(name, data)
+        if source.text.lstrip()[:1] in ("{", ""):
+            return source
+    hint = 'write the inputs by name in a .json file, as in {"n": 2, "x": [5, 7]}, or use numpy.savez'
+    raise Diagnostic(f"{name} is not a .json, .jsonl or .npz file, which are the forms of input", hint=hint)
+
+
+def _savez_hint(signature: Signature) -> str:
+    needed = [p.name for p in signature.parameters if p.role not in (Role.OUT, Role.SCRATCH)]
+    arguments = "".join(f", {name}={name}" for name in needed)
+    return f'save every input under its name: numpy.savez("inputs.npz"{arguments})'
 
 
 def checked_inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
@@ -177,6 +202,9 @@ def _unzipped(name: str, data: bytes) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
+            for member in archive.namelist():
+                if not member.endswith(".npy"):  # a spreadsheet is a zip archive too
+                    raise ValueError(f"it is a zip archive that holds `{member}`, which is no array")
         if unpacked <= MAX_DATA_BYTES:
             with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
                 return dict(arrays)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from lang.diagnostics import Diagnostic, Source, Span
+from lang.diagnostics import Diagnostic, Source, Span, syntax_error
 
 Keys = tuple[str | int, ...]  # the way down to a value
 
@@ -33,8 +33,8 @@ def parse_json(source: Source) -> Iterator[tuple[int, Any]]:
             document, end = decoder.raw_decode(text, offset)
         except json.JSONDecodeError as problem:
             cause = problem.msg.removesuffix(" at").removesuffix(" starting")
-            message = f"this is not JSON: {cause[0].lower()}{cause[1:]}"
-            raise Diagnostic(message, source.span_at(problem.pos), _hint(text, problem.pos)) from None
+            span, hint = source.span_at(problem.pos), _hint(text, problem.pos)
+            raise syntax_error("this is not JSON", cause, span, hint) from None
         except RecursionError:
             raise Diagnostic("these lists nest too deep for any array", source.span_at(offset)) from None
         except ValueError:
