@@ -18,6 +18,10 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'kc' has no attribute {name!r}")
+        from kc import packages
+
+        packages.refuse_to_hide_modules()
+        packages.import_own_packages()
         from kc import api
 
         return getattr(api, name)

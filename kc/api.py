@@ -127,23 +127,33 @@ def compile(
     `{`. The keywords are the flags of `kc compile`. Raises `kc.Error` for a mistake in the kernel or the ISA
     file, and `ValueError` for a keyword's value that does not exist.
     """
-    options = Options(
-        scheduler=scheduler,
-        placer=placer,
-        objective=objective,
-        unroll=None if unroll == "auto" else unroll,
-        split=split,
-        expand=expand,
-        pipeline=pipeline,
-        cores=cores,
-        fast_math=fast_math,
-        effort=effort,
-        seed=seed,
-    )
+    keywords = {
+        "scheduler": scheduler,
+        "placer": placer,
+        "objective": objective,
+        "unroll": None if isinstance(unroll, str) and unroll == "auto" else unroll,
+        "split": split,
+        "expand": expand,
+        "pipeline": pipeline,
+        "cores": cores,
+        "fast_math": fast_math,
+        "effort": effort,
+        "seed": seed,
+    }
+    options = Options(**{name: _python_value(value) for name, value in keywords.items()})
     check_options(options)
+    source, target, kernel = _python_value(source), _python_value(target), _python_value(kernel)
     if isinstance(source, str) and ("{" in source or "\n" in source):
         text = source_of("<source>", source)
     else:
         text = read_source(os.fspath(source))
-    checked = check(text, {name: str(value) for name, value in (defines or {}).items()}, kernel)
+    constants = {str(name): str(_python_value(value)) for name, value in (defines or {}).items()}
+    checked = check(text, constants, kernel)
     return CompiledKernel(build(checked, load_machine(os.fspath(target)), options))
+
+
+def _python_value(value: Any) -> Any:
+    """Return a NumPy scalar, or an array of no dimensions, as the Python value that it holds."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        return value.item()
+    return value

@@ -33,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         _abandon_output()
         return BROKEN_PIPE
     except Exception as problem:
+        if isinstance(problem.__context__, KeyboardInterrupt):  # an interrupted import can wrap it
+            print("interrupted", file=sys.stderr)
+            return INTERRUPTED
         return _report(problem)
     return status
 

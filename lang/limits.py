@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,12 +20,39 @@ MAX_STEPS = 50_000_000  # loop iterations and vector elements in one interpreted
 _FRAMES_PER_LEVEL = 10
 
 
+class _RecursionLimit:
+    """Python has one limit for all threads, so the first to need room raises it and the last restores it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.original = 0
+        self.raised = 0
+
+    def acquire(self) -> None:
+        with self.lock:
+            if self.users == 0:
+                self.original = sys.getrecursionlimit()
+                self.raised = max(self.original, 1000 + _FRAMES_PER_LEVEL * MAX_TREE_DEPTH)
+                sys.setrecursionlimit(self.raised)
+            self.users += 1
+
+    def release(self) -> None:
+        with self.lock:
+            self.users -= 1
+            # A limit that the calling program has set in the meantime stands.
+            if self.users == 0 and sys.getrecursionlimit() == self.raised:
+                sys.setrecursionlimit(self.original)
+
+
+_RECURSION_LIMIT = _RecursionLimit()
+
+
 @contextmanager
 def deep_recursion() -> Iterator[None]:
-    """Room on Python's stack to walk the deepest tree that the limits allow."""
-    before = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(before, 1000 + _FRAMES_PER_LEVEL * MAX_TREE_DEPTH))
+    """Make room on Python's stack to walk the deepest tree that the limits allow."""
+    _RECURSION_LIMIT.acquire()
     try:
         yield
     finally:
-        sys.setrecursionlimit(before)
+        _RECURSION_LIMIT.release()
