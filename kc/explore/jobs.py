@@ -14,8 +14,8 @@ from attrs import asdict, frozen
 
 from backend.options import Options
 from isa.model import Machine
-from kc import __version__
 from kc.build import build
+from kc.explore.identity import library_versions, source_digest
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
 from lang.files import read_bytes, write_whole
@@ -33,9 +33,8 @@ class Job:
     @property
     def key(self) -> str:
         inputs = [self.source.text, self.kernel, self.defines, self.settings, asdict(self.options)]
-        return hashlib.sha256(
-            json.dumps([__version__, self.machine.fingerprint, *inputs]).encode()
-        ).hexdigest()
+        compiler = [source_digest(), library_versions()]
+        return hashlib.sha256(json.dumps([compiler, self.machine.fingerprint, *inputs]).encode()).hexdigest()
 
 
 @frozen

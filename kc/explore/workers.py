@@ -6,18 +6,23 @@ However a sweep ends, no worker goes on with its jobs; and a worker that dies fa
 from __future__ import annotations
 
 import multiprocessing
+import os
 import signal
+import sys
+import time
 from collections import deque
 from collections.abc import Generator, Mapping
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from kc.explore.identity import source_digest
 from kc.explore.jobs import Job, Result, evaluate
 from lang.diagnostics import Diagnostic
 
 Results = Generator[tuple[int, Result]]
 
 CONNECT_SECONDS = 10
+POLL_SECONDS = 0.2
 
 
 def locally(jobs: Mapping[int, Job], workers: int) -> Results:
@@ -34,7 +39,7 @@ def locally(jobs: Mapping[int, Job], workers: int) -> Results:
                 number, job = waiting.popleft()
                 receiver, sender = context.Pipe(duplex=False)
                 process = context.Process(target=_work, args=(job, sender))
-                process.start()
+                _start(process)
                 running[receiver] = number, process
                 sender.close()
             for receiver in wait(list(running)):
@@ -46,6 +51,18 @@ def locally(jobs: Mapping[int, Job], workers: int) -> Results:
         for _, process in running.values():
             process.kill()
             process.join()
+
+
+def _start(process: Any) -> None:
+    """Start a process that searches the current folder for modules only if this one does."""
+    if os.environ.get("PYTHONSAFEPATH") or os.getcwd() in sys.path:
+        process.start()
+        return
+    os.environ["PYTHONSAFEPATH"] = "1"  # multiprocessing runs `python -c`, which would look there first
+    try:
+        process.start()
+    finally:
+        del os.environ["PYTHONSAFEPATH"]
 
 
 def _work(job: Job, sender: Connection) -> None:
@@ -74,9 +91,36 @@ def on_cluster(jobs: Mapping[int, Job], address: str) -> Results:
     except (OSError, ValueError) as problem:
         raise Diagnostic(f"cannot reach a Dask scheduler at {address}: {problem}") from None
     with client:  # closing it cancels what has not finished
-        numbers = {client.submit(evaluate, job, pure=False): number for number, job in jobs.items()}
-        for future in as_completed(numbers, loop=client.loop):
+        numbers = {}
+        for number, job in jobs.items():
+            numbers[client.submit(_evaluate_remotely, job, source_digest(), pure=False)] = number
+        finished = as_completed(numbers, loop=client.loop)
+        for _ in numbers:
+            _wait_for_a_result(client, finished, address)
+            future = next(finished)
             try:
                 yield numbers[future], future.result()
             except Exception as problem:
                 yield numbers[future], f"the cluster could not run it: {type(problem).__name__}: {problem}"
+
+
+def _wait_for_a_result(client: Any, finished: Any, address: str) -> None:
+    """Return once a job has finished, and say so if there is no worker to run one."""
+    told = False
+    while not finished.has_ready():
+        try:
+            workers = client.nthreads()
+        except Exception as problem:  # Dask has no one class for a connection that is lost
+            raise Diagnostic(f"lost the Dask scheduler at {address}: {problem}") from None
+        if not workers and not told:
+            message = f"the Dask scheduler at {address} has no workers; waiting for one to join"
+            print(f"note: {message}\n  hint: start one with `dask worker {address}`", file=sys.stderr)
+            told = True
+        time.sleep(POLL_SECONDS)
+
+
+def _evaluate_remotely(job: Job, digest: str) -> Result:
+    """Evaluate a job, unless this worker's figures would be those of another compiler."""
+    if digest != source_digest():
+        return "the worker runs a different kc: install this one there, and restart the worker"
+    return evaluate(job)
