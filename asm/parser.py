@@ -19,6 +19,7 @@ from isa.model import PE, Label, Machine
 from lang.diagnostics import Diagnostic, Source, Span
 
 _LABELLED = re.compile(rf"{LABEL.pattern}:")
+_MEANT_AS_LABEL = re.compile(r"([^\s:]+)\s*:(?:\s|$)")  # the space tells it from a pair such as `r1:0`
 
 
 def parse_program(source: Source, machine: Machine | None = None) -> Program:
@@ -62,19 +63,24 @@ class _Code:
         self.mark: Span | None = None  # of its first label or loop start
         self.begun: Span | None = None  # of its bracket or first operation
         self.bracketed = False
+        self.closed_guard = ""  # as it stood at the end of the bundle before
+        # As in TI's assembly, `||` joins lines into one bundle. `;` is different: it ends a statement.
+        separator = machine.style.separator.strip()
+        self.joiner = "" if separator == ";" else separator
+        self.joined: Span | None = None  # of a joiner that still waits for its operation
 
     def read(self, line: Line) -> None:
         while line.next.text:
             if self.begun or not self._mark(line):
                 self._part(line)
-        if self.begun and not self.bracketed:
+        if self.begun and not self.bracketed and not self.joined:
             self._close()
 
     def finish(self, start: Span) -> tuple[Bundle, ...]:
         if self.bracketed:
             raise Diagnostic(f"this `{self.machine.style.open}` is never closed", self.begun)
-        if self.mark:
-            raise Diagnostic("no instruction follows this", self.mark)
+        if unfinished := self.joined or self.mark:
+            raise Diagnostic("no instruction follows this", unfinished)
         if not self.bundles:
             raise Diagnostic("this file has no instructions", start)
         return tuple(self.bundles if self.machine.loops.start else _with_named_starts(self.bundles))
@@ -105,9 +111,50 @@ class _Code:
             self.begun, self.bracketed = span, True
         elif self.bracketed and line.take(style.close):
             self._close()
+        elif not self.bracketed and line.take(self.joiner):
+            if not self.begun:
+                self._reopen(span)
+            self.joined = span
         elif not line.take(style.separator):
-            self.begun = self.begun or span
-            self._operation(line)
+            self.begun, self.joined = self.begun or span, None
+            start = line.at
+            try:
+                self._operation(line)
+            except Diagnostic as problem:
+                raise self._misplaced(line, start) or problem from None
+
+    def _reopen(self, joiner: Span) -> None:
+        """Go back to the bundle before, to add operations to it."""
+        if self.mark or (self.bundles and self.bundles[-1].ends):
+            message = (
+                f"`{self.joiner}` joins the bundle before, but a label or a loop mark stands between them"
+            )
+            raise Diagnostic(message, joiner)
+        if not self.bundles:
+            raise Diagnostic(f"`{self.joiner}` joins the bundle before, but there is none", joiner)
+        bundle = self.bundles.pop()
+        self.labels, self.starts = list(bundle.labels), list(bundle.starts)
+        self.operations, self.guard, self.begun = list(bundle.operations), self.closed_guard, bundle.span
+
+    def _misplaced(self, line: Line, start: int) -> Diagnostic | None:
+        """Return the error for what stands in an operation's place, if it was not meant as one."""
+        style, offset = self.machine.style, line.tokens[start].start
+        if line.tokens[start].text == "|":
+            hint = f"put the operations of a bundle between `{style.open}` and `{style.close}`"
+            return Diagnostic(f"bars do not join operations on {self.machine.name}", line.span(start), hint)
+        found = _MEANT_AS_LABEL.match(line.text, offset)
+        if not found:
+            return None
+        name = found[1]
+        span = Span(line.source, line.number, offset + 1, len(name))
+        if name.lower() in self.matcher.registers:
+            return Diagnostic(f"`{name}` is a register, so it cannot be a label", span, "rename the label")
+        if not _LABELLED.match(line.text, offset):
+            hint = (
+                "a label has letters, digits, `_`, `.` and `$`, starts with no digit, and touches its colon"
+            )
+            return Diagnostic(f"`{found[0].strip()}` is not a label", span, hint)
+        return Diagnostic(f"the label `{name}` is inside a bundle", span, "put it before the bundle")
 
     def _operation(self, line: Line) -> None:
         if guard := next((guard for guard in self.matcher.sticky_guards if line.take(guard)), None):
@@ -135,6 +182,7 @@ class _Code:
         bundle = Bundle(tuple(self.operations), tuple(self.labels), tuple(self.starts), span=self.begun)
         self.bundles.append(bundle)
         self.labels, self.starts, self.operations = [], [], []
+        self.closed_guard = self.guard
         self.guard, self.mark, self.begun, self.bracketed = "", None, None, False
 
 
