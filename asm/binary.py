@@ -74,9 +74,10 @@ def hex_of(program: Program) -> str:
     return "\n".join(lines) + "\n"
 
 
-def assemble(program: Program) -> bytes:
+def assemble(program: Program, output: str | None = None) -> bytes:
+    """Return the binary to write to the file `output`, or else to a file in the current folder."""
     machine, rows = program.machine, words_of(program)
-    directives = "\n".join(format_directives(program)).encode()
+    directives = "\n".join(format_directives(program, output)).encode()
     fingerprint = bytes.fromhex(machine.fingerprint)
     parts = [_HEADER.pack(MAGIC, FORMAT, fingerprint, len(directives), len(rows), len(rows[0])), directives]
     for bundle, row in zip(program.bundles, rows, strict=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from itertools import product
 
 from attrs import evolve
 
@@ -22,7 +23,7 @@ _PARAMETER_ROLES = (Role.OUT, Role.INOUT, Role.SCRATCH)
 
 
 def named_machine(source: Source) -> Machine:
-    """An ISA file is sought where it was, then beside the assembly, then in the current folder."""
+    """Return the machine that the `.target` line names."""
     found = re.search(r"^[^\S\n]*\.target\b.*", source.text, re.MULTILINE | re.IGNORECASE)
     if not found:
         is_kernel = re.search(r"^kernel\s+\w+\s*\(", source.text, re.MULTILINE)
@@ -38,20 +39,26 @@ def named_machine(source: Source) -> Machine:
     if name in builtin_names():
         return load_machine(name)
     fingerprint = line.match(re.compile("[0-9a-f]{16}"))
-    folder, leaf = os.path.dirname(source.name), os.path.basename(name)
-    paths = [
-        path
-        for path in (os.path.join(folder, name), os.path.join(folder, leaf), leaf)
-        if os.path.isfile(path)
-    ]
+    paths = _isa_files(name, source.name)
     for path in paths:
-        if fingerprint in (None, (machine := load_machine(os.path.abspath(path))).fingerprint):
+        if fingerprint in (None, (machine := load_machine(path)).fingerprint):
             return machine
     if paths:
         message = f"{paths[0]} has changed since this code was made for it"
         raise Diagnostic(message, span, "compile again, or name the file with --target to use it as it is")
     hint = suggestion(name, builtin_names()) or "give its ISA file with --target"
     raise Diagnostic(f"cannot find the target `{name}`", span, hint)
+
+
+def _isa_files(name: str, assembly: str) -> list[str]:
+    """Return the files that a `.target` path may mean, from the assembly and from the current folder."""
+    folders = (os.path.dirname(assembly), os.path.dirname(os.path.realpath(assembly)), "")
+    found = []
+    for folder, tail in product(folders, (name, os.path.basename(name))):
+        if os.path.isfile(path := os.path.join(folder, tail)):
+            parent, leaf = os.path.split(path)
+            found.append(os.path.join(os.path.realpath(parent), leaf))  # `..` may follow a link
+    return found
 
 
 class Header:

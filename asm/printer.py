@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterator
 
@@ -18,7 +19,9 @@ from asm.program import (
     Storage,
     Word,
 )
+from isa.load import builtin_names
 from isa.model import SLOT, Kind, Label, Machine, Output, Register, RegisterKind, SourceKind, Value
+from lang.files import output_folder
 from lang.signature import Parameter, Role, Signature
 
 _INDENT = "    "
@@ -26,8 +29,9 @@ _COMMENT_COLUMN = 52
 _DATA_PER_LINE = 8
 
 
-def format_program(program: Program) -> str:
-    lines = [*_comments(program.machine, program.comments), *format_directives(program), ""]
+def format_program(program: Program, output: str | None = None) -> str:
+    """Return the text to write to the file `output`, or else to a file in the current folder."""
+    lines = [*_comments(program.machine, program.comments), *format_directives(program, output), ""]
     for bundle in program.bundles:
         lines += format_bundle(program.machine, bundle)
     return "\n".join(lines) + "\n"
@@ -95,13 +99,13 @@ def format_bundle(machine: Machine, bundle: Bundle) -> Iterator[str]:
         yield from (_INDENT + mark for mark in ends)
 
 
-def format_directives(program: Program) -> Iterator[str]:
+def format_directives(program: Program, output: str | None = None) -> Iterator[str]:
     machine = program.machine
     yield f".format {FORMAT}"
     if machine.reference == machine.name:
         yield f".target {machine.name}"
     else:
-        yield f".target {json.dumps(machine.reference)} {machine.fingerprint}"
+        yield f".target {json.dumps(_isa_path(machine, output))} {machine.fingerprint}"
     yield f".kernel {_signature(program.signature)}"
     if program.cores > 1:
         yield f".cores {program.cores}"
@@ -113,6 +117,19 @@ def format_directives(program: Program) -> Iterator[str]:
         yield f".independent {', '.join(map(machine.spell, pointers))}"
     if program.result is not None:
         yield f".result {_location(machine, program.result)}"
+
+
+def _isa_path(machine: Machine, output: str | None) -> str:
+    """Return the path from the output to the ISA file, so that no byte depends on whose folder it is."""
+    folder, name = os.path.split(machine.reference)
+    try:
+        # `..` follows the real folders. The file itself may be a link, whose `extends` start from here.
+        path = os.path.relpath(os.path.join(os.path.realpath(folder), name), output_folder(output))
+    except ValueError:  # on Windows, no relative path leads to another drive
+        return machine.reference
+    if path in builtin_names():
+        return f"./{path}"
+    return path.replace(os.sep, "/")
 
 
 def _remark(operation: Operation) -> str:

@@ -6,6 +6,7 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 
+from asm.printer import format_program
 from kc import compiling, flags
 from kc.advice import advise
 from kc.progress import progress
@@ -34,7 +35,8 @@ def run(args: Namespace) -> int:
         measured = built.measured(dict(args.settings)) if wanted else None
         advice = advise(built, tell) if lists else []
     figures = report(built.compilation, measured)
-    files = {args.output: built.assembly, args.report: json.dumps(figures, indent=2) + "\n"}
+    assembly = format_program(built.program, args.output)
+    files = {args.output: assembly, args.report: json.dumps(figures, indent=2) + "\n"}
     if args.html:
         from kc.views.html.page import page
 

@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     flags.check_outputs([args.file, args.target], args.output)
-    text = format_program(programs.program_from(args))
+    text = format_program(programs.program_from(args), args.output)
     if args.output:
         write_whole(args.output, text)
     else:

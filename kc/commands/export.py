@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from asm.printer import format_program
 from kc import compiling, flags
 from kc.build import Build
 from kc.export.c_source import c_files
@@ -41,5 +42,9 @@ def _files(built: Build, args: Namespace) -> dict[str, str]:
             print(f"note: memory.csv holds the first of the {1 + len(others)} cases", file=sys.stderr)
         built.verified(first.inputs)
         return cgra_files(built.program, first.inputs)
-    assembly = gnu_assembly(built.program) if built.program.machine.convention.stack else built.assembly
-    return {f"{built.kernel.signature.name}.s": assembly, **c_files(built.kernel)}
+    name = f"{built.kernel.signature.name}.s"
+    if built.program.machine.convention.stack:
+        assembly = gnu_assembly(built.program)
+    else:
+        assembly = format_program(built.program, str(Path(args.output, name)))
+    return {name: assembly, **c_files(built.kernel)}

@@ -54,7 +54,7 @@ def run(args: Namespace) -> int:
         if added := len(program.bundles) - len(written.bundles):
             note = f"the original was given {count(added, 'empty bundle')}, to wait for results and units"
             generated = evolve(generated, notes=(note, *generated.notes))
-        text = format_program(generated.program)
+        text = format_program(generated.program, args.output)
         tell("simulating")
         pipelined = Simulator(parse_program(Source("the pipelined code", text), program.machine))
         if args.input:

@@ -1,0 +1,78 @@
+"""The constant data that a program expects in memory, as hex for Verilog's `$readmemh`.
+
+An image holds bytes at byte addresses, little-endian, which is the layout of `objcopy -O verilog`.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from attrs import evolve
+
+from asm import host
+from asm.program import AddressOf, Program, Word
+from lang.signature import Element, Role
+
+_BYTES_PER_LINE = 16
+
+
+class _Block(NamedTuple):
+    address: int
+    data: bytes
+    banks: tuple[int, ...]
+    description: str
+
+
+def data_images(program: Program) -> dict[int, str]:
+    """Return the image of each bank that holds a table or a constant argument."""
+    # Without the arrays that the host places, the layout does not depend on the inputs.
+    known = tuple(a for a in program.arrays if a.address is not None or a.role is Role.TABLE)
+    layout = host.layout_of(evolve(program, arrays=known), {})
+    host.check_fit(program, list(layout.arrays.values()), {})
+    lines: defaultdict[int, list[str]] = defaultdict(list)
+    for block in sorted([*_tables(program, layout), *_constant_arguments(program, layout)]):
+        for bank in block.banks:
+            lines[bank] += _format_block(block)
+    images = {}
+    for bank in sorted(lines):
+        title = f"// kc data, bank {bank}: bytes at byte addresses, little-endian"
+        images[bank] = "\n".join([title, *lines[bank]]) + "\n"
+    return images
+
+
+def _tables(program: Program, layout: host.Layout) -> Iterator[_Block]:
+    for table in program.arrays:
+        if table.role is not Role.TABLE or not table.data:
+            continue
+        element = host.stored_as(program, table.element)
+        if element is Element.F32:
+            data = struct.pack(f"<{len(table.data)}f", *table.data)
+        else:
+            signed = element.limits[0] < 0
+            data = b"".join(int(n).to_bytes(element.size, "little", signed=signed) for n in table.data)
+        description = f"table {json.dumps(table.name)}"
+        if table.address is None:
+            description += ", which may be moved if its `.argument` follows it"
+        yield _Block(layout.arrays[table.name].start, data, table.banks, description)
+
+
+def _constant_arguments(program: Program, layout: host.Layout) -> Iterator[_Block]:
+    for argument in program.arguments:
+        value, word = argument.value, argument.location
+        is_constant = isinstance(value, int) or (
+            isinstance(value, AddressOf) and value.array in layout.arrays
+        )
+        if is_constant and isinstance(word, Word) and not word.on_stack:
+            data = host.argument_value(value, layout, {}).to_bytes(4, "little", signed=True)
+            yield _Block(word.address, data, word.banks, "a constant argument")
+
+
+def _format_block(block: _Block) -> list[str]:
+    lines = [f"// {block.description}", f"@{block.address:08x}"]
+    for start in range(0, len(block.data), _BYTES_PER_LINE):
+        lines.append(block.data[start : start + _BYTES_PER_LINE].hex(" "))
+    return lines
