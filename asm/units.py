@@ -24,7 +24,7 @@ def issued(machine: Machine, state: State, operations: Sequence[Operation]) -> S
         tried = {
             tuple(sorted((*held, *((use.cycle, use.unit, pe) for use in reservation))))
             for held in state
-            for reservation in operation.instruction.reservations
+            for reservation in operation.instruction.required
         }
         state = frozenset(held for held in tried if not _overbooked(machine, held))
         if not state:

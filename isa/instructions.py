@@ -98,6 +98,7 @@ class Builder:
             form.whole("alignment", 1),
             form.whole("duration", 1),
             float(form.text("energy") or 0),
+            spare=self._spare(form, latency),
             does=f"if {guard} {{ {does} }}" if guard else does,
         )
         if "rate" in form.settings or any(isinstance(effect, Bulk) for effect in effects):
@@ -110,7 +111,7 @@ class Builder:
             raise Diagnostic(
                 "a `rate` goes with a meaning that is one `VSTORE` or `MSTORE`, and no other", does.span
             )
-        if not all(instruction.reservations):
+        if not all(instruction.required):
             raise Diagnostic("a `rate` is that of a unit, so `uses` must name one", does.span)
         pads = self.machine.scratchpads
         for space in (extent.space for extent in (effect.target, *effect.sources)):
@@ -149,7 +150,14 @@ class Builder:
             tuple(use for node in nodes for use in self._uses(form, node, latency))
             for nodes in lists or [uses]
         ]
+        tables = [table + self._spare(form, latency) for table in tables]
         return tuple(t for t in tables if all(t.count(use) <= self.machine.units[use.unit] for use in t))
+
+    def _spare(self, form: Form, latency: int) -> Reservation:
+        uses: list[Use] = []
+        for node in form.settings["spare"].value if "spare" in form.settings else []:
+            uses += self._uses(form, node, latency)
+        return tuple(uses)
 
     def _uses(self, form: Form, node: Node, latency: int) -> list[Use]:
         match = _USE.fullmatch(form.expand(node))
@@ -175,6 +183,7 @@ class Builder:
         labels = [e.label for e in effects if isinstance(e, Branch | SkipLoop | SetCount) and e.label]
         named = [*read, *(write.target for write in writes)]
         used = [*(ref.name for ref in named), *labels]
+        usual_advance = form.settings["advance"].value if "advance" in form.settings else 0
         for name in dict.fromkeys([*shown, *used]):
             if shown.count(name) > 1:
                 raise Diagnostic(f"`{name}` stands twice in the syntax", within(syntax, name))
@@ -183,21 +192,31 @@ class Builder:
                     f"`{name}` is not in the syntax", within(does, name), suggestion(name, shown)
                 )
             own = [write for write in writes if write.target.name == name]
-            # A pointer that steps beside a load does not wait for the memory.
-            steps = any(isinstance(w, Load) for w in writes) and not any(isinstance(w, Load) for w in own)
             details = form.operands.get(name)
             extra = details.plain() if details and isinstance(details.value, dict) else {}
+            if extra.get("lead") and extra.get("advance"):
+                raise Diagnostic(
+                    f"`{name}` cannot have both a `lead` and an `advance`", form.operands[name].span
+                )
+            kind, is_read = self._kind(form, name), any(ref.name == name for ref in read)
+            inherits_advance = (
+                is_read and isinstance(kind, RegisterKind | SourceKind) and not extra.get("lead")
+            )
             operand = Operand(
                 name,
-                self._kind(form, name),
-                any(ref.name == name for ref in read),
+                kind,
+                is_read,
                 bool(own),
                 any(w.guard is not None and not (isinstance(w, Load) and w.zero_when_off) for w in own),
-                extra.get("latency", latency if own and not steps else 1),
+                extra.get("latency", latency if own and not _is_post_increment(name, effects) else 1),
                 extra.get("lead", 0),
                 extra.get("forwarded", False),
                 extra.get("bypass", False),
+                extra.get("advance", usual_advance if inherits_advance else 0),
             )
+            if self.machine.pipeline is Pipeline.EXPOSED and operand.advance:
+                place = form.operands[name] if "advance" in extra else form.settings["advance"]
+                raise Diagnostic("an exposed pipeline has no `advance`", place.span)
             if self.machine.pipeline is Pipeline.EXPOSED and details and (operand.lead or operand.bypass):
                 raise Diagnostic("an exposed pipeline has no `lead` or `bypass`", details.span)
             if fault := _misuse(operand, name in labels, {ref.lane for ref in named if ref.name == name}):
@@ -251,6 +270,15 @@ class Builder:
         raise Diagnostic(
             f"unknown kind `{text}`", span, hint or "use a register class, or a range such as `s16`"
         )
+
+
+def _is_post_increment(name: str, effects: tuple[Effect, ...]) -> bool:
+    """Return whether a result is made beside an access, and so need not wait for the memory."""
+    loaded = [effect.target.name for effect in effects if isinstance(effect, Load)]
+    if loaded:
+        return name not in loaded
+    addresses = [effect.address for effect in effects if isinstance(effect, Store)]
+    return any(ref.name == name for ref in refs(*addresses))
 
 
 def _misuse(operand: Operand, is_target: bool, lanes: set[int]) -> str | None:

@@ -10,7 +10,8 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, reduce
 from itertools import count
 from pathlib import Path
@@ -21,6 +22,7 @@ from attrs import evolve
 from isa import document, settings
 from isa.document import Node
 from isa.forms import Form, forms
+from isa.ignored import ignored_keys
 from isa.instructions import Builder
 from isa.layout import laid_out
 from isa.meaning import SetCount
@@ -31,6 +33,7 @@ from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.files import decode, read_bytes, read_source
 
 BUILTIN = Path(__file__).with_name("targets")
+_FIRST_REVISIONS = BUILTIN / "first"  # of the built-in targets whose timing has since been corrected
 _MAX_NOTES = 10
 _MAX_EXTENDS = 32
 
@@ -48,11 +51,14 @@ def load_machine(target: str | Path, overrides: Mapping[str, Any] | None = None)
 
 def read_document(target: str) -> Node:
     """The file, with all that it extends merged in."""
-    return reduce(_extended, _files(target))
+    return reduce(_extended, _files(target).values())
 
 
-def _files(target: str, at: Span | None = None, within: tuple[str, ...] = ()) -> list[Node]:
-    """The file, after all that it extends. `at` is where the last file in `within` asked for it."""
+def _files(target: str, at: Span | None = None, within: tuple[str, ...] = ()) -> dict[str, Node]:
+    """Return the file, after all that it extends, each by its built-in name or real path.
+
+    `at` is where the last file in `within` asked for it.
+    """
     source, identity = _source(target, at, within)
     if identity in within:
         raise Diagnostic(f"`{target}` extends itself", at)
@@ -61,7 +67,7 @@ def _files(target: str, at: Span | None = None, within: tuple[str, ...] = ()) ->
     own = document.parse(source)
     _check(own)
     bases = (_files(node.value, node.span, (*within, identity)) for node in own.each("extends"))
-    return [*next(bases, []), own]
+    return next(bases, {}) | {identity: own}
 
 
 def _extended(base: Node, own: Node) -> Node:
@@ -101,8 +107,7 @@ def _check(whole: Node) -> None:
         raise Diagnostic(found[0].message, found[0].span, found[0].hint, notes)
 
 
-def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
-    files = _files(target)
+def _merged(files: Iterable[Node], overrides: Mapping[str, Any]) -> Node:
     whole = reduce(_extended, files)
     for key, value in overrides.items():
         span = Span(Source("setting", f"{key}={value}"), 1, 1, len(key))
@@ -110,16 +115,38 @@ def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
             value = {part: value}
         whole = evolve(document.merged(whole, document.located(value, span)), span=whole.span)
         _check(whole)
-    substance = {
-        key: value for key, value in whole.plain().items() if key not in ("name", "description", "extends")
-    }
+    return whole
+
+
+def _fingerprint(files: dict[str, Node], overrides: Mapping[str, Any]) -> str:
+    """Return a hash of the files' substance, with each built-in target as it was first released.
+
+    A correction to a target's timing changes no encoding, so code for its variants must keep opening.
+    """
+    hashed = dict(files)
+    for path in _FIRST_REVISIONS.glob("*.toml"):
+        if path.stem in hashed:
+            hashed[path.stem] = document.parse(read_source(path))
+    whole = _merged(hashed.values(), overrides).plain()
+    substance = {key: value for key, value in whole.items() if key not in ("name", "description", "extends")}
+    return hashlib.sha256(json.dumps(sorted(substance.items())).encode()).hexdigest()[:16]
+
+
+def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
+    files = _files(target)
+    whole = _merged(files.values(), overrides)
     machine = settings.bare_machine(
         whole,
         name=whole.get("name", Path(target).stem),
         reference=target if target in builtin_names() else os.path.abspath(target),
-        fingerprint=hashlib.sha256(json.dumps(sorted(substance.items())).encode()).hexdigest()[:16],
+        fingerprint=_fingerprint(files, overrides),
     )
-    built = list(_kept(whole, files, Builder(machine, settings.mesh_immediate(whole))))
+    built = list(_kept(whole, list(files.values()), Builder(machine, settings.mesh_immediate(whole))))
+    if not overrides:  # a sweep loads one file many times, and first without any
+        own = {file.span.source for name, file in files.items() if name not in builtin_names()}
+        for place, message in ignored_keys(whole, machine, built).items():
+            if place.source in own:
+                warnings.warn(f"{place}: {message}", stacklevel=1)
     levels = {e.level for _, each in built for e in each.effects if isinstance(e, SetCount) and not e.guard}
     depth = next(level for level in count() if level == machine.loops.depth or level not in levels)
     machine = evolve(machine, loops=evolve(machine.loops, depth=depth))

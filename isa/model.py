@@ -15,7 +15,7 @@ from enum import Enum
 
 from attrs import field, frozen
 
-from isa.meaning import Branch, Bulk, Effect, Load, SkipLoop, Store
+from isa.meaning import Branch, Bulk, Effect, Load, SetCount, SkipLoop, Store
 from lang.diagnostics import Span
 from lang.signature import Element
 
@@ -136,13 +136,15 @@ class Operand:
     lead: int = 0  # if read: how many cycles earlier than usual it must be ready
     forwarded: bool = False  # if read: takes the value written in this very bundle, which must write it
     bypass: bool = False  # a value takes one cycle from a writer to a reader when both have this
+    advance: int = 0  # if read: cycles of the writer's latency that it need not wait (LLVM's ReadAdvance)
 
 
 def delay(written: Operand, read: Operand) -> int:
-    """The least number of cycles from a writer's issue to its reader's."""
+    """Return the least number of cycles from a writer's issue to its reader's."""
     if read.forwarded:
         return 0
-    return (1 if written.bypass and read.bypass else written.latency) + read.lead
+    latency = 1 if written.bypass and read.bypass else written.latency
+    return max(1, latency - read.advance) + read.lead
 
 
 # Instructions
@@ -189,6 +191,7 @@ class Instruction:
     rate: int = (
         0  # of a `Bulk`: the bytes of main memory, or else the elements, that it gets through in a cycle
     )
+    spare: Reservation = ()  # the end of every reservation, which only the compiler has to leave free
     does: str = ""  # the meaning as the file spells it, for people to read
 
     @property
@@ -215,9 +218,20 @@ class Instruction:
         return any(isinstance(effect, Branch | SkipLoop) for effect in self.effects)
 
     @property
+    def has_result(self) -> bool:
+        """Whether it makes anything that a later instruction may have to wait for."""
+        writes_register = any(operand.written for operand in self.operands)
+        return writes_register or any(isinstance(effect, Bulk | SetCount) for effect in self.effects)
+
+    @property
+    def required(self) -> tuple[Reservation, ...]:
+        """The reservations as the machine enforces them, without the spare units."""
+        return tuple(uses[: len(uses) - len(self.spare)] for uses in self.reservations)
+
+    @property
     def busy_unit(self) -> str:
         """The unit that a `Bulk` holds for as long as its work takes."""
-        return self.reservations[0][-1].unit
+        return self.required[0][-1].unit
 
     def busy_cycles(self, operands: Mapping[str, int]) -> int:
         """For a `Bulk` with these sizes and pitches. Separate rows do not share a cycle."""
@@ -362,7 +376,7 @@ class Machine:
     name: str
     description: str
     reference: str  # what names it in assembly: a built-in name, or the file's absolute path
-    fingerprint: str  # 16 hex digits, which change with anything in the file but comments and layout
+    fingerprint: str  # 16 hex digits, which change with anything that may change an encoding
     span: Span = field(repr=False)
     registers: Mapping[str, RegisterClass] = field(repr=False)
     units: Mapping[str, int]  # how many of each kind; on a mesh, in each PE
@@ -378,6 +392,7 @@ class Machine:
     max_bundles: int = 65536  # the size of the instruction memory
     min_bundles: int = 1
     branch_penalty: int = 0  # cycles that a taken branch adds, during which nothing else moves
+    interlocks_when_off: bool = False  # readers wait for a guarded result even if the guard is false
     masks_shifts: bool = True  # otherwise a shift by a count outside 0..31 must never run
     start_cycles: int = 0  # added once to every run
     zeroed: bool = False  # registers start as 0 rather than undefined

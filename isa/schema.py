@@ -78,6 +78,7 @@ _OPERANDS = _named(
             kind=_text("As in the short form."),
             latency=_whole("If written: its own latency.", 1, MAX_LATENCY),
             lead=_whole("If read: cycles earlier than usual that it must be ready.", 0, MAX_LATENCY),
+            advance=_whole("If read: cycles of a writer's latency that it need not wait.", 0, MAX_LATENCY),
             bypass=_flag("A value takes one cycle from a writer to a reader when both have this."),
             forwarded=_flag("If read: takes the value written in the same bundle."),
             immediate=_flag("A label that takes a mesh operation's one immediate."),
@@ -88,10 +89,12 @@ _OPERANDS = _named(
 )
 _TIMING = {
     "latency": _whole("Cycles from issue until the result can be read.", 1, MAX_LATENCY),
+    "advance": _whole("The `advance` of every operand that gives neither that nor a `lead`.", 0, MAX_LATENCY),
     "uses": _list(
         "The units held: `alu`, `bus@2`, `bus@last`, `div@0-last`. A list of such lists gives alternatives.",
         _either(_text(), _list("", _text())),
     ),
+    "spare": _list("Units that the compiler leaves free beside it, though assembly need not.", _text()),
     "duration": _whole("The core stalls until the bundle has lasted this many cycles.", 1, MAX_LATENCY),
     "rate": _whole(
         "Bytes or elements that a vector instruction does a cycle, on the last unit it uses.", 1, 1 << 20
@@ -135,6 +138,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         max_bundles=_whole("The size of the instruction memory.", 1, 1 << 20),
         min_bundles=_whole("The shortest program that runs.", 1, 64),
         branch_penalty=_whole("Cycles that a taken branch adds.", 0, MAX_LATENCY),
+        interlocks_when_off=_flag("An interlock waits for a guarded result even if the guard is false."),
         masks_shifts=_flag("A shift takes its count modulo 32. If not, the compiler masks the count."),
         zeroed=_flag("Registers start as 0 rather than undefined."),
         start_cycles=_whole("Cycles added once to every run.", 0, 1 << 20),

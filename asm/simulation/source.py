@@ -50,7 +50,8 @@ class Translation:
     def readable(self, operand: Operand, cell: Cell) -> str:
         """The first cycle in which an operand may read one of the cells in `ready`."""
         slot = self.bypassed[cell] if operand.bypass else self.ready[cell]
-        return f"R[{slot}] + {operand.lead}" if operand.lead else f"R[{slot}]"
+        offset = operand.lead - operand.advance  # no operand has both
+        return f"R[{slot}] + {offset}" if offset else f"R[{slot}]"
 
     def _new_slot(self) -> int:
         self.size += 1

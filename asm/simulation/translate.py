@@ -101,19 +101,21 @@ class _BundleWriter(OperationWriter):
 
     def _commit(self) -> None:
         whole, landed = self.whole, []
+        always_waits = self.machine.interlocks_when_off and self.machine.pipeline is Pipeline.INTERLOCKED
         for cell, value, latency, guard, operation, bypass in self.writes:
             self.origin = operation
             slot = whole.slot(cell)
             if whole.lands_late and latency > 1:
                 self.emit(f"send(t + {latency}, {slot}, {value})", guard)
                 continue
+            waited_for = "" if always_waits else guard
             if cell in whole.ready:
                 ready = f"R[{whole.ready[cell]}]"
                 if self.machine.pipeline is Pipeline.STRICT:
                     self.emit(f"overtakes({slot})", _all(guard, f"{ready} >= t + {latency}"))
-                self.emit(f"{ready} = t + {latency}", guard)
+                self.emit(f"{ready} = t + {latency}", waited_for)
             if cell in whole.bypassed:
-                self.emit(f"R[{whole.bypassed[cell]}] = t + {1 if bypass else latency}", guard)
+                self.emit(f"R[{whole.bypassed[cell]}] = t + {1 if bypass else latency}", waited_for)
             self.emit(f"R[{slot}] = {value}", guard)
             landed.append(f"{guard} and {slot}, " if guard else f"{slot}, ")
         for guard, statement, operation in self.commits:

@@ -18,6 +18,7 @@ from backend.handwritten.spares import Spares
 from backend.handwritten.waits import under_way
 from backend.options import Options
 from backend.result import Generated, LoopResult
+from backend.vliw.compact import without_waiting
 from backend.vliw.lone import pipeline_loop
 from isa.meaning import Literal, Ref, SetCount, SkipLoop
 from isa.model import Label, Pipeline, Register
@@ -65,8 +66,11 @@ def _replaced(program: Program, loop: Loop, options: Options, span: Span) -> tup
         parts.live - writes(*(operation for bundle in parts.body for operation in bundle.operations))
     )
     new, result = pipeline_loop(lifted.loop, program.machine, options, lifted.homes, keep, loop.level)
+    new = list(without_waiting(new, program.machine))
     *code, ending = _relabelled(new, {label for bundle in bundles for label in bundle.labels})
-    before += [Bundle()] * under_way(before) + parts.before
+    if program.machine.pipeline is not Pipeline.INTERLOCKED:
+        before += [Bundle()] * under_way(before)
+    before += parts.before
     outer_ends = bundles[loop.last].ends[1:]
     after = [*parts.after, *[Bundle(ends=outer_ends)] * bool(outer_ends), *bundles[loop.last + 1 :]]
     if after and not after[0].starts:

@@ -1,6 +1,6 @@
 """The VLIW back end, as its list of passes.
 
-selected code -> order -> flags -> plan (pipeline, layout) -> allocate -> pack -> verify -> program
+selected code -> order -> flags -> plan (pipeline, layout) -> allocate -> pack -> verify -> compact -> program
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from backend.result import Generated, TooLarge, Trial
 from backend.select import Toolbox
 from backend.vliw import verify
 from backend.vliw.allocate import allocate
+from backend.vliw.compact import without_waiting
 from backend.vliw.convention import call_for
 from backend.vliw.evidence import evidence
 from backend.vliw.flags import localised
@@ -61,16 +62,11 @@ class VliwBackend:
                 break
             size = call.needed
         packed = verified(lines, planner.decisions, call.start, machine)
-        if len(packed.bundles) > machine.max_bundles:
-            raise TooLarge(len(packed.bundles))
+        bundles = without_waiting(packed.bundles, machine)
+        if len(bundles) > machine.max_bundles:
+            raise TooLarge(len(bundles))
         arrays = tuple(call.storage())
-        program = Program(
-            machine, selected.signature, packed.bundles, arrays, call.arguments, call.result, cores
-        )
-        if machine.scratchpads:
-            from backend.vector.compact import without_waiting
-
-            program = without_waiting(program)
+        program = Program(machine, selected.signature, bundles, arrays, call.arguments, call.result, cores)
         loops = tuple(evidence(decision, packed, pipeliner, machine) for decision in planner.decisions)
         notes = (f"{call.needed} bytes of memory hold spilled values",) if call.needed else ()
         return Generated(program, loops, notes=notes)

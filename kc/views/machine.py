@@ -126,6 +126,7 @@ def _kind(machine: Machine, operand: Operand) -> str:
         return "a result" if isinstance(kind, ResultKind) else "a source"
     traits = {
         f"needed {count(operand.lead, 'cycle')} early": operand.lead,
+        f"needed {count(operand.advance, 'cycle')} late": operand.advance,
         "from this bundle": operand.forwarded,
         "on the bypass": operand.bypass,
     }
@@ -133,11 +134,17 @@ def _kind(machine: Machine, operand: Operand) -> str:
 
 
 def _costs(machine: Machine, instruction: Instruction) -> Iterator[str]:
-    yield f"latency {instruction.latency}"
+    results = [operand for operand in instruction.operands if operand.written]
+    if any(operand.latency != instruction.latency for operand in results):
+        yield "latency " + ", ".join(f"{operand.latency} for {operand.name}" for operand in results)
+    elif instruction.has_result:
+        yield f"latency {instruction.latency}"
     if instruction.duration > 1:
         yield f"its bundle lasts {instruction.duration} cycles"
-    if any(instruction.reservations):
-        yield " or ".join(map(_reservation, instruction.reservations))
+    if any(instruction.required):
+        yield " or ".join(map(_reservation, instruction.required))
+    if instruction.spare:
+        yield f"the compiler also leaves {_reservation(instruction.spare)} free"
     if instruction.pes:
         yield f"on {_pes(machine, instruction.pes)}"
     if instruction.alignment > 1:

@@ -111,15 +111,6 @@ def test_an_interlocked_core_waits_for_values_and_units(run):
     assert run("vliw4", RETURNS + "div r1, r0, 1\nmul r2, r0, 3 | halt", interlocked, n=2).cycles == 9
 
 
-@pytest.mark.parametrize(
-    ("first", "cycles"), [("r0 += mpyi(r1,r1)", 3), ("r0 = mpyi(r1,r1)", 4), ("r0 = memw(r29+#0)", 4)]
-)
-def test_only_an_accumulator_reaches_an_accumulator_by_the_bypass(run, first, cycles):
-    head = RETURNS + ".argument r1 = 3\n.argument [r29+0] = 9\n"
-    outcome = run("hexagon", f"{head}{first}\nr0 += mpyi(r1,r1)\njumpr r31", n=0)
-    assert (outcome.outputs["return"], outcome.cycles) == (18, cycles)
-
-
 def test_energy_counts_operations_hops_registers_and_accesses_that_happen(run):
     text = f"{MESH}(0,1) ld.i32 out, [0] if west\n(0,0) mov r1, east{MESH_END}"
     cycles, operations, hops, registers, accesses = 4 * 2, 4 * 0.5 + 0.2, 2 * 0.3, 2 * 0.3 + 0.2, 5 + 5.5

@@ -1,0 +1,83 @@
+"""Finds the keys of an ISA file that are valid but change nothing, so that its author can be warned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from isa.document import Node
+from isa.forms import Form
+from isa.model import Instruction, LabelKind, Machine, Operand, Pipeline, SourceKind
+from lang.diagnostics import Span
+
+# A table, a key that it may hold, whether that key has an effect there, and where it would have none.
+_Rule = tuple[dict[str, Node], str, bool, str]
+
+
+def ignored_keys(whole: Node, machine: Machine, built: Sequence[tuple[Form, Instruction]]) -> dict[Span, str]:
+    """Return a message for each ignored key, by its place.
+
+    A key that several instructions share is ignored only if it has no effect on any of them.
+    """
+    rules = list(_machine_rules(whole, machine))
+    for form, instruction in built:
+        rules += _instruction_rules(form, instruction, machine)
+        for operand in instruction.operands:
+            details = form.operands.get(operand.name)
+            if details and isinstance(details.value, dict):
+                rules += _operand_rules(details.value, operand, machine)
+    ignored: dict[Span, str] = {}
+    effective: set[Span] = set()
+    for table, key, has_effect, reason in rules:
+        if key not in table:
+            continue
+        if has_effect:
+            effective.add(table[key].key)
+        else:
+            ignored.setdefault(table[key].key, f"`{key}` has no effect {reason}")
+    return {place: message for place, message in ignored.items() if place not in effective}
+
+
+def _machine_rules(whole: Node, machine: Machine) -> Iterator[_Rule]:
+    is_mesh = machine.grid is not None
+    for section, key in (("memory", "checkerboard"), ("energy", "hop"), ("encoding", "immediate")):
+        yield whole.table(section).value, key, is_mesh, "without a [grid]"
+    interlocks = machine.pipeline is Pipeline.INTERLOCKED
+    yield whole.table("core").value, "interlocks_when_off", interlocks, "unless the pipeline is interlocked"
+    yield whole.table("memory").value, "interleave", machine.cores > 1, "on a single core"
+    for _, file in whole.table("registers").items():
+        if isinstance(file.value, dict):
+            yield file.value, "prefix", "names" not in file, "beside `names`"
+
+
+def _instruction_rules(form: Form, instruction: Instruction, machine: Machine) -> Iterator[_Rule]:
+    settings = form.settings
+    if form.whole("latency", 1) > 1:
+        yield settings, "latency", *_latency_counts(form, instruction)
+    reads = any(operand.read for operand in instruction.operands)
+    yield settings, "advance", reads, "on an instruction that reads nothing"
+    accesses = instruction.loads or instruction.stores
+    yield settings, "alignment", accesses, "on an instruction that neither loads nor stores"
+    for key in ("opcode", "fixed"):
+        yield settings, key, machine.word_bits > 0, "without an [encoding]"
+
+
+def _latency_counts(form: Form, instruction: Instruction) -> tuple[bool, str]:
+    """Return whether the form's `latency` has an effect, and the reason to give if it has none."""
+    results = [operand.latency for operand in instruction.operands if operand.written]
+    delays_result = instruction.latency in results if results else instruction.has_result
+    if instruction.branches:
+        reason = "on a branch: there are no delay slots, and `core.branch_penalty` sets what a branch costs"
+        return delays_result, reason
+    holds_unit = "uses" in form.settings and "last" in str(form.settings["uses"].plain())
+    if instruction.stores:
+        return delays_result or holds_unit, "on a store, which is seen from the next bundle on"
+    return delays_result or holds_unit, "here, since no result takes its latency from it"
+
+
+def _operand_rules(details: dict[str, Node], operand: Operand, machine: Machine) -> Iterator[_Rule]:
+    yield details, "latency", operand.written, "on an operand that is not written"
+    for key in ("lead", "advance", "forwarded"):
+        yield details, key, operand.read, "on an operand that is not read"
+    is_mesh_label = isinstance(operand.kind, LabelKind) and machine.grid is not None
+    yield details, "immediate", is_mesh_label, "except on a label of a mesh"
+    yield details, "own", isinstance(operand.kind, SourceKind), "except on a `source` or an `output`"
