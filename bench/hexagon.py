@@ -1,114 +1,137 @@
-"""Cycles per iteration on Hexagon, for `kc` and for `clang -O3` on the C that `kc export` writes.
+"""Cycles of whole calls on Hexagon, set-up included, for `kc` and for clang's best build.
 
 Usage: python bench/hexagon.py [KERNEL.k ...]
 
-qemu logs each packet that runs but models no stalls, so they are added here, from the disassembly and by one
-rule for both compilers: a load or a multiply has a latency of 2, or 1 from any multiply to an accumulator.
+Both compilers' code runs under qemu, and is charged the stalls of LLVM's itineraries. One build serves every
+size. clang gets the exported C and a hand-written twin, at several settings, and its best count at each size
+is kept: first among its scalar builds, and then with HVX allowed too.
 """
 
 from __future__ import annotations
 
-import re
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from attrs import define, field
+import qemu
+import stalls
+from attrs import frozen
 from common import SAMPLES, run_kc, table
-from qemu import OBJDUMP, QEMU, linked, missing_tools, object_file, outputs, tool
 
 from lang import typed
 from lang.check import check
-from lang.diagnostics import Source
+from lang.files import read_source
+from lang.inputs import read_cases
 from lang.interpret import interpret
 from lang.outputs import difference
-from lang.seeded import seeded_case
+from lang.signature import Values
 
-SHORT, LONG = 240, 1920  # their difference is a multiple of every likely unroll factor
-_SLOW = re.compile(r"\bmem\w+\(|mpy|vrmac|cmac")
-
-
-@define
-class Packet:
-    reads: set[int] = field(factory=set)
-    accumulates: set[int] = field(factory=set)  # registers that a multiply adds to
-    loads: set[int] = field(factory=set)
-    products: set[int] = field(factory=set)
+SIZES = (16, 64, 1920)
+SCALAR_BUILDS = (("-O3",), ("-O2", "-fno-unroll-loops"))
+HVX_BUILDS = (("-O3", "-mhvx", "-mhvx-length=128b", "-fvectorize", "-mllvm", "-hexagon-autohvx"),)
+TWINS = Path(__file__).with_name("hexagon_files") / "twins"
 
 
-def registers(text: str) -> set[int]:
-    return {int(n) for match in re.findall(r"\br(\d+)(?::(\d+))?(?!\d|\.new)", text) for n in match if n}
+class WrongOutputs(Exception):
+    pass
 
 
-def packets(program: Path, function: str) -> dict[int, Packet]:
-    found: dict[int, Packet] = {}
-    packet = Packet()
-    listing = tool(OBJDUMP, "--no-show-raw-insn", f"--disassemble-symbols={function}", program).decode()
-    for address, text in re.findall(r"^ *([0-9a-f]+):(.*)$", listing, re.M):
-        if "{" in text:
-            packet = found[int(address, 16)] = Packet()
-        for instruction in re.split(r"[;\v]", text):
-            _add(packet, instruction)
-    return found
+@frozen
+class Result:
+    """The cycles of a call at each of `SIZES`."""
+
+    name: str
+    kc: list[int]
+    scalar: list[int]
+    hvx: list[int]
 
 
-def _add(packet: Packet, instruction: str) -> None:
-    match = re.search(r"\b(r[\d:]+) ([-+&|^]?)= (.*)", instruction)
-    if not match:
-        packet.reads |= registers(instruction)
-        return
-    targets, accumulating, right = registers(match[1]), match[2], match[3]
-    multiplies = bool(_SLOW.search(right)) and "mem" not in right
-    packet.reads |= registers(right)
-    if accumulating:
-        (packet.accumulates if multiplies else packet.reads).update(targets)
-    if _SLOW.search(right):
-        (packet.products if multiplies else packet.loads).update(targets)
+class Race:
+    def __init__(self, path: Path, reader: Path) -> None:
+        self.path, self.reader = path, reader
+        self.kernel = check(read_source(path))
+        self.cases = [stretched(path, self.kernel, n) for n in SIZES]
+        self.expected = [interpret(self.kernel, inputs) for inputs in self.cases]
+
+    def run(self, folder: Path) -> Result:
+        run_kc("export", self.path, "--target", "hexagon", "-o", folder)
+        stem = folder / self.kernel.signature.name
+        caller = qemu.caller(folder, self.kernel.signature, self.cases)
+        sources = [stem.with_suffix(".c")]
+        for twin in TWINS.glob(f"{self.path.stem}.c"):
+            sources.append(folder / "the-twin.c")
+            sources[-1].write_bytes(twin.read_bytes())
+        ours = self._cycles(qemu.object_file(stem.with_suffix(".s")), caller)
+        scalar = list(self._clang(sources, SCALAR_BUILDS, caller))
+        hvx = list(self._clang(sources, HVX_BUILDS, caller))
+        return Result(self.path.stem, ours, _best(scalar), _best(scalar + hvx))
+
+    def _clang(
+        self, sources: list[Path], builds: Sequence[Sequence[str]], caller: Path
+    ) -> Iterator[list[int]]:
+        for source in sources:
+            for flags in builds:
+                try:
+                    yield self._cycles(qemu.object_file(source, *flags), caller)
+                except (WrongOutputs, qemu.ToolFailed) as problem:
+                    print(f"{source.name} with {' '.join(flags)} is left out: {problem}", file=sys.stderr)
+
+    def _cycles(self, code: Path, caller: Path) -> list[int]:
+        signature, program = self.kernel.signature, qemu.linked(code, caller)
+        outputs = qemu.outputs(program, signature, self.cases)
+        for inputs, got, expected in zip(self.cases, outputs, self.expected, strict=True):
+            if wrong := difference(signature, inputs, got, expected):
+                raise WrongOutputs(f"{self.path.stem}: {wrong}")
+        packets = stalls.packets_of(self.reader, *qemu.called_code(program))
+        return stalls.cycles_of_calls(qemu.trace(program), packets)
 
 
-def cost(code: Path, kernel: typed.Kernel, n: int) -> tuple[int, int]:
-    """The packets that one call runs, and its stalls."""
-    signature = kernel.signature
-    inputs = seeded_case(signature, {"n": str(n)}, 0).inputs
-    program, log = linked(code, signature, [inputs]), code.with_suffix(".log")
-    (got,) = outputs(program, signature, [inputs])
-    if wrong := difference(signature, inputs, got, interpret(kernel, inputs)):
-        sys.exit(f"{code.name}: {wrong}")
-    tool(QEMU, "-singlestep", "-d", "exec,nochain", "-D", log, program)
-    known = packets(program, signature.name)
-    addresses = (int(address, 16) for address in re.findall(r"^Trace.*?\[\w+/(\w+)/", log.read_text(), re.M))
-    trace = [known[address] for address in addresses if address in known]
-    stalls = sum(
-        bool(after.reads & (before.loads | before.products) or after.accumulates & before.loads)
-        for before, after in zip([Packet(), *trace], trace, strict=False)
-    )
-    return len(trace), stalls
+def stretched(path: Path, kernel: typed.Kernel, n: int) -> Values:
+    """Return the kernel's largest stored input, with its arrays repeated or cut to suit `n`."""
+    small, large = (case.inputs for case in read_cases(path.with_suffix(".jsonl"), kernel.signature)[-2:])
+    inputs = {**large, "n": n}
+    for name, values in large.items():
+        if isinstance(values, list):
+            slope = (len(values) - len(small[name])) // (large["n"] - small["n"])
+            length = len(values) + slope * (n - large["n"])
+            inputs[name] = [values[index % len(values)] for index in range(length)]
+    return inputs
 
 
-def rates(code: Path, kernel: typed.Kernel) -> tuple[float, float]:
-    """Packets per iteration, and then with the stalls."""
-    (few, few_stalls), (many, many_stalls) = cost(code, kernel, SHORT), cost(code, kernel, LONG)
-    return (many - few) / (LONG - SHORT), (many + many_stalls - few - few_stalls) / (LONG - SHORT)
+def _best(builds: list[list[int]]) -> list[int]:
+    return [min(counts) for counts in zip(*builds, strict=True)]
 
 
-def row(path: Path) -> tuple[str, float, float, float, float, float]:
-    kernel = check(Source(str(path), path.read_text()))
-    with tempfile.TemporaryDirectory() as folder:
-        run_kc("export", path, "--target", "hexagon", "-o", folder)
-        stem = Path(folder, kernel.signature.name)
-        ours = rates(object_file(stem.with_suffix(".s")), kernel)
-        theirs = rates(object_file(stem.with_suffix(".c"), "-O3"), kernel)
-    return path.stem, *ours, *theirs, theirs[1] / ours[1]
+def _row(result: Result) -> list[str]:
+    columns = zip(result.kc, result.scalar, result.hvx, strict=True)
+    return [result.name, *(" / ".join(f"{cycles:,}" for cycles in column) for column in columns)]
+
+
+def _summary(label: str, pairs: list[tuple[list[int], list[int]]]) -> list[str]:
+    """Return a row that gives, for each size, clang's cycles over `kc`'s and how often clang wins."""
+    cells = [label]
+    for size in range(len(SIZES)):
+        ratios = [clang[size] / ours[size] for ours, clang in pairs]
+        wins = sum(ratio < 1 for ratio in ratios)
+        cells.append(f"{statistics.geometric_mean(ratios):.2f} (clang wins {wins} of {len(ratios)})")
+    return cells
 
 
 def main() -> None:
-    if missing := missing_tools():
+    if missing := qemu.missing_tools() + stalls.missing_tools():
         sys.exit(f"this benchmark needs {', '.join(missing)}")
-    rows = [row(path) for path in [Path(name) for name in sys.argv[1:]] or sorted(SAMPLES.glob("dsp/*.k"))]
-    table(("kernel", "kc packets", "kc cycles", "clang packets", "clang cycles", "clang / kc"), rows)
-    print(f"\nGeometric mean: {statistics.geometric_mean(found[-1] for found in rows):.2f}")
-    print("clang wins on:", ", ".join(found[0] for found in rows if found[-1] < 1) or "none")
+    paths = [Path(name) for name in sys.argv[1:]] or sorted(SAMPLES.glob("dsp/*.k"))
+    with tempfile.TemporaryDirectory() as folder:
+        reader = stalls.build_stage_reader(Path(folder))
+        results = [Race(path, reader).run(Path(folder, path.stem)) for path in paths]
+    sizes = [f"n = {n:,}" for n in SIZES]
+    table(["`kc` / clang / clang with HVX", *sizes], map(_row, results))
+    print()
+    scalar = _summary("clang, scalar", [(result.kc, result.scalar) for result in results])
+    hvx = _summary("clang, with HVX too", [(result.kc, result.hvx) for result in results])
+    table(["clang's cycles over `kc`'s", *sizes], [scalar, hvx])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import struct
 import subprocess
@@ -10,14 +11,17 @@ from pathlib import Path
 
 from lang.signature import Element, Parameter, Role, Signature, Values
 
-CLANG, ASSEMBLER, LINKER, OBJDUMP, QEMU = TOOLS = (
+CLANG, ASSEMBLER, LINKER, OBJDUMP, OBJCOPY, NM, QEMU = TOOLS = (
     "clang-22",
     "llvm-mc-22",
     "ld.lld-22",
     "llvm-objdump-22",
+    "llvm-objcopy-22",
+    "llvm-nm-22",
     "qemu-hexagon",
 )
 CPU = "hexagonv67"
+_LIBRARY = Path(__file__).with_name("hexagon_files") / "library.c"
 _PACKING = dict(zip(Element, "bBhHif", strict=True))
 _C_TYPES = dict(zip(Element, ("int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "float"), strict=True))
 _SYSTEM = """
@@ -31,6 +35,10 @@ static void system_call(int number, int a, const void *b, int c) {
 """
 
 
+class ToolFailed(Exception):
+    pass
+
+
 def missing_tools() -> list[str]:
     return [tool for tool in TOOLS if not shutil.which(tool)]
 
@@ -38,7 +46,7 @@ def missing_tools() -> list[str]:
 def tool(*words: object) -> bytes:
     done = subprocess.run([str(word) for word in words], capture_output=True, timeout=120, check=False)
     if done.returncode:
-        raise RuntimeError(f"{words[0]} exited with {done.returncode}: {done.stderr.decode()[:2000]}")
+        raise ToolFailed(f"{words[0]} exited with {done.returncode}: {done.stderr.decode()[:2000]}")
     return done.stdout
 
 
@@ -62,15 +70,41 @@ def object_file(source: Path, *flags: str) -> Path:
     return result
 
 
-def linked(kernel: Path, signature: Signature, cases: Sequence[Values]) -> Path:
-    """A program that calls the kernel for each case and prints what it gives. Its header lies beside it."""
-    caller, program = kernel.with_name("the-caller.c"), kernel.with_suffix(".elf")
+def caller(folder: Path, signature: Signature, cases: Sequence[Values]) -> Path:
+    """Return an object file that calls the kernel in `folder` for each case, and prints what it gives.
+
+    It starts with the library, so that all that a call runs lies before `_start`.
+    """
+    source, library, joined = (folder / name for name in ("the-caller.c", "the-library.c", "the-caller.o"))
     calls = "\n".join(line for inputs in cases for line in ("{", *_call(signature, inputs), "}"))
-    caller.write_text(
+    source.write_text(
         f'#include "{signature.name}.h"\n{_SYSTEM}\nvoid _start(void) {{\n{calls}\nEXIT();\n}}\n'
     )
-    tool(LINKER, kernel, object_file(caller, "-O0"), "-o", program)
+    shutil.copyfile(_LIBRARY, library)
+    tool(LINKER, "--relocatable", object_file(library, "-O2"), object_file(source, "-O0"), "-o", joined)
+    return joined
+
+
+def linked(kernel: Path, calls: Path) -> Path:
+    program = kernel.with_suffix(".elf")
+    tool(LINKER, kernel, calls, "-o", program)
     return program
+
+
+def called_code(program: Path) -> tuple[bytes, int]:
+    """Return the machine code of the kernel and the library, and its address."""
+    symbols = re.findall(r"^(\w+) [Tt] (\S+)", tool(NM, program).decode(), re.M)
+    addresses = {name: int(address, 16) for address, name in symbols}
+    start, text = min(addresses.values()), program.with_suffix(".text")
+    tool(OBJCOPY, "-O", "binary", "-j", ".text", program, text)
+    return text.read_bytes()[: addresses["_start"] - start], start
+
+
+def trace(program: Path) -> list[int]:
+    """Return the address of each packet that the program runs."""
+    log = program.with_suffix(".log")
+    tool(QEMU, "-singlestep", "-d", "exec,nochain", "-D", log, program)
+    return [int(address, 16) for address in re.findall(r"^Trace.*?\[\w+/(\w+)/", log.read_text(), re.M)]
 
 
 def outputs(program: Path, signature: Signature, cases: Sequence[Values]) -> Iterator[Values]:
@@ -100,7 +134,8 @@ def _elements(inputs: Values, parameter: Parameter) -> list[int | float]:
 def _call(signature: Signature, inputs: Values) -> Iterator[str]:
     for parameter in (parameter for parameter in signature.parameters if parameter.sizes):
         entries = ", ".join(map(str, _elements(inputs, parameter) or [0]))
-        yield f"static _Alignas(8) {_C_TYPES[parameter.element]} a_{parameter.name}[] = {{{entries}}};"
+        # HVX needs this alignment.
+        yield f"static _Alignas(128) {_C_TYPES[parameter.element]} a_{parameter.name}[] = {{{entries}}};"
     arguments = (f"a_{p.name}" if p.sizes else str(inputs[p.name]) for p in signature.parameters)
     call = f"{signature.name}({', '.join(arguments)});"
     yield f"{_C_TYPES[signature.returns]} returned = {call}" if signature.returns else call

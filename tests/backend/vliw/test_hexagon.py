@@ -32,7 +32,8 @@ def check_under_qemu(cli, path, kernel, cases, folder):
     status, _, err = cli("export", path, "--target", "hexagon", "--effort", effort, "-o", folder)
     assert status == 0, err
     signature, inputs = kernel.signature, [given for given, _ in cases]
-    program = qemu.linked(qemu.object_file(folder / f"{signature.name}.s"), signature, inputs)
+    code = qemu.object_file(folder / f"{signature.name}.s")
+    program = qemu.linked(code, qemu.caller(folder, signature, inputs))
     for (given, expected), got in zip(cases, qemu.outputs(program, signature, inputs), strict=True):
         assert difference(signature, given, got, expected) is None
 
