@@ -1,17 +1,23 @@
 """Exported code, through LLVM's assembler and linker and then under qemu."""
 
 import re
+import subprocess
+from itertools import combinations_with_replacement
 from pathlib import Path
 
 import pytest
 
+from asm import units
+from asm.binary import read_program
+from asm.parser import parse_program
 from asm.printer import format_operation
 from asm.program import Operation
-from bench import qemu
+from asm.simulator import Simulator
+from bench import qemu, stalls
 from isa.load import load_machine
-from isa.model import ImmediateKind, Label, Register, RegisterKind
+from isa.model import ImmediateKind, Label, Register, RegisterKind, delay
 from lang.check import check
-from lang.diagnostics import Source
+from lang.diagnostics import Diagnostic, Source
 from lang.inputs import read_cases
 from lang.interpret import interpret
 from lang.outputs import difference
@@ -27,8 +33,14 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def check_under_qemu(cli, path, kernel, cases, folder):
-    effort = "low" if path.parent.name in ("nest", "codec") else "normal"  # to keep the suite quick
+@pytest.fixture(scope="session")
+def stage_reader(tmp_path_factory):
+    if missing := stalls.missing_tools():
+        pytest.skip(f"reading LLVM's itineraries needs {', '.join(missing)}")
+    return stalls.build_stage_reader(tmp_path_factory.mktemp("stages"))
+
+
+def check_under_qemu(cli, path, kernel, cases, folder, effort="normal"):
     status, _, err = cli("export", path, "--target", "hexagon", "--effort", effort, "-o", folder)
     assert status == 0, err
     signature, inputs = kernel.signature, [given for given, _ in cases]
@@ -36,13 +48,30 @@ def check_under_qemu(cli, path, kernel, cases, folder):
     program = qemu.linked(code, qemu.caller(folder, signature, inputs))
     for (given, expected), got in zip(cases, qemu.outputs(program, signature, inputs), strict=True):
         assert difference(signature, given, got, expected) is None
+    return program
 
 
 @pytest.mark.parametrize("path", KERNELS, ids=lambda path: path.stem)
 def test_sample(path, cli, tmp_path):
     kernel = check(Source(str(path), path.read_text()))
     cases = read_cases(path.with_suffix(".jsonl"), kernel.signature)
-    check_under_qemu(cli, path, kernel, [(case.inputs, case.expected) for case in cases], tmp_path)
+    effort = "low" if path.parent.name in ("nest", "codec") else "normal"  # to keep the suite quick
+    check_under_qemu(cli, path, kernel, [(case.inputs, case.expected) for case in cases], tmp_path, effort)
+
+
+@pytest.mark.parametrize(
+    "name", ["dsp/biquad", "dsp/add_mul_div", "dsp/stencil3", "nest/gemm", "traps/compact"]
+)
+def test_the_simulator_counts_the_cycles_that_llvm_does(name, cli, stage_reader, tmp_path):
+    path = SAMPLES / f"{name}.k"
+    kernel = check(Source(str(path), path.read_text()))
+    cases = read_cases(path.with_suffix(".jsonl"), kernel.signature)
+    program = check_under_qemu(cli, path, kernel, [(c.inputs, c.expected) for c in cases], tmp_path, "low")
+    packets = stalls.packets_of(stage_reader, *qemu.called_code(program))
+    assert cli("compile", path, "--target", "hexagon", "--effort", "low", "-o", tmp_path / "k.s").status == 0
+    simulator = Simulator(read_program(tmp_path / "k.s"))
+    simulated = [simulator.run(case.inputs).cycles for case in cases]
+    assert simulated == stalls.cycles_of_calls(qemu.trace(program), packets)
 
 
 def test_stack_arguments_local_arrays_and_a_table_named_like_a_register(cli, tmp_path):
@@ -81,3 +110,73 @@ def test_every_instruction_takes_the_words_that_the_isa_file_says(end, tmp_path)
     source.write_text("\n".join(for_assembler) + "\n")
     headers = qemu.tool(qemu.OBJDUMP, "-h", qemu.object_file(source)).decode()
     assert int(re.search(r"\.text +(\w+)", headers)[1], 16) == 4 * words
+
+
+def test_every_operand_has_the_timing_of_its_stage(stage_reader, tmp_path):
+    machine, lines, timed = load_machine("hexagon"), ["here:"], []
+    for instruction in machine.instructions:
+        values, operands = [], {}
+        for number, operand in enumerate(instruction.operands):
+            if isinstance(operand.kind, RegisterKind):
+                register = Register(operand.kind.file, 8 + number * 2 if operand.kind.file == "r" else 0)
+                operands[machine.spell(register).upper()] = operand
+                values.append(register)
+            else:
+                values.append(operand.kind.high if isinstance(operand.kind, ImmediateKind) else Label("here"))
+        lines.append(f"{{ {format_operation(machine, Operation(instruction, tuple(values)))} }}")
+        timed.append((instruction.text, operands))
+    source, code = tmp_path / "all.s", tmp_path / "all.text"
+    source.write_text("\n".join(lines) + "\n")
+    qemu.tool(qemu.OBJCOPY, "-O", "binary", "-j", ".text", qemu.object_file(source), code)
+    packets = stalls.packets_of(stage_reader, code.read_bytes(), 0).values()
+    writers, readers = {}, {}  # one example for each timing that occurs, ours beside LLVM's
+    for (text, operands), packet in zip(timed, packets, strict=True):
+        for examples, staged in ((writers, packet.writes), (readers, packet.reads)):
+            for theirs in staged:
+                if ours := operands.get(theirs.register):
+                    examples[theirs.register[0], ours.latency, ours.advance, theirs.stage] = (
+                        text,
+                        ours,
+                        theirs,
+                    )
+    assert len(writers) >= 3 and len(readers) >= 4
+    for (file, *_), (writer, written, made) in writers.items():
+        for (other_file, *_), (reader, read, needed) in readers.items():
+            if file == other_file:
+                assert delay(written, read) == max(1, (made.stage - needed.stage + 1) // 2), (writer, reader)
+
+
+CLASSES = [
+    "r{n} = add(r24,r25)",
+    "r{n} = ##123456",
+    "r{n} = mpyi(r24,r25)",
+    "r{n} = memw(r24+#4)",
+    "memw(r24+#4) = r25",
+    "if (p0) jump here",
+    "jump here",
+    "loop0(here,r24)",
+    "loop1(here,#3)",
+    "jumpr r31",
+]
+
+
+def test_a_packet_is_refused_exactly_if_the_assembler_refuses_it(tmp_path):
+    packets = []
+    for size in (2, 3, 4):
+        for chosen in combinations_with_replacement(CLASSES, size):
+            packets.append("{ " + "; ".join(text.format(n=n) for n, text in enumerate(chosen, 8)) + " }")
+    source = tmp_path / "packets.s"
+    source.write_text("here: " + "\n".join(packets) + "\n")
+    command = [qemu.ASSEMBLER, "-triple=hexagon", f"-mcpu={qemu.CPU}", source]
+    errors = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    illegal = {packets[int(line) - 1] for line in re.findall(r"packets\.s:(\d+):\d+: error", errors)}
+    machine, refused = load_machine("hexagon"), set()
+    for packet in packets:
+        try:
+            units.issued(
+                machine, units.IDLE, parse_program(Source("k.s", packet), machine).bundles[0].operations
+            )
+        except Diagnostic:
+            refused.add(packet)
+    assert refused == illegal
+    assert 0 < len(refused) < len(packets)
