@@ -17,6 +17,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import attrs
 from attrs import evolve
 
 from isa import document, settings
@@ -85,6 +86,7 @@ def _builtin(name: str) -> Machine:
     root = BUILTIN.parent.parent
     makers = sorted(path for package in ("isa", "lang") for path in (root / package).rglob("*.py"))
     key = repr([(stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, makers)])
+    key += attrs.__version__  # it decides how the model's classes are pickled
     texts = "".join(path.read_text(encoding="utf-8") for path in sorted(BUILTIN.glob("*.toml")))
     return cached(BUILTIN / f"{name}.toml", key + texts, lambda: _machine(name, {}))
 
@@ -109,6 +111,8 @@ def _check(whole: Node) -> None:
 
 def _merged(files: Iterable[Node], overrides: Mapping[str, Any]) -> Node:
     whole = reduce(_extended, files)
+    if not whole.value:
+        raise Diagnostic("this ISA file is empty", whole.span, "`kc isa new` writes one to start from")
     for key, value in overrides.items():
         span = Span(Source("setting", f"{key}={value}"), 1, 1, len(key))
         for part in reversed(key.split(".")):

@@ -40,6 +40,8 @@ def reveal_invisible(text: str) -> str:
 
 def _trouble(line: str, index: int) -> str | None:
     character = line[index]
+    if character == "\x1b":
+        return "starts a terminal's colour code: save the text without colours"
     if _is_invisible(character):
         return "is invisible: delete it"
     if character.isascii():

@@ -83,16 +83,18 @@ class Diagnostic(Exception):
 
     def __str__(self) -> str:
         lines = _paragraph("error", self.message, self.span)
-        for note in (*self._character_notes(), *self.notes):
+        for note in (*self._pasting_notes(), *self.notes):
             lines += _paragraph("note", note.message, note.span)
         if self.hint:
             lines.append(f"  hint: {self.hint}")
         return reveal_invisible("\n".join(lines))
 
-    def _character_notes(self) -> list[Note]:
-        """Point out a misleading character in or beside the span, since the excerpt cannot show it."""
+    def _pasting_notes(self) -> list[Note]:
+        """Point out what came with pasted text: a code fence, or a misleading character at the span."""
         if self.span is None:
             return []
+        if self.span.source.line(self.span.line).lstrip().startswith("```"):
+            return [Note("this line is a Markdown code fence: delete it")]
         start = self.span.column - 1
         note = _misleading_character(self.span, start - 1, start + self.span.length + 1)
         return [note] if note and note.message not in self.message else []

@@ -92,3 +92,19 @@ def test_the_wrong_kind_of_file_is_called_what_it_is(cli):
     for name, cause in causes.items():
         assert cause in cli("run", "k.k", "--input", name).err
     assert "x.npy is a binary file, where text is expected" in cli("run", "x.npy").err
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.toml", f"```toml\n{VARIANT}```\n", "Markdown code fence"),
+        ("a.json", '```json\n{"n": 0, "x": []}\n```\n', "Markdown code fence"),
+        ("a.s", "```asm\n.target sc140\nstop\n```\n", "Markdown code fence"),
+        ("a.k", f"```\n{KERNEL}\n```\n", "Markdown code fence"),
+        ("a.k", f"\x1b[32m{KERNEL}", "colour code"),
+        ("a.toml", "# nothing yet\n", "this ISA file is empty"),
+    ],
+)
+def test_what_pasting_left_is_named(cli, name, text, cause):
+    Path(name).write_text(text)
+    assert cause in cli(*COMMANDS[name], name).err
