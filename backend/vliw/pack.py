@@ -65,6 +65,13 @@ def conflict(first: Step, second: Step) -> bool:
     return first.order.get((one, other), apart + 1) <= apart
 
 
+def _is_identity_copy(bound: Bound) -> bool:
+    """Return whether allocation gave a copy the same register at both ends."""
+    sources = [register for register, _, _ in bound.reads]
+    targets = [register for register, _, _ in bound.writes]
+    return bound.operation.copy and sources == targets
+
+
 def _memory_delay(first: Step, second: Step) -> int:
     """Only a known dependence waits out a vector instruction. For any other, the hardware will if need be."""
     access = first.operation.access
@@ -91,6 +98,8 @@ class _Packer:
 
     def add(self, line: Line) -> None:
         match line:
+            case Bound() if _is_identity_copy(line):
+                pass
             case Bound():
                 self._pending.append(line)
                 if ends_stretch(line):
