@@ -46,9 +46,13 @@ def compile_kernel(
         return _fitted(lowered, machine, options, progress)
     from backend.economy import candidates, thriftiest
 
-    tried = [_fitted(lowered, machine, each, progress) for each in candidates(options)]
+    fastest, *others = candidates(options)
+    tried = [_fitted(lowered, machine, fastest, progress)]
+    for candidate in others:
+        with suppress(Diagnostic):  # one that does not fit the machine leaves the choice to those that do
+            tried.append(_fitted(lowered, machine, candidate, progress))
     if machine.grid:  # the tuner's estimates leave routing out, so the fastest code is also mapped for energy
-        with suppress(TooLarge):
+        with suppress(TooLarge, Diagnostic):
             tried.append(
                 evolve(tried[0], generated=_backend(machine, options, progress).generate(tried[0].code))
             )

@@ -41,7 +41,7 @@ def thriftiest(programs: Sequence[Program]) -> int:
     simulators = [Simulator(program) for program in programs]
     cases = list(_cases(simulators[0]))
     if not cases:
-        return 1
+        return min(1, len(programs) - 1)
     energies = [_energies(simulator, cases) for simulator in simulators]
     fit = [n for n, own in enumerate(energies) if all(a <= b for a, b in zip(own, energies[0], strict=True))]
     return min(fit, key=lambda n: sum(energies[n]))

@@ -5,6 +5,8 @@ import pytest
 from asm.simulator import Simulator
 from backend.driver import compile_kernel
 from backend.options import Options
+from backend.result import TooLarge
+from backend.vliw.backend import VliwBackend
 from isa.load import load_machine
 from lang.check import check
 from lang.files import read_source
@@ -34,3 +36,16 @@ def test_keeping_samples_in_registers_saves_energy():
 def test_energy_never_rises(name, target):
     fast, thrifty = energies(name, target)
     assert thrifty <= fast
+
+
+def test_a_candidate_that_is_too_large_leaves_those_that_fit(monkeypatch):
+    generate = VliwBackend.generate
+
+    def only_the_fastest_fits(backend, selected):
+        if backend._options.objective == "energy":
+            raise TooLarge(1 << 20)
+        return generate(backend, selected)
+
+    monkeypatch.setattr(VliwBackend, "generate", only_the_fastest_fits)
+    fast, thrifty = energies("vecadd", "sc140")
+    assert thrifty == fast
