@@ -31,13 +31,17 @@ MOST_ON_STACK = 65536  # bytes of local arrays; any more are static
 
 def call_for(selected: Code, machine: Machine, toolbox: Toolbox, cores: int, size: int) -> Call:
     """`size` is the bytes of slots that the frame is guessed to need."""
-    if machine.convention.stack:
+    # Every core starts with the same stack pointer, so several cores keep their frames elsewhere.
+    if machine.convention.stack and cores == 1:
         return StackCall(selected, machine, toolbox, cores, size)
     return (ClusterCall if cores > 1 and size else Call)(selected, machine, toolbox, cores, size)
 
 
 class Call:
-    """Parameters take the convention's registers in order, and the rest is in words below the frame."""
+    """Parameters take the convention's registers in order, and the rest is in words below the frame.
+
+    A preserved register holds one more value, wanted back at the end, so only those in use are saved.
+    """
 
     def __init__(self, selected: Code, machine: Machine, toolbox: Toolbox, cores: int, size: int) -> None:
         self._code, self._machine, self._toolbox, self._cores, self._size = (
@@ -50,10 +54,14 @@ class Call:
         self._next_word = _rounded(selected.free_address)
         self._first_slot = _rounded(self._next_word + WORD * (len(selected.inputs) + 1) + GAP)
         self.frame = Frame(machine, toolbox, self._area())
-        self.start = State()
+        preserved = [r for r in machine.convention.preserved if r.index in self.frame.usable[r.file]]
+        self._preserved = {register: Temp(register.file) for register in preserved}
+        self.start = State(dict(self._preserved))
         self._locations: dict[Given, Location] = dict(self._parameters())
         self.prologue = (*self._entry(), *(node for temp in selected.inputs for node in self._received(temp)))
-        self.result, self.epilogue = self._returned()
+        self.result, returning, held = self._returned()
+        held |= self._preserved
+        self.epilogue = (*returning, *([Fixed(held)] if held else []), *self._exit())
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
@@ -84,6 +92,9 @@ class Call:
         return Area(self._first_slot)
 
     def _entry(self) -> Plan:
+        return ()
+
+    def _exit(self) -> Plan:
         return ()
 
     def _word(self) -> Word:
@@ -122,15 +133,16 @@ class Call:
         self.start.saved[temp] = word.address
         return ()
 
-    def _returned(self) -> tuple[Location | None, Plan]:
+    def _returned(self) -> tuple[Location | None, Plan, dict[Register, Temp]]:
+        """Return where the result goes, the steps that prepare it, and the register that must hold it."""
         result, register = self._code.result, self._machine.convention.result
         if result is None:
-            return None, ()
+            return None, (), {}
         if register is None or register.index not in self.frame.usable[register.file]:
             word = self._word()
-            return word, steps(self._toolbox.store_word(result, None, word.address))
+            return word, steps(self._toolbox.store_word(result, None, word.address)), {}
         operations, moved = self._toolbox.move(result, register.file)
-        return register, (*steps(operations), Fixed({register: moved}))
+        return register, steps(operations), {register: moved}
 
 
 class ClusterCall(Call):
@@ -138,8 +150,13 @@ class ClusterCall(Call):
 
     def _area(self) -> Area:
         file = self._machine.registers[self._toolbox.address_class]
-        index = max(set(range(file.count)) - file.reserved)
-        return Area(0, {Temp(file.name, "frame"): Register(file.name, index)})
+        convention = self._machine.convention
+        for index in reversed(range(file.count)):
+            register = Register(file.name, index)
+            if index not in file.reserved and register not in (*convention.preserved, convention.stack):
+                return Area(0, {Temp(file.name, "frame"): register})
+        message = f"`{self._machine.name}` has no `{file.name}` register free to hold each core's frame"
+        raise Diagnostic(message, self._machine.rules.get("convention.preserved", self._machine.span))
 
     def _entry(self) -> Plan:
         ((base, register),) = self.frame.area.base.items()
@@ -162,10 +179,7 @@ class ClusterCall(Call):
 
 
 class StackCall(Call):
-    """As in C. Upwards from the stack register lie the slots, the local arrays and the caller's arguments.
-
-    A preserved register holds one more value, wanted back at the end, so only those in use are saved.
-    """
+    """As in C. Upwards from the stack register lie the slots, the local arrays and the caller's arguments."""
 
     @property
     def fits(self) -> bool:
@@ -201,11 +215,7 @@ class StackCall(Call):
         yield from ((given, Word(WORD * n, on_stack=True)) for n, given in enumerate(stacked))
 
     def _entry(self) -> Plan:
-        preserved = [r for r in self._machine.convention.preserved if r.index in self.frame.usable[r.file]]
-        self._preserved = {register: Temp(register.file) for register in preserved}
-        self.start.held |= self._preserved | {
-            register: base for base, register in self.frame.area.base.items()
-        }
+        self.start.held |= {register: base for base, register in self.frame.area.base.items()}
         return (self.frame.moved_by(-self._depth),) if self._depth else ()
 
     def _received(self, temp: Temp) -> Plan:
@@ -234,11 +244,8 @@ class StackCall(Call):
         self.start.saved[temp] = self._depth + word.address
         return ()
 
-    def _returned(self) -> tuple[Location | None, Plan]:
-        location, plan = super()._returned()
-        inputs = {r: temp for node in plan if isinstance(node, Fixed) for r, temp in node.inputs.items()}
-        ending: Plan = (*(node for node in plan if isinstance(node, Step)), Fixed(inputs | self._preserved))
-        return location, (*ending, *([self.frame.moved_by(self._depth)] if self._depth else []))
+    def _exit(self) -> Plan:
+        return (self.frame.moved_by(self._depth),) if self._depth else ()
 
 
 def _given(parameter: Parameter) -> Given:
