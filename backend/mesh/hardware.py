@@ -20,6 +20,7 @@ from isa.model import (
     Instruction,
     Kind,
     Machine,
+    Operand,
     Output,
     Register,
     ResultKind,
@@ -123,18 +124,26 @@ class Hardware:
         return evolve(self._stores[address], reads=dict.fromkeys(self._stores[address].reads, (temp,)))
 
     def set_count(self, level: int, count: Temp | int) -> list[Operation]:
-        instruction = next(
-            instruction
-            for instruction in self.machine.instructions
-            if any(isinstance(e, SetCount) and e.level == level and not e.guard for e in instruction.effects)
-        )
-        operand = next(o for o in instruction.operands if isinstance(o.kind, SourceKind))
+        instruction, operand = self._count_setter(level)
         assert isinstance(operand.kind, SourceKind)
         immediate = operand.kind.immediate
         if isinstance(count, int) and immediate and immediate.holds(count):
             return [Operation(instruction, {}, {}, {operand.name: count})]
         before, temp = self.in_temp(count)
         return [*before, Operation(instruction, {operand.name: (temp,)}, {}, {})]
+
+    def _count_setter(self, level: int) -> tuple[Instruction, Operand]:
+        """Return the instruction that arms a level of the sequencer, and its operand for the count."""
+        for instruction in self.machine.instructions:
+            if any(isinstance(e, SetCount) and e.level == level and not e.guard for e in instruction.effects):
+                for operand in instruction.operands:
+                    if isinstance(operand.kind, SourceKind):
+                        return instruction, operand
+        raise Diagnostic(
+            f"`{self.machine.name}` has no instruction that does `set_count({level}, ...)`",
+            self.machine.rules.get("loops.depth", self.machine.span),
+            f"add one, or set `loops.depth = {level}` so that branches close these loops",
+        )
 
     def in_temp(self, value: Temp | int) -> tuple[list[Operation], Temp]:
         return self.toolbox.move(value, self.file) if isinstance(value, int) else ([], value)

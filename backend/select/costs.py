@@ -99,7 +99,10 @@ class Costs:
     def _of_operand(self, operand: Operand, file: str, tied: bool, share: float, run: Run) -> float:
         repertoire = self.repertoire
         if isinstance(operand, Const):
-            made = sum(move.cost for move in repertoire.constant(operand, file)) or 2
+            moves = repertoire.constant(operand, file)
+            if not moves and repertoire.route_cost(repertoire.data_class, file) == math.inf:
+                return math.inf
+            made = sum(move.cost for move in moves) or 2
             return HELD if run.repeats and not tied and file not in repertoire.flags else made
         uses = self._uses.get(operand, 1)
         here = self.runs.get(operand) is run

@@ -23,7 +23,7 @@ from backend.select.patterns import Computation, Transfer
 from backend.select.repertoire import MOVED, Move
 from isa.meaning import CoreIndex, Ref
 from isa.model import RegisterKind
-from lang.diagnostics import Diagnostic, Span
+from lang.diagnostics import Diagnostic, Note, Span
 from lang.middle.algebra import integer
 from lang.middle.dependence import Access
 from lang.middle.ir import Array, Barrier, Bulk, Const, Load, Loop, Node, Op, Operand, Value
@@ -117,7 +117,7 @@ class Cover:
             written = target if left == 1 else Temp(move.pattern.into, target.name)
             operation = self._operation(move.match, {move.pattern.target: (written,)}, site, source)
             plain = operation.uses == [source] and source.register_class == written.register_class
-            site.code.append(evolve(operation, copy=plain))
+            site.code.append(evolve(operation, copy=plain and not move.changes_value))
             source = written
 
     def _operation(
@@ -173,18 +173,36 @@ class Cover:
         elif isinstance(node, Barrier):
             site.code.append(self._barrier(node))
         elif isinstance(node, Op) and self._wanted.get(node.result) and node not in self.costs.steps:
-            file, choice = self._cheapest(node, [node.result], f"for `{OPCODES[node.opcode].spelling}`")
-            assert isinstance(choice.pattern, Computation)
+            self._computation(node, site)
+
+    def _computation(self, node: Op, site: Site) -> None:
+        wanted = self._wanted[node.result]
+        # A class that no move enters or leaves has the value computed again, for itself alone.
+        isolated = [file for file in wanted if self._is_isolated(file) and file in self.costs.choices[node]]
+        for file in isolated if len(wanted) > 1 else ():
+            self._compute(node, self.costs.choices[node][file], wanted.pop(file), site)
+        if wanted:
+            what = f"for `{OPCODES[node.opcode].spelling or node.opcode}`"
+            file, choice = self._cheapest(node, [node.result], what)
             result = self._temp(node.result, file)
-            operation = self._operation(choice.match, {choice.pattern.target: (result,)}, site)
-            if site.run.repeats:
-                operation = taken_apart(operation, node, choice.match, self.costs.matcher(site.run))
-            site.code.append(operation)
+            self._compute(node, choice, result, site)
             self._share(node.result, result, site)
+
+    def _is_isolated(self, file: str) -> bool:
+        repertoire = self.repertoire
+        return not repertoire.can_read(file) and not repertoire.route(repertoire.data_class, file)
+
+    def _compute(self, node: Op, choice: Choice, result: Temp, site: Site) -> None:
+        assert isinstance(choice.pattern, Computation)
+        operation = self._operation(choice.match, {choice.pattern.target: (result,)}, site)
+        if site.run.repeats:
+            operation = taken_apart(operation, node, choice.match, self.costs.matcher(site.run))
+        site.code.append(operation)
 
     def _transfer(self, node: Access, motion: Motion, site: Site) -> None:
         loaded = [lane.result for lane in motion.lanes if isinstance(lane, Load)]
-        file, choice = self._cheapest(node, loaded, f"for this access to `{node.place.array.name}`")
+        what = f"to {'load' if loaded else 'store'} this `{motion.traffic.element.value}`"
+        file, choice = self._cheapest(node, loaded, what)
         pattern = choice.pattern
         assert isinstance(pattern, Transfer)
         results = {value: self._temp(value, file) for value in loaded}
@@ -228,7 +246,7 @@ class Cover:
             for file, choice in self.costs.choices[node].items()
         }
         if min(totals.values(), default=math.inf) == math.inf:
-            raise self._refusal(what, node.span)
+            raise self._refusal(what, node.span, self._missing_moves())
         file = min(totals, key=totals.__getitem__)
         return file, self.costs.choices[node][file]
 
@@ -237,9 +255,20 @@ class Cover:
             if target is not source:
                 self.move(source, target, site)
 
-    def _refusal(self, what: str, span: Span) -> Diagnostic:
+    def _missing_moves(self) -> list[Note]:
+        """Return a note for each register class whose instructions are of no use for want of a move."""
+        repertoire, notes = self.repertoire, []
+        for file in repertoire.classes:
+            place = repertoire.machine.rules.get(f"registers.{file}")
+            if not repertoire.can_fill(file):
+                notes.append(Note(f"nothing moves a value from `{repertoire.data_class}` to `{file}`", place))
+            elif not repertoire.can_read(file):
+                notes.append(Note(f"nothing moves a value from `{file}` to `{repertoire.data_class}`", place))
+        return notes
+
+    def _refusal(self, what: str, span: Span, notes: Sequence[Note] = ()) -> Diagnostic:
         message = f"`{self.repertoire.machine.name}` has no instruction {what}"
-        return Diagnostic(message, span, "add one to the ISA file")
+        return Diagnostic(message, span, "add one to the ISA file", notes=notes)
 
     # Loops
 

@@ -46,7 +46,8 @@ class Legaliser(Builder):
     def condition(self, operand: Operand) -> Operand:
         """The same truth, in a form that can reach a flag even where only comparisons can set one."""
         repertoire = self.repertoire
-        if not repertoire.flags or any(repertoire.route(repertoire.data_class, f) for f in repertoire.flags):
+        movable = any(repertoire.route(repertoire.data_class, flag) for flag in repertoire.flags)
+        if movable or not repertoire.comparable_flags:
             return operand
         for _ in range(2):
             self.emit(op := Op(Value(), "eq", (operand, ZERO), self.span))
@@ -91,11 +92,19 @@ class Legaliser(Builder):
                 "select", self.op("xor", *args), *((ZERO, ONE) if opcode == "eq" else (ONE, ZERO))
             )
         if helper is None or lacking in under_way:
+            if any(self.repertoire.alone(self.ranges).computations(lacking, args)):
+                return None  # its result cannot be moved, but a guard or a branch may read it where it is
             raise self._refusal(under_way[0] if under_way else opcode)
         return self._inlined(lacking, helper, args)
 
     def _selects_on_words(self) -> bool:
-        return not self.repertoire.flags and self.repertoire.computes("select", (Value(), ONE, ZERO))
+        """Return whether a choice can test a whole register, so that it needs no comparison first."""
+        repertoire = self.repertoire
+        for pattern, _ in repertoire.alone().computations("select", (Value(), ONE, ZERO)):
+            files = {pattern.into, *(slot.register_class for slot in pattern.form.slots.values())}
+            if files <= {repertoire.data_class, None}:
+                return True
+        return False
 
     def _divided(self, opcode: str, x: Operand, divisor: int, native: float) -> Operand | None:
         if divisor > 0 and divisor.bit_count() == 1 and self.ranges(x).low >= 0:

@@ -7,7 +7,8 @@ multiplies, `add` of zero copies, and an offset of zero is no offset.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import TypeVar
 
 from attrs import frozen
@@ -102,21 +103,30 @@ class Patterns:
         slot = min((self._pressure(i) for i in usable if _only(i, Assign) and self._pressure(i)), default=1.0)
         for instruction in usable:
             self._add(self._form(instruction, slot))
-        self.data_class = self._commonest(
-            pattern.into for patterns in self.computations.values() for pattern in patterns
-        )
-        self.address_class = self._commonest(
-            pattern.form.slots[ref.name].register_class
-            for patterns in self.transfers.values()
-            for pattern in patterns
-            for ref in list(meaning.refs(pattern.address))[:1]
-        )
+        self.data_class = self._choose_data_class()
         for alike in self.computations.values():
             alike[:] = _undominated(alike)
 
-    def _commonest(self, classes: Iterator[str | None]) -> str:
-        counts = Counter(name for name in classes if name is not None and name not in self.flags)
-        return counts.most_common(1)[0][0] if counts else next(iter(self.machine.registers), "")
+    def commonest(self, classes: Iterable[str]) -> str | None:
+        """Return the register class that is named most often, leaving out the flags."""
+        counts = Counter(name for name in classes if name not in self.flags)
+        return counts.most_common(1)[0][0] if counts else None
+
+    def _choose_data_class(self) -> str:
+        """Return the class that most integer arithmetic writes, preferring one that memory is loaded into."""
+        loaded: set[str] = set()
+        for transfer in chain.from_iterable(self.transfers.values()):
+            if transfer.form.instruction.loads and isinstance(transfer.data[0], Ref):
+                loaded.add(transfer.form.writes[transfer.data[0].name])
+        written = []
+        for (opcode, _), patterns in self.computations.items():
+            if OPCODES[opcode].gives != "f":
+                written += [pattern.into for pattern in patterns]
+        return (
+            self.commonest(file for file in written if file in loaded)
+            or self.commonest(written)
+            or next(iter(self.machine.registers), "")
+        )
 
     def _usable(self, instruction: Instruction) -> bool:
         """Forwarding and shared registers depend on placement, so only a back end can choose them."""

@@ -95,13 +95,17 @@ class _Snippet(Legaliser):
             if source.register_class in self.repertoire.flags:
                 self.ranges.known[value] = BOOLEAN
             return value
-        if self.repertoire.constant(Const(source), self.repertoire.data_class) or source in (0, -1):
+        # Where not even zero can be loaded, the constant's one chance is to fit an immediate.
+        if self._loads(source) or source in (0, -1) or not self._loads(0):
             return Const(source)
         high = self.operand(source >> PIECE_BITS)
         if isinstance(high, Const):
             self.emit(Op(held := Value(), "copy", (high,), self.span))
             high = held
         return self.raw("add", self.raw("shl", high, Const(PIECE_BITS)), Const(source % (1 << PIECE_BITS)))
+
+    def _loads(self, number: int) -> bool:
+        return bool(self.repertoire.constant(Const(number), self.repertoire.data_class))
 
     def place(self, base: Temp | None, offset: int) -> Place:
         address = self.op("add", self.operand(base) if base else ZERO, self.operand(offset))
@@ -139,6 +143,9 @@ class _Snippet(Legaliser):
             costs.runs[value] = site.run
             cover.adopt(value, temp)
         close(cover, site)
-        return [
-            evolve(operation, span=None, access=None) for operation in cover.run(site, list(homes)).operations
-        ]
+        operations = cover.run(site, list(homes)).operations
+        for temp, constant in cover.inputs.items():  # the host supplies the kernel's constants, but not these
+            name, file = self.repertoire.machine.name, temp.register_class
+            message = f"`{name}` has no instruction to load the constant {constant.what} into `{file}`"
+            raise Diagnostic(message, self.span, "add a move of an immediate to the ISA file")
+        return [evolve(operation, span=None, access=None) for operation in operations]

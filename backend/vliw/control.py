@@ -39,7 +39,9 @@ class Control:
         for instruction in machine.instructions:
             match instruction.effects:
                 case (SetCount(level=level, count=Ref(name=name), guard=None),):
-                    self._arming.setdefault(level, []).append((instruction, name))
+                    kind = instruction.operand(name).kind
+                    if not isinstance(kind, RegisterKind) or toolbox.repertoire.can_fill(kind.file):
+                        self._arming.setdefault(level, []).append((instruction, name))
                 case (SkipLoop(guard=None),):
                     self._skip = self._skip or instruction
                 case (Halt(guard=None),):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cache
 
@@ -122,6 +123,10 @@ class Frame:
         for operation in reversed(operations):
             for temp in operation.defines:
                 if temp not in known:
+                    if not spare[temp.register_class]:
+                        name, file = self.machine.name, temp.register_class
+                        message = f"`{name}` has too few `{file}` registers to move a value or reach its slot"
+                        raise Diagnostic(message, self.machine.rules.get(f"registers.{file}"))
                     known[temp] = Register(temp.register_class, spare[temp.register_class].pop())
             known.update((old, known[new]) for old, new in ties(operation) if old not in known)
         for operation in operations:
@@ -129,18 +134,23 @@ class Frame:
             yield Bound(Step(operation), {name: known[temps[0]] for name, temps in operands.items()})
 
     def _spare_needs(self) -> Counter[str]:
-        files, jump = self.machine.registers, self.toolbox.jump()
+        files = self.machine.registers
+        try:
+            jump = self.toolbox.jump()
+        except Diagnostic:
+            jump = []  # many kernels never need one
         needs = Counter(
             t.register_class for op in jump for t in op.defines if files[t.register_class].bits > 1
         )
         far = min(self.top + FAR, self.machine.memory.banks[0].size // WORD * WORD - WORD)
         for name in (name for name, file in files.items() if file.bits > 1):
             value = Temp(name)
-            try:
-                sequences = [self.load(far, name), self.toolbox.move(value, name)]
-                sequences.append((self.store(value, far), value))
-            except Diagnostic:
-                continue  # a class that can be neither moved nor stored fails if it ever has to be
+            sequences = []
+            # A class that cannot be moved, or cannot be stored, fails only if it ever has to be.
+            with suppress(Diagnostic):
+                sequences.append(self.toolbox.move(value, name))
+            with suppress(Diagnostic):
+                sequences += [self.load(far, name), (self.store(value, far), value)]
             for operations, result in sequences:
                 reused = {result, *(old for operation in operations for old, _ in ties(operation))}
                 needs |= Counter(t.register_class for op in operations for t in op.defines if t not in reused)
