@@ -13,14 +13,16 @@ from typing import Any
 
 from attrs import asdict, evolve
 
+from backend.dot.scheduling import read_graph
+from backend.dot.syntax import read_dot_source
 from backend.options import Options, Progress
-from backend.schedule.bare import read_graph
 from isa.load import load_machine
 from isa.model import Machine
 from kc import flags
 from kc.build import seeded_inputs
 from kc.commands import UsageError
 from kc.comparison import Measure, Row, measure_graph, measure_kernel, totals
+from kc.graph_files import print_remarks
 from kc.progress import progress
 from kc.terminal import show
 from kc.views.comparison import comparison
@@ -70,7 +72,9 @@ def run(args: Namespace) -> int:
 
 
 def _graphs(files: list[str], variants: dict[str, Options], tell: Progress) -> Iterator[Row]:
-    for file, graph in [(file, read_graph(read_source(file))) for file in files]:
+    # Every file is read first, so that a mistake in the last is not kept waiting.
+    for file, (graph, remarks) in [(file, read_graph(read_dot_source(file))) for file in files]:
+        print_remarks(file, remarks)
         tell(f"scheduling {file}")
         yield Row(file, {method: measure_graph(graph, options) for method, options in variants.items()})
 

@@ -6,24 +6,24 @@
       sum -> sum [distance=1]
     }
 
-`load` and `store` need a memory port, `const` becomes an immediate, and the rest take one cycle anywhere.
+`load` and `store` need a memory port, and `const` becomes an immediate. Each operation runs where the machine
+has it, with its latency. The graphs of other CGRA tools are read as they are, and a note says how.
 """
 
 from __future__ import annotations
 
 import json
-import sys
 from argparse import ArgumentParser, Namespace
 
-from backend.mesh.mapping.bare import read_graph
-from backend.mesh.mapping.fabric import fabric_of
+from backend.dot.mapping import read_problem
+from backend.dot.syntax import read_dot_source
 from backend.mesh.mapping.model import Outcome, Problem, Search
 from backend.mesh.mapping.search import budget, map_graph
 from isa.load import load_machine
 from kc.flags import add_flags, add_target
+from kc.graph_files import add_opcode_flag, print_remarks
 from kc.progress import progress
 from lang.diagnostics import Diagnostic
-from lang.files import read_source
 
 PATIENCE = 8  # a compilation maps many candidate loops, and this command only one
 
@@ -31,6 +31,7 @@ PATIENCE = 8  # a compilation maps many candidate loops, and this command only o
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("graph", metavar="G.dot", help="the data-flow graph")
     add_target(parser)
+    add_opcode_flag(parser)
     parser.add_argument("--json", action="store_true", help="print the mapping as JSON")
     add_flags(parser, "scheduler", "effort", "seed")
 
@@ -40,27 +41,26 @@ def run(args: Namespace) -> int:
     if machine.grid is None:
         hint = "`kc schedule` schedules a graph without placing it"
         raise Diagnostic(f"{machine.name} is not a mesh, so there is nothing to map onto", hint=hint)
-    graph = read_graph(read_source(args.graph), fabric_of(machine))
-    for guess in graph.guesses:
-        print(f"{guess.span}: note: {guess.message}", file=sys.stderr)
+    problem, remarks = read_problem(read_dot_source(args.graph), machine, args.opcodes)
+    print_remarks(args.graph, remarks)
     with progress() as tell:
-        steps = PATIENCE * budget(graph.problem, args.effort)
+        steps = PATIENCE * budget(problem, args.effort)
         search = Search(args.effort, args.seed, args.scheduler, steps=steps, progress=tell)
-        outcome = map_graph(graph.problem, search)
+        outcome = map_graph(problem, search)
     if outcome.mapping is None:
         reason = outcome.attempts[-1].failure
         raise Diagnostic(f"no mapping of {args.graph} onto {machine.name} was found: {reason}")
     if args.json:
-        print(json.dumps(_fields(graph.problem, outcome)))
+        print(json.dumps(_fields(problem, outcome, remarks.proviso)))
     else:
         from kc.terminal import show
         from kc.views.mapping import mapping_listing
 
-        show(mapping_listing(args.graph, graph.problem, outcome, machine))
+        show(mapping_listing(args.graph, problem, outcome, machine, remarks.proviso))
     return 0
 
 
-def _fields(problem: Problem, outcome: Outcome) -> dict[str, object]:
+def _fields(problem: Problem, outcome: Outcome, proviso: str | None) -> dict[str, object]:
     mapping, bounds = outcome.mapping, outcome.bounds
     assert mapping
     slots = [
@@ -79,7 +79,7 @@ def _fields(problem: Problem, outcome: Outcome) -> dict[str, object]:
         "res_mii": bounds.res_mii,
         "rec_mii": bounds.rec_mii,
         "lower_bound": bounds.mii,
-        "optimal": outcome.optimal,
+        "optimal": outcome.optimal and not proviso,
         "stages": mapping.stages,
         "slots": slots,
     }

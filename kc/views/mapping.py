@@ -18,12 +18,16 @@ from kc.views.text import GOOD, POOR, Lines, banner, columns, count, fact, headi
 from kc.views.verdict import bound_facts
 
 
-def mapping_listing(name: str, problem: Problem, outcome: Outcome, machine: Machine) -> Lines:
+def mapping_listing(
+    name: str, problem: Problem, outcome: Outcome, machine: Machine, proviso: str | None = None
+) -> Lines:
     mapping, least = outcome.mapping, outcome.bounds.mii
     assert mapping
     graph, ii = dependence_graph(problem), mapping.ii
     plain = bounds(graph)
     standing = "optimal" if outcome.optimal else f"{ii - least} above the bound"
+    if outcome.optimal and proviso:
+        standing = f"at the bound, provided that {proviso}"
     yield from banner(f"{name} on {machine.name}: {count(len(problem.nodes), 'operation')}")
     yield from fact("verdict", f"II {ii}, {standing}", GOOD if outcome.optimal else POOR)
     yield from bound_facts(plain, least, outcome.bounds.cause)

@@ -16,12 +16,14 @@ from kc.views.verdict import bound_facts
 LONGEST_TABLE = 512  # rows; the cycles below it say the same
 
 
-def schedule_listing(name: str, graph: Graph, outcome: Outcome) -> Lines:
+def schedule_listing(name: str, graph: Graph, outcome: Outcome, proviso: str | None = None) -> Lines:
     schedule, bounds = outcome.schedule, outcome.bounds
     assert schedule
     ii, refuted = schedule.ii, {attempt.ii for attempt in outcome.attempts if attempt.proven}
     least = next(k for k in range(bounds.mii, ii + 1) if k not in refuted)
     standing = "optimal" if outcome.optimal else f"{ii - least} above the bound"
+    if outcome.optimal and proviso:
+        standing = f"at the bound, provided that {proviso}"
     yield from banner(f"{name}: {count(len(graph.nodes), 'node')}, {count(len(graph.edges), 'edge')}")
     yield from fact("verdict", f"II {ii}, {standing}", GOOD if outcome.optimal else POOR)
     yield from bound_facts(bounds, least)

@@ -29,8 +29,8 @@ def test_json_has_a_slot_for_each_operation_and_the_back_edge_is_announced(run):
     assert slots.keys() == {"x[i]", "y", "product", "add", "sum"}
     assert slots["y"]["pe"][1] < 2
     assert slots["sum"]["time"] < slots["add"]["time"]
-    assert "g.dot:6" in err
-    assert "`add` -> `sum` closes a cycle" in err
+    assert len(err.splitlines()) == 1
+    assert "distance 1 for 1 edge into a phi: `add` -> `sum`" in err
 
 
 def test_the_listing_draws_the_grid_and_the_recurrence(run):
@@ -41,7 +41,6 @@ def test_the_listing_draws_the_grid_and_the_recurrence(run):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("digraph { alpha [opcode=add]; alpha -> alpah }", "did you mean `alpha`"),
         ("digraph { k [opcode=const] }", "has 0 operations"),
         ("digraph { a [opcode=add]; a -> a [distance=-1] }", "whole number"),
         ("digraph { a [opcode=add]; a -> a [distance=65] }", "at most 64 iterations"),
@@ -62,3 +61,51 @@ def test_a_load_needs_a_machine_with_a_port(run, tmp_path):
 
 def test_a_vliw_is_refused(run):
     assert "not a mesh" in run(DOT_PRODUCT, target="sc140").err
+
+
+def test_two_phis_each_carry_their_value(run):
+    text = "digraph { a, b [opcode=phi]; f, g [opcode=add]; a -> g -> b -> f -> a }"
+    found = json.loads(run(text, "--json").out)
+    assert (found["ii"], found["optimal"]) == (2, True)
+
+
+def test_loads_under_another_name_get_a_port(run):
+    found = json.loads(run("digraph { node [opcode=ld]; a; b; c; d; e; f; g; h; i }", "--json").out)
+    assert found["ii"] == 2
+    assert all(slot["pe"][1] < 2 for slot in found["slots"])
+
+
+def test_an_operation_keeps_to_its_pes_and_its_latency(run, tmp_path):
+    target = tmp_path / "one.toml"
+    target.write_text(
+        'format = 1\nextends = "mesh4x4"\n'
+        "timing.multiply = { where = { rows = [1], columns = [2] }, latency = 3 }\n"
+    )
+    text = "digraph { a [opcode=mul]; b [label=MULT_2]; c [opcode=qmac]; a -> b -> c }"
+    found = json.loads(run(text, "--json", target=target).out)
+    a, b, c = found["slots"][:3]
+    assert (found["ii"], a["pe"], b["pe"], c["pe"]) == (3, [1, 2], [1, 2], [1, 2])
+    assert min(b["time"] - a["time"], c["time"] - b["time"]) >= 3
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "warning"),
+    [
+        ("digraph { a [opcode=fmul] }", [], "no PE of mesh4x4 has `fmul`"),
+        ("digraph { alpha [opcode=add]; alpha -> alpah }", [], "did you mean `alpha`"),
+        ("digraph { a -> b }", ["--opcode", "a=load"], "no operation is named for `b`,"),
+    ],
+)
+def test_what_is_not_understood_is_mapped_with_a_warning(run, text, flags, warning):
+    status, _, err = run(text, *flags)
+    assert status == 0
+    assert warning in err
+
+
+def test_an_ii_that_rests_on_a_doubtful_guess_is_not_called_optimal(run):
+    # If a -> b and c -> d are the carried edges, RecMII is 2 rather than 4.
+    text = "digraph { node [opcode=add]; a -> b -> c -> d -> a; b -> a; d -> c }"
+    status, out, err = run(text, "--json")
+    assert (status, json.loads(out)["optimal"]) == (0, False)
+    assert "other back edges would fit" in err
+    assert "provided that the back edges" in run(text).out

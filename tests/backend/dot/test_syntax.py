@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from backend.schedule.bare import read_graph
-from backend.schedule.dot import read_dot
+from backend.dot.scheduling import read_graph
+from backend.dot.syntax import read_dot, read_dot_source
 from lang.diagnostics import Diagnostic, Source
 
 RICH = r"""
@@ -50,7 +50,7 @@ def test_dot_as_tools_write_it():
 
 
 def test_a_dependence_graph():
-    graph = read_graph(Source("g.dot", RICH))
+    graph, _ = read_graph(Source("g.dot", RICH))
     assert graph.units == {"mem": 2, "mul": 1}
     assert [(edge.delay, edge.distance) for edge in graph.edges[1:3]] == [(3, 2), (-2, 0)]
     assert graph.nodes[5].alternatives == ((),)
@@ -68,7 +68,6 @@ def test_a_dependence_graph():
         ("graph { a -- b }", 1, "direction"),
         ("digraph { a -- b }", 13, "`->`"),
         ("digraph { }", 1, "0 nodes"),
-        ("digraph { a -> b }", 13, "has no `delay`"),
         ("digraph { a -> b [delay=1.5] }", 25, "whole number"),
         ("digraph { a -> b [delay=1, distance=-1] }", 37, "whole number from 0"),
         ('digraph { units="mem" a }', 17, "not a unit and its count"),
@@ -97,7 +96,7 @@ def test_damaged_text_gives_a_graph_or_a_diagnostic():
         at = rng.randrange(len(RICH))
         text = RICH[:at] + rng.choice(["", *'{}[]";=<>-\\\n', "node", "->"]) + RICH[at + rng.randrange(4) :]
         try:
-            assert read_graph(Source("g.dot", text)).nodes
+            assert read_graph(Source("g.dot", text))[0].nodes
         except Diagnostic as problem:
             refused += 1
             assert problem.span
@@ -110,3 +109,20 @@ def test_a_graph_far_past_the_limit_is_refused_before_it_is_parsed():
         read_dot(Source("g.dot", f"digraph {{ {chain} ?"), most_nodes=10)
     remarks = f'digraph {{ a [label="]{chain}"] /* {chain} */ }}'
     assert list(read_dot(Source("g.dot", remarks), most_nodes=10, most_edges=1).nodes) == ["a"]
+
+
+def test_a_reopened_subgraph_keeps_its_members_and_defaults():
+    text = """digraph { subgraph s { node [k=1]; a; { b } } subgraph s { c } -> d
+        subgraph t { subgraph s {} -> e } }"""
+    dot = read_dot(Source("g.dot", text))
+    assert [(edge.source, edge.sink) for edge in dot.edges] == [("a", "d"), ("b", "d"), ("c", "d")]
+    assert [name for name, node in dot.nodes.items() if node.attributes] == ["a", "b", "c"]
+
+
+def test_latin_1_is_read_only_where_it_is_declared(tmp_path):
+    path = tmp_path / "g.dot"
+    path.write_bytes("digraph {\n charset=latin1\n café }".encode("latin-1"))
+    assert list(read_dot(read_dot_source(str(path))).nodes) == ["café"]
+    path.write_bytes("digraph {\n café }".encode("latin-1"))
+    with pytest.raises(Diagnostic, match=r"g.dot:2:5: error: .*UTF-8"):
+        read_dot_source(str(path))

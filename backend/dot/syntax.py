@@ -7,15 +7,18 @@ ignored. What the attributes mean is left to the caller.
 from __future__ import annotations
 
 import re
+from collections import ChainMap
+from collections.abc import Collection
 from functools import cache
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import define, field, frozen
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
 from lang.diagnostics import Diagnostic, Source, Span
+from lang.files import decode, read_bytes, source_of
 
 MAX_NESTING = 100
 MAX_NODES = 10_000
@@ -26,6 +29,7 @@ MAX_NUMBER = 10_000
 _STRING = r'"(?:[^"\\]|\\.)*+"?'
 _SKIPPED = rf'(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z)|\[(?:{_STRING}|[^\]"])*+'
 _ROUGH_TOKEN = re.compile(rf"{_SKIPPED}|(->)|({_STRING}|[\w.]+)", re.DOTALL)
+_LATIN_1 = re.compile(rb'\bcharset"?\s*=\s*"?(?:latin-?1|l1|iso[-_]?8859-1|iso-ir-100)\b', re.IGNORECASE)
 
 
 @frozen
@@ -60,16 +64,28 @@ class Dot:
     span: Span
 
 
+def read_dot_source(path: str) -> Source:
+    """Return the text of a DOT file, which may declare with `charset` that it is in Latin-1."""
+    data = read_bytes(path)
+    try:
+        return decode(path, data)
+    except Diagnostic:
+        if not _LATIN_1.search(data):
+            raise
+        return source_of(path, data.decode("latin-1"))
+
+
 def read_dot(source: Source, most_nodes: int = MAX_NODES, most_edges: int = MAX_EDGES) -> Dot:
-    """A graph far past the caller's limits is refused before the slow work of parsing it."""
+    """Parse a graph. One far past the caller's limits is refused before the slow work of parsing it."""
     _check_size(source, most_nodes, most_edges)
     strict, keyword, name, statements = _parse(source)
     reader = _Reader(source, strict is not None)
     if keyword.type == "GRAPH":
         hint = "write `digraph`, and `->` for each edge"
         raise Diagnostic("dependences have a direction, but this graph has none", reader.span(keyword), hint)
-    attributes: Attributes = {}
-    reader.block(statements, {"GRAPH": attributes, "NODE": {}, "EDGE": {}}, 0)
+    root = _Scope({"GRAPH": ChainMap(), "NODE": ChainMap(), "EDGE": ChainMap()})
+    reader.block(statements, root, 0)
+    attributes = dict(root.defaults["GRAPH"])
     return Dot(str(name or ""), attributes, reader.nodes, reader.edges, reader.span(keyword))
 
 
@@ -81,6 +97,11 @@ def _check_size(source: Source, most_nodes: int, most_edges: int) -> None:
         if len(names) > 2 * most_nodes or edges > 2 * most_edges:
             message = f"the graph is far past the limit of {most_nodes:,} nodes and {most_edges:,} edges"
             raise Diagnostic(message, source.span_at(found.start()))
+
+
+def text_of(attributes: Attributes, key: str) -> str:
+    """Return an attribute's value, or "" if it is unset, which is also how Graphviz writes that."""
+    return attributes[key].text.strip() if key in attributes else ""
 
 
 def whole_number(attributes: Attributes, key: str, default: int, least: int = 0) -> int:
@@ -104,6 +125,7 @@ class _Defaults:
 
 @frozen
 class _Subgraph:
+    name: str | None
     statements: list[_Defaults | _Chain]
 
 
@@ -126,11 +148,14 @@ class _Statements(Transformer[Token, Any]):
         text = "".join(string[1:-1] for string in strings)
         return strings[0].update(value=text.replace("\\\n", "").replace('\\"', '"'))
 
+    def html(self, strings: list[Token]) -> Token:
+        return strings[0].update(value=strings[0][1:-1])
+
     def end(self, names: list[Token]) -> Token:
         return names[0]
 
     def subgraph(self, parts: list[Any]) -> _Subgraph:
-        return _Subgraph(parts[-1])
+        return _Subgraph(parts[0], parts[-1])
 
     def attributes(self, names: list[Token]) -> Pairs:
         return list(zip(names[::2], names[1::2], strict=True))
@@ -149,7 +174,7 @@ class _Statements(Transformer[Token, Any]):
 
 @cache
 def _parser() -> Lark:
-    grammar = Path(__file__).with_name("dot.lark").read_text(encoding="utf-8")
+    grammar = Path(__file__).with_name("syntax.lark").read_text(encoding="utf-8")
     return Lark(grammar, parser="lalr", transformer=_Statements())
 
 
@@ -181,6 +206,19 @@ def _wanted(terminals: set[str]) -> str:
     return next((phrase for name, phrase in phrases.items() if name in terminals), "the end of the file")
 
 
+@define
+class _Scope:
+    """A graph or subgraph. One that is opened again under its name still has its members and defaults."""
+
+    defaults: dict[str, ChainMap[str, Attribute]]
+    members: dict[str, None] = field(factory=dict)  # an ordered set
+    children: dict[str, _Scope] = field(factory=dict)
+
+    def child(self, name: str | None) -> _Scope:
+        fresh = _Scope({kind: inherited.new_child() for kind, inherited in self.defaults.items()})
+        return fresh if name is None else self.children.setdefault(str(name), fresh)
+
+
 class _Reader:
     def __init__(self, source: Source, strict: bool) -> None:
         self.source = source
@@ -193,44 +231,41 @@ class _Reader:
         length = (token.end_pos or 0) - (token.start_pos or 0)
         return Span(self.source, token.line or 1, token.column or 1, length)
 
-    def block(
-        self, statements: list[_Defaults | _Chain], scopes: dict[str, Attributes], depth: int
-    ) -> list[str]:
-        """Returns the nodes that the block mentions."""
+    def block(self, statements: list[_Defaults | _Chain], scope: _Scope, depth: int) -> None:
         if depth > MAX_NESTING:
             raise Diagnostic(f"{self.source.name} nests subgraphs deeper than the limit of {MAX_NESTING}")
-        mentioned: list[str] = []
         for statement in statements:
             given = {str(key): Attribute(str(value), self.span(value)) for key, value in statement.pairs}
             if isinstance(statement, _Defaults):
-                scopes[statement.scope].update(given)
+                scope.defaults[statement.scope].update(given)
                 continue
-            groups = [self.group(group, scopes, depth) for group in statement.groups]
-            mentioned += (name for group in groups for name in group)
+            groups = [self.group(group, scope, depth) for group in statement.groups]
+            for group in groups:
+                scope.members.update(dict.fromkeys(group))
             for arrow, (sources, sinks) in zip(statement.arrows, pairwise(groups), strict=True):
                 for source, sink in product(sources, sinks):
-                    self.edge(source, sink, arrow, scopes["EDGE"]).attributes.update(given)
+                    self.edge(source, sink, arrow, scope).attributes.update(given)
             if not statement.arrows and not isinstance(statement.groups[0], _Subgraph):
                 for name in groups[0]:
                     self.nodes[name].attributes.update(given)
-        return list(dict.fromkeys(mentioned))
 
-    def group(self, group: list[Token] | _Subgraph, scopes: dict[str, Attributes], depth: int) -> list[str]:
+    def group(self, group: list[Token] | _Subgraph, scope: _Scope, depth: int) -> Collection[str]:
+        """Read one end of an edge, and return the nodes that it stands for."""
         if isinstance(group, _Subgraph):
-            return self.block(
-                group.statements, {key: dict(scope) for key, scope in scopes.items()}, depth + 1
-            )
+            inner = scope.child(group.name)
+            self.block(group.statements, inner, depth + 1)
+            return inner.members
         for name in group:
             if str(name) not in self.nodes:
-                self.nodes[str(name)] = DotNode(dict(scopes["NODE"]), self.span(name))
+                self.nodes[str(name)] = DotNode(dict(scope.defaults["NODE"]), self.span(name))
         return [str(name) for name in group]
 
-    def edge(self, source: str, sink: str, arrow: Token, defaults: Attributes) -> DotEdge:
+    def edge(self, source: str, sink: str, arrow: Token, scope: _Scope) -> DotEdge:
         if arrow == "--":
             raise Diagnostic("an edge of a `digraph` is written `->`", self.span(arrow))
         if len(self.edges) == MAX_EDGES:
             raise Diagnostic(f"the graph has more than the limit of {MAX_EDGES:,} edges", self.span(arrow))
         if not self.strict or (source, sink) not in self.between:
-            self.between[source, sink] = DotEdge(source, sink, dict(defaults), self.span(arrow))
+            self.between[source, sink] = DotEdge(source, sink, dict(scope.defaults["EDGE"]), self.span(arrow))
             self.edges.append(self.between[source, sink])
         return self.between[source, sink]
