@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from attrs import evolve, frozen
 
@@ -50,29 +50,46 @@ def bursts(
         )
         for a in accesses
     ]
-    order = {access: position for position, access in enumerate(accesses)}
-    # How far each access can move: a load up to what it must follow, a store down to what must follow it.
-    barrier = {access: len(accesses) if isinstance(access, Store) else -1 for access in accesses}
-    for edge in (edge for edge in edges if not edge.distance):
-        if isinstance(edge.source, Store):
-            barrier[edge.source] = min(barrier[edge.source], order[edge.sink])
-        if not isinstance(edge.sink, Store):
-            barrier[edge.sink] = max(barrier[edge.sink], order[edge.source])
+    order = _Order(accesses, edges)
     rows: defaultdict[object, dict[int, Burst]] = defaultdict(dict)
     for burst in (burst for burst in single if not burst.anchor.guard):
         rows[burst.array, burst.traffic, burst.position.symbolic].setdefault(burst.position.offset, burst)
-    wide = [found for row in rows.values() for found in _widened(row, order, barrier, affine, repertoire)]
+    wide: list[Burst] = []
+    for row in rows.values():
+        wide += _widened(row, order, affine, repertoire)
     taken = {member for burst in wide for member in burst.members}
-    return sorted([*wide, *(b for b in single if b.anchor not in taken)], key=lambda b: order[b.anchor])
+    narrow = [burst for burst in single if burst.anchor not in taken]
+    return sorted([*wide, *narrow], key=lambda burst: order.position[burst.anchor])
 
 
-def _widened(
-    row: dict[int, Burst],
-    order: Mapping[Access, int],
-    barrier: Mapping[Access, int],
-    affine: Affine,
-    repertoire: Repertoire,
-) -> Iterator[Burst]:
+class _Order:
+    """Where each access happens, given the wide accesses that have been formed so far."""
+
+    def __init__(self, accesses: Sequence[Access], edges: Sequence[Dependence]) -> None:
+        self.position = {access: position for position, access in enumerate(accesses)}
+        self._predecessors: defaultdict[Access, list[Access]] = defaultdict(list)
+        self._successors: defaultdict[Access, list[Access]] = defaultdict(list)
+        for edge in edges:
+            if edge.distance == 0:
+                self._predecessors[edge.sink].append(edge.source)
+                self._successors[edge.source].append(edge.sink)
+
+    def try_move(self, members: Sequence[Access], anchor: Access) -> bool:
+        """Move the members to the anchor unless that reverses a dependence, and return whether they moved.
+
+        The other end of a dependence may have moved already, so two moves that are each legal can cross.
+        """
+        target = self.position[anchor]
+        for member in members:
+            if any(self.position[earlier] >= target for earlier in self._predecessors[member]):
+                return False
+            if any(self.position[later] <= target for later in self._successors[member]):
+                return False
+        self.position.update(dict.fromkeys(members, target))
+        return True
+
+
+def _widened(row: dict[int, Burst], order: _Order, affine: Affine, repertoire: Repertoire) -> Iterator[Burst]:
     sample = next(iter(row.values()))
     store, size = sample.traffic.store, sample.traffic.element.size
     kinds = [t for t in repertoire.transfers if evolve(t, lanes=1) == sample.traffic and t.lanes > 1]
@@ -85,8 +102,8 @@ def _widened(
             if first % alignment or not all(offset in row for offset in offsets):
                 continue
             members = tuple(row[offset].anchor for offset in offsets)
-            anchor = (max if store else min)(members, key=order.__getitem__)
-            if all((order[anchor] < barrier[member]) == store for member in members):
+            anchor = (max if store else min)(members, key=order.position.__getitem__)
+            if order.try_move(members, anchor):
                 yield Burst(members, anchor, row[first].position, traffic)
                 for offset in offsets:
                     del row[offset]
