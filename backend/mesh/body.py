@@ -3,7 +3,8 @@
 A carried variable is an edge of distance 1, and has a home register beside the operation that makes it: that
 holds its first value before the loop and its last one after. An invariant or a post-increment pointer is a
 register held on its reader's PE. Invariants that would crowd the registers are loaded in each iteration
-instead. Where the sequencer has no loops, a counter and a branch join the body.
+instead. Where the sequencer has no loops, a counter and a branch join the body, and a `break` makes
+that branch fall through.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ class Counter:
     variable: Carried
     first: int  # the node of its first operation
     opposite: Instruction | None  # branches, on the same operands, exactly when the loop's own does not
+    breaks: bool  # the branch also tests the body's `break`, and so depends on the body
 
 
 @frozen
@@ -61,11 +63,28 @@ def body_of(loop: Loop, hardware: Hardware) -> Body:
     carried, counter = loop.carried, None
     if not machine.loops.depth:
         variable, stepping = hardware.counter(hardware.temp("count"))
-        closing, leaving = (hardware.toolbox.branch(test, variable.next, 0) for test in ("ne", "eq"))
+        remaining, going = variable.next, _keep_going(loop, hardware)
+        if going:
+            selecting, remaining = hardware.toolbox.compute("select", going, variable.next, 0)
+            stepping = [*stepping, *selecting]
+        closing, leaving = (hardware.toolbox.branch(test, remaining, 0) for test in ("ne", "eq"))
         alike = [(op.reads, op.immediates) for op in closing] == [(op.reads, op.immediates) for op in leaving]
-        counter = Counter(variable, len(operations), leaving[-1].instruction if alike else None)
+        opposite = leaving[-1].instruction if alike else None
+        counter = Counter(variable, len(operations), opposite, going is not None)
         operations, carried = [*operations, *stepping, *closing], (*carried, variable)
     return _Builder(hardware, operations, carried).build(loop, parked, counter)
+
+
+def _keep_going(loop: Loop, hardware: Hardware) -> Temp | None:
+    """Return the value that is zero once the loop has met a `break`, if its exit tests just such a value."""
+    if loop.exit is None:
+        return None
+    for temp in loop.exit.uses:
+        test = hardware.toolbox.branch("eq", temp, 0)[-1]
+        same_operands = test.reads == loop.exit.reads and test.immediates == loop.exit.immediates
+        if same_operands and test.instruction is loop.exit.instruction:
+            return temp
+    return None
 
 
 def _invariant_reads(operations: Sequence[Operation], carried: Sequence[Carried]) -> dict[Temp, list[Kind]]:

@@ -47,10 +47,11 @@ class Pipeline:
 
     @cached_property
     def mapping(self) -> Mapping:
-        """A counter has no ties to the rest of the body, so both are moved to start in stage 0."""
+        """Return the mapping moved to start in stage 0. A counter with no ties to the body moves apart."""
         mapping, counter = self.outcome.mapping, self.body.counter
         assert mapping is not None
-        counting = [bool(counter and slot.value >= counter.first) for slot in mapping.slots]
+        apart = counter.first if counter and not counter.breaks else len(self.body.operations)
+        counting = [slot.value >= apart for slot in mapping.slots]
         parts = list(zip(mapping.slots, counting, strict=True))
         idle = {kind: min(slot.time for slot, own in parts if own == kind) // mapping.ii for kind in counting}
         slots = tuple(evolve(slot, time=slot.time - idle[own] * mapping.ii) for slot, own in parts)
