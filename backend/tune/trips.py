@@ -15,6 +15,8 @@ _TYPICAL = (1024, 1024, 48, 32)  # a size, by how many loops of unknown length a
 _ARITHMETIC: dict[str, Callable[..., float]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: max(a - b, a / 8),
+    "sadd": lambda a, b: a + b,
+    "ssub": lambda a, b: max(a - b, a / 8),
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / max(b, 1),
     "shl": lambda a, b: a * 2 ** min(abs(b), 5),

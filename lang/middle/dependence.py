@@ -21,6 +21,7 @@ from lang.middle.ir import Array, Load, Loop, Node, Store, Value, walk
 
 Access = Load | Store
 LONGEST_STRIDE = 2**16  # a longer one might wrap around within a loop, so nothing is concluded from it
+LARGEST_OFFSET = 2**29  # two larger ones might be neighbours, on either side of the wrap
 
 
 class Kind(Enum):
@@ -78,7 +79,8 @@ def reference(access: Access, affine: Affine, loop: Loop | None) -> Reference:
     subscripts = tuple(map(affine, access.place.subscripts))
     strides = [_stride(subscript, affine, loop) for subscript in subscripts]
     known = [(p.offset, stride) for p, stride in zip(subscripts, strides, strict=True) if stride is not None]
-    if len(known) < len(subscripts):
+    lag_may_wrap = any(stride and abs(offset) > LARGEST_OFFSET for offset, stride in known)
+    if len(known) < len(subscripts) or lag_may_wrap:
         return Reference(access, subscripts)
     lag = next((offset // stride for offset, stride in known if stride), 0)
     family = (access.place.array, *(subscript.symbolic for subscript in subscripts))
@@ -171,6 +173,8 @@ def _dimension(x: Polynomial, y: Polynomial, affine: Affine, loop: Loop | None) 
 
 def _out_of_reach(difference: Polynomial, stride: int, affine: Affine, loop: Loop) -> bool:
     """Whether the loop ends before it walks that far, as with `a[j]` and `a[j + n]` for `j` below `n`."""
+    if loop.keep_going is not None and affine.ranges.most(loop) * stride > 2**31:
+        return False  # a loop that breaks may have a count that no array bounds, and then its length wraps
     lengths = [affine(loop.count) * stride]
     op = affine.definitions.get(loop.count) if isinstance(loop.count, Value) else None
     if op and op.opcode in ("sar", "div") and 0 < (by := integer(op.args[1]) or 0) < 32:
@@ -259,6 +263,10 @@ def _own_tiles(a: Reference, b: Reference, affine: Affine, loop: Loop) -> bool:
     for x, y in zip(a.subscripts, b.subscripts, strict=True):
         (x_rest, stride), (y_rest, other) = x.split(loop.index), y.split(loop.index)
         first, second = _extent(x_rest, affine, loop), _extent(y_rest, affine, loop)
+        step = abs(stride.constant or 0)
+        guarded = a.access.guard is not None or b.access.guard is not None
+        if guarded and step > LONGEST_STRIDE and step * affine.ranges.most(loop) > 2**32:
+            continue  # the subscript may leave the array while it is guarded off, and wrap back into it
         if first and second and stride == other and affine.invariant(stride, loop):
             reaches = (first[1] - second[0], second[1] - first[0])
             if any(all(((stride * sign - r).constant or 0) > 0 for r in reaches) for sign in (1, -1)):

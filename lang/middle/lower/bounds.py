@@ -2,6 +2,10 @@
 
 An operand is read as a linear form. Loop indices are replaced by their extremes, innermost first, and what is
 left is judged by intervals.
+
+A form is computed without wrapping, so it equals its operand only modulo 2**32. That is enough for an index:
+if the form lies within the array, so does the index. A size or a loop's bound is used as a fact, and is
+expanded only as far as it is known not to wrap.
 """
 
 from __future__ import annotations
@@ -12,6 +16,7 @@ from lang.limits import MAX_ELEMENTS
 from lang.middle.algebra import integer
 from lang.middle.builder import Builder
 from lang.middle.ir import Const, Operand, Value
+from lang.middle.opcodes import INT_MAX, INT_MIN, wrap
 
 _SAFE = 1 << 30  # no sum of two numbers below this wraps
 _DEEPEST = 24
@@ -43,7 +48,7 @@ class Bounds:
     def __init__(self, build: Builder) -> None:
         self._build = build
         self._forms: dict[Value, Form] = {}
-        self._small: dict[Value, int] = {}  # limits on the magnitude of parameters that size arrays
+        self._sized: dict[Value, tuple[int, int]] = {}  # the limits that follow from sizing an array
         self.loops: dict[Value, Extent] = {}  # the open ones, by index
 
     def form(self, operand: Operand, depth: int = 0) -> Form:
@@ -55,36 +60,63 @@ class Bounds:
             )
         return self._forms[operand]
 
+    def exact_form(self, operand: Operand) -> Form:
+        """Return a form that equals the operand: its expansion if that cannot wrap, or else itself."""
+        form = self.form(operand)
+        least, greatest = self._extremes(form)
+        if least >= INT_MIN and greatest <= INT_MAX:
+            return form
+        return _unexpanded(operand)
+
+    def limits(self, operand: Operand) -> tuple[int, int]:
+        """Return the least and the greatest value that the operand can have here."""
+        least, greatest = self._extremes(self.exact_form(operand))
+        known_least, known_greatest = self._interval(_unexpanded(operand), sized=True)
+        return max(least, known_least), min(greatest, known_greatest)
+
     def distance(self, a: Operand, b: Operand) -> int | None:
-        """`a - b`, if that is a constant."""
+        """Return `a - b`, wrapped to 32 bits, if that is a constant."""
         difference = self.form(a).plus(self.form(b), -1)
-        return None if difference.terms else difference.constant
+        return None if difference.terms else wrap(difference.constant)
 
     def note_size(self, size: Operand) -> None:
+        """Learn that the operand is the size of an array, and so is neither negative nor huge."""
+        if isinstance(size, Const):
+            return
+        self._sized[size] = (0, MAX_ELEMENTS)
         form = self.form(size)
-        if len(form.terms) == 1:
-            self._small.update(dict.fromkeys(form.terms, MAX_ELEMENTS + abs(form.constant)))
-
-    def moderate(self, operand: Operand) -> bool:
-        """Whether it is far from wrapping."""
-        form = self.form(operand)
-        ends = (self._least(form), self._least(Form().plus(form, -1)))
-        return self._build.ranges(operand).magnitude < _SAFE // 2 or all(
-            self._interval(end, sized=True)[0] > -_SAFE // 2 for end in ends
-        )
+        if len(form.terms) != 1 or abs(form.constant) >= _SAFE:
+            return
+        # Any other factor says nothing: `2 * n` is also small for an `n` near the least integer.
+        ((value, factor),) = form.terms.items()
+        if factor == 1:
+            self._sized.setdefault(value, (-form.constant, MAX_ELEMENTS - form.constant))
+        elif factor == -1:
+            self._sized.setdefault(value, (form.constant - MAX_ELEMENTS, form.constant))
 
     def always_inside(self, index: Operand, size: Operand) -> bool:
-        facts = [Form(), self.form(size), *(extent.last for extent in self.loops.values())]
-        return all(
-            any(self._interval(self._least(margin).plus(fact, -1))[0] >= 0 for fact in facts)
-            for margin in self._margins(index, size, 1)
+        """Return whether the index is in range in every iteration of the open loops."""
+        position = self.form(index)
+        facts = [Form(), self.exact_form(size), *(extent.last for extent in self.loops.values())]
+
+        def never_negative(margin: Form) -> bool:
+            least = self._least(margin)
+            return any(self._interval(least.plus(fact, -1))[0] >= 0 for fact in facts)
+
+        ends = [_unexpanded(size)]
+        # A size is not negative, so wrapping can have made it smaller than its form only from 2**32 on.
+        if self._extremes(self.form(size))[1] < 1 << 32:
+            ends.append(self.form(size))
+        return never_negative(position) and any(
+            never_negative(end.plus(position, -1).plus(-1)) for end in ends
         )
 
     def overrun(self, index: Operand, size: Operand, length: int) -> tuple[bool, int] | None:
         """If `length` elements from `index` surely leave the range: whether at its end, and how far."""
         for at_end, margin in enumerate(self._margins(index, size, length)):
             low, high = self._interval(self._least(margin, attained=True))
-            if high < 0 and (low > -_SAFE or low == high):
+            # An index that is further out than this may wrap back into the array.
+            if high < 0 and low > (-3 * _SAFE if low == high else -_SAFE):
                 return bool(at_end), -high
         return None
 
@@ -114,11 +146,24 @@ class Bounds:
                 break  # this loop may be empty just when those around it are at their extremes
         return form
 
+    def _extremes(self, form: Form) -> tuple[int, int]:
+        """Return bounds on the form, from the open loops' extents and from its terms' own ranges."""
+        least, greatest = self._interval(form, sized=True)
+        by_loops = self._interval(self._least(form), sized=True)[0]
+        negated_by_loops = self._interval(self._least(Form().plus(form, -1)), sized=True)[0]
+        return max(least, by_loops), min(greatest, -negated_by_loops)
+
     def _interval(self, form: Form, sized: bool = False) -> tuple[int, int]:
         low = high = form.constant
         for value, factor in form.terms.items():
             known = self._build.ranges(value)
-            ends = (-self._small[value], self._small[value]) if sized and value in self._small else None
-            least, greatest = sorted(factor * end for end in ends or (known.low, known.high))
+            ends = (known.low, known.high)
+            if sized and value in self._sized:
+                ends = (max(known.low, self._sized[value][0]), min(known.high, self._sized[value][1]))
+            least, greatest = sorted(factor * end for end in ends)
             low, high = low + least, high + greatest
         return low, high
+
+
+def _unexpanded(operand: Operand) -> Form:
+    return Form(int(operand.value)) if isinstance(operand, Const) else Form(0, {operand: 1})

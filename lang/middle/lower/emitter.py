@@ -172,7 +172,7 @@ class Emitter(Builder):
         count = self.op("select", guard, head.count, ZERO) if skippable else head.count
         index, values = Value(name=head.name), [Value(init.type, name) for name, init in variables]
         self.enter(count, index, values)
-        self.bounds.loops[index] = head.extent or Extent(self.bounds.form(head.count).plus(-1))
+        self.bounds.loops[index] = head.extent or Extent(self.bounds.exact_form(head.count).plus(-1))
         self.guard, self._skippable = ONE if skippable else guard, self._skippable + skippable
         nexts = body(index, values)
         self.guard, self._skippable = guard, self._skippable - skippable

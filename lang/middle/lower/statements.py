@@ -20,7 +20,7 @@ from lang.middle.locals import MOST_ELEMENTS
 from lang.middle.lower.emitter import Head
 from lang.middle.lower.expressions import Expressions
 from lang.middle.lower.tensors import Splat, Tensor, Window, parts
-from lang.middle.lower.trips import trips
+from lang.middle.lower.trips import trip_count
 from lang.middle.opcodes import wrap
 from lang.middle.ranges import BOOLEAN
 
@@ -177,7 +177,7 @@ class Statements(Expressions):
         build, before = self.build, self.state
         low, high = self.scalar(node.low), self.scalar(node.high)
         build.span = node.span
-        count, extent = trips(build, low, high, node.step)
+        count, extent = trip_count(build, node, low, high)
         assigned = [v for v in typed.written(*node.body) if isinstance(v, typed.Variable) and v in before]
         name = node.variable.name
 
