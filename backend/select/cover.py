@@ -19,6 +19,7 @@ from backend.select.bulk import access_of, timed
 from backend.select.costs import Choice, Costs, Run
 from backend.select.fusion import taken_apart
 from backend.select.matching import Match, bits
+from backend.select.multiple_results import explain_missing_move
 from backend.select.patterns import Computation, Transfer
 from backend.select.repertoire import MOVED, Move
 from isa.meaning import CoreIndex, Ref
@@ -109,7 +110,8 @@ class Cover:
         ends = (source.register_class, target.register_class)
         moves = self.repertoire.route(*ends)
         if not moves:
-            raise self._refusal(f"to move a value from `{ends[0]}` to `{ends[1]}`", site.span)
+            explained = explain_missing_move(self.repertoire.machine, ends[1])
+            raise explained or self._refusal(f"to move a value from `{ends[0]}` to `{ends[1]}`", site.span)
         self._follow(moves, source, target, site)
 
     def _follow(self, moves: Sequence[Move], source: Temp, target: Temp, site: Site) -> None:

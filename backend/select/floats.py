@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from backend.select.multiple_results import explain_missing_operation
 from backend.select.repertoire import repertoire_of
 from isa.load import builtin_names, load_machine
 from isa.model import Machine
@@ -17,12 +18,15 @@ def check_floats(kernel: Kernel, machine: Machine) -> None:
     """Only moving `f32` values about is allowed anywhere, since they travel as their bits."""
     if _has_floats(machine):
         return
-    spans = [
-        node.span for node in walk(pruned(kernel).body) if isinstance(node, Op) and node.opcode in _FLOATING
+    floating = [
+        node for node in walk(pruned(kernel).body) if isinstance(node, Op) and node.opcode in _FLOATING
     ]
-    if spans:
+    for op in floating:
+        if explained := explain_missing_operation(machine, op.opcode, op.span):
+            raise explained
+    if floating:
         able = ", ".join(name for name in builtin_names() if _has_floats(load_machine(name)))
-        first = min(spans, key=lambda span: (span.line, span.column))
+        first = min((op.span for op in floating), key=lambda span: (span.line, span.column))
         raise Diagnostic(f"`{machine.name}` has no floating point", first, f"these targets have it: {able}")
 
 

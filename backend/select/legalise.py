@@ -8,6 +8,7 @@ from attrs import evolve
 
 from backend.select import strength
 from backend.select.matching import Args, bits
+from backend.select.multiple_results import explain_missing_operation
 from backend.select.prelude import Helper, expansion, upright
 from backend.select.repertoire import Repertoire
 from lang.diagnostics import Diagnostic, Span
@@ -129,6 +130,8 @@ class Legaliser(Builder):
         return new(kernel.result)
 
     def _refusal(self, opcode: str) -> Diagnostic:
+        if explained := explain_missing_operation(self.repertoire.machine, opcode, self.span):
+            return explained
         name, spelling = self.repertoire.machine.name, OPCODES[opcode].spelling
         message = f"`{name}` has no instruction for `{spelling}`, nor any to build it from"
         return Diagnostic(message, self.span, "add one to the ISA file")

@@ -11,6 +11,7 @@ from backend.select.addressing import Motion
 from backend.select.costs import Costs
 from backend.select.cover import Cover, Site
 from backend.select.legalise import Legaliser
+from backend.select.multiple_results import explain_missing_branch
 from backend.select.patterns import Traffic
 from backend.select.remember import remembered
 from backend.select.repertoire import Repertoire, repertoire_of
@@ -70,7 +71,7 @@ class Toolbox:
             operations = snippet.branching(condition)
             if operations and operations[-1].instruction.branches:
                 return operations
-        raise self._lacks("conditional branch")
+        raise explain_missing_branch(self.repertoire.machine) or self._lacks("conditional branch")
 
     def jump(self) -> list[Operation]:
         for jump in self.repertoire.jumps:
