@@ -1,13 +1,14 @@
-"""Checks, by simulating both, that a pipelined program does what its hand-written original does."""
+"""Checks, by simulating both, that a pipelined program does what its original does, and no more slowly."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from attrs import frozen
+from attrs import evolve, frozen
 
+from asm.program import Program
 from asm.simulator import Simulator
 from backend.result import Generated
 from lang.arithmetic import Number
@@ -25,6 +26,22 @@ class Check:
     scalars: dict[str, Number]  # of the case that ran longest, as are the cycles
     cycles_before: int
     cycles: int
+    slower_cases: int = 0  # short runs, which pay for the new code's set-up and gain nothing from it
+
+
+def slowdown(cases: Callable[[], Sequence[Case]], before: Program, after: Program) -> str | None:
+    """Return how much slower `after` is on the case that runs longest, or None if it is not."""
+    old, new, inputs = Simulator(before), Simulator(after), [case.inputs for case in cases()]
+    try:
+        longest = max(inputs, key=lambda values: old.run(values).cycles)
+        cycles_before, cycles = old.run(longest).cycles, new.run(longest).cycles
+    except Diagnostic:
+        return None  # `compared` will meet the same fault, and explain it
+    if cycles <= cycles_before:
+        return None
+    reason = f"pipelined, the program takes {cycles:,} cycles instead of {cycles_before:,}"
+    given = ", ".join(f"{name} = {value}" for name, value in longest.items() if not isinstance(value, list))
+    return f"{reason}, with {given}" if given else reason
 
 
 def made_up_cases(
@@ -67,4 +84,5 @@ def compared(original: Simulator, pipelined: Simulator, cases: Sequence[Case]) -
                 f"the pipelined code disagrees with the original{given}: {wrong}", case.span, hint
             )
         checks.append(Check(len(cases), scalars, want.cycles, got.cycles))
-    return max(checks, key=lambda check: check.cycles_before)
+    slower = sum(check.cycles > check.cycles_before for check in checks)
+    return evolve(max(checks, key=lambda check: check.cycles_before), slower_cases=slower)

@@ -6,12 +6,13 @@ touches no register that is needed later but those that the loop wrote, and leav
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from attrs import evolve
 
 from asm.flow import Loop, flow_of
 from asm.program import Bundle, Operation, Program
+from backend.handwritten.baseline import Baseline, baseline_of
 from backend.handwritten.lift import lift
 from backend.handwritten.liveness import live_after, targets, writes
 from backend.handwritten.spares import Spares
@@ -24,9 +25,15 @@ from isa.meaning import Literal, Ref, SetCount, SkipLoop
 from isa.model import Label, Pipeline, Register
 from lang.diagnostics import Diagnostic, Span
 
+# Given a program before and after one loop is replaced, says why the new one is slower, if it is.
+Race = Callable[[Program, Program], str | None]
 
-def pipeline_program(program: Program, options: Options) -> Generated:
-    """A loop that cannot be pipelined is left, with a note. If none can be, the first reason is raised."""
+
+def pipeline_program(program: Program, options: Options, race: Race | None = None) -> Generated:
+    """Return the program with its loops pipelined, except where that would slow it down.
+
+    A loop that cannot be pipelined is left, with a note. If none can be, the first reason is raised.
+    """
     machine, flow = program.machine, flow_of(program)
     if machine.grid or machine.pipeline is Pipeline.EXPOSED:
         what = "is a mesh" if machine.grid else "lets instructions read stale registers"
@@ -41,10 +48,22 @@ def pipeline_program(program: Program, options: Options) -> Generated:
         span = program.bundles[loop.first].span
         assert span
         try:
-            program, result = _replaced(program, loop, options, span)
-            results.insert(0, result)
+            candidate, result, baseline = _replaced(program, loop, options, span)
         except Diagnostic as refusal:
             refusals.insert(0, (span, refusal))
+            continue
+        if result.ii > baseline.ii:
+            loss: str | None = (
+                f"it takes {baseline.ii} cycles an iteration, and the best II found is {result.ii}"
+            )
+        else:
+            loss = race(program, candidate) if race else None
+        if loss:
+            refusals.insert(0, (span, Diagnostic(loss, span)))
+            results.insert(0, baseline.kept(result))
+        else:
+            program = candidate
+            results.insert(0, result)
     if not results:
         marks = (
             mark.replace("{level}", "0") for mark in (machine.loops.start or "a label", machine.loops.end)
@@ -57,10 +76,14 @@ def pipeline_program(program: Program, options: Options) -> Generated:
     return Generated(program, tuple(results), notes=notes)
 
 
-def _replaced(program: Program, loop: Loop, options: Options, span: Span) -> tuple[Program, LoopResult]:
+def _replaced(
+    program: Program, loop: Loop, options: Options, span: Span
+) -> tuple[Program, LoopResult, Baseline]:
     bundles, spares = program.bundles, Spares(program, span)
     before, count = _set_up(program, loop, spares, span)
-    parts = spares.flagless(bundles[loop.first : loop.last + 1], live_after(program, loop))
+    body, live = bundles[loop.first : loop.last + 1], live_after(program, loop)
+    baseline = baseline_of(body, lift(program, body, count, live, span).loop, program.machine)
+    parts = spares.flagless(body, live)
     lifted = lift(program, parts.body, count, parts.live, span)
     keep = sorted(
         parts.live - writes(*(operation for bundle in parts.body for operation in bundle.operations))
@@ -76,7 +99,8 @@ def _replaced(program: Program, loop: Loop, options: Options, span: Span) -> tup
     if after and not after[0].starts:
         following = after.pop(0)
         ending = evolve(following, labels=(*ending.labels, *following.labels))
-    return evolve(program, bundles=(*before, *code, ending, *after)), result
+    result = baseline.corrected(result, has_flag_copies=len(parts.body) > len(body))
+    return evolve(program, bundles=(*before, *code, ending, *after)), result, baseline
 
 
 def _set_up(program: Program, loop: Loop, spares: Spares, span: Span) -> tuple[list[Bundle], Register | int]:

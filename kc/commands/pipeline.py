@@ -1,6 +1,7 @@
 """Software-pipeline the innermost hardware loops of hand-written assembly.
 
 The new program is simulated beside the original, and nothing is written unless their outputs agree.
+A loop that pipelining would slow down is left as it was, with the reason.
 Accesses through different pointers stay in order, unless a directive such as `.independent r0, r1` says that
 they never meet.
 """
@@ -9,6 +10,7 @@ from __future__ import annotations
 
 import json
 from argparse import ArgumentParser, Namespace
+from functools import cache, partial
 
 from attrs import evolve
 
@@ -20,14 +22,15 @@ from backend.handwritten.waits import with_waits
 from isa.load import load_machine
 from kc import flags
 from kc.commands import UsageError
-from kc.equivalence import compared, made_up_cases
+from kc.equivalence import compared, made_up_cases, slowdown
 from kc.progress import progress
 from kc.terminal import show
 from kc.views.pipeline import pipeline_listing, pipeline_report
 from kc.views.text import count
 from lang.diagnostics import Source
 from lang.files import read_source, write_together
-from lang.inputs import read_cases
+from lang.inputs import Case, read_cases
+from lang.seeded import seeded_case
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -48,9 +51,16 @@ def run(args: Namespace) -> int:
     written = parse_program(read_source(args.file), load_machine(args.target) if args.target else None)
     program = with_waits(written)
     original = Simulator(program)
+
+    @cache
+    def typical_cases() -> list[Case]:
+        if args.input:
+            return list(read_cases(args.input, program.signature))
+        return [seeded_case(program.signature, dict(args.settings), args.seed, original.run)]
+
     with progress() as tell:
         tell(f"pipelining {args.file}")
-        generated = pipeline_program(program, flags.options_from(args))
+        generated = pipeline_program(program, flags.options_from(args), partial(slowdown, typical_cases))
         if added := len(program.bundles) - len(written.bundles):
             note = f"the original was given {count(added, 'empty bundle')}, to wait for results and units"
             generated = evolve(generated, notes=(note, *generated.notes))
@@ -58,7 +68,7 @@ def run(args: Namespace) -> int:
         tell("simulating")
         pipelined = Simulator(parse_program(Source("the pipelined code", text), program.machine))
         if args.input:
-            cases = read_cases(args.input, program.signature)
+            cases = typical_cases()
         else:
             cases = made_up_cases(original, generated, dict(args.settings), args.seed)
         check = compared(original, pipelined, cases)

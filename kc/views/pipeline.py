@@ -10,13 +10,20 @@ from backend.result import Generated
 from kc.equivalence import Check
 from kc.views.code import code
 from kc.views.listing import loop_listing
+from kc.views.recurrence import recurrences
 from kc.views.report import program_report
 from kc.views.text import GOOD, POOR, Lines, banner, count, fact
+from kc.views.verdict import loop_title, verdict
 
 
 def pipeline_listing(generated: Generated, check: Check) -> Lines:
     for result in generated.loops:
-        yield from loop_listing(result, generated.program.machine)
+        if result.slots or result.pipelined:
+            yield from loop_listing(result, generated.program.machine)
+        else:  # the original was kept, so there is no schedule to show
+            yield from banner(loop_title(result))
+            yield from verdict(result)
+            yield from recurrences(result)
     yield from banner("Code")
     yield from code(generated.program)
     yield from banner("Whole program")
@@ -25,6 +32,11 @@ def pipeline_listing(generated: Generated, check: Check) -> Lines:
     given = ", ".join(f"{name} = {value}" for name, value in check.scalars.items())
     change = f"{check.cycles_before:,} before and {check.cycles:,} after"
     yield from fact("cycles", f"{change}, with {given}" if given else change)
+    if check.slower_cases:
+        slower = (
+            f"slower than the original in {check.slower_cases} of the shorter cases, which set-up dominates"
+        )
+        yield from fact("short runs", slower, POOR)
     yield from fact("checked", f"the outputs equal the original's in {count(check.cases, 'case')}", GOOD)
 
 

@@ -104,3 +104,59 @@ def test_code_without_an_interface_is_told_to_declare_one(cli, tmp_path):
     status, _, err = cli("pipeline", source)
     assert status == 1
     assert "`.argument` places them" in err
+
+
+GUARDED = """.target vliw4
+.kernel f(n: i32, inout x: i32[4*n+64], inout y: i32[4*n+64], out z: i32[16])
+.argument r0 = n
+.argument r1 = &x
+.argument r2 = &y
+.argument r3 = &z
+add r1, r1, 64
+add r2, r2, 64
+mov r7, 8
+mov r8, -4
+gt p0, r7, r7
+gt p1, r8, r8
+loop0 r0
+loopstart0
+st.i32 r8, [r1], 4
+ld.i32 r8, [r1 + 12]
+(!p1) ld.i16 r8, [r1 - 2]
+(!p1) ld.i8 r8, [r1 - 2]
+loopend0
+(!p0) add r7, r7, 1
+st.i32 r7, [r2]
+halt
+"""
+
+
+def report_of(cli, tmp_path, text, *flags):
+    source = tmp_path / "loop.s"
+    source.write_text(text)
+    assert cli("pipeline", source, *flags).status == 0
+    return json.loads(cli("pipeline", source, "--json", *flags).out)
+
+
+def test_a_loop_that_would_get_slower_is_kept(cli, tmp_path):
+    report = report_of(cli, tmp_path, GUARDED)
+    (loop,) = report["loops"]
+    assert report["measured"]["cycles"] == report["measured"]["cycles_before"] == 202
+    assert (loop["ii"], loop["optimal"], loop["pipelined"]) == (6, False, False)
+    assert loop["lower_bound"] <= 6
+    assert "left as it was: it takes 6 cycles an iteration" in report["notes"][-1]
+
+
+def test_a_bound_that_the_original_could_beat_is_not_called_optimal(cli, tmp_path):
+    padded = GUARDED.replace("loopend0", "nop\n" * 9 + "loopend0")
+    report = report_of(cli, tmp_path, padded)
+    (loop,) = report["loops"]
+    assert report["measured"]["cycles"] < report["measured"]["cycles_before"]
+    assert loop["lower_bound"] <= 6
+    assert loop["ii"] <= 6 or not loop["optimal"]
+
+
+def test_a_count_too_short_to_gain_keeps_the_original(cli, tmp_path):
+    report = report_of(cli, tmp_path, (SAMPLES / "asm/mpy_mac.s").read_text(), "--set", "n=1")
+    assert report["measured"]["cycles"] == report["measured"]["cycles_before"]
+    assert "cycles instead of" in report["notes"][-1]

@@ -1,0 +1,111 @@
+"""The loop as its author wrote it: how fast it runs, and the lower bound that its own instructions set.
+
+The pipeliner sees a more constrained loop than that. It has copies that carry flags between iterations, and
+its guarded writes wait for the value that they may leave in place. Its bounds are true only of that loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from attrs import evolve, frozen
+
+from asm.program import Bundle
+from asm.state import Cell, reads, writes
+from backend import code
+from backend.result import LoopResult
+from backend.schedule.bounds import bounds
+from backend.schedule.graph import Graph, Kind
+from backend.vliw.body import Body
+from backend.vliw.ddg import flow_graph, rewrite_delay, written_by
+from isa.model import Machine, Operand, Pipeline, delay
+
+LAPS = 4  # after which the stalls of an interlocked loop have settled
+
+
+@frozen
+class Baseline:
+    ii: int  # cycles an iteration, as written
+    graph: Graph  # the dependences that hold however many registers there are
+    has_guarded_writes: bool
+
+    def corrected(self, result: LoopResult, has_flag_copies: bool) -> LoopResult:
+        """Return the result with no bound, and no claim to be optimal, that only the pipeliner imposed."""
+        claimed = result.ii if result.optimal else result.bounds.mii
+        suspect = has_flag_copies or self.has_guarded_writes or self.ii < claimed
+        if suspect and bounds(self.graph).mii < claimed:
+            return self._rebounded(result)
+        return result
+
+    def kept(self, result: LoopResult) -> LoopResult:
+        """Return the figures of the original, to stand in for those of a schedule that was not taken."""
+        return evolve(
+            self._rebounded(result),
+            ii=self.ii,
+            stages=1,
+            expansion=1,
+            slots=(),
+            method="original",
+            pipelined=False,
+            notes=(),
+        )
+
+    def _rebounded(self, result: LoopResult) -> LoopResult:
+        return evolve(
+            result,
+            graph=self.graph,
+            bounds=bounds(self.graph),
+            optimal=False,
+            slots=tuple(evolve(slot, node=None) for slot in result.slots),
+            attempts=(),
+            unsplit=None,
+            splits=(),
+        )
+
+
+def baseline_of(bundles: Sequence[Bundle], loop: code.Loop, machine: Machine) -> Baseline:
+    """Return the baseline of a loop's body, given both as written and lifted with nothing added."""
+    body = Body(loop.block.operations, loop.carried, loop.block.memory)
+    graph = flow_graph(body, machine)
+    needed = set()
+    overwritten = {}
+    for read in body.reads:
+        operand = body.operations[read.node].instruction.operand(read.operand)
+        if operand.read:
+            needed.add((read.node, read.temp, read.distance))
+        else:
+            overwritten[read.node, read.temp, read.distance] = operand
+
+    edges = []
+    for edge in graph.edges:
+        key = (edge.sink, edge.value, edge.distance)
+        if isinstance(edge.value, code.Temp) and key in overwritten and key not in needed:
+            # A guarded write does not read the old value. It only has to land after it.
+            first = written_by(body.operations[edge.source], edge.value)
+            second = overwritten[edge.sink, edge.value, edge.distance]
+            edges.append(evolve(edge, kind=Kind.OUTPUT, delay=rewrite_delay(first, second, machine)))
+        else:
+            edges.append(edge)
+    return Baseline(
+        _cycles_per_iteration(bundles, machine), evolve(graph, edges=tuple(edges)), bool(overwritten)
+    )
+
+
+def _cycles_per_iteration(bundles: Sequence[Bundle], machine: Machine) -> int:
+    """Return the bundles, and the cycles that an interlock adds when every guard is true."""
+    if machine.pipeline is not Pipeline.INTERLOCKED:
+        return len(bundles)
+    written: dict[Cell, tuple[int, Operand]] = {}
+    now = start = 0
+    for _ in range(LAPS):
+        start = now
+        for bundle in bundles:
+            now += 1
+            for operation in bundle.operations:
+                for operand, cell in reads(machine, operation):
+                    if cell in written:
+                        issued, result = written[cell]
+                        now = max(now, issued + delay(result, operand))
+            for operation in bundle.operations:
+                written.update((cell, (now, operand)) for operand, cell in writes(machine, operation))
+    return now - start
