@@ -12,6 +12,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from enum import Enum
+from functools import cached_property
 
 from attrs import field, frozen
 
@@ -399,6 +400,17 @@ class Machine:
     word_bits: int = 0  # of one operation's encoding; 0 if the file gives none
     scratchpads: Mapping[str, int] = field(factory=dict)  # the 32-bit elements that each holds
     rules: Mapping[str, Span] = field(factory=dict, repr=False)  # each setting's place, by dotted key
+
+    @cached_property
+    def _most_advance(self) -> int:
+        advances = [0]
+        for instruction in self.instructions:
+            advances += (operand.advance for operand in instruction.operands)
+        return max(advances)
+
+    def least_latency(self, instruction: Instruction) -> int:
+        """Return the latency into the operand with the most advance, for estimates that know no reader."""
+        return max(1, instruction.latency - self._most_advance)
 
     def spell(self, register: Register) -> str:
         return self.registers[register.file].names[register.index]

@@ -99,7 +99,6 @@ class Patterns:
         self.jumps: list[Jump] = []
         self.barrier: Instruction | None = None
         self.flags = {name for name, file in machine.registers.items() if file.bits == 1}
-        self._advance = _greatest_advance(machine)
         usable = [instruction for instruction in machine.instructions if self._usable(instruction)]
         slot = min((self._pressure(i) for i in usable if _only(i, Assign) and self._pressure(i)), default=1.0)
         for instruction in usable:
@@ -154,7 +153,7 @@ class Patterns:
         writes = {
             o.name: self._class(getattr(o.kind, "file", None)) for o in instruction.operands if o.written
         }
-        latency = max(1, instruction.latency - self._advance)
+        latency = self.machine.least_latency(instruction)
         delay = LATENCY_WEIGHT * (latency - 1) + instruction.duration - 1
         cost = max(self._pressure(instruction) / slot, 1) + delay + instruction.energy * 1e-5
         taken = any(o.kind == model.LabelKind(takes_immediate=True) for o in instruction.operands)
@@ -243,14 +242,6 @@ def _undominated(patterns: list[Computation]) -> list[Computation]:
 def _only(instruction: Instruction, kind: type[E]) -> E | None:
     effects = instruction.effects
     return effects[0] if len(effects) == 1 and isinstance(effects[0], kind) else None
-
-
-def _greatest_advance(machine: Machine) -> int:
-    """Return how many cycles of a latency the machine can hide. Selection does not know the reader."""
-    advances = [0]
-    for instruction in machine.instructions:
-        advances += (operand.advance for operand in instruction.operands)
-    return max(advances)
 
 
 def _conditions(instruction: Instruction) -> frozenset[str]:

@@ -76,7 +76,7 @@ class Estimator:
             registers = len(grid.pes) * sum(file.count for file in self.machine.registers.values())
             crowding = max(0, _held(loop).total() - _MESH_HELD * registers)
             return max(bound, len(operations) / (_MESH_FILL * len(grid.pes))) + crowding / 2
-        held, lifetimes = _held(loop), _lifetimes(loop)
+        held, lifetimes = _held(loop), _lifetimes(loop, self.machine)
         spills, least = 0, float(bound)
         for file in (file for file in self.machine.registers.values() if file.count > _WORKING):
             spare = file.count - held[file.name] - _FRAGMENTED
@@ -90,10 +90,8 @@ class Estimator:
         demand: Counter[str] = Counter()
         longest = 0
         for operation in block.operations:
-            done = (
-                max((ready.get(temp, 0) for temp in operation.uses), default=0)
-                + operation.instruction.latency
-            )
+            start = max((ready.get(temp, 0) for temp in operation.uses), default=0)
+            done = start + self.machine.least_latency(operation.instruction)
             ready.update(dict.fromkeys(operation.defines, done))
             demand.update(use.unit for use in operation.instruction.reservations[0])
             longest = max(longest, done)
@@ -124,7 +122,7 @@ def _held(loop: code.Loop) -> Counter[str]:
     return Counter(temp.register_class for temp in {temp for op in operations for temp in op.uses} - made)
 
 
-def _lifetimes(loop: code.Loop) -> Counter[str]:
+def _lifetimes(loop: code.Loop, machine: Machine) -> Counter[str]:
     """By class, the register-cycles that other values take if each is made as late as it can be."""
     needed: defaultdict[code.Temp, list[int]] = defaultdict(list)  # in cycles before the end
     carried = {variable.next for variable in loop.carried}
@@ -132,7 +130,7 @@ def _lifetimes(loop: code.Loop) -> Counter[str]:
     for operation in reversed(loop.block.operations):
         made = [temp for temp in operation.defines if temp not in carried]
         uses = [cycle for temp in made or operation.defines for cycle in needed[temp]] or [0]
-        start = max(uses) + operation.instruction.latency
+        start = max(uses) + machine.least_latency(operation.instruction)
         for temp in made:  # a pair or a quad is only free when all of it is
             total[temp.register_class] += start - min(uses)
         for temp in operation.uses:
