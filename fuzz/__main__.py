@@ -1,6 +1,8 @@
 """Runs seeded cases, prints each failure, and saves a small reproducer of it. Exits 1 if any failed.
 
 python -m fuzz kernels --cases 1000      random kernels and machines: the simulator against the interpreter
+python -m fuzz exports --cases 1000      random kernels as C: a sanitised build against the interpreter
+python -m fuzz loops --cases 1000        random assembly: `kc pipeline` against the original
 python -m fuzz readers --cases 1000      damaged files: a diagnostic, never a traceback
 """
 
@@ -19,9 +21,9 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fuzz import differential, readers
+from fuzz import differential, exports, loops, readers
+from fuzz.machines import TINY, machine_of, target_names
 from fuzz.verdicts import Kind, Verdict
-from isa.load import builtin_names
 from kc.flags import words_for
 from lang.check import check
 from lang.diagnostics import Source
@@ -30,12 +32,14 @@ from lang.signature import Role, Signature, Values
 
 SLOW = 10  # CPU seconds for a case that is worth a look although it is right
 
+_GENERATORS = {"kernels": differential, "exports": exports, "loops": loops}
+
 
 def main() -> int:
     parser = ArgumentParser(
         "python -m fuzz", description=__doc__, formatter_class=RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["kernels", "readers"])
+    parser.add_argument("what", choices=[*_GENERATORS, "readers"])
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cases", type=int, default=100)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these targets, or these readers")
@@ -46,7 +50,7 @@ def main() -> int:
     verdicts: list[Verdict] = []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):  # a run that is stopped still says how far it got
-        verdicts += (_kernels if args.what == "kernels" else _readers)(args)
+        verdicts += (_readers if args.what == "readers" else _generated)(args)
     for cause, times in Counter(v.cause for v in verdicts if v.kind is Kind.REFUSED).most_common():
         print(f"refused {times} times: {cause}")
     tally = Counter(verdict.kind.value for verdict in verdicts).most_common()
@@ -54,41 +58,47 @@ def main() -> int:
     return any(verdict.failed for verdict in verdicts)
 
 
-def _kernels(args: Namespace) -> Iterator[Verdict]:
+def _generated(args: Namespace) -> Iterator[Verdict]:
+    fuzzer = _GENERATORS[args.what]
+    save = _save_loop if fuzzer is loops else _save_kernel
     shrunk: Counter[tuple[Kind, str]] = Counter()
     for seed in range(args.first, args.first + args.cases):
-        case = differential.random_case(seed, args.only or builtin_names(), args.small)
+        case = fuzzer.random_case(seed, args.only or target_names(), args.small)
+        name, stem = (
+            f"seed {seed}" + ("" if fuzzer is exports else f", {case.variant.base}"),
+            args.save / f"{args.what}-{seed}",
+        )
         start = time.process_time()
-        yield (verdict := differential.judge(case))
+        yield (verdict := fuzzer.judge(case))
         if not verdict.failed and (seconds := time.process_time() - start) > SLOW:
-            print(
-                f"seed {seed}, {case.variant.base}: {verdict.kind.value}, but in {seconds:.0f} s", flush=True
-            )
-            _save_kernel(case, args.save / str(seed))
+            print(f"{name}: {verdict.kind.value}, but in {seconds:.0f} s", flush=True)
+            save(case, stem)
         if verdict.failed:
-            print(f"seed {seed}, {case.variant.base}: {verdict.kind.value}: {verdict.detail}", flush=True)
+            print(f"{name}: {verdict.kind.value}: {verdict.detail}", flush=True)
             shrunk[verdict.kind, verdict.cause] += 1
             known = verdict.kind is not Kind.WRONG and shrunk[verdict.kind, verdict.cause] > 1
             budget = 0 if known or verdict.kind is Kind.HUNG else args.shrink
-            _save_kernel(differential.shrink(case, verdict, budget), args.save / str(seed))
+            save(differential.shrink(case, verdict, budget, fuzzer.judge), stem)
+
+
+def _save_machine(case: differential.Case, stem: Path) -> str:
+    """Write the case's machine if it is not built in, and return what `--target` calls it."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    if not case.variant.changes and case.variant.base != TINY:
+        return case.variant.base
+    Path(f"{stem}.toml").write_text(str(case.variant))
+    return f"{stem}.toml"
+
+
+def _save_loop(case: differential.Case, stem: Path) -> None:
+    command = ["kc", "pipeline", f"{stem}.s", "--target", _save_machine(case, stem), *words_for(case.options)]
+    comment = machine_of(case.variant).style.comment
+    Path(f"{stem}.s").write_text(f"{comment} {shlex.join(command)}\n{case.kernel}\n")
 
 
 def _save_kernel(case: differential.Case, stem: Path) -> None:
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    target = case.variant.base
-    if case.variant.changes:
-        Path(target := f"{stem}.toml").write_text(str(case.variant))
-    command = [
-        "kc",
-        "run",
-        f"{stem}.k",
-        "--target",
-        target,
-        "--input",
-        f"{stem}.jsonl",
-        *words_for(case.options),
-    ]
-    Path(f"{stem}.k").write_text(f"# {shlex.join(command)}\n{case.kernel}\n")
+    command = ["kc", "run", f"{stem}.k", "--target", _save_machine(case, stem), "--input", f"{stem}.jsonl"]
+    Path(f"{stem}.k").write_text(f"# {shlex.join([*command, *words_for(case.options)])}\n{case.kernel}\n")
     signature = check(Source("fuzzed.k", str(case.kernel))).signature
     cases = (_as_json(signature, inputs) for inputs in differential.inputs_of(case.seed, signature))
     Path(f"{stem}.jsonl").write_text("".join(json.dumps({"input": inputs}) + "\n" for inputs in cases))

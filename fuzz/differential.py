@@ -7,28 +7,28 @@ its machine and its kernel, for as long as it fails in the same way.
 from __future__ import annotations
 
 import math
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from pathlib import Path
 from random import Random
 from typing import Any
 
 from attrs import asdict, evolve, frozen
 
+from asm.simulator import MAX_CYCLES
+from backend import code
 from backend.driver import Compilation
 from backend.options import Options
 from fuzz.expressions import EDGES
 from fuzz.kernels import random_kernel
-from fuzz.machines import Variant, random_machine
+from fuzz.machines import Variant, has_floats, machine_of, random_machine
 from fuzz.tree import Block, with_simpler_expressions, without_statements
 from fuzz.verdicts import Kind, Verdict, guarded
-from isa.load import load_machine, read_document
 from isa.model import Machine
-from kc.build import build
+from kc.build import Build, build
 from kc.terminal import WIDTH, plain
 from kc.views.html.page import page
 from kc.views.listing import listing
+from lang import typed
 from lang.arithmetic import Number, single
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
@@ -39,14 +39,13 @@ from lang.sizes import shape_of
 
 SEEDS_PER_MACHINE = 8  # loading a machine costs more than compiling a small kernel for it
 ENOUGH_OPERATIONS = 10_000  # a deep nest has shown all that it can before n is large
-
-_FOLDER = tempfile.TemporaryDirectory(prefix="kc-fuzz-")
+RUNNING_ON = 100_000  # cycles, after which a loop that its `break` cannot leave is given up
 
 
 @frozen
 class Case:
     seed: int
-    kernel: Block
+    kernel: Block  # or assembly, for `kc pipeline`
     variant: Variant
     options: Options
 
@@ -55,8 +54,8 @@ def random_case(seed: int, targets: Sequence[str], small: bool = False) -> Case:
     variant = _variant(seed // SEEDS_PER_MACHINE, tuple(targets))
     random = Random(f"kernel {seed}")
     machine = machine_of(variant)
-    kernel = random_kernel(random, _has_floats(variant.base), small or machine.max_bundles < 256)
-    return Case(seed, kernel, variant, _random_options(random, machine))
+    kernel = random_kernel(random, has_floats(variant.base), small or machine.max_bundles < 256)
+    return Case(seed, kernel, variant, random_options(random, machine))
 
 
 @lru_cache(maxsize=4)
@@ -64,21 +63,7 @@ def _variant(seed: int, targets: tuple[str, ...]) -> Variant:
     return random_machine(Random(f"machine {seed}"), targets)
 
 
-@lru_cache
-def _has_floats(target: str) -> bool:
-    return any("floats" in instruction for instruction in read_document(target).each("instruction"))
-
-
-@lru_cache(maxsize=8)
-def machine_of(variant: Variant) -> Machine:
-    if not variant.changes:
-        return load_machine(variant.base)
-    with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=_FOLDER.name, delete=False) as file:
-        file.write(str(variant))
-    return load_machine(Path(file.name))
-
-
-def _random_options(random: Random, machine: Machine) -> Options:
+def random_options(random: Random, machine: Machine) -> Options:
     choices: dict[str, Any] = {
         "scheduler": random.choice(["ims", "sms", "slack", "exact"]),
         "placer": "naive",
@@ -95,10 +80,13 @@ def _random_options(random: Random, machine: Machine) -> Options:
     return Options(effort=effort, cores=random.randint(min(2, machine.cores), machine.cores), **chosen)
 
 
-def inputs_of(seed: int, signature: Signature) -> Iterator[Values]:
-    """Every small trip count, where prologs and remainders go wrong, and then a few that reach the kernel."""
+def inputs_of(seed: int, signature: Signature, counts: Sequence[int] = ()) -> Iterator[Values]:
+    """Yield inputs for each `n` in `counts`.
+
+    The default is every small one, where prologs and remainders go wrong, and a few that reach the kernel.
+    """
     random = Random(f"inputs {seed}")
-    for n in (*range(7), random.randint(7, 12), random.randint(13, 24), random.randint(25, 48)):
+    for n in counts or (*range(7), random.randint(7, 12), random.randint(13, 24), random.randint(25, 48)):
         sizes = {"n": n, "m": random.choice([0, 1, 2, 3, 3, 5, 9])}
         tame, inputs = random.random() < 0.3, Values()
         for parameter in signature.parameters:
@@ -123,24 +111,49 @@ def judge(case: Case) -> Verdict:
 
 
 def _judge(case: Case) -> Verdict:
-    blame = Kind.INVALID  # for a diagnostic at the present step
     try:
         kernel = check(Source("fuzzed.k", str(case.kernel)))
         machine = machine_of(case.variant)
-        blame = Kind.REFUSED
-        built = build(kernel, machine, case.options)
-        _check_explanation(built.compilation)
-        for inputs in inputs_of(case.seed, kernel.signature):
-            blame = Kind.INVALID
-            expected = interpret(kernel, inputs)
-            blame = Kind.STOPPED
-            outcome = built.simulator.run(inputs)
-            if wrong := difference(kernel.signature, inputs, outcome.outputs, expected):
-                return Verdict(Kind.WRONG, f"with n = {inputs.get('n')}, {wrong}")
-            if outcome.operations > ENOUGH_OPERATIONS:
-                break
     except Diagnostic as problem:
-        return Verdict.of(blame, problem)
+        return Verdict.of(Kind.INVALID, problem)
+    try:
+        built = build(kernel, machine, case.options)
+    except Diagnostic as problem:
+        return Verdict.of(Kind.LOST if _compiles_without_additions(kernel, case) else Kind.REFUSED, problem)
+    _check_explanation(built.compilation)
+    return _compare_runs(built, case.seed)
+
+
+def _compiles_without_additions(kernel: typed.Kernel, case: Case) -> bool:
+    plainer = case.variant.without_additions()
+    if plainer == case.variant:
+        return False
+    try:
+        build(kernel, machine_of(plainer), case.options)
+    except Diagnostic:
+        return False
+    return True
+
+
+def _compare_runs(built: Build, seed: int) -> Verdict:
+    signature = built.kernel.signature
+    loops = [*code.loops(built.compilation.code.body), *(r.loop for r in built.compilation.generated.loops)]
+    runs_on = any(loop.source.keep_going and not loop.exit for loop in loops)
+    for inputs in inputs_of(seed, signature):
+        try:
+            expected = interpret(built.kernel, inputs)
+        except Diagnostic as problem:
+            return Verdict.of(Kind.INVALID, problem)
+        try:
+            outcome = built.simulator.run(inputs, RUNNING_ON if runs_on else MAX_CYCLES)
+        except Diagnostic as problem:
+            if runs_on and f"{RUNNING_ON:,}" in problem.message:
+                return Verdict.of(Kind.REFUSED, Diagnostic("a `break` does not leave its long loop"))
+            return Verdict.of(Kind.STOPPED, problem)
+        if wrong := difference(signature, inputs, outcome.outputs, expected):
+            return Verdict(Kind.WRONG, f"with n = {inputs.get('n')}, {wrong}")
+        if outcome.operations > ENOUGH_OPERATIONS:
+            break
     return Verdict(Kind.PASSED)
 
 
@@ -153,8 +166,8 @@ def _check_explanation(compilation: Compilation) -> None:
     page(compilation, None)
 
 
-def shrink(case: Case, verdict: Verdict, budget: int) -> Case:
-    """`budget` is the most smaller cases to try."""
+def shrink(case: Case, verdict: Verdict, budget: int, judge: Callable[[Case], Verdict] = judge) -> Case:
+    """Return a smaller case that fails in the same way, after trying at most `budget` others."""
     settled = False
     while not settled:
         settled = True

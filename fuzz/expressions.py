@@ -24,6 +24,17 @@ INTEGER_FORMS = [
 COMMON_FORMS = ["({} + {})", "({} + {})", "({} - {})", "({} * {})", "mac({}, {}, {})", "({} >> {shift})"]
 _REAL_FORMS = [*(f"({{}} {sign} {{}})" for sign in "++-**/"), "min({}, {})", "max({}, {})", "mac({}, {}, {})"]
 _REAL_FORMS += ["(-{})", "abs({})", "sqrt(abs({}))"]
+_SIDE_EFFECTS = [
+    "{}",
+    "{}",
+    "ARRAY[{} & 3]",
+    "(ARRAY[LANE] - {})",
+    "({} - ARRAY[LANE])",
+    "VLOAD(ARRAY)[{} & 3]",
+    "VSUM(VLOAD(ARRAY) * {})",
+    "(ARRAY[LANE] > 0 && {} > 0)",
+    "(ARRAY[LANE] & 1 ? {} : ARRAY[LANE])",
+]
 EDGES = [127, 128, 255, 256, 32767, 32768, 65535, 65536, 0x7FFFFFFF, -128, -129, -32768, -32769, -0x80000000]
 
 
@@ -84,6 +95,7 @@ class Scope:
     indices: tuple[Index, ...] = ()
     vectors: tuple[Vector, ...] = ()
     loops: int = 0
+    bumped: Array | None = None  # the array that the helper `bump` writes
 
     def plus(self, new: Variable | Array | Index) -> Scope:
         if isinstance(new, Variable):
@@ -133,6 +145,8 @@ class Expressions:
         return self.fill(form, scope, self.random.randint(1, 2))
 
     def leaf(self, scope: Scope, real: bool = False) -> Phrase:
+        if scope.bumped and not real and self.chance(0.3):
+            return self.side_effect(scope, scope.bumped.name)
         if self.chance(0.55) and (element := self.load(scope, real)):
             return element
         if scope.vectors and not real and self.chance(0.2):
@@ -144,6 +158,12 @@ class Expressions:
         if names and self.chance(0.7):
             return Phrase(self.random.choice(names[-4:] if self.chance(0.6) else names))
         return Phrase(self.constant(real))
+
+    def side_effect(self, scope: Scope, array: str) -> Phrase:
+        """Return a call that writes `array` or a read of it, so that the order of evaluation shows."""
+        call = phrase(f"bump({array}, {{}})", self.leaf(scope))
+        form = self.random.choice(_SIDE_EFFECTS)
+        return phrase(form.replace("ARRAY", array).replace("LANE", str(self.random.randrange(4))), call)
 
     def constant(self, real: bool = False) -> str:
         if real:
@@ -201,7 +221,12 @@ class Expressions:
             terms.append(phrase(f"({{}} & {(1 << (room + 1).bit_length() - 1) - 1})", self.leaf(scope)))
         elif not terms or (room and self.chance(0.6)):
             terms.append(self.random.randint(0, min(room, 3) if self.chance(0.6) else room))
-        return phrase(" + ".join(["{}"] * len(terms)), *terms)
+        position = phrase(" + ".join(["{}"] * len(terms)), *terms)
+        if self.chance(0.3, "wrapping subscripts"):
+            names = [variable.name for variable in scope.variables if not variable.real]
+            far = self.random.choice([*names, f"({names[0]} + 0x7FFFFFFF)"])
+            return phrase(f"{far} + ({{}}) - {far}", position)
+        return position
 
     def vector(self, scope: Scope, length: int, depth: int) -> Phrase:
         if depth > 0 and self.chance(0.7):

@@ -11,6 +11,7 @@ from random import Random
 
 from attrs import define, evolve, field
 
+from fuzz import ranges
 from fuzz.expressions import (
     COMMON_FORMS,
     INTEGER_FORMS,
@@ -47,6 +48,10 @@ _FEATURES = {
     "filters": 0.3,
     "windows": 0.25,
     "runs": 0.25,
+    "in place": 0.15,
+    "extreme bounds": 0.15,
+    "side effects": 0.12,
+    "wrapping subscripts": 0.1,
 }
 # The depth of expressions, and the number of statements. Small kernels find most faults, and cost least.
 _SIZES = [
@@ -66,6 +71,7 @@ _SIZES = [
 ]
 _ELEMENTS = ["i8", "u8", "i16", "i16", "u16", "i32", "i32"]
 _UPDATES = ["=", "=", "+=", "+=", "+=", "-=", "^=", "|=", "&=", "*="]
+_STRIDED = Size(8, "n", 4)  # has room for every stride and offset of an in-place loop
 
 Step = tuple[list[Phrase], Scope]  # some statements, and the scope after them
 
@@ -97,7 +103,13 @@ class _Kernel:
         if self.make.chance(0.6, "vectors"):
             declared, scope = self.vector_statement(scope)
             statements += declared
-        statements += self.loop(scope)[0]
+        if self.make.chance(0.8, "in place"):
+            statements += self.in_place_loop(scope)[0]
+        elif self.make.chance(0.8, "extreme bounds"):
+            more, scope = self.extreme_loop(scope)
+            statements += more
+        else:
+            statements += self.loop(scope)[0]
         while self.budget > 0:
             more, scope = self.loop(scope) if self.make.chance(0.4) else self.statement(scope)
             statements += more
@@ -123,6 +135,16 @@ class _Kernel:
             array = Array(self.name("y" if role else "x"), self.element_type(), self.sizes(), bool(role))
             parameters.append(Phrase(f"{role}{array.name}: {array.type}"))
             scope = scope.plus(array)
+        if "in place" in self.make.features:
+            array = Array(self.name("y"), self.random.choice([*_ELEMENTS, "i32"]), (_STRIDED,), True)
+            parameters.append(Phrase(f"inout {array.name}: {array.type}"))
+            scope = scope.plus(array)
+        if "side effects" in self.make.features:
+            array = Array(self.name("y"), self.random.choice(_ELEMENTS), (Size(4),), True)
+            parameters.append(Phrase(f"inout {array.name}: {array.type}"))
+            body = "t[a & 3] += a + 1; t[0] ^= 5; return t[1] + a"
+            self.items.append(Phrase(f"fn bump(inout t: {array.type}, a: i32) -> i32 {{{{ {body} }}}}"))
+            scope = evolve(scope.plus(array), bumped=array)
         if "tables" in self.make.features:
             table = Array("TABLE", self.random.choice(_ELEMENTS), (Size(8),))
             self.items.append(Phrase(f"const TABLE: {table.type} = {self.random.sample(range(128), 8)}"))
@@ -163,6 +185,7 @@ class _Kernel:
         kinds: list[tuple[Callable[[Scope], Step], float, str | None]] = [
             (self.loop, 0.3 * (scope.loops < 3 and self.budget >= 0), "nests"),
             (self.filter, 0.7 * (0 < scope.loops < 3 and self.budget >= -1), "filters"),
+            (self.extreme_loop, 0.3 * (scope.loops < 2 and self.budget >= 0), "extreme bounds"),
             (self.run, 0.6, "runs"),
             (self.conditional, 0.25 * (self.budget >= 0), "conditionals"),
             (self.leave, 0.2 * (scope.loops > 0), "break"),
@@ -239,6 +262,42 @@ class _Kernel:
             )
             for a, b in zip(lanes, read, strict=True)
         ], scope
+
+    def in_place_loop(self, scope: Scope) -> Step:
+        """Return a loop that updates neighbouring elements of an array from others, at other strides."""
+        self.budget -= 2
+        array = next(array for array in scope.arrays if array.sizes == (_STRIDED,))
+        index, length = self.name("j"), self.random.choice([2, 2, 2, 4])
+
+        def neighbours() -> list[str]:
+            stride, start = self.random.choice([1, 1, 2, 2, 3, 4]), self.random.choice([0, 0, 0, 1, 2, 4])
+            return [f"{array.name}[{stride} * {index} + {start + lane}]" for lane in range(length)]
+
+        targets, sources, others = neighbours(), neighbours(), neighbours()
+        body = []
+        for lane in self.random.sample(range(length), length):
+            other = self.random.choice([targets[lane], sources[lane], others[lane], "1"])
+            body.append(phrase(f"{targets[lane]} = {{}}", phrase("({} + {})", sources[lane], other)))
+        bounds = self.random.choice(["0..n", "0..n", "1..n", "n - 1..-1 step -1", "0..n step 2"])
+        return [phrase(f"for {index} in {bounds} {{}}", Block(tuple(body)))], scope
+
+    def extreme_loop(self, scope: Scope) -> Step:
+        """Return a loop whose index is near a limit of `i32`, takes huge steps, or has very far to go."""
+        index, digest = Variable(self.name("j")), Variable(self.name("v"), mutable=True)
+        before = [Phrase(f"var {digest.name} = 0")]
+        body = [Phrase(f"{digest.name} = {digest.name} * 3 + {index.name} + 1")]
+        inside = evolve(scope.plus(index), loops=scope.loops + 1)
+        kind = self.random.choice([ranges.near_a_limit, ranges.huge_steps, ranges.huge_span])
+        if kind is ranges.huge_span:
+            trips = self.name("trips")
+            before.append(Phrase(f"var {trips} = 0"))
+            body += self.assignment(inside)[0]
+            body += [Phrase(f"{trips} += 1"), Phrase(f"if {trips} > (n & 15) {{{{ break }}}}")]
+            self.budget -= 1
+        else:
+            body += self.statement(inside)[0]
+        loop = phrase(f"for {index.name} in {{}} {{}}", kind(self.make, scope), Block(tuple(body)))
+        return [*before, loop], scope.plus(digest)
 
     def delay_line(self, scope: Scope) -> Step:
         names = [variable.name for variable in scope.variables if variable.mutable and not variable.real]

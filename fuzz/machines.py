@@ -1,17 +1,38 @@
-"""Random valid machines, as changes to a built-in target: grids, unit counts, latencies and few registers."""
+"""Random valid machines, as changes to a target: its shape, its timing, its instructions and a stack."""
 
 from __future__ import annotations
 
 import json
+import tempfile
 from collections.abc import Sequence
+from functools import cache, lru_cache
+from pathlib import Path
 from random import Random
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from isa.load import load_machine, read_document
+from isa.document import Node
+from isa.load import builtin_names, load_machine, read_document
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
+
+TINY = "tiny"  # the machine in tiny.toml, which is not built in
+
+# Meanings for added instructions, and for those that work on a new flag register `F`.
+_VALUES = [
+    *("a & ~b", "a | b", "a * b", "a >>> b", "b - a", "min(a, b)", "max(a, b)", "abs(a - b)", "a + b + 1"),
+    *("a + (b << 2)", "a < b", "a == b", "a >= b", "ult(a, b)", "mulhi(a, b)", "sadd(a, b)", "a / b"),
+]
+_FLAG_TESTS = ["a < b", "a == b", "a > b", "a != b", "ult(a, b)"]
+_FLAG_USES = {
+    "{target}": ["if F { goto(target) }", "if !F { goto(target) }"],
+    "{d}, {a}": ["if F { d = a }"],
+    "{d}, {a}, {b}": ["d = F ? a : b"],
+    "{d}": ["d = F"],
+}
+
+_FOLDER = tempfile.TemporaryDirectory(prefix="kc-fuzz-")
 
 
 @frozen
@@ -20,35 +41,94 @@ class Variant:
     changes: tuple[tuple[str, str], ...] = ()  # dotted keys, with values in TOML
 
     def __str__(self) -> str:
-        return f'format = 1\nextends = "{self.base}"\n' + "".join(f"{k} = {v}\n" for k, v in self.changes)
+        settings = "".join(f"{key} = {value}\n" for key, value in self.changes)
+        return f"format = 1\nextends = {json.dumps(reference(self.base))}\n{settings}"
+
+    def without_additions(self) -> Variant:
+        """Return the same machine without the instructions that were added to it."""
+        return evolve(self, changes=tuple(change for change in self.changes if change[0] != "instruction"))
+
+
+def target_names() -> list[str]:
+    return [*builtin_names(), TINY]
+
+
+def reference(base: str) -> str:
+    """Return what `--target` or `extends` calls this machine."""
+    return str(Path(__file__).with_name("tiny.toml")) if base == TINY else base
+
+
+@lru_cache(maxsize=16)
+def machine_of(variant: Variant) -> Machine:
+    if not variant.changes:
+        return load_machine(reference(variant.base))
+    with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=_FOLDER.name, delete=False) as file:
+        file.write(str(variant))
+    return load_machine(Path(file.name))
+
+
+def has_floats(base: str) -> bool:
+    return any("floats" in instruction for instruction in _document(base).each("instruction"))
+
+
+@cache
+def _document(base: str) -> Node:
+    return read_document(reference(base))
 
 
 def random_machine(random: Random, targets: Sequence[str]) -> Variant:
     base = random.choice(targets)
-    if random.random() < 0.5:
+    if base != TINY and random.random() < 0.35:
         return Variant(base)
-    machine = load_machine(base)
-    choices = _timing(random, base) | (_mesh(random, machine) if machine.grid else _vliw(random, base))
-    changes: dict[str, Any] = {}
-    for key, value in choices.items():
-        if random.random() < 0.4 and _is_valid(base, changes | {key: value}):
-            changes[key] = value
-    return Variant(base, tuple((key, json.dumps(value)) for key, value in changes.items()))
+    machine = machine_of(Variant(base))
+    settings = timing_choices(random, base) | (
+        _mesh(random, machine) if machine.grid else _vliw(random, base)
+    )
+    groups = [{key: value} for key, value in settings.items() if random.random() < 0.3]
+    if random.random() < 0.35:
+        groups.append(_removals(random, machine))
+    if random.random() < (0.7 if base == TINY else 0.35):
+        groups.append(_additions(random, base))
+    if (
+        not machine.grid
+        and not machine.convention.stack
+        and random.random() < 0.2 + 0.3 * (machine.cores > 1)
+    ):
+        groups.append(_stack(random, machine))
+    return valid_variant(random, base, groups)
 
 
-def _is_valid(base: str, changes: dict[str, Any]) -> bool:
-    try:
-        load_machine(base, changes)
-    except Diagnostic:
-        return False
-    return True
+def valid_variant(random: Random, base: str, groups: list[dict[str, Any]]) -> Variant:
+    """Return the machine with these groups of changes, less as many as make it invalid."""
+    while groups:
+        changes: dict[str, str] = {}
+        for group in groups:
+            changes |= {key: _toml(value) for key, value in group.items()}
+        variant = Variant(base, tuple(changes.items()))
+        try:
+            machine_of(variant)
+        except Diagnostic:
+            groups.pop(random.randrange(len(groups)))
+        else:
+            return variant
+    return Variant(base)
 
 
-def _timing(random: Random, base: str) -> dict[str, Any]:
-    classes = read_document(base).table("timing")
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value)
+
+
+def timing_choices(random: Random, base: str) -> dict[str, Any]:
+    classes = _document(base).table("timing")
     slow = [name for name, _ in classes.items() if name in ("multiply", "divide", "load", "float")]
-    latencies = {f"timing.{name}.latency": random.randint(1, 5) for name in slow}
-    return latencies | {"loops.depth": random.choice([0, 1, 2, 4, 4])}
+    return {f"timing.{name}.latency": random.randint(1, 5) for name in slow} | {
+        "core.branch_penalty": random.randint(0, 3),
+        "loops.depth": random.choice([0, 0, 1, 2, 4]),
+    }
 
 
 def _mesh(random: Random, machine: Machine) -> dict[str, Any]:
@@ -65,8 +145,51 @@ def _mesh(random: Random, machine: Machine) -> dict[str, Any]:
 
 
 def _vliw(random: Random, base: str) -> dict[str, Any]:
-    document = read_document(base)
+    document = _document(base)
     units = {f"units.{name}": random.randint(1, 4) for name, _ in document.table("units").items()}
     files = [name for name, node in document.table("registers").items() if type(node.value) is int]
     registers = {f"registers.{name}": random.choice([8, 8, 10, 12]) for name in files}
-    return units | registers | {"core.branch_penalty": random.randint(0, 3)}
+    return units | registers | {"core.pipeline": "interlocked"}
+
+
+def _removals(random: Random, machine: Machine) -> dict[str, Any]:
+    """Return the removal of a few mnemonics. Loads and stores stay, since no kernel can do without them."""
+    essential = {form.mnemonic for form in machine.instructions if form.loads or form.stores}
+    mnemonics = sorted({form.mnemonic for form in machine.instructions} - essential)
+    return {"remove": random.sample(mnemonics, random.randint(1, 1 + len(mnemonics) // 8))}
+
+
+def _additions(random: Random, base: str) -> dict[str, Any]:
+    """Return a few new instructions, and on a VLIW perhaps a flag register with some that use it."""
+    machine = machine_of(Variant(base))
+    data = next(iter(machine.registers))
+    kinds = {"d": "result", "a": "source", "b": "source"} if machine.grid else dict.fromkeys("dab", data)
+    meanings = [("{d}, {a}, {b}", f"d = {value}") for value in random.sample(_VALUES, random.randint(1, 3))]
+    changes: dict[str, Any] = {}
+    if not machine.grid and random.random() < 0.6:
+        changes["registers.F"] = {"names": ["F"], "bits": 1}
+        meanings += [("{a}, {b}", f"F = {test}") for test in random.sample(_FLAG_TESTS, random.randint(1, 3))]
+        for operands in random.sample(sorted(_FLAG_USES), random.randint(1, 2)):
+            meanings.append((operands, random.choice(_FLAG_USES[operands])))
+    timing, _ = next(iter(_document(base).table("timing").items()))
+    changes["instruction"] = [
+        {
+            "syntax": f"added{number} {operands}",
+            "does": does,
+            "operands": {name: kind for name, kind in kinds.items() if f"{{{name}}}" in operands},
+            "timing": timing,
+        }
+        for number, (operands, does) in enumerate(meanings)
+    ]
+    return changes
+
+
+def _stack(random: Random, machine: Machine) -> dict[str, Any]:
+    """Return a stack pointer, and so few registers that values are spilled through it."""
+    register_class = machine.convention.addresses[0].file
+    count = random.choice([10, 12, 12, 16])
+    pointer = machine.spell(evolve(machine.convention.addresses[0], index=count - 1))
+    registers: dict[str, Any] = {"count": count, "reserved": [pointer]}
+    if not pointer.startswith(register_class):
+        registers["prefix"] = pointer.rstrip("0123456789")
+    return {f"registers.{register_class}": registers, "convention.stack": pointer}

@@ -21,7 +21,10 @@ class Kind(Enum):
     INVALID = "invalid"  # the input itself is in error, and was told so
     REFUSED = "refused"  # the kernel is valid, but the compiler said why it cannot fit this machine
     WRONG = "wrong"
-    STOPPED = "stopped"  # the assembler or the simulator rejected the emitted code
+    LOST = "lost"  # refused, although the machine compiles it without its added instructions
+    MISCOUNTED = "miscounted"  # the listing's cycle formula is not what the simulator counts
+    SLOWER = "slower"  # `kc pipeline` made a loop slower
+    STOPPED = "stopped"  # the assembler, the simulator or a sanitiser rejected the emitted code
     CRASHED = "crashed"
     HUNG = "hung"
 
