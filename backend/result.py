@@ -9,6 +9,7 @@ from attrs import field, frozen
 
 from asm.program import Program
 from backend import code
+from backend.formula import CycleFormula
 from backend.schedule.bounds import Bounds
 from backend.schedule.graph import Graph
 from backend.schedule.result import Attempt
@@ -63,6 +64,8 @@ class LoopResult:
     lower_bound: int = 0  # a true bound on II stronger than MII, where there is one
     notes: tuple[str, ...] = ()
     stalls: int = 0  # cycles that each pass takes beyond its II, on a machine that stands still for some
+    label: str | None = None  # of the first bundle that repeats
+    formula: CycleFormula | None = None  # found once the program is finished; None if nothing repeats
 
 
 @frozen

@@ -18,6 +18,7 @@ from asm.simulator import MAX_CYCLES
 from backend import code
 from backend.driver import Compilation
 from backend.options import Options
+from fuzz.cycles import miscount
 from fuzz.expressions import EDGES
 from fuzz.kernels import random_kernel
 from fuzz.machines import Variant, has_floats, machine_of, random_machine
@@ -39,6 +40,7 @@ from lang.sizes import shape_of
 
 SEEDS_PER_MACHINE = 8  # loading a machine costs more than compiling a small kernel for it
 ENOUGH_OPERATIONS = 10_000  # a deep nest has shown all that it can before n is large
+MOST_TRACED = 400  # cycles; a trace is slow, and short runs show a wrong formula as well as long ones
 RUNNING_ON = 100_000  # cycles, after which a loop that its `break` cannot leave is given up
 
 
@@ -152,6 +154,8 @@ def _compare_runs(built: Build, seed: int) -> Verdict:
             return Verdict.of(Kind.STOPPED, problem)
         if wrong := difference(signature, inputs, outcome.outputs, expected):
             return Verdict(Kind.WRONG, f"with n = {inputs.get('n')}, {wrong}")
+        if outcome.cycles < MOST_TRACED and (wrong := miscount(built, inputs)):
+            return Verdict(Kind.MISCOUNTED, f"with n = {inputs.get('n')}, {wrong}")
         if outcome.operations > ENOUGH_OPERATIONS:
             break
     return Verdict(Kind.PASSED)

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from attrs import evolve
+
 from asm.program import Program, Word
 from backend import code
 from backend.code import Code, Loop
@@ -96,6 +98,7 @@ class MeshBackend:
             else evidence.sequential(body, generator.sequential[body.loop], plan.outcomes.get(body.loop))
             for body in bodies
         )
+        results = tuple(evolve(result, label=generator.labels.get(result.loop)) for result in results)
         notes = []
         if stages:
             notes.append(

@@ -39,6 +39,7 @@ class Generator:
         self.liveness = Liveness()
         self.headers = Headers(scheduler, pipelines, self.liveness)
         self.sequential: dict[Loop, Timeline] = {}  # the bodies of the innermost loops that have no pipeline
+        self.labels: dict[Loop, str] = {}  # of each loop's first bundle that repeats
 
     def kernel(self, selected: code.Code) -> int | None:
         """Generate it all, and give the bank that takes the result."""
@@ -88,6 +89,7 @@ class Generator:
         if loop.exit and level is None:
             leave = self.hardware.plain_branch(loop.exit)
         label = f"{stem}_kernel" if loop.innermost else f"{stem}_loop"
+        self.labels[loop] = label
         self._repeat(
             loop.count, level, self.headers.of_loop(loop, through), body, label, f"{stem}_done", leave
         )
@@ -144,6 +146,7 @@ class Generator:
             self._enter(pipeline, self._counter(pipeline, 0), through, set(), "")
             self._slide_in(pipeline, max(0, loop.count), f"{stem}_short")
             return
+        self.labels[loop] = f"{stem}_kernel"
         test, extra = self._count_test(loop.count, least)
         setup = [*test[:-1], *self._kernel_count(pipeline)]
         state = self._enter(pipeline, setup, through, extra, f"{stem}_kernel")

@@ -61,6 +61,7 @@ def evidence(decision: Decision, packed: Packed, pipeliner: Pipeliner, machine: 
         slots=tuple(sorted(slots, key=lambda slot: slot.time)),
         method="list",
         pipelined=False,
+        label=f"{decision.name}_loop",
         notes=(*notes, *([f"{spills} spills and reloads in each iteration"] if spills else [])),
     )
 
@@ -85,6 +86,7 @@ def _overlapped(decision: Decision, found: Pipelined, machine: Machine) -> LoopR
         expansion=found.colouring.copies,
         unsplit=(unsplit.graph, unsplit.bounds) if changed else None,
         splits=form.splits,
+        label=f"{decision.name}_kernel",
         notes=(f"loaded again in each iteration, to free registers: {names}",) if names else (),
     )
 

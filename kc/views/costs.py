@@ -21,14 +21,18 @@ def costs(result: LoopResult) -> Lines:
 
 
 def _formula(result: LoopResult) -> str:
-    unrolled, filling = result.loop.source.unrolled, (result.stages - 1) * result.ii
-    each = result.ii + result.stalls
-    passes = "N" if unrolled == 1 else f"N/{unrolled}"
-    formula = f"{each} × {passes}" + (f" + {filling}" if filling else "")
-    if isinstance(result.loop.count, int):
-        total = each * result.loop.count + filling
-        return f"{formula} = {total:,} for N = {result.loop.count * unrolled:,} iterations, set-up apart"
-    return f"{formula} for N iterations, set-up apart"
+    formula = result.formula
+    if formula is None:
+        return "the loop runs too few iterations to repeat, and is written out"
+    text = f"{formula.relation.value} {formula}".strip()
+    if formula.constant:
+        text += f" = {formula.cycles(formula.least):,} for N = {formula.least:,} iterations"
+    else:
+        counts = ", ".join(str(formula.least + k * formula.step) for k in range(3))
+        text += f" for N = {counts}, ... iterations"
+    if result.loop.source.keep_going:
+        text += " without a `break`"
+    return f"{text}, set-up apart: {formula.reason}" if formula.reason else f"{text}, set-up apart"
 
 
 def _gains(result: LoopResult) -> list[tuple[str, str]]:

@@ -10,7 +10,7 @@ from kc.measurement import Measurement
 from kc.terminal import WIDTH
 from kc.views.results import measured_facts
 from kc.views.text import FAINT, GOOD, POOR, Lines, clip, columns, count, decimal, fact, paragraph
-from kc.views.verdict import headline, limit, lower_bound, rate, standing
+from kc.views.verdict import headline, limit, lower_bound, qualified, rate, standing
 
 
 def overview(compilation: Compilation) -> Lines:
@@ -32,7 +32,7 @@ def overview(compilation: Compilation) -> Lines:
             limit(result),
             "fallback" if result.fallback else standing(result),
             str(result.loop.source.unrolled),
-            decimal(rate(result)),
+            qualified(result, decimal(rate(result))),
         )
         for result in loops
     ]

@@ -15,8 +15,15 @@ def lower_bound(result: LoopResult) -> int:
 
 
 def rate(result: LoopResult) -> Fraction:
-    """Cycles for each iteration of the loop as it was written."""
+    """Return the cycles for each iteration of the loop as it was written."""
+    if result.formula:
+        return result.formula.rate
     return Fraction(result.ii + result.stalls, result.loop.source.unrolled)
+
+
+def qualified(result: LoopResult, figure: str) -> str:
+    """Return the rate's text, with the words that say so if it is only a bound."""
+    return f"{result.formula.rate_relation.value} {figure}".strip() if result.formula else figure
 
 
 def standing(result: LoopResult) -> str:
@@ -49,12 +56,21 @@ def loop_title(result: LoopResult) -> str:
 
 def headline(name: str, result: LoopResult) -> Lines:
     unrolled = result.loop.source.unrolled
-    pace = f"{cycles(rate(result))} an iteration"
+    pace = f"{qualified(result, cycles(rate(result)))} an iteration"
     if unrolled > 1:
         pace = f"{unrolled} iterations at a time, so {pace}"
-    if result.stalls:
-        pace += f", with {cycles(result.stalls)} of stalls in each pass"
+    if (lost := rate(result) * unrolled - result.ii) > 0:
+        pace += f", with {cycles(lost)} {_lost_to(result)} in each pass"
     yield from fact(name, f"II {result.ii}, {standing(result)}: {pace}", GOOD if result.optimal else POOR)
+
+
+def _lost_to(result: LoopResult) -> str:
+    """Return what a pass spends on beyond its II."""
+    formula = result.formula
+    if not formula or not formula.penalty:
+        return "of stalls"
+    stalls = formula.each - formula.penalty > result.ii * result.expansion
+    return "of stalls and branch penalty" if stalls else "of branch penalty"
 
 
 def verdict(result: LoopResult) -> Lines:

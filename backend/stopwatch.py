@@ -1,0 +1,134 @@
+"""Counts the cycles of a sequence of bundles without running them.
+
+Only two things depend on data: whether a guarded result is waited for, and whether a guarded access takes a
+turn on a shared bus. A stopwatch therefore follows either the slowest case or the fastest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from attrs import define, evolve, field
+
+from asm import units
+from asm.program import Bundle
+from asm.state import Cell, reads, writes
+from isa.meaning import Load, Store
+from isa.model import Machine, Operand, Pipeline, delay
+from lang.diagnostics import Diagnostic
+
+
+class _Write(NamedTuple):
+    time: int
+    operand: Operand
+
+
+@define
+class Stopwatch:
+    machine: Machine
+    slowest: bool
+    lead: int  # the most cycles by which any reader needs its operand early
+    _clock: int = 0  # cycles in which the pipeline moved
+    _frozen: int = 0  # cycles in which it stood still
+    _pending: dict[Cell, tuple[_Write, ...]] = field(factory=dict)  # each write that may be a cell's last
+    _held: units.State = units.IDLE
+
+    @property
+    def cycles(self) -> int:
+        return self._clock + self._frozen
+
+    @property
+    def state(self) -> Hashable:
+        """All that the cycles of later bundles depend on."""
+        ages = set()
+        for cell, candidates in self._pending.items():
+            ages |= {(cell, self._clock - write.time, write.operand) for write in candidates}
+        return frozenset(ages), self._held
+
+    def copy(self) -> Stopwatch:
+        return evolve(self, pending=dict(self._pending))
+
+    def assume_issued(self, bundle: Bundle, ago: int) -> None:
+        """Allow for the results and units of a bundle that may have issued `ago` cycles before the start."""
+        for operation in bundle.operations:
+            for operand, cell in writes(self.machine, operation):
+                self._pending[cell] = (*self._pending.get(cell, ()), _Write(-ago, operand))
+            for reservation in operation.instruction.reservations:
+                self._clock = max([self._clock, *(use.cycle + 1 - ago for use in reservation)])
+
+    def freeze(self, cycles: int) -> None:
+        self._frozen += cycles
+
+    def run(self, bundles: Iterable[Bundle]) -> None:
+        for bundle in bundles:
+            if self.machine.pipeline is Pipeline.INTERLOCKED:
+                self._wait_for_operands(bundle)
+                self._wait_for_units(bundle)
+                self._record_writes(bundle)
+            self._clock += 1
+            self._frozen += self._duration(bundle) - 1
+            self._forget_landed()
+
+    def _duration(self, bundle: Bundle) -> int:
+        instructions = [operation.instruction for operation in bundle.operations]
+        duration = max((instruction.duration for instruction in instructions), default=1)
+        if not self.machine.memory.shared_bus:
+            return duration
+        turns = 0
+        for instruction in instructions:
+            for effect in instruction.effects:
+                if isinstance(effect, Load | Store) and (self.slowest or effect.guard is None):
+                    turns += 1
+        return max(duration, 1 + turns)
+
+    def _wait_for_operands(self, bundle: Bundle) -> None:
+        choose, ready = max if self.slowest else min, self._clock
+        for operation in bundle.operations:
+            for operand, cell in reads(self.machine, operation):
+                if cell in self._pending and not operand.forwarded:
+                    times = [write.time + delay(write.operand, operand) for write in self._pending[cell]]
+                    ready = max(ready, choose(times))
+        self._pause(ready - self._clock)
+
+    def _wait_for_units(self, bundle: Bundle) -> None:
+        if self._held == units.IDLE and not _holds_units(bundle):
+            return
+        while True:
+            try:
+                self._held = units.issued(self.machine, self._held, bundle.operations)
+            except Diagnostic:
+                assert self._held != units.IDLE, "a bundle needs more units than there are"
+                self._pause(1)
+            else:
+                return
+
+    def _pause(self, cycles: int) -> None:
+        self._clock += cycles
+        self._held = units.advanced(self._held, cycles)
+
+    def _record_writes(self, bundle: Bundle) -> None:
+        for operation in bundle.operations:
+            for operand, cell in writes(self.machine, operation):
+                write = _Write(self._clock, operand)
+                if not operand.conditional:
+                    self._pending[cell] = (write,)
+                elif self.slowest or cell in self._pending:
+                    self._pending[cell] = (*self._pending.get(cell, ()), write)
+
+    def _forget_landed(self) -> None:
+        for cell, candidates in list(self._pending.items()):
+            under_way = tuple(w for w in candidates if w.time + w.operand.latency + self.lead > self._clock)
+            # In the fastest case, a write that has landed is the one that counts.
+            if under_way and (self.slowest or under_way == candidates):
+                self._pending[cell] = under_way
+            else:
+                del self._pending[cell]
+
+
+def _holds_units(bundle: Bundle) -> bool:
+    for operation in bundle.operations:
+        for reservation in operation.instruction.reservations:
+            if any(use.cycle for use in reservation):
+                return True
+    return False

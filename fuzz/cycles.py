@@ -1,0 +1,87 @@
+"""Checks each loop's cycle formula against a trace of the simulator."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from attrs import frozen
+
+from asm.simulation.run import Step
+from backend.formula import CycleFormula, Relation
+from backend.result import LoopResult
+from kc.build import Build
+from lang.signature import Values
+
+
+@frozen
+class _Visit:
+    """One run of a loop, from the start of its prolog to the end of its epilog."""
+
+    trips: int
+    cycles: int
+
+
+def miscount(built: Build, inputs: Values) -> str | None:
+    """Return how some formula differs from the simulator on these inputs, if one does."""
+    trace: list[Step] = []
+    built.simulator.run(inputs, trace=trace.append)
+    steps = [step for step in trace if step.core == 0]
+    for result in built.compilation.generated.loops:
+        if formula := result.formula:
+            for visit in _visits(formula, steps):
+                if wrong := _difference(formula, visit, _iterations(built, result, inputs)):
+                    return f"the loop at line {result.loop.source.span.line} {wrong}"
+    return None
+
+
+def _difference(formula: CycleFormula, visit: _Visit, in_source: int | None) -> str | None:
+    iterations = formula.lag + visit.trips * formula.step
+    if in_source is not None and not iterations <= in_source < iterations + formula.step:
+        return f"makes {visit.trips} trips for {in_source} iterations, which does not fit {formula}"
+    if not formula.holds_for(iterations):
+        return None
+    stated = formula.cycles(iterations)
+    agrees = {
+        Relation.EXACTLY: visit.cycles == stated,
+        Relation.AT_LEAST: visit.cycles >= stated,
+        Relation.AT_MOST: visit.cycles <= stated,
+        Relation.ABOUT: True,
+    }
+    if agrees[formula.relation]:
+        return None
+    relation = formula.relation.value or "exactly"
+    return f"takes {visit.cycles} cycles for N = {iterations}, and not {relation} {formula}"
+
+
+def _visits(formula: CycleFormula, steps: Sequence[Step]) -> Iterator[_Visit]:
+    """Yield the runs that go straight through the prolog, some trips and the epilog."""
+    addresses, kernel = [step.bundle for step in steps], list(formula.kernel)
+    prolog = list(range(formula.bundles.start, formula.kernel.start))
+    epilog = list(range(formula.kernel.stop, formula.bundles.stop))
+    position = 0
+    while position < len(steps):
+        start, trips = position, 0
+        if addresses[start] == formula.bundles.start and addresses[start : start + len(prolog)] == prolog:
+            position += len(prolog)
+            while addresses[position : position + len(kernel)] == kernel:
+                position, trips = position + len(kernel), trips + 1
+        if not trips:
+            position = start + 1
+        elif addresses[position : position + len(epilog) + 1] == [*epilog, formula.bundles.stop]:
+            position += len(epilog)
+            yield _Visit(trips, steps[position].cycle - steps[start].cycle)
+
+
+def _iterations(built: Build, result: LoopResult, inputs: Values) -> int | None:
+    """Return the trip count in the source, where the loop is plainly the kernel's only one."""
+    source = result.loop.source
+    text = source.span.source.text
+    header = re.search(r"for \w+ in (\d)\.\.n \{", text)
+    alone = text.count("for ") == 1 and not re.search(r"break|\bV[A-Z]+\(|var t\d", text)
+    whole = built.program.cores == 1 and not source.remainder
+    if not (header and alone and whole and source.span.line == text.count("\n", 0, header.start()) + 1):
+        return None
+    n = inputs["n"]
+    assert isinstance(n, int)
+    return n - int(header[1])
