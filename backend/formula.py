@@ -14,7 +14,7 @@ class Relation(Enum):
     EXACTLY = ""
     AT_LEAST = "at least"
     AT_MOST = "at most"
-    ABOUT = "about"
+    ABOUT = "about"  # only of a rate
 
 
 @frozen
@@ -30,14 +30,10 @@ class CycleFormula:
     constant: bool  # `least` is the only N that the loop runs
     bundles: range  # the addresses of the prolog, the kernel and the epilog
     kernel: range
-    relation: Relation = Relation.EXACTLY
-    rate_relation: Relation = Relation.EXACTLY  # the rate may be exact although the first trip is not
-    reason: str = ""  # why the count is not exact
-
-    @property
-    def rate(self) -> Fraction:
-        """The cycles that each further iteration adds."""
-        return Fraction(self.each, self.step)
+    relation: Relation
+    reason: str  # why the count is only a bound, if it is
+    rate: Fraction  # the cycles that each further iteration adds
+    rate_relation: Relation  # the rate may be exact although the first trip is not
 
     def holds_for(self, iterations: int) -> bool:
         if self.constant:

@@ -111,7 +111,7 @@ class Stopwatch:
         for operation in bundle.operations:
             for operand, cell in writes(self.machine, operation):
                 write = _Write(self._clock, operand)
-                if not operand.conditional:
+                if not operand.conditional or self.machine.interlocks_when_off:
                     self._pending[cell] = (write,)
                 elif self.slowest or cell in self._pending:
                     self._pending[cell] = (*self._pending.get(cell, ()), write)

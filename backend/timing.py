@@ -7,6 +7,7 @@ fastest. Where the two agree, the formula is exact.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from itertools import count
 
 from attrs import evolve, frozen
@@ -65,14 +66,18 @@ def _formula(program: Program, result: LoopResult) -> CycleFormula | None:
     slowest, fastest = _timed(program, sections, slowest=True), _timed(program, sections, slowest=False)
     bundles = range(sections.prolog.start, sections.epilog.stop)
     times, relation, reason = slowest, Relation.EXACTLY, ""
-    if _has(program, bundles, Bulk) or not (slowest.settled and fastest.settled):
-        times = _scheduled(result, sections)
-        relation, reason = Relation.ABOUT, "the hardware decides how long each instruction waits"
+    if not (slowest.settled and fastest.settled):
+        times = _Times((len(bundles),), len(sections.kernel) + sections.penalty, settled=True)
+        relation, reason = Relation.AT_LEAST, "the stalls differ from trip to trip"
     elif reason := _contention(program, bundles):
         times, relation = fastest, Relation.AT_LEAST
     elif slowest.each != fastest.each:
         relation, reason = Relation.AT_MOST, "an operation whose guard is false causes no stall"
-    rate_relation = relation
+    rate, rate_relation = Fraction(times.each, result.expansion), relation
+    if _has(program, sections.kernel, Bulk):
+        # The bound leaves out all the vector units' work, so the schedule says more about the rate.
+        rate = max(rate, result.ii + Fraction(sections.penalty, result.expansion))
+        rate_relation = Relation.ABOUT
 
     # A constant count puts its odd passes in the prolog.
     passes, copies, unrolled = result.loop.count, result.expansion, result.loop.source.unrolled
@@ -96,6 +101,7 @@ def _formula(program: Program, result: LoopResult) -> CycleFormula | None:
         bundles=bundles,
         kernel=sections.kernel,
         relation=relation,
+        rate=rate / unrolled,
         rate_relation=rate_relation,
         reason=reason,
     )
@@ -175,12 +181,6 @@ def _predecessors(program: Program, sections: _Sections, depth: int) -> Iterator
         yield from ((ago, address) for address in sorted(reached))
 
 
-def _scheduled(result: LoopResult, sections: _Sections) -> _Times:
-    """Return the schedule's own estimate."""
-    trip = result.ii * result.expansion
-    return _Times((trip + 2 * (result.stages - 1) * result.ii,), trip + sections.penalty, settled=True)
-
-
 def _contention(program: Program, bundles: range) -> str:
     """Return what else these bundles may have to wait for, if anything."""
     accesses = _has(program, bundles, Load, Store)
@@ -188,6 +188,8 @@ def _contention(program: Program, bundles: range) -> str:
         _has(program, bundles, Barrier) or (accesses and program.machine.memory.interleave)
     ):
         return "a core may wait for the others"
+    if _has(program, bundles, Bulk):
+        return "the waits for the vector units come on top"
     if accesses and _has(program, range(len(program.bundles)), Bulk):
         return "an access may wait for a vector instruction"
     return ""

@@ -46,7 +46,6 @@ def _difference(formula: CycleFormula, visit: _Visit, in_source: int | None) -> 
         Relation.EXACTLY: visit.cycles == stated,
         Relation.AT_LEAST: visit.cycles >= stated,
         Relation.AT_MOST: visit.cycles <= stated,
-        Relation.ABOUT: True,
     }
     if agrees[formula.relation]:
         return None

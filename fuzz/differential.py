@@ -34,6 +34,7 @@ from lang.arithmetic import Number, single
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
 from lang.interpret import interpret
+from lang.middle.lower import lower
 from lang.outputs import difference
 from lang.signature import Element, Role, Signature, Values
 from lang.sizes import shape_of
@@ -121,17 +122,30 @@ def _judge(case: Case) -> Verdict:
     try:
         built = build(kernel, machine, case.options)
     except Diagnostic as problem:
-        return Verdict.of(Kind.LOST if _compiles_without_additions(kernel, case) else Kind.REFUSED, problem)
+        return Verdict.of(Kind.REFUSED if _may_be_refused(kernel, case) else Kind.LOST, problem)
     _check_explanation(built.compilation)
     return _compare_runs(built, case.seed)
 
 
-def _compiles_without_additions(kernel: typed.Kernel, case: Case) -> bool:
+def _may_be_refused(kernel: typed.Kernel, case: Case) -> bool:
+    """Return whether a refusal can be put down to what the machine lacks, or to a fault in the kernel."""
+    try:
+        lower(kernel)
+    except Diagnostic:
+        return not all(_interprets(kernel, inputs) for inputs in inputs_of(case.seed, kernel.signature))
     plainer = case.variant.without_additions()
     if plainer == case.variant:
-        return False
+        return True
     try:
         build(kernel, machine_of(plainer), case.options)
+    except Diagnostic:
+        return True
+    return False
+
+
+def _interprets(kernel: typed.Kernel, inputs: Values) -> bool:
+    try:
+        interpret(kernel, inputs)
     except Diagnostic:
         return False
     return True

@@ -63,7 +63,7 @@ def machine_of(variant: Variant) -> Machine:
     if not variant.changes:
         return load_machine(reference(variant.base))
     with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=_FOLDER.name, delete=False) as file:
-        file.write(str(variant))
+        file.write(f'name = "{variant.base}"\n{variant}')
     return load_machine(Path(file.name))
 
 
@@ -153,10 +153,14 @@ def _vliw(random: Random, base: str) -> dict[str, Any]:
 
 
 def _removals(random: Random, machine: Machine) -> dict[str, Any]:
-    """Return the removal of a few mnemonics. Loads and stores stay, since no kernel can do without them."""
+    """Return the removal of a few mnemonics. Loads and stores stay, and as a rule so does control."""
     essential = {form.mnemonic for form in machine.instructions if form.loads or form.stores}
+    if random.random() < 0.85:
+        for form in machine.instructions:
+            if not any(operand.read for operand in form.operands) or form.branches:
+                essential.add(form.mnemonic)
     mnemonics = sorted({form.mnemonic for form in machine.instructions} - essential)
-    return {"remove": random.sample(mnemonics, random.randint(1, 1 + len(mnemonics) // 8))}
+    return {"remove": random.sample(mnemonics, random.randint(1, 1 + len(mnemonics) // 10))}
 
 
 def _additions(random: Random, base: str) -> dict[str, Any]:

@@ -21,7 +21,7 @@ class Kind(Enum):
     INVALID = "invalid"  # the input itself is in error, and was told so
     REFUSED = "refused"  # the kernel is valid, but the compiler said why it cannot fit this machine
     WRONG = "wrong"
-    LOST = "lost"  # refused, although the machine compiles it without its added instructions
+    LOST = "lost"  # refused for a fault that it does not have, or because instructions were added
     MISCOUNTED = "miscounted"  # the listing's cycle formula is not what the simulator counts
     SLOWER = "slower"  # `kc pipeline` made a loop slower
     STOPPED = "stopped"  # the assembler, the simulator or a sanitiser rejected the emitted code
