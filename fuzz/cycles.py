@@ -28,14 +28,17 @@ def miscount(built: Build, inputs: Values) -> str | None:
     built.simulator.run(inputs, trace=trace.append)
     steps = [step for step in trace if step.core == 0]
     for result in built.compilation.generated.loops:
-        if formula := result.formula:
-            for visit in _visits(formula, steps):
-                if wrong := _difference(formula, visit, _iterations(built, result, inputs)):
-                    return f"the loop at line {result.loop.source.span.line} {wrong}"
+        if not (formula := result.formula):
+            continue
+        # A `break` in the kernel's last bundle leads where the loop's end does, so a trace does not show it.
+        unseen = built.program.machine.branch_penalty if result.loop.exit else 0
+        for visit in _visits(formula, steps):
+            if wrong := _difference(formula, visit, _iterations(built, result, inputs), unseen):
+                return f"the loop at line {result.loop.source.span.line} {wrong}"
     return None
 
 
-def _difference(formula: CycleFormula, visit: _Visit, in_source: int | None) -> str | None:
+def _difference(formula: CycleFormula, visit: _Visit, in_source: int | None, unseen: int) -> str | None:
     iterations = formula.lag + visit.trips * formula.step
     if in_source is not None and not iterations <= in_source < iterations + formula.step:
         return f"makes {visit.trips} trips for {in_source} iterations, which does not fit {formula}"
@@ -43,9 +46,9 @@ def _difference(formula: CycleFormula, visit: _Visit, in_source: int | None) -> 
         return None
     stated = formula.cycles(iterations)
     agrees = {
-        Relation.EXACTLY: visit.cycles == stated,
+        Relation.EXACTLY: visit.cycles in (stated, stated + unseen),
         Relation.AT_LEAST: visit.cycles >= stated,
-        Relation.AT_MOST: visit.cycles <= stated,
+        Relation.AT_MOST: visit.cycles <= stated + unseen,
     }
     if agrees[formula.relation]:
         return None
@@ -73,11 +76,15 @@ def _visits(formula: CycleFormula, steps: Sequence[Step]) -> Iterator[_Visit]:
 
 
 def _iterations(built: Build, result: LoopResult, inputs: Values) -> int | None:
-    """Return the trip count in the source, where the loop is plainly the kernel's only one."""
+    """Return the trip count in the source, if it is constant or the loop is plainly the kernel's only one."""
     source = result.loop.source
+    if source.keep_going:
+        return None
+    if isinstance(result.loop.count, int):
+        return result.loop.count * source.unrolled
     text = source.span.source.text
     header = re.search(r"for \w+ in (\d)\.\.n \{", text)
-    alone = text.count("for ") == 1 and not re.search(r"break|\bV[A-Z]+\(|var t\d", text)
+    alone = text.count("for ") == 1 and not re.search(r"\bV[A-Z]+\(|var t\d", text)
     whole = built.program.cores == 1 and not source.remainder
     if not (header and alone and whole and source.span.line == text.count("\n", 0, header.start()) + 1):
         return None

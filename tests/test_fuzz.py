@@ -1,19 +1,58 @@
-"""A seeded minute of the fuzzers, and proof that they can find and shrink a fault."""
+"""The first seeds of each fuzzer, and proof that they find the faults that they are meant to."""
+
+import shutil
+from collections import Counter
 
 import pytest
+from attrs import evolve
 
 from asm.printer import format_program
 from backend.options import Options
-from fuzz import differential, readers
+from backend.timing import with_formulas
+from fuzz import differential, exports, loops, readers
+from fuzz.machines import Variant, target_names
 from fuzz.verdicts import Kind
-from isa.load import builtin_names
+from kc.build import build
+from kc.export.c_source import c_files
+from lang.diagnostics import Diagnostic
+
+BATCH = 32
+PLAIN = Variant("vliw4"), Options(unroll=1, effort="low")
+
+needs_gcc = pytest.mark.skipif(not shutil.which(exports.COMPILER), reason="there is no GCC")
 
 
-@pytest.mark.parametrize("first", range(0, 96, differential.SEEDS_PER_MACHINE))
+def assert_mostly_pass(fuzzer, seeds, most_refused):
+    verdicts = {seed: fuzzer.judge(fuzzer.random_case(seed, target_names())) for seed in seeds}
+    others = {seed: verdict for seed, verdict in verdicts.items() if verdict.kind is not Kind.PASSED}
+    assert {seed: verdict for seed, verdict in others.items() if verdict.kind is not Kind.REFUSED} == {}
+    assert len(others) <= most_refused, Counter(verdict.cause for verdict in others.values())
+
+
+def first_failure(fuzzer, cases):
+    for case in cases:
+        if (verdict := fuzzer.judge(case)).failed:
+            return case, verdict
+    pytest.fail("the fuzzer missed a planted fault")
+
+
+def plain_cases():
+    for seed in range(40):
+        yield differential.Case(seed, differential.random_case(seed, ["vliw4"]).kernel, *PLAIN)
+
+
+@pytest.mark.parametrize("first", range(0, 3 * BATCH, BATCH))
 def test_random_kernels_on_random_machines(first):
-    for seed in range(first, first + differential.SEEDS_PER_MACHINE):
-        verdict = differential.judge(differential.random_case(seed, builtin_names()))
-        assert verdict.kind in (Kind.PASSED, Kind.REFUSED), f"seed {seed}: {verdict}"
+    assert_mostly_pass(differential, range(first, first + BATCH), most_refused=3)
+
+
+@needs_gcc
+def test_random_kernels_as_sanitised_c():
+    assert_mostly_pass(exports, range(BATCH), most_refused=0)
+
+
+def test_random_hand_written_loops():
+    assert_mostly_pass(loops, range(BATCH), most_refused=3)
 
 
 @pytest.mark.parametrize("reader", readers.READERS)
@@ -27,12 +66,48 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
     monkeypatch.setattr(
         "kc.build.format_program", lambda program: format_program(program).replace("xor ", "or ")
     )
-    plain = differential.Variant("vliw4"), Options(unroll=1, effort="low")
-    cases = (
-        differential.Case(seed, differential.random_case(seed, ["vliw4"]).kernel, *plain)
-        for seed in range(40)
-    )
-    case, verdict = next((c, v) for c in cases if (v := differential.judge(c)).kind is Kind.WRONG)
+    case, verdict = first_failure(differential, plain_cases())
     smaller = differential.shrink(case, verdict, budget=40)
     assert differential.judge(smaller).kind is Kind.WRONG
     assert len(str(smaller.kernel)) < len(str(case.kernel)) / 2
+
+
+def test_a_compiler_that_refuses_everything_fails(monkeypatch):
+    def refuse(*_):
+        raise Diagnostic("too hard")
+
+    monkeypatch.setattr("fuzz.differential.build", refuse)
+    with pytest.raises(AssertionError, match="too hard"):
+        assert_mostly_pass(differential, range(8), most_refused=3)
+
+
+def test_a_refusal_that_added_instructions_cause_is_a_failure(monkeypatch):
+    def refuse_additions(kernel, machine, options):
+        if any(form.mnemonic == "andn" for form in machine.instructions):
+            raise Diagnostic("too many instructions")
+        return build(kernel, machine, options)
+
+    monkeypatch.setattr("fuzz.differential.build", refuse_additions)
+    added = '[{ syntax = "andn {d}, {a}, {b}", does = "d = a & ~b", timing = "alu" }]'
+    case = evolve(next(plain_cases()), variant=Variant("vliw4", (("instruction", added),)))
+    assert differential.judge(case).kind is Kind.LOST
+
+
+def test_a_formula_that_is_one_cycle_out_is_found(monkeypatch):
+    def one_out(generated):
+        results = [result for result in with_formulas(generated).loops if result.formula]
+        wrong = [evolve(r, formula=evolve(r.formula, fixed=r.formula.fixed + 1)) for r in results]
+        return evolve(generated, loops=tuple(wrong))
+
+    monkeypatch.setattr("kc.build.with_formulas", one_out)
+    assert first_failure(differential, plain_cases())[1].kind is Kind.MISCOUNTED
+
+
+@needs_gcc
+def test_undefined_behaviour_in_exported_c_is_found(monkeypatch):
+    def signed(kernel):
+        return {name: text.replace("uint32_t", "int32_t") for name, text in c_files(kernel).items()}
+
+    monkeypatch.setattr("fuzz.exports.c_files", signed)
+    _, verdict = first_failure(exports, plain_cases())
+    assert verdict.kind is Kind.STOPPED and "overflow" in verdict.detail

@@ -1,0 +1,99 @@
+"""The listing's cycle formula, and its cycles an iteration, against whole calls in the simulator."""
+
+from fractions import Fraction
+
+import pytest
+
+from backend.formula import Relation
+from backend.options import Options
+from fuzz.cycles import miscount
+from isa.load import load_machine
+from kc.build import build
+from kc.terminal import plain
+from kc.views.listing import listing
+from kc.views.report import report
+from lang.check import check
+from lang.diagnostics import Source
+
+DOT = """kernel dot(n: i32, x: i16[n], y: i16[n]) -> i32 {
+  var sum = 0
+  for i in 0..n { sum += x[i] * y[i] }
+  return sum
+}"""
+SCALE = "kernel scale(n: i32, x: i32[n], out y: i32[n]) {\n for i in 0..n { y[i] = x[i] * x[i] + 3 }\n}"
+BY_BRANCH = {"loops.depth": 0, "core.branch_penalty": 2}
+
+
+def compiled(text, target, settings=None, **options):
+    return build(check(Source("k.k", text)), load_machine(target, settings), Options(effort="low", **options))
+
+
+def main_loop(built):
+    return next(result for result in built.compilation.generated.loops if not result.loop.source.remainder)
+
+
+def words(built):
+    return " ".join(plain(listing(built.compilation, None, ())).split())
+
+
+@pytest.mark.parametrize(
+    ("text", "target", "settings", "options"),
+    [
+        (DOT, "sc140", {"loops.depth": 0}, {}),
+        (DOT, "sc140", {"loops.depth": 0}, {"pipeline": False}),
+        (SCALE, "vliw4", BY_BRANCH, {"unroll": 1}),
+        (SCALE, "vliw4", {}, {"unroll": 3}),
+        (DOT, "vliw4", {"core.pipeline": "interlocked"}, {"pipeline": False}),
+        (DOT, "hexagon", {}, {}),
+        (DOT, "hexagon", {}, {"pipeline": False, "unroll": 1}),
+        (DOT, "cambricon", {}, {}),
+        (DOT, "mesh4x4", BY_BRANCH, {"unroll": 2}),
+        (SCALE, "mesh4x4", {}, {"pipeline": False, "unroll": 1}),
+        (SCALE, "openedge", {"core.branch_penalty": 1}, {"unroll": 1}),
+    ],
+)
+def test_a_call_takes_the_formula_and_a_fixed_set_up(text, target, settings, options):
+    built = compiled(text, target, settings, **options)
+    formula = main_loop(built).formula
+    counts = [formula.least + trips * formula.step for trips in (0, 1, 2, 25)]
+    calls = [built.made_up({"n": str(n)}) for n in counts]
+    cycles = [built.simulator.run(inputs).cycles for inputs in calls]
+    (set_up,) = {taken - formula.cycles(n) for taken, n in zip(cycles, counts, strict=True)}
+    assert set_up >= 0
+    assert [miscount(built, inputs) for inputs in calls] == [None] * len(calls)
+    slope = Fraction(cycles[-1] - cycles[0], counts[-1] - counts[0])
+    assert report(built.compilation, None)["loops"][0]["cycles_per_iteration"] == float(slope)
+    assert f"{formula} for N = {counts[0]}, {counts[1]}, {counts[2]}, ... iterations" in words(built)
+    assert [eval(str(formula).replace("×", "*"), {"N": n}) + set_up for n in counts] == cycles
+
+
+def test_the_verdict_names_the_branch_penalty():
+    built = compiled(DOT, "sc140", {"loops.depth": 0}, unroll=1, pipeline=False)
+    ii = main_loop(built).ii
+    assert f"{ii + 3} cycles an iteration, with 3 cycles of branch penalty in each pass" in words(built)
+
+
+def test_a_constant_count_gets_its_total():
+    built = compiled(
+        SCALE.replace("n: i32, ", "").replace("[n]", "[101]").replace("..n", "..101"), "vliw4", unroll=1
+    )
+    formula = main_loop(built).formula
+    assert miscount(built, built.made_up({})) is None
+    assert f"= {formula.cycles(101)} for N = 101 iterations" in words(built)
+
+
+def test_cores_that_share_banks_get_a_lower_bound():
+    built = compiled(SCALE, "dynamiq8", cores=8)
+    assert main_loop(built).formula.relation is Relation.AT_LEAST
+    assert miscount(built, built.made_up({"n": "400"})) is None
+    assert f"at least {main_loop(built).formula}" in words(built)
+
+
+def test_a_vector_loop_gets_a_lower_bound():
+    text = """kernel rows(n: i32, x: i32[n][64], out y: i32[n][64]) {
+      for i in 0..n { VSTORE(y[i], VLOAD(x[i]) * VLOAD(x[i])) }
+    }"""
+    built = compiled(text, "cambricon")
+    formula = main_loop(built).formula
+    assert (formula.relation, formula.rate_relation) == (Relation.AT_LEAST, Relation.ABOUT)
+    assert miscount(built, built.made_up({"n": "20"})) is None
