@@ -1,21 +1,22 @@
 """Counts the cycles of a sequence of bundles without running them.
 
 Only two things depend on data: whether a guarded result is waited for, and whether a guarded access takes a
-turn on a shared bus. A stopwatch therefore follows either the slowest case or the fastest.
+turn on a shared bus. A stopwatch therefore follows either the slowest case or the fastest. It waits for a busy
+vector unit, but not for a vector's elements, whose addresses it does not know.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from attrs import define, evolve, field
 
 from asm import units
-from asm.program import Bundle
+from asm.program import Bundle, Operation
 from asm.state import Cell, reads, writes
-from isa.meaning import Load, Store
-from isa.model import Machine, Operand, Pipeline, delay
+from isa.meaning import Bulk, Load, Store
+from isa.model import Instruction, Machine, Operand, Pipeline, delay
 from lang.diagnostics import Diagnostic
 
 
@@ -33,6 +34,7 @@ class Stopwatch:
     _frozen: int = 0  # cycles in which it stood still
     _pending: dict[Cell, tuple[_Write, ...]] = field(factory=dict)  # each write that may be a cell's last
     _held: units.State = units.IDLE
+    _working: tuple[tuple[str, int], ...] = ()  # each busy vector unit, and the cycle in which it is free
 
     @property
     def cycles(self) -> int:
@@ -44,7 +46,8 @@ class Stopwatch:
         ages = set()
         for cell, candidates in self._pending.items():
             ages |= {(cell, self._clock - write.time, write.operand) for write in candidates}
-        return frozenset(ages), self._held
+        work_left = sorted((unit, free - self.cycles) for unit, free in self._working if free > self.cycles)
+        return frozenset(ages), self._held, tuple(work_left)
 
     def copy(self) -> Stopwatch:
         return evolve(self, pending=dict(self._pending))
@@ -64,8 +67,11 @@ class Stopwatch:
         for bundle in bundles:
             if self.machine.pipeline is Pipeline.INTERLOCKED:
                 self._wait_for_operands(bundle)
-                self._wait_for_units(bundle)
+                self._wait_for_units([_as_issued(operation) for operation in bundle.operations])
                 self._record_writes(bundle)
+            for operation in bundle.operations:
+                if _is_bulk(operation.instruction):
+                    self._start_work(operation.instruction)
             self._clock += 1
             self._frozen += self._duration(bundle) - 1
             self._forget_landed()
@@ -91,17 +97,27 @@ class Stopwatch:
                     ready = max(ready, choose(times))
         self._pause(ready - self._clock)
 
-    def _wait_for_units(self, bundle: Bundle) -> None:
-        if self._held == units.IDLE and not _holds_units(bundle):
+    def _wait_for_units(self, operations: Sequence[Operation]) -> None:
+        if self._held == units.IDLE and not _holds_units(operations):
             return
         while True:
             try:
-                self._held = units.issued(self.machine, self._held, bundle.operations)
+                self._held = units.issued(self.machine, self._held, operations)
             except Diagnostic:
                 assert self._held != units.IDLE, "a bundle needs more units than there are"
                 self._pause(1)
             else:
                 return
+
+    def _start_work(self, instruction: Instruction) -> None:
+        """Wait for a vector unit, and hold it for as long as selection found that the work takes."""
+        unit = instruction.busy_unit
+        taken = sorted(free for name, free in self._working if name == unit and free > self.cycles)
+        if len(taken) >= self.machine.units[unit]:
+            self.freeze(taken[0] - self.cycles)
+        busy = max(use.cycle + 1 for use in instruction.reservations[0] if use.unit == unit)
+        still_working = [(name, free) for name, free in self._working if free > self.cycles]
+        self._working = (*still_working, (unit, self.cycles + busy))
 
     def _pause(self, cycles: int) -> None:
         self._clock += cycles
@@ -126,8 +142,24 @@ class Stopwatch:
                 del self._pending[cell]
 
 
-def _holds_units(bundle: Bundle) -> bool:
-    for operation in bundle.operations:
+def _is_bulk(instruction: Instruction) -> bool:
+    return any(isinstance(effect, Bulk) for effect in instruction.effects)
+
+
+def _as_issued(operation: Operation) -> Operation:
+    """Return the operation without the cycles of a vector unit that selection added to its reservations."""
+    instruction = operation.instruction
+    if not _is_bulk(instruction):
+        return operation
+    reservations = [
+        tuple(use for use in uses if use.unit != instruction.busy_unit or not use.cycle)
+        for uses in instruction.reservations
+    ]
+    return evolve(operation, instruction=evolve(instruction, reservations=tuple(reservations)))
+
+
+def _holds_units(operations: Sequence[Operation]) -> bool:
+    for operation in operations:
         for reservation in operation.instruction.reservations:
             if any(use.cycle for use in reservation):
                 return True

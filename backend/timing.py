@@ -75,7 +75,7 @@ def _formula(program: Program, result: LoopResult) -> CycleFormula | None:
         relation, reason = Relation.AT_MOST, "an operation whose guard is false causes no stall"
     rate, rate_relation = Fraction(times.each, result.expansion), relation
     if _has(program, sections.kernel, Bulk):
-        # The bound leaves out all the vector units' work, so the schedule says more about the rate.
+        # The bound leaves out the dependences between vector instructions, which the schedule knows.
         rate = max(rate, result.ii + Fraction(sections.penalty, result.expansion))
         rate_relation = Relation.ABOUT
 
@@ -189,7 +189,7 @@ def _contention(program: Program, bundles: range) -> str:
     ):
         return "a core may wait for the others"
     if _has(program, bundles, Bulk):
-        return "the waits for the vector units come on top"
+        return "a vector instruction may wait for the elements of another"
     if accesses and _has(program, range(len(program.bundles)), Bulk):
         return "an access may wait for a vector instruction"
     return ""
