@@ -1,8 +1,8 @@
 """Counts the cycles of a sequence of bundles without running them.
 
 Only two things depend on data: whether a guarded result is waited for, and whether a guarded access takes a
-turn on a shared bus. A stopwatch therefore follows either the slowest case or the fastest. It waits for a busy
-vector unit, but not for a vector's elements, whose addresses it does not know.
+turn on a shared bus. A stopwatch therefore follows either the slowest case or the fastest. It waits for a
+busy vector unit, but not for a vector's elements, whose addresses it does not know.
 """
 
 from __future__ import annotations
