@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from functools import lru_cache
 from io import StringIO
 from pathlib import Path
@@ -163,7 +163,11 @@ def _judge(case: Case) -> Verdict:
         runs = [(inputs, original.run(inputs)) for inputs in cases]
     except Diagnostic as problem:
         return Verdict.of(Kind.INVALID, problem)
-    with tempfile.TemporaryDirectory(prefix="kc-fuzz-") as folder, redirect_stdout(StringIO()):
+    with (
+        tempfile.TemporaryDirectory(prefix="kc-fuzz-") as folder,
+        redirect_stdout(StringIO()),
+        redirect_stderr(StringIO()),
+    ):
         source, output = Path(folder, "loop.s"), Path(folder, "pipelined.s")
         source.write_text(f"{case.kernel}\n")
         words = ["pipeline", str(source), "--target", machine.reference, "-o", str(output)]
