@@ -30,6 +30,13 @@ class DeferredSpan(Span):
             raise AttributeError(name)
         return int(getattr(_positions(self.source).span(**self.__dict__), name))
 
+    def __eq__(self, other: object) -> bool:
+        """Compare by path, so that keeping spans in a set does not look them up."""
+        return isinstance(other, DeferredSpan) and (self.source, vars(self)) == (other.source, vars(other))
+
+    def __hash__(self) -> int:
+        return hash((self.source, self.path, self.part))
+
     def __reduce__(self) -> tuple[object, ...]:
         """Stay deferred in the cache of built-in machines, and on the way to a worker."""
         return DeferredSpan, (self.source, self.path, self.part)
