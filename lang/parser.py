@@ -18,7 +18,7 @@ from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken, v_args
 from lark.exceptions import VisitError
 from lark.visitors import Transformer_NonRecursive
 
-from lang import syntax
+from lang import syntax, unsupported
 from lang.cache import cached
 from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.limits import MAX_BRACKET_DEPTH, MAX_TOKENS
@@ -26,14 +26,6 @@ from lang.signature import Role
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _KEYWORDS = ("const", "fn", "kernel", "let", "var", "for", "unroll", "break", "return", "if", "else")
-_FOREIGN_WORDS = {
-    **dict.fromkeys(
-        ("while", "do"), "loops are counted: write `for i in 0..limit`, and leave it with `break`"
-    ),
-    **dict.fromkeys(("int", "float", "i32", "f32"), "write `var x = 0`, or `let x = 0` if it never changes"),
-    "continue": "put the rest of the loop's body in an `if`",
-    "elif": "write `else if`",
-}
 _ROUGH_TOKEN = re.compile(r"(?:#|//).*|(\w+|\S)")  # enough to count them without parsing
 _INTEGER = re.compile(r"0|[1-9][0-9]*|0[xX][0-9a-fA-F]+")
 _FLOAT = re.compile(r"[0-9]+(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)")
@@ -122,6 +114,8 @@ class _Parse:
         hint = None
         if character == ".":
             hint = "write an f32 with digits on both sides, as in `0.5`, and a range as `0..n`"
+        elif character in "\"'":
+            hint = "there are no strings, and a table's entries are written in the file, as in `[1, 2]`"
         elif not character.isascii():
             hint = "outside comments, only ASCII is allowed"
         return Diagnostic(f"unexpected {shown}", self._span(problem.line, problem.column), hint)
@@ -139,14 +133,34 @@ class _Parse:
         found = "the end of the line" if token == "\n" else f"`{token}`"
         if token in _KEYWORDS and "NAME" in expected:
             found = f"the keyword {found}"
+        if foreign := self._foreign_word(token):
+            return foreign
         word = next((t for t in (last, token) if t.type == "NAME" and self._starts_statement(t)), None)
-        if word and (hint := _FOREIGN_WORDS.get(word) or suggestion(word, _KEYWORDS)):
+        if word and (hint := suggestion(word, _KEYWORDS)):
             return Diagnostic(f"`{word}` is not a keyword", self.span(word), hint)
         rest = self.text[token.start_pos :]
         if rest.startswith("/*") or (last, token) == ("/", "*"):
             return Diagnostic("a comment starts with `#` or `//`, and ends with its line", self.span(token))
         hint = _habit(last, token, rest, opener)
         return Diagnostic(f"expected {self._wanted(expected)}, found {found}", self.span(token), hint)
+
+    def _foreign_word(self, token: Token) -> Diagnostic | None:
+        """Return the error for another language's keyword, if one is why the token cannot stand here."""
+        start = len(self.seen)
+        while start and self.seen[start - 1] not in ("\n", ";", "{", "}"):
+            start -= 1
+        statement = [*self.seen[start:], token]
+        first = statement[0]
+        # `while (c) {` reads as a call until its brace. Other statements may use the word as a name.
+        reads_as_call = token == "{" and statement[1:2] == ["("]
+        if first in unsupported.STATEMENTS and (len(statement) <= 2 or reads_as_call):
+            return Diagnostic(f"`{first}` is not a keyword", self.span(first), unsupported.STATEMENTS[first])
+        for word in statement[-2:]:
+            if word in unsupported.OPERATORS:
+                return Diagnostic(
+                    f"`{word}` is not an operator", self.span(word), unsupported.OPERATORS[word]
+                )
+        return None
 
     def _starts_statement(self, token: Token) -> bool:
         before = self.seen[-2:-1] if self.seen and self.seen[-1] is token else self.seen[-1:]
@@ -172,6 +186,14 @@ def _habit(last: Token, token: Token, rest: str, opener: Token | None) -> str | 
     """How to write here what other languages write so."""
     if (last, token) in (("for", "("), ("..", "=")):
         return "write `for i in 0..n`, which stops before n"
+    if token == ".." and opener == "[":
+        return "there are no slices: give a position and a length, as in `VLOAD(x, start, 4)`"
+    if last == "return" and token in ("\n", ";", "}"):
+        return "`return` gives a result, as the last statement; to stop early, put the rest in an `if`"
+    if token in ("const", "fn", "kernel") and opener == "{":
+        return f"`{token}` stands only outside functions; is a `}}` missing before it?"
+    if token in ("let", "var") and opener is None:
+        return "outside a function, write `const`"
     if rest.startswith(("++", "--")) or (last, token) == ("+", "+"):
         return "write `+= 1` or `-= 1`"
     if token == "," and opener == "[":

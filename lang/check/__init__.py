@@ -86,7 +86,8 @@ class _File:
 
     def _checker(self) -> Statements:
         user = next(reversed(self._open.values()), None)
-        return Statements(Scope(self.items, self.resolve, user.depth + 1 if user else 0), self._extents)
+        scope = Scope(self.items, self.kernels, self.resolve, user.depth + 1 if user else 0)
+        return Statements(scope, self._extents)
 
     def _constant(self, item: syntax.Constant, checker: Statements) -> Entity:
         name = item.name.name

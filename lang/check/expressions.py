@@ -69,10 +69,22 @@ class Expressions:
         return view
 
     def invoke(self, node: syntax.Call) -> typed.Invoke:
+        if node.name in self.scope.kernels and not self.scope.find(_callee(node)):
+            hint = "move its body into a helper, declared with `fn`, and call that"
+            raise Diagnostic(f"`{node.name}` is a kernel, and only a helper can be called", node.span, hint)
         helper = self.scope.lookup(_callee(node), also=ARITIES)
         if not isinstance(helper, typed.Function):
-            hint = f"it hides the built-in `{node.name}`: rename it" if node.name in ARITIES else None
-            raise Diagnostic(f"`{node.name}` is not a helper, so it cannot be called", node.span, hint)
+            what, hint = self.scope.kind(node.name), None
+            if isinstance(helper, typed.Array):
+                what = "a table" if helper.role is Role.TABLE else "an array"
+                hint = f"index it with square brackets: `{node.name}[...]`"
+            elif "let" in what:
+                what = "a value"
+            if node.name in ARITIES:
+                hint = f"it hides the built-in `{node.name}`: rename it"
+            raise Diagnostic(
+                f"`{node.name}` is {what}, not a helper, so it cannot be called", node.span, hint
+            )
         _check_arity(node, [len(helper.parameters)])
         self.scope.include(self._extents[helper], node.span)
         args = [self._argument(arg, to) for arg, to in zip(node.args, helper.parameters, strict=True)]

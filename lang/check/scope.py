@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from attrs import define
 
-from lang import syntax, typed
+from lang import syntax, typed, unsupported
+from lang.check.operators import ARITIES
 from lang.diagnostics import Diagnostic, Note, Span, suggestion
 from lang.limits import MAX_INLINED_SIZE, MAX_LOOP_DEPTH, MAX_TREE_DEPTH
 
@@ -24,9 +25,16 @@ class Extent:
 
 
 class Scope:
-    def __init__(self, items: Collection[str], resolve: Callable[[syntax.Name], Entity], depth: int) -> None:
+    def __init__(
+        self,
+        items: Collection[str],
+        kernels: Collection[str],
+        resolve: Callable[[syntax.Name], Entity],
+        depth: int,
+    ) -> None:
         """`resolve` checks one of the file's `items` on its first use, which is `depth` deep in another."""
         self._items, self._resolve = items, resolve
+        self.kernels = kernels  # the file's, which are not in scope: they are known only for messages
         self._blocks: list[dict[str, tuple[Entity, Span, str]]] = [{}]
         self._base = depth
         self.depth = depth
@@ -49,6 +57,11 @@ class Scope:
         """`also` are further names that a misspelt one may have been meant for."""
         if entity := self.find(name):
             return entity
+        if name.name in ARITIES:
+            hint = f"call it: `{name.name}(...)`"
+            raise Diagnostic(f"`{name.name}` is a built-in, not a value", name.span, hint)
+        if name.name in unsupported.NAMES:
+            raise Diagnostic(f"`{name.name}` is not in the language", name.span, unsupported.NAMES[name.name])
         known = [*also, *self._items, *(declared for block in self._blocks for declared in block)]
         raise Diagnostic(f"`{name.name}` is not defined", name.span, suggestion(name.name, known))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from attrs import evolve
 
-from lang import syntax, typed
+from lang import syntax, typed, unsupported
 from lang.check.expressions import Expressions, check_element, check_writable, unchained
 from lang.check.operators import RANK_NAMES, applied, condition, converted, exactly, within_limit
 from lang.check.scope import Extent, Scope
@@ -216,6 +216,8 @@ class Statements(Expressions):
 def _element(node: syntax.Type) -> Element:
     name = node.element
     if name.name not in _ELEMENTS:
-        hint = suggestion(name.name, _ELEMENTS) or f"the types are {', '.join(_ELEMENTS)}"
-        raise Diagnostic(f"`{name.name}` is not a type", name.span, hint)
+        hint = unsupported.NAMES.get(name.name) or suggestion(name.name, _ELEMENTS)
+        raise Diagnostic(
+            f"`{name.name}` is not a type", name.span, hint or f"the types are {', '.join(_ELEMENTS)}"
+        )
     return _ELEMENTS[name.name]
