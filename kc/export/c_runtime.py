@@ -47,7 +47,12 @@ _INTEGER = {
     "rotl": ("x k", "kc_shl(x, k & 31) | kc_shr(x, kc_neg(k) & 31)"),
     "ftoi": (
         "real",
-        "real != real ? 0 : real >= 0x1p31f ? INT32_MAX : real < -0x1p31f ? INT32_MIN : (int32_t)real",
+        "real != real ? 0 : real >= 2147483648.0f ? INT32_MAX"
+        " : real < -2147483648.0f ? INT32_MIN : (int32_t)real",
+    ),
+    "trips": (
+        "low high step",
+        "low < high ? (int32_t)(((uint32_t)high - (uint32_t)low - 1) / (uint32_t)step + 1) : 0",
     ),
 }
 _REAL = {

@@ -1,4 +1,4 @@
-"""A kernel as plain C, and the header that declares it, written from the checked syntax tree.
+"""A kernel as plain C that is also C++, and the header that declares it, written from the checked tree.
 
 The C has no undefined behaviour where the kernel has no error, and makes the promises that compiled kernels
 rely on: arrays do not overlap, and each starts on an 8-byte boundary.
@@ -10,21 +10,31 @@ import math
 import textwrap
 
 from asm.program import ARRAY_ALIGNMENT
+from kc.export.c_names import escaped, is_library_name, is_reserved, may_be_macro
+from kc.export.c_ranges import INT32
 from kc.export.c_runtime import definitions
-from kc.export.c_terms import ATOM, SUM, TYPES, literal
-from kc.export.c_values import Values, c_type, everything, is_fixed, is_reserved, tables
+from kc.export.c_terms import ATOM, SUM, TYPES, Term, call, literal
+from kc.export.c_values import Values, c_type, everything, is_fixed, tables
 from lang import typed
+from lang.arithmetic import wrap
 from lang.diagnostics import Diagnostic
 from lang.limits import deep_recursion
 from lang.signature import Element, Parameter, Role
 
+_USES = {
+    Role.IN: "read",
+    Role.OUT: "written",
+    Role.INOUT: "read and written",
+    Role.SCRATCH: "working space, zeroed by the caller",
+}
+
 
 def c_files(kernel: typed.Kernel) -> dict[str, str]:
     name = kernel.function.name
-    if is_reserved(name):
-        raise Diagnostic(
-            f"`{name}` cannot be the name of a C function", kernel.function.span, "rename the kernel"
-        )
+    if is_reserved(name) or is_library_name(name):
+        owner = "C or C++ reserves it" if is_reserved(name) else "the C or C++ library has that name"
+        message = f"`{name}` cannot be the name of a C function: {owner}"
+        raise Diagnostic(message, kernel.function.span, "rename the kernel")
     with deep_recursion():
         return {f"{name}.h": _header(kernel), f"{name}.c": _source(kernel.function)}
 
@@ -37,17 +47,15 @@ def _header(kernel: typed.Kernel) -> str:
         *("/* Written by kc. */", f"#ifndef {guard}", f"#define {guard}", "", "#include <stdint.h>", ""),
         *("#ifdef __cplusplus", 'extern "C" {', "#endif", ""),
         *([f"/* {promise}", " *", *arrays, " */"] if arrays else []),
-        _Function({kernel.function: kernel.function.name}).prototype(kernel.function, "__restrict ") + ";",
+        _Function({kernel.function: kernel.function.name}).declaration(kernel.function),
         *("", "#ifdef __cplusplus", "}", "#endif", "", "#endif", ""),
     ]
     return "\n".join(lines)
 
 
 def _described(parameter: Parameter) -> str:
-    role = {Role.IN: "read", Role.SCRATCH: "working space, zeroed by the caller"}.get(
-        parameter.role, "written"
-    )
-    return f" *   {parameter.name}{typed.bracketed(parameter.sizes)}: {role}".replace("*/", "* /")
+    use = _USES[parameter.role]
+    return f" *   {parameter.name}{typed.bracketed(parameter.sizes)}: {use}".replace("*/", "* /")
 
 
 def _source(kernel: typed.Function) -> str:
@@ -56,9 +64,12 @@ def _source(kernel: typed.Function) -> str:
     namer = Values({kernel: kernel.name})
     outer: list[typed.Array | typed.Function] = [*constants, *functions[:-1]]
     for thing in outer:
-        namer.declare(thing.name, thing)
+        namer.declare(escaped(thing.name) if is_library_name(thing.name) else thing.name, thing)
     parts = [_table(table, namer.names[table]) for table in constants]
-    parts += [_Function(namer.names).definition(function, function is kernel) for function in functions]
+    may_alias = any(map(_passes_an_array_twice, functions))
+    for function in functions[:-1]:
+        parts.append(_Function(namer.names, may_alias).definition(function, is_kernel=False))
+    parts.append(_Function(namer.names).definition(kernel, is_kernel=True))
     runtime = "\n".join(definitions(parts))
     opening = f'/* Written by kc. */\n#include "{kernel.name}.h"'
     if any("float" in part for part in parts):
@@ -76,6 +87,16 @@ def _with_helpers(function: typed.Function, found: dict[typed.Function, None]) -
     return list(found)
 
 
+def _passes_an_array_twice(function: typed.Function) -> bool:
+    """Return whether some call gives a helper two rows of one array, which may be the same row."""
+    for node in everything(function):
+        if isinstance(node, typed.Invoke) and typed.written(node):
+            rows = [arg.array for arg in node.args if isinstance(arg, typed.View) and arg.sizes]
+            if len(set(rows)) < len(rows):
+                return True
+    return False
+
+
 def _table(table: typed.Array, name: str) -> str:
     entries = ", ".join(str(literal(entry)) for entry in table.data or (0,))
     wrapped = textwrap.fill(
@@ -85,26 +106,40 @@ def _table(table: typed.Array, name: str) -> str:
 
 
 class _Function(Values):
-    def prototype(self, function: typed.Function, qualifier: str) -> str:
-        parameters = [
-            f"{'' if p.role.writable else 'const '}{TYPES[p.element]} *{qualifier}{self.declare(p.name, p)}"
-            if isinstance(p, typed.Array)
-            else f"{c_type(p.type)} {self.declare(p.name, p)}"
-            for p in function.parameters
-        ]
+    def __init__(self, outer: dict[object, str], may_alias: bool = False) -> None:
+        super().__init__(outer)
+        self.may_alias = may_alias  # whether two array parameters can be the same memory
+
+    def declaration(self, kernel: typed.Function) -> str:
+        """Return the header's line. It follows other headers, so a name that may be a macro is a comment."""
+        parameters = []
+        for parameter in kernel.parameters:
+            name = parameter.name
+            if is_reserved(name) or may_be_macro(name):
+                name = f"/* {name} */"
+            parameters.append(_parameter(parameter, "__restrict ", name))
+        return self.prototype(kernel, parameters) + ";"
+
+    def prototype(self, function: typed.Function, parameters: list[str]) -> str:
         opening = f"{c_type(function.result.type) if function.result else 'void'} {self.names[function]}("
         one_line = len(opening) + sum(len(parameter) + 2 for parameter in parameters) <= 100
         comma = ", " if one_line else ",\n" + " " * len(opening)
         return f"{opening}{comma.join(parameters) or 'void'})"
 
     def definition(self, function: typed.Function, is_kernel: bool) -> str:
-        head = (
-            self.prototype(function, "restrict ") if is_kernel else "static " + self.prototype(function, "")
-        )
-        for parameter in function.parameters:
-            if is_kernel and isinstance(parameter, typed.Array):
-                name = self.names[parameter]
-                self.write(f"{name} = __builtin_assume_aligned({name}, {ARRAY_ALIGNMENT});")
+        qualifier = "__restrict " if is_kernel else ""
+        parameters = [_parameter(p, qualifier, self.declare(p.name, p)) for p in function.parameters]
+        head = ("" if is_kernel else "static ") + self.prototype(function, parameters)
+        for array in function.parameters:
+            if not isinstance(array, typed.Array):
+                continue
+            for size in array.sizes:
+                self.intervals.learn_size(size)
+            if is_kernel:
+                name = self.names[array]
+                self.write(
+                    f"{name} = ({_pointer(array)})__builtin_assume_aligned({name}, {ARRAY_ALIGNMENT});"
+                )
         self.statements(function.body)
         if function.result:
             self.write(f"return {self.scalar(function.result)};")
@@ -122,6 +157,7 @@ class _Function(Values):
                     self.variable(variable.type, variable.name, variable), elements, variable.type.shape
                 )
             case typed.Let(variable, value):
+                self.intervals.learn_value(variable, value)
                 term, qualifier = self.scalar(value), "" if variable.mutable else "const "
                 self.write(
                     f"{qualifier}{c_type(variable.type)} {self.declare(variable.name, variable)} = {term};"
@@ -153,7 +189,8 @@ class _Function(Values):
     def store(self, target: typed.View | typed.Slice, value: typed.Expression) -> None:
         if isinstance(target, typed.Slice):
             window, array = self.window(target), target.view.array
-            overlaps = any(isinstance(node, typed.View) and node.array is array for node in typed.walk(value))
+            loaded = [node.array for node in typed.walk(value) if isinstance(node, typed.View)]
+            overlaps = array in loaded or (self.may_alias and bool(loaded))
             self.fill(window, self.snapshot(value) if overlaps else self.elements(value), target.type.shape)
             return
         ordered = bool(typed.written(target, value))
@@ -164,12 +201,35 @@ class _Function(Values):
         self.write(f"{self.names[target.array]}[{offset}] = {stored};")
 
     def loop(self, node: typed.For) -> None:
-        low, high = self.positions([node.low, node.high])
+        low, high = self.positions([node.low, node.high], within=INT32)
         if not is_fixed(node.high):
             high = self.kept(high, typed.I32, "end")
-        name, step = self.declare(node.variable.name, node.variable), node.step
-        advance = {1: "++", -1: "--"}.get(step, f" += {step}")
-        test = f"{name} {'<' if step > 0 else '>'} {high.within(SUM)}"
-        with self.block(f"for (int32_t {name} = {low}; {test}; {name}{advance})"):
+        self.intervals.learn_loop(node)
+        name, step = self.declare(node.variable.name, node.variable), literal(node.step)
+        declared = [name]
+        if self.intervals.step_cannot_overflow(node):
+            advance = {1: "++", -1: "--"}.get(node.step, f" += {step}")
+            test = f"{name} {'<' if node.step > 0 else '>'} {high.within(SUM)}"
+            head = f"int32_t {name} = {low}; {test}; {name}{advance}"
+        else:
+            # The last step may wrap, and come back below the end, so the iterations are counted instead.
+            left = self.declare("left")
+            declared.append(left)
+            ends = [Term(name), high] if node.step > 0 else [high, Term(name)]
+            trips = call("trips", [*ends, literal(wrap(abs(node.step)))])
+            advance = f"{name} = {call('add', [Term(name), step])}"
+            countdown = f"{left} = {call('sub', [Term(left), literal(1)])}"
+            head = f"int32_t {name} = {low}, {left} = {trips}; {left}; {advance}, {countdown}"
+        with self.block(f"for ({head})"):
             self.statements(node.body)
-        self.scopes[-1].remove(name)
+        self.scopes[-1].difference_update(declared)
+
+
+def _pointer(array: typed.Array) -> str:
+    return f"{'' if array.role.writable else 'const '}{TYPES[array.element]} *"
+
+
+def _parameter(parameter: typed.Variable | typed.Array, qualifier: str, name: str) -> str:
+    if isinstance(parameter, typed.Array):
+        return f"{_pointer(parameter)}{qualifier}{name}"
+    return f"{c_type(parameter.type)} {name}"

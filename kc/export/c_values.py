@@ -11,25 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 
-from kc.export.c_runtime import PREFIX
+from kc.export.c_names import escaped, is_reserved
+from kc.export.c_ranges import IN_ARRAY, Interval, Intervals
 from kc.export.c_terms import Term, applied, infix, literal, loaded
 from lang import typed
 from lang.signature import Role
 
 Elements = Callable[[Sequence[Term]], Term]  # a vector or matrix, as its element at given subscripts
-
-RESERVED = frozenset(
-    """alignas alignof and asm auto bool break case catch char class const constexpr continue default delete
-    do double else enum explicit extern false float for friend goto if inline int linux long main namespace
-    new not nullptr operator or private protected public register restrict return short signed sizeof
-    static struct switch template this throw true try typedef typeof union unix unsigned using virtual void
-    volatile while xor""".split()  # noqa: SIM905
-)
-
-
-def is_reserved(name: str) -> bool:
-    prefixes = (PREFIX, PREFIX.upper(), "__")
-    return name in RESERVED or name.startswith(prefixes) or name.endswith(("_t", "_MIN", "_MAX"))
 
 
 def c_type(kind: typed.Type) -> str:
@@ -43,6 +31,7 @@ class Values:
         self.lines: list[str] = []
         self.names = dict(outer)
         self.scopes = [set(outer.values())]
+        self.intervals = Intervals()
 
     def write(self, line: str) -> None:
         self.lines.append("    " * len(self.scopes) + line)
@@ -60,7 +49,7 @@ class Values:
 
     def declare(self, wanted: str, thing: object = None) -> str:
         """A name that hides no other, since sizes and initialisers may still mean the outer one."""
-        wanted = f"v_{wanted}_" if is_reserved(wanted) else wanted or "at"
+        wanted = escaped(wanted) if is_reserved(wanted) else wanted or "at"
         candidates = (f"{wanted}{k}" if k > 1 else wanted for k in count(1))
         self.names[thing] = next(
             name for name in candidates if all(name not in scope for scope in self.scopes)
@@ -93,25 +82,32 @@ class Values:
             case typed.Apply(name, args):
                 return applied(name, self.operands(args), node.floating)
             case typed.Pick(whole, subscripts):
-                return self.elements(whole)(self.operands(subscripts))
+                # A subscript that writes runs after the whole is loaded, and exactly once.
+                writes = bool(typed.written(*subscripts))
+                elements = self.snapshot(whole) if writes else self.elements(whole)
+                return elements(self.operands(subscripts, keep=writes))
             case typed.Invoke():
                 return self.invocation(node)
         assert isinstance(node, typed.Combine)
         return self.combination(node)(())
 
-    def position(self, node: typed.Expression) -> Term:
-        """A subscript, size or bound, whose sums and products are too small to wrap."""
-        if isinstance(node, typed.Apply) and node.name in "+-*" and len(node.args) == 2 and _counts(node):
-            return infix(node.name, self.position(node.args[0]), self.position(node.args[1]))
-        return self.scalar(node)
+    def position(self, node: typed.Expression, within: Interval) -> Term:
+        """Return a fixed subscript, size or bound, whose value is known to be `within`."""
+        if not (isinstance(node, typed.Apply) and node.name in ("+", "-", "*") and len(node.args) == 2):
+            return self.scalar(node)
+        left, right = map(self.position, node.args, self.intervals.of_operands(node, within))
+        if self.intervals.cannot_overflow(node, within):
+            return infix(node.name, left, right)
+        return applied(node.name, [left, right], floating=False)
 
-    def positions(self, nodes: Sequence[typed.Expression], keep: bool = False) -> list[Term]:
-        return [
-            self.position(node)
-            if _counts(node)
-            else self.operands([node], keep or _needs_statements(*nodes))[0]
-            for node in nodes
-        ]
+    def positions(
+        self, nodes: Sequence[typed.Expression], keep: bool = False, within: Interval = IN_ARRAY
+    ) -> list[Term]:
+        keep = keep or _needs_statements(*nodes)
+        terms = []
+        for node in nodes:
+            terms += [self.position(node, within)] if is_fixed(node) else self.operands([node], keep)
+        return terms
 
     def offset(self, view: typed.View, keep: bool = False) -> Term:
         subscripts = self.positions(view.subscripts, keep) + [literal(0)] * len(view.sizes)
@@ -158,7 +154,8 @@ class Values:
 
     def variable(self, kind: typed.Type, name: str = "t", thing: object = None) -> Elements:
         name = self.declare(name, thing)
-        self.write(f"{c_type(kind)} {name}{f'[{math.prod(kind.shape)}]' if kind.shape else ''};")
+        length = f"[{max(1, math.prod(kind.shape))}]" if kind.shape else ""
+        self.write(f"{c_type(kind)} {name}{length};")
         return _stored(name, kind)
 
     def snapshot(self, node: typed.Expression) -> Elements:
@@ -230,15 +227,6 @@ def tables(function: typed.Function) -> list[typed.Array]:
 
 def everything(function: typed.Function) -> Iterator[typed.Node]:
     return typed.walk(*function.body, *([function.result] if function.result else []))
-
-
-def _counts(node: typed.Expression) -> bool:
-    """Whether it is a fixed polynomial with modest coefficients."""
-    return is_fixed(node) and not any(
-        (isinstance(part, typed.Constant) and abs(part.value) > 2**16)
-        or (isinstance(part, typed.Apply) and part.name not in "+-*")
-        for part in typed.walk(node)
-    )
 
 
 def _needs_statements(*nodes: typed.Expression) -> bool:
