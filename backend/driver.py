@@ -15,6 +15,7 @@ from backend.code import Code
 from backend.options import Options, Progress, quiet
 from backend.result import Backend, Generated, TooLarge
 from backend.select import Toolbox, check_floats, select
+from backend.timing import with_formulas
 from backend.tune import tune
 from isa.model import Machine
 from lang import typed
@@ -53,9 +54,8 @@ def compile_kernel(
             tried.append(_fitted(lowered, machine, candidate, progress))
     if machine.grid:  # the tuner's estimates leave routing out, so the fastest code is also mapped for energy
         with suppress(TooLarge, Diagnostic):
-            tried.append(
-                evolve(tried[0], generated=_backend(machine, options, progress).generate(tried[0].code))
-            )
+            remapped = _backend(machine, options, progress).generate(tried[0].code)
+            tried.append(evolve(tried[0], generated=with_formulas(remapped)))
     return evolve(tried[thriftiest([each.generated.program for each in tried])], options=options)
 
 
@@ -94,7 +94,7 @@ def _compile(attempt: _Attempt, machine: Machine, progress: Progress) -> Compila
     backend = _backend(machine, options, progress)
     kernel = tune(kernel, machine, options, partial(select, machine=machine), backend, progress, attempt.room)
     code = select(check_kernel(kernel), machine, attempt.compact)
-    generated = backend.generate(code)
+    generated = with_formulas(backend.generate(code))
     generated = evolve(generated, notes=(*attempt.notes, *notes, *generated.notes))
     return Compilation(machine, options, attempt.kernel, kernel, code, generated)
 

@@ -36,6 +36,15 @@ class Stopwatch:
     _held: units.State = units.IDLE
     _working: tuple[tuple[str, int], ...] = ()  # each busy vector unit, and the cycle in which it is free
 
+    @staticmethod
+    def started(machine: Machine, code: Iterable[Bundle], slowest: bool) -> Stopwatch:
+        """Return a stopwatch for any of these bundles, with nothing under way."""
+        lead = 0
+        for bundle in code:
+            for operation in bundle.operations:
+                lead = max([lead, *(operand.lead for operand in operation.instruction.operands)])
+        return Stopwatch(machine, slowest, lead)
+
     @property
     def cycles(self) -> int:
         return self._clock + self._frozen

@@ -158,14 +158,10 @@ def _timed(program: Program, sections: _Sections, slowest: bool) -> _Times:
 
 def _stopwatch(program: Program, sections: _Sections, slowest: bool) -> Stopwatch:
     """Return a stopwatch at the loop's start. In the slowest case, earlier results are under way."""
-    machine = program.machine
-    if machine.pipeline is not Pipeline.INTERLOCKED:
-        return Stopwatch(machine, slowest, lead=0)
-    instructions = [operation.instruction for bundle in program.bundles for operation in bundle.operations]
-    lead = max((operand.lead for form in instructions for operand in form.operands), default=0)
-    watch = Stopwatch(machine, slowest, lead)
-    if slowest:
-        longest = max(form.latency for form in instructions) + lead
+    watch = Stopwatch.started(program.machine, program.bundles, slowest)
+    if slowest and program.machine.pipeline is Pipeline.INTERLOCKED:
+        operations = [operation for bundle in program.bundles for operation in bundle.operations]
+        longest = max(operation.instruction.latency for operation in operations) + watch.lead
         for ago, address in _predecessors(program, sections, longest):
             watch.assume_issued(program.bundles[address], ago)
     return watch

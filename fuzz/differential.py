@@ -79,7 +79,7 @@ def random_options(random: Random, machine: Machine) -> Options:
     }
     share = random.choice([0, 0.15, 0.3])
     chosen = {name: value for name, value in choices.items() if random.random() < share}
-    effort: Any = random.choice(["low", "low", "normal"])
+    effort: Any = "normal" if random.random() < 0.2 else "low"
     return Options(effort=effort, cores=random.randint(min(2, machine.cores), machine.cores), **chosen)
 
 

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from asm.host import check_fit, layout_of
 from asm.printer import format_program
 from asm.program import Program
 from backend.driver import Compilation, compile_kernel
 from backend.options import Options, Progress, quiet
-from backend.timing import with_formulas
 from isa.model import Machine
 from kc.measurement import Measurement, measurement
 from lang import typed
@@ -95,8 +94,7 @@ class Build:
 
 
 def build(kernel: typed.Kernel, machine: Machine, options: Options, progress: Progress = quiet) -> Build:
-    compilation = compile_kernel(kernel, machine, options, progress)
-    return Build(kernel, evolve(compilation, generated=with_formulas(compilation.generated)))
+    return Build(kernel, compile_kernel(kernel, machine, options, progress))
 
 
 def seeded_inputs(kernel: typed.Kernel, settings: Mapping[str, str], seed: int) -> Values:

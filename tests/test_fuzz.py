@@ -99,7 +99,7 @@ def test_a_formula_that_is_one_cycle_out_is_found(monkeypatch):
         wrong = [evolve(r, formula=evolve(r.formula, fixed=r.formula.fixed + 1)) for r in results]
         return evolve(generated, loops=tuple(wrong))
 
-    monkeypatch.setattr("kc.build.with_formulas", one_out)
+    monkeypatch.setattr("backend.driver.with_formulas", one_out)
     assert first_failure(differential, plain_cases())[1].kind is Kind.MISCOUNTED
 
 

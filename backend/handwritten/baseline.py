@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from attrs import evolve, frozen
 
 from asm.program import Bundle
-from asm.state import Cell, reads, writes
 from backend import code
 from backend.result import LoopResult
 from backend.schedule.bounds import bounds
 from backend.schedule.graph import Graph, Kind
+from backend.stopwatch import Stopwatch
 from backend.vliw.body import Body
 from backend.vliw.ddg import flow_graph, rewrite_delay, written_by
-from isa.model import Machine, Operand, Pipeline, delay
+from isa.model import Machine
 
 LAPS = 4  # after which the stalls of an interlocked loop have settled
 
@@ -48,6 +48,7 @@ class Baseline:
             method="original",
             pipelined=False,
             notes=(),
+            label=None,
         )
 
     def _rebounded(self, result: LoopResult) -> LoopResult:
@@ -92,20 +93,9 @@ def baseline_of(bundles: Sequence[Bundle], loop: code.Loop, machine: Machine) ->
 
 
 def _cycles_per_iteration(bundles: Sequence[Bundle], machine: Machine) -> int:
-    """Return the bundles, and the cycles that an interlock adds when every guard is true."""
-    if machine.pipeline is not Pipeline.INTERLOCKED:
-        return len(bundles)
-    written: dict[Cell, tuple[int, Operand]] = {}
-    now = start = 0
-    for _ in range(LAPS):
-        start = now
-        for bundle in bundles:
-            now += 1
-            for operation in bundle.operations:
-                for operand, cell in reads(machine, operation):
-                    if cell in written:
-                        issued, result = written[cell]
-                        now = max(now, issued + delay(result, operand))
-            for operation in bundle.operations:
-                written.update((cell, (now, operand)) for operand, cell in writes(machine, operation))
-    return now - start
+    """Return the cycles of an iteration, with the stalls that it has when every guard is true."""
+    watch = Stopwatch.started(machine, bundles, slowest=True)
+    watch.run([*bundles] * (LAPS - 1))
+    start = watch.cycles
+    watch.run(bundles)
+    return watch.cycles - start

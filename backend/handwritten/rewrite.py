@@ -19,6 +19,7 @@ from backend.handwritten.spares import Spares
 from backend.handwritten.waits import under_way
 from backend.options import Options
 from backend.result import Generated, LoopResult
+from backend.timing import with_formulas
 from backend.vliw.compact import without_waiting
 from backend.vliw.lone import pipeline_loop
 from isa.meaning import Literal, Ref, SetCount, SkipLoop
@@ -73,7 +74,7 @@ def pipeline_program(program: Program, options: Options, race: Race | None = Non
         none = Diagnostic("there is no hardware loop to pipeline", next(back, None), hint)
         raise refusals[0][1] if refusals else none
     notes = tuple(f"the loop at line {span.line} is left as it was: {why.message}" for span, why in refusals)
-    return Generated(program, tuple(results), notes=notes)
+    return with_formulas(Generated(program, tuple(results), notes=notes))
 
 
 def _replaced(
@@ -90,7 +91,9 @@ def _replaced(
     )
     new, result = pipeline_loop(lifted.loop, program.machine, options, lifted.homes, keep, loop.level)
     new = list(without_waiting(new, program.machine))
-    *code, ending = _relabelled(new, {label for bundle in bundles for label in bundle.labels})
+    suffix = _label_suffix(new, {label for bundle in bundles for label in bundle.labels})
+    *code, ending = _relabelled(new, suffix)
+    result = evolve(result, label=f"{result.label}{suffix}")
     if program.machine.pipeline is not Pipeline.INTERLOCKED:
         before += [Bundle()] * under_way(before)
     before += parts.before
@@ -145,12 +148,13 @@ def _count_setter(program: Program, loop: Loop, span: Span) -> tuple[int, Operat
     raise Diagnostic("cannot tell this loop's trip count", span, hint)
 
 
-def _relabelled(bundles: Sequence[Bundle], taken: set[str]) -> list[Bundle]:
+def _label_suffix(bundles: Sequence[Bundle], taken: set[str]) -> str:
+    """Return the underscores that keep these bundles' labels apart from those that are taken."""
     own = [label for bundle in bundles for label in bundle.labels]
-    suffix = next(
-        "_" * k for k in range(len(taken) + 1) if taken.isdisjoint(label + "_" * k for label in own)
-    )
+    return next("_" * k for k in range(len(taken) + 1) if taken.isdisjoint(label + "_" * k for label in own))
 
+
+def _relabelled(bundles: Sequence[Bundle], suffix: str) -> list[Bundle]:
     def renamed(operation: Operation) -> Operation:
         values = (Label(v.name + suffix) if isinstance(v, Label) else v for v in operation.values)
         return evolve(operation, values=tuple(values))

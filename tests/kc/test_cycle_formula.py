@@ -4,7 +4,11 @@ from fractions import Fraction
 
 import pytest
 
+from asm.parser import parse_program
+from asm.simulator import Simulator
 from backend.formula import Relation
+from backend.handwritten.rewrite import pipeline_program
+from backend.handwritten.waits import with_waits
 from backend.options import Options
 from fuzz.cycles import miscount
 from isa.load import load_machine
@@ -97,3 +101,25 @@ def test_a_vector_loop_gets_a_lower_bound():
     formula = main_loop(built).formula
     assert (formula.relation, formula.rate_relation) == (Relation.AT_LEAST, Relation.ABOUT)
     assert miscount(built, built.made_up({"n": "20"})) is None
+
+
+@pytest.mark.parametrize("label", ["done", "L7_kernel"])
+def test_a_hand_written_loop_gets_its_formula(label):
+    text = f""".target vliw4
+    .kernel square(n: i32, x: i32[n]) -> i32
+    .argument r0 = n
+    .argument r1 = &x
+    .result r0
+    {{ loop0 r0 | mov r2, 0 }}
+    loopstart0
+    ld.i32 r3, [r1], 4
+    mul r3, r3, r3
+    add r2, r2, r3
+    loopend0
+    {label}: mov r0, r2
+    halt"""
+    generated = pipeline_program(with_waits(parse_program(Source("loop.s", text))), Options())
+    formula, simulator = generated.loops[0].formula, Simulator(generated.program)
+    counts = [formula.least + trips * formula.step for trips in (0, 1, 25)]
+    set_ups = {simulator.run({"n": n, "x": [3] * n}).cycles - formula.cycles(n) for n in counts}
+    assert formula.rate == generated.loops[0].ii and len(set_ups) == 1
