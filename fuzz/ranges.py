@@ -36,8 +36,10 @@ def _margin(make: Expressions, scope: Scope, most: int) -> Phrase:
 
 
 def _far_apart(make: Expressions, scope: Scope) -> tuple[Phrase, Phrase]:
-    low = make.random.choice([_LEAST, f"{_LEAST} + n", "-1", "0", "-n", "-0x40000000", make.leaf(scope)])
-    high = make.random.choice([_GREATEST, f"{_GREATEST} - m", "0", "n", "0x40000000", make.leaf(scope)])
+    lows = [_LEAST, f"{_LEAST} + n", "-1", "0", "-n", "-0x40000000"]
+    highs = [_GREATEST, f"{_GREATEST} - m", "0", "n", "0x40000000"]
+    low = make.random.choice([*map(Phrase, lows), make.leaf(scope)])
+    high = make.random.choice([*map(Phrase, highs), make.leaf(scope)])
     return phrase("({})", low), phrase("({})", high)
 
 

@@ -90,7 +90,7 @@ def _replaced(
         parts.live - writes(*(operation for bundle in parts.body for operation in bundle.operations))
     )
     new, result = pipeline_loop(lifted.loop, program.machine, options, lifted.homes, keep, loop.level)
-    new = list(without_waiting(new, program.machine))
+    new = without_waiting(new, program.machine)
     suffix = _label_suffix(new, {label for bundle in bundles for label in bundle.labels})
     *code, ending = _relabelled(new, suffix)
     result = evolve(result, label=f"{result.label}{suffix}")
