@@ -183,6 +183,8 @@ class Repertoire(Patterns):
     def _shortest_routes(self) -> dict[tuple[str, str], tuple[Move, ...]]:
         routes: dict[tuple[str, str], tuple[Move, ...]] = {}
         for source, move in self._moves():
+            if self._needs_itself(move):
+                continue
             ends = (source, move.pattern.into)
             routes[ends] = min(routes.get(ends, ()), (move,), key=_total)
         for via, source, target in product(self.classes, repeat=3):
@@ -190,6 +192,17 @@ class Repertoire(Patterns):
                 joined = routes[source, via] + routes[via, target]
                 routes[source, target] = min(routes.get((source, target), ()), joined, key=_total)
         return routes
+
+    def _needs_itself(self, move: Move) -> bool:
+        """Return whether a move, such as `acc = 0 + a`, reads a constant that only it could put in place."""
+        file = move.pattern.into
+        for name, (operand, *_) in move.match.registers.items():
+            in_target = move.match.form.slots[name].register_class == file
+            if isinstance(operand, Const) and in_target and file != self.data_class:
+                loads = self._immediate_moves("copy", (operand,))
+                if not any(load.pattern.into == file for (load,) in loads):
+                    return True
+        return False
 
     def _moves(self) -> Iterator[tuple[str, Move]]:
         """Into a flag, a test against zero will do for a copy; out of one, so will a choice of 1 or 0."""

@@ -234,7 +234,8 @@ class StackCall(Call):
         anywhere = 0x12345678
         operations, result = self._toolbox.move(anywhere, temp.register_class)
         first, *rest = (substituted(operation, {result: temp}) for operation in operations)
-        if anywhere not in first.immediates.values():
+        moves = self._toolbox.repertoire.constant(ir.Const(anywhere), temp.register_class)
+        if anywhere not in first.immediates.values() or any(move.changes_value for move in moves):
             message = f"`{self._machine.name}` cannot load the address of `{array.name}`"
             raise Diagnostic(message, array.span, "a machine with a stack needs a move of a 32-bit constant")
         others = {name: value for name, value in first.immediates.items() if value != anywhere}

@@ -49,9 +49,11 @@ class Frame:
         needs = self._spare_needs()
         for name, file in machine.registers.items():
             free = [n for n in range(file.count) if n not in file.reserved and Register(name, n) not in kept]
-            free.sort(key=lambda index: Register(file.name, index) in preserved)
-            cut = max(0, len(free) - needs[name])
-            self.usable[name], self._spare[name] = free[:cut], free[cut:]
+            scratch = [n for n in free if Register(name, n) not in preserved]
+            saved = [n for n in free if Register(name, n) in preserved]
+            # A spare is overwritten without being saved, so it is never one that the caller keeps.
+            cut = max(0, len(scratch) - needs[name])
+            self.usable[name], self._spare[name] = scratch[:cut] + saved, scratch[cut:]
 
     def emptied(self) -> Frame:
         """A frame to experiment with."""

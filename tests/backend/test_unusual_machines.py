@@ -53,6 +53,16 @@ def test_an_upper_immediate_and_a_sum_make_any_constant(constant):
     assert run(kernel, load_machine(str(MACHINES / "rv_nomove.toml"))).assembly.count("lui ") == 1
 
 
+def test_a_frame_beyond_the_reach_of_an_offset_spoils_no_preserved_register():
+    text = """kernel k(n: i32, x: i32[n]) -> i32 {
+      var t: i32[1500]
+      for i in 0..n { t[x[i] & 1023] += 1 }
+      return t[x[0] & 1023]
+    }"""
+    built = run(check(source_of("k.k", text)), load_machine(str(MACHINES / "rv_nomove.toml")))
+    assert "add x2, x2" in built.assembly
+
+
 def test_a_mesh_without_a_move_makes_one(machine):
     assert "mov " not in run(sample("dsp/dot"), machine('extends = "mesh4x4"\nremove = ["mov"]')).assembly
 
@@ -83,6 +93,7 @@ ADDITIONS = {
     "guard": FLAG + instructions(LESS, GUARDED),
     "guard on equality": FLAG + instructions(LESS, EQUAL, GUARDED),
     "result that nothing reads": OTHER + instructions(("mul {m}, {a}, {b}", "m = a * b")),
+    "accumulator that nothing clears": OTHER + instructions(("acc {m}, {a}", "m = m + a")),
     "operand that nothing fills": OTHER + instructions(("mul {d}, {m}, {b}", "d = m * b")),
 }
 
