@@ -80,6 +80,16 @@ def test_cores_share_a_short_range_at_either_end():
         run(a=a, b=a + 20)
 
 
+@pytest.mark.parametrize(("stride", "count"), [(0x10000, 0x10001), (0x40000000, 300)])
+def test_cores_do_not_share_a_loop_whose_subscript_wraps_around(stride, count):
+    text = f"""kernel k(n: i32, out y: i32[1]) {{
+      for i in 0..n {{ if i * {stride} == 0 {{ y[i * {stride}] += 1 }} }}
+    }}"""
+    assert compiled(text, "dynamiq8", cores=2)(n=count).outputs["y"] == [
+        len(range(0, count, 2**32 // stride))
+    ]
+
+
 def test_a_size_that_wraps_says_nothing_of_its_parameter():
     text = "kernel k(n: i32, x: i32[2 * n]) -> i32 { var s = 0; for i in 9..n { s += 1 }; return s }"
     assert compiled(text, "vliw4")(n=INT_MIN + 1, x=[1, 2]).outputs["return"] == 0

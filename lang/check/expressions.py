@@ -74,16 +74,17 @@ class Expressions:
             raise Diagnostic(f"`{node.name}` is a kernel, and only a helper can be called", node.span, hint)
         helper = self.scope.lookup(_callee(node), also=ARITIES)
         if not isinstance(helper, typed.Function):
-            what, hint = self.scope.kind(node.name), None
+            what = self.scope.kind(node.name)
+            advice = None
             if isinstance(helper, typed.Array):
                 what = "a table" if helper.role is Role.TABLE else "an array"
-                hint = f"index it with square brackets: `{node.name}[...]`"
+                advice = f"index it with square brackets: `{node.name}[...]`"
             elif "let" in what:
                 what = "a value"
             if node.name in ARITIES:
-                hint = f"it hides the built-in `{node.name}`: rename it"
+                advice = f"it hides the built-in `{node.name}`: rename it"
             raise Diagnostic(
-                f"`{node.name}` is {what}, not a helper, so it cannot be called", node.span, hint
+                f"`{node.name}` is {what}, not a helper, so it cannot be called", node.span, advice
             )
         _check_arity(node, [len(helper.parameters)])
         self.scope.include(self._extents[helper], node.span)

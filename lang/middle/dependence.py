@@ -15,6 +15,7 @@ from functools import reduce
 
 from attrs import frozen
 
+from lang.limits import MAX_ELEMENTS, MAX_STEPS
 from lang.middle.affine import Affine, Polynomial
 from lang.middle.algebra import integer
 from lang.middle.ir import Array, Load, Loop, Node, Store, Value, walk
@@ -251,6 +252,10 @@ def _neighbours(members: list[int], references: list[Reference]) -> list[list[in
 
 def _crossing(accesses: list[Access], affine: Affine, loop: Loop) -> Iterator[Dependence]:
     references = [reference(access, affine, loop) for access in accesses]
+    store = next(access for access in accesses if isinstance(access, Store))
+    for access in accesses:
+        if _may_wrap_around(access, affine, loop):
+            yield Dependence(store, access, 1, False)
     for a, rivals in zip(references, _rivals(references), strict=True):
         for b in (b for j, b in enumerate(references) if rivals >> j & 1):
             met = overlap(a, b, affine, loop)
@@ -258,15 +263,24 @@ def _crossing(accesses: list[Access], affine: Affine, loop: Loop) -> Iterator[De
                 yield Dependence(a.access, b.access, distance, met.proven)
 
 
+def _may_wrap_around(access: Access, affine: Affine, loop: Loop) -> bool:
+    """Return whether a subscript may leave its array while it is guarded off, and wrap back into it."""
+    if access.guard is None:
+        return False
+    iterations = min(affine.ranges.most(loop), MAX_STEPS)
+    for subscript, size in zip(access.place.subscripts, access.place.sizes, strict=True):
+        stride = abs(affine(subscript).split(loop.index)[1].constant or 0)
+        fits_the_array = (affine(size) - affine(loop.count) * stride).constant is not None
+        if stride * iterations > 2**32 - MAX_ELEMENTS and not fits_the_array:
+            return True
+    return False
+
+
 def _own_tiles(a: Reference, b: Reference, affine: Affine, loop: Loop) -> bool:
     """Whether each iteration keeps to a stretch of its own, as `x[i * n + j]` does for `j` below `n`."""
     for x, y in zip(a.subscripts, b.subscripts, strict=True):
         (x_rest, stride), (y_rest, other) = x.split(loop.index), y.split(loop.index)
         first, second = _extent(x_rest, affine, loop), _extent(y_rest, affine, loop)
-        step = abs(stride.constant or 0)
-        guarded = a.access.guard is not None or b.access.guard is not None
-        if guarded and step > LONGEST_STRIDE and step * affine.ranges.most(loop) > 2**32:
-            continue  # the subscript may leave the array while it is guarded off, and wrap back into it
         if first and second and stride == other and affine.invariant(stride, loop):
             reaches = (first[1] - second[0], second[1] - first[0])
             if any(all(((stride * sign - r).constant or 0) > 0 for r in reaches) for sign in (1, -1)):
