@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from backend.select.matching import Match, bits, fill
+from backend.select.matching import Bindings, Match, bits, fill
 from backend.select.patterns import Computation
 from isa import meaning
 from isa.meaning import Apply, Expr, Literal, Ref
@@ -18,7 +18,7 @@ def approximations(pattern: Computation, wanted: int) -> Iterator[tuple[Match, i
     if len(operands) > 1 or not all(map(_is_integer, meaning.subexpressions(pattern.tree))):
         return
     for immediate in dict.fromkeys(_guesses(pattern.tree, wanted)):
-        bound = {(name, 0): Const(number) for name, number in pattern.presets}
+        bound: Bindings = {(name, 0): Const(number) for name, number in pattern.presets}
         bound.update({(ref.name, ref.lane): Const(immediate) for ref in operands})
         match = fill(pattern.form, bound)
         if match and not match.registers:
