@@ -96,6 +96,8 @@ def _replaced(
     result = evolve(result, label=f"{result.label}{suffix}")
     if program.machine.pipeline is not Pipeline.INTERLOCKED:
         before += [Bundle()] * under_way(before)
+    elif not (before[-1].operations or before[-1].labels or before[-1].starts or before[-1].ends):
+        before.pop()  # it only set the count, which the new code does
     before += parts.before
     outer_ends = bundles[loop.last].ends[1:]
     after = [*parts.after, *[Bundle(ends=outer_ends)] * bool(outer_ends), *bundles[loop.last + 1 :]]

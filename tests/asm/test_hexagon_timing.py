@@ -99,3 +99,14 @@ def test_a_loop_keeps_only_the_empty_packets_that_its_end_needs(body, empty):
     shorter = evolve(program, bundles=without_waiting(program.bundles, program.machine))
     assert sum(not bundle.operations for bundle in shorter.bundles) == empty
     assert cycles(shorter) <= cycles(program)
+
+
+def test_pipelining_by_hand_adds_no_empty_packet(cli, tmp_path):
+    body = "r3 = r1\nr7 = mpyi(r2,r2)\nloop0(a,#8)\na: r4 = memw(r3++#4)\nr4 = mpyi(r4,r2)\n"
+    body += "{ r7 = add(r7,r4) }:endloop0\nmemw(r1+#0) = r7\njumpr r31\n"
+    (tmp_path / "k.s").write_text(HEAD + body)
+    status, _, err = cli("pipeline", tmp_path / "k.s", "-o", tmp_path / "out.s")
+    assert status == 0, err
+    pipelined = parse_program(read_source(tmp_path / "out.s"))
+    assert all(bundle.operations for bundle in pipelined.bundles)
+    assert cycles(pipelined) < cycles(parse_program(read_source(tmp_path / "k.s")))
