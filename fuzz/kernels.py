@@ -136,7 +136,7 @@ class _Kernel:
             parameters.append(Phrase(f"{role}{array.name}: {array.type}"))
             scope = scope.plus(array)
         if "in place" in self.make.features:
-            array = Array(self.name("y"), self.random.choice([*_ELEMENTS, "i32"]), (_STRIDED,), True)
+            array = Array(self.name("y"), self.random.choice([*_ELEMENTS, *["i32"] * 5]), (_STRIDED,), True)
             parameters.append(Phrase(f"inout {array.name}: {array.type}"))
             scope = scope.plus(array)
         if "side effects" in self.make.features:
@@ -269,16 +269,18 @@ class _Kernel:
         array = next(array for array in scope.arrays if array.sizes == (_STRIDED,))
         index, length = self.name("j"), self.random.choice([2, 2, 2, 4])
 
-        def neighbours() -> list[str]:
-            stride, start = self.random.choice([1, 1, 2, 2, 3, 4]), self.random.choice([0, 0, 0, 1, 2, 4])
+        def neighbours(strides: list[int]) -> list[str]:
+            stride, start = self.random.choice(strides), self.random.choice([0, 0, 0, 0, 0, 1, 2, 4])
             return [f"{array.name}[{stride} * {index} + {start + lane}]" for lane in range(length)]
 
-        targets, sources, others = neighbours(), neighbours(), neighbours()
+        # Small strides that differ make the most accesses meet once the loop is unrolled.
+        targets, sources = neighbours([1, 1, 1, 1, 2, 2, 4]), neighbours([1, 2, 2, 2, 2, 3, 4])
+        others = neighbours([1, 2, 3, 4])
         body = []
         for lane in self.random.sample(range(length), length):
             other = self.random.choice([targets[lane], sources[lane], others[lane], "1"])
             body.append(phrase(f"{targets[lane]} = {{}}", phrase("({} + {})", sources[lane], other)))
-        bounds = self.random.choice(["0..n", "0..n", "1..n", "n - 1..-1 step -1", "0..n step 2"])
+        bounds = self.random.choice(["0..n", "1..n", "1..n", "1..n", "n - 1..-1 step -1", "0..n step 2"])
         return [phrase(f"for {index} in {bounds} {{}}", Block(tuple(body)))], scope
 
     def extreme_loop(self, scope: Scope) -> Step:
