@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from attrs import evolve, frozen
@@ -40,9 +40,9 @@ class DataFlowGraph:
     edges: list[Dependence]
     remarks: Remarks
 
-    def unnamed_warning(self) -> Remarks:
+    def unnamed_warning(self, excused: Container[str] = ()) -> Remarks:
         """Return a warning of the nodes that do not say what they are, for callers to whom that matters."""
-        unnamed = [name for name, reading in self.operations.items() if reading is PLAIN]
+        unnamed = [name for name, read in self.operations.items() if read is PLAIN and name not in excused]
         if not unnamed:
             return Remarks()
         # A node that only an edge mentions, among others that are declared, is likely a slip of the pen.
@@ -65,6 +65,11 @@ def read_dataflow(dot: Dot, overrides: Overrides = (), break_cycles: bool = True
     nodes = {}
     for name in dot.nodes:
         candidates = [corrected[name]] if name in corrected else dialect.readings(name)
+        if text_of(dot.nodes[name].attributes, "unit") and name not in corrected:
+            # What holds a unit is an operation, even if it is called `in` or `out`.
+            candidates = [
+                reading for reading in candidates if reading.spelling or reading.opcode not in BOUNDARY
+            ]
         nodes[name] = _choose(candidates, has_operands=name in sinks, has_readers=name in sources)
     if any(reading is not PLAIN for reading in nodes.values()):
         for name, reading in nodes.items():

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from attrs import evolve, frozen
 
-from backend.dot.opcodes import Reading, label_of, named, readings
+from backend.dot.opcodes import VOCABULARY, Reading, label_of, named, readings
 from backend.dot.syntax import Dot, DotEdge, text_of, whole_number
 
 
@@ -95,7 +95,8 @@ class CgraMapper(Dialect):
         # The name is exact, where the label may be only a sign. A fused operation strings names together.
         spelling = self.numbered[name][2].lower()
         fused = re.search(r"(?<=..)(load|store)$|^phi", spelling)
-        return [named(fused[0] if fused else spelling, "names")]
+        by_name = named(fused[0] if fused else spelling, "names")
+        return [by_name] if by_name.opcode in VOCABULARY else [*super().readings(name), by_name]
 
     def dependence(self, edge: Dependence, opcodes: dict[str, str]) -> Dependence | None:
         if not self.back_edges:

@@ -83,8 +83,8 @@ class Reading:
 
 def named(spelling: str, origin: str) -> Reading:
     """Return the reading of a text that is meant as an opcode, whether or not it is a known one."""
-    spelling = spelling.strip().lower()
-    return Reading(next(iter(opcodes_in(spelling)), spelling), origin, spelling)
+    opcodes = opcodes_in(spelling)
+    return Reading(opcodes[0] if opcodes else spelling.lower(), origin, spelling.lower())
 
 
 def readings(name: str, node: DotNode) -> list[Reading]:

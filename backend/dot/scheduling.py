@@ -79,7 +79,8 @@ def _costs(flow: DataFlowGraph, machine: Machine | None) -> _Costs:
         return _Costs({}, [Node(name) for name in flow.operations], [1] * len(flow.edges), Remarks())
     costs = _mesh_costs(flow, machine) if machine.grid else _vliw_costs(flow, machine)
     origin = Remarks(clauses=(f"delays and units are those of {machine.name}, unless stated",))
-    return evolve(costs, remarks=origin + flow.unnamed_warning() + costs.remarks)
+    with_units = {name for name, node in flow.dot.nodes.items() if text_of(node.attributes, "unit")}
+    return evolve(costs, remarks=origin + flow.unnamed_warning(excused=with_units) + costs.remarks)
 
 
 def _mesh_costs(flow: DataFlowGraph, machine: Machine) -> _Costs:

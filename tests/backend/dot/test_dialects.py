@@ -190,3 +190,14 @@ def test_which_edges_are_carried(edges, expected):
     graph = read(f"digraph {{ {edges} }}")
     assert carried(graph) == expected
     assert graph.remarks.proviso is None
+
+
+def test_a_label_speaks_where_a_name_only_looks_like_cgra_mappers():
+    assert opcodes(read("digraph { Node1a [label=load]; Node2b [label=add] }")) == {
+        "Node1a": "load",
+        "Node2b": "add",
+    }
+
+
+def test_a_node_that_holds_a_unit_is_an_operation():
+    assert opcodes(read("digraph { in [unit=mem]; in -> out }")) == {"in": ""}
