@@ -161,7 +161,7 @@ class Expressions:
 
     def side_effect(self, scope: Scope, array: str) -> Phrase:
         """Return a call that writes `array` or a read of it, so that the order of evaluation shows."""
-        call = phrase(f"bump({array}, {{}})", self.leaf(scope))
+        call = phrase(f"bump({array}, {{}})", self.leaf(evolve(scope, bumped=None)))
         form = self.random.choice(_SIDE_EFFECTS)
         return phrase(form.replace("ARRAY", array).replace("LANE", str(self.random.randrange(4))), call)
 
