@@ -7,6 +7,10 @@ from kc.cli import main
 Outcome = namedtuple("Outcome", "status out err")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-goldens", action="store_true", help="rewrite the files of tests/golden")
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a `kc` command in this process: `status, out, err = cli("targets", "--json")`."""
