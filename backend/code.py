@@ -129,8 +129,9 @@ class Loop:
     count: Temp | int
     carried: tuple[Carried, ...]
     body: Body
-    source: ir.Loop  # for its span, unroll factor, bound on the count and notes
+    info: ir.LoopInfo
     exit: Operation | None = None
+    may_break: bool = False  # the source has a `break`, even if the machine has no `exit` for it
 
     @property
     def innermost(self) -> bool:

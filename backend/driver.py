@@ -119,7 +119,9 @@ def _attempts(kernel: ir.Kernel, machine: Machine, options: Options) -> Iterator
 
 def _without_unrolling(body: ir.Body) -> ir.Body:
     return tuple(
-        evolve(node, unroll=None, body=_without_unrolling(node.body)) if isinstance(node, ir.Loop) else node
+        evolve(node, info=evolve(node.info, requested_unroll=None), body=_without_unrolling(node.body))
+        if isinstance(node, ir.Loop)
+        else node
         for node in body
     )
 

@@ -34,7 +34,7 @@ def _body(body: Body, names: _Names, indent: str) -> Iterator[str]:
             yield from (indent + _operation(operation, names) for operation in part.operations)
             continue
         count = names[part.count] if isinstance(part.count, Temp) else part.count
-        yield f"{indent}repeat {count}  ; line {part.source.span.line}"
+        yield f"{indent}repeat {count}  ; line {part.info.span.line}"
         for carried in part.carried:
             after = f", leaving {names[carried.result]}" if carried.result else ""
             value, init, following = (names[temp] for temp in (carried.value, carried.init, carried.next))

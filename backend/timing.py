@@ -80,7 +80,7 @@ def _formula(program: Program, result: LoopResult) -> CycleFormula | None:
         rate_relation = Relation.ABOUT
 
     # A constant count puts its odd passes in the prolog.
-    passes, copies, unrolled = result.loop.count, result.expansion, result.loop.source.unrolled
+    passes, copies, unrolled = result.loop.count, result.expansion, result.loop.info.unrolled
     if isinstance(passes, int):
         trips, odd = divmod(passes - (result.stages - 1), copies)
     else:

@@ -59,8 +59,8 @@ def report(paths: list[Path], target: str) -> None:
             )
             seconds.append(compile_seconds(path, target))
             best = levels[-1].generated
-            loop = next(loop for loop in best.loops if not loop.loop.source.remainder)
-            bound = loop.bounds.mii / loop.loop.source.unrolled
+            loop = next(loop for loop in best.loops if not loop.loop.info.is_remainder)
+            bound = loop.bounds.mii / loop.loop.info.unrolled
             yield path.stem, *rates[-1], bound, len(best.program.bundles), seconds[-1]
         yield "geometric mean", *map(statistics.geometric_mean, zip(*rates, strict=True)), "", "", ""
 

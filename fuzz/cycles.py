@@ -34,7 +34,7 @@ def miscount(built: Build, inputs: Values) -> str | None:
         unseen = built.program.machine.branch_penalty if result.loop.exit else 0
         for visit in _visits(formula, steps):
             if wrong := _difference(formula, visit, _iterations(built, result, inputs), unseen):
-                return f"the loop at line {result.loop.source.span.line} {wrong}"
+                return f"the loop at line {result.loop.info.span.line} {wrong}"
     return None
 
 
@@ -77,16 +77,16 @@ def _visits(formula: CycleFormula, steps: Sequence[Step]) -> Iterator[_Visit]:
 
 def _iterations(built: Build, result: LoopResult, inputs: Values) -> int | None:
     """Return the trip count in the source, if it is constant or the loop is plainly the kernel's only one."""
-    source = result.loop.source
-    if source.keep_going:
+    info = result.loop.info
+    if result.loop.may_break:
         return None
     if isinstance(result.loop.count, int):
-        return result.loop.count * source.unrolled
-    text = source.span.source.text
+        return result.loop.count * info.unrolled
+    text = info.span.source.text
     header = re.search(r"for \w+ in (\d)\.\.n \{", text)
     alone = text.count("for ") == 1 and not re.search(r"\bV[A-Z]+\(|var t\d", text)
-    whole = built.program.cores == 1 and not source.remainder
-    if not (header and alone and whole and source.span.line == text.count("\n", 0, header.start()) + 1):
+    whole = built.program.cores == 1 and not info.is_remainder
+    if not (header and alone and whole and info.span.line == text.count("\n", 0, header.start()) + 1):
         return None
     n = inputs["n"]
     assert isinstance(n, int)

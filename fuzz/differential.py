@@ -154,7 +154,7 @@ def _interprets(kernel: typed.Kernel, inputs: Values) -> bool:
 def _compare_runs(built: Build, seed: int) -> Verdict:
     signature = built.kernel.signature
     loops = [*code.loops(built.compilation.code.body), *(r.loop for r in built.compilation.generated.loops)]
-    runs_on = any(loop.source.keep_going and not loop.exit for loop in loops)
+    runs_on = any(loop.may_break and not loop.exit for loop in loops)
     for inputs in inputs_of(seed, signature):
         try:
             expected = interpret(built.kernel, inputs)

@@ -44,11 +44,11 @@ def advise(built: Build, progress: Progress = quiet) -> list[Advice]:
 
 
 def _main_loops(built: Build) -> list[LoopResult]:
-    return [result for result in built.compilation.generated.loops if not result.loop.source.remainder]
+    return [result for result in built.compilation.generated.loops if not result.loop.info.is_remainder]
 
 
 def _rates(built: Build) -> dict[int, Fraction]:
-    return {result.loop.source.span.line: rate(result) for result in _main_loops(built)}
+    return {result.loop.info.span.line: rate(result) for result in _main_loops(built)}
 
 
 def _ideas(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
@@ -56,7 +56,7 @@ def _ideas(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
     if options.effort == "low":
         return
     recurrent = [result for result in loops if result.bounds.rec_mii > result.bounds.res_mii]
-    if not options.fast_math and any(_carries_floats(result) for result in recurrent):
+    if not options.fast_math and any(_carries_floats(built, result) for result in recurrent):
         yield "--fast-math, which lets f32 sums be reordered", evolve(options, fast_math=True), {}
     if not options.split and recurrent:
         yield "leaving out --no-split", evolve(options, split=True), {}
@@ -77,5 +77,8 @@ def _ideas(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
         yield "an ISA file with grid.diagonal = true", options, {"grid.diagonal": True}
 
 
-def _carries_floats(result: LoopResult) -> bool:
-    return any(carried.value.type is ir.Type.F32 for carried in result.loop.source.carried)
+def _carries_floats(built: Build, result: LoopResult) -> bool:
+    for loop in ir.loops(built.compilation.optimised.body):
+        if loop.info.id == result.loop.info.id:
+            return any(carried.value.type is ir.Type.F32 for carried in loop.carried)
+    return False

@@ -84,7 +84,7 @@ def measure_kernel(
     except Diagnostic as refusal:
         return refusal
     seconds = time.process_time() - began
-    loops = [result for result in built.compilation.generated.loops if not result.loop.source.remainder]
+    loops = [result for result in built.compilation.generated.loops if not result.loop.info.is_remainder]
     if not machine.grid:
         seconds = sum(measure_graph(result.graph, options).seconds for result in loops if result.pipelined)
     outcome = built.verified(inputs)
@@ -93,7 +93,7 @@ def measure_kernel(
         unscheduled=sum(map(_fell_back, loops)) if options.pipeline else 0,
         optimal=sum(result.optimal for result in loops),
         ii=sum(map(rate, loops), Fraction(0)),
-        mii=sum((Fraction(result.bounds.mii, result.loop.source.unrolled) for result in loops), Fraction(0)),
+        mii=sum((Fraction(result.bounds.mii, result.loop.info.unrolled) for result in loops), Fraction(0)),
         registers=sum(result.registers for result in loops),
         cycles=outcome.cycles,
         energy_pj=outcome.energy_pj,

@@ -56,11 +56,10 @@ def lift(
     trips = count if isinstance(count, int) else names.entry.get(count)
     if isinstance(count, Register) and count in names.latest:
         trips = next((c.init for c in carried if names.homes[c.init] == count), None)
-    original = ir.Loop(ir.Value(), ir.Const(count) if isinstance(count, int) else ir.Value(), (), (), span)
     if trips is None:
         assert isinstance(count, Register)
         trips = names.new(count)
-    return Lifted(code.Loop(trips, carried, (block,), original), names.homes)
+    return Lifted(code.Loop(trips, carried, (block,), ir.LoopInfo(span)), names.homes)
 
 
 class _Names:

@@ -65,7 +65,7 @@ class MeshBackend:
         loops = list(code.loops(selected.body))
         bodies = [body_of(loop, self.hardware) for loop in loops if loop.innermost]
         chosen = self.options.unroll is None and any(
-            loop.source.unrolled > 1 and loop.source.unroll is None for loop in loops
+            loop.info.unrolled > 1 and loop.info.requested_unroll is None for loop in loops
         )
         sizes = []
         for stages in STAGE_LIMITS[:1] if chosen or not bodies or not self.options.pipeline else STAGE_LIMITS:

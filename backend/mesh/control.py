@@ -78,7 +78,7 @@ class Generator:
         """A loop whose iterations do not overlap."""
         height = _height(loop)
         level = height - 1 if height <= self.loops.depth else None
-        stem = self.assembly.stem(loop.source.span.line)
+        stem = self.assembly.stem(loop.info.span.line)
 
         def body(live: Set[Temp], tail: Sequence[Operation]) -> None:
             self._body(loop.body, live, tail)
@@ -138,7 +138,7 @@ class Generator:
 
     def _pipelined(self, pipeline: Pipeline, through: Set[Temp]) -> None:
         loop, least = pipeline.body.loop, pipeline.least
-        stem = self.assembly.stem(loop.source.span.line)
+        stem = self.assembly.stem(loop.info.span.line)
         level = 0 if self.loops.depth else None
         for issue in pipeline.issues:
             issue.label = f"{stem}_kernel" if level is None else f"{stem}_epilog"

@@ -39,7 +39,7 @@ class Plan:
 
 
 def is_brief(loop: Loop) -> bool:
-    return not isinstance(loop.count, int) and loop.source.most is not None and loop.source.most < FEW
+    return not isinstance(loop.count, int) and loop.info.max_trips is not None and loop.info.max_trips < FEW
 
 
 class Planner:
@@ -160,8 +160,8 @@ def _heat(body: code.Body, outer: int) -> Iterator[tuple[Loop, int]]:
     """About how many iterations each loop runs in all."""
     for part in body:
         if isinstance(part, Loop):
-            source = part.source
-            guess = min(source.most or ASSUMED_COUNT, max(1, ASSUMED_COUNT // source.unrolled))
+            info = part.info
+            guess = min(info.max_trips or ASSUMED_COUNT, max(1, ASSUMED_COUNT // info.unrolled))
             count = outer * (max(0, part.count) if isinstance(part.count, int) else guess)
             yield part, count
             yield from _heat(part.body, count)

@@ -64,7 +64,6 @@ class Addressed:
     bases: dict[Value, Array]  # the addresses that the caller supplies
     pointers: set[Value]
     dependences: list[Dependence]  # among the motions' origins
-    sources: dict[Value, Loop]  # by its index, what each loop was
     decoys: dict[Array, Array]  # the words that accesses go to when they are off, and whose accesses
     bulks: dict[Bulk, Bulk]  # what each vector instruction was
     waits: list[Wait]  # among those, and the motions' origins
@@ -84,7 +83,6 @@ def addressed(kernel: Kernel, layout: Layout, repertoire: Repertoire) -> Address
         bases,
         build.carried_pointers,
         build.edges,
-        build.sources,
         decoys,
         build.bulks,
         build.waits,
@@ -114,7 +112,6 @@ class _Addresser(Legaliser):
         self.bases: dict[Array, Value] = {}
         self.carried_pointers: set[Value] = set()
         self.edges: list[Dependence] = []
-        self.sources: dict[Value, Loop] = {}
         self.decoys: dict[tuple[Array, Burst | None], Array] = {}
         self.bulks: dict[Bulk, Bulk] = {}
         self.waits: list[Wait] = []
@@ -166,8 +163,7 @@ class _Addresser(Legaliser):
         if loop.keep_going:
             new[keep_going := Value()] = self.condition(new(loop.keep_going))
             loop = evolve(loop, keep_going=keep_going)
-        self.sources[index := Value()] = loop
-        self.close(loop, evolve(head, index=index), new, more)
+        self.close(loop, evolve(head, index=Value()), new, more)
         self.constants = {}
 
     def visit(self, node: Node, new: Substitution) -> None:

@@ -42,9 +42,9 @@ class Site:
 
 
 class Cover:
-    def __init__(self, costs: Costs, supplied: Mapping[Value, Input], sources: Mapping[Value, Loop]) -> None:
+    def __init__(self, costs: Costs, supplied: Mapping[Value, Input]) -> None:
         self.costs, self.repertoire = costs, costs.repertoire
-        self.supplied, self.sources = supplied, sources
+        self.supplied = supplied
         self.inputs: dict[Temp, Input] = {}
         self.accesses: dict[Motion, code.Access] = {}
         self.bulks: dict[Bulk, code.Access] = {}
@@ -311,7 +311,7 @@ class Cover:
         )
         count = integer(loop.count)
         counted = self.want(loop.count, self.repertoire.data_class, before) if count is None else count
-        return code.Loop(counted, variables, body, self.sources[loop.index], leave or None)
+        return code.Loop(counted, variables, body, loop.info, leave or None, loop.keep_going is not None)
 
     def _following(self, operand: Operand, file: str, loop: Loop, taken: list[Temp], last: Site) -> Temp:
         """A carried variable's next value: written inside the loop, and for that variable alone."""

@@ -14,7 +14,7 @@ from backend.select.repertoire import Repertoire
 from lang.diagnostics import Diagnostic, Span
 from lang.middle.algebra import ONE, ZERO, integer
 from lang.middle.builder import Builder, Substitution
-from lang.middle.ir import Const, Loop, Node, Op, Operand, Value
+from lang.middle.ir import Const, Loop, LoopInfo, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.middle.ranges import Ranges
 
@@ -60,7 +60,7 @@ class Legaliser(Builder):
             opcode, self.span = self._expanding[0]
             if isinstance(node, Loop):
                 note = f"does `{OPCODES[opcode].spelling}`, for which the machine has no instruction"
-                node = evolve(node, span=self.span, notes=(note,))
+                node = evolve(node, info=LoopInfo(self.span, max_trips=node.info.max_trips, notes=(note,)))
         super().visit(node, new)
 
     def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:

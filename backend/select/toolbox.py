@@ -138,7 +138,7 @@ class _Snippet(Legaliser):
             raise Diagnostic(message, self.span, "it needs at least a shift and a comparison")
         homes = {value: temp.register_class for temp, value in self.given.items()}
         costs = Costs(self.repertoire, self.ranges, self.motions, homes, body, outputs)
-        cover = Cover(costs, {}, {})
+        cover = Cover(costs, {})
         site = cover.closing(None, self.span)
         for temp, value in self.given.items():
             costs.runs[value] = site.run

@@ -6,7 +6,7 @@ A score is cycles, or energy, with a small surcharge for size. Lower is better.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 
 from attrs import frozen
 
@@ -36,7 +36,7 @@ class Candidate:
 
     @property
     def hot(self) -> list[code.Loop]:
-        return [loop for loop in self.bounds if not loop.source.remainder]
+        return [loop for loop in self.bounds if not loop.info.is_remainder]
 
     @property
     def operations(self) -> int:
@@ -53,10 +53,10 @@ class Judge:
 
     def candidate(self, plan: Plan, kernel: ir.Kernel) -> Candidate:
         body = self.select(kernel).body
-        guesses = {_identity(loop): trips for loop, trips in guessed_trips(kernel, self.typical).items()}
+        guesses = {loop.info.id: trips for loop, trips in guessed_trips(kernel, self.typical).items()}
         # Selection may add loops of its own, such as one that divides.
         trips = {
-            loop: loop.count if isinstance(loop.count, int) else guesses.get(_identity(loop.source), 1)
+            loop: loop.count if isinstance(loop.count, int) else guesses.get(loop.info.id, 1)
             for loop in code.loops(body)
         }
         bounds = {loop: self.backend.bound(loop) for loop in trips if loop.innermost and not _short(loop)}
@@ -106,9 +106,4 @@ class Judge:
 
 
 def _short(loop: code.Loop) -> bool:
-    return loop.source.remainder and (loop.source.most or _SHORT) < _SHORT
-
-
-def _identity(loop: ir.Loop) -> Hashable:
-    """What tells a loop from the others of its nest, and survives selection."""
-    return loop.span, loop.remainder, loop.unrolled, loop.most is None or loop.most >= _SHORT
+    return loop.info.is_remainder and (loop.info.max_trips or _SHORT) < _SHORT

@@ -59,13 +59,16 @@ def height(loop: Loop) -> int:
 
 def flat_size(loop: Loop) -> float:
     """The operations in its body with every inner loop unrolled in full; infinite where one cannot be."""
-    counts = ((integer(child.count) if child.unroll is None else None, child) for child in children(loop))
+    counts = (
+        (integer(child.count) if child.info.requested_unroll is None else None, child)
+        for child in children(loop)
+    )
     return len(loop.body) + sum((count or float("inf")) * flat_size(child) for count, child in counts)
 
 
 def roots(body: Body) -> Iterator[Loop]:
     """The outermost loops that one plan can describe: a chain of loops, or a loop over a few short ones."""
-    for loop in (node for node in body if isinstance(node, Loop) and not node.remainder):
+    for loop in (node for node in body if isinstance(node, Loop) and not node.info.is_remainder):
         if _one_plan(loop) and not has_barrier(loop):
             yield loop
         else:

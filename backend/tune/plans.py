@@ -126,4 +126,8 @@ def _interchanged(kernel: Kernel) -> Kernel:
 
 def _free(kernel: Kernel) -> list[Loop]:
     """The loops whose unrolling is ours to choose."""
-    return [loop for loop in loops(kernel.body) if loop.unroll is None and not loop.remainder]
+    return [
+        loop
+        for loop in loops(kernel.body)
+        if loop.info.requested_unroll is None and not loop.info.is_remainder
+    ]

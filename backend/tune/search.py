@@ -196,9 +196,9 @@ def _noted(kernel: ir.Kernel, gains: Iterator[str]) -> ir.Kernel:
     notes = tuple(gains)
 
     def noted(node: ir.Node) -> ir.Node:
-        if not isinstance(node, ir.Loop) or node.remainder:
+        if not isinstance(node, ir.Loop) or node.info.is_remainder:
             return node
         more = notes if ir.is_innermost(node) else ()
-        return evolve(node, body=tuple(map(noted, node.body)), notes=node.notes + more)
+        return evolve(node, body=tuple(map(noted, node.body))).with_notes(*more)
 
     return evolve(kernel, body=tuple(map(noted, kernel.body)))

@@ -44,11 +44,13 @@ def guessed_trips(kernel: Kernel, typical: int) -> dict[Loop, float]:
             if isinstance(node, Op) and node.opcode in _ARITHMETIC and node.result.type is Type.I32:
                 values[node.result] = max(-1e9, min(1e9, _ARITHMETIC[node.opcode](*map(value, node.args))))
             elif isinstance(node, Loop):
-                trips[node] = min(max(value(node.count), 1), node.most or float("inf"))
-                if node.remainder and not leftover and integer(node.count) is None:
-                    trips[node] = (node.most or 1) / 8  # sizes are round numbers more often than not
+                trips[node] = min(max(value(node.count), 1), node.info.max_trips or float("inf"))
+                if node.info.is_remainder and not leftover and integer(node.count) is None:
+                    trips[node] = (
+                        node.info.max_trips or 1
+                    ) / 8  # sizes are round numbers more often than not
                 values[node.index] = trips[node] / 2
-                visit(node.body, node.remainder)
+                visit(node.body, node.info.is_remainder)
 
     visit(kernel.body, False)
     return trips

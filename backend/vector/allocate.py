@@ -145,8 +145,9 @@ class _Addresses(Builder):
                 other = self.op("sub", Const(2 * buffer.address + buffer.size), address, name=address.name)
                 turns.append(Carried(address, Const(buffer.address), other, Value()))
         self.copy(loop.body, new)
-        notes = (f"{len(turns)} of its scratchpad buffers are doubled, and take turns",) * bool(turns)
-        self.close(loop, evolve(head, notes=head.notes + notes), new, turns)
+        if turns:
+            head = head.with_notes(f"{len(turns)} of its scratchpad buffers are doubled, and take turns")
+        self.close(loop, head, new, turns)
 
     def visit(self, node: Node, new: Substitution) -> None:
         if isinstance(node, Bulk):

@@ -53,6 +53,6 @@ def pipeline_loop(
     lines = allocate((*plan, ending, *frame.jump(after)), frame, start)
     packed = verified(lines, planner.decisions, start, machine)
     if any(op.note == "spill" for bundle in packed.bundles for op in bundle.operations):
-        raise Diagnostic("this loop leaves too few registers free to pipeline it", loop.source.span)
+        raise Diagnostic("this loop leaves too few registers free to pipeline it", loop.info.span)
     bundles = (*packed.bundles, Bundle(labels=(after,)))
     return bundles, evidence(decision, packed, pipeliner, machine)

@@ -76,7 +76,7 @@ class Planner:
 
     def decide(self, loop: code.Loop, ceiling: int) -> tuple[Pipelined | None, str | None]:
         """The loop pipelined at an II of at most `ceiling`, or why it is not."""
-        most = loop.count if isinstance(loop.count, int) else loop.source.most
+        most = loop.count if isinstance(loop.count, int) else loop.info.max_trips
         if not self._options.pipeline or not loop.block.operations:
             return None, None
         if most is not None and most <= FEW_TRIPS:
@@ -164,7 +164,7 @@ class Planner:
             return _in_order(
                 spread(part, (), self._frame, -SPILL_STEP) if len(part.operations) >= LONG else part
             )
-        loop, line = self.control.with_usable_exit(part), part.source.span.line
+        loop, line = self.control.with_usable_exit(part), part.info.span.line
         self._lines[line] += 1
         name = f"L{line}" + (f"_{self._lines[line]}" if self._lines[line] > 1 else "")
         if not loop.innermost:

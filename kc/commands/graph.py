@@ -56,7 +56,7 @@ def _drawings(args: Namespace) -> list[Drawing]:
     if not args.file:
         raise UsageError(f"--kind {args.kind} needs a kernel file")
     built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
-    loops = [result for result in built.compilation.generated.loops if not result.loop.source.remainder]
+    loops = [result for result in built.compilation.generated.loops if not result.loop.info.is_remainder]
     if not loops:
         hint = "--unroll 1 keeps short loops"
         raise Diagnostic("this kernel compiles to no loop", built.kernel.function.span, hint)

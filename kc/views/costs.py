@@ -16,7 +16,7 @@ def costs(result: LoopResult) -> Lines:
     yield from fact("registers", str(result.registers))
     for name, gain in _gains(result):
         yield from fact(name, gain)
-    for k, note in enumerate((*result.loop.source.notes, *result.notes)):
+    for k, note in enumerate((*result.loop.info.notes, *result.notes)):
         yield from fact("" if k else "notes", note)
 
 
@@ -30,7 +30,7 @@ def _formula(result: LoopResult) -> str:
     else:
         counts = ", ".join(str(formula.least + k * formula.step) for k in range(3))
         text += f" for N = {counts}, ... iterations"
-    if result.loop.source.keep_going:
+    if result.loop.may_break:
         text += " without a `break`"
     return f"{text}, set-up apart: {formula.reason}" if formula.reason else f"{text}, set-up apart"
 
@@ -46,7 +46,7 @@ def _gains(result: LoopResult) -> list[tuple[str, str]]:
                 f"{result.stages} stages: a pass takes {latency}, and one starts every {result.ii}",
             )
         )
-    if (unrolled := result.loop.source.unrolled) > 1:
+    if (unrolled := result.loop.info.unrolled) > 1:
         gains.append(("unrolling", f"{unrolled} iterations share a pass, at {cycles(rate(result))} each"))
     if result.unsplit:
         before, after = result.unsplit[1], result.bounds

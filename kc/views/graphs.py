@@ -31,7 +31,7 @@ def ddg(result: LoopResult, attributes: Callable[[Slot], str] = lambda _: "") ->
         )
         for edge in result.graph.edges
     )
-    title = f"line {result.loop.source.span.line}, II {result.ii}; edges show (delay, distance) unless (1,0)"
+    title = f"line {result.loop.info.span.line}, II {result.ii}; edges show (delay, distance) unless (1,0)"
     return Drawing(title, tuple(boxes), tuple(dict.fromkeys(lines)))
 
 

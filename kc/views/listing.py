@@ -27,7 +27,7 @@ def listing(compilation: Compilation, measured: Measurement | None, advice: Sequ
     generated = compilation.generated
     yield from overview(compilation)
     for result in generated.loops:
-        if not result.loop.source.remainder:
+        if not result.loop.info.is_remainder:
             yield from loop_listing(result, compilation.machine)
     yield from banner("Code")
     yield from paragraph("A number starts each bundle; sN is the stage and LN the source line.", FAINT)

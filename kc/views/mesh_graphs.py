@@ -38,5 +38,5 @@ def loads_and_stores(loop: Loop, machine: Machine) -> Drawing:
     numbers = {node: number for number, node in enumerate(graph)}
     boxes = (Box(n["label"], int(n["kind"] == "store"), _FILLS[n["kind"]]) for n in graph.nodes.values())
     lines = (Line(numbers[a], numbers[b], str(graph[a][b]["weight"])) for a, b in graph.edges)
-    title = f"loop at line {loop.source.span.line}; an edge counts the operations between its accesses"
+    title = f"loop at line {loop.info.span.line}; an edge counts the operations between its accesses"
     return Drawing(title, tuple(boxes), tuple(lines), directed=False)

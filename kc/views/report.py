@@ -36,22 +36,22 @@ def program_report(generated: Generated) -> dict[str, Any]:
 
 
 def _loop(result: LoopResult) -> dict[str, Any]:
-    source, bounds = result.loop.source, result.bounds
+    info, bounds = result.loop.info, result.bounds
     return {
-        "line": source.span.line,
+        "line": info.span.line,
         "ii": result.ii,
         "mii": bounds.mii,
         "res_mii": bounds.res_mii,
         "rec_mii": bounds.rec_mii,
         "rec_mii_before_split": (result.unsplit[1] if result.unsplit else bounds).rec_mii,
         "lower_bound": lower_bound(result),
-        "unroll": source.unrolled,
+        "unroll": info.unrolled,
         "cycles_per_iteration": float(rate(result)),
         "stages": result.stages,
         "registers": result.registers,
         "optimal": result.optimal,
         "pipelined": result.pipelined,
-        "remainder": source.remainder,
+        "remainder": info.is_remainder,
         "fallback": result.fallback,
-        "notes": [*source.notes, *result.notes],
+        "notes": [*info.notes, *result.notes],
     }

@@ -23,7 +23,7 @@ def dump(built: Build, stage: Stage) -> str:
         return built.assembly
     lines = []
     for result in compilation.generated.loops:
-        lines.append(f"loop at line {result.loop.source.span.line}: MII {result.bounds.mii}, II {result.ii}")
+        lines.append(f"loop at line {result.loop.info.span.line}: MII {result.bounds.mii}, II {result.ii}")
         lines += _ddg(result) if stage == "ddg" else _schedule(result)
     return "\n".join(lines) or "no loops"
 

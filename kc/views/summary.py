@@ -26,17 +26,17 @@ def overview(compilation: Compilation) -> Lines:
     header = ("loop", "II", "bound", "set by", "verdict", "unrolled", "cycles an iteration")
     rows = [
         (
-            f"line {result.loop.source.span.line}" + ", remainder" * result.loop.source.remainder,
+            f"line {result.loop.info.span.line}" + ", remainder" * result.loop.info.is_remainder,
             str(result.ii),
             str(lower_bound(result)),
             limit(result),
             "fallback" if result.fallback else standing(result),
-            str(result.loop.source.unrolled),
+            str(result.loop.info.unrolled),
             qualified(result, decimal(rate(result))),
         )
         for result in loops
     ]
-    styles = [FAINT, *(FAINT if r.loop.source.remainder else GOOD if r.optimal else POOR for r in loops)]
+    styles = [FAINT, *(FAINT if r.loop.info.is_remainder else GOOD if r.optimal else POOR for r in loops)]
     for line, style in zip(columns(header, rows, right=(1, 2, 5, 6)), styles, strict=True):
         yield Text(line.plain, style)
 
@@ -44,8 +44,8 @@ def overview(compilation: Compilation) -> Lines:
 def totals(compilation: Compilation, measured: Measurement | None) -> Lines:
     program = compilation.generated.program
     for result in compilation.generated.loops:
-        if not result.loop.source.remainder:
-            yield from headline(f"line {result.loop.source.span.line}", result)
+        if not result.loop.info.is_remainder:
+            yield from headline(f"line {result.loop.info.span.line}", result)
     operations = count(sum(len(bundle.operations) for bundle in program.bundles), "operation")
     room = compilation.machine.max_bundles
     yield from fact("code size", f"{count(len(program.bundles), 'bundle')} of {room:,}, with {operations}")

@@ -18,7 +18,7 @@ def rate(result: LoopResult) -> Fraction:
     """Return the cycles for each iteration of the loop as it was written."""
     if result.formula:
         return result.formula.rate
-    return Fraction(result.ii + result.stalls, result.loop.source.unrolled)
+    return Fraction(result.ii + result.stalls, result.loop.info.unrolled)
 
 
 def qualified(result: LoopResult, figure: str) -> str:
@@ -49,13 +49,13 @@ def limit(result: LoopResult) -> str:
 
 
 def loop_title(result: LoopResult) -> str:
-    source = result.loop.source
-    header = source.span.source.line(source.span.line).partition("{")[0].strip()
-    return f"{'Remainder of the loop' if source.remainder else 'Loop'} at line {source.span.line}: {header}"
+    info = result.loop.info
+    header = info.span.source.line(info.span.line).partition("{")[0].strip()
+    return f"{'Remainder of the loop' if info.is_remainder else 'Loop'} at line {info.span.line}: {header}"
 
 
 def headline(name: str, result: LoopResult) -> Lines:
-    unrolled = result.loop.source.unrolled
+    unrolled = result.loop.info.unrolled
     pace = f"{qualified(result, cycles(rate(result)))} an iteration"
     if unrolled > 1:
         pace = f"{unrolled} iterations at a time, so {pace}"

@@ -8,7 +8,7 @@ unused stays until `dead.pruned` removes it.
     index, total = Value(name="i"), Value(name="total")
     build.enter(n, index, [total])
     following = build.op("add", total, build.load(Place(x, (index,), (n,))))
-    build.emit(Loop(index, n, (Carried(total, Const(0), following, result),), build.leave(), span))
+    build.emit(Loop(index, n, (Carried(total, Const(0), following, result),), build.leave(), info))
     body = build.finish()
 
 A pass is a subclass that overrides `visit`, or `visit_loop`, and is run with `rewrite(kernel)`.

@@ -17,7 +17,9 @@ from lang.middle.simplify import Simplifier
 def interchange(kernel: Kernel) -> Kernel:
     """The kernel itself if no loop can be moved."""
     moved = kernel
-    for index in [loop.index for loop in loops(kernel.body) if is_innermost(loop) and not loop.remainder]:
+    for index in [
+        loop.index for loop in loops(kernel.body) if is_innermost(loop) and not loop.info.is_remainder
+    ]:
         while outer := next((loop for loop in loops(moved.body) if _ends_with(loop, index)), None):
             turned = _turned(outer, Affine(moved))
             if turned is None or carried_by(turned, Affine(attempt := _with(moved, outer, turned))):
@@ -36,7 +38,10 @@ def _turned(outer: Loop, affine: Affine) -> Loop | None:
     assert isinstance(inner, Loop)
     written = written_arrays(walk(inner.body))
     movable = (isinstance(n, Op) or (isinstance(n, Load) and n.place.array not in written) for n in before)
-    plain = (not loop.carried and loop.keep_going is None and loop.unroll is None for loop in (outer, inner))
+    plain = (
+        not loop.carried and loop.keep_going is None and loop.info.requested_unroll is None
+        for loop in (outer, inner)
+    )
     if not all(movable) or not all(plain) or affine.varies(inner.count, outer) or has_barrier(inner):
         return None
     return evolve(inner, body=(evolve(outer, body=(*before, *inner.body)),))

@@ -14,11 +14,13 @@ import itertools
 from collections.abc import Iterator
 from enum import Enum
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from lang.diagnostics import Span
 from lang.middle.opcodes import Number
 from lang.signature import Element, Role, Signature
+
+_LOOP_IDS = itertools.count()
 
 
 class Type(Enum):
@@ -112,6 +114,23 @@ class Carried:
     result: Value
 
 
+@frozen
+class LoopInfo:
+    """What is known of a loop besides its code. It stays with the loop through selection, into the report."""
+
+    span: Span
+    id: int = field(factory=_LOOP_IDS.__next__)  # copies of a loop share it, but its remainder has its own
+    requested_unroll: int | None = None  # the factor that the source asks for; 0 asks for full unrolling
+    unrolled: int = 1  # source iterations that one iteration now does
+    max_trips: int | None = None  # a proven upper bound on the count
+    is_remainder: bool = False  # it runs only what an unrolled twin left over
+    notes: tuple[str, ...] = ()  # the transformations that shaped it, for the listing
+
+    def for_remainder(self) -> LoopInfo:
+        """Return the same facts for a new loop, which runs this one's leftover iterations."""
+        return evolve(self, id=next(_LOOP_IDS), is_remainder=True)
+
+
 @frozen(eq=False)
 class Loop:
     """Runs `body` with `index` from 0 to `count - 1`; a count of zero or less runs nothing.
@@ -127,13 +146,16 @@ class Loop:
     count: Operand
     carried: tuple[Carried, ...]
     body: Body
-    span: Span
+    info: LoopInfo
     keep_going: Operand | None = None
-    unroll: int | None = None  # the factor that the source asks for; 0 asks for full unrolling
-    unrolled: int = 1  # source iterations that one iteration now does
-    most: int | None = None  # a proven upper bound on `count`
-    remainder: bool = False  # runs only what an unrolled twin left over
-    notes: tuple[str, ...] = ()  # the transformations that shaped it, for the listing
+
+    @property
+    def span(self) -> Span:
+        return self.info.span
+
+    def with_notes(self, *notes: str) -> Loop:
+        """Return the loop with more for the listing to say about it."""
+        return evolve(self, info=evolve(self.info, notes=self.info.notes + notes))
 
 
 @frozen(eq=False)

@@ -29,7 +29,11 @@ def subscripting_loops(kernel: Kernel) -> list[Loop]:
         if isinstance(node, Access) and is_small_local(node.place.array):
             subscripts[node.place.array] += node.place.subscripts
     affine = Affine(kernel)
-    short = {loop.index: loop for loop in loops(kernel.body) if integer(loop.count) and loop.unroll is None}
+    short = {
+        loop.index: loop
+        for loop in loops(kernel.body)
+        if integer(loop.count) and loop.info.requested_unroll is None
+    }
     chosen = []
     for pending in subscripts.values():
         leaves = _leaves(pending, affine)

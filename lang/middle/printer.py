@@ -53,7 +53,7 @@ def _access(node: Load | Store, name: _Names) -> str:
 
 
 def _loop(loop: Loop, name: _Names, indent: str) -> Iterator[str]:
-    remarks = [f"line {loop.span.line}", *["remainder"] * loop.remainder, *loop.notes]
+    remarks = [f"line {loop.span.line}", *["remainder"] * loop.info.is_remainder, *loop.info.notes]
     yield f"{indent}for {name(loop.index)} in 0..{name(loop.count)} {{  # {'; '.join(remarks)}"
     for carried in loop.carried:
         yield f"{indent}  carry {name(carried.value)} from {name(carried.init)}"

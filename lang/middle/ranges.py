@@ -67,7 +67,9 @@ class Ranges:
 
     def most(self, loop: Loop) -> int:
         """The greatest number of iterations that the loop can run."""
-        return max(0, min(self(loop.count).high, INT_MAX if loop.most is None else loop.most))
+        return max(
+            0, min(self(loop.count).high, INT_MAX if loop.info.max_trips is None else loop.info.max_trips)
+        )
 
     def define(self, node: Node) -> None:
         """Learn a node's results from its operands. A loop's body must have been learnt already."""

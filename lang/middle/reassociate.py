@@ -48,7 +48,7 @@ class _Reassociator(Simplifier):
         self.roots: set[Node] = set()
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        if is_innermost(loop) and not loop.remainder:
+        if is_innermost(loop) and not loop.info.is_remainder:
             self.ready = readiness(loop, self.affine)
             ops = {node.result: node for node in loop.body if isinstance(node, Op) and self._kind(node)}
             for op in ops.values():

@@ -70,7 +70,7 @@ class _Shortener(Simplifier):
         self.waiting: frozenset[Operand] = frozenset()
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        if is_innermost(loop) and not loop.remainder:
+        if is_innermost(loop) and not loop.info.is_remainder:
             self.waiting = readiness(loop, self.affine).waiting
         super().visit_loop(loop, new)
 

@@ -75,7 +75,9 @@ class _Reuser(Simplifier):
             super().visit(node, new)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        found = reuses(loop, self.affine, self.reach) if is_innermost(loop) and not loop.remainder else []
+        found = (
+            reuses(loop, self.affine, self.reach) if is_innermost(loop) and not loop.info.is_remainder else []
+        )
         if not found:
             super().visit_loop(loop, new)
             return

@@ -47,7 +47,7 @@ class Simplifier(Builder):
         if isinstance(node, Load):
             self._guards[node.result] = node.guard
         elif isinstance(node, Loop) and (most := self.ranges.most(node)) < UNBOUNDED:
-            node = evolve(node, most=most)
+            node = evolve(node, info=evolve(node.info, max_trips=most))
         super().emit(node, depth)
 
     def load(self, place: Place, guard: Operand | None = None, name: str = "") -> Operand:

@@ -50,7 +50,11 @@ def unroll_loops(kernel: Kernel, plans: Mapping[Loop, Unrolling]) -> Kernel:
 
 def unroll_as_asked(kernel: Kernel) -> Kernel:
     """Do what each `unroll` in the source says."""
-    asked = {loop: loop.unroll for loop in loops(kernel.body) if loop.unrolled == 1 and loop.unroll != 1}
+    asked = {
+        loop: loop.info.requested_unroll
+        for loop in loops(kernel.body)
+        if loop.info.unrolled == 1 and loop.info.requested_unroll != 1
+    }
     return unroll_loops(kernel, {loop: Unrolling(n) for loop, n in asked.items() if n is not None})
 
 
@@ -78,9 +82,9 @@ class _Unroller(Simplifier):
         self.leftover = False  # inside a remainder loop
 
     def emit(self, node: Node, depth: int | None = None) -> None:
-        super().emit(
-            evolve(node, remainder=True) if self.leftover and isinstance(node, Loop) else node, depth
-        )
+        if self.leftover and isinstance(node, Loop):
+            node = evolve(node, info=node.info.for_remainder())
+        super().emit(node, depth)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         plan, count = self.plans.get(loop), integer(new(loop.count))
@@ -130,11 +134,9 @@ class _Unroller(Simplifier):
         carried = [each for variable in variables for each in variable.carried(plan.factor, new)]
         keep_going = new.optional(loop.keep_going)
         carried.append(Carried(going, ONE, keep_going or ONE, fresh(going)))
-        most = None if loop.most is None else loop.most // plan.factor
-        main = evolve(
-            loop, index=index, count=rounds, carried=tuple(carried), keep_going=keep_going, most=most
-        )
-        self.emit(evolve(main, body=self.leave(), unrolled=loop.unrolled * plan.factor))
+        most = None if loop.info.max_trips is None else loop.info.max_trips // plan.factor
+        info = evolve(loop.info, max_trips=most, unrolled=loop.info.unrolled * plan.factor)
+        self.emit(Loop(index, rounds, tuple(carried), self.leave(), info, keep_going))
         return [variable.result() for variable in variables], carried[-1].result if keep_going else ONE
 
     def _in_turn(
@@ -174,8 +176,8 @@ class _Unroller(Simplifier):
             own[carried.value] = value
         self._lock_step(loop.body, copies)
         fused = tuple(Carried(value, own(c.init), own(c.next), fresh(c.result)) for own, c, value in pairs)
-        unrolled = loop.unrolled * len(copies)
-        self.emit(evolve(loop, index=index, count=count, carried=fused, body=self.leave(), unrolled=unrolled))
+        info = evolve(loop.info, unrolled=loop.info.unrolled * len(copies))
+        self.emit(evolve(loop, index=index, count=count, carried=fused, body=self.leave(), info=info))
         for (own, carried, _), copied in zip(pairs, fused, strict=True):
             own[carried.result] = copied.result
 
@@ -187,7 +189,7 @@ class _Unroller(Simplifier):
         shift = Op(loop.index, "add", (done, index), loop.span)
         rest = evolve(loop, index=index, count=count, carried=tuple(carried), body=(shift, *loop.body))
         self.leftover = True
-        super().visit_loop(evolve(rest, most=most, unroll=1), new)
+        super().visit_loop(evolve(rest, info=evolve(loop.info, max_trips=most, requested_unroll=1)), new)
         self.leftover = outer
 
 

@@ -33,7 +33,7 @@ def compiled(text, target, settings=None, **options):
 
 
 def main_loop(built):
-    return next(result for result in built.compilation.generated.loops if not result.loop.source.remainder)
+    return next(result for result in built.compilation.generated.loops if not result.loop.info.is_remainder)
 
 
 def words(built):

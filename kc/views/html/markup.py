@@ -44,6 +44,6 @@ def links(result: LoopResult, number: int, slot: Slot) -> dict[str, object]:
     return {
         "data_op": f"{number}.{slot.time}.{slot.node if slot.pe is None else '.'.join(map(str, slot.pe))}",
         "data_line": slot.span.line
-        if slot.span and slot.span.source == result.loop.source.span.source
+        if slot.span and slot.span.source == result.loop.info.span.source
         else None,
     }

@@ -28,6 +28,7 @@ from lang.middle.ir import (
     Kernel,
     Load,
     Loop,
+    LoopInfo,
     Node,
     Operand,
     Place,
@@ -133,7 +134,7 @@ class _Spreader(Builder):
             self.enter(self.leader, once)
             self.visit(node, new)
             out = [Carried(fresh(old), zero(old.type), new(old), fresh(old)) for old in results(node)]
-            self.emit(Loop(once, self.leader, tuple(out), self.leave(), node.span, most=1))
+            self.emit(Loop(once, self.leader, tuple(out), self.leave(), LoopInfo(node.span, max_trips=1)))
             new.update((old, carried.result) for old, carried in zip(results(node), out, strict=True))
         elif isinstance(node, Access):
             guard = (
@@ -168,7 +169,7 @@ class _Spreader(Builder):
             for c in loop.carried
         )
         most = -(-self.affine.ranges.most(loop) // self.cores)
-        part = evolve(loop, count=share, carried=carried, most=most)
+        part = evolve(loop, count=share, carried=carried, info=evolve(loop.info, max_trips=most))
         head = self.open(part, new)
         new[loop.index] = self.op("add", first, head.index, name=loop.index.name)
         self.copy(loop.body, new)

@@ -15,7 +15,7 @@ from lang.diagnostics import Span
 from lang.middle.algebra import ONE, ZERO, integer
 from lang.middle.builder import Builder, fresh
 from lang.middle.decompose import decompose
-from lang.middle.ir import Array, Carried, Const, Loop, Operand, Place, Value
+from lang.middle.ir import Array, Carried, Const, Loop, LoopInfo, Operand, Place, Value
 from lang.middle.lower.bounds import Bounds, Extent
 from lang.middle.opcodes import Number
 from lang.signature import Element, Role
@@ -178,7 +178,7 @@ class Emitter(Builder):
         self.guard, self._skippable = guard, self._skippable - skippable
         del self.bounds.loops[index]
         carried = tuple(Carried(v, i, n, fresh(v)) for v, i, n in zip(values, inits, nexts, strict=True))
-        loop = Loop(index, count, carried, self.leave(), span, unroll=head.unroll)
+        loop = Loop(index, count, carried, self.leave(), LoopInfo(span, requested_unroll=head.unroll))
         self.emit(evolve(loop, keep_going=nexts[-1]) if head.breaks else loop)
         if skippable:
             self._idle.update((c.result, (guard, c.init)) for c in carried)

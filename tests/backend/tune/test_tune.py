@@ -28,8 +28,8 @@ def compiled(name, target, overrides=None, **flags):
 
 def rate(compilation):
     """Cycles for each source iteration of the hottest loop."""
-    loop = next(loop for loop in compilation.generated.loops if not loop.loop.source.remainder)
-    return loop.ii / loop.loop.source.unrolled
+    loop = next(loop for loop in compilation.generated.loops if not loop.loop.info.is_remainder)
+    return loop.ii / loop.loop.info.unrolled
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -61,11 +61,13 @@ def test_rates(name, target, cycles):
     ("flags", "factor"), [({"unroll": 1}, 1), ({"unroll": 3}, 3), ({"pipeline": False}, 1)]
 )
 def test_flags_fix_the_factor(flags, factor):
-    assert loops(compiled("dsp/dot", "sc140", **flags).optimised.body)[0].unrolled == factor
+    assert loops(compiled("dsp/dot", "sc140", **flags).optimised.body)[0].info.unrolled == factor
 
 
 def test_a_nest_that_only_fills_a_local_array_is_tuned_too():
-    notes = [note for loop in loops(compiled("ml/depthwise", "sc140").optimised.body) for note in loop.notes]
+    notes = [
+        note for loop in loops(compiled("ml/depthwise", "sc140").optimised.body) for note in loop.info.notes
+    ]
     assert any(note.startswith("interchanged") for note in notes)
 
 
@@ -76,4 +78,4 @@ def test_a_small_instruction_memory_means_less_unrolling():
 
 def test_each_rewrite_is_noted_with_its_gain():
     (loop,) = loops(compiled("dsp/biquad", "mesh4x4").optimised.body)
-    assert loop.notes == ("reassociated (1.5x by the bounds)",)
+    assert loop.info.notes == ("reassociated (1.5x by the bounds)",)

@@ -81,7 +81,7 @@ class Run:
 
     def loop(self, loop, indices):
         current = [self.get(carried.init) for carried in loop.carried]
-        assert self.get(loop.count) <= (math.inf if loop.most is None else loop.most)
+        assert self.get(loop.count) <= (math.inf if loop.info.max_trips is None else loop.info.max_trips)
         for index in range(self.get(loop.count)):
             self.set(loop.index, index)
             for carried, value in zip(loop.carried, current, strict=True):
