@@ -28,9 +28,9 @@ from lang.middle.ir import (
     Array,
     Barrier,
     Body,
-    Bulk,
     Carried,
     Const,
+    Intrinsic,
     Kernel,
     Load,
     Loop,
@@ -38,6 +38,7 @@ from lang.middle.ir import (
     Op,
     Operand,
     Place,
+    Region,
     Store,
     Value,
     is_innermost,
@@ -65,7 +66,7 @@ class Addressed:
     pointers: set[Value]
     dependences: list[Dependence]  # among the motions' origins
     decoys: dict[Array, Array]  # the words that accesses go to when they are off, and whose accesses
-    bulks: dict[Bulk, Bulk]  # what each vector instruction was
+    bulks: dict[Intrinsic, Intrinsic]  # what each vector instruction was
     waits: list[Wait]  # among those, and the motions' origins
 
 
@@ -113,10 +114,10 @@ class _Addresser(Legaliser):
         self.carried_pointers: set[Value] = set()
         self.edges: list[Dependence] = []
         self.decoys: dict[tuple[Array, Burst | None], Array] = {}
-        self.bulks: dict[Bulk, Bulk] = {}
+        self.bulks: dict[Intrinsic, Intrinsic] = {}
         self.waits: list[Wait] = []
         self.constants: dict[Const, Value] = {}  # in registers for the vector instructions of this block
-        self._around: dict[Bulk, Loop | None] = {}
+        self._around: dict[Intrinsic, Loop | None] = {}
         self._bursts: dict[Access, tuple[Burst, Loop | None]] = {}  # by anchor
         self._pointers: defaultdict[Loop, list[Pointer]] = defaultdict(list)
         self._walks: dict[Burst, tuple[Pointer, Op]] = {}  # with the addition that steps the pointer
@@ -126,12 +127,12 @@ class _Addresser(Legaliser):
         for inner in body:
             if isinstance(inner, Loop):
                 self.survey(inner.body, inner)
-        for _, run in groupby(body, lambda node: type(node) in (Loop, Barrier)):
+        for _, run in groupby(body, lambda node: isinstance(node, Loop | Barrier)):
             nodes = list(run)
             edges = dependences(nodes, self.affine, innermost)
             found = list(self._bursts_among(nodes, edges))
             self.waits += waits(nodes, self.affine, innermost)
-            self._around.update((node, loop) for node in nodes if isinstance(node, Bulk))
+            self._around.update((node, loop) for node in nodes if isinstance(node, Intrinsic))
             self.edges += edges
             self._bursts.update((burst.anchor, (burst, loop)) for burst in found)
             if innermost and found:
@@ -139,7 +140,7 @@ class _Addresser(Legaliser):
 
     def _bursts_among(self, nodes: list[Node], edges: list[Dependence]) -> Iterator[Burst]:
         """No wide access reaches across a vector instruction."""
-        for _, between in groupby(nodes, lambda node: isinstance(node, Bulk)):
+        for _, between in groupby(nodes, lambda node: isinstance(node, Intrinsic)):
             accesses = dict.fromkeys(node for node in between if isinstance(node, Access))
             own = [edge for edge in edges if edge.source in accesses and edge.sink in accesses]
             yield from bursts(list(accesses), own, self.affine, self.repertoire)
@@ -167,7 +168,7 @@ class _Addresser(Legaliser):
         self.constants = {}
 
     def visit(self, node: Node, new: Substitution) -> None:
-        if isinstance(node, Bulk):
+        if isinstance(node, Intrinsic):
             self._bulk(node, new)
         elif not isinstance(node, Access):
             super().visit(node, new)
@@ -194,17 +195,16 @@ class _Addresser(Legaliser):
             return self.op("add", step.args[0], Const(pointer.offset(burst)))
         return self._address_of(burst.members[0].place, loop, new)
 
-    def _bulk(self, bulk: Bulk, new: Substitution) -> None:
-        regions = []
-        for region in bulk.regions:
-            place = region.place
-            at = (
-                new(place.subscripts[0]) if region.space else self._address_of(place, self._around[bulk], new)
-            )
-            regions.append(evolve(region, place=Place(place.array, (at,), ())))
-        low = evolve(new.bulk(bulk), regions=tuple(regions))
+    def _bulk(self, bulk: Intrinsic, new: Substitution) -> None:
         loop = self._around[bulk]
-        self.emit(low := low if loop and is_innermost(loop) else _Held(self).bulk(low))
+
+        def with_address(region: Region) -> Region:
+            place = region.place
+            at = new(place.subscripts[0]) if region.space else self._address_of(place, loop, new)
+            return evolve(region, place=Place(place.array, (at,), ()))
+
+        low = new.intrinsic(bulk.map_regions(with_address))
+        self.emit(low := low if loop and is_innermost(loop) else _Held(self).intrinsic(low))
         self.bulks[low] = bulk
 
     def _address_of(self, place: Place, loop: Loop | None, new: Substitution) -> Operand:

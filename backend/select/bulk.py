@@ -14,10 +14,10 @@ from typing import Any
 from attrs import evolve, frozen
 
 from backend.code import Access, MemoryEdge
-from isa.model import Instruction, Use
+from isa.model import Instruction, Machine, Use
 from lang.middle.affine import Affine, Polynomial
 from lang.middle.algebra import integer
-from lang.middle.ir import Array, Bulk, Load, Loop, Node, Place, Store, Value
+from lang.middle.ir import Array, Intrinsic, Load, Loop, Node, Place, Store, Value
 
 LONGEST = 128  # cycles of one instruction that a schedule plans for; the rest are stalls
 
@@ -42,15 +42,14 @@ class _Touch:
     alternates: bool  # consecutive iterations touch different elements
 
 
-def timed(bulk: Bulk) -> Instruction:
+def timed(bulk: Intrinsic, machine: Machine) -> Instruction:
     """The instruction, with the reservation table that it has on these operands."""
-    instruction = bulk.instruction
-    assert isinstance(instruction, Instruction)
-    held = tuple(Use(instruction.busy_unit, cycle) for cycle in range(1, min(bulk.busy, LONGEST)))
+    instruction = machine.instructions[bulk.opcode]
+    held = tuple(Use(bulk.unit, cycle) for cycle in range(1, min(bulk.busy, LONGEST)))
     return evolve(instruction, reservations=tuple(table + held for table in instruction.reservations))
 
 
-def access_of(bulk: Bulk) -> Access:
+def access_of(bulk: Intrinsic) -> Access:
     target, *sources = (region.place.array for region in bulk.regions)
     return Access(target, True, tuple(sources), _delay(bulk, writes=True))
 
@@ -65,7 +64,7 @@ def memory_edges(found: Iterable[Wait], accesses: Mapping[Any, Access]) -> Itera
 
 def waits(nodes: Sequence[Node], affine: Affine, loop: Loop | None) -> Iterator[Wait]:
     """The dependences of the vector instructions in a straight run, or in an innermost loop's body."""
-    if not any(isinstance(node, Bulk) for node in nodes):
+    if not any(isinstance(node, Intrinsic) for node in nodes):
         return
     touches: defaultdict[Array, list[_Touch]] = defaultdict(list)
     for order, node in enumerate(nodes):
@@ -73,13 +72,15 @@ def waits(nodes: Sequence[Node], affine: Affine, loop: Loop | None) -> Iterator[
             touches[place.array].append(_touch(node, order, writes, place, length, affine, loop))
     for some in touches.values():
         for a, b in product(some, repeat=2):
-            related = (a.writes or b.writes) and (isinstance(a.node, Bulk) or isinstance(b.node, Bulk))
+            related = (a.writes or b.writes) and (
+                isinstance(a.node, Intrinsic) or isinstance(b.node, Intrinsic)
+            )
             if related and (a.order < b.order or loop) and (found := _meeting(a, b, affine, loop)):
                 yield Wait(a.node, b.node, *found, _delay(a.node, a.writes))
 
 
 def _places(node: Node) -> list[tuple[Place, int | None, bool]]:
-    if isinstance(node, Bulk):
+    if isinstance(node, Intrinsic):
         return [(region.place, region.length, k == 0) for k, region in enumerate(node.regions)]
     return [(node.place, 1, isinstance(node, Store))] if isinstance(node, Load | Store) else []
 
@@ -131,7 +132,6 @@ def _meeting(a: _Touch, b: _Touch, affine: Affine, loop: Loop | None) -> tuple[i
 
 
 def _delay(node: Node, writes: bool) -> int:
-    if not isinstance(node, Bulk):
+    if not isinstance(node, Intrinsic):
         return int(writes)
-    assert isinstance(node.instruction, Instruction)
-    return min(node.busy, LONGEST) + node.instruction.latency * writes
+    return min(node.busy, LONGEST) + node.latency * writes

@@ -27,7 +27,7 @@ from isa.model import RegisterKind
 from lang.diagnostics import Diagnostic, Note, Span
 from lang.middle.algebra import integer
 from lang.middle.dependence import Access
-from lang.middle.ir import Array, Barrier, Bulk, Const, Load, Loop, Node, Op, Operand, Value
+from lang.middle.ir import Array, Barrier, Const, Intrinsic, Load, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element, Role
 
@@ -47,7 +47,7 @@ class Cover:
         self.supplied = supplied
         self.inputs: dict[Temp, Input] = {}
         self.accesses: dict[Motion, code.Access] = {}
-        self.bulks: dict[Bulk, code.Access] = {}
+        self.bulks: dict[Intrinsic, code.Access] = {}
         self._wanted: defaultdict[Operand, dict[str, Temp]] = defaultdict(dict)
         self._hoisted: dict[tuple[Operand, str], Temp] = {}  # by the innermost loop in hand
         self._preheader: list[Operation] = []
@@ -170,7 +170,7 @@ class Cover:
             motion = self.costs.motions[node]
             if motion not in self.accesses:
                 self._transfer(node, motion, site)
-        elif isinstance(node, Bulk):
+        elif isinstance(node, Intrinsic):
             site.code.append(self._bulk(node, site))
         elif isinstance(node, Barrier):
             site.code.append(self._barrier(node))
@@ -221,8 +221,8 @@ class Cover:
         for value, temp in results.items():
             self._share(value, temp, site)
 
-    def _bulk(self, node: Bulk, site: Site) -> Operation:
-        instruction, self.bulks[node] = timed(node), access_of(node)
+    def _bulk(self, node: Intrinsic, site: Site) -> Operation:
+        instruction, self.bulks[node] = timed(node, self.repertoire.machine), access_of(node)
         given = dict(
             (*node.sizes, *node.scalars, *((r.operand, r.place.subscripts[0]) for r in node.regions))
         )

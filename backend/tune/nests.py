@@ -26,7 +26,7 @@ from lang.middle.ir import (
     Store,
     Type,
     Value,
-    has_barrier,
+    has_fence,
     operands,
     results,
     walk,
@@ -69,7 +69,7 @@ def flat_size(loop: Loop) -> float:
 def roots(body: Body) -> Iterator[Loop]:
     """The outermost loops that one plan can describe: a chain of loops, or a loop over a few short ones."""
     for loop in (node for node in body if isinstance(node, Loop) and not node.info.is_remainder):
-        if _one_plan(loop) and not has_barrier(loop):
+        if _one_plan(loop) and not has_fence(loop):
             yield loop
         else:
             yield from roots(loop.body)

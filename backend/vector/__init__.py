@@ -1,6 +1,6 @@
 """Vectors and matrices on a machine that has scratchpads, and instructions that work on them.
 
-The result is ordinary IR with `Bulk` nodes in it, which selection and the VLIW back end treat as slow
+The result is ordinary IR with `Intrinsic` nodes in it, which selection and the VLIW back end treat as slow
 operations.
 """
 

@@ -13,14 +13,13 @@ from collections.abc import Iterable, Mapping
 
 from attrs import define, evolve, field
 
-from isa.model import Instruction
 from lang.middle.builder import Builder, Substitution
 from lang.middle.ir import (
     Array,
     Body,
-    Bulk,
     Carried,
     Const,
+    Intrinsic,
     Kernel,
     Loop,
     Node,
@@ -40,7 +39,7 @@ class _Buffer:
     start: int
     end: int
     nest: tuple[Loop, ...]  # the loops around every use
-    users: list[Bulk] = field(factory=list)
+    users: list[Intrinsic] = field(factory=list)
     copies: int = 1
     address: int = 0
 
@@ -79,7 +78,7 @@ class _Lifetimes:
             if isinstance(node, Loop):
                 self._scan(node.body, (*nest, node))
                 self._spans[node] = (now, self._clock)
-            elif isinstance(node, Bulk):
+            elif isinstance(node, Intrinsic):
                 for region in (region for region in node.regions if region.space):
                     fresh = _Buffer(region.space, math.prod(region.place.array.shape or ()), now, now, nest)
                     buffer = self.buffers.setdefault(region.place.array, fresh)
@@ -92,18 +91,13 @@ def _worth_doubling(buffer: _Buffer) -> bool:
     """Taking turns costs a scalar operation an iteration, so not where issue slots are what is scarce."""
     if not buffer.nest or not is_innermost(buffer.nest[-1]):
         return False
-    bulks = [node for node in buffer.nest[-1].body if isinstance(node, Bulk)]
+    bulks = [node for node in buffer.nest[-1].body if isinstance(node, Intrinsic)]
     loads: Counter[str] = Counter()
     for bulk in bulks:
-        loads[instruction_of(bulk).busy_unit] += bulk.busy
+        loads[bulk.unit] += bulk.busy
     busiest, writer = max(loads.values()), buffer.users[0]
-    occupied = sum(user.busy for user in buffer.users) + instruction_of(writer).latency
+    occupied = sum(user.busy for user in buffer.users) + writer.latency
     return occupied > max(busiest, len(bulks)) or busiest > 2 * len(bulks)
-
-
-def instruction_of(bulk: Bulk) -> Instruction:
-    assert isinstance(bulk.instruction, Instruction)
-    return bulk.instruction
 
 
 def _placed(buffers: Iterable[_Buffer], capacity: int, circular: bool) -> bool:
@@ -150,9 +144,8 @@ class _Addresses(Builder):
         self.close(loop, head, new, turns)
 
     def visit(self, node: Node, new: Substitution) -> None:
-        if isinstance(node, Bulk):
-            node = new.bulk(node)
-            self.emit(evolve(node, regions=tuple(map(self._addressed, node.regions))))
+        if isinstance(node, Intrinsic):
+            self.emit(new.intrinsic(node).map_regions(self._addressed))
         else:
             super().visit(node, new)
 

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from lang.middle.algebra import ZERO
 from lang.middle.builder import Builder, Substitution
-from lang.middle.ir import Array, Bulk, Kernel, Loop, Node, Operand, Store, operands, walk
+from lang.middle.ir import Array, Intrinsic, Kernel, Loop, Node, Operand, Store, operands, walk
 
 
 def hoisted(kernel: Kernel) -> Kernel:
@@ -30,11 +30,11 @@ class _Hoister(Builder):
         self._open.pop()
 
     def visit(self, node: Node, new: Substitution) -> None:
-        if not isinstance(node, Bulk):
+        if not isinstance(node, Intrinsic):
             super().visit(node, new)
             return
-        node, depth = new.bulk(node), self.level
-        target = node.regions[0]
+        node, depth = new.intrinsic(node), self.level
+        target = node.writes
         while depth and target.space and self._writers[target.place.array] == 1 and self._steady(node, depth):
             depth -= 1
             count, written = self._open[depth]
@@ -45,13 +45,13 @@ class _Hoister(Builder):
             )
         self.emit(node, depth)
 
-    def _steady(self, node: Bulk, depth: int) -> bool:
+    def _steady(self, node: Intrinsic, depth: int) -> bool:
         written = self._open[depth - 1][1]
         return all(self.depth(operand) < depth for operand in operands(node)) and not any(
-            source.place.array in written for source in node.regions[1:]
+            source.place.array in written for source in node.reads
         )
 
 
 def _writes(body: tuple[Node, ...]) -> Counter[Array]:
-    nodes = (node for node in walk(body) if isinstance(node, Store | Bulk))
-    return Counter((node.regions[0] if isinstance(node, Bulk) else node).place.array for node in nodes)
+    nodes = (node for node in walk(body) if isinstance(node, Store | Intrinsic))
+    return Counter((node.writes if isinstance(node, Intrinsic) else node).place.array for node in nodes)

@@ -16,7 +16,7 @@ from isa.meaning import Extent, Ref
 from lang.diagnostics import Span
 from lang.middle.algebra import ZERO, integer
 from lang.middle.decompose import decompose
-from lang.middle.ir import Array, Bulk, Const, Operand, Region
+from lang.middle.ir import Array, Const, Intrinsic, Operand, Region
 from lang.middle.lower.emitter import Emitter, Row
 from lang.middle.lower.tensors import Choice, Map, Product, Splat, Tensor, Window
 from lang.signature import Element, Role
@@ -168,7 +168,7 @@ class Issuer:
         scalars: Mapping[str, Operand],
         span: Span,
     ) -> None:
-        build, effect = self.build, native.effect
+        build, effect, instruction = self.build, native.effect, native.instruction
         build.span = span
         sizes: dict[str, int] = {}
         pitches: dict[str, Operand] = {}
@@ -182,13 +182,21 @@ class Issuer:
             length = None if stride is None else (shape[0] - 1) * stride + shape[-1]
             regions.append(Region(extent.address, window.row.at(*window.starts).place, length, extent.space))
         known = {name: integer(pitch) or 0 for name, pitch in pitches.items()}
-        busy = native.instruction.busy_cycles(sizes | known)
         guarded = tuple(
             (name, build.op("select", build.guard, Const(size), ZERO)) for name, size in sizes.items()
         )
         build.emit(
-            Bulk(
-                span, native.instruction, tuple(regions), guarded, tuple({**scalars, **pitches}.items()), busy
+            Intrinsic(
+                opcode=native.opcode,
+                mnemonic=instruction.mnemonic,
+                writes=regions[0],
+                reads=tuple(regions[1:]),
+                sizes=guarded,
+                scalars=tuple({**scalars, **pitches}.items()),
+                unit=instruction.busy_unit,
+                busy=instruction.busy_cycles(sizes | known),
+                latency=instruction.latency,
+                span=span,
             )
         )
 

@@ -23,6 +23,7 @@ MEMORY = ""
 
 @frozen(eq=False)
 class Native:
+    opcode: int  # the instruction's position among the machine's
     instruction: Instruction
     effect: Bulk
 
@@ -51,8 +52,8 @@ class Natives:
 
     def __init__(self, machine: Machine) -> None:
         self._all = [
-            Native(instruction, effect)
-            for instruction in machine.instructions
+            Native(opcode, instruction, effect)
+            for opcode, instruction in enumerate(machine.instructions)
             for effect in instruction.effects
             if isinstance(effect, Bulk) and effect.guard is None
             if all(isinstance(o.kind, RegisterKind) and o.kind.lanes == 1 for o in instruction.operands)

@@ -26,9 +26,9 @@ from lang.middle.algebra import ZERO, integer
 from lang.middle.ir import (
     Barrier,
     Body,
-    Bulk,
     Carried,
     Const,
+    Intrinsic,
     Kernel,
     Load,
     Loop,
@@ -60,10 +60,11 @@ class Substitution(dict[Value, Operand]):
     def place(self, place: Place) -> Place:
         return Place(place.array, tuple(map(self, place.subscripts)), tuple(map(self, place.sizes)))
 
-    def bulk(self, bulk: Bulk) -> Bulk:
-        regions = tuple(evolve(region, place=self.place(region.place)) for region in bulk.regions)
-        sizes, scalars = (tuple((name, self(x)) for name, x in some) for some in (bulk.sizes, bulk.scalars))
-        return evolve(bulk, regions=regions, sizes=sizes, scalars=scalars)
+    def intrinsic(self, node: Intrinsic) -> Intrinsic:
+        node = node.map_regions(lambda region: evolve(region, place=self.place(region.place)))
+        sizes = tuple((name, self(size)) for name, size in node.sizes)
+        scalars = tuple((name, self(scalar)) for name, scalar in node.scalars)
+        return evolve(node, sizes=sizes, scalars=scalars)
 
 
 def fresh(value: Value) -> Value:
@@ -204,8 +205,10 @@ class Builder:
             self.store(new(node.value), new.place(node.place), new.optional(node.guard))
         elif isinstance(node, Loop):
             self.visit_loop(node, new)
+        elif isinstance(node, Intrinsic):
+            self.emit(new.intrinsic(node))
         else:
-            self.emit(new.bulk(node) if isinstance(node, Bulk) else Barrier(node.span))
+            self.emit(Barrier(node.span))
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         head = self.open(loop, new)

@@ -12,9 +12,9 @@ from attrs import evolve
 
 from lang.middle.ir import (
     Array,
-    Barrier,
     Body,
-    Bulk,
+    Fence,
+    Intrinsic,
     Kernel,
     Load,
     Loop,
@@ -65,10 +65,10 @@ def _link(body: Body, parent: Loop | None, needs: defaultdict[_Item, list[_Item]
         elif isinstance(node, Store):
             needs[node.place.array].append(node)
             needs[node] += (parent, *operands(node))
-        elif isinstance(node, Barrier):
+        elif isinstance(node, Fence):
             needs[None].append(node)
             needs[node] += (parent, *operands(node))
-            needs[node] += (r.place.array for r in node.regions) if isinstance(node, Bulk) else ()
+            needs[node] += (r.place.array for r in node.regions) if isinstance(node, Intrinsic) else ()
         else:
             needs[node.result] += (*operands(node), node.place.array if isinstance(node, Load) else None)
 
@@ -76,7 +76,7 @@ def _link(body: Body, parent: Loop | None, needs: defaultdict[_Item, list[_Item]
 def _kept(body: Body, live: set[_Item]) -> Body:
     kept: list[Node] = []
     for node in body:
-        if (node if isinstance(node, Loop | Store | Barrier) else node.result) not in live:
+        if (node if isinstance(node, Loop | Store | Fence) else node.result) not in live:
             continue
         if isinstance(node, Loop):
             carried = tuple(carried for carried in node.carried if carried.value in live)

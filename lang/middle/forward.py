@@ -15,7 +15,7 @@ from lang.middle.affine import Affine
 from lang.middle.algebra import ZERO
 from lang.middle.builder import Builder, Substitution, zero
 from lang.middle.dependence import Access, Reference, overlap, reference, written_arrays
-from lang.middle.ir import Array, Barrier, Body, Kernel, Load, Loop, Node, Operand, Store, has_barrier, walk
+from lang.middle.ir import Array, Body, Fence, Kernel, Load, Loop, Node, Operand, Store, has_fence, walk
 from lang.middle.ranges import CONVERSIONS
 from lang.middle.simplify import Simplifier
 
@@ -66,7 +66,7 @@ class _Forwarder(Simplifier):
             self._store(node, new)
         else:
             super().visit(node, new)
-            if isinstance(node, Barrier) or (isinstance(node, Loop) and has_barrier(node)):
+            if isinstance(node, Fence) or (isinstance(node, Loop) and has_fence(node)):
                 self.contents.clear()
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:

@@ -10,7 +10,7 @@ from attrs import evolve
 
 from lang.middle.affine import Affine
 from lang.middle.dependence import carried_by, written_arrays
-from lang.middle.ir import Kernel, Load, Loop, Node, Op, Value, has_barrier, is_innermost, loops, walk
+from lang.middle.ir import Kernel, Load, Loop, Node, Op, Value, has_fence, is_innermost, loops, walk
 from lang.middle.simplify import Simplifier
 
 
@@ -42,7 +42,7 @@ def _turned(outer: Loop, affine: Affine) -> Loop | None:
         not loop.carried and loop.keep_going is None and loop.info.requested_unroll is None
         for loop in (outer, inner)
     )
-    if not all(movable) or not all(plain) or affine.varies(inner.count, outer) or has_barrier(inner):
+    if not all(movable) or not all(plain) or affine.varies(inner.count, outer) or has_fence(inner):
         return None
     return evolve(inner, body=(evolve(outer, body=(*before, *inner.body)),))
 

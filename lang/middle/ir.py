@@ -11,7 +11,7 @@ of them iterates differently from run to run.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 
 from attrs import evolve, field, frozen
@@ -167,7 +167,7 @@ class Barrier:
 
 @frozen
 class Region:
-    """What a `Bulk` touches, all within `length` elements from `place`."""
+    """What a `Intrinsic` touches, all within `length` elements from `place`."""
 
     operand: str  # the one that takes its address
     place: Place
@@ -176,20 +176,34 @@ class Region:
 
 
 @frozen(eq=False)
-class Bulk(Barrier):
-    """A machine's own vector instruction, which writes its first region and reads the others.
+class Intrinsic:
+    """One of a machine's own multi-cycle instructions, such as a vector load, with its effects declared.
 
-    It waits for no other core, but passes treat it as a barrier: it stays, and no access moves across it.
+    The middle end knows it by those effects alone. It is never removed, and no access moves across it.
     """
 
-    instruction: object
-    regions: tuple[Region, ...]
+    opcode: int  # the instruction's position among the machine's
+    mnemonic: str  # only for people to read
+    writes: Region
+    reads: tuple[Region, ...]
     sizes: tuple[tuple[str, Operand], ...]  # by operand; where they are zero, nothing is read
     scalars: tuple[tuple[str, Operand], ...]
-    busy: int  # the cycles that it keeps its unit for
+    unit: str  # the one that does its work
+    busy: int  # the cycles that it keeps that unit for
+    latency: int  # further cycles, until what it writes can be read
+    span: Span
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.writes, *self.reads)
+
+    def map_regions(self, change: Callable[[Region], Region]) -> Intrinsic:
+        """Return the instruction with `change` applied to every region."""
+        return evolve(self, writes=change(self.writes), reads=tuple(map(change, self.reads)))
 
 
-Node = Op | Load | Store | Loop | Barrier
+Fence = Barrier | Intrinsic  # no access may move across one
+Node = Op | Load | Store | Loop | Barrier | Intrinsic
 Body = tuple[Node, ...]
 
 
@@ -221,8 +235,8 @@ def loops(body: Body) -> list[Loop]:
     return [node for node in walk(body) if isinstance(node, Loop)]
 
 
-def has_barrier(loop: Loop) -> bool:
-    return any(isinstance(node, Barrier) for node in walk(loop.body))
+def has_fence(loop: Loop) -> bool:
+    return any(isinstance(node, Fence) for node in walk(loop.body))
 
 
 def operands(node: Node) -> tuple[Operand, ...]:
@@ -232,7 +246,7 @@ def operands(node: Node) -> tuple[Operand, ...]:
     if isinstance(node, Loop):
         ends = (end for carried in node.carried for end in (carried.init, carried.next))
         return (node.count, *ends, *_present(node.keep_going))
-    if isinstance(node, Bulk):
+    if isinstance(node, Intrinsic):
         places = (x for region in node.regions for x in (*region.place.subscripts, *region.place.sizes))
         return (*places, *(operand for _, operand in (*node.sizes, *node.scalars)))
     if isinstance(node, Barrier):
@@ -245,7 +259,7 @@ def results(node: Node) -> tuple[Value, ...]:
     """What the node defines for the nodes after it."""
     if isinstance(node, Loop):
         return tuple(carried.result for carried in node.carried)
-    return () if isinstance(node, Store | Barrier) else (node.result,)
+    return () if isinstance(node, Store | Fence) else (node.result,)
 
 
 def _present(operand: Operand | None) -> tuple[Operand, ...]:

@@ -4,7 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lang.middle.ir import Barrier, Body, Bulk, Const, Kernel, Load, Loop, Op, Operand, Place, Store, Value
+from lang.middle.ir import (
+    Barrier,
+    Body,
+    Const,
+    Intrinsic,
+    Kernel,
+    Load,
+    Loop,
+    Op,
+    Operand,
+    Place,
+    Store,
+    Value,
+)
 
 
 def format_kernel(kernel: Kernel) -> str:
@@ -35,10 +48,10 @@ def _body(body: Body, name: _Names, indent: str) -> Iterator[str]:
             yield from _loop(node, name, indent)
         elif isinstance(node, Op):
             yield f"{indent}{name(node.result)} = {node.opcode} {', '.join(map(name, node.args))}"
-        elif isinstance(node, Bulk):
+        elif isinstance(node, Intrinsic):
             places = (name.access(region.place) for region in node.regions)
             rest = (f"{operand}={name(value)}" for operand, value in (*node.sizes, *node.scalars))
-            yield f"{indent}{getattr(node.instruction, 'mnemonic', '')} {', '.join((*places, *rest))}"
+            yield f"{indent}{node.mnemonic} {', '.join((*places, *rest))}"
         elif isinstance(node, Barrier):
             yield indent + "barrier"
         else:

@@ -28,7 +28,7 @@ from lang.middle.ir import (
     Place,
     Store,
     Value,
-    has_barrier,
+    has_fence,
     walk,
 )
 from lang.middle.locals import is_small_local
@@ -131,7 +131,7 @@ class _Promoter(Simplifier):
         if self.kernel.core:  # another core may be using an element that this one would have left alone
             sure = {access for access in certain if isinstance(access, Store)}
             safe = [c for c in safe if not c.written or not sure.isdisjoint(c.accesses)]
-        if has_barrier(loop):
+        if has_fence(loop):
             safe = [cell for cell in safe if not cell.place.array.role.writable]
         for cell in sorted(safe, key=lambda cell: -len(cell.accesses)):
             cost = 0 if is_small_local(cell.place.array) else 1  # such an array may then vanish

@@ -26,7 +26,7 @@ from lang.middle.ir import (
     Op,
     Operand,
     Value,
-    has_barrier,
+    has_fence,
     loops,
     walk,
 )
@@ -65,7 +65,7 @@ def can_jam(loop: Loop, affine: Affine, fast_math: bool) -> bool:
     return (
         len(plain) == len(loop.carried)
         and all(each.keep_going is None and not affine.varies(each.count, loop) for each in nest)
-        and not has_barrier(loop)
+        and not has_fence(loop)
         and not carried_by(loop, affine)
     )
 

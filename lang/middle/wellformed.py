@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from lang.middle.builder import element_type
 from lang.middle.ir import (
-    Barrier,
     Body,
+    Fence,
     Kernel,
     Load,
     Loop,
@@ -93,7 +93,7 @@ def _typing(node: Node) -> list[tuple[Operand, Type]]:
     if isinstance(node, Loop):
         ends = [(end, c.value.type) for c in node.carried for end in (c.init, c.next, c.result)]
         return [(node.count, Type.I32), *ends]
-    if isinstance(node, Barrier):
+    if isinstance(node, Fence):
         return []
     data = node.result if isinstance(node, Load) else node.value
     return [(data, element_type(node.place.array.element)), *((x, Type.I32) for x in node.place.subscripts)]

@@ -7,7 +7,7 @@ import pytest
 from backend.options import Options
 from isa.load import load_machine
 from kc.build import build, seeded_inputs
-from lang.middle.ir import Bulk, loops, walk
+from lang.middle.ir import Intrinsic, loops, walk
 from tests.lang.support import checked, random_vector_kernel
 
 SAMPLES = Path(__file__).parents[2] / "samples" / "ml"
@@ -26,7 +26,7 @@ def cycles(compiled, **settings):
 
 
 def mnemonics(body):
-    return [node.instruction.mnemonic for node in walk(body) if isinstance(node, Bulk)]
+    return [node.mnemonic for node in walk(body) if isinstance(node, Intrinsic)]
 
 
 def variant(tmp_path, text):
