@@ -1,50 +1,38 @@
-"""`--objective energy`: compiles a kernel in several ways, and keeps the thriftiest in the simulator.
+"""Finds which of several programs for one kernel uses the least energy, by simulating them.
 
-The fastest program is among the candidates, and another replaces it only if it uses no more on a small case,
-on a large one, and for the work that the large one adds. The data is made up from a fixed seed.
+The first program is the fastest. Another replaces it only if it uses no more on a small case, on a large one,
+and for the work that the large one adds. The data is made up from a fixed seed.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from attrs import evolve
-
 from asm.program import Program
 from asm.simulator import Simulator
-from backend.options import Options
 from lang.diagnostics import Diagnostic
 from lang.seeded import seeded_case
 from lang.signature import Element, Values
 from lang.sizes import shape_of
 
-SEEDS = {"low": 1, "normal": 3, "high": 12}
 SIZES = (32, 256)  # for every parameter on which an array's size depends
 MOST_ELEMENTS = 50_000
 MOST_CYCLES = 200_000
 
 
-def candidates(options: Options) -> Iterator[Options]:
-    """The fastest first, then the one that is thriftiest by the compiler's own estimates, then others."""
-    yield evolve(options, objective="time")
-    for seed in range(options.seed, options.seed + SEEDS[options.effort]):
-        yield evolve(options, seed=seed)
-    if options.unroll is None:
-        yield evolve(options, unroll=1)
-
-
-def thriftiest(programs: Sequence[Program]) -> int:
-    """Which of the `candidates` to keep. Where nothing can be measured, the estimates decide."""
+def least_energy(programs: Sequence[Program]) -> int | None:
+    """Return the position of the program to keep, or None if no case can be made up to measure them on."""
     simulators = [Simulator(program) for program in programs]
     cases = list(_cases(simulators[0]))
     if not cases:
-        return min(1, len(programs) - 1)
+        return None
     energies = [_energies(simulator, cases) for simulator in simulators]
-    fit = [n for n, own in enumerate(energies) if all(a <= b for a, b in zip(own, energies[0], strict=True))]
-    return min(fit, key=lambda n: sum(energies[n]))
+    never_worse = [n for n, own in enumerate(energies) if all(map(operator.le, own, energies[0]))]
+    return min(never_worse, key=lambda n: sum(energies[n]))
 
 
 def _cases(simulator: Simulator) -> Iterator[Values]:
@@ -62,7 +50,7 @@ def _cases(simulator: Simulator) -> Iterator[Values]:
 
 
 def _energies(simulator: Simulator, cases: Sequence[Values]) -> list[float]:
-    """For each case, and then for what the last adds to the first."""
+    """Return the energy for each case, and then for what the last adds to the first."""
     try:
         used = [simulator.run(case, max_cycles=16 * MOST_CYCLES).energy_pj for case in cases]
     except Diagnostic:  # such as copies of an array that do not fit their banks

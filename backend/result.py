@@ -85,14 +85,6 @@ class Trial:
     size: int  # bundles, with the prolog, the epilog and any short loop
 
 
-class TooLarge(Exception):
-    """The program does not fit the instruction memory. The driver tries again with less unrolling."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
-        self.size = size
-
-
 class Backend(Protocol):
     """One compilation's code generator, made from the machine, a `Toolbox`, the options and a `Progress`."""
 
@@ -105,5 +97,5 @@ class Backend(Protocol):
         Results are remembered by the loop's structure, since `generate` will meet the winner again.
         """
 
-    def generate(self, selected: code.Code) -> Generated:
-        """The whole program, verified."""
+    def generate(self, selected: code.Code, max_stages: int | None = None) -> Generated:
+        """Return the whole program, however long. A mesh keeps its pipelines within `max_stages`."""

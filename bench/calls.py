@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from common import SAMPLES, table
 from cycles import LEVELS, cycles
 
-from backend.driver import compile_kernel
+from backend.strategies import compile_kernel
 from isa.load import load_machine
 from lang.check import check
 from lang.files import read_source

@@ -18,8 +18,9 @@ from pathlib import Path
 from common import SAMPLES, run_kc, table
 
 from asm.simulator import Simulator
-from backend.driver import Compilation, compile_kernel
+from backend.driver import Compilation
 from backend.options import Options
+from backend.strategies import compile_kernel
 from isa.load import load_machine
 from lang import typed
 from lang.check import check

@@ -11,8 +11,9 @@ from attrs import frozen
 from asm.host import check_fit, layout_of
 from asm.printer import format_program
 from asm.program import Program
-from backend.driver import Compilation, compile_kernel
+from backend.driver import Compilation
 from backend.options import Options, Progress, quiet
+from backend.strategies import compile_kernel
 from isa.model import Machine
 from kc.measurement import Measurement, measurement
 from lang import typed

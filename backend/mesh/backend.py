@@ -1,13 +1,9 @@
 """The mesh back end: from selected code to a program.
 
-    bodies for the mapper -> mappings and banks -> blocks and pipelines in program order -> bundles
-
-A program that overflows the instruction memory, with no unrolling left to give up, gets shallower pipelines.
+bodies for the mapper -> mappings and banks -> blocks and pipelines in program order -> bundles
 """
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 from attrs import evolve
 
@@ -17,7 +13,7 @@ from backend.code import Code, Loop
 from backend.mesh import evidence
 from backend.mesh.allocator import Allocator
 from backend.mesh.blocks import Scheduler
-from backend.mesh.body import Body, body_of
+from backend.mesh.body import body_of
 from backend.mesh.control import Generator
 from backend.mesh.hardware import Hardware
 from backend.mesh.layout import Layout
@@ -28,12 +24,9 @@ from backend.mesh.placement import Planner
 from backend.mesh.router import Router
 from backend.mesh.stalls import stall
 from backend.options import Options, Progress
-from backend.result import Generated, TooLarge, Trial
+from backend.result import Generated, Trial
 from backend.select import Toolbox
 from isa.model import Machine
-
-STAGE_LIMITS = (None, 3, 2, 1)
-HOPELESS = 4  # shallower pipelines do not shrink a program this many times
 
 
 class MeshBackend:
@@ -61,24 +54,9 @@ class MeshBackend:
         cycles = pipeline.ii + pipeline.stalls
         return Trial(cycles, pipeline.stages, pipeline.size) if cycles <= ceiling else None
 
-    def generate(self, selected: Code) -> Generated:
-        loops = list(code.loops(selected.body))
-        bodies = [body_of(loop, self.hardware) for loop in loops if loop.innermost]
-        chosen = self.options.unroll is None and any(
-            loop.info.unrolled > 1 and loop.info.requested_unroll is None for loop in loops
-        )
-        sizes = []
-        for stages in STAGE_LIMITS[:1] if chosen or not bodies or not self.options.pipeline else STAGE_LIMITS:
-            generated = self._generate(selected, bodies, stages)
-            sizes.append(len(generated.program.bundles))
-            if sizes[-1] <= self.machine.max_bundles:
-                return generated
-            if sizes[-1] > HOPELESS * self.machine.max_bundles:
-                break
-        raise TooLarge(min(sizes))
-
-    def _generate(self, selected: Code, bodies: Sequence[Body], stages: int | None) -> Generated:
-        plan = Planner(selected, bodies, self.mappings, stages).plan()
+    def generate(self, selected: Code, max_stages: int | None = None) -> Generated:
+        bodies = [body_of(loop, self.hardware) for loop in code.loops(selected.body) if loop.innermost]
+        plan = Planner(selected, bodies, self.mappings, max_stages).plan()
         layout = Layout(selected)
         pipelines = {loop: pipeline.laid_out(layout) for loop, pipeline in plan.pipelines.items()}
         router = Router(self.hardware, layout, thrifty=self.options.objective == "energy")
@@ -93,17 +71,16 @@ class MeshBackend:
             None if bank is None else Word(layout.result, (bank,)),
         )
         results = tuple(
-            evidence.pipelined(pipelines[body.loop], self.options.pipeline and stages != 1)
+            evidence.pipelined(pipelines[body.loop], self.options.pipeline and max_stages != 1)
             if body.loop in pipelines
             else evidence.sequential(body, generator.sequential[body.loop], plan.outcomes.get(body.loop))
             for body in bodies
         )
         results = tuple(evolve(result, label=generator.labels.get(result.loop)) for result in results)
         notes = []
-        if stages:
-            notes.append(
-                f"pipelines were cut to {stages} stage{'s' * (stages > 1)} to fit the instruction memory"
-            )
+        if max_stages:
+            depth = "1 stage" if max_stages == 1 else f"{max_stages} stages"
+            notes.append(f"pipelines were cut to {depth} to fit the instruction memory")
         if layout.spilled_words:
             notes.append(f"registers ran short, and spills take {4 * layout.spilled_words} bytes of memory")
         banks = {array.name: plan.banks[array] for array in selected.arrays}

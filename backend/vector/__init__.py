@@ -19,17 +19,16 @@ from lang.middle import ir
 from lang.middle.dead import pruned
 from lang.middle.lower import lower
 
-# The part of a scratchpad that one value may take. Each is tried in turn until everything fits.
-_FRACTIONS = (2, 4, 16, 64, 256)
 
-
-def lower_natively(checked: typed.Kernel, machine: Machine, options: Options) -> ir.Kernel:
+def lower_natively(
+    checked: typed.Kernel, machine: Machine, options: Options, tile_fraction: int
+) -> ir.Kernel | None:
+    """Lower with tiles of `1 / tile_fraction` of a scratchpad. Return None if the buffers do not fit."""
     natives = Natives(machine)
-    for fraction in _FRACTIONS if natives.usable else ():
-        shares = {rank: max(1, machine.scratchpads[pad] // fraction) for rank, pad in natives.spaces.items()}
-        shares[1] = max(1, shares[1] // 2)  # vectors are many, and matrices few
-        kernel = lower(checked, partial(NativeVectors, natives=natives, shares=shares, options=options))
-        if placed := allocated(hoisted(kernel), machine.scratchpads):
-            return pruned(placed)
-    # Values that do not fit side by side even so go through scalar loops.
-    return lower(checked)
+    if not natives.usable:
+        return None
+    shares = {rank: max(1, machine.scratchpads[pad] // tile_fraction) for rank, pad in natives.spaces.items()}
+    shares[1] = max(1, shares[1] // 2)  # vectors are many, and matrices few
+    kernel = lower(checked, partial(NativeVectors, natives=natives, shares=shares, options=options))
+    placed = allocated(hoisted(kernel), machine.scratchpads)
+    return pruned(placed) if placed else None

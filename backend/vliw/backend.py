@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from asm.program import Program
 from backend import code
 from backend.options import Options, Progress
-from backend.result import Generated, TooLarge, Trial
+from backend.result import Generated, Trial
 from backend.select import Toolbox
 from backend.vliw import verify
 from backend.vliw.allocate import allocate
@@ -50,7 +50,7 @@ class VliwBackend:
             return Trial(ii + penalty, stages, ii * (2 * (stages - 1) + copies) + length)
         return Trial(length + penalty, 1, length) if length + penalty <= ceiling else None
 
-    def generate(self, selected: code.Code) -> Generated:
+    def generate(self, selected: code.Code, max_stages: int | None = None) -> Generated:
         machine, cores, size = self._machine, self._options.cores, 0
         body = localised(thinned(selected.body, self._frame), machine, self._toolbox)
         while True:
@@ -63,8 +63,6 @@ class VliwBackend:
             size = call.needed
         packed = verified(lines, planner.decisions, call.start, machine)
         bundles = without_waiting(packed.bundles, machine)
-        if len(bundles) > machine.max_bundles:
-            raise TooLarge(len(bundles))
         arrays = tuple(call.storage())
         program = Program(machine, selected.signature, bundles, arrays, call.arguments, call.result, cores)
         loops = tuple(evidence(decision, packed, pipeliner, machine) for decision in planner.decisions)

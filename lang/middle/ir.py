@@ -226,6 +226,16 @@ def walk(body: Body) -> Iterator[Node]:
             yield from walk(node.body)
 
 
+def map_loops(body: Body, change: Callable[[Loop], Loop]) -> Body:
+    """Return the body with `change` applied to every loop, inner before outer."""
+    nodes = []
+    for node in body:
+        if isinstance(node, Loop):
+            node = change(evolve(node, body=map_loops(node.body, change)))
+        nodes.append(node)
+    return tuple(nodes)
+
+
 def is_innermost(loop: Loop) -> bool:
     return not any(isinstance(node, Loop) for node in loop.body)
 

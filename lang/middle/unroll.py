@@ -28,6 +28,7 @@ from lang.middle.ir import (
     Value,
     has_fence,
     loops,
+    map_loops,
     walk,
 )
 from lang.middle.reductions import Reduction, reductions
@@ -56,6 +57,15 @@ def unroll_as_asked(kernel: Kernel) -> Kernel:
         if loop.info.unrolled == 1 and loop.info.requested_unroll != 1
     }
     return unroll_loops(kernel, {loop: Unrolling(n) for loop, n in asked.items() if n is not None})
+
+
+def drop_unroll_requests(kernel: Kernel) -> Kernel:
+    """Return the kernel as if its source had no `unroll` in it."""
+
+    def without_request(loop: Loop) -> Loop:
+        return evolve(loop, info=evolve(loop.info, requested_unroll=None))
+
+    return evolve(kernel, body=map_loops(kernel.body, without_request))
 
 
 def can_jam(loop: Loop, affine: Affine, fast_math: bool) -> bool:

@@ -8,8 +8,8 @@ from attrs import evolve
 from asm.parser import parse_program
 from asm.simulator import Simulator
 from asm.validate import validate
-from backend.driver import compile_kernel
 from backend.options import Options
+from backend.strategies import compile_kernel
 from backend.vliw.compact import without_waiting
 from isa.load import load_machine
 from lang.check import check

@@ -1,11 +1,12 @@
 from pathlib import Path
 
 import pytest
+from attrs import evolve
 
+from asm.program import Bundle
 from asm.simulator import Simulator
-from backend.driver import compile_kernel
 from backend.options import Options
-from backend.result import TooLarge
+from backend.strategies import compile_kernel
 from backend.vliw.backend import VliwBackend
 from isa.load import load_machine
 from lang.check import check
@@ -41,10 +42,13 @@ def test_energy_never_rises(name, target):
 def test_a_candidate_that_is_too_large_leaves_those_that_fit(monkeypatch):
     generate = VliwBackend.generate
 
-    def only_the_fastest_fits(backend, selected):
-        if backend._options.objective == "energy":
-            raise TooLarge(1 << 20)
-        return generate(backend, selected)
+    def only_the_fastest_fits(backend, *arguments):
+        generated = generate(backend, *arguments)
+        if backend._options.objective == "time":
+            return generated
+        program = generated.program
+        padding = (Bundle(),) * program.machine.max_bundles
+        return evolve(generated, program=evolve(program, bundles=program.bundles + padding))
 
     monkeypatch.setattr(VliwBackend, "generate", only_the_fastest_fits)
     fast, thrifty = energies("vecadd", "sc140")

@@ -8,8 +8,8 @@ import pytest
 
 from asm.parser import parse_program
 from asm.simulator import Simulator
-from backend.driver import compile_kernel
 from backend.options import Options
+from backend.strategies import compile_kernel
 from isa.load import BUILTIN, builtin_names, load_machine
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source

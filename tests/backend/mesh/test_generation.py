@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from asm.simulator import Simulator
-from backend.driver import compile_kernel
 from backend.options import Options
+from backend.strategies import compile_kernel
 from isa.load import load_machine
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source

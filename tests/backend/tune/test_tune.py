@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from attrs import evolve
 
-from backend.driver import compile_kernel
 from backend.options import Options
+from backend.strategies import compile_kernel
 from backend.tune.nests import isolated, roots, spliced
 from backend.tune.plans import Plan, Rewriter
 from isa.load import load_machine

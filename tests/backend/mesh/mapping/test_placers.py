@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from backend.driver import compile_kernel
 from backend.mesh.mapping.graphs import architecture_graph, load_store_graph
 from backend.mesh.mapping.model import Edge, Node, Problem
 from backend.mesh.mapping.placers import embedding, in_program_order, place
 from backend.options import Options
+from backend.strategies import compile_kernel
 from isa.load import load_machine
 from lang.check import check
 from lang.diagnostics import Diagnostic

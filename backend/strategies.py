@@ -1,0 +1,159 @@
+"""Enumerates the ways to compile a kernel, and chooses among their results.
+
+Three choices are made, each by trying its candidates in order:
+
+- how large a vector's tiles are: the largest whose buffers fit the scratchpads;
+- how much speed is given up for size: the least that lets the program fit the instruction memory;
+- under `--objective energy`, which of several programs to keep: the one that uses least in the simulator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from attrs import evolve
+
+from backend import code
+from backend.driver import Compilation, DoesNotFit, Strategy, compile_once, lower_kernel, regenerate
+from backend.options import Options, Progress, quiet
+from isa.model import Machine
+from lang import typed
+from lang.diagnostics import Diagnostic, Note
+from lang.middle import ir
+
+TILE_FRACTIONS = (2, 4, 16, 64, 256)  # one tile takes a half of its scratchpad, or else a quarter, and so on
+ROOM_FRACTIONS = (2, 4)  # of the instruction memory, that the loops get before unrolling is given up
+STAGE_LIMITS = (3, 2, 1)
+HOPELESS_OVERFLOW = 4  # shallower pipelines do not shrink a program by this factor
+ENERGY_SEEDS = {"low": 1, "normal": 3, "high": 12}  # by effort; each seed gives the mapper other routes
+
+
+def compile_kernel(
+    checked: typed.Kernel, machine: Machine, options: Options, progress: Progress = quiet
+) -> Compilation:
+    """Return the best program for the objective that fits the machine, or raise a `Diagnostic`."""
+    if options.cores > machine.cores:
+        raise Diagnostic(f"--cores is {options.cores}, but `{machine.name}` has only {machine.cores}")
+    lowered = _lower_with_largest_tiles(checked, machine, options)
+    if options.objective == "energy":
+        result = _least_energy(lowered, machine, options, progress)
+    else:
+        result = _fastest_that_fits(lowered, machine, options, progress)
+
+    if isinstance(result, DoesNotFit):
+        limit = Note(f"`{machine.name}` holds {machine.max_bundles}", machine.rules.get("core.max_bundles"))
+        message = f"this kernel needs {result.size} instructions at the least"
+        raise Diagnostic(message, lowered.span, notes=[limit])
+    return evolve(result, options=options)
+
+
+def _lower_with_largest_tiles(checked: typed.Kernel, machine: Machine, options: Options) -> ir.Kernel:
+    fractions = TILE_FRACTIONS if machine.scratchpads else ()
+    for fraction in (*fractions, None):
+        if kernel := lower_kernel(checked, machine, options, fraction):
+            return kernel
+    raise AssertionError("scalar loops need no scratchpad")
+
+
+# Fitting the instruction memory
+
+
+def _fastest_that_fits(
+    lowered: ir.Kernel, machine: Machine, options: Options, progress: Progress
+) -> Compilation | DoesNotFit:
+    """Return the first program that fits, or else the smallest of those that do not."""
+    failures = []
+    for strategy in _fastest_to_smallest(machine, options):
+        result = compile_once(lowered, machine, strategy, progress)
+        if isinstance(result, DoesNotFit):
+            result = _with_shallower_pipelines(result, strategy, progress)
+        if isinstance(result, Compilation):
+            return result
+        failures.append(result)
+    return _smallest(failures)
+
+
+def _fastest_to_smallest(machine: Machine, options: Options) -> Iterator[Strategy]:
+    room = machine.max_bundles
+    reason = f"to fit the {room} instructions that the machine holds"
+    yield Strategy(options, room)
+
+    if options.unroll is None:
+        for fraction in ROOM_FRACTIONS:
+            yield Strategy(options, room // fraction, notes=(f"unrolled less, {reason}",))
+
+    rolled = Strategy(evolve(options, unroll=1), unroll_room=0, obeys_unroll_requests=False)
+    yield evolve(rolled, notes=(f"not unrolled at all, {reason}",))
+
+    note = f"neither unrolled nor pipelined, {reason}"
+    sequential = evolve(rolled, options=evolve(rolled.options, pipeline=False), notes=(note,))
+    if options.pipeline:
+        yield sequential
+    yield evolve(sequential, compact=True, notes=(note, "missing operations are done in the least code"))
+
+
+def _with_shallower_pipelines(
+    failure: DoesNotFit, strategy: Strategy, progress: Progress
+) -> Compilation | DoesNotFit:
+    """Map the same code again in fewer stages, which shortens every prolog and epilog."""
+    failures = [failure]
+    compilation = failure.oversized
+    if not _is_worth_cutting_stages(compilation, strategy.options):
+        return failure
+    for stages in STAGE_LIMITS:
+        if failures[-1].size > HOPELESS_OVERFLOW * compilation.machine.max_bundles:
+            break
+        result = regenerate(compilation, evolve(strategy, max_stages=stages), progress)
+        if isinstance(result, Compilation):
+            return result
+        failures.append(result)
+    return _smallest(failures)
+
+
+def _is_worth_cutting_stages(compilation: Compilation, options: Options) -> bool:
+    loops = [loop.info for loop in code.loops(compilation.code.body)]
+    if not loops or not options.pipeline or not compilation.machine.grid:  # only the mapper takes a limit
+        return False
+    # Unrolling that the tuner chose is given up first, since that costs less speed.
+    tuner_unrolled = any(loop.unrolled > 1 and loop.requested_unroll is None for loop in loops)
+    return options.unroll is not None or not tuner_unrolled
+
+
+def _smallest(failures: list[DoesNotFit]) -> DoesNotFit:
+    return min(failures, key=lambda failure: failure.size)
+
+
+# Saving energy
+
+
+def _least_energy(
+    lowered: ir.Kernel, machine: Machine, options: Options, progress: Progress
+) -> Compilation | DoesNotFit:
+    from backend.economy import least_energy
+
+    fastest = _fastest_that_fits(lowered, machine, evolve(options, objective="time"), progress)
+    results = [fastest]
+    for candidate in _energy_options(options):
+        with suppress(Diagnostic):  # code that this machine cannot run leaves the choice to the others
+            results.append(_fastest_that_fits(lowered, machine, candidate, progress))
+    if machine.grid and isinstance(fastest, Compilation):
+        # The tuner's estimates leave routing out, so the fastest code is also mapped for energy.
+        with suppress(Diagnostic):
+            results.append(regenerate(fastest, Strategy(options, machine.max_bundles), progress))
+
+    fitting = [result for result in results if isinstance(result, Compilation)]
+    if not fitting:
+        return fastest
+    if (best := least_energy([each.generated.program for each in fitting])) is not None:
+        return fitting[best]
+    # Nothing could be measured, so the compiler's own estimates decide.
+    return next((each for each in fitting if each is not fastest), fitting[0])
+
+
+def _energy_options(options: Options) -> Iterator[Options]:
+    """Yield the options that are thriftiest by the compiler's own estimates, and then variations of them."""
+    for offset in range(ENERGY_SEEDS[options.effort]):
+        yield evolve(options, seed=options.seed + offset)
+    if options.unroll is None:
+        yield evolve(options, unroll=1)
