@@ -18,6 +18,12 @@ ARRAY_ALIGNMENT = 8
 GAP = 8  # unmapped bytes to leave after each array, so that an access past its end is caught
 
 
+class Hint:
+    """What a code generator tells the verifier about an operation. It is never printed."""
+
+    __slots__ = ()
+
+
 @frozen
 class Operation:
     instruction: Instruction
@@ -27,6 +33,7 @@ class Operation:
     line: int | None = field(default=None, eq=False)  # in the kernel's source
     note: str = field(default="", eq=False)
     span: Span | None = field(default=None, eq=False, repr=False)  # in the assembly text, if it was parsed
+    hint: Hint | None = field(default=None, eq=False, repr=False)
 
     def __getitem__(self, operand: str) -> Value:
         return next(

@@ -17,10 +17,11 @@ back end, which gets their instructions from `backend.select.Toolbox`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
+from asm.program import Hint
 from isa.model import Instruction
 from lang.diagnostics import Span
 from lang.middle import ir
@@ -36,7 +37,7 @@ class Temp:
 
 
 @frozen(eq=False)
-class Access:
+class Access(Hint):
     """What one operation does to memory. It outlives rewrites of the operation, so edges point at it."""
 
     array: ir.Array
@@ -63,6 +64,20 @@ class MemoryEdge:
     delay: int = 0  # what a vector instruction needs, where that is more than an ordinary store
 
 
+@frozen
+class CountsLoop(Hint):
+    """The operation reads this loop's run-time trip count, or sets its counter to a constant one."""
+
+    loop: ir.LoopInfo
+
+
+@frozen
+class ExitsLoop(Hint):
+    """The operation is the branch that leaves this loop after a `break`, or helps to decide that branch."""
+
+    loop: ir.LoopInfo
+
+
 @frozen(eq=False)
 class Operation:
     """An instruction with its operands, by their names in the ISA file.
@@ -80,6 +95,11 @@ class Operation:
     copy: bool = False  # writes exactly what it reads, in the same class, so a back end may remove it
     apart: tuple[Operation, ...] = ()  # for a fused accumulation, the two operations that do the same
     note: str = ""
+    control: CountsLoop | ExitsLoop | None = None
+
+    @property
+    def hint(self) -> Hint | None:
+        return self.access or self.control
 
     @property
     def uses(self) -> list[Temp]:
@@ -129,7 +149,7 @@ class Loop:
     count: Temp | int
     carried: tuple[Carried, ...]
     body: Body
-    info: ir.LoopInfo
+    info: ir.LoopInfo  # no other loop has this very object, so it names the loop through later rewrites
     exit: Operation | None = None
     may_break: bool = False  # the source has a `break`, even if the machine has no `exit` for it
 
@@ -171,6 +191,21 @@ class Code:
     free_address: int = 0
     # Without guards, an access that is off goes to a one-word array, which must share its own array's banks.
     decoys: Mapping[ir.Array, ir.Array] = field(factory=dict)
+
+
+def counting(loop: Loop, operations: Sequence[Operation]) -> list[Operation]:
+    """Mark the operations that a back end adds to count a loop, so that the verifier can choose the count.
+
+    Any of them may read a run-time count. A constant count is complete only in the last.
+    """
+    unmarked = operations[:-1] if isinstance(loop.count, int) else ()
+    marked = [evolve(op, control=CountsLoop(loop.info)) for op in operations[len(unmarked) :]]
+    return [*unmarked, *marked]
+
+
+def exiting(loop: Loop, operations: Sequence[Operation]) -> list[Operation]:
+    """Mark the operations by which a back end merges a loop's `break` into the branch that closes it."""
+    return [evolve(operation, control=ExitsLoop(loop.info)) for operation in operations]
 
 
 def loops(body: Body) -> Iterator[Loop]:

@@ -18,6 +18,8 @@ from backend.result import Backend, Generated
 from backend.select import Toolbox, check_floats, select
 from backend.timing import with_formulas
 from backend.tune import tune
+from backend.verify.checker import verify_program
+from backend.verify.scenarios import Overlap
 from isa.model import Machine
 from lang import typed
 from lang.middle import ir
@@ -109,6 +111,12 @@ def regenerate(earlier: Compilation, strategy: Strategy, progress: Progress) -> 
     return _finish(evolve(earlier, generated=generated))
 
 
+def verify(code: Code, generated: Generated) -> set[int]:
+    """Check the finished program, which nothing may edit afterwards. Return the bundles that were run."""
+    pipelines = {result.loop.info: Overlap(result.stages, result.expansion) for result in generated.loops}
+    return verify_program(code, generated.program, pipelines, generated.on_stack)
+
+
 def make_backend(machine: Machine, options: Options, progress: Progress) -> Backend:
     """Return the code generator for this kind of machine. Only the one that is needed is imported."""
     if machine.grid:
@@ -137,5 +145,6 @@ def _finish(compilation: Compilation) -> Compilation | DoesNotFit:
     generated = compilation.generated
     if len(generated.program.bundles) > compilation.machine.max_bundles:
         return DoesNotFit(compilation)
+    verify(compilation.code, generated)
     generated = with_formulas(generated)
     return evolve(compilation, generated=evolve(generated, notes=compilation.notes + generated.notes))

@@ -74,6 +74,8 @@ class Generated:
     loops: tuple[LoopResult, ...]  # the innermost loops, in program order
     banks: Mapping[str, tuple[int, ...]] = field(factory=dict)  # by array, where memory is banked
     notes: tuple[str, ...] = ()  # about the whole kernel, such as a fallback or spills
+    # The local arrays that lie on the stack, each with its offset from the caller's stack pointer.
+    on_stack: Mapping[str, int] = field(factory=dict)
 
 
 @frozen

@@ -275,8 +275,17 @@ class Grid:
     def outputs(self) -> tuple[Output, ...]:
         return (OWN, *(Output(link.name) for link in self.links))
 
-    def visible(self, pe: PE) -> dict[Output, PE]:
-        """Whose output registers a PE can read, starting with its own."""
+    def visible(self, pe: PE) -> Mapping[Output, PE]:
+        """Return whose output registers a PE can read, starting with its own."""
+        if pe not in self._visible:
+            self._visible[pe] = self._seen_from(pe)
+        return self._visible[pe]
+
+    @cached_property
+    def _visible(self) -> dict[PE, dict[Output, PE]]:
+        return {}  # filled on demand, since a large grid is mostly idle
+
+    def _seen_from(self, pe: PE) -> dict[Output, PE]:
         seen = {OWN: pe}
         for link in self.links:
             row, column = pe[0] + link.rows, pe[1] + link.columns

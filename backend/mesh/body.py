@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 from attrs import evolve, frozen
 
-from backend.code import Carried, Loop, Operation, Temp
+from backend.code import Carried, Loop, Operation, Temp, exiting
 from backend.mesh.hardware import Hardware, busy_cycles, is_direct, result_of
 from backend.mesh.mapping.model import Edge, Node, Order, Problem
 from isa.model import Instruction, Kind, RegisterKind, ResultKind, SourceKind
@@ -66,8 +66,10 @@ def body_of(loop: Loop, hardware: Hardware) -> Body:
         remaining, going = variable.next, _keep_going(loop, hardware)
         if going:
             selecting, remaining = hardware.toolbox.compute("select", going, variable.next, 0)
-            stepping = [*stepping, *selecting]
+            stepping = [*stepping, *exiting(loop, selecting)]
         closing, leaving = (hardware.toolbox.branch(test, remaining, 0) for test in ("ne", "eq"))
+        if going:
+            closing = exiting(loop, closing)
         alike = [(op.reads, op.immediates) for op in closing] == [(op.reads, op.immediates) for op in leaving]
         opposite = leaving[-1].instruction if alike else None
         counter = Counter(variable, len(operations), opposite, going is not None)

@@ -90,13 +90,11 @@ class Generator:
             leave = self.hardware.plain_branch(loop.exit)
         label = f"{stem}_kernel" if loop.innermost else f"{stem}_loop"
         self.labels[loop] = label
-        self._repeat(
-            loop.count, level, self.headers.of_loop(loop, through), body, label, f"{stem}_done", leave
-        )
+        self._repeat(loop, level, self.headers.of_loop(loop, through), body, label, f"{stem}_done", leave)
 
     def _repeat(
         self,
-        count: Temp | int,
+        loop: Loop,
         level: int | None,
         header: Header,
         body: Callable[[Set[Temp], Sequence[Operation]], None],
@@ -105,6 +103,7 @@ class Generator:
         leave: Sequence[Operation] = (),
     ) -> None:
         """Run `body` `count` times, on a level of the sequencer or else by counting down."""
+        count = loop.count
         counting: list[Operation] = []
         closing: list[Operation] = []
         tested = count
@@ -117,6 +116,7 @@ class Generator:
             setup = self.hardware.set_count(level, count)
         may_be_empty = isinstance(count, Temp) or count <= 0
         skip = self.toolbox.branch("le", tested, 0) if may_be_empty and not self._skips(level) else []
+        setup, skip, counting = (code.counting(loop, part) for part in (setup, skip, counting))
         self.scheduler.run(Block((*setup, *skip[:-1])), header.before | _read_by(skip))
         self._aim(setup, top)
         state = self.headers.enter(header, _read_by(skip))
@@ -148,7 +148,8 @@ class Generator:
             return
         self.labels[loop] = f"{stem}_kernel"
         test, extra = self._count_test(loop.count, least)
-        setup = [*test[:-1], *self._kernel_count(pipeline)]
+        test = code.counting(loop, test)
+        setup = [*test[:-1], *code.counting(loop, self._kernel_count(pipeline))]
         state = self._enter(pipeline, setup, through, extra, f"{stem}_kernel")
         self._branch(test, f"{stem}_done" if least == 1 else f"{stem}_prolog")
         if test and least > 1:
@@ -223,7 +224,7 @@ class Generator:
             self.scheduler.run(Block(tuple(tail)), live)
 
         self.assembly.mark(f"{stem}_short", f"fewer than {pipeline.least} iterations: one at a time")
-        self._repeat(pipeline.body.loop.count, level, header, body, f"{stem}_single", f"{stem}_skip")
+        self._repeat(pipeline.body.loop, level, header, body, f"{stem}_single", f"{stem}_skip")
         self._branch(self.toolbox.jump(), f"{stem}_done")
 
     def _slide_in(self, pipeline: Pipeline, count: int, label: str | None) -> None:

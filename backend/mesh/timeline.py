@@ -43,7 +43,9 @@ class Issue:
         labels = {o.name: Label(self.label) for o in instruction.operands if isinstance(o.kind, LabelKind)}
         values = program.bind(instruction, {**labels, **operation.immediates, **self.values})
         line = operation.span.line if operation.span else None
-        return program.Operation(instruction, values, hardware.position(self.pe), self.stage, line, self.note)
+        return program.Operation(
+            instruction, values, hardware.position(self.pe), self.stage, line, self.note, hint=operation.hint
+        )
 
 
 @frozen

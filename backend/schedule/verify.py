@@ -6,10 +6,7 @@ from collections import Counter
 
 from backend.schedule.graph import Graph
 from backend.schedule.result import Schedule
-
-
-class IllegalSchedule(Exception):
-    pass
+from backend.verify.error import VerificationError
 
 
 def verify(graph: Graph, schedule: Schedule) -> None:
@@ -17,7 +14,7 @@ def verify(graph: Graph, schedule: Schedule) -> None:
     for edge in graph.edges:
         if times[edge.sink] + edge.distance * ii < times[edge.source] + edge.delay:
             source, sink = graph.nodes[edge.source].label, graph.nodes[edge.sink].label
-            raise IllegalSchedule(f"at II {ii}, `{sink}` comes too soon after `{source}`")
+            raise VerificationError(f"at II {ii}, `{sink}` comes too soon after `{source}`")
     held = Counter(
         (use.unit, (time + use.cycle) % ii)
         for node, time, choice in zip(graph.nodes, times, schedule.choices, strict=True)
@@ -25,4 +22,4 @@ def verify(graph: Graph, schedule: Schedule) -> None:
     )
     for (unit, row), count in held.items():
         if count > graph.units[unit]:
-            raise IllegalSchedule(f"at II {ii}, {unit} is used {count} times in cycle {row}")
+            raise VerificationError(f"at II {ii}, {unit} is used {count} times in cycle {row}")

@@ -295,7 +295,10 @@ class Cover:
     def _loop(self, loop: Loop, before: Site) -> code.Loop:
         self._hoisted, self._preheader = {}, before.code
         last, homes = self.closing(loop, loop.span), self.costs.homes
+        info = evolve(loop.info)  # copies of an IR loop share theirs
         leave = loop.keep_going and self.branch(loop.keep_going, True, True, last)
+        if leave:
+            leave = last.code[-1] = evolve(leave, control=code.ExitsLoop(info))
         following: list[Temp] = []
         for carried in loop.carried:
             following.append(self._following(carried.next, homes[carried.value], loop, following, last))
@@ -311,7 +314,7 @@ class Cover:
         )
         count = integer(loop.count)
         counted = self.want(loop.count, self.repertoire.data_class, before) if count is None else count
-        return code.Loop(counted, variables, body, loop.info, leave or None, loop.keep_going is not None)
+        return code.Loop(counted, variables, body, info, leave or None, loop.keep_going is not None)
 
     def _following(self, operand: Operand, file: str, loop: Loop, taken: list[Temp], last: Site) -> Temp:
         """A carried variable's next value: written inside the loop, and for that variable alone."""

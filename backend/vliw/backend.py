@@ -67,7 +67,7 @@ class VliwBackend:
         program = Program(machine, selected.signature, bundles, arrays, call.arguments, call.result, cores)
         loops = tuple(evidence(decision, packed, pipeliner, machine) for decision in planner.decisions)
         notes = (f"{call.needed} bytes of memory hold spilled values",) if call.needed else ()
-        return Generated(program, loops, notes=notes)
+        return Generated(program, loops, notes=notes, on_stack=call.on_stack)
 
     def _passes(self, frame: Frame) -> tuple[Pipeliner, Planner]:
         pipeliner = Pipeliner(frame, self._options, self._memory)

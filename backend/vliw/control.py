@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
@@ -17,6 +17,12 @@ from lang.diagnostics import Diagnostic
 
 def steps(operations: Iterable[Operation], label: str | None = None) -> tuple[Step, ...]:
     return tuple(Step(op, label if op.instruction.branches else None) for op in operations)
+
+
+def counting_steps(loop: code.Loop, plain: Sequence[Step]) -> tuple[Step, ...]:
+    """Return the steps, marked as `code.counting` marks operations."""
+    marked = code.counting(loop, [step.operation for step in plain])
+    return tuple(evolve(step, operation=op) for step, op in zip(plain, marked, strict=True))
 
 
 def defining(temp: Temp, computed: tuple[list[Operation], Temp]) -> tuple[Step, ...]:

@@ -75,6 +75,10 @@ class Call:
     def fits(self) -> bool:
         return self.needed <= self._size or self._cores == 1
 
+    @property
+    def on_stack(self) -> dict[str, int]:
+        return {}
+
     def storage(self) -> Iterator[Storage]:
         yield from map(self._storage, self._code.arrays)
         if self.needed:
@@ -184,6 +188,10 @@ class StackCall(Call):
     @property
     def fits(self) -> bool:
         return self.needed <= self._size
+
+    @property
+    def on_stack(self) -> dict[str, int]:
+        return {array.name: offset - self._depth for array, offset in self._locals.items()}
 
     def storage(self) -> Iterator[Storage]:
         address = ARRAY_ALIGNMENT

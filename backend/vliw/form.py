@@ -165,7 +165,12 @@ class Bound:
         values = tuple(given.get(operand.name, label) for operand in operation.instruction.operands)
         line = operation.span.line if operation.span else None
         return program.Operation(
-            operation.instruction, values, stage=self.step.stage, line=line, note=operation.note
+            operation.instruction,
+            values,
+            stage=self.step.stage,
+            line=line,
+            note=operation.note,
+            hint=operation.hint,
         )
 
 

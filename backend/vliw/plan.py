@@ -9,7 +9,7 @@ iteration starts that the source does not run, and nothing is loaded from outsid
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from attrs import evolve, frozen
 
@@ -18,7 +18,7 @@ from backend.code import Temp
 from backend.options import Options, Progress
 from backend.vliw.allocate import allocate
 from backend.vliw.body import Body
-from backend.vliw.control import Control, defining, steps
+from backend.vliw.control import Control, counting_steps, defining, steps
 from backend.vliw.flags import is_flag
 from backend.vliw.form import Choice, Plan, Renames, Repeat, Step, distances, fresh
 from backend.vliw.frame import Frame
@@ -71,7 +71,7 @@ class Planner:
         if self.control.level(loop) is not None:
             return body
         counter, step, branch = self.control.counter(Temp(self._toolbox.data_class))
-        operations = (*body.operations, *step, *branch)
+        operations = (*body.operations, *code.counting(loop, step), *branch)
         return evolve(body, operations=operations, carried=(*body.carried, counter), counted=True)
 
     def decide(self, loop: code.Loop, ceiling: int) -> tuple[Pipelined | None, str | None]:
@@ -126,13 +126,11 @@ class Planner:
             operations, init = self._toolbox.move(loop.count)
             counter, step, branch = self.control.counter(init)
             before, carried = steps(operations), (*carried, counter)
-            body, close = (*body, *steps(step)), (*close, *steps(branch, name))
+            body, close = (*body, *steps(code.counting(loop, step))), (*close, *steps(branch, name))
         else:
             before = self.control.arm(level, loop.count, name)
-        return (
-            *before,
-            Repeat(name, carried, self.control.skip(level, loop.count, after), body, close, level),
-        )
+        guard = counting_steps(loop, self.control.skip(level, loop.count, after))
+        return (*counting_steps(loop, before), Repeat(name, carried, guard, body, close, level))
 
     def overlapped(self, loop: code.Loop, found: Pipelined, name: str) -> Plan:
         if isinstance(loop.count, int):
@@ -142,6 +140,7 @@ class Planner:
             return (*plan, *(step for result, final in results for step in self._copy(result, final)))
         test = steps(self._toolbox.branch("lt", loop.count, least_trips(found)), f"{name}_few")
         sums, passes_left, odd, total = self._divided(loop.count, found)
+        test, sums = counting_steps(loop, test), counting_steps(loop, sums)
         plan, finals = self._steady(loop, found, name, passes_left, total, 0)
         if odd is None:
             short = evolve(
@@ -178,7 +177,7 @@ class Planner:
     def _copy(self, target: Temp, source: Temp) -> tuple[Step, ...]:
         return defining(target, self._toolbox.move(source, target.register_class))
 
-    def _divided(self, count: Temp, found: Pipelined) -> tuple[Plan, Temp, Temp | None, Temp]:
+    def _divided(self, count: Temp, found: Pipelined) -> tuple[Sequence[Step], Temp, Temp | None, Temp]:
         """Steps that give the kernel's passes, the iterations left over, and those not left over."""
         compute, copies, file = self._toolbox.compute, found.colouring.copies, count.register_class
         operations, steady = compute("add", count, 1 - found.schedule.stages)
@@ -205,7 +204,8 @@ class Planner:
         stores = steps(op for temp, slot in found.spilled for op in self._frame.store(temp, slot))
         layout = Layout(found, name, inits, extra, self._frame.machine)
         plan = layout.plan(level, self._frame.jump(f"{name}_epilog"))
-        return (*before, *stores, *plan), [layout.final(carried.value) for carried in loop.carried]
+        plan = (*counting_steps(loop, before), *stores, *plan)
+        return plan, [layout.final(carried.value) for carried in loop.carried]
 
 
 def _in_order(block: code.Block) -> Plan:

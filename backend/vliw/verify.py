@@ -16,6 +16,7 @@ from attrs import frozen
 
 from backend.code import Temp
 from backend.schedule.result import Schedule
+from backend.verify.error import VerificationError
 from backend.vliw.body import Body
 from backend.vliw.cyclic import Colouring
 from backend.vliw.form import Bound, Fixed, Line, LoopEnd, Mark, Move, Place, Rename, Renames, is_constant
@@ -26,13 +27,9 @@ from isa.model import Machine, Operand, Pipeline, Register, Reservation, delay
 Names = dict[Place, frozenset[Temp]]
 
 
-class Miscompiled(Exception):
-    """A fault in `kc`, caught before it could become wrong code."""
-
-
 def _require(condition: object, problem: str) -> None:
     if not condition:
-        raise Miscompiled(problem)
+        raise VerificationError(problem)
 
 
 @frozen

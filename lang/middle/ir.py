@@ -114,7 +114,7 @@ class Carried:
     result: Value
 
 
-@frozen
+@frozen(eq=False)
 class LoopInfo:
     """What is known of a loop besides its code. It stays with the loop through selection, into the report."""
 

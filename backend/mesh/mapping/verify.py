@@ -10,21 +10,18 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 from backend.mesh.mapping.model import Mapping, Node, Problem, Read
+from backend.verify.error import VerificationError
 
 _COPY = Node("a copy")
 
 
-class IllegalMapping(Exception):
-    """A fault in the mapper, never in what the user gave it."""
-
-
 def verify(problem: Problem, mapping: Mapping) -> None:
     if len(mapping.reads) != len(problem.edges) or len(mapping.slots) < len(problem.nodes):
-        raise IllegalMapping("a node or an edge is missing")
+        raise VerificationError("a node or an edge is missing")
     check = _Check(problem, mapping)
     for faults in (check.placement, check.timing, check.resources, check.registers, check.operands):
         for fault in faults():
-            raise IllegalMapping(fault)
+            raise VerificationError(fault)
 
 
 class _Check:

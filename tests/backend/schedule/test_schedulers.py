@@ -18,7 +18,8 @@ from backend.schedule.refute import crowding, self_collision
 from backend.schedule.result import Schedule, lifetimes, max_live
 from backend.schedule.search import modulo_schedule
 from backend.schedule.shorten import shorten
-from backend.schedule.verify import IllegalSchedule, verify
+from backend.schedule.verify import verify
+from backend.verify.error import VerificationError
 
 SCHEDULERS = get_args(Scheduler)
 UNITS = {"alu": 2, "mul": 1, "bus": 2, "mem": 1}
@@ -163,7 +164,7 @@ def test_the_verifier_notices_exactly_the_illegal_changes():
             verify(graph, moved)
         else:
             caught += 1
-            with pytest.raises(IllegalSchedule):
+            with pytest.raises(VerificationError):
                 verify(graph, moved)
     assert caught > 30
 

@@ -6,6 +6,7 @@ import pytest
 from attrs import evolve
 
 from backend.options import Options
+from backend.verify.error import VerificationError
 from backend.vliw import verify
 from backend.vliw.form import Bound, Move
 from isa.load import load_machine
@@ -41,7 +42,7 @@ def test_an_operation_a_stage_early_or_very_late(seen):
     for node, time in enumerate(schedule.times):
         for shift in -schedule.ii * schedule.stages, schedule.ii * (colouring.copies + 1):
             spoilt = evolve(schedule, times=replaced(schedule.times, node, time + shift))
-            with pytest.raises(verify.Miscompiled):
+            with pytest.raises(VerificationError):
                 verify.check_loop(body, spoilt, colouring, machine)
 
 
@@ -49,7 +50,7 @@ def test_an_operation_a_stage_early_or_very_late(seen):
 def test_an_overbooked_unit(seen, unit):
     ((body, schedule, colouring, machine),) = seen("check_loop", "cmul", "vliw4")
     smaller = evolve(machine, units={**machine.units, unit: machine.units[unit] - 1})
-    with pytest.raises(verify.Miscompiled, match=f"{unit} is overbooked"):
+    with pytest.raises(VerificationError, match=f"{unit} is overbooked"):
         verify.check_loop(body, schedule, colouring, smaller)
 
 
@@ -60,21 +61,21 @@ def test_two_values_in_one_register(seen):
     for instance, register in colouring.registers.items():
         if register.file == home.file and register != home:
             spoilt = evolve(colouring, registers={**colouring.registers, instance: home})
-            with pytest.raises(verify.Miscompiled):
+            with pytest.raises(VerificationError):
                 verify.check_loop(body, schedule, spoilt, machine)
 
 
 def test_a_quad_out_of_line(seen):
     ((body, schedule, colouring, machine),) = seen("check_loop", "cmul", "sc140")
     shifted = {key: Register(r.file, r.index + 1) for key, r in colouring.registers.items()}
-    with pytest.raises(verify.Miscompiled, match="out of line"):
+    with pytest.raises(VerificationError, match="out of line"):
         verify.check_loop(body, schedule, evolve(colouring, registers=shifted), machine)
 
 
 def test_a_load_before_the_store_that_it_needs(seen):
     ((body, schedule, colouring, machine),) = seen("check_loop", "histogram", "vliw4")
     closer = tuple(evolve(edge, distance=0) for edge in body.memory)
-    with pytest.raises(verify.Miscompiled, match="`bins` are out of order"):
+    with pytest.raises(VerificationError, match="`bins` are out of order"):
         verify.check_loop(evolve(body, memory=closer), schedule, colouring, machine)
 
 
@@ -85,7 +86,7 @@ def test_a_lost_move(seen):
     for at in moves:
         try:
             verify.check_allocation([*lines[:at], *lines[at + 1 :]], start)
-        except verify.Miscompiled:
+        except VerificationError:
             noticed += 1
     assert noticed >= 0.8 * len(moves) > 5  # the rest put a value where it already is
 
@@ -97,7 +98,7 @@ def test_a_wrong_operand(seen):
     for at in readers:
         name = next(iter(lines[at].operation.reads))
         spoilt = evolve(lines[at], registers={**lines[at].registers, name: Register("r", 31)})
-        with pytest.raises(verify.Miscompiled, match="does not find its value"):
+        with pytest.raises(VerificationError, match="does not find its value"):
             verify.check_allocation(replaced(lines, at, spoilt), start)
 
 
@@ -105,5 +106,5 @@ def test_straight_line_code_that_does_not_wait(seen):
     stretch, machine = max(seen("check_stretch", "horner", "vliw4"), key=lambda args: args[0].length)
     last = max(range(len(stretch.issues)), key=lambda at: stretch.issues[at].time)
     hasty = evolve(stretch.issues[last], time=stretch.issues[last].time - 1)
-    with pytest.raises(verify.Miscompiled, match="too early"):
+    with pytest.raises(VerificationError, match="too early"):
         verify.check_stretch(evolve(stretch, issues=replaced(stretch.issues, last, hasty)), machine)

@@ -3,7 +3,8 @@ from attrs import evolve
 
 from backend.mesh.mapping.model import Edge, Mapping, Node, Order, Problem, Read, Slot
 from backend.mesh.mapping.registers import Tap, Writer, allocate
-from backend.mesh.mapping.verify import IllegalMapping, verify
+from backend.mesh.mapping.verify import verify
+from backend.verify.error import VerificationError
 from tests.backend.mesh.mapping.problems import mesh, plain
 
 # x is loaded on PE 0 and copied to PE 1; PE 2 accumulates it, and PE 1 stores the sum.
@@ -31,7 +32,7 @@ def changed(items, index, **fields):
 
 def test_a_good_mapping_passes_only_at_an_ii_that_fits():
     verify(PROBLEM, GOOD)
-    with pytest.raises(IllegalMapping, match="overbooked"):
+    with pytest.raises(VerificationError, match="overbooked"):
         verify(PROBLEM, evolve(GOOD, ii=2))
 
 
@@ -52,7 +53,7 @@ def test_a_good_mapping_passes_only_at_an_ii_that_fits():
     ],
 )
 def test_a_corrupted_slot_is_noticed(slot, fields, fault):
-    with pytest.raises(IllegalMapping, match=fault):
+    with pytest.raises(VerificationError, match=fault):
         verify(PROBLEM, evolve(GOOD, slots=changed(GOOD.slots, slot, **fields)))
 
 
@@ -70,7 +71,7 @@ def test_a_corrupted_slot_is_noticed(slot, fields, fault):
     ],
 )
 def test_a_broken_demand_is_noticed(fields, fault):
-    with pytest.raises(IllegalMapping, match=fault):
+    with pytest.raises(VerificationError, match=fault):
         verify(evolve(PROBLEM, **fields), GOOD)
 
 

@@ -1,0 +1,180 @@
+"""Runs the finished program through one scenario, bundle by bundle, against what the selected code did."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from asm import units
+from asm.program import Word
+from asm.state import Cell
+from backend.code import Access, CountsLoop, ExitsLoop
+from backend.verify.counts import TripCounts, known
+from backend.verify.decode import Decoded
+from backend.verify.error import VerificationError
+from backend.verify.frame import Frame
+from backend.verify.interface import addresses_of
+from backend.verify.loader import LoadedProgram
+from backend.verify.reference import Expected
+from backend.verify.registers import RegisterFile
+from backend.verify.scenarios import Scenario
+from backend.verify.sequencer import Sequencer
+from backend.verify.terms import Value, describe, number_of
+from isa.meaning import Branch, Halt, SetCount, SkipLoop
+from isa.model import Register
+from lang.middle import ir
+
+
+class Executor:
+    def __init__(self, loaded: LoadedProgram, scenario: Scenario, expected: Expected) -> None:
+        self._loaded, self._scenario, self._expected = loaded, scenario, expected
+        machine = loaded.program.machine
+        self._registers = RegisterFile(loaded.decoder, machine.pipeline)
+        self._frame = Frame(loaded.interface, machine.memory.shared_bus)
+        self._sequencer = Sequencer(loaded.program, loaded.flow)
+        self._counts = TripCounts(scenario, expected.counts)
+        stack = machine.convention.stack
+        self._stack = loaded.decoder.index(Cell(stack)) if stack else None
+        self._number = 0  # of the bundle in hand
+        self._current: Decoded | None = None  # the operation to blame for a fault
+
+    def run(self) -> Counter[int]:
+        """Check the whole run, and return how often each bundle ran."""
+        visits: Counter[int] = Counter()
+        busy = units.IDLE
+        try:
+            number: int | None = self._sequencer.enter(0)
+            while number is not None:
+                self._number = number
+                visits[number] += 1
+                if visits[number] > self._expected.iterations + 1:
+                    raise VerificationError("it runs more often than all the loops have iterations")
+                busy = self._loaded.issue(number, busy)
+                number = self._run_bundle(number)
+            self._expected.accesses.check_all_made()
+            self._check_preserved()
+            self._check_result()
+        except VerificationError as problem:
+            operation = self._current.operation if self._current else None
+            raise self._loaded.fault(self._number, operation, problem) from None
+        if misread := self._counts.misread():
+            decoded, complaint = misread
+            number = next(n for n, bundle in enumerate(self._loaded.bundles) if decoded in bundle)
+            raise self._loaded.fault(number, decoded.operation, complaint)
+        self._expected.accesses.check_order(self._loaded.program.machine.memory.shared_bus)
+        return visits
+
+    def _run_bundle(self, number: int) -> int | None:
+        """Return the next bundle's number, or None after a halt. All operations read before any writes."""
+        issued = [(decoded, self._read(decoded)) for decoded in self._loaded.bundles[number]]
+        for decoded, operands in issued:
+            self._write(decoded, operands)
+        following = self._control(number, [each for each in issued if each[0].semantics.control])
+        self._registers.advance()
+        self._frame.advance()
+        return following
+
+    def _read(self, decoded: Decoded) -> list[Value]:
+        """Return an operation's operands, followed by what it loads."""
+        self._current = decoded
+        operands = self._registers.read(decoded)
+        if decoded.semantics.request:
+            operands += self._access(decoded, operands)
+        if isinstance(hint := decoded.operation.hint, CountsLoop):
+            self._counts.substitute(decoded, hint.loop, operands)
+        elif isinstance(hint, ExitsLoop):
+            operands = [self._decide_break(hint.loop, operand) for operand in operands]
+        return operands
+
+    def _decide_break(self, loop: ir.LoopInfo, operand: Value) -> Value:
+        """Return the scenario's number for a value whose being zero breaks the loop, and any other as it is.
+
+        This lets a `break` be merged into a loop's counter by ordinary arithmetic.
+        """
+        terms = self._loaded.interface.terms
+        tests = terms.apply("eq", (operand, terms.zero)), terms.apply("eq", (terms.zero, operand))
+        if not isinstance(operand, int) and not self._expected.exits[loop].isdisjoint(tests):
+            return 0 if self._scenario.exits_taken else 1
+        return operand
+
+    def _write(self, decoded: Decoded, operands: list[Value]) -> None:
+        self._current = decoded
+        hint = decoded.operation.hint
+        for result, targets, operand in decoded.writes:
+            value = result(operands) if result else None
+            if value is not None and isinstance(hint, CountsLoop):
+                value = self._counts.counter(value, hint.loop, operands, in_passes=False)
+            for target in targets:
+                self._registers.write(target, value, operand)
+
+    def _access(self, decoded: Decoded, operands: list[Value]) -> Sequence[Value]:
+        """Make an operation's access, and return what it loads."""
+        request = tuple([part(operands) for _, part in decoded.semantics.request])
+        hint = decoded.operation.hint
+        if isinstance(hint, Access) and hint in self._loaded.interface.accesses:
+            instance = self._expected.accesses.match(hint, decoded.semantics, request)
+            instance.cycle, instance.bundle = self._registers.cycle, self._number
+            return instance.loaded
+        pointer = None if self._stack is None else self._registers.values[self._stack]
+        return self._frame.access(decoded, request, None if pointer is None else number_of(pointer))
+
+    def _control(self, number: int, issued: list[tuple[Decoded, list[Value]]]) -> int | None:
+        """Carry out a bundle's branches, halts and loop counts, and return the bundle that comes next."""
+        taken: list[tuple[Decoded, Branch | SkipLoop | Halt]] = []
+        armed: dict[int, int] = {}
+        for decoded, operands in issued:
+            self._current = decoded
+            for effect, guard, count in decoded.semantics.control:
+                if not self._holds(decoded, guard(operands)):
+                    continue
+                if isinstance(effect, SetCount):
+                    assert count
+                    armed[effect.level] = self._passes(decoded, count(operands), operands)
+                elif not isinstance(effect, SkipLoop) or self._sequencer.is_loop_empty():
+                    taken.append((decoded, effect))
+        self._current = None
+        for level, passes in armed.items():  # only now, since `SkipLoop` tests the count of an earlier bundle
+            self._sequencer.set_count(level, passes)
+        if not taken:
+            return self._sequencer.fall_through(number)
+        if len(taken) > 1:
+            raise VerificationError("the bundle branches in two ways at once")
+        ((decoded, leaving),) = taken
+        if isinstance(leaving, Halt):
+            return None
+        if isinstance(leaving, Branch) and leaving.leaves_loop:
+            self._sequencer.leave_loop(number)
+        return self._sequencer.enter(self._loaded.flow.target(decoded.operation, leaving.label))
+
+    def _passes(self, decoded: Decoded, count: Value, operands: list[Value]) -> int:
+        """Return the number with which an operation arms a hardware loop."""
+        if isinstance(hint := decoded.operation.hint, CountsLoop):
+            return self._counts.counter(count, hint.loop, operands, in_passes=True)
+        return known(count)
+
+    def _holds(self, decoded: Decoded, condition: Value) -> bool:
+        """The scenario decides a `break`. Every other condition must follow from the trip counts."""
+        hint = decoded.operation.hint
+        if isinstance(condition, int) or not isinstance(hint, ExitsLoop):
+            return known(condition) != 0
+        if condition not in self._expected.exits.get(hint.loop, ()):
+            raise VerificationError(f"it tests {describe(condition)}, on which no iteration breaks")
+        return self._scenario.exits_taken
+
+    def _check_preserved(self) -> None:
+        """The stack pointer comes back by arithmetic, so it is compared by its number."""
+        for register, value in self._loaded.interface.preserved.items():
+            found = self._registers.values[self._loaded.decoder.index(Cell(register))]
+            same_number = found is not None and value.number is not None and number_of(found) == value.number
+            if found is not value and not same_number:
+                name = self._loaded.program.machine.spell(register)
+                raise VerificationError(f"it leaves {describe(found)} in `{name}`, not {describe(value)}")
+
+    def _check_result(self) -> None:
+        location, found = self._loaded.program.result, None
+        if isinstance(location, Word):
+            found = self._frame.words.get(addresses_of(location)[0])
+        elif isinstance(location, Register):
+            found = self._registers.final(self._loaded.decoder.index(Cell(location)))
+        if found is not self._expected.result:
+            raise VerificationError(f"the result is {describe(found)}, not {describe(self._expected.result)}")

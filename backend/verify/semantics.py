@@ -1,0 +1,112 @@
+"""An instruction's meaning as functions over symbolic values, for the selected code and the program alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import itemgetter
+
+from backend.verify.terms import Term, Terms, Value
+from isa import meaning
+from isa.meaning import Apply, CoreIndex, Expr, Literal, Ref
+from isa.model import Instruction, Machine, RegisterKind
+from lang.middle.opcodes import float_bits
+
+# It takes the value of each of `Semantics.reads`, followed by the result of each load.
+Function = Callable[[list[Value]], Value]
+Control = meaning.Branch | meaning.SkipLoop | meaning.SetCount | meaning.Halt
+
+
+class Semantics:
+    """One instruction, compiled once so that running it is a few calls."""
+
+    def __init__(self, instruction: Instruction, machine: Machine, terms: Terms, core: Term) -> None:
+        self._instruction, self._machine, self._terms, self._core = instruction, machine, terms, core
+        self.reads = _reads(instruction)
+        self.loads = 0
+        self.targets: list[Ref] = []
+        self.results: list[Function] = []  # one for each target
+        self.request: list[tuple[str, Function]] = []  # all that memory is told, each part with its name
+        self.control: list[tuple[Control, Function, Function | None]] = []  # with a guard, and any count
+        # Two instructions make the same access if they differ only in their addressing modes.
+        shape: list[object] = []
+        for effect in instruction.effects:
+            guard = self._compile(effect.guard or Literal(1))
+            if isinstance(effect, meaning.Assign):
+                self._write(effect.target, self._compile(effect.value), effect.guard, effect.target)
+            elif isinstance(effect, Control):
+                count = self._compile(effect.count) if isinstance(effect, meaning.SetCount) else None
+                self.control.append((effect, guard, count))
+            elif isinstance(effect, meaning.Load | meaning.Store):
+                shape.append((type(effect), effect.element))
+                self._access(effect, guard)
+            else:
+                shape.append(effect)
+                operands = dict.fromkeys(meaning.refs(*meaning.inputs(effect)))
+                self.request += [(f"`{ref.name}`", self._compile(ref)) for ref in operands]
+                self.request.append(("guard", guard))
+        self.shape = terms.symbol(("shape", *shape), "")
+
+    def _access(self, effect: meaning.Load | meaning.Store, guard: Function) -> None:
+        self.request += [("address", self._compile(effect.address)), ("guard", guard)]
+        if isinstance(effect, meaning.Store):
+            self.request.append(("value", self._compile(effect.value)))
+            return
+        loaded = itemgetter(len(self.reads) + self.loads)
+        self.loads += 1
+        self._write(
+            effect.target, loaded, effect.guard, Literal(0) if effect.zero_when_off else effect.target
+        )
+
+    def _write(self, target: Ref, value: Function, guard: Expr | None, otherwise: Expr) -> None:
+        """A guarded write becomes a certain one, of a choice between the new value and `otherwise`."""
+        if guard is not None:
+            value = self._call("select", [self._compile(guard), value, self._compile(otherwise)])
+        kind = self._instruction.operand(target.name).kind
+        if isinstance(kind, RegisterKind) and self._machine.registers[kind.file].bits == 1:
+            value = self._call("ne", [value, self._compile(Literal(0))])
+        self.targets.append(target)
+        self.results.append(value)
+
+    def _compile(self, expr: Expr) -> Function:
+        match expr:
+            case Ref():
+                return itemgetter(self.reads.index(expr))
+            case Apply(opcode="copy"):
+                return self._compile(expr.args[0])
+            case Apply():
+                return self._call(expr.opcode, [self._compile(arg) for arg in expr.args])
+            case CoreIndex():
+                constant = self._core
+            case Literal(value):
+                constant = self._terms.literal(float_bits(value) if isinstance(value, float) else value)
+        return lambda _: constant
+
+    def _call(self, opcode: str, args: list[Function]) -> Function:
+        apply = self._terms.apply
+        if len(args) == 2:  # by far the commonest case, and twice as fast without a loop
+            left, right = args
+            return lambda operands: apply(opcode, (left(operands), right(operands)))
+        return lambda operands: apply(opcode, tuple([arg(operands) for arg in args]))
+
+
+def _reads(instruction: Instruction) -> list[Ref]:
+    """Return the operands that an instruction depends on, among them any target that it may leave alone."""
+    found: list[Ref] = []
+    for effect in instruction.effects:
+        found += meaning.refs(effect.guard, *meaning.inputs(effect))
+        if isinstance(effect, meaning.Load) and effect.zero_when_off:
+            continue
+        if isinstance(effect, meaning.Assign | meaning.Load) and effect.guard is not None:
+            found.append(effect.target)
+    return list(dict.fromkeys(found))
+
+
+class SemanticsTable(dict[Instruction, Semantics]):
+    """Compiles each instruction when it is first looked up."""
+
+    def __init__(self, machine: Machine, terms: Terms, core: Term) -> None:
+        super().__init__()
+        self._context = machine, terms, core
+
+    def __missing__(self, instruction: Instruction) -> Semantics:
+        return self.setdefault(instruction, Semantics(instruction, *self._context))

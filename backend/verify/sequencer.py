@@ -1,0 +1,56 @@
+"""Picks the next bundle as the machine does: by falling through, by a branch, or by a hardware loop."""
+
+from __future__ import annotations
+
+from asm.flow import Flow
+from asm.program import Program
+from backend.verify.error import VerificationError
+
+
+class Sequencer:
+    def __init__(self, program: Program, flow: Flow) -> None:
+        self._bundles, self._flow = program.bundles, flow
+        self._skips_empty = program.machine.loops.skips_empty
+        self._counts: dict[int, int] = {}  # by level, while a loop is armed or running
+        self._last_count: int | None = None
+
+    def set_count(self, level: int, count: int) -> None:
+        self._counts[level] = self._last_count = count
+
+    def is_loop_empty(self) -> bool:
+        if self._last_count is None:
+            raise VerificationError("no loop count has been set")
+        return self._last_count <= 0
+
+    def leave_loop(self, number: int) -> None:
+        """End the innermost hardware loop around a bundle."""
+        self._counts.pop(self._flow.around[number][-1].level, None)
+
+    def enter(self, number: int, running: int = 0) -> int:
+        """Return the bundle that runs on reaching this one, inside the first `running` of its loops."""
+        if number == len(self._bundles):
+            raise VerificationError("the program runs past its last bundle")
+        for level in self._bundles[number].starts[running:]:
+            count = self._counts.get(level)
+            if count is None:
+                raise VerificationError(f"loop {level} starts in bundle {number} without a count")
+            if count > 0:
+                continue
+            if not self._skips_empty:
+                raise VerificationError(f"loop {level} starts in bundle {number} with a count of {count}")
+            del self._counts[level]
+            last = next(loop.last for loop in self._flow.around[number] if loop.level == level)
+            return self.fall_through(last, self._bundles[last].ends.index(level) + 1)
+        return number
+
+    def fall_through(self, number: int, finished: int = 0) -> int:
+        """Return the bundle that runs after this one. The first `finished` of its loops are over."""
+        for level in self._bundles[number].ends[finished:]:
+            if level not in self._counts:
+                raise VerificationError(f"loop {level} ends in bundle {number} without having started")
+            self._counts[level] -= 1
+            if self._counts[level] > 0:
+                first = next(loop.first for loop in self._flow.around[number] if loop.level == level)
+                return self.enter(first, self._bundles[first].starts.index(level) + 1)
+            del self._counts[level]
+        return self.enter(number + 1)
