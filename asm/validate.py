@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 
-from asm import units
+from asm import unit_automaton
+from asm.def_use import Cell, cell_name, is_shared, reads, writes
 from asm.flow import Flow, flow_of
 from asm.host import check_interface
 from asm.matcher import describe
 from asm.printer import is_free_zero
 from asm.program import Bundle, Operation, Program
-from asm.state import Cell, cell_name, is_shared, reads, writes
 from isa.meaning import Branch, Halt, Load, SetCount, Store
 from isa.model import (
     OWN,
@@ -157,16 +157,16 @@ def _check_writes(machine: Machine, bundle: Bundle) -> None:
 
 def _check_hazards(program: Program) -> None:
     machine = program.machine
-    state = units.IDLE
+    state = unit_automaton.IDLE
     latest: dict[Cell, tuple[int, Operand, Operation]] = {}
     for now, bundle in enumerate(program.bundles):
         stalls = machine.pipeline is Pipeline.INTERLOCKED
-        state = units.issued(machine, units.IDLE if stalls else state, bundle.operations)
+        state = unit_automaton.issued(machine, unit_automaton.IDLE if stalls else state, bundle.operations)
         if machine.pipeline is Pipeline.STRICT:
             _check_ready(machine, bundle, now, latest)
         effects = (effect for operation in bundle.operations for effect in operation.instruction.effects)
         if any(isinstance(effect, Branch | Halt) and effect.guard is None for effect in effects):
-            state, latest = units.IDLE, {}
+            state, latest = unit_automaton.IDLE, {}
 
 
 def _check_ready(

@@ -12,11 +12,11 @@ from functools import partial
 
 from attrs import evolve, frozen
 
-from backend.code import Code
+from backend.cycles.loop_timing import with_formulas
+from backend.mir import Code
 from backend.options import Options, Progress
 from backend.result import Backend, Generated
 from backend.select import Toolbox, check_floats, select
-from backend.timing import with_formulas
 from backend.tune import tune
 from backend.verify.checker import verify_program
 from backend.verify.scenarios import Overlap
@@ -25,8 +25,8 @@ from lang import typed
 from lang.middle import ir
 from lang.middle.lower import lower
 from lang.middle.optimise import optimise
-from lang.middle.unroll import drop_unroll_requests
-from lang.middle.wellformed import check_kernel
+from lang.middle.transforms.unroll import drop_unroll_requests
+from lang.middle.verifier import check_kernel
 
 
 @frozen
@@ -132,7 +132,7 @@ def _parallelise(kernel: ir.Kernel, options: Options) -> tuple[ir.Kernel, Option
     """Return the kernel as each core runs it, the options with the cores that have work, and any notes."""
     if options.cores == 1:
         return kernel, options, ()
-    from lang.middle.cores.spread import spread
+    from lang.middle.transforms.parallelise import spread
 
     kernel, notes = spread(kernel, options.cores, options.fast_math)
     if kernel.core is None:  # no loop could be divided

@@ -8,8 +8,8 @@ from typing import Protocol
 from attrs import field, frozen
 
 from asm.program import Program
-from backend import code
-from backend.formula import CycleFormula
+from backend import mir
+from backend.cycles.formula import CycleFormula
 from backend.schedule.bounds import Bounds
 from backend.schedule.graph import Graph
 from backend.schedule.result import Attempt
@@ -45,7 +45,7 @@ class Split:
 
 @frozen
 class LoopResult:
-    loop: code.Loop
+    loop: mir.Loop
     graph: Graph  # the DDG that was scheduled
     bounds: Bounds  # of `graph`
     ii: int
@@ -90,14 +90,14 @@ class Trial:
 class Backend(Protocol):
     """One compilation's code generator, made from the machine, a `Toolbox`, the options and a `Progress`."""
 
-    def bound(self, loop: code.Loop) -> int:
+    def bound(self, loop: mir.Loop) -> int:
         """A cheap lower bound on the II of an innermost loop."""
 
-    def trial(self, loop: code.Loop, ceiling: int) -> Trial | None:
+    def trial(self, loop: mir.Loop, ceiling: int) -> Trial | None:
         """Schedule an innermost loop, or give up above an II of `ceiling`.
 
         Results are remembered by the loop's structure, since `generate` will meet the winner again.
         """
 
-    def generate(self, selected: code.Code, max_stages: int | None = None) -> Generated:
+    def generate(self, selected: mir.Code, max_stages: int | None = None) -> Generated:
         """Return the whole program, however long. A mesh keeps its pipelines within `max_stages`."""

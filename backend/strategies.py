@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from attrs import evolve
 
-from backend import code
+from backend import mir
 from backend.driver import Compilation, DoesNotFit, Strategy, compile_once, lower_kernel, regenerate
 from backend.options import Options, Progress, quiet
 from isa.model import Machine
@@ -112,7 +112,7 @@ def _with_shallower_pipelines(
 
 
 def _is_worth_cutting_stages(compilation: Compilation, options: Options) -> bool:
-    loops = [loop.info for loop in code.loops(compilation.code.body)]
+    loops = [loop.info for loop in mir.loops(compilation.code.body)]
     if not loops or not options.pipeline or not compilation.machine.grid:  # only the mapper takes a limit
         return False
     # Unrolling that the tuner chose is given up first, since that costs less speed.
@@ -130,7 +130,7 @@ def _smallest(failures: list[DoesNotFit]) -> DoesNotFit:
 def _least_energy(
     lowered: ir.Kernel, machine: Machine, options: Options, progress: Progress
 ) -> Compilation | DoesNotFit:
-    from backend.economy import least_energy
+    from backend.energy_search import least_energy
 
     fastest = _fastest_that_fits(lowered, machine, evolve(options, objective="time"), progress)
     results = [fastest]

@@ -25,9 +25,9 @@ from isa.load import load_machine
 from lang import typed
 from lang.check import check
 from lang.files import read_source
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.outputs import difference
-from lang.seeded import seeded_case
+from lang.random_inputs import seeded_case
 
 SMALL, LARGE = 96, 576  # both multiples of every factor that the compiler unrolls by
 LEVELS = (Options(pipeline=False), Options(unroll=1), Options())

@@ -24,7 +24,7 @@ from lang import typed
 from lang.check import check
 from lang.files import read_source
 from lang.inputs import read_cases
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.outputs import difference
 from lang.signature import Values
 

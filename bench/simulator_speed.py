@@ -11,7 +11,7 @@ from isa.load import load_machine
 from kc.build import build
 from lang.check import check
 from lang.files import read_source
-from lang.seeded import seeded_case
+from lang.random_inputs import seeded_case
 
 # Each with its n, small enough for the banks of a mesh.
 KERNELS = {"dsp/fir": 15_000, "dsp/biquad": 15_000, "nest/gemm": 80}

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
-from asm.simulation.run import Step
-from backend.formula import CycleFormula, Relation
+from asm.simulator.run import Step
+from backend.cycles.formula import CycleFormula, Relation
 from backend.result import LoopResult
 from kc.build import Build
 from lang.signature import Values

@@ -15,7 +15,7 @@ from typing import Any
 from attrs import asdict, evolve, frozen
 
 from asm.simulator import MAX_CYCLES
-from backend import code
+from backend import mir
 from backend.driver import Compilation
 from backend.options import Options
 from fuzz.cycles import miscount
@@ -33,7 +33,7 @@ from lang import typed
 from lang.arithmetic import Number, single
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.middle.lower import lower
 from lang.outputs import difference
 from lang.signature import Element, Role, Signature, Values
@@ -153,7 +153,7 @@ def _interprets(kernel: typed.Kernel, inputs: Values) -> bool:
 
 def _compare_runs(built: Build, seed: int) -> Verdict:
     signature = built.kernel.signature
-    loops = [*code.loops(built.compilation.code.body), *(r.loop for r in built.compilation.generated.loops)]
+    loops = [*mir.loops(built.compilation.code.body), *(r.loop for r in built.compilation.generated.loops)]
     runs_on = any(loop.may_break and not loop.exit for loop in loops)
     for inputs in inputs_of(seed, signature):
         try:

@@ -21,7 +21,7 @@ from kc.export.c_terms import TYPES
 from lang import typed
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.outputs import difference
 from lang.signature import Element, Signature, Values
 

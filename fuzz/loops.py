@@ -15,7 +15,7 @@ from attrs import evolve, frozen
 
 from asm.parser import parse_program
 from asm.simulator import Simulator
-from backend.handwritten.waits import with_waits
+from backend.handwritten.hazards import with_waits
 from fuzz.differential import SEEDS_PER_MACHINE, Case, inputs_of, random_options
 from fuzz.machines import Variant, machine_of, timing_choices, valid_variant
 from fuzz.tree import Block, Phrase, phrase

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from isa.layout import IMMEDIATE, source_codes, uses_shared_field
 from isa.model import (
     OWN,
     BitField,
@@ -22,6 +21,7 @@ from isa.model import (
     SourceKind,
     Value,
 )
+from isa.word_layout import IMMEDIATE, source_codes, uses_shared_field
 
 
 def encode(machine: Machine, instruction: Instruction, values: Sequence[Value]) -> int:

@@ -13,9 +13,9 @@ from typing import Any
 from attrs import evolve
 
 from isa.document import Node
-from isa.does import effects_of
 from isa.forms import Form
 from isa.meaning import Assign, Branch, Bulk, Effect, Load, SetCount, SkipLoop, Store, inputs, refs
+from isa.meaning_parser import effects_of
 from isa.model import (
     PE,
     SLOT,

@@ -25,10 +25,10 @@ from isa.document import Node
 from isa.forms import Form, forms
 from isa.ignored import ignored_keys
 from isa.instructions import Builder
-from isa.layout import laid_out
 from isa.meaning import SetCount
 from isa.model import SLOT, Instruction, Machine
 from isa.schema import FORMAT, faults
+from isa.word_layout import laid_out
 from lang.cache import cached
 from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.files import decode, read_bytes, read_source

@@ -56,7 +56,7 @@ class Build:
         check_fit(self.program, layout_of(self.program, scalars).regions, {})
 
     def made_up(self, settings: Mapping[str, str]) -> Values:
-        from lang.seeded import seeded_scalars
+        from lang.random_inputs import seeded_scalars
 
         seed = self.compilation.options.seed
         self.check_fit(seeded_scalars(self.kernel.signature, settings, seed))
@@ -64,7 +64,7 @@ class Build:
 
     def verified(self, inputs: Values) -> Outcome:
         """The simulator's outcome, once its outputs are known to be the interpreter's."""
-        from lang.interpret import interpret
+        from lang.interpreter import interpret
         from lang.outputs import difference
 
         self.check_fit(inputs)
@@ -100,8 +100,8 @@ def build(kernel: typed.Kernel, machine: Machine, options: Options, progress: Pr
 
 def seeded_inputs(kernel: typed.Kernel, settings: Mapping[str, str], seed: int) -> Values:
     """Made-up data on which the kernel has no error."""
-    from lang.interpret import interpret
-    from lang.seeded import seeded_case
+    from lang.interpreter import interpret
+    from lang.random_inputs import seeded_case
 
     return seeded_case(kernel.signature, settings, seed, lambda inputs: interpret(kernel, inputs)).inputs
 

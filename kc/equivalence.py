@@ -15,7 +15,7 @@ from lang.arithmetic import Number
 from lang.diagnostics import Diagnostic
 from lang.inputs import Case
 from lang.outputs import difference
-from lang.seeded import seeded_case
+from lang.random_inputs import seeded_case
 
 MOST_SIZES = 24
 

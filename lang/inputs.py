@@ -18,7 +18,7 @@ from attrs import frozen
 from lang.arithmetic import Number, single
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.files import decode, read_bytes
-from lang.jsontext import Keys, locate, parse_json
+from lang.json_positions import Keys, locate, parse_json
 from lang.limits import MAX_DATA_BYTES
 from lang.outputs import output_shapes
 from lang.signature import Element, Role, Signature, Values

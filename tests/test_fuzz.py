@@ -7,8 +7,8 @@ import pytest
 from attrs import evolve
 
 from asm.printer import format_program
+from backend.cycles.loop_timing import with_formulas
 from backend.options import Options
-from backend.timing import with_formulas
 from fuzz import differential, exports, loops, readers
 from fuzz.machines import Variant, target_names
 from fuzz.verdicts import Kind

@@ -16,9 +16,9 @@ from backend.dot.instructions import latency, least_delay, select_instructions
 from backend.dot.mapping import place_operations
 from backend.dot.syntax import MAX_NODES, MAX_NUMBER, Dot, DotEdge, DotNode, read_dot, text_of, whole_number
 from backend.mesh.mapping.bounds import dependence_graph
-from backend.schedule.block import Deadlock, list_schedule
 from backend.schedule.bounds import ImpossibleCycle, critical_cycle
 from backend.schedule.graph import Edge, Graph, Node, Reservation, Use
+from backend.schedule.list_scheduler import Deadlock, list_schedule
 from isa.model import Machine
 from lang.diagnostics import Diagnostic, Source, suggestion
 

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from attrs import evolve, frozen
 
 from asm.program import Bundle
-from backend import code
+from backend import mir
+from backend.cycles.stopwatch import Stopwatch
 from backend.result import LoopResult
 from backend.schedule.bounds import bounds
 from backend.schedule.graph import Graph, Kind
-from backend.stopwatch import Stopwatch
-from backend.vliw.body import Body
 from backend.vliw.ddg import flow_graph, rewrite_delay, written_by
+from backend.vliw.loop_body import Body
 from isa.model import Machine
 
 LAPS = 4  # after which the stalls of an interlocked loop have settled
@@ -64,7 +64,7 @@ class Baseline:
         )
 
 
-def baseline_of(bundles: Sequence[Bundle], loop: code.Loop, machine: Machine) -> Baseline:
+def baseline_of(bundles: Sequence[Bundle], loop: mir.Loop, machine: Machine) -> Baseline:
     """Return the baseline of a loop's body, given both as written and lifted with nothing added."""
     body = Body(loop.block.operations, loop.carried, loop.block.memory)
     graph = flow_graph(body, machine)
@@ -80,7 +80,7 @@ def baseline_of(bundles: Sequence[Bundle], loop: code.Loop, machine: Machine) ->
     edges = []
     for edge in graph.edges:
         key = (edge.sink, edge.value, edge.distance)
-        if isinstance(edge.value, code.Temp) and key in overwritten and key not in needed:
+        if isinstance(edge.value, mir.Temp) and key in overwritten and key not in needed:
             # A guarded write does not read the old value. It only has to land after it.
             first = written_by(body.operations[edge.source], edge.value)
             second = overwritten[edge.sink, edge.value, edge.distance]

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from asm import program
-from backend import code
-from backend.code import Carried, Temp
+from backend import mir
 from backend.handwritten.liveness import reads, registers, writes
-from backend.handwritten.memory import memory_order
+from backend.handwritten.memory_dependences import memory_order
+from backend.mir import Carried, Temp
 from isa.meaning import Assign, Load, Store
 from isa.model import Label, Machine, Register
 from lang.diagnostics import Diagnostic, Span
@@ -23,7 +23,7 @@ from lang.middle import ir
 
 @frozen
 class Lifted:
-    loop: code.Loop
+    loop: mir.Loop
     homes: dict[Temp, Register]
 
 
@@ -45,21 +45,21 @@ def lift(
         made = {o.name: tuple(map(names.write, held)) for o, held in operands if o.written}
         constants = _immediates(operation, source)
         operations.append(
-            code.Operation(operation.instruction, used, made, constants, operation.span, accesses.get(node))
+            mir.Operation(operation.instruction, used, made, constants, operation.span, accesses.get(node))
         )
     carried = tuple(
         Carried(names.entry.get(r) or names.new(r), names.new(r), last, names.new(r) if r in live else None)
         for r, last in names.latest.items()
         if r in names.entry or r in live
     )
-    block = code.Block(tuple(operations), memory)
+    block = mir.Block(tuple(operations), memory)
     trips = count if isinstance(count, int) else names.entry.get(count)
     if isinstance(count, Register) and count in names.latest:
         trips = next((c.init for c in carried if names.homes[c.init] == count), None)
     if trips is None:
         assert isinstance(count, Register)
         trips = names.new(count)
-    return Lifted(code.Loop(trips, carried, (block,), ir.LoopInfo(span)), names.homes)
+    return Lifted(mir.Loop(trips, carried, (block,), ir.LoopInfo(span)), names.homes)
 
 
 class _Names:

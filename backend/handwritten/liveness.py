@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from asm.flow import Loop, flow_of
 from asm.program import Bundle, Operation, Program
-from backend.vliw.form import lanes
+from backend.vliw.lir import lanes
 from isa.meaning import Branch, Halt, SkipLoop
 from isa.model import Label, Operand, Register, RegisterKind
 

@@ -12,16 +12,16 @@ from attrs import evolve
 
 from asm.flow import Loop, flow_of
 from asm.program import Bundle, Operation, Program
+from backend.cycles.loop_timing import with_formulas
 from backend.handwritten.baseline import Baseline, baseline_of
+from backend.handwritten.hazards import under_way
 from backend.handwritten.lift import lift
 from backend.handwritten.liveness import live_after, targets, writes
-from backend.handwritten.spares import Spares
-from backend.handwritten.waits import under_way
+from backend.handwritten.pipeline_loop import pipeline_loop
+from backend.handwritten.spare_registers import Spares
 from backend.options import Options
 from backend.result import Generated, LoopResult
-from backend.timing import with_formulas
-from backend.vliw.compact import without_waiting
-from backend.vliw.lone import pipeline_loop
+from backend.vliw.remove_nops import without_waiting
 from isa.meaning import Literal, Ref, SetCount, SkipLoop
 from isa.model import Label, Pipeline, Register
 from lang.diagnostics import Diagnostic, Span

@@ -8,21 +8,21 @@ from __future__ import annotations
 from attrs import evolve
 
 from asm.program import Program, Word
-from backend import code
-from backend.code import Code, Loop
-from backend.mesh import evidence
-from backend.mesh.allocator import Allocator
-from backend.mesh.blocks import Scheduler
-from backend.mesh.body import body_of
-from backend.mesh.control import Generator
-from backend.mesh.hardware import Hardware
-from backend.mesh.layout import Layout
+from backend import mir
+from backend.mesh import loop_report
+from backend.mesh.block_scheduler import Scheduler
+from backend.mesh.codegen import Generator
+from backend.mesh.data_placement import Planner
+from backend.mesh.frame import Layout
+from backend.mesh.loop_body import body_of
+from backend.mesh.loop_mapper import Mappings
 from backend.mesh.mapping.bounds import lower_bounds
-from backend.mesh.mappings import Mappings
-from backend.mesh.pipeline import Pipeline
-from backend.mesh.placement import Planner
+from backend.mesh.prolog_epilog import Pipeline
+from backend.mesh.regalloc import Allocator
 from backend.mesh.router import Router
 from backend.mesh.stalls import stall
+from backend.mesh.target import Hardware
+from backend.mir import Code, Loop
 from backend.options import Options, Progress
 from backend.result import Generated, Trial
 from backend.select import Toolbox
@@ -55,7 +55,7 @@ class MeshBackend:
         return Trial(cycles, pipeline.stages, pipeline.size) if cycles <= ceiling else None
 
     def generate(self, selected: Code, max_stages: int | None = None) -> Generated:
-        bodies = [body_of(loop, self.hardware) for loop in code.loops(selected.body) if loop.innermost]
+        bodies = [body_of(loop, self.hardware) for loop in mir.loops(selected.body) if loop.innermost]
         plan = Planner(selected, bodies, self.mappings, max_stages).plan()
         layout = Layout(selected)
         pipelines = {loop: pipeline.laid_out(layout) for loop, pipeline in plan.pipelines.items()}
@@ -71,9 +71,9 @@ class MeshBackend:
             None if bank is None else Word(layout.result, (bank,)),
         )
         results = tuple(
-            evidence.pipelined(pipelines[body.loop], self.options.pipeline and max_stages != 1)
+            loop_report.pipelined(pipelines[body.loop], self.options.pipeline and max_stages != 1)
             if body.loop in pipelines
-            else evidence.sequential(body, generator.sequential[body.loop], plan.outcomes.get(body.loop))
+            else loop_report.sequential(body, generator.sequential[body.loop], plan.outcomes.get(body.loop))
             for body in bodies
         )
         results = tuple(evolve(result, label=generator.labels.get(result.loop)) for result in results)

@@ -6,10 +6,10 @@ import math
 from contextlib import suppress
 
 from asm.program import GAP
-from backend.code import Code
-from backend.mesh.hardware import Hardware
-from backend.mesh.layout import WORD, elements
-from backend.mesh.mappings import Banks
+from backend.mesh.frame import WORD, elements
+from backend.mesh.loop_mapper import Banks
+from backend.mesh.target import Hardware
+from backend.mir import Code
 from lang.diagnostics import Diagnostic
 from lang.middle.ir import Array
 from lang.sizes import shape_of

@@ -10,7 +10,7 @@ from collections.abc import Container, Mapping
 
 from attrs import frozen
 
-from backend.code import Temp
+from backend.mir import Temp
 
 
 @frozen(cache_hash=True)

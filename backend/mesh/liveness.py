@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from backend.code import Block, Body, Loop, Temp
+from backend.mir import Block, Body, Loop, Temp
 
 
 class Liveness:

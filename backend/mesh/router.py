@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from backend.code import Operation, Temp
-from backend.mesh.hardware import Hardware, result_of
+from backend.mesh.frame import Layout
 from backend.mesh.homes import Cell, Home, Homes, Reg
-from backend.mesh.layout import Layout
-from backend.mesh.reach import Hop, Maker, Reach, Route
-from backend.mesh.slots import Slots, onward
+from backend.mesh.occupancy import Slots, onward
+from backend.mesh.route_search import Hop, Maker, Reach, Route
+from backend.mesh.target import Hardware, result_of
 from backend.mesh.timeline import Issue, Timeline, Window
+from backend.mir import Operation, Temp
 from isa.model import OWN, Value
 
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import evolve
 
-from backend.code import Operation
 from backend.mesh.mapping.model import Problem
+from backend.mir import Operation
 from isa.model import Machine
 
 

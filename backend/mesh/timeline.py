@@ -12,10 +12,10 @@ from collections.abc import Hashable, Sequence
 from attrs import define, evolve, frozen
 
 from asm import program
-from backend.code import Operation, Temp
-from backend.mesh.hardware import Hardware, cycles_of
 from backend.mesh.homes import Reg
-from backend.mesh.slots import Cycles, Slots, earliest, onward, span
+from backend.mesh.occupancy import Cycles, Slots, earliest, onward, span
+from backend.mesh.target import Hardware, cycles_of
+from backend.mir import Operation, Temp
 from isa.model import Label, LabelKind, Value
 
 ANY = "any"  # with an array, stands for all accesses to it; the array alone stands for those of fixed code

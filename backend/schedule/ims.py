@@ -10,8 +10,8 @@ from heapq import heappop, heappush
 
 from backend.schedule.graph import Graph
 from backend.schedule.paths import heights
+from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
-from backend.schedule.table import ReservationTable
 
 
 def ims(graph: Graph, ii: int, budget_ratio: int) -> Schedule | Attempt:

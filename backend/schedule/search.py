@@ -14,13 +14,13 @@ from functools import cached_property
 
 from attrs import evolve, frozen
 
-from backend.schedule.block import unpipelined
 from backend.schedule.bounds import bounds
 from backend.schedule.deadline import deadline
 from backend.schedule.exact import exact
 from backend.schedule.graph import Graph
 from backend.schedule.ims import ims
-from backend.schedule.refute import crowding, self_collision
+from backend.schedule.infeasibility import crowding, self_collision
+from backend.schedule.list_scheduler import unpipelined
 from backend.schedule.result import Attempt, Outcome, Schedule, max_live
 from backend.schedule.shorten import shorten
 from backend.schedule.slack import slack

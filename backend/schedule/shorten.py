@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from backend.schedule.graph import Edge, Graph, Kind
+from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Schedule
-from backend.schedule.table import ReservationTable
 
 SWEEPS = 4
 Readers = dict[tuple[int, Hashable], list[Edge]]

@@ -13,8 +13,8 @@ from heapq import heappop, heappush
 from backend.schedule.bounds import demands
 from backend.schedule.graph import Graph, Kind
 from backend.schedule.paths import Front, heights
+from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
-from backend.schedule.table import ReservationTable
 
 CRITICAL_LOAD = 0.9  # a unit is critical when it is busy for this much of the II
 

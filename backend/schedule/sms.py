@@ -16,8 +16,8 @@ from attrs import evolve
 from backend.schedule.bounds import critical_cycle
 from backend.schedule.graph import Graph
 from backend.schedule.paths import FAR, Front, depths, heights
+from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
-from backend.schedule.table import ReservationTable
 
 Neighbours = list[list[int]]
 Order = dict[int, bool]  # each node in turn, and whether it was reached top-down

@@ -12,18 +12,18 @@ from itertools import groupby
 
 from attrs import evolve, frozen
 
-from backend.select.bulk import Wait, waits
-from backend.select.bursts import Burst, bursts
-from backend.select.layout import Layout
+from backend.select.instr_info import Repertoire
+from backend.select.intrinsics import Wait, waits
 from backend.select.legalise import Legaliser
 from backend.select.patterns import Traffic
 from backend.select.pointers import Pointer, pointers
-from backend.select.repertoire import Repertoire
-from lang.middle.affine import Affine, Polynomial
+from backend.select.static_addresses import Layout
+from backend.select.wide_accesses import Burst, bursts
 from lang.middle.algebra import ONE, ZERO
+from lang.middle.analysis.affine import Affine, Polynomial
+from lang.middle.analysis.dependence import Access, Dependence, dependences
+from lang.middle.analysis.ranges import CONVERSIONS, Range, Ranges
 from lang.middle.builder import Substitution, element_type, fresh, zero
-from lang.middle.dead import pruned
-from lang.middle.dependence import Access, Dependence, dependences
 from lang.middle.ir import (
     Array,
     Barrier,
@@ -43,7 +43,7 @@ from lang.middle.ir import (
     Value,
     is_innermost,
 )
-from lang.middle.ranges import CONVERSIONS, Range, Ranges
+from lang.middle.transforms.dead_code import pruned
 from lang.signature import Element, Role
 
 

@@ -12,14 +12,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from attrs import frozen
 
 from backend.select.addressing import Motion
+from backend.select.instr_info import Repertoire
 from backend.select.matching import Match, Matcher
 from backend.select.patterns import Computation, Transfer
-from backend.select.repertoire import Repertoire
 from isa.meaning import Ref
-from lang.middle.dead import use_counts
-from lang.middle.dependence import Access
+from lang.middle.analysis.dependence import Access
+from lang.middle.analysis.ranges import Ranges
 from lang.middle.ir import Body, Const, Load, Loop, Node, Op, Operand, Store, Value, is_innermost, operands
-from lang.middle.ranges import Ranges
+from lang.middle.transforms.dead_code import use_counts
 
 DEEPEST = 3  # levels of operations that one instruction is expected to absorb
 HELD = 0.2  # what it costs to keep a value in a register from outside the block, in issue slots

@@ -12,21 +12,21 @@ from collections.abc import Mapping, Sequence
 
 from attrs import define, evolve, field
 
-from backend import code
-from backend.code import Input, Operation, Temp
+from backend import mir
+from backend.mir import Input, Operation, Temp
 from backend.select.addressing import Motion
-from backend.select.bulk import access_of, timed
 from backend.select.costs import Choice, Costs, Run
 from backend.select.fusion import taken_apart
+from backend.select.instr_info import MOVED, Move
+from backend.select.intrinsics import access_of, timed
 from backend.select.matching import Match, bits
 from backend.select.multiple_results import explain_missing_move
 from backend.select.patterns import Computation, Transfer
-from backend.select.repertoire import MOVED, Move
 from isa.meaning import CoreIndex, Ref
 from isa.model import RegisterKind
 from lang.diagnostics import Diagnostic, Note, Span
 from lang.middle.algebra import integer
-from lang.middle.dependence import Access
+from lang.middle.analysis.dependence import Access
 from lang.middle.ir import Array, Barrier, Const, Intrinsic, Load, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element, Role
@@ -46,8 +46,8 @@ class Cover:
         self.costs, self.repertoire = costs, costs.repertoire
         self.supplied = supplied
         self.inputs: dict[Temp, Input] = {}
-        self.accesses: dict[Motion, code.Access] = {}
-        self.bulks: dict[Intrinsic, code.Access] = {}
+        self.accesses: dict[Motion, mir.Access] = {}
+        self.bulks: dict[Intrinsic, mir.Access] = {}
         self._wanted: defaultdict[Operand, dict[str, Temp]] = defaultdict(dict)
         self._hoisted: dict[tuple[Operand, str], Temp] = {}  # by the innermost loop in hand
         self._preheader: list[Operation] = []
@@ -154,7 +154,7 @@ class Cover:
         site.code.append(self._operation(min(ranked, key=lambda found: found[:2])[2], {}, site))
         return site.code[-1]
 
-    def run(self, last: Site, arriving: Sequence[Value]) -> code.Block:
+    def run(self, last: Site, arriving: Sequence[Value]) -> mir.Block:
         """The block for a run. `last` has its closing code, and `arriving` what exists at its start."""
         pieces = [last.code]
         for node in reversed(last.run.nodes):
@@ -163,7 +163,7 @@ class Cover:
         pieces.append((first := Site(last.run, last.span)).code)
         for value in (value for value in arriving if self._wanted[value]):
             self._share(value, self._temp(value, self.costs.homes[value]), first)
-        return code.Block(tuple(operation for piece in reversed(pieces) for operation in piece))
+        return mir.Block(tuple(operation for piece in reversed(pieces) for operation in piece))
 
     def _node(self, node: Node, site: Site) -> None:
         if isinstance(node, Access):
@@ -215,7 +215,7 @@ class Cover:
             name = pattern.step.target.name
             results[motion.step.result] = self._temp(motion.step.result, pattern.form.writes[name])
             writes[name] = (results[motion.step.result],)
-        self.accesses[motion] = code.Access(node.place.array, motion.traffic.store)
+        self.accesses[motion] = mir.Access(node.place.array, motion.traffic.store)
         operation = self._operation(choice.match, writes, site)
         site.code.append(evolve(operation, access=self.accesses[motion]))
         for value, temp in results.items():
@@ -238,7 +238,7 @@ class Cover:
         if self.repertoire.barrier is None:
             raise self._refusal("that waits for the other cores", node.span)
         everything = Array("memory", Element.I32, 1, Role.LOCAL, node.span)
-        return Operation(self.repertoire.barrier, {}, {}, {}, node.span, code.Access(everything, store=True))
+        return Operation(self.repertoire.barrier, {}, {}, {}, node.span, mir.Access(everything, store=True))
 
     def _cheapest(self, node: Node, results: Sequence[Value], what: str) -> tuple[str, Choice]:
         """The class to compute in, counting the moves to all the others that are wanted."""
@@ -274,10 +274,10 @@ class Cover:
 
     # Loops
 
-    def body(self, loop: Loop | None, last: Site) -> code.Body:
+    def body(self, loop: Loop | None, last: Site) -> mir.Body:
         """The parts of a loop's body, or of the whole kernel's, given the code that closes it."""
         parts = self.costs.parts[loop]
-        built: list[code.Block | code.Loop] = []
+        built: list[mir.Block | mir.Loop] = []
         for position in range(len(parts) - 2, 0, -2):
             inner, before = parts[position], parts[position - 1]
             assert isinstance(inner, Loop)
@@ -292,19 +292,19 @@ class Cover:
         assert isinstance(run, Run)
         return Site(run, span)
 
-    def _loop(self, loop: Loop, before: Site) -> code.Loop:
+    def _loop(self, loop: Loop, before: Site) -> mir.Loop:
         self._hoisted, self._preheader = {}, before.code
         last, homes = self.closing(loop, loop.span), self.costs.homes
         info = evolve(loop.info)  # copies of an IR loop share theirs
         leave = loop.keep_going and self.branch(loop.keep_going, True, True, last)
         if leave:
-            leave = last.code[-1] = evolve(leave, control=code.ExitsLoop(info))
+            leave = last.code[-1] = evolve(leave, control=mir.ExitsLoop(info))
         following: list[Temp] = []
         for carried in loop.carried:
             following.append(self._following(carried.next, homes[carried.value], loop, following, last))
         body = self.body(loop, last)
         variables = tuple(
-            code.Carried(
+            mir.Carried(
                 self._temp(carried.value, homes[carried.value]),
                 self.want(carried.init, homes[carried.value], before),
                 temp,
@@ -314,7 +314,7 @@ class Cover:
         )
         count = integer(loop.count)
         counted = self.want(loop.count, self.repertoire.data_class, before) if count is None else count
-        return code.Loop(counted, variables, body, info, leave or None, loop.keep_going is not None)
+        return mir.Loop(counted, variables, body, info, leave or None, loop.keep_going is not None)
 
     def _following(self, operand: Operand, file: str, loop: Loop, taken: list[Temp], last: Site) -> Temp:
         """A carried variable's next value: written inside the loop, and for that variable alone."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from attrs import evolve
 
-from backend.code import Operation, Temp
+from backend.mir import Operation, Temp
 from backend.select.matching import Match, Matcher
 from lang.middle.ir import Op, Operand
 

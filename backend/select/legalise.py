@@ -6,17 +6,17 @@ import math
 
 from attrs import evolve
 
-from backend.select import strength
+from backend.select import strength_reduction
+from backend.select.instr_info import Repertoire
 from backend.select.matching import Args, bits
 from backend.select.multiple_results import explain_missing_operation
 from backend.select.prelude import Helper, expansion, upright
-from backend.select.repertoire import Repertoire
 from lang.diagnostics import Diagnostic, Span
 from lang.middle.algebra import ONE, ZERO, integer
+from lang.middle.analysis.ranges import Ranges
 from lang.middle.builder import Builder, Substitution
 from lang.middle.ir import Const, Loop, LoopInfo, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
-from lang.middle.ranges import Ranges
 
 # About what `strength.quotient` and `strength.ordering` cost, in issue slots.
 DIVISION_BY_PRODUCT = 5
@@ -81,11 +81,11 @@ class Legaliser(Builder):
         cost, helper = expansion(self.repertoire, lacking)
         under_way = [name for name, _ in self._expanding]
         if opcode == "mul" and constant is not None and (constant ^ constant << 1).bit_count() < cost:
-            return strength.product(self, x, constant)
+            return strength_reduction.product(self, x, constant)
         if (
             lacking in ("lt", "le")
             and cost > COMPARISON_BY_SIGN
-            and (found := strength.ordering(self, lacking, *args))
+            and (found := strength_reduction.ordering(self, lacking, *args))
         ):
             return found
         if opcode in ("eq", "ne") and self._selects_on_words():
@@ -113,7 +113,7 @@ class Legaliser(Builder):
             return self.op("sar", x, shift) if opcode == "div" else self.op("and", x, mask)
         if native <= DIVISION_BY_PRODUCT:
             return None
-        whole = strength.quotient(self, x, divisor)
+        whole = strength_reduction.quotient(self, x, divisor)
         return whole if opcode == "div" else self.op("sub", x, self.op("mul", whole, Const(divisor)))
 
     def _inlined(self, opcode: str, helper: Helper, args: Args) -> Operand:

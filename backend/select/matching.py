@@ -14,9 +14,9 @@ from backend.select.patterns import Computation, Form, Jump, Patterns, Presets, 
 from isa.meaning import Apply, Expr, Literal, Ref
 from isa.model import ImmediateKind
 from lang.middle.algebra import MIRRORED, ONE, ZERO, integer
+from lang.middle.analysis.ranges import CONVERSIONS, Ranges
 from lang.middle.ir import Const, Op, Operand
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, Number, float_bits, wrap
-from lang.middle.ranges import CONVERSIONS, Ranges
 
 Bindings = dict[tuple[str, int], Operand]  # by an operand's name and lane
 Args = tuple[Operand, ...]

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from attrs import evolve, frozen
 
-from backend.select.bursts import Burst
-from backend.select.repertoire import Repertoire
-from lang.middle.affine import Affine, Polynomial
+from backend.select.instr_info import Repertoire
+from backend.select.wide_accesses import Burst
+from lang.middle.analysis.affine import Affine, Polynomial
 from lang.middle.ir import Const, Loop, Value
 
 

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from attrs import frozen
 
+from backend.select.instr_info import Repertoire
 from backend.select.matching import Args
-from backend.select.repertoire import Repertoire
 from lang import typed
 from lang.check import check_helpers
 from lang.files import read_source
 from lang.middle.algebra import MIRRORED
-from lang.middle.dead import pruned
+from lang.middle.analysis.ranges import Ranges, value_ranges
 from lang.middle.ir import Body, Kernel, Loop, Op
 from lang.middle.lower import lower
-from lang.middle.ranges import Ranges, value_ranges
+from lang.middle.transforms.dead_code import pruned
 
 TYPICAL_COUNT = 32  # of a helper's loop
 LOOP_OVERHEAD = 3  # operations that count it

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from attrs import evolve
 
-from backend.code import Operation, Temp
+from backend.mir import Operation, Temp
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=list[Operation] | tuple[list[Operation], Temp])

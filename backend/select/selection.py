@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from attrs import evolve
 
-from backend import code
-from backend.code import Code, Input, MemoryEdge
+from backend import mir
+from backend.mir import Code, Input, MemoryEdge
 from backend.select.addressing import addressed
-from backend.select.bulk import memory_edges
 from backend.select.costs import Costs
 from backend.select.cover import Cover
-from backend.select.layout import lay_out
-from backend.select.repertoire import Repertoire, repertoire_of
+from backend.select.instr_info import Repertoire, repertoire_of
+from backend.select.intrinsics import memory_edges
+from backend.select.static_addresses import lay_out
 from isa.model import Machine
-from lang.middle.dead import pruned
-from lang.middle.dependence import Access, Dependence
+from lang.middle.analysis.dependence import Access, Dependence
 from lang.middle.ir import Kernel
+from lang.middle.transforms.dead_code import pruned
 
 
 def select(kernel: Kernel, machine: Machine, compact: bool = False) -> Code:
@@ -38,8 +38,8 @@ def select(kernel: Kernel, machine: Machine, compact: bool = False) -> Code:
     body = cover.body(None, last)
     if kernel.core:
         first = body[0]
-        assert isinstance(first, code.Block)
-        body = (code.Block((*cover.core_number(kernel.core, kernel.span), *first.operations)), *body[1:])
+        assert isinstance(first, mir.Block)
+        body = (mir.Block((*cover.core_number(kernel.core, kernel.span), *first.operations)), *body[1:])
 
     accesses = {origin: access for motion, access in cover.accesses.items() for origin in motion.origins}
     edges = _edges(low.dependences, accesses)
@@ -60,8 +60,8 @@ def select(kernel: Kernel, machine: Machine, compact: bool = False) -> Code:
 
 
 def _edges(
-    dependences: Iterable[Dependence], accesses: Mapping[Access, code.Access]
-) -> dict[code.Access, list[MemoryEdge]]:
+    dependences: Iterable[Dependence], accesses: Mapping[Access, mir.Access]
+) -> dict[mir.Access, list[MemoryEdge]]:
     """By source. Implied dependences are not listed, so those through a dropped load are joined up."""
     leaving: defaultdict[Access, list[Dependence]] = defaultdict(list)
     for dependence in dependences:
@@ -74,7 +74,7 @@ def _edges(
             for store in (after for after in leaving[edge.sink] if after.sink in accesses):
                 yield Dependence(edge.source, store.sink, edge.distance + store.distance, False)
 
-    found: defaultdict[code.Access, list[MemoryEdge]] = defaultdict(list)
+    found: defaultdict[mir.Access, list[MemoryEdge]] = defaultdict(list)
     for origin, source in accesses.items():
         for edge in (joined for direct in leaving[origin] for joined in onward(direct)):
             if accesses[edge.sink] is not source:
@@ -82,10 +82,10 @@ def _edges(
     return found
 
 
-def _fences(block: code.Block) -> Iterator[MemoryEdge]:
+def _fences(block: mir.Block) -> Iterator[MemoryEdge]:
     """No access crosses a barrier. The block is walked twice, since it may be a loop's whole body."""
-    since: list[tuple[code.Access, int]] = []
-    barrier: tuple[code.Access, int] | None = None
+    since: list[tuple[mir.Access, int]] = []
+    barrier: tuple[mir.Access, int] | None = None
     for lap in (0, 1):
         for operation in block.operations:
             if access := operation.access:
@@ -98,15 +98,15 @@ def _fences(block: code.Block) -> Iterator[MemoryEdge]:
                     barrier, since = (access, lap), []
 
 
-def _ordered(body: code.Body, edges: Mapping[code.Access, list[MemoryEdge]]) -> code.Body:
+def _ordered(body: mir.Body, edges: Mapping[mir.Access, list[MemoryEdge]]) -> mir.Body:
     """Give each block the edges that it holds both ends of. An expansion's loop may have cut a run in two."""
 
-    def ordered(block: code.Block) -> code.Block:
+    def ordered(block: mir.Block) -> mir.Block:
         inside = dict.fromkeys(operation.access for operation in block.operations if operation.access)
         held = [*(e for access in inside for e in edges.get(access, ()) if e.sink in inside), *_fences(block)]
         return evolve(block, memory=tuple(dict.fromkeys(e for e in held if len(body) == 1 or not e.distance)))
 
     return tuple(
-        ordered(part) if isinstance(part, code.Block) else evolve(part, body=_ordered(part.body, edges))
+        ordered(part) if isinstance(part, mir.Block) else evolve(part, body=_ordered(part.body, edges))
         for part in body
     )

@@ -10,10 +10,11 @@ from collections.abc import Iterator, Mapping
 
 from attrs import evolve, frozen
 
-from lang.middle.affine import Affine
 from lang.middle.algebra import ONE, ZERO, integer
+from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.dependence import Access, written_arrays
+from lang.middle.analysis.ranges import Range
 from lang.middle.builder import Builder, Substitution, fresh
-from lang.middle.dependence import Access, written_arrays
 from lang.middle.ir import (
     Array,
     Body,
@@ -32,8 +33,7 @@ from lang.middle.ir import (
     walk,
 )
 from lang.middle.optimise import tidied
-from lang.middle.ranges import Range
-from lang.middle.simplify import Simplifier
+from lang.middle.transforms.simplify import Simplifier
 from lang.signature import Element, Role
 
 MOST_FLATTENED = 400  # operations in a body whose inner loops have been unrolled in full

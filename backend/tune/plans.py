@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from backend.tune.nests import MOST_FLATTENED, flat_size, height
-from lang.middle.affine import Affine
-from lang.middle.interchange import interchange
+from lang.middle.analysis.affine import Affine
 from lang.middle.ir import Kernel, Loop, is_innermost, loops
 from lang.middle.optimise import ALWAYS_PROMOTED, tidied
 from lang.middle.printer import format_kernel
-from lang.middle.promote import promote_elements
-from lang.middle.reassociate import reassociate
-from lang.middle.recurrences import shorten_recurrences
-from lang.middle.reuse import reuse_loads
-from lang.middle.unroll import Unrolling, can_jam, unroll_loops
+from lang.middle.transforms.interchange import interchange
+from lang.middle.transforms.predictive_commoning import reuse_loads
+from lang.middle.transforms.reassociate import reassociate
+from lang.middle.transforms.recurrences import shorten_recurrences
+from lang.middle.transforms.scalar_promotion import promote_elements
+from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
 
 
 class Plan(NamedTuple):

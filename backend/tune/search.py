@@ -14,15 +14,15 @@ from attrs import evolve, frozen
 
 from backend.options import Options, Progress
 from backend.result import Backend
-from backend.tune.cost import Estimator
-from backend.tune.judge import Candidate, Judge, Select
+from backend.tune.cost_model import Estimator
 from backend.tune.nests import Nest, height, isolated, roots, spliced
 from backend.tune.plans import AS_WRITTEN, Plan, Rewriter, description
+from backend.tune.scoring import Candidate, Judge, Select
 from backend.tune.trips import shares, typical_size
 from isa.model import Machine
 from lang.middle import ir
-from lang.middle.affine import Affine
-from lang.middle.unroll import size
+from lang.middle.analysis.affine import Affine
+from lang.middle.transforms.unroll import size
 
 
 @frozen

@@ -9,15 +9,15 @@ from __future__ import annotations
 from functools import partial
 
 from backend.options import Options
-from backend.vector.allocate import allocated
 from backend.vector.hoist import hoisted
 from backend.vector.lowering import NativeVectors
-from backend.vector.natives import Natives
+from backend.vector.scratchpad_alloc import allocated
+from backend.vector.vector_patterns import Natives
 from isa.model import Machine
 from lang import typed
 from lang.middle import ir
-from lang.middle.dead import pruned
 from lang.middle.lower import lower
+from lang.middle.transforms.dead_code import pruned
 
 
 def lower_natively(

@@ -13,9 +13,9 @@ from collections.abc import Callable, Mapping, Sequence
 from attrs import evolve
 
 from backend.options import Options
-from backend.vector.issue import Issuer, joiner
-from backend.vector.natives import MEMORY, Natives, Term
+from backend.vector.emitter import Issuer, joiner
 from backend.vector.tiles import cut, cut_window, in_tiles, matrix_side, product_name, window_row
+from backend.vector.vector_patterns import MEMORY, Natives, Term
 from lang.middle.algebra import ZERO
 from lang.middle.ir import Operand
 from lang.middle.lower.emitter import Emitter

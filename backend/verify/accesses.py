@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from attrs import define, field
 
-from backend.code import Access, MemoryEdge, Operation
+from backend.mir import Access, MemoryEdge, Operation
 from backend.verify.error import VerificationError
 from backend.verify.semantics import Semantics
 from backend.verify.terms import Term, Value, describe

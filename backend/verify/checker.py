@@ -8,7 +8,7 @@ from asm.host import check_interface
 from asm.printer import format_program
 from asm.program import Program
 from asm.validate import validate
-from backend.code import Code
+from backend.mir import Code
 from backend.verify.error import VerificationError
 from backend.verify.executor import Executor
 from backend.verify.interface import Interface

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from attrs import define
 
+from asm.def_use import Cell, cell_name, cells_of, is_shared
 from asm.program import Operation
-from asm.state import Cell, cell_name, cells_of, is_shared
-from backend.code import Access
+from backend.mir import Access
 from backend.verify.error import VerificationError
 from backend.verify.interface import Interface
 from backend.verify.semantics import Function, Semantics, SemanticsTable

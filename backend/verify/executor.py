@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from asm import units
+from asm import unit_automaton
+from asm.def_use import Cell
 from asm.program import Word
-from asm.state import Cell
-from backend.code import Access, CountsLoop, ExitsLoop
+from backend.mir import Access, CountsLoop, ExitsLoop
 from backend.verify.counts import TripCounts, known
 from backend.verify.decode import Decoded
 from backend.verify.error import VerificationError
@@ -41,7 +41,7 @@ class Executor:
     def run(self) -> Counter[int]:
         """Check the whole run, and return how often each bundle ran."""
         visits: Counter[int] = Counter()
-        busy = units.IDLE
+        busy = unit_automaton.IDLE
         try:
             number: int | None = self._sequencer.enter(0)
             while number is not None:

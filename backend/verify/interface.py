@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 from asm.program import AddressOf, Location, Program, Scalar, Word
-from backend.code import Access, Code, Temp, operations
+from backend.mir import Access, Code, Temp, operations
 from backend.verify.error import VerificationError
 from backend.verify.terms import Term, Terms
 from isa.model import Register

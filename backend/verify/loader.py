@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from itertools import chain
 
-from asm import units
+from asm import unit_automaton
+from asm.def_use import Cell
 from asm.flow import Flow
 from asm.printer import format_placed
 from asm.program import Operation, Program
-from asm.state import Cell
 from backend.verify.decode import Decoded, Decoder
 from backend.verify.error import VerificationError
 from backend.verify.interface import Interface
@@ -34,16 +34,18 @@ class LoadedProgram:
                     raise self.fault(number, operation, problem) from None
         stalls = machine.pipeline is Pipeline.INTERLOCKED
         self._may_overbook = not stalls and any(map(_holds_a_unit, table))
-        self._transitions: dict[tuple[int, units.State], units.State] = {}
+        self._transitions: dict[tuple[int, unit_automaton.State], unit_automaton.State] = {}
 
-    def issue(self, number: int, busy: units.State) -> units.State:
+    def issue(self, number: int, busy: unit_automaton.State) -> unit_automaton.State:
         """Return the units that are busy after a bundle. The validator checks this only in straight lines."""
         if not self._may_overbook:
             return busy
         if (number, busy) not in self._transitions:
             operations = self.program.bundles[number].operations
             try:
-                self._transitions[number, busy] = units.issued(self.program.machine, busy, operations)
+                self._transitions[number, busy] = unit_automaton.issued(
+                    self.program.machine, busy, operations
+                )
             except Diagnostic as problem:
                 raise VerificationError(problem.message) from None
         return self._transitions[number, busy]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from attrs import define, field, frozen
 
-from backend.code import Access, Block, Body, Code, Loop, Operation, Temp
+from backend.mir import Access, Block, Body, Code, Loop, Operation, Temp
 from backend.verify.accesses import Accesses, Instance, Region
 from backend.verify.scenarios import Scenario
 from backend.verify.semantics import Semantics, SemanticsTable

@@ -16,8 +16,8 @@ from typing import NamedTuple
 from attrs import frozen
 
 from asm.program import Program
-from backend import code
-from backend.code import Code, ExitsLoop, Loop
+from backend import mir
+from backend.mir import Code, ExitsLoop, Loop
 from lang.middle import ir
 
 
@@ -155,7 +155,7 @@ def _shapes(selected: Code, program: Program, pipelines: Mapping[ir.LoopInfo, Ov
             else:
                 pipelined_exits[operation.hint.loop] += 1
     shapes = []
-    for loop in code.loops(selected.body):
+    for loop in mir.loops(selected.body):
         stages, copies = pipelines.get(loop.info, Overlap())
         in_kernel = pipelined_exits[loop.info] > 0
         in_prolog = pipelined_exits[loop.info] > 1  # a kernel has one such branch, whatever its copies

@@ -8,23 +8,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from asm.program import Program
-from backend import code
+from backend import mir
 from backend.options import Options, Progress
 from backend.result import Generated, Trial
 from backend.select import Toolbox
 from backend.vliw import verify
-from backend.vliw.allocate import allocate
-from backend.vliw.compact import without_waiting
-from backend.vliw.convention import call_for
-from backend.vliw.evidence import evidence
-from backend.vliw.flags import localised
-from backend.vliw.form import Line
+from backend.vliw.calling_convention import call_for
+from backend.vliw.condition_flags import localised
 from backend.vliw.frame import Area, Frame
-from backend.vliw.order import thinned
-from backend.vliw.pack import Packed, pack
-from backend.vliw.pipeline import Memory, Pipeliner
-from backend.vliw.plan import Decision, Planner
-from backend.vliw.registers import State
+from backend.vliw.lir import Line
+from backend.vliw.loop_lowering import Decision, Planner
+from backend.vliw.loop_report import evidence
+from backend.vliw.packetizer import Packed, pack
+from backend.vliw.pipeliner import Memory, Pipeliner
+from backend.vliw.pressure_scheduler import thinned
+from backend.vliw.regalloc import allocate
+from backend.vliw.register_state import State
+from backend.vliw.remove_nops import without_waiting
 from isa.model import Machine
 
 
@@ -35,11 +35,11 @@ class VliwBackend:
         self._frame = Frame(machine, toolbox, Area())
         self._pipeliner, self._planner = self._passes(self._frame)
 
-    def bound(self, loop: code.Loop) -> int:
+    def bound(self, loop: mir.Loop) -> int:
         loop = self._prepared(loop)
         return self._pipeliner.best_bound(self._planner.body_of(loop)) + self._penalty(loop)
 
-    def trial(self, loop: code.Loop, ceiling: int) -> Trial | None:
+    def trial(self, loop: mir.Loop, ceiling: int) -> Trial | None:
         """A taken branch counts in the II of a loop that needs one."""
         (thin,) = thinned((loop,), self._frame)
         loop = self._prepared(thin)
@@ -50,7 +50,7 @@ class VliwBackend:
             return Trial(ii + penalty, stages, ii * (2 * (stages - 1) + copies) + length)
         return Trial(length + penalty, 1, length) if length + penalty <= ceiling else None
 
-    def generate(self, selected: code.Code, max_stages: int | None = None) -> Generated:
+    def generate(self, selected: mir.Code, max_stages: int | None = None) -> Generated:
         machine, cores, size = self._machine, self._options.cores, 0
         body = localised(thinned(selected.body, self._frame), machine, self._toolbox)
         while True:
@@ -73,12 +73,12 @@ class VliwBackend:
         pipeliner = Pipeliner(frame, self._options, self._memory)
         return pipeliner, Planner(frame, pipeliner, self._options, self._progress)
 
-    def _prepared(self, loop: code.Block | code.Loop) -> code.Loop:
+    def _prepared(self, loop: mir.Block | mir.Loop) -> mir.Loop:
         (part,) = localised((loop,), self._machine, self._toolbox)
-        assert isinstance(part, code.Loop)
+        assert isinstance(part, mir.Loop)
         return self._planner.control.with_usable_exit(part)
 
-    def _penalty(self, loop: code.Loop) -> int:
+    def _penalty(self, loop: mir.Loop) -> int:
         return self._machine.branch_penalty if self._planner.control.level(loop) is None else 0
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
-from backend import code
-from backend.code import Carried, Operation, Temp
+from backend import mir
+from backend.mir import Carried, Operation, Temp
 from backend.select import Toolbox
-from backend.vliw.form import Step, substituted
+from backend.vliw.lir import Step, substituted
 from isa.meaning import Branch, Halt, Ref, SetCount, SkipLoop
 from isa.model import ImmediateKind, Instruction, Machine, RegisterKind
 from lang.diagnostics import Diagnostic
@@ -19,9 +19,9 @@ def steps(operations: Iterable[Operation], label: str | None = None) -> tuple[St
     return tuple(Step(op, label if op.instruction.branches else None) for op in operations)
 
 
-def counting_steps(loop: code.Loop, plain: Sequence[Step]) -> tuple[Step, ...]:
+def counting_steps(loop: mir.Loop, plain: Sequence[Step]) -> tuple[Step, ...]:
     """Return the steps, marked as `code.counting` marks operations."""
-    marked = code.counting(loop, [step.operation for step in plain])
+    marked = mir.counting(loop, [step.operation for step in plain])
     return tuple(evolve(step, operation=op) for step, op in zip(plain, marked, strict=True))
 
 
@@ -31,9 +31,9 @@ def defining(temp: Temp, computed: tuple[list[Operation], Temp]) -> tuple[Step, 
     return steps(substituted(operation, {result: temp}) for operation in operations)
 
 
-def height(loop: code.Loop) -> int:
+def height(loop: mir.Loop) -> int:
     """How many loops deep it goes below itself."""
-    return max((1 + height(part) for part in loop.body if isinstance(part, code.Loop)), default=0)
+    return max((1 + height(part) for part in loop.body if isinstance(part, mir.Loop)), default=0)
 
 
 class Control:
@@ -53,14 +53,14 @@ class Control:
                 case (Halt(guard=None),):
                     self._halt = self._halt or instruction
 
-    def level(self, loop: code.Loop) -> int | None:
+    def level(self, loop: mir.Loop) -> int | None:
         """Inner loops run most, so they have first call on the hardware."""
         level = self._innermost_level + height(loop)
         forms = self._arming.get(level, []) if level < self._machine.loops.depth else []
         kinds = (instruction.operand(name).kind for instruction, name in forms)
         return level if any(isinstance(kind, RegisterKind) for kind in kinds) else None
 
-    def with_usable_exit(self, loop: code.Loop) -> code.Loop:
+    def with_usable_exit(self, loop: mir.Loop) -> mir.Loop:
         """A `break` instruction ends a hardware loop. Any other takes a plain branch, or runs its course."""
         effect = loop.exit.instruction.effects[0] if loop.exit else None
         if not (loop.exit and isinstance(effect, Branch) and effect.leaves_loop and self.level(loop) is None):
@@ -69,7 +69,7 @@ class Control:
         twins = (i for i in self._machine.instructions if i.effects == plain and set(i.operands) == operands)
         branch = next((evolve(loop.exit, instruction=twin) for twin in twins), None)
         *earlier, last = loop.body
-        assert isinstance(last, code.Block)
+        assert isinstance(last, mir.Block)
         operations = (*last.operations[:-1], *([branch] if branch else []))
         return evolve(loop, body=(*earlier, evolve(last, operations=operations)), exit=branch)
 

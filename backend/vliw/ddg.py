@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 
-from backend.code import Operation, Temp
+from backend.mir import Operation, Temp
 from backend.schedule import graph
 from backend.schedule.graph import Edge, Graph, Kind, Node
-from backend.vliw.body import Body
-from backend.vliw.sharing import overwrites
+from backend.vliw.loop_body import Body
+from backend.vliw.tied_operands import overwrites
 from isa.model import Instruction, Machine, Operand, Pipeline, delay
 
 BRANCH_SLOT = "branch slot"  # a made-up unit, since two branches may not be taken at once

@@ -14,9 +14,9 @@ from functools import cache
 
 from attrs import evolve, field, frozen
 
-from backend.code import Access, Operation, Temp
+from backend.mir import Access, Operation, Temp
 from backend.select import Toolbox
-from backend.vliw.form import Bound, Move, Place, Renames, Step, ties
+from backend.vliw.lir import Bound, Move, Place, Renames, Step, ties
 from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Span
 from lang.middle import ir

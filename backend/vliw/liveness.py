@@ -10,8 +10,8 @@ from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable
 
-from backend.code import Operation, Temp
-from backend.vliw.form import Choice, Fixed, Plan, Repeat, Step, is_constant, lanes, ties
+from backend.mir import Operation, Temp
+from backend.vliw.lir import Choice, Fixed, Plan, Repeat, Step, is_constant, lanes, ties
 from isa.model import Register
 
 NEVER = 1 << 30

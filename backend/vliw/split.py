@@ -14,16 +14,16 @@ from fractions import Fraction
 
 from attrs import evolve, frozen
 
-from backend.code import Carried, Temp
+from backend.mir import Carried, Temp
 from backend.result import Split
 from backend.schedule.bounds import Bounds, bounds
 from backend.schedule.graph import Edge, Graph, Kind
 from backend.select import Toolbox
-from backend.vliw.body import Body, Read, copied, redirected
+from backend.vliw.condition_flags import is_flag
 from backend.vliw.ddg import dependence_graph
-from backend.vliw.flags import is_flag
-from backend.vliw.form import fresh, substituted
-from backend.vliw.sharing import legalised, overwrites
+from backend.vliw.lir import fresh, substituted
+from backend.vliw.loop_body import Body, Read, copied, redirected
+from backend.vliw.tied_operands import legalised, overwrites
 from isa.model import Machine
 
 BUDGET = 12_000  # operations in all the graphs that one loop may have rebuilt

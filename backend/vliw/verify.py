@@ -14,13 +14,13 @@ from itertools import groupby
 
 from attrs import frozen
 
-from backend.code import Temp
+from backend.mir import Temp
 from backend.schedule.result import Schedule
 from backend.verify.error import VerificationError
-from backend.vliw.body import Body
-from backend.vliw.cyclic import Colouring
-from backend.vliw.form import Bound, Fixed, Line, LoopEnd, Mark, Move, Place, Rename, Renames, is_constant
-from backend.vliw.pack import Stretch
+from backend.vliw.lir import Bound, Fixed, Line, LoopEnd, Mark, Move, Place, Rename, Renames, is_constant
+from backend.vliw.loop_body import Body
+from backend.vliw.modulo_regalloc import Colouring
+from backend.vliw.packetizer import Stretch
 from isa.meaning import Halt
 from isa.model import Machine, Operand, Pipeline, Register, Reservation, delay
 

@@ -17,8 +17,8 @@ from attrs import evolve
 from asm.parser import parse_program
 from asm.printer import format_program
 from asm.simulator import Simulator
+from backend.handwritten.hazards import with_waits
 from backend.handwritten.rewrite import pipeline_program
-from backend.handwritten.waits import with_waits
 from isa.load import load_machine
 from kc import flags
 from kc.commands import UsageError
@@ -30,7 +30,7 @@ from kc.views.text import count
 from lang.diagnostics import Source
 from lang.files import read_source, write_together
 from lang.inputs import Case, read_cases
-from lang.seeded import seeded_case
+from lang.random_inputs import seeded_case
 
 
 def configure(parser: ArgumentParser) -> None:

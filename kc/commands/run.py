@@ -19,7 +19,7 @@ from kc.views.text import GOOD, fact, heading
 from lang import typed
 from lang.diagnostics import Diagnostic
 from lang.inputs import Case
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.outputs import difference
 from lang.signature import Values
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser, Namespace
 
-from asm.simulation.run import Step
 from asm.simulator import MAX_CYCLES, Simulator
+from asm.simulator.run import Step
 from kc import flags, programs
 from kc.commands import UsageError
 from kc.measurement import measurement
@@ -21,7 +21,7 @@ from kc.views.trace import trace_lines
 from lang.diagnostics import Diagnostic
 from lang.inputs import Case, read_cases
 from lang.outputs import difference
-from lang.seeded import seeded_case
+from lang.random_inputs import seeded_case
 from lang.signature import Signature
 
 

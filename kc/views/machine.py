@@ -8,7 +8,6 @@ from itertools import groupby
 from rich.text import Text
 
 from asm.matcher import describe
-from isa.layout import IMMEDIATE
 from isa.model import (
     PE,
     Instruction,
@@ -20,6 +19,7 @@ from isa.model import (
     ResultKind,
     SourceKind,
 )
+from isa.word_layout import IMMEDIATE
 from kc.views.text import Lines, banner, count, fact, heading, paragraph
 
 

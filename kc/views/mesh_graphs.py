@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from backend.code import Loop
-from backend.mesh.body import body_of
-from backend.mesh.hardware import Hardware
+from backend.mesh.loop_body import body_of
 from backend.mesh.mapping.fabric import fabric_of
-from backend.mesh.mapping.graphs import architecture_graph, load_store_graph
+from backend.mesh.mapping.placement_graphs import architecture_graph, load_store_graph
+from backend.mesh.target import Hardware
+from backend.mir import Loop
 from backend.select import Toolbox
 from isa.model import Machine
 from kc.views.drawing import STAGE_FILLS, Box, Drawing, Line

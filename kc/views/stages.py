@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from backend.printer import format_code
+from backend.mir_printer import format_code
 from backend.result import LoopResult
 from kc.build import Build
 from lang.middle.printer import format_kernel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from asm.printer import format_placed, in_printed_order
 from asm.program import Program
-from asm.simulation.run import Step
+from asm.simulator.run import Step
 
 
 def trace_lines(program: Program, step: Step) -> str:

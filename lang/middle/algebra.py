@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from lang.middle.analysis.ranges import CONVERSIONS, SATURATIONS
 from lang.middle.ir import Const, Operand
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, evaluate, wrap
-from lang.middle.ranges import CONVERSIONS, SATURATIONS
 
 if TYPE_CHECKING:
     from lang.middle.builder import Builder

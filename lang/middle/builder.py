@@ -23,6 +23,7 @@ from attrs import evolve
 from lang.diagnostics import Span
 from lang.middle import algebra
 from lang.middle.algebra import ZERO, integer
+from lang.middle.analysis.ranges import Range, Ranges
 from lang.middle.ir import (
     Barrier,
     Body,
@@ -42,7 +43,6 @@ from lang.middle.ir import (
     results,
 )
 from lang.middle.opcodes import OPCODES
-from lang.middle.ranges import Range, Ranges
 from lang.signature import Element
 
 _Key = tuple[str, tuple[Operand, ...]]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from lang.middle.dead import pruned
-from lang.middle.forward import forward_memory
+from lang.middle.analysis.local_arrays import subscripting_loops
 from lang.middle.ir import Kernel
-from lang.middle.locals import subscripting_loops
-from lang.middle.promote import promote_elements
-from lang.middle.unroll import Unrolling, size, unroll_as_asked, unroll_loops
+from lang.middle.transforms.dead_code import pruned
+from lang.middle.transforms.scalar_promotion import promote_elements
+from lang.middle.transforms.store_forwarding import forward_memory
+from lang.middle.transforms.unroll import Unrolling, size, unroll_as_asked, unroll_loops
 
 ALWAYS_PROMOTED = 4  # elements that any machine has registers to spare for
 _ROUNDS = 4

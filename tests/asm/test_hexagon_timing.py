@@ -10,7 +10,7 @@ from asm.simulator import Simulator
 from asm.validate import validate
 from backend.options import Options
 from backend.strategies import compile_kernel
-from backend.vliw.compact import without_waiting
+from backend.vliw.remove_nops import without_waiting
 from isa.load import load_machine
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source

@@ -11,8 +11,8 @@ from backend.vliw.backend import VliwBackend
 from isa.load import load_machine
 from lang.check import check
 from lang.files import read_source
-from lang.interpret import interpret
-from lang.seeded import seeded_case
+from lang.interpreter import interpret
+from lang.random_inputs import seeded_case
 
 SAMPLES = Path(__file__).parents[2] / "samples/dsp"
 

@@ -21,7 +21,7 @@ from lang.check import check
 from lang.diagnostics import Diagnostic, Source
 from lang.files import read_source
 from lang.inputs import checked_inputs, read_cases
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.outputs import difference
 from lang.signature import Element
 

@@ -6,9 +6,9 @@ import pytest
 
 from asm.parser import parse_program
 from asm.simulator import Simulator
-from backend.formula import Relation
+from backend.cycles.formula import Relation
+from backend.handwritten.hazards import with_waits
 from backend.handwritten.rewrite import pipeline_program
-from backend.handwritten.waits import with_waits
 from backend.options import Options
 from fuzz.cycles import miscount
 from isa.load import load_machine

@@ -5,7 +5,7 @@ import random
 from lang.check import check
 from lang.diagnostics import Source
 from lang.inputs import checked_inputs
-from lang.interpret import interpret
+from lang.interpreter import interpret
 
 
 def checked(text, **options):

@@ -5,9 +5,9 @@ import pytest
 
 from lang.diagnostics import Diagnostic
 from lang.inputs import read_cases
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.outputs import difference, nested
-from lang.seeded import seeded_case
+from lang.random_inputs import seeded_case
 from tests.lang.support import checked
 
 SIGNATURE = checked(

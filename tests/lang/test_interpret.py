@@ -9,7 +9,7 @@ from lang.check import check
 from lang.diagnostics import Diagnostic
 from lang.files import read_source
 from lang.inputs import read_cases
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.middle.decompose import decompose
 from lang.middle.opcodes import evaluate
 from lang.outputs import difference

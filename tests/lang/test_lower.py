@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from lang.diagnostics import Diagnostic
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.middle.ir import Load, Loop, walk
 from lang.middle.lower import lower
 from lang.middle.optimise import optimise
-from lang.middle.wellformed import check_kernel
+from lang.middle.verifier import check_kernel
 from lang.signature import Role
 from lang.sizes import shape_of
 from tests.lang.middle.support import Run, assert_same, first, lowered, random_kernel

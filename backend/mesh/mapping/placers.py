@@ -15,8 +15,8 @@ from attrs import evolve
 
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.exhaustive import exhaustive
-from backend.mesh.mapping.graphs import architecture_graph, distances, load_store_graph
 from backend.mesh.mapping.model import Outcome, Problem, Search
+from backend.mesh.mapping.placement_graphs import architecture_graph, distances, load_store_graph
 from backend.mesh.mapping.search import map_graph
 from backend.options import Placer
 

@@ -14,12 +14,12 @@ from math import isqrt
 from attrs import evolve
 
 from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds, obstacle
-from backend.mesh.mapping.corners import corners
-from backend.mesh.mapping.finisher import finish
+from backend.mesh.mapping.initial_schedule import starting_schedule
 from backend.mesh.mapping.model import Attempt, Bounds, Mapping, Outcome, Problem, Search, Tariff
 from backend.mesh.mapping.native.negotiation import COMPILED
-from backend.mesh.mapping.start import starting_schedule
-from backend.mesh.mapping.trial import UNPLACED, Layout, Trial, race
+from backend.mesh.mapping.negotiation_run import UNPLACED, Layout, Trial, race
+from backend.mesh.mapping.sat_mapper import finish
+from backend.mesh.mapping.subgrid import corners
 from backend.mesh.mapping.verify import verify
 
 METHOD = "negotiated congestion"

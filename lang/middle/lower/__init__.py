@@ -11,10 +11,10 @@ from collections.abc import Callable
 from lang import typed
 from lang.limits import deep_recursion
 from lang.middle import ir
-from lang.middle.dead import pruned
 from lang.middle.lower.emitter import Emitter, Row
 from lang.middle.lower.statements import Statements
 from lang.middle.lower.vectors import Vectors
+from lang.middle.transforms.dead_code import pruned
 
 
 def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], Vectors] = Vectors) -> ir.Kernel:

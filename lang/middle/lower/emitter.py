@@ -16,7 +16,7 @@ from lang.middle.algebra import ONE, ZERO, integer
 from lang.middle.builder import Builder, fresh
 from lang.middle.decompose import decompose
 from lang.middle.ir import Array, Carried, Const, Loop, LoopInfo, Operand, Place, Value
-from lang.middle.lower.bounds import Bounds, Extent
+from lang.middle.lower.bounds_checks import Bounds, Extent
 from lang.middle.opcodes import Number
 from lang.signature import Element, Role
 

@@ -14,15 +14,15 @@ from itertools import islice
 
 from lang import typed
 from lang.middle.algebra import ONE, ZERO, integer
+from lang.middle.analysis.local_arrays import MOST_ELEMENTS
+from lang.middle.analysis.ranges import BOOLEAN
 from lang.middle.builder import element_type, zero
 from lang.middle.ir import Const, Operand, Value
-from lang.middle.locals import MOST_ELEMENTS
 from lang.middle.lower.emitter import Head
 from lang.middle.lower.expressions import Expressions
 from lang.middle.lower.tensors import Splat, Tensor, Window, parts
-from lang.middle.lower.trips import trip_count
+from lang.middle.lower.trip_count import trip_count
 from lang.middle.opcodes import wrap
-from lang.middle.ranges import BOOLEAN
 
 _LARGEST_FUSION = 100  # operations that one delayed value may gather
 

@@ -11,8 +11,8 @@ from backend.strategies import compile_kernel
 from isa.load import load_machine
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
-from lang.interpret import interpret
-from lang.seeded import seeded_case
+from lang.interpreter import interpret
+from lang.random_inputs import seeded_case
 
 SAMPLES = Path(__file__).parents[3] / "samples"
 ONE_PE = {"grid.rows": 1, "grid.columns": 1, "memory.columns": (0,)}

@@ -10,11 +10,11 @@ import networkx as nx
 import pytest
 
 from backend.options import Scheduler
-from backend.schedule.block import Deadlock, list_schedule, unpipelined
 from backend.schedule.bounds import ImpossibleCycle, bounds
 from backend.schedule.exact import exact
 from backend.schedule.graph import Edge, Graph, Kind, Node, Use
-from backend.schedule.refute import crowding, self_collision
+from backend.schedule.infeasibility import crowding, self_collision
+from backend.schedule.list_scheduler import Deadlock, list_schedule, unpipelined
 from backend.schedule.result import Schedule, lifetimes, max_live
 from backend.schedule.search import modulo_schedule
 from backend.schedule.shorten import shorten

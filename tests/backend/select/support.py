@@ -5,7 +5,7 @@ from functools import cache
 
 from attrs import evolve
 
-from backend import code
+from backend import mir
 from backend.select import select
 from backend.select.matching import bits
 from isa import meaning
@@ -46,7 +46,7 @@ def selected(text, machine):
 
 
 def inner_mnemonics(found):
-    (loop, *_) = (loop for loop in code.loops(found.body) if loop.innermost)
+    (loop, *_) = (loop for loop in mir.loops(found.body) if loop.innermost)
     return [operation.instruction.mnemonic for operation in loop.block.operations]
 
 
@@ -85,7 +85,7 @@ class Run:
         """Returns whether a branch was taken."""
         taken = False
         for part in body:
-            if isinstance(part, code.Block):
+            if isinstance(part, mir.Block):
                 taken = sum(map(self.operation, part.operations))
                 continue
             values = [self.temps[carried.init] for carried in part.carried]

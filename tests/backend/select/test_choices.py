@@ -2,7 +2,7 @@
 
 import pytest
 
-from backend import code
+from backend import mir
 from backend.select import Toolbox
 from tests.backend.select.support import Run, inner_mnemonics, keeping, machine_named, opcodes_of, selected
 
@@ -25,7 +25,7 @@ def test_a_dot_product_is_two_stepping_loads_and_a_mac():
 
 
 def test_a_mac_knows_its_two_halves():
-    (loop,) = code.loops(selected(DOT, machine_named("sc140")).body)
+    (loop,) = mir.loops(selected(DOT, machine_named("sc140")).body)
     fused = loop.block.operations[-1]
     product, total = fused.apart
     assert [product.instruction.mnemonic, total.instruction.mnemonic] == ["impy", "add"]
@@ -35,12 +35,12 @@ def test_a_mac_knows_its_two_halves():
 def test_a_mac_multiplies_where_nothing_else_does():
     machine = keeping(machine_named("mesh4x4"), lambda instruction: instruction.mnemonic != "mul")
     found = selected("kernel k(a: i32, b: i32) -> i32 { return a * b }", machine)
-    assert [operation.instruction.mnemonic for operation in code.operations(found.body)] == ["mac"]
+    assert [operation.instruction.mnemonic for operation in mir.operations(found.body)] == ["mac"]
 
 
 def test_a_mesh_operation_has_one_immediate():
     found = selected("kernel k(a: i32) -> i32 { return clamp(a, 3, 9) }", machine_named("mesh4x4"))
-    assert all(len(set(operation.immediates.values())) == 1 for operation in code.operations(found.body))
+    assert all(len(set(operation.immediates.values())) == 1 for operation in mir.operations(found.body))
 
 
 @pytest.mark.parametrize(
@@ -63,10 +63,10 @@ def test_the_toolbox_computes_with_wide_constants_and_branches(target):
     toolbox, run = Toolbox(machine), Run(selected("kernel k() {}", machine), machine, {})
     first, count = toolbox.move(-1234567)
     second, sum_ = toolbox.compute("add", count, 1234570, into=toolbox.address_class)
-    run.body([code.Block((*first, *second))])
+    run.body([mir.Block((*first, *second))])
     assert run.temps[sum_] == 3
-    assert run.body([code.Block(tuple(toolbox.branch("le", sum_, 3)))])
-    assert not run.body([code.Block(tuple(toolbox.branch("gt", sum_, 3)))])
+    assert run.body([mir.Block(tuple(toolbox.branch("le", sum_, 3)))])
+    assert not run.body([mir.Block(tuple(toolbox.branch("gt", sum_, 3)))])
 
 
 @pytest.mark.parametrize(("target", "masked"), [("mesh4x4", False), ("openedge", True)])
@@ -75,7 +75,7 @@ def test_a_shift_count_is_masked_only_where_the_machine_does_not(target, masked)
     assert (
         any(
             "and" in opcodes_of(operation.instruction) and 31 in operation.immediates.values()
-            for operation in code.operations(found.body)
+            for operation in mir.operations(found.body)
         )
         == masked
     )

@@ -12,10 +12,10 @@ from backend.tune.plans import Plan, Rewriter
 from isa.load import load_machine
 from lang.check import check
 from lang.files import read_source
-from lang.middle.affine import Affine
+from lang.middle.analysis.affine import Affine
 from lang.middle.ir import loops
 from lang.middle.optimise import optimise
-from lang.middle.wellformed import check_kernel
+from lang.middle.verifier import check_kernel
 from tests.lang.middle.support import assert_same, lowered, random_kernel
 
 SAMPLES = Path(__file__).parents[3] / "samples"

@@ -7,8 +7,8 @@ import pytest
 from attrs import evolve
 
 from asm.simulator import Simulator
-from backend.code import CountsLoop
 from backend.driver import verify
+from backend.mir import CountsLoop
 from backend.options import Options
 from backend.strategies import compile_kernel
 from backend.verify.error import VerificationError

@@ -7,8 +7,8 @@ import pytest
 from attrs import evolve
 
 from backend import driver
-from backend.code import CountsLoop
 from backend.mesh.backend import MeshBackend
+from backend.mir import CountsLoop
 from backend.options import Options
 from backend.strategies import compile_kernel
 from backend.verify.error import VerificationError

@@ -7,8 +7,8 @@ import pytest
 
 from backend.options import Options
 from backend.schedule.graph import Kind
-from backend.vliw.form import Step, distances
-from backend.vliw.pack import conflict
+from backend.vliw.lir import Step, distances
+from backend.vliw.packetizer import conflict
 from isa.load import load_machine
 from kc.build import build, seeded_inputs
 from lang.check import check

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from asm import units
+from asm import unit_automaton
 from asm.binary import read_program
 from asm.parser import parse_program
 from asm.printer import format_operation
@@ -19,9 +19,9 @@ from isa.model import ImmediateKind, Label, Register, RegisterKind, delay
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
 from lang.inputs import read_cases
-from lang.interpret import interpret
+from lang.interpreter import interpret
 from lang.outputs import difference
-from lang.seeded import seeded_case
+from lang.random_inputs import seeded_case
 
 SAMPLES = Path(__file__).parents[3] / "samples"
 KERNELS = [
@@ -173,8 +173,10 @@ def test_a_packet_is_refused_exactly_if_the_assembler_refuses_it(tmp_path):
     machine, refused = load_machine("hexagon"), set()
     for packet in packets:
         try:
-            units.issued(
-                machine, units.IDLE, parse_program(Source("k.s", packet), machine).bundles[0].operations
+            unit_automaton.issued(
+                machine,
+                unit_automaton.IDLE,
+                parse_program(Source("k.s", packet), machine).bundles[0].operations,
             )
         except Diagnostic:
             refused.add(packet)

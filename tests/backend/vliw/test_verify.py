@@ -8,7 +8,7 @@ from attrs import evolve
 from backend.options import Options
 from backend.verify.error import VerificationError
 from backend.vliw import verify
-from backend.vliw.form import Bound, Move
+from backend.vliw.lir import Bound, Move
 from isa.load import load_machine
 from isa.model import Register
 from kc.build import build

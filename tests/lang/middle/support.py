@@ -6,10 +6,10 @@ from collections import Counter
 
 from lang.check import check
 from lang.diagnostics import Source
+from lang.middle.analysis.ranges import CONVERSIONS
 from lang.middle.ir import Const, Load, Loop, Op, Store, is_innermost, loops
 from lang.middle.lower import lower
 from lang.middle.opcodes import evaluate
-from lang.middle.ranges import CONVERSIONS
 from lang.signature import Element, Role
 
 

@@ -10,10 +10,10 @@ from kc.build import build, seeded_inputs
 from lang.check import check
 from lang.diagnostics import Source
 from lang.files import read_source
-from lang.middle.cores.spread import spread
 from lang.middle.ir import Barrier, walk
 from lang.middle.lower import lower
 from lang.middle.optimise import optimise
+from lang.middle.transforms.parallelise import spread
 
 SAMPLES = Path(__file__).parents[3] / "samples"
 

@@ -8,18 +8,18 @@ from itertools import combinations
 import networkx as nx
 import pytest
 
-from lang.middle.affine import Affine
-from lang.middle.dependence import carried_by, dependences
-from lang.middle.interchange import interchange
+from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.dependence import carried_by, dependences
+from lang.middle.analysis.ranges import value_ranges
 from lang.middle.ir import Loop, Store, is_innermost, loops
 from lang.middle.optimise import optimise, tidied
-from lang.middle.promote import promote_elements
-from lang.middle.ranges import value_ranges
-from lang.middle.reassociate import reassociate
-from lang.middle.recurrences import shorten_recurrences
-from lang.middle.reuse import reuse_loads
-from lang.middle.unroll import Unrolling, can_jam, unroll_loops
-from lang.middle.wellformed import check_kernel
+from lang.middle.transforms.interchange import interchange
+from lang.middle.transforms.predictive_commoning import reuse_loads
+from lang.middle.transforms.reassociate import reassociate
+from lang.middle.transforms.recurrences import shorten_recurrences
+from lang.middle.transforms.scalar_promotion import promote_elements
+from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
+from lang.middle.verifier import check_kernel
 from tests.lang.middle.support import Run, assert_same, lowered, random_kernel
 
 SEEDS = range(int(os.environ.get("KC_SEEDS", "80")))

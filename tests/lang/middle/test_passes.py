@@ -4,18 +4,18 @@ import pytest
 from attrs import evolve
 
 from lang.diagnostics import Diagnostic
-from lang.middle.affine import Affine
-from lang.middle.dependence import carried_by, dependences
-from lang.middle.interchange import interchange
+from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.dependence import carried_by, dependences
+from lang.middle.analysis.reductions import reductions
 from lang.middle.ir import Op, loops
 from lang.middle.optimise import optimise, tidied
 from lang.middle.printer import format_kernel
-from lang.middle.reassociate import reassociate
-from lang.middle.recurrences import shorten_recurrences
-from lang.middle.reductions import reductions
-from lang.middle.reuse import reuse_loads
-from lang.middle.unroll import Unrolling, can_jam, unroll_loops
-from lang.middle.wellformed import Malformed, check_kernel
+from lang.middle.transforms.interchange import interchange
+from lang.middle.transforms.predictive_commoning import reuse_loads
+from lang.middle.transforms.reassociate import reassociate
+from lang.middle.transforms.recurrences import shorten_recurrences
+from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
+from lang.middle.verifier import Malformed, check_kernel
 from tests.lang.middle.support import assert_same, census, hot, lowered
 
 HEAD = "kernel k(n: i32, x: i16[2 * n + 9], inout a: i32[n * n + 2 * n + 9], inout m: i32[n][n]) -> i32"

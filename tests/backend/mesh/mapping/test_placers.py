@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from backend.mesh.mapping.graphs import architecture_graph, load_store_graph
 from backend.mesh.mapping.model import Edge, Node, Problem
+from backend.mesh.mapping.placement_graphs import architecture_graph, load_store_graph
 from backend.mesh.mapping.placers import embedding, in_program_order, place
 from backend.options import Options
 from backend.strategies import compile_kernel

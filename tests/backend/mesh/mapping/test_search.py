@@ -6,11 +6,11 @@ import pytest
 from attrs import evolve
 
 from backend.mesh.mapping.bounds import lower_bounds
-from backend.mesh.mapping.finisher import finish
 from backend.mesh.mapping.model import Edge, Node, Problem, Search, Tariff
 from backend.mesh.mapping.native.negotiation import COMPILED
+from backend.mesh.mapping.negotiation_run import Layout, Trial
+from backend.mesh.mapping.sat_mapper import finish
 from backend.mesh.mapping.search import map_graph
-from backend.mesh.mapping.trial import Layout, Trial
 from backend.mesh.mapping.verify import verify
 from tests.backend.mesh.mapping.problems import QUICK, chain, mesh, plain, random_problem
 

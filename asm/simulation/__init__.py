@@ -1,1 +1,0 @@
-"""The inside of `asm.simulator`: bundles translated into Python, and the cores that run them."""

@@ -1,0 +1,203 @@
+"""Finds each loop's cycle formula from the finished program, so that it counts what really runs.
+
+The kernel is timed trip by trip until the pipeline's state repeats, once in the slowest case and once in the
+fastest. Where the two agree, the formula is exact.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import count
+
+from attrs import evolve, frozen
+
+from asm.program import Bundle, Program
+from backend.cycles.formula import CycleFormula, Relation
+from backend.cycles.stopwatch import Stopwatch
+from backend.handwritten.liveness import successors, targets
+from backend.result import Generated, LoopResult
+from isa.meaning import Barrier, Branch, Bulk, Effect, Halt, Load, SkipLoop, Store
+from isa.model import Pipeline
+
+_MOST_TRIPS = 16  # within which the pipeline's state must repeat
+
+
+@frozen
+class _Sections:
+    prolog: range
+    kernel: range
+    epilog: range
+    penalty: int  # of going round again, which is nothing in a hardware loop
+
+
+@frozen
+class _Times:
+    """The cycles of a loop that makes 1, 2, ... trips. Each trip after the last of these adds `each`."""
+
+    totals: tuple[int, ...]
+    each: int
+    settled: bool
+
+    def total(self, trips: int) -> int:
+        known = min(trips, len(self.totals))
+        return self.totals[known - 1] + (trips - known) * self.each
+
+    @property
+    def linear_from(self) -> int:
+        """The fewest trips from which each further one adds the same."""
+        trips = len(self.totals)
+        while trips > 1 and self.total(trips) - self.total(trips - 1) == self.each:
+            trips -= 1
+        return trips
+
+
+def with_formulas(generated: Generated) -> Generated:
+    """Return the same code, with a formula for each loop that has a kernel to repeat."""
+    program = generated.program
+    loops = (evolve(result, formula=_formula(program, result)) for result in generated.loops)
+    return evolve(generated, loops=tuple(loops))
+
+
+def _formula(program: Program, result: LoopResult) -> CycleFormula | None:
+    sections = _sections(program, result.label)
+    if sections is None:
+        return None
+    slowest, fastest = _timed(program, sections, slowest=True), _timed(program, sections, slowest=False)
+    bundles = range(sections.prolog.start, sections.epilog.stop)
+    times, relation, reason = slowest, Relation.EXACTLY, ""
+    if not (slowest.settled and fastest.settled):
+        times = _Times((len(bundles),), len(sections.kernel) + sections.penalty, settled=True)
+        relation, reason = Relation.AT_LEAST, "the stalls differ from trip to trip"
+    elif reason := _contention(program, bundles):
+        times, relation = fastest, Relation.AT_LEAST
+    elif slowest.each != fastest.each:
+        relation, reason = Relation.AT_MOST, "an operation whose guard is false causes no stall"
+    rate, rate_relation = Fraction(times.each, result.expansion), relation
+    if _has(program, sections.kernel, Bulk):
+        # The bound leaves out the dependences between vector instructions, which the schedule knows.
+        rate = max(rate, result.ii + Fraction(sections.penalty, result.expansion))
+        rate_relation = Relation.ABOUT
+
+    # A constant count puts its odd passes in the prolog.
+    passes, copies, unrolled = result.loop.count, result.expansion, result.loop.info.unrolled
+    if isinstance(passes, int):
+        trips, odd = divmod(passes - (result.stages - 1), copies)
+    else:
+        trips, odd = max(times.linear_from, fastest.linear_from), 0
+    if trips < 1:
+        return None
+    if relation is Relation.EXACTLY and slowest.total(trips) != fastest.total(trips):
+        relation, reason = Relation.AT_MOST, "the first or last operations may not have to wait"
+    lag, step = (result.stages - 1 + odd) * unrolled, copies * unrolled
+    return CycleFormula(
+        each=times.each,
+        penalty=sections.penalty,
+        step=step,
+        lag=lag,
+        fixed=times.total(trips) - trips * times.each,
+        least=lag + trips * step,
+        constant=isinstance(passes, int),
+        bundles=bundles,
+        kernel=sections.kernel,
+        relation=relation,
+        rate=rate / unrolled,
+        rate_relation=rate_relation,
+        reason=reason,
+    )
+
+
+def _sections(program: Program, label: str | None) -> _Sections | None:
+    """Return where the loop is whose kernel has this label."""
+    bundles = program.bundles
+    addresses = {name: address for address, bundle in enumerate(bundles) for name in bundle.labels}
+    if label not in addresses:
+        return None
+    top = addresses[label]
+    last = next(at for at in count(top) if bundles[at].ends or label in targets(bundles[at]))
+    prolog = range(addresses.get(label.replace("_kernel", "_prolog"), top), top)
+    epilog = _epilog(bundles, last + 1, label.replace("_kernel", "_epilog"))
+    if len(bundles[last].ends) > 1 or "_kernel" not in label:
+        epilog = range(last + 1, last + 1)
+    penalty = program.machine.branch_penalty if label in targets(bundles[last]) else 0
+    return _Sections(prolog, range(top, last + 1), epilog, penalty)
+
+
+def _epilog(bundles: Sequence[Bundle], start: int, label: str) -> range:
+    """Return the bundles that drain the pipeline, short of any that also leads on to something else."""
+    stop = start
+    for address in range(start, len(bundles)):
+        bundle = bundles[address]
+        leads_on = any(isinstance(effect, Branch | SkipLoop | Halt | Barrier) for effect in _effects(bundle))
+        if leads_on or bundle.starts or bundle.ends or set(bundle.labels) - {label}:
+            break
+        if any(operation.stage is not None for operation in bundle.operations):
+            stop = address + 1
+    return range(start, stop)
+
+
+def _timed(program: Program, sections: _Sections, slowest: bool) -> _Times:
+    def code(addresses: range) -> Sequence[Bundle]:
+        return program.bundles[addresses.start : addresses.stop]
+
+    watch = _stopwatch(program, sections, slowest)
+    watch.run(code(sections.prolog))
+    totals: list[int] = []
+    state = None
+    for _ in range(_MOST_TRIPS):
+        watch.run(code(sections.kernel))
+        ending = watch.copy()
+        ending.run(code(sections.epilog))
+        totals.append(ending.cycles)
+        if watch.state == state:
+            return _Times(tuple(totals), totals[-1] - totals[-2], settled=True)
+        state = watch.state
+        watch.freeze(sections.penalty)
+    return _Times(tuple(totals), totals[-1] - totals[-2], settled=False)
+
+
+def _stopwatch(program: Program, sections: _Sections, slowest: bool) -> Stopwatch:
+    """Return a stopwatch at the loop's start. In the slowest case, earlier results are under way."""
+    watch = Stopwatch.started(program.machine, program.bundles, slowest)
+    if slowest and program.machine.pipeline is Pipeline.INTERLOCKED:
+        operations = [operation for bundle in program.bundles for operation in bundle.operations]
+        longest = max(operation.instruction.latency for operation in operations) + watch.lead
+        for ago, address in _predecessors(program, sections, longest):
+            watch.assume_issued(program.bundles[address], ago)
+    return watch
+
+
+def _predecessors(program: Program, sections: _Sections, depth: int) -> Iterator[tuple[int, int]]:
+    """Yield each bundle that may run up to `depth` bundles before the loop, and how many before."""
+    following, reached = successors(program), {sections.prolog.start}
+    for ago in range(1, depth + 1):
+        reached = {address for address, nexts in enumerate(following) if not reached.isdisjoint(nexts)}
+        if ago == 1 and len(program.bundles[sections.kernel[-1]].ends) < 2:
+            reached.discard(sections.kernel[-1])  # that is a further trip, and not a way in
+        yield from ((ago, address) for address in sorted(reached))
+
+
+def _contention(program: Program, bundles: range) -> str:
+    """Return what else these bundles may have to wait for, if anything."""
+    accesses = _has(program, bundles, Load, Store)
+    if program.cores > 1 and (
+        _has(program, bundles, Barrier) or (accesses and program.machine.memory.interleave)
+    ):
+        return "a core may wait for the others"
+    if _has(program, bundles, Bulk):
+        return "a vector instruction may wait for the elements of another"
+    if accesses and _has(program, range(len(program.bundles)), Bulk):
+        return "an access may wait for a vector instruction"
+    return ""
+
+
+def _has(program: Program, addresses: range, *kinds: type) -> bool:
+    for address in addresses:
+        if any(isinstance(effect, kinds) for effect in _effects(program.bundles[address])):
+            return True
+    return False
+
+
+def _effects(bundle: Bundle) -> Iterator[Effect]:
+    for operation in bundle.operations:
+        yield from operation.instruction.effects

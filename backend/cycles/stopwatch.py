@@ -1,0 +1,175 @@
+"""Counts the cycles of a sequence of bundles without running them.
+
+Only two things depend on data: whether a guarded result is waited for, and whether a guarded access takes a
+turn on a shared bus. A stopwatch therefore follows either the slowest case or the fastest. It waits for a
+busy vector unit, but not for a vector's elements, whose addresses it does not know.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from attrs import define, evolve, field
+
+from asm import unit_automaton
+from asm.def_use import Cell, reads, writes
+from asm.program import Bundle, Operation
+from isa.meaning import Bulk, Load, Store
+from isa.model import Instruction, Machine, Operand, Pipeline, delay
+from lang.diagnostics import Diagnostic
+
+
+class _Write(NamedTuple):
+    time: int
+    operand: Operand
+
+
+@define
+class Stopwatch:
+    machine: Machine
+    slowest: bool
+    lead: int  # the most cycles by which any reader needs its operand early
+    _clock: int = 0  # cycles in which the pipeline moved
+    _frozen: int = 0  # cycles in which it stood still
+    _pending: dict[Cell, tuple[_Write, ...]] = field(factory=dict)  # each write that may be a cell's last
+    _held: unit_automaton.State = unit_automaton.IDLE
+    _working: tuple[tuple[str, int], ...] = ()  # each busy vector unit, and the cycle in which it is free
+
+    @staticmethod
+    def started(machine: Machine, code: Iterable[Bundle], slowest: bool) -> Stopwatch:
+        """Return a stopwatch for any of these bundles, with nothing under way."""
+        lead = 0
+        for bundle in code:
+            for operation in bundle.operations:
+                lead = max([lead, *(operand.lead for operand in operation.instruction.operands)])
+        return Stopwatch(machine, slowest, lead)
+
+    @property
+    def cycles(self) -> int:
+        return self._clock + self._frozen
+
+    @property
+    def state(self) -> Hashable:
+        """All that the cycles of later bundles depend on."""
+        ages = set()
+        for cell, candidates in self._pending.items():
+            ages |= {(cell, self._clock - write.time, write.operand) for write in candidates}
+        work_left = sorted((unit, free - self.cycles) for unit, free in self._working if free > self.cycles)
+        return frozenset(ages), self._held, tuple(work_left)
+
+    def copy(self) -> Stopwatch:
+        return evolve(self, pending=dict(self._pending))
+
+    def assume_issued(self, bundle: Bundle, ago: int) -> None:
+        """Allow for the results and units of a bundle that may have issued `ago` cycles before the start."""
+        for operation in bundle.operations:
+            for operand, cell in writes(self.machine, operation):
+                self._pending[cell] = (*self._pending.get(cell, ()), _Write(-ago, operand))
+            for reservation in operation.instruction.reservations:
+                self._clock = max([self._clock, *(use.cycle + 1 - ago for use in reservation)])
+
+    def freeze(self, cycles: int) -> None:
+        self._frozen += cycles
+
+    def run(self, bundles: Iterable[Bundle]) -> None:
+        for bundle in bundles:
+            if self.machine.pipeline is Pipeline.INTERLOCKED:
+                self._wait_for_operands(bundle)
+                self._wait_for_units([_as_issued(operation) for operation in bundle.operations])
+                self._record_writes(bundle)
+            for operation in bundle.operations:
+                if _is_bulk(operation.instruction):
+                    self._start_work(operation.instruction)
+            self._clock += 1
+            self._frozen += self._duration(bundle) - 1
+            self._forget_landed()
+
+    def _duration(self, bundle: Bundle) -> int:
+        instructions = [operation.instruction for operation in bundle.operations]
+        duration = max((instruction.duration for instruction in instructions), default=1)
+        if not self.machine.memory.shared_bus:
+            return duration
+        turns = 0
+        for instruction in instructions:
+            for effect in instruction.effects:
+                if isinstance(effect, Load | Store) and (self.slowest or effect.guard is None):
+                    turns += 1
+        return max(duration, 1 + turns)
+
+    def _wait_for_operands(self, bundle: Bundle) -> None:
+        choose, ready = max if self.slowest else min, self._clock
+        for operation in bundle.operations:
+            for operand, cell in reads(self.machine, operation):
+                if cell in self._pending and not operand.forwarded:
+                    times = [write.time + delay(write.operand, operand) for write in self._pending[cell]]
+                    ready = max(ready, choose(times))
+        self._pause(ready - self._clock)
+
+    def _wait_for_units(self, operations: Sequence[Operation]) -> None:
+        if self._held == unit_automaton.IDLE and not _holds_units(operations):
+            return
+        while True:
+            try:
+                self._held = unit_automaton.issued(self.machine, self._held, operations)
+            except Diagnostic:
+                assert self._held != unit_automaton.IDLE, "a bundle needs more units than there are"
+                self._pause(1)
+            else:
+                return
+
+    def _start_work(self, instruction: Instruction) -> None:
+        """Wait for a vector unit, and hold it for as long as selection found that the work takes."""
+        unit = instruction.busy_unit
+        taken = sorted(free for name, free in self._working if name == unit and free > self.cycles)
+        if len(taken) >= self.machine.units[unit]:
+            self.freeze(taken[0] - self.cycles)
+        busy = max(use.cycle + 1 for use in instruction.reservations[0] if use.unit == unit)
+        still_working = [(name, free) for name, free in self._working if free > self.cycles]
+        self._working = (*still_working, (unit, self.cycles + busy))
+
+    def _pause(self, cycles: int) -> None:
+        self._clock += cycles
+        self._held = unit_automaton.advanced(self._held, cycles)
+
+    def _record_writes(self, bundle: Bundle) -> None:
+        for operation in bundle.operations:
+            for operand, cell in writes(self.machine, operation):
+                write = _Write(self._clock, operand)
+                if not operand.conditional or self.machine.interlocks_when_off:
+                    self._pending[cell] = (write,)
+                elif self.slowest or cell in self._pending:
+                    self._pending[cell] = (*self._pending.get(cell, ()), write)
+
+    def _forget_landed(self) -> None:
+        for cell, candidates in list(self._pending.items()):
+            under_way = tuple(w for w in candidates if w.time + w.operand.latency + self.lead > self._clock)
+            # In the fastest case, a write that has landed is the one that counts.
+            if under_way and (self.slowest or under_way == candidates):
+                self._pending[cell] = under_way
+            else:
+                del self._pending[cell]
+
+
+def _is_bulk(instruction: Instruction) -> bool:
+    return any(isinstance(effect, Bulk) for effect in instruction.effects)
+
+
+def _as_issued(operation: Operation) -> Operation:
+    """Return the operation without the cycles of a vector unit that selection added to its reservations."""
+    instruction = operation.instruction
+    if not _is_bulk(instruction):
+        return operation
+    reservations = [
+        tuple(use for use in uses if use.unit != instruction.busy_unit or not use.cycle)
+        for uses in instruction.reservations
+    ]
+    return evolve(operation, instruction=evolve(instruction, reservations=tuple(reservations)))
+
+
+def _holds_units(operations: Sequence[Operation]) -> bool:
+    for operation in operations:
+        for reservation in operation.instruction.reservations:
+            if any(use.cycle for use in reservation):
+                return True
+    return False

@@ -1,0 +1,167 @@
+"""Data placement: maps every innermost loop, and so settles which banks hold each array.
+
+Loops go hottest first, and each leaves its arrays beside the PEs that access them. A read-only array is
+copied to further banks only where that lowers an II. If those choices hold a later loop back, that loop gets
+to choose first instead, and the plan with fewer estimated cycles stands.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from attrs import define, evolve, field
+
+from backend import mir
+from backend.mesh.capacity import Capacity
+from backend.mesh.loop_body import Body
+from backend.mesh.loop_mapper import Banks, Mappings
+from backend.mesh.mapping.bounds import lower_bounds
+from backend.mesh.mapping.model import Outcome, Problem
+from backend.mesh.prolog_epilog import Pipeline
+from backend.mir import Code, Loop
+from lang.diagnostics import Diagnostic
+from lang.middle.ir import Array
+
+ASSUMED_COUNT = 64  # of a loop whose count is not known
+AMPLE = 4096  # for the parameters that size arrays, a value that the banks should have room for
+COLD = 16  # a loop that runs this many times less than the hottest gets a shorter search and no copies
+FEW = 8  # a loop that is known to stay below this many iterations, but not how far, is not worth mapping
+
+
+@define
+class Plan:
+    banks: dict[Array, tuple[int, ...]]
+    pipelines: dict[Loop, Pipeline] = field(factory=dict)
+    outcomes: dict[Loop, Outcome] = field(factory=dict)  # with those that found no mapping
+    held_back: list[Body] = field(factory=list)  # by banks that other loops chose
+
+
+def is_brief(loop: Loop) -> bool:
+    return not isinstance(loop.count, int) and loop.info.max_trips is not None and loop.info.max_trips < FEW
+
+
+class Planner:
+    def __init__(
+        self, selected: Code, bodies: Sequence[Body], mappings: Mappings, stages: int | None
+    ) -> None:
+        self.code = selected
+        self.mappings = mappings
+        self.hardware = mappings.hardware
+        self.stages = stages
+        self.heat = dict(_heat(selected.body, 1))
+        wanted = [body for body in bodies if not body.obstacle and not is_brief(body.loop)]
+        self.bodies = sorted(wanted, key=lambda body: -self._weight(body))
+
+    def plan(self) -> Plan:
+        plan = self._in_turn(self.bodies, {}, copies=True)
+        if plan.held_back:
+            first = plan.held_back[0]
+            other = self._in_turn(
+                [first, *(body for body in self.bodies if body is not first)], {}, copies=True
+            )
+            plan = min(plan, other, key=self._cycles)
+        return self._fitted(plan)
+
+    def _fitted(self, plan: Plan) -> Plan:
+        """Spread the arrays out if they overflow a bank, or would in a long run and no time is lost."""
+        known, ample = (Capacity(self.code, self.hardware, size) for size in (None, AMPLE))
+        if not known.holds(plan.banks):
+            return self._in_turn(self.bodies, known.packed(), copies=False)
+        if ample.holds(plan.banks):
+            return plan
+        try:
+            banks = ample.packed()
+        except Diagnostic:
+            return plan
+        return min(self._in_turn(self.bodies, banks, copies=False), plan, key=self._cycles)
+
+    def _in_turn(self, bodies: Sequence[Body], given: Banks, copies: bool) -> Plan:
+        plan = Plan(dict(given))
+        for body in bodies:
+            cold = self._weight(body) * COLD < self._weight(self.bodies[0])
+            problem, outcome = self._map(body, plan.banks, copies and not cold, cold)
+            plan.outcomes[body.loop] = outcome
+            if outcome.mapping:
+                plan.pipelines[body.loop] = Pipeline(self.hardware, evolve(body, problem=problem), outcome)
+                for array, banks in self._banks_of(body, outcome).items():
+                    plan.banks[array] = tuple(sorted({*plan.banks.get(array, ()), *banks}))
+                if not cold and outcome.bounds.mii > lower_bounds(self._problem(body, {})).mii:
+                    plan.held_back += [body] if body is not bodies[0] else []
+        self._place_rest(plan.banks)
+        return plan
+
+    def _map(self, body: Body, banks: Banks, copies: bool, cold: bool) -> tuple[Problem, Outcome]:
+        """The best mapping, which copies an array only if none as good was found without."""
+        solve = partial(self.mappings.solve, body)
+        frugal = self._problem(body, banks, copies=False)
+        lavish = self._problem(body, {array: banks[array] for array in banks if array.role.writable})
+        tried = self.mappings.known(self._problem(body, {}))
+        if tried and self._agrees(body, tried, banks, copies=False):
+            return self._problem(body, {}), tried
+        if not copies or frugal == lavish:
+            return frugal, solve(frugal, hasty=cold)
+        if tried and self._agrees(body, tried, banks, copies=True):
+            lavish = self._problem(body, {})
+        best = solve(lavish)
+        if best.mapping is None or self.mappings.options.placer != "auto":
+            return lavish, best
+        if self._agrees(body, best, banks, copies=False):
+            return lavish, best
+        thrifty = solve(frugal, best.mapping.ii, hasty=True)
+        if thrifty.mapping and thrifty.mapping.ii <= best.mapping.ii:
+            return lavish, evolve(best, mapping=thrifty.mapping)
+        return lavish, best
+
+    def _problem(self, body: Body, banks: Banks, copies: bool = True) -> Problem:
+        return self.mappings.problem(body, banks, self.stages, copies)
+
+    def _agrees(self, body: Body, outcome: Outcome, banks: Banks, copies: bool) -> bool:
+        return all(
+            len(used | {*banks.get(array, ())}) == len(banks.get(array, (0,)))
+            for array, used in self._banks_of(body, outcome).items()
+            if array.role.writable or not copies
+        )
+
+    def _banks_of(self, body: Body, outcome: Outcome) -> dict[Array, set[int]]:
+        used: dict[Array, set[int]] = {}
+        for array, slot in zip(body.arrays, outcome.mapping.slots if outcome.mapping else (), strict=False):
+            bank = self.hardware.fabric.bank_of[slot.pe]
+            if array and bank is not None:
+                used.setdefault(array, set()).add(bank)
+        return used
+
+    def _place_rest(self, banks: dict[Array, tuple[int, ...]]) -> None:
+        """Spread the arrays that no mapped loop touches, so that the banks share the accesses."""
+        traffic = Counter(op.access.array for op in mir.operations(self.code.body) if op.access)
+        for array in sorted(self.code.arrays, key=lambda array: -traffic[array]):
+            if array not in banks:
+                load = {
+                    bank: sum(1 + traffic[other] for other in banks if bank in banks[other])
+                    for bank in self.hardware.banks
+                }
+                banks[array] = (min(load, key=load.__getitem__),)
+        banks.update((decoy, banks[array]) for decoy, array in self.code.decoys.items())
+
+    def _weight(self, body: Body) -> int:
+        return self.heat[body.loop] * len(body.operations)
+
+    def _cycles(self, plan: Plan) -> int:
+        return sum(
+            self.heat[body.loop] * plan.pipelines[body.loop].ii
+            if body.loop in plan.pipelines
+            else self._weight(body)
+            for body in self.bodies
+        )
+
+
+def _heat(body: mir.Body, outer: int) -> Iterator[tuple[Loop, int]]:
+    """About how many iterations each loop runs in all."""
+    for part in body:
+        if isinstance(part, Loop):
+            info = part.info
+            guess = min(info.max_trips or ASSUMED_COUNT, max(1, ASSUMED_COUNT // info.unrolled))
+            count = outer * (max(0, part.count) if isinstance(part.count, int) else guess)
+            yield part, count
+            yield from _heat(part.body, count)

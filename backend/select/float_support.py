@@ -1,0 +1,34 @@
+"""Refuses `f32` arithmetic on a machine that has none, before any time is spent on the kernel."""
+
+from __future__ import annotations
+
+from backend.select.instr_info import repertoire_of
+from backend.select.multiple_results import explain_missing_operation
+from isa.load import builtin_names, load_machine
+from isa.model import Machine
+from lang.diagnostics import Diagnostic
+from lang.middle.ir import Kernel, Op, walk
+from lang.middle.opcodes import OPCODES
+from lang.middle.transforms.dead_code import pruned
+
+_FLOATING = {opcode.name for opcode in OPCODES.values() if "f" in opcode.takes + opcode.gives}
+
+
+def check_floats(kernel: Kernel, machine: Machine) -> None:
+    """Only moving `f32` values about is allowed anywhere, since they travel as their bits."""
+    if _has_floats(machine):
+        return
+    floating = [
+        node for node in walk(pruned(kernel).body) if isinstance(node, Op) and node.opcode in _FLOATING
+    ]
+    for op in floating:
+        if explained := explain_missing_operation(machine, op.opcode, op.span):
+            raise explained
+    if floating:
+        able = ", ".join(name for name in builtin_names() if _has_floats(load_machine(name)))
+        first = min((op.span for op in floating), key=lambda span: (span.line, span.column))
+        raise Diagnostic(f"`{machine.name}` has no floating point", first, f"these targets have it: {able}")
+
+
+def _has_floats(machine: Machine) -> bool:
+    return any(opcode in _FLOATING for opcode, _ in repertoire_of(machine).computations)

@@ -1,0 +1,48 @@
+"""Gives small arrays their addresses early, so that indexing a table costs no register and no addition."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from attrs import frozen
+
+from asm.program import ARRAY_ALIGNMENT, GAP
+from backend.select.instr_info import Repertoire
+from backend.select.patterns import Traffic
+from lang.middle.ir import Array, Const
+from lang.signature import Element
+
+# The host places other arrays above the fixed ones in every bank, so these may take only a share of one.
+SHARE_OF_BANK = 8
+MOST_BYTES = 16384
+
+
+@frozen
+class Layout:
+    fixed: dict[Array, int]
+    free_address: int
+
+
+def lay_out(arrays: Iterable[Array], repertoire: Repertoire) -> Layout:
+    """The smallest first. Nothing is fixed where a stack shows that a linker decides the addresses."""
+    machine = repertoire.machine
+    if machine.convention.stack is not None or not machine.memory.banks:
+        return Layout({}, 0)
+    limit = min(MOST_BYTES, machine.memory.banks[0].size // SHARE_OF_BANK)
+    while limit and not _within_reach(2 * limit, repertoire):  # the back end's own words come above
+        limit //= 2
+    sizes = {a: math.prod(a.shape) * machine.memory.stride(a.element) for a in arrays if a.shape is not None}
+    fixed, address = {}, ARRAY_ALIGNMENT
+    for array in sorted(sizes, key=sizes.__getitem__):
+        if address + sizes[array] <= limit:
+            fixed[array] = address
+            address += -(-(sizes[array] + GAP) // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
+    return Layout(fixed, address)
+
+
+def _within_reach(address: int, repertoire: Repertoire) -> bool:
+    return bool(
+        repertoire.constant(Const(address - 4), repertoire.address_class)
+        or repertoire.access(Traffic(False, Element.I32), address - 4)
+    )

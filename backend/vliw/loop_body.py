@@ -1,0 +1,162 @@
+"""An innermost loop's body, as the pipeliner edits it: operations in SSA form, and who reads what.
+
+A carried variable is only a name for an earlier iteration's result, so every read resolves to a temporary
+and a distance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+from attrs import evolve, field, frozen
+
+from backend.mir import Carried, MemoryEdge, Operation, Temp
+from backend.select import Toolbox
+from backend.vliw.lir import fresh, substituted, ties
+from isa.model import Register
+
+
+@frozen
+class Read:
+    node: int
+    operand: str
+    lane: int
+    name: Temp  # as the operation has it
+    temp: Temp  # as its writer has it
+    distance: int
+    tied: bool
+
+
+@frozen(eq=False)
+class Body:
+    operations: tuple[Operation, ...]
+    carried: tuple[Carried, ...]  # a `next` may be another variable's `value`
+    memory: tuple[MemoryEdge, ...]
+    homes: Mapping[Temp, Register] = field(factory=dict)  # temporaries that must keep a given register
+    twins: Mapping[Temp, Temp] = field(factory=dict)  # invariants that are another one, in a second register
+    counted: bool = False  # the last operation is the branch that repeats the loop
+
+    @cached_property
+    def writer(self) -> dict[Temp, int]:
+        return {temp: node for node, operation in enumerate(self.operations) for temp in operation.defines}
+
+    @cached_property
+    def variables(self) -> dict[Temp, Carried]:
+        return {carried.value: carried for carried in self.carried}
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        return [
+            Read(node, operand, lane, name, *self.source(name), operand in operation.writes)
+            for node, operation in enumerate(self.operations)
+            for operand, names in operation.reads.items()
+            for lane, name in enumerate(names)
+        ]
+
+    @cached_property
+    def readers(self) -> dict[Temp, list[Read]]:
+        readers: dict[Temp, list[Read]] = {temp: [] for temp in self.writer}
+        for read in self.reads:
+            readers.setdefault(read.temp, []).append(read)
+        return readers
+
+    @cached_property
+    def invariants(self) -> list[Temp]:
+        return [temp for temp in self.readers if temp not in self.writer]
+
+    @cached_property
+    def results(self) -> dict[Temp, int]:
+        """What is read after the loop, each with its distance from the iteration that never starts."""
+        sources = (self.source(carried.value) for carried in self.carried if carried.result)
+        return dict(sorted(sources, key=lambda source: source[1]))
+
+    @cached_property
+    def exit(self) -> int | None:
+        """The branch of a `break`."""
+        operations = self.operations[: -1 if self.counted else None]
+        return next((node for node, op in enumerate(operations) if op.instruction.branches), None)
+
+    def source(self, temp: Temp) -> tuple[Temp, int]:
+        distance = 0
+        while temp in self.variables:
+            temp, distance = self.variables[temp].next, distance + 1
+        return temp, distance
+
+    def overwriter(self, read: Read) -> Temp:
+        return self.operations[read.node].writes[read.operand][read.lane]
+
+    def evicted(self, temp: Temp) -> Body:
+        """The body in which `temp`, and what overwrites it in place, may take any register."""
+        homes = dict(self.homes)
+        while homes.pop(temp, None):
+            temp = next((self.overwriter(read) for read in self.readers[temp] if read.tied), temp)
+        return evolve(self, homes=homes)
+
+
+def redirected(body: Body, changes: Iterable[tuple[Sequence[Read], Sequence[Operation], Temp]]) -> Body:
+    """For each change, its reads take the new temporary, whose operations go before the first of them."""
+    operations = list(body.operations)
+    added: dict[int, list[Operation]] = {}
+    result = body
+    for reads, new, temp in changes:
+        added.setdefault(min(read.node for read in reads), []).extend(new)
+        for read in reads:
+            operations[read.node] = _reading(operations[read.node], read, temp)
+            if read.tied and body.homes:
+                result = result.evicted(body.overwriter(read))
+    merged = (op for node, last in enumerate(operations) for op in (*added.get(node, ()), last))
+    return evolve(result, operations=tuple(merged))
+
+
+def _reading(operation: Operation, read: Read, temp: Temp) -> Operation:
+    names = list(operation.reads[read.operand])
+    names[read.lane] = temp
+    reads = {**operation.reads, read.operand: tuple(names)}
+    apart = tuple(substituted(part, {read.name: temp}) for part in operation.apart)
+    return evolve(operation, reads=reads, apart=apart)
+
+
+def copy_of(temp: Temp, toolbox: Toolbox, note: str) -> tuple[list[Operation], Temp]:
+    operations, moved = toolbox.move(temp, temp.register_class)
+    named = Temp(temp.register_class, f"{temp.name}'" if temp.name else "")
+    return [evolve(substituted(op, {moved: named}), note=note) for op in operations], named
+
+
+def copied(body: Body, groups: Iterable[Sequence[Read]], toolbox: Toolbox, note: str) -> Body:
+    """Gives each group of reads, which are all of one name, a copy to read instead."""
+    return redirected(body, ((reads, *copy_of(reads[0].name, toolbox, note)) for reads in groups))
+
+
+def twinned(body: Body, reads: Iterable[Read]) -> Body:
+    """Gives each read of an invariant a register of its own, which is filled before the loop."""
+    twins = {fresh(read.temp): read for read in reads}
+    originals = {twin: body.twins.get(read.temp, read.temp) for twin, read in twins.items()}
+    body = redirected(body, (([read], (), twin) for twin, read in twins.items()))
+    return evolve(body, twins={**body.twins, **originals})
+
+
+def without_copies(body: Body) -> Body:
+    """Drops the copies that only pass a value down a delay line, which expansion does for nothing."""
+    for operation in body.operations:
+        if operation.copy:
+            body = _without(body, operation.defines[0])
+    return body
+
+
+def _without(body: Body, copy: Temp) -> Body:
+    node = body.writer[copy]
+    (original,) = body.operations[node].uses
+    root, _ = body.source(original)
+    if root is copy or root not in body.writer or any(read.tied for read in body.readers[copy]):
+        return body
+    nexts = [carried.next for carried in body.carried]
+    overwritten = any(body.source(old)[0] is root for op in body.operations for old, _ in ties(op))
+    if overwritten or (copy in nexts and original in nexts):  # two first values would need one register
+        return body
+    kept = (op for op in body.operations if op is not body.operations[node])
+    return evolve(
+        body,
+        operations=tuple(substituted(op, {copy: original}) if copy in op.uses else op for op in kept),
+        carried=tuple(evolve(c, next=original) if c.next is copy else c for c in body.carried),
+    )

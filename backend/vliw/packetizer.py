@@ -1,0 +1,252 @@
+"""Packs allocated lines into bundles, by list scheduling each stretch between labels and branches.
+
+Unless the machine interlocks, a stretch lasts until all its results have landed, so the next may start from
+a clean slate whichever way it is reached. A kernel does not wait: its epilog is scheduled around whatever it
+left under way.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from attrs import evolve, frozen
+
+from asm.program import Bundle
+from backend.schedule import graph
+from backend.schedule.graph import Edge, Graph, Node
+from backend.schedule.list_scheduler import list_schedule
+from backend.vliw.ddg import alternatives, rewrite_delay
+from backend.vliw.lir import Bound, Fixed, Issue, Kernel, Line, LoopEnd, LoopStart, Mark, Move, Step
+from isa.meaning import Barrier, Branch, Halt, SetCount, SkipLoop
+from isa.model import Machine, Operand, Pipeline, Register, RegisterKind, delay
+
+
+@frozen
+class Stretch:
+    """Straight-line code with its issues in program order. Times count from bundle `start`."""
+
+    start: int
+    length: int
+    issues: tuple[Issue, ...]
+    earlier: tuple[Issue, ...]  # what a kernel left under way, at negative times
+
+
+@frozen
+class Packed:
+    bundles: tuple[Bundle, ...]
+    labels: dict[str, int]
+    stretches: tuple[Stretch, ...]
+
+
+def pack(lines: Sequence[Line], machine: Machine) -> Packed:
+    packer = _Packer(machine)
+    for line in lines:
+        packer.add(line)
+    packer.flush()
+    for fixed in lines:
+        if isinstance(fixed, Fixed) and fixed.kernel and fixed.kernel.way_out:
+            packer.finish_pass(fixed.kernel)
+    return Packed(tuple(packer.bundles), packer.positions, tuple(packer.stretches))
+
+
+def ends_stretch(bound: Bound) -> bool:
+    return any(isinstance(e, Branch | SkipLoop | Halt | Barrier) for e in bound.operation.instruction.effects)
+
+
+def conflict(first: Step, second: Step) -> bool:
+    """Whether two accesses must stay in order."""
+    one, other = first.operation.access, second.operation.access
+    if not one or not other or not one.may_conflict(other):
+        return False
+    if first.order is None or first.order is not second.order or one is other:
+        return True  # no edge joins a store to itself, since a kernel cannot reorder it; a packed prolog can
+    apart = second.iteration - first.iteration
+    return first.order.get((one, other), apart + 1) <= apart
+
+
+def _is_identity_copy(bound: Bound) -> bool:
+    """Return whether allocation gave a copy the same register at both ends."""
+    sources = [register for register, _, _ in bound.reads]
+    targets = [register for register, _, _ in bound.writes]
+    return bound.operation.copy and sources == targets
+
+
+def _memory_delay(first: Step, second: Step) -> int:
+    """Only a known dependence waits out a vector instruction. For any other, the hardware will if need be."""
+    access = first.operation.access
+    if access and access.lasts:
+        return access.lasts if first.order is second.order else 1
+    return int(first.operation.instruction.stores)
+
+
+class _Packer:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.bundles: list[Bundle] = []
+        self.positions: dict[str, int] = {}
+        self.stretches: list[Stretch] = []
+        self._pending: list[Bound] = []
+        self._earlier: list[Issue] = []
+        self._labels: list[str] = []  # for the next bundle
+        self._loose: list[tuple[str, int]] = []  # labels that only say where a part starts among the pending
+        self._starts: list[int] = []
+        self._leads: dict[str, int] = defaultdict(int)
+        for operand in (operand for instruction in machine.instructions for operand in instruction.operands):
+            if operand.lead > 0 and isinstance(operand.kind, RegisterKind):
+                self._leads[operand.kind.file] = max(self._leads[operand.kind.file], operand.lead)
+
+    def add(self, line: Line) -> None:
+        match line:
+            case Bound() if _is_identity_copy(line):
+                pass
+            case Bound():
+                self._pending.append(line)
+                if ends_stretch(line):
+                    self.flush()
+            case Move():
+                self._pending += line.code
+            case Mark(target=False):
+                self._loose.append((line.name, len(self._pending)))
+            case Mark():
+                self.flush()
+                self._label(line.name)
+            case LoopStart():
+                self._starts.append(line.level)
+            case LoopEnd():
+                self.flush()
+                self._end_loop(line.level)
+            case Fixed(kernel=Kernel() as kernel):
+                self._kernel(kernel)
+
+    def flush(self) -> None:
+        issues = self._scheduled() if self._pending else []
+        length = max([0, *(issue.time + self._wait(issue) for issue in (*self._earlier, *issues))])
+        start = len(self.bundles)
+        self.stretches.append(Stretch(start, length, tuple(issues), tuple(self._earlier)))
+        self._rows(issues, length)
+        for name, first in self._loose:
+            at = start + min((issue.time for issue in issues[first:]), default=length)
+            if at < len(self.bundles):
+                self.bundles[at] = evolve(self.bundles[at], labels=(*self.bundles[at].labels, name))
+            else:
+                self._labels.append(name)
+            self.positions[name] = at
+        self._pending, self._earlier, self._loose = [], [], []
+
+    def finish_pass(self, kernel: Kernel) -> None:
+        """Where a `break` goes that leaves in mid-kernel: the rest of that pass, and then the epilog."""
+        after = 1 + min(issue.time for issue in kernel.issues if ends_stretch(issue.bound))
+        rest = [issue for issue in kernel.issues if issue.time >= after and not ends_stretch(issue.bound)]
+        self._label(f"{kernel.name}_break")
+        self._rows([evolve(issue, time=issue.time - after) for issue in rest], kernel.length - after)
+        self._earlier, self._pending = self._under_way(kernel), list(kernel.way_out)
+        self.flush()
+
+    def _kernel(self, kernel: Kernel) -> None:
+        self.add(Mark(f"{kernel.name}_kernel"))
+        self._starts += [] if kernel.level is None else [kernel.level]
+        self._rows(kernel.issues, kernel.length)
+        if kernel.level is not None:
+            self._end_loop(kernel.level)
+        self._label(f"{kernel.name}_epilog")
+        self._earlier = self._under_way(kernel)
+
+    def _under_way(self, kernel: Kernel) -> list[Issue]:
+        longest = max((max(self._wait(i), self._busy(i)) for i in kernel.issues), default=0)
+        passes = range(longest // kernel.length + 1, 0, -1)
+        issues = (evolve(i, time=i.time - back * kernel.length) for back in passes for i in kernel.issues)
+        return [issue for issue in issues if issue.time + longest > 0]
+
+    def _label(self, name: str) -> None:
+        self._labels.append(name)
+        self.positions[name] = len(self.bundles)
+
+    def _rows(self, issues: Sequence[Issue], length: int) -> None:
+        rows: list[list[Issue]] = [[] for _ in range(length)]
+        for issue in issues:
+            rows[issue.time].append(issue)
+        for row in rows:
+            operations = tuple(issue.bound.assembled() for issue in row)
+            self.bundles.append(Bundle(operations, tuple(self._labels), tuple(self._starts)))
+            self._labels, self._starts = [], []
+
+    def _end_loop(self, level: int) -> None:
+        branches = not self._starts and any(op.instruction.branches for op in self.bundles[-1].operations)
+        if self._labels or self._starts or (branches and not self.machine.loops.branch_at_end):
+            self._rows([], 1)
+        self.bundles[-1] = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))
+
+    def _busy(self, issue: Issue) -> int:
+        """The cycles from its issue until any reader may follow."""
+        instruction = issue.bound.operation.instruction
+        ready = [operand.latency + self._leads[register.file] for register, _, operand in issue.bound.writes]
+        arms = any(isinstance(effect, SetCount) for effect in instruction.effects)
+        return max([1, *ready, instruction.latency * arms])
+
+    def _wait(self, issue: Issue) -> int:
+        """The cycles from its issue until the next stretch may start."""
+        held = max((use.cycle + 1 for use in issue.reservation), default=1)
+        return held if self.machine.pipeline is Pipeline.INTERLOCKED else max(held, self._busy(issue))
+
+    def _scheduled(self) -> list[Issue]:
+        """The graph's last node stands for all that is under way at the start."""
+        pending, ghost = self._pending, len(self._pending)
+        uses = ((use.unit, issue.time + use.cycle) for issue in self._earlier for use in issue.reservation)
+        nodes = [Node("", alternatives(bound.operation.instruction)) for bound in pending]
+        nodes.append(Node("", (tuple(graph.Use(unit, cycle) for unit, cycle in uses if cycle >= 0),)))
+        edges = [Edge(ghost, node, 0) for node in range(ghost)]
+        edges += [*self._register_edges(), *self._memory_edges()]
+        if ends_stretch(pending[-1]):
+            edges += self._closing_edges()
+        schedule = list_schedule(Graph(self.machine.units, tuple(nodes), tuple(edges)))
+        return [
+            Issue(bound, time, bound.operation.instruction.reservations[choice])
+            for bound, time, choice in zip(pending, schedule.times, schedule.choices, strict=False)
+        ]
+
+    def _register_edges(self) -> Iterator[Edge]:
+        ghost = len(self._pending)
+        writer: dict[Register, tuple[int, int, Operand]] = {
+            register: (ghost, issue.time, operand)
+            for issue in self._earlier
+            for register, _, operand in issue.bound.writes
+        }
+        readers: dict[Register, list[int]] = defaultdict(list)
+        for node, bound in enumerate(self._pending):
+            for register, _, operand in bound.reads:
+                if register in writer:
+                    source, time, written = writer[register]
+                    yield Edge(source, node, time + delay(written, operand))
+                readers[register].append(node)
+            for register, _, operand in bound.writes:
+                yield from (Edge(reader, node, 0) for reader in readers.pop(register, ()) if reader != node)
+                if register in writer:
+                    source, time, written = writer[register]
+                    yield Edge(source, node, time + rewrite_delay(written, operand, self.machine))
+                writer[register] = node, 0, operand
+
+    def _memory_edges(self) -> Iterator[Edge]:
+        before: dict[object, list[int]] = defaultdict(list)
+        for node, bound in enumerate(self._pending):
+            if access := bound.operation.access:
+                for source in dict.fromkeys(n for array in access.arrays for n in before[array]):
+                    if conflict(self._pending[source].step, bound.step):
+                        yield Edge(source, node, _memory_delay(self._pending[source].step, bound.step))
+                for array in access.arrays:
+                    before[array].append(node)
+            elif any(register == self.machine.convention.stack for register, _, _ in bound.writes):
+                # An interrupt may overwrite the frame as soon as it is closed.
+                yield from (Edge(source, node, 0) for sources in before.values() for source in sources)
+
+    def _closing_edges(self) -> Iterator[Edge]:
+        """A branch goes in the last bundle, and a test of the loop count after the count is set."""
+        *others, last = self._pending
+        skips = any(isinstance(effect, SkipLoop) for effect in last.operation.instruction.effects)
+        for node, bound in enumerate(others):
+            instruction = bound.operation.instruction
+            wait = max(self._wait(Issue(bound, 0, uses)) for uses in instruction.reservations)
+            arms = skips and any(isinstance(effect, SetCount) for effect in instruction.effects)
+            yield Edge(node, len(others), wait - 1 + arms)
+        for issue in self._earlier:
+            yield Edge(len(self._pending), len(others), issue.time + self._wait(issue) - 1)

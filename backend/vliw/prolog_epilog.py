@@ -1,0 +1,149 @@
+"""Lays a modulo schedule out as prolog, kernel and epilog (Rau, Schlansker and Tirumalai 1992).
+
+The shortest run that passes through the kernel is written out in SSA form, with a new temporary for each
+iteration's value. Only the kernel keeps its schedule and registers. The prolog and the epilog are ordinary
+straight-line code, which is later allocated and packed together with whatever surrounds the loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from itertools import groupby
+
+from attrs import evolve
+
+from backend.mir import Temp
+from backend.vliw.condition_flags import is_flag
+from backend.vliw.lir import (
+    Bound,
+    Fixed,
+    Issue,
+    Kernel,
+    Mark,
+    Plan,
+    Step,
+    distances,
+    fresh,
+    is_pure,
+    rewritten,
+)
+from backend.vliw.pipeliner import Pipelined
+from isa.model import Machine, Register
+
+
+class Layout:
+    def __init__(
+        self, loop: Pipelined, name: str, inits: Mapping[Temp, Temp], extra: int, machine: Machine
+    ) -> None:
+        """`inits` replaces first values unknown in scheduling. The prolog gets `extra` iterations."""
+        self._loop, self._body, self._name = loop, loop.form.body, name
+        self._inits, self._machine = inits, machine
+        self._order = distances(self._body.memory)
+        self._instances: dict[tuple[Temp, int], Temp] = {}
+        self._iterations = loop.schedule.stages - 1 + extra + loop.colouring.copies
+
+    def final(self, variable: Temp) -> Temp:
+        """A carried variable's value after the last iteration."""
+        return self._value(self._iterations, variable)
+
+    def plan(self, level: int | None, jump: tuple[Bound, ...]) -> Plan:
+        """`jump` goes to the epilog."""
+        schedule = self._loop.schedule
+        end = self._iterations * schedule.ii
+        start = end - self._loop.colouring.copies * schedule.ii
+        issues = sorted(
+            (self.issue(node, n) for n in range(self._iterations) for node in range(len(schedule.times))),
+            key=lambda issue: issue.time,
+        )
+        steady = [
+            evolve(issue, time=issue.time - start)
+            for issue in issues
+            if start <= issue.time < end
+            and (issue.time >= end - schedule.ii or not issue.bound.operation.instruction.branches)
+        ]
+        early = any(i.bound.operation.instruction.branches and i.time < end - start - 1 for i in steady)
+        way_out = jump if early else ()
+        fixed = self._fixed(Kernel(self._name, tuple(steady), end - start, level, way_out), issues)
+        results = (self.final(carried.value) for carried in self._body.carried if carried.result)
+        return (
+            Mark(f"{self._name}_prolog", target=False),
+            *self._straight([issue for issue in issues if issue.time < start], fixed.inputs.values()),
+            fixed,
+            *self._straight([issue for issue in issues if issue.time >= end], results),
+        )
+
+    def _value(self, iteration: int, name: Temp) -> Temp:
+        while variable := self._body.variables.get(name):
+            if iteration == 0:
+                return self._inits.get(variable.init, variable.init)
+            name, iteration = variable.next, iteration - 1
+        if name not in self._body.writer:
+            return self._body.twins.get(name, name)
+        return self._instances.setdefault((name, iteration), fresh(name))
+
+    def issue(self, node: int, iteration: int) -> Issue:
+        operation, schedule = self._body.operations[node], self._loop.schedule
+        registers = {}
+        for operand, temps in {**operation.reads, **operation.writes}.items():
+            temp, distance = self._body.source(temps[0])
+            registers[operand] = self._loop.colouring.of(temp, iteration - distance)
+        instance = rewritten(evolve(operation, apart=()), partial(self._value, iteration))
+        time = schedule.times[node]
+        step = Step(instance, self._target(node), self._order, iteration, time // schedule.ii)
+        reservation = operation.instruction.reservations[schedule.choices[node]]
+        return Issue(Bound(step, registers), time + iteration * schedule.ii, reservation)
+
+    def _target(self, node: int) -> str | None:
+        if node == self._body.exit:
+            last_row = (self._loop.schedule.times[node] + 1) % self._loop.schedule.ii == 0
+            return f"{self._name}_epilog" if last_row else f"{self._name}_break"
+        return f"{self._name}_kernel" if self._body.operations[node].instruction.branches else None
+
+    def _fixed(self, kernel: Kernel, issues: list[Issue]) -> Fixed:
+        inputs: dict[Register, Temp] = {}
+        outputs = {register: temp for issue in kernel.issues for register, temp, _ in issue.bound.writes}
+        made = {temp for issue in kernel.issues for temp in issue.bound.operation.defines}
+        for issue in kernel.issues:
+            inputs.update((register, temp) for register, temp, _ in issue.bound.reads if temp not in made)
+        hints = {temp: register for issue in issues for register, temp, _ in issue.bound.writes}
+        return Fixed(inputs, outputs, tuple(outputs), kernel, hints)
+
+    def _straight(self, issues: list[Issue], wanted: Iterable[Temp]) -> list[Step]:
+        """The steps that matter, in an order in which they can keep the kernel's registers."""
+        needed, kept = set(wanted), []
+        for issue in reversed(issues):
+            operation = issue.bound.operation
+            # Even an unused load stays, since the order of two stores may rest on it.
+            idle = is_pure(operation) and not operation.access and needed.isdisjoint(operation.defines)
+            if not idle and not operation.instruction.branches:
+                needed.update(operation.uses)
+                kept.append(issue)
+        rows = groupby(reversed(kept), key=lambda issue: issue.time)
+        return [step for _, row in rows for step in self._sequenced([issue.bound for issue in row])]
+
+    def _sequenced(self, row: list[Bound]) -> Iterable[Step]:
+        """One cycle's operations, each before any that overwrites what it reads, as far as can be."""
+        while row:
+            free = [bound for at, bound in enumerate(row) if not any(_needs(bound, one) for one in row[:at])]
+            chosen = min(free, key=lambda bound: self._harm(bound, row))
+            row.remove(chosen)
+            yield chosen.step
+
+    def _harm(self, bound: Bound, row: list[Bound]) -> int:
+        """What overwriting the others' operands would cost: a copy, or more for a flag, which has none."""
+        written = {register for register, _, _ in bound.writes}
+        lost = (
+            temp
+            for other in row
+            if other is not bound
+            for register, temp, _ in other.reads
+            if register in written and temp not in bound.operation.defines
+        )
+        return max((1 + is_flag(temp, self._machine) for temp in lost), default=0)
+
+
+def _needs(later: Bound, earlier: Bound) -> bool:
+    one, other = earlier.operation.access, later.operation.access
+    conflict = one and other and one.may_conflict(other) and not one.store
+    return bool(conflict) or any(temp in later.operation.uses for temp in earlier.operation.defines)

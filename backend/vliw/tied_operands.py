@@ -1,0 +1,180 @@
+"""Which temporaries of a loop share a register, and the copies without which they could not.
+
+Registers do not rotate. A temporary's register is taken next by whatever is tied to it, by the next value
+with the same home or, unless the loop is expanded, by its own next instance. `legalised` adds copies until
+every reader can come before that overwrite, and until every pair or quad can have registers in a row.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from attrs import evolve
+
+from backend.mir import Temp
+from backend.select import Toolbox
+from backend.vliw.loop_body import Body, Read, copied, copy_of, twinned
+from isa.model import Register
+
+Overwrites = dict[Temp, tuple[Temp, int]]  # what takes each one's register, and how many iterations later
+
+
+def overwrites(body: Body, expand: bool) -> Overwrites:
+    return _in_turn(body, expand) | _tied(body)
+
+
+def legalised(body: Body, expand: bool, toolbox: Toolbox) -> Body:
+    while True:
+        if reads := list(_shared_ties(body)) or list(_crossed_ties(body, expand)):
+            body = copied(body, ([read] for read in reads), toolbox, "the next use overwrites its operand")
+        elif reads := list(_misplaced_lanes(body)):
+            if fixed := [read for read in reads if read.temp not in body.writer]:
+                body = twinned(body, fixed)
+            else:
+                body = copied(body, ([read] for read in reads), toolbox, "lines up a wide operand")
+        elif temp := next(_lost_too_soon(body, expand), None):
+            body = _handed_on(body, temp, toolbox)
+        elif late := _late_reads(body, expand):
+            body = copied(body, late, toolbox, "keeps a value that is about to be overwritten")
+        else:
+            return body
+
+
+def _tied(body: Body) -> Overwrites:
+    return {read.temp: (body.overwriter(read), read.distance) for read in body.reads if read.tied}
+
+
+def _webs(body: Body) -> dict[Temp, list[Temp]]:
+    """For each temporary, all that ties and homes put in one register with it, in program order."""
+    webs = {temp: [temp] for temp in body.writer}
+    first_at: dict[Register, Temp] = {}
+    pairs = [(old, new) for old, (new, _) in _tied(body).items()]
+    pairs += [(temp, first_at.setdefault(home, temp)) for temp, home in body.homes.items() if temp in webs]
+    for one, other in pairs:
+        small, large = sorted((webs[one], webs[other]), key=len)
+        if small is not large:
+            large += small
+            webs.update(dict.fromkeys(small, large))
+    for web in {id(web): web for web in webs.values()}.values():
+        web.sort(key=body.writer.__getitem__)
+    return webs
+
+
+def _in_turn(body: Body, expand: bool) -> Overwrites:
+    """The members of a web with a single register take it in program order, round and round."""
+    turns: Overwrites = {}
+    for temp, web in _webs(body).items():
+        if temp is web[0] and (not expand or temp in body.homes):
+            turns.update((old, (new, 0)) for old, new in pairwise(web))
+            turns[web[-1]] = web[0], 1
+    return turns
+
+
+def _shared_ties(body: Body) -> Iterator[Read]:
+    """An invariant may not be overwritten at all, and any other value only once."""
+    for temp, reads in body.readers.items():
+        tied = [read for read in reads if read.tied]
+        yield from tied[:-1] if temp in body.writer else tied
+
+
+def _crossed_ties(body: Body, expand: bool) -> Iterator[Read]:
+    """One tie of each web that cannot make do with one register, by choice between iterations."""
+    turns, webs = _in_turn(body, expand), _webs(body)
+    tied = [read for read in body.reads if read.tied and read.temp in turns]
+    wrong = [read for read in tied if turns[read.temp] != (body.overwriter(read), read.distance)]
+    yield from {webs[read.temp][0]: read for read in sorted(wrong, key=lambda read: read.distance)}.values()
+
+
+def _misplaced_lanes(body: Body) -> Iterator[Read]:
+    """A web sits in one pair or quad at most, so a wide read either matches that one or takes copies."""
+    wide_reads: dict[tuple[int, str], list[Read]] = defaultdict(list)
+    for read in body.reads:
+        if len(body.operations[read.node].reads[read.operand]) > 1:
+            wide_reads[read.node, read.operand].append(read)
+    if not wide_reads or any(reads[0].temp in body.homes for reads in wide_reads.values()):
+        return
+    webs = _webs(body) | {temp: [temp] for temp in body.invariants}
+    seats: dict[Temp, tuple[object, int]] = {}
+    for node, operation in enumerate(body.operations):
+        for operand, temps in operation.writes.items():
+            if len(temps) > 1 and operand not in operation.reads:
+                seats.update((webs[temp][0], ((node, operand), lane)) for lane, temp in enumerate(temps))
+    for group, reads in wide_reads.items():
+        taken = [seats.get(webs[read.temp][0]) for read in reads]
+        owner, first = taken[0] or (None, 0)
+        in_line = not first % len(reads) and taken == [(owner, first + read.lane) for read in reads]
+        if in_line and len({read.distance for read in reads}) == 1:
+            continue
+        for read in reads:
+            if webs[read.temp][0] in seats or (read.distance and not read.tied):
+                yield read
+            else:
+                seats[webs[read.temp][0]] = group, read.lane
+
+
+def _lost_too_soon(body: Body, expand: bool) -> Iterator[Temp]:
+    """Values that a later iteration needs, though their own overwrites them."""
+    for temp, (_, after) in overwrites(body, expand).items():
+        needed = max([body.results.get(temp, 0), *(read.distance for read in body.readers[temp])])
+        if needed > after == 0:
+            yield temp
+
+
+def _handed_on(body: Body, temp: Temp, toolbox: Toolbox) -> Body:
+    operations, copy = copy_of(temp, toolbox, "keeps a value for the next iteration")
+    at = body.writer[temp] + 1
+    return evolve(
+        body,
+        operations=(*body.operations[:at], *operations, *body.operations[at:]),
+        carried=tuple(evolve(c, next=copy) if c.next is temp else c for c in body.carried),
+    )
+
+
+def _late_reads(body: Body, expand: bool) -> list[list[Read]]:
+    """Reads that need copies, because a reader depends on the very operation that overwrites its operand."""
+    order = _order_within_iteration(body)
+    backward: list[tuple[Read, int]] = []
+    for temp, (new, after) in overwrites(body, expand).items():
+        overwriter = body.writer[new]
+        if not after:
+            order[body.writer[temp]].append(overwriter)
+        for read in body.readers[temp]:
+            if read.distance == after and read.node < overwriter:
+                order[read.node].append(overwriter)
+            elif read.distance > after or (read.distance == after and read.node > overwriter):
+                backward.append((read, overwriter))
+    late: dict[Temp, list[Read]] = {}
+    for read, overwriter in backward:
+        tie = next((other for other in body.readers[read.temp] if other.tied), None)
+        if tie and read.distance > tie.distance:
+            late[read.temp] = [tie]
+        elif not _reaches(order, overwriter, read.node):
+            order[read.node].append(overwriter)
+        elif tie and body.operations[read.node].copy:
+            late[read.temp] = [tie]
+        elif (group := late.setdefault(read.temp, [])) == [] or not group[0].tied:
+            group.append(read)
+    return list(late.values())
+
+
+def _order_within_iteration(body: Body) -> list[list[int]]:
+    order: list[list[int]] = [[] for _ in body.operations]
+    for read in body.reads:
+        if not read.distance and read.temp in body.writer:
+            order[body.writer[read.temp]].append(read.node)
+    nodes = {operation.access: node for node, operation in enumerate(body.operations)}
+    for edge in body.memory:
+        if not edge.distance:
+            order[nodes[edge.source]].append(nodes[edge.sink])
+    return order
+
+
+def _reaches(order: list[list[int]], start: int, goal: int) -> bool:
+    seen, stack = {start}, [start]
+    while stack and goal not in seen:
+        new = set(order[stack.pop()]) - seen
+        seen |= new
+        stack += new
+    return goal in seen

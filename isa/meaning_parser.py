@@ -1,0 +1,192 @@
+"""An instruction's `does`, from statements of the kernel language to effects. The text is never evaluated.
+
+d = a + b        d[1] = a        d = i16[p + 2]        d = g ? i16[p] : 0        i16[p] = v
+if g { ... } else { ... }        goto(l)    leave_loop(l)    skip_loop(l)    set_count(0, n)
+barrier()        halt()        d = core()
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from attrs import evolve
+
+from isa.meaning import (
+    Apply,
+    Assign,
+    Barrier,
+    Branch,
+    CoreIndex,
+    Effect,
+    Expr,
+    Halt,
+    Literal,
+    Load,
+    Ref,
+    SetCount,
+    SkipLoop,
+    Store,
+)
+from isa.vector_ops import STORES, bulk_effect
+from lang import syntax
+from lang.diagnostics import Diagnostic, Source, Span, suggestion
+from lang.middle.decompose import decompose
+from lang.middle.opcodes import OPCODES, round_f32, wrap
+from lang.parser import parse_expression, parse_statements
+from lang.signature import Element
+
+MAX_LENGTH = 600  # characters, which also bounds the depth of an expression
+
+_LOADED = {element.value: element for element in Element} | {"f32": Element.I32}
+_STORED = {1: Element.I8, 2: Element.I16, 4: Element.I32}
+_STATEMENTS = {
+    "goto": "goto(label)",
+    "leave_loop": "leave_loop(label)",
+    "skip_loop": "skip_loop(label)",
+    "set_count": "set_count(level, count) or set_count(level, count, label)",
+    "barrier": "barrier()",
+    "halt": "halt()",
+}
+
+
+@lru_cache(maxsize=4096)
+def effects_of(text: str, floats: tuple[str, ...], guard: str) -> tuple[Effect, ...]:
+    """`floats` names the operands that are read as `f32`. Errors point into the text itself."""
+    if guard:
+        condition = _condition(guard, floats)
+        return tuple(evolve(e, guard=_both(condition, e.guard)) for e in effects_of(text, floats, ""))
+    return tuple(_Reader(floats).block(parse_statements(text, _start(text)), None))
+
+
+@lru_cache(maxsize=64)
+def _condition(text: str, floats: tuple[str, ...]) -> Expr:
+    return _Reader(floats).integer(parse_expression(text, _start(text)))
+
+
+def _start(text: str) -> Span:
+    if len(text) > MAX_LENGTH:
+        raise Diagnostic(f"a meaning is limited to {MAX_LENGTH} characters")
+    return Span(Source("does", text), 1)
+
+
+def _both(outer: Expr | None, inner: Expr | None) -> Expr | None:
+    if outer is None or inner is None:
+        return outer or inner
+    return Apply("and", (Apply("ne", (outer, Literal(0))), Apply("ne", (inner, Literal(0)))))
+
+
+class _Reader:
+    def __init__(self, floats: tuple[str, ...]) -> None:
+        self.floats = floats
+
+    def block(self, block: syntax.Block, guard: Expr | None) -> Iterator[Effect]:
+        for statement in block:
+            match statement:
+                case syntax.If():
+                    condition = self.integer(statement.condition)
+                    yield from self.block(statement.then, _both(guard, condition))
+                    opposite = Apply("eq", (condition, Literal(0)))
+                    yield from self.block(statement.otherwise, _both(guard, opposite))
+                case syntax.Assign():
+                    yield self.assignment(statement, guard)
+                case syntax.Call():
+                    yield self.control(statement, guard)
+                case _:
+                    message = "a meaning holds only assignments, `if`, and calls such as `goto`"
+                    raise Diagnostic(message, statement.span)
+
+    def assignment(self, statement: syntax.Assign, guard: Expr | None) -> Effect:
+        if place := self.memory(statement.target):
+            return Store(self.expression(statement.value), _STORED[place[0].size], place[1], guard)
+        target = self.ref(statement.target)
+        if place := self.memory(statement.value):
+            return Load(target, *place, guard)
+        match statement.value:
+            case syntax.Operator("?:", (condition, loaded, syntax.Number(0))) if guard is None:
+                if place := self.memory(loaded):
+                    return Load(target, *place, self.integer(condition), zero_when_off=True)
+        return Assign(target, self.expression(statement.value), guard)
+
+    def control(self, call: syntax.Call, guard: Expr | None) -> Effect:
+        match call.name, call.args:
+            case (("goto" | "leave_loop"), (syntax.Name(label),)):
+                return Branch(label, guard, leaves_loop=call.name == "leave_loop")
+            case "skip_loop", (syntax.Name(label),):
+                return SkipLoop(label, guard)
+            case "set_count", (syntax.Number(int(level)), count):
+                return SetCount(level, self.integer(count), None, guard)
+            case "set_count", (syntax.Number(int(level)), count, syntax.Name(label)):
+                return SetCount(level, self.integer(count), label, guard)
+            case "barrier", ():
+                return Barrier(guard)
+            case "halt", ():
+                return Halt(guard)
+            case name, _ if name in STORES:
+                return bulk_effect(call, self.floats, self.expression, guard)
+        if call.name in _STATEMENTS:
+            raise Diagnostic(f"this is written {_STATEMENTS[call.name]}", call.span)
+        raise Diagnostic(f"unknown statement `{call.name}`", call.span, suggestion(call.name, _STATEMENTS))
+
+    def memory(self, node: syntax.Expression) -> tuple[Element, Expr] | None:
+        match node:
+            case syntax.Index(syntax.Name(name), address) if name in _LOADED:
+                return _LOADED[name], self.integer(address)
+        return None
+
+    def ref(self, node: syntax.Name | syntax.Index) -> Ref:
+        match node:
+            case syntax.Name(name):
+                return Ref(name)
+            case syntax.Index(syntax.Name(name), _) if name in _LOADED:
+                raise Diagnostic("a load must be the whole right side of an assignment", node.span)
+            case syntax.Index(syntax.Name(name), syntax.Number(int(lane))):
+                return Ref(name, lane)
+        raise Diagnostic("expected memory, as in `i16[p]`, or one of a pair, as in `d[1]`", node.span)
+
+    def integer(self, node: syntax.Expression) -> Expr:
+        expr = self.expression(node)
+        if self.is_float(expr):
+            raise Diagnostic("an `i32` is needed here", node.span)
+        return expr
+
+    def expression(self, node: syntax.Expression) -> Expr:
+        match node:
+            case syntax.Number(value):
+                return Literal(wrap(value) if isinstance(value, int) else round_f32(value))
+            case syntax.Name() | syntax.Index():
+                return self.ref(node)
+            case syntax.Call("core", ()):
+                return CoreIndex()
+            case syntax.Operator("-", (syntax.Number(int(value)),)):
+                return Literal(wrap(-value))
+        args = [self.expression(arg) for arg in node.args]
+        first = 1 if node.name == "?:" else 0
+        floating = any(self.is_float(arg) for arg in args[first:])
+        if floating:
+            args[first:] = [self.as_float(arg, node.span) for arg in args[first:]]
+        if first:
+            args[0] = self.integer(node.args[0])
+        built = decompose(node.name, args, floating, lambda opcode, *on: Apply(opcode, on), Literal)
+        if built is None:
+            spellings = {opcode.spelling for opcode in OPCODES.values()} - {node.name}
+            message = (
+                f"the language has no `{node.name}` of {len(args)} {'f32' if floating else 'i32'} values"
+            )
+            raise Diagnostic(message, node.span, suggestion(node.name, sorted(spellings)))
+        return built
+
+    def as_float(self, expr: Expr, span: Span) -> Expr:
+        if isinstance(expr, Literal):
+            return Literal(round_f32(expr.value))
+        if not self.is_float(expr):
+            raise Diagnostic("`i32` and `f32` do not mix", span, "list the `f32` operands under `floats`")
+        return expr
+
+    def is_float(self, expr: Expr) -> bool:
+        if isinstance(expr, Apply):
+            gives = OPCODES[expr.opcode].gives
+            return self.is_float(expr.args[-1]) if gives == "*" else gives == "f"
+        if isinstance(expr, Literal):
+            return isinstance(expr.value, float)
+        return isinstance(expr, Ref) and expr.name in self.floats

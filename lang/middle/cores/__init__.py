@@ -1,1 +1,0 @@
-"""Dividing loops among cores: `division` decides which can be, and `spread` rewrites the kernel."""

@@ -1,0 +1,102 @@
+"""Computes how many times `for i in low..high step s` runs, wherever in `i32` the bounds lie.
+
+The span `high - low` needs 33 bits. Where what is known of the bounds keeps it within 32, the count is a
+subtraction and a division; only other loops pay for more. A count saturates at the greatest `i32`, which is
+the stated limit on the iterations of one loop.
+"""
+
+from __future__ import annotations
+
+from lang import typed
+from lang.middle.algebra import ONE, ZERO, integer
+from lang.middle.ir import Const, Operand
+from lang.middle.lower.bounds_checks import Extent
+from lang.middle.lower.emitter import Emitter
+from lang.middle.opcodes import INT_MAX, INT_MIN, wrap
+
+
+def trip_count(build: Emitter, loop: typed.For, low: Operand, high: Operand) -> tuple[Operand, Extent | None]:
+    """Return the count, which is zero or less for an empty range, and any bound on the index."""
+    step, bounds = abs(loop.step), build.bounds
+    if loop.step < 0:
+        low, high = high, low
+    first, last = integer(low), integer(high)
+    if first is not None and last is not None:
+        return Const(min(len(range(first, last, step)), INT_MAX)), None
+
+    (least_low, greatest_low), (least_high, greatest_high) = bounds.limits(low), bounds.limits(high)
+    shortest, longest = least_high - greatest_low, greatest_high - least_low
+    distance = bounds.distance(high, low)
+    span_fits = shortest >= INT_MIN and longest <= INT_MAX
+    if span_fits and distance is not None:
+        return Const(len(range(0, distance, step))), None
+    extent = None
+    if span_fits:
+        extent = Extent(bounds.exact_form(high).plus(bounds.exact_form(low), -1).plus(-1), step)
+    if span_fits and longest + step - 1 <= INT_MAX:
+        return _quotient(build, build.op("add", build.op("sub", high, low), Const(step - 1)), step), extent
+
+    may_saturate = longest > INT_MAX * step and not _walks_an_array(loop)
+    if distance is not None and distance >= 0:
+        may_saturate = False  # the range is that long, or else `high` has wrapped and it is empty
+    if step == 1 and may_saturate:
+        return build.op("ssub", high, low), extent
+    if step == 1:
+        return build.op("sub", build.op("max", high, low), low), extent
+    gap = build.op("sub", build.op("sub", high, low), ONE)
+    whole = _unsigned_quotient(build, gap, step, longest <= INT_MAX)
+    count = build.op("sadd" if may_saturate else "add", whole, ONE)
+    return build.op("select", build.op("gt", high, low), count, ZERO), extent
+
+
+def _walks_an_array(loop: typed.For) -> bool:
+    """Return whether every iteration subscripts an array by the loop's variable, which bounds the count."""
+    if loop.breaks:
+        return False
+    counters = {loop.variable}
+    for statement in loop.body:
+        match statement:
+            case typed.Let(variable, value) if not variable.mutable and _follows(value, counters):
+                counters.add(variable)
+    pending: list[typed.Node] = list(loop.body)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, typed.View) and any(_follows(index, counters) for index in node.subscripts):
+            return True
+        always_evaluated = typed.children(node)
+        if isinstance(node, typed.For):
+            always_evaluated = (node.low, node.high)
+        elif isinstance(node, typed.If) or (
+            isinstance(node, typed.Apply) and node.name in ("?:", "&&", "||")
+        ):
+            always_evaluated = always_evaluated[:1]
+        pending += always_evaluated
+    return False
+
+
+def _follows(index: typed.Expression, counters: set[typed.Variable]) -> bool:
+    """Return whether the index is one of the counters, give or take a constant."""
+    match index:
+        case typed.Read():
+            return index.variable in counters
+        case typed.Apply("+" | "-", (inner, typed.Constant()) | (typed.Constant(), inner)):
+            return _follows(inner, counters)
+    return False
+
+
+def _quotient(build: Emitter, value: Operand, step: int) -> Operand:
+    """Rounds a negative value either way."""
+    if step.bit_count() == 1:
+        return build.op("sar", value, Const(step.bit_length() - 1))
+    return build.op("div", value, Const(step))
+
+
+def _unsigned_quotient(build: Emitter, value: Operand, step: int, small: bool) -> Operand:
+    if step.bit_count() == 1:
+        return build.op("shr", value, Const(step.bit_length() - 1))
+    if small:
+        return build.op("div", value, Const(step))
+    # Halving brings the value within signed division's reach, and leaves the quotient at most one short.
+    estimate = build.op("shl", build.op("div", build.op("shr", value, ONE), Const(step)), ONE)
+    rest = build.op("sub", value, build.op("mul", estimate, Const(step)))
+    return build.op("add", estimate, build.op("ult", Const(wrap(step - 1)), rest))

@@ -1,0 +1,248 @@
+"""Unrolling: in full, by a factor with a run-time remainder, and with the inner loops jammed together.
+
+Each function takes the loops to change as a mapping, or set, of the kernel's own `Loop` objects.
+Unroll-and-jam follows Callahan, Cocke and Kennedy (1988).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+
+from attrs import evolve, frozen
+
+from lang.diagnostics import Diagnostic
+from lang.middle.algebra import ONE, ZERO, integer
+from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.dependence import carried_by
+from lang.middle.analysis.reductions import Reduction, reductions
+from lang.middle.builder import Substitution, fresh
+from lang.middle.ir import (
+    Body,
+    Carried,
+    Const,
+    Kernel,
+    Loop,
+    Node,
+    Op,
+    Operand,
+    Value,
+    has_fence,
+    loops,
+    map_loops,
+    walk,
+)
+from lang.middle.transforms.simplify import Simplifier
+
+MOST_UNROLLED = 20_000  # operations that unrolling may add to a kernel
+
+
+@frozen
+class Unrolling:
+    factor: int  # 0 for all the iterations
+    accumulators: int = 1  # for each reduction; more than one also computes a linear recurrence ahead
+    jam: bool = False  # only for a loop that `can_jam`
+    fast_math: bool = False
+
+
+def unroll_loops(kernel: Kernel, plans: Mapping[Loop, Unrolling]) -> Kernel:
+    return _Unroller(kernel, plans).run() if plans else kernel
+
+
+def unroll_as_asked(kernel: Kernel) -> Kernel:
+    """Do what each `unroll` in the source says."""
+    asked = {
+        loop: loop.info.requested_unroll
+        for loop in loops(kernel.body)
+        if loop.info.unrolled == 1 and loop.info.requested_unroll != 1
+    }
+    return unroll_loops(kernel, {loop: Unrolling(n) for loop, n in asked.items() if n is not None})
+
+
+def drop_unroll_requests(kernel: Kernel) -> Kernel:
+    """Return the kernel as if its source had no `unroll` in it."""
+
+    def without_request(loop: Loop) -> Loop:
+        return evolve(loop, info=evolve(loop.info, requested_unroll=None))
+
+    return evolve(kernel, body=map_loops(kernel.body, without_request))
+
+
+def can_jam(loop: Loop, affine: Affine, fast_math: bool) -> bool:
+    """Whether several iterations may run in lock step, sharing each inner loop."""
+    nest = loops((loop,))
+    plain = [reduction for reduction in reductions(loop, fast_math).values() if not reduction.linear]
+    return (
+        len(plain) == len(loop.carried)
+        and all(each.keep_going is None and not affine.varies(each.count, loop) for each in nest)
+        and not has_fence(loop)
+        and not carried_by(loop, affine)
+    )
+
+
+def size(body: Body) -> int:
+    return sum(1 for _ in walk(body))
+
+
+class _Unroller(Simplifier):
+    def __init__(self, kernel: Kernel, plans: Mapping[Loop, Unrolling]) -> None:
+        super().__init__(kernel)
+        self.plans = plans
+        self.room = MOST_UNROLLED
+        self.leftover = False  # inside a remainder loop
+
+    def emit(self, node: Node, depth: int | None = None) -> None:
+        if self.leftover and isinstance(node, Loop):
+            node = evolve(node, info=node.info.for_remainder())
+        super().emit(node, depth)
+
+    def visit_loop(self, loop: Loop, new: Substitution) -> None:
+        plan, count = self.plans.get(loop), integer(new(loop.count))
+        if plan and count is not None and (plan.factor == 0 or (count <= plan.factor and not plan.jam)):
+            self._spend(loop, count)
+            self.flatten(loop, count, new)
+        elif plan and plan.factor > 1 and self.ranges(new(loop.count)).high >= plan.factor:
+            self._spend(loop, plan.factor + 1)
+            self._unroll(loop, plan, new)
+        else:
+            super().visit_loop(loop, new)
+
+    def _spend(self, loop: Loop, copies: int) -> None:
+        self.room -= max(0, copies - 1) * max(1, size(loop.body))
+        if self.room < 0:
+            raise Diagnostic(
+                f"unrolling this loop would add more than {MOST_UNROLLED:,} operations, which is the limit",
+                loop.span,
+                hint="give `unroll` a smaller factor, or leave it out and let the compiler choose",
+            )
+
+    def _unroll(self, loop: Loop, plan: Unrolling, new: Substitution) -> None:
+        count, factor = new(loop.count), Const(plan.factor)
+        shift = Const(plan.factor.bit_length() - 1) if plan.factor.bit_count() == 1 else None
+        rounds = self.op("sar", count, shift) if shift else self.op("div", count, factor)
+        values, going = self._main(loop, plan, rounds, new)
+        self.span = loop.span
+        done = self.op("mul", rounds, factor)
+        left = self.op("rem", self.op("max", count, ZERO), factor) if shift else self.op("sub", count, done)
+        self._remainder(loop, self.op("select", going, left, ZERO), plan.factor - 1, done, values, new)
+
+    def _main(
+        self, loop: Loop, plan: Unrolling, rounds: Operand, new: Substitution
+    ) -> tuple[list[Operand], Operand]:
+        """Emit the unrolled loop. Returns the variables after it, and whether no `break` was taken."""
+        ways = plan.factor if plan.jam else plan.accumulators
+        split = reductions(loop, plan.fast_math) if ways > 1 else {}
+        variables = [
+            _Variable(self, carried, new(carried.init), split.get(carried), ways) for carried in loop.carried
+        ]
+        index, going = fresh(loop.index), Value(name="going")
+        self.enter(rounds, index, [going, *(value for variable in variables for value in variable.values)])
+        first = self.op("mul", index, Const(plan.factor))
+        indices = [self.op("add", first, Const(copy), name=index.name) for copy in range(plan.factor)]
+        (self._jammed if plan.jam else self._in_turn)(loop, indices, variables, new)
+        self.span = loop.span
+        carried = [each for variable in variables for each in variable.carried(plan.factor, new)]
+        keep_going = new.optional(loop.keep_going)
+        carried.append(Carried(going, ONE, keep_going or ONE, fresh(going)))
+        most = None if loop.info.max_trips is None else loop.info.max_trips // plan.factor
+        info = evolve(loop.info, max_trips=most, unrolled=loop.info.unrolled * plan.factor)
+        self.emit(Loop(index, rounds, tuple(carried), self.leave(), info, keep_going))
+        return [variable.result() for variable in variables], carried[-1].result if keep_going else ONE
+
+    def _in_turn(
+        self, loop: Loop, indices: list[Operand], variables: list[_Variable], new: Substitution
+    ) -> None:
+        for copy, index in enumerate(indices):
+            nexts = self.iteration(loop, index, [variable[copy] for variable in variables], new)
+            for variable, following in zip(variables, nexts, strict=True):
+                variable[copy] = following
+
+    def _jammed(
+        self, loop: Loop, indices: list[Operand], variables: list[_Variable], new: Substitution
+    ) -> None:
+        copies = [Substitution({**new, loop.index: index}) for index in indices]
+        for copy, own in enumerate(copies):
+            own.update((variable.source.value, variable[copy]) for variable in variables)
+        self._lock_step(loop.body, copies)
+        for copy, own in enumerate(copies):
+            for variable in variables:
+                variable[copy] = own(variable.source.next)
+
+    def _lock_step(self, body: Body, copies: list[Substitution]) -> None:
+        for node in body:
+            if isinstance(node, Loop):
+                self._fuse(node, copies)
+            else:
+                for own in copies:
+                    self.copy([node], own)
+
+    def _fuse(self, loop: Loop, copies: list[Substitution]) -> None:
+        index, count = fresh(loop.index), copies[0](loop.count)
+        pairs = [(own, carried, fresh(carried.value)) for own in copies for carried in loop.carried]
+        self.enter(count, index, (value for _, _, value in pairs))
+        for own in copies:
+            own[loop.index] = index
+        for own, carried, value in pairs:
+            own[carried.value] = value
+        self._lock_step(loop.body, copies)
+        fused = tuple(Carried(value, own(c.init), own(c.next), fresh(c.result)) for own, c, value in pairs)
+        info = evolve(loop.info, unrolled=loop.info.unrolled * len(copies))
+        self.emit(evolve(loop, index=index, count=count, carried=fused, body=self.leave(), info=info))
+        for (own, carried, _), copied in zip(pairs, fused, strict=True):
+            own[carried.result] = copied.result
+
+    def _remainder(
+        self, loop: Loop, count: Operand, most: int, done: Operand, values: list[Operand], new: Substitution
+    ) -> None:
+        index, outer = fresh(loop.index), self.leftover
+        carried = [evolve(c, init=init) for c, init in zip(loop.carried, values, strict=True)]
+        shift = Op(loop.index, "add", (done, index), loop.span)
+        rest = evolve(loop, index=index, count=count, carried=tuple(carried), body=(shift, *loop.body))
+        self.leftover = True
+        super().visit_loop(evolve(rest, info=evolve(loop.info, max_trips=most, requested_unroll=1)), new)
+        self.leftover = outer
+
+
+class _Variable:
+    """A carried value of an unrolled loop. Index it by a copy of the body for what that copy sees."""
+
+    def __init__(
+        self, build: Simplifier, source: Carried, init: Operand, reduction: Reduction | None, ways: int
+    ) -> None:
+        self.build, self.source, self.reduction = build, source, reduction
+        self.linear = reduction.linear if reduction else ()
+        self.inits = [init, *[reduction.neutral] * (ways - 1)] if reduction and not self.linear else [init]
+        self.values = [fresh(source.value) for _ in self.inits]
+        self.results = [fresh(source.result) for _ in self.inits]
+        # Ahead of a linear recurrence, the copies work from zero and the variable's share is added last.
+        self.current: list[Operand] = [ZERO] if self.linear else list(self.values)
+        if len(self.values) == 1:
+            build.ranges.known[self.values[0]] = build.ranges(source.value)
+
+    def __getitem__(self, copy: int) -> Operand:
+        return self.current[copy % len(self.current)]
+
+    def __setitem__(self, copy: int, value: Operand) -> None:
+        self.current[copy % len(self.current)] = value
+
+    def carried(self, copies: int, new: Substitution) -> Iterable[Carried]:
+        if self.linear:
+            gain = reduce(lambda a, b: self.build.op("mul", a, b), [self._gain(new)] * copies)
+            self[0] = self.build.op("add", self[0], self.build.op("mul", self.values[0], gain))
+        return map(Carried, self.values, self.inits, self.current, self.results)
+
+    def _gain(self, new: Substitution) -> Operand:
+        """What one iteration multiplies the variable by: its operations on 1, with nothing added."""
+        share: dict[Operand, Operand] = {self.source.value: ONE}
+        for op in self.linear:
+            scales = op.opcode in ("mul", "shl")
+            share[op.result] = self.build.op(
+                op.opcode, *(share.get(x, new(x) if scales else ZERO) for x in op.args)
+            )
+        return share[self.source.next]
+
+    def result(self) -> Operand:
+        parts: list[Operand] = list(self.results)
+        while self.reduction and len(parts) > 1:
+            parts = [*parts[2:], self.build.op(self.reduction.opcode, *parts[:2])]
+        return parts[0]
