@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from asm.matcher import Matcher
+from asm.matcher import SyntaxMatcher
 from asm.printer import format_operation
 from asm.program import Operation
-from asm.tokens import Line
+from asm.tokens import LineScanner
 from isa.encoding import encode
 from isa.model import (
     OWN,
     ImmediateKind,
     Instruction,
-    Kind,
     Label,
     LabelKind,
     Machine,
+    OperandKind,
     Register,
     RegisterKind,
     Value,
@@ -26,11 +26,11 @@ from lang.diagnostics import Diagnostic, Note, Source
 
 def ambiguous_syntax(machine: Machine) -> Iterator[Diagnostic]:
     """Two forms may share a text if they mean the same, as a short and a long immediate do."""
-    matcher = Matcher(machine, {})
+    matcher = SyntaxMatcher(machine, {})
     for instruction in machine.instructions:
         printed = _example(machine, instruction)
         text = format_operation(machine, printed)
-        line = Line(Source("example", text), 1, text, machine.style.comment)
+        line = LineScanner(Source("example", text), 1, text, machine.style.comment)
         guard = next((guard for guard in matcher.sticky_guards if line.take(guard)), "")
         try:
             parsed = matcher.operation(line, guard, printed.pe)
@@ -50,7 +50,7 @@ def _example(machine: Machine, instruction: Instruction) -> Operation:
     return Operation(instruction, values, min(instruction.pes) if instruction.pes else None)
 
 
-def _value(kind: Kind) -> Value:
+def _value(kind: OperandKind) -> Value:
     if isinstance(kind, RegisterKind):
         return Register(kind.file, 0)
     if isinstance(kind, ImmediateKind):

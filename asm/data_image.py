@@ -31,7 +31,7 @@ def data_images(program: Program) -> dict[int, str]:
     """Return the image of each bank that holds a table or a constant argument."""
     # Without the arrays that the host places, the layout does not depend on the inputs.
     known = tuple(a for a in program.arrays if a.address is not None or a.role is Role.TABLE)
-    layout = host.layout_of(evolve(program, arrays=known), {})
+    layout = host.memory_map(evolve(program, arrays=known), {})
     host.check_fit(program, list(layout.arrays.values()), {})
     lines: defaultdict[int, list[str]] = defaultdict(list)
     for block in sorted([*_tables(program, layout), *_constant_arguments(program, layout)]):
@@ -44,7 +44,7 @@ def data_images(program: Program) -> dict[int, str]:
     return images
 
 
-def _tables(program: Program, layout: host.Layout) -> Iterator[_Block]:
+def _tables(program: Program, layout: host.MemoryMap) -> Iterator[_Block]:
     for table in program.arrays:
         if table.role is not Role.TABLE or not table.data:
             continue
@@ -60,7 +60,7 @@ def _tables(program: Program, layout: host.Layout) -> Iterator[_Block]:
         yield _Block(layout.arrays[table.name].start, data, table.banks, description)
 
 
-def _constant_arguments(program: Program, layout: host.Layout) -> Iterator[_Block]:
+def _constant_arguments(program: Program, layout: host.MemoryMap) -> Iterator[_Block]:
     for argument in program.arguments:
         value, word = argument.value, argument.location
         is_constant = isinstance(value, int) or (

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from asm.matcher import register_names
 from asm.program import FORMAT, AddressOf, Argument, ColumnRegister, Location, Program, Scalar, Storage, Word
-from asm.tokens import Line
+from asm.tokens import LineScanner
 from isa.load import builtin_names, load_machine
 from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
@@ -33,7 +33,7 @@ def named_machine(source: Source) -> Machine:
             else "add one, or give --target"
         )
         raise Diagnostic("this file has no `.target` line", Span(source, 1), hint)
-    line = Line(source, source.span_at(found.start()).line, found[0], "\n")
+    line = LineScanner(source, source.span_at(found.start()).line, found[0], "\n")
     line.require(".target")
     span, name = line.span(line.at), line.name("a built-in target, or a path in quotes")
     if name in builtin_names():
@@ -61,7 +61,7 @@ def _isa_files(name: str, assembly: str) -> list[str]:
     return found
 
 
-class Header:
+class DirectiveReader:
     """Gathers directives into a program that has no bundles yet."""
 
     def __init__(self, machine: Machine) -> None:
@@ -78,8 +78,8 @@ class Header:
         self.seen: set[str] = set()
         self.data: dict[str, list[Number]] = {}
 
-    def read(self, line: Line) -> None:
-        readers: dict[str, Callable[[Line], None]] = {
+    def read(self, line: LineScanner) -> None:
+        readers: dict[str, Callable[[LineScanner], None]] = {
             "format": self._format,
             "target": self._target,
             "kernel": self._kernel,
@@ -122,28 +122,28 @@ class Header:
             result_span=self.result_span,
         )
 
-    def _format(self, line: Line) -> None:
+    def _format(self, line: LineScanner) -> None:
         if not 1 <= line.integer({}) <= FORMAT:
             raise Diagnostic(f"this kc reads assembly up to format {FORMAT}", line.span(2), "upgrade kc")
 
-    def _target(self, line: Line) -> None:
+    def _target(self, line: LineScanner) -> None:
         line.at = len(line.tokens) - 1  # `named_machine` has read it
 
-    def _cores(self, line: Line) -> None:
+    def _cores(self, line: LineScanner) -> None:
         self.cores = line.integer(self.symbols)
         if not 1 <= self.cores <= self.machine.cores:
             raise Diagnostic(f"{self.machine.name} has {self.machine.cores} to offer", line.span(2))
 
-    def _result(self, line: Line) -> None:
+    def _result(self, line: LineScanner) -> None:
         self.result = self._location(line)
         self.result_span = line.span(2, line.at)
 
-    def _const(self, line: Line) -> None:
+    def _const(self, line: LineScanner) -> None:
         name = self._new_name(line)
         line.require("=")
         self.symbols[name] = line.integer(self.symbols)
 
-    def _kernel(self, line: Line) -> None:
+    def _kernel(self, line: LineScanner) -> None:
         name = line.name("the kernel's name")
         parameters: dict[str, Parameter] = {}
         line.require("(")
@@ -156,7 +156,7 @@ class Header:
         returns = self._element(line, (Element.I32, Element.F32)) if line.take("->") else None
         self.signature = Signature(name, tuple(parameters.values()), returns)
 
-    def _parameter(self, line: Line) -> Parameter:
+    def _parameter(self, line: LineScanner) -> Parameter:
         start, role = line.at, Role.IN
         if line.next.text and line.tokens[start + 1].text != ":":
             role = next((role for role in _PARAMETER_ROLES if line.take(role.value)), role)
@@ -173,26 +173,26 @@ class Header:
             raise Diagnostic("a scalar parameter is a plain `i32` or `f32`", line.span(start, line.at))
         return Parameter(name, element, role, tuple(sizes))
 
-    def _element(self, line: Line, choices: tuple[Element, ...]) -> Element:
+    def _element(self, line: LineScanner, choices: tuple[Element, ...]) -> Element:
         for element in choices:
             if line.take(element.value):
                 return element
         raise line.expected(" or ".join(f"`{element.value}`" for element in choices))
 
-    def _new_name(self, line: Line) -> str:
+    def _new_name(self, line: LineScanner) -> str:
         name = line.name()
         if name in self.symbols or name in self.arrays:
             raise Diagnostic(f"`{name}` is declared twice", line.span(line.at - 1))
         return name
 
-    def _array(self, line: Line) -> None:
+    def _array(self, line: LineScanner) -> None:
         name = self._new_name(line)
         known = {parameter.name: parameter for parameter in self.signature.parameters if parameter.sizes}
         if name not in known:
             raise Diagnostic(f"`.kernel` has no array `{name}`", line.span(2), suggestion(name, known))
         self._place(line, Storage(name, known[name].element, known[name].role))
 
-    def _own_array(self, line: Line, role: Role) -> None:
+    def _own_array(self, line: LineScanner, role: Role) -> None:
         name = self._new_name(line)
         line.require(":")
         element = self._element(line, tuple(Element))
@@ -201,14 +201,14 @@ class Header:
         line.require("]")
         self._place(line, Storage(name, element, role, length=length))
 
-    def _place(self, line: Line, array: Storage) -> None:
+    def _place(self, line: LineScanner, array: Storage) -> None:
         banks = self._banks(line)
         address = line.integer(self.symbols) if line.take("at") else None
         self.arrays[array.name] = evolve(array, banks=banks, address=address, span=line.span(2))
         if address is not None:
             self.symbols[array.name] = address
 
-    def _banks(self, line: Line) -> tuple[int, ...]:
+    def _banks(self, line: LineScanner) -> tuple[int, ...]:
         if not line.take("bank"):
             return (0,)
         banks = [line.integer(self.symbols)]
@@ -216,7 +216,7 @@ class Header:
             banks.append(line.integer(self.symbols))
         return tuple(banks)
 
-    def _data(self, line: Line) -> None:
+    def _data(self, line: LineScanner) -> None:
         table = next(reversed(self.arrays.values()), None)
         if table is None or table.role is not Role.TABLE:
             raise Diagnostic("`.data` must follow a `.table`", line.span(0, 2))
@@ -226,7 +226,7 @@ class Header:
             if line.next.text:
                 line.require(",")
 
-    def _entry(self, line: Line, element: Element) -> Number:
+    def _entry(self, line: LineScanner, element: Element) -> Number:
         start = line.at
         if element is Element.F32:
             if text := line.match(_FLOAT):
@@ -239,19 +239,19 @@ class Header:
             raise Diagnostic(f"{value} does not fit `{element.value}`", line.span(start, line.at))
         return value
 
-    def _register(self, line: Line, what: str = "a register") -> Register:
+    def _register(self, line: LineScanner, what: str = "a register") -> Register:
         if line.next.folded not in self.registers:
             raise line.expected(what)
         line.at += 1
         return self.registers[line.tokens[line.at - 1].folded]
 
-    def _independent(self, line: Line) -> None:
+    def _independent(self, line: LineScanner) -> None:
         pointers = [self._register(line)]
         while line.take(","):
             pointers.append(self._register(line))
         self.independent.append(tuple(pointers))
 
-    def _location(self, line: Line) -> Location:
+    def _location(self, line: LineScanner) -> Location:
         if line.take("["):
             stack = self.machine.convention.stack
             on_stack = stack is not None and line.take(f"{self.machine.spell(stack)}+")
@@ -261,7 +261,7 @@ class Header:
         register = self._register(line, "a register, or an address such as `[8]`")
         return ColumnRegister(register, line.integer(self.symbols)) if line.take("column") else register
 
-    def _argument(self, line: Line) -> None:
+    def _argument(self, line: LineScanner) -> None:
         location = self._location(line)
         line.require("=")
         value: Scalar | AddressOf | int | None

@@ -11,16 +11,16 @@ from lang.diagnostics import Diagnostic, Note, suggestion
 
 
 @frozen
-class Loop:
+class HardwareLoop:
     level: int
     first: int  # bundle numbers
     last: int
 
 
 @frozen
-class Flow:
+class ControlFlow:
     labels: dict[str, int]
-    around: tuple[tuple[Loop, ...], ...]  # each bundle's loops, outermost first
+    around: tuple[tuple[HardwareLoop, ...], ...]  # each bundle's loops, outermost first
 
     def target(self, operation: Operation, operand: str) -> int:
         label = operation[operand]
@@ -32,14 +32,14 @@ class Flow:
         return self.labels[label.name]
 
 
-def flow_of(program: Program) -> Flow:
+def control_flow(program: Program) -> ControlFlow:
     labels: dict[str, int] = {}
     for number, bundle in enumerate(program.bundles):
         for label in bundle.labels:
             if labels.setdefault(label, number) != number:
                 notes = [Note("it first labels this", program.bundles[labels[label]].span)]
                 raise Diagnostic(f"the label `{label}` is used twice", bundle.span, notes=notes)
-    flow = Flow(labels, _nesting(program))
+    flow = ControlFlow(labels, _nesting(program))
     for number, bundle in enumerate(program.bundles):
         for operation in bundle.operations:
             for effect in operation.instruction.effects:
@@ -50,10 +50,10 @@ def flow_of(program: Program) -> Flow:
     return flow
 
 
-def _nesting(program: Program) -> tuple[tuple[Loop, ...], ...]:
+def _nesting(program: Program) -> tuple[tuple[HardwareLoop, ...], ...]:
     machine = program.machine
     running: list[tuple[int, int]] = []
-    around: list[tuple[Loop, ...]] = [()] * len(program.bundles)
+    around: list[tuple[HardwareLoop, ...]] = [()] * len(program.bundles)
     for number, bundle in enumerate(program.bundles):
         for level in bundle.starts:
             if not 0 <= level < machine.loops.depth or level in dict(running):
@@ -67,7 +67,7 @@ def _nesting(program: Program) -> tuple[tuple[Loop, ...], ...]:
                 raise Diagnostic(
                     f"loop {level} ends here, but is not the innermost loop that has started", bundle.span
                 )
-            loop = Loop(*running.pop(), number)
+            loop = HardwareLoop(*running.pop(), number)
             around[loop.first : number + 1] = [(loop, *inner) for inner in around[loop.first : number + 1]]
     if running:
         level, first = running[-1]
@@ -76,7 +76,7 @@ def _nesting(program: Program) -> tuple[tuple[Loop, ...], ...]:
 
 
 def _check_branch(
-    program: Program, flow: Flow, number: int, operation: Operation, branch: Branch | SkipLoop
+    program: Program, flow: ControlFlow, number: int, operation: Operation, branch: Branch | SkipLoop
 ) -> None:
     target, here = flow.target(operation, branch.label), flow.around[number]
     if isinstance(branch, Branch) and branch.leaves_loop and (not here or here[-1] in flow.around[target]):
@@ -86,7 +86,7 @@ def _check_branch(
         raise Diagnostic("the last bundle of a hardware loop cannot branch", operation.span, notes=notes)
 
 
-def _check_count(flow: Flow, number: int, operation: Operation, count: SetCount) -> None:
+def _check_count(flow: ControlFlow, number: int, operation: Operation, count: SetCount) -> None:
     if any(loop.level == count.level for loop in flow.around[number]):
         raise Diagnostic(f"this sets the count of loop {count.level} inside that loop", operation.span)
     if count.label:

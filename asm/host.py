@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from asm.memory import READ_ONLY, UNDEFINED, WRITABLE, Region
+from asm.memory import READ_ONLY, UNDEFINED, WRITABLE, MappedRegion
 from asm.program import (
     ARRAY_ALIGNMENT,
     GAP,
@@ -31,20 +31,20 @@ STACK_BYTES = 1 << 18
 STACK_ARGUMENT_BYTES = 4096  # above them
 
 
-class Layout(NamedTuple):
-    arrays: dict[str, Region]
-    words: list[Region]
-    stack: Region | None
+class MemoryMap(NamedTuple):
+    arrays: dict[str, MappedRegion]
+    words: list[MappedRegion]
+    stack: MappedRegion | None
 
     @property
-    def regions(self) -> list[Region]:
+    def regions(self) -> list[MappedRegion]:
         return [*self.arrays.values(), *self.words, *([self.stack] if self.stack else [])]
 
     def address_of(self, word: Word) -> int:
         return word.address + (self.stack.start + STACK_BYTES if self.stack and word.on_stack else 0)
 
 
-def layout_of(program: Program, scalars: Mapping[str, Any]) -> Layout:
+def memory_map(program: Program, scalars: Mapping[str, Any]) -> MemoryMap:
     """Whether it fits the banks is for `check_fit` to say."""
     words = _words(program)
     arrays = {
@@ -56,16 +56,16 @@ def layout_of(program: Program, scalars: Mapping[str, Any]) -> Layout:
         arrays[array.name] = _region(program, array, _above(max(tops[n] for n in array.banks)), scalars)
         for bank in array.banks:
             tops[bank] = arrays[array.name].end
-    stack = Region("the stack", _above(tops[0]), STACK_BYTES + STACK_ARGUMENT_BYTES, (0,), UNDEFINED)
-    return Layout(arrays, words, stack if program.machine.convention.stack else None)
+    stack = MappedRegion("the stack", _above(tops[0]), STACK_BYTES + STACK_ARGUMENT_BYTES, (0,), UNDEFINED)
+    return MemoryMap(arrays, words, stack if program.machine.convention.stack else None)
 
 
 def bank_bytes(program: Program, scalars: Mapping[str, Any]) -> list[int]:
     """How much of each bank a run takes."""
-    return _tops(program, layout_of(program, scalars).regions)
+    return _tops(program, memory_map(program, scalars).regions)
 
 
-def check_fit(program: Program, regions: list[Region], spans: Mapping[str, Span | None]) -> None:
+def check_fit(program: Program, regions: list[MappedRegion], spans: Mapping[str, Span | None]) -> None:
     machine = program.machine
     for region in sorted(regions, key=lambda region: -region.end):
         for bank in region.banks:
@@ -78,7 +78,7 @@ def check_fit(program: Program, regions: list[Region], spans: Mapping[str, Span 
                 )
 
 
-def argument_value(value: Scalar | AddressOf | int, layout: Layout, inputs: Mapping[str, Any]) -> int:
+def argument_value(value: Scalar | AddressOf | int, layout: MemoryMap, inputs: Mapping[str, Any]) -> int:
     if isinstance(value, AddressOf):
         return wrap(layout.arrays[value.array].start + value.offset)
     number = inputs[value.name] if isinstance(value, Scalar) else value
@@ -125,7 +125,7 @@ def _above(address: int) -> int:
     return -(-(address + GAP) // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
 
 
-def _tops(program: Program, regions: list[Region]) -> list[int]:
+def _tops(program: Program, regions: list[MappedRegion]) -> list[int]:
     banks = range(len(program.machine.memory.banks))
     return [max((region.end for region in regions if bank in region.banks), default=0) for bank in banks]
 
@@ -136,7 +136,7 @@ def _places(location: Location) -> Iterator[Location]:
     )
 
 
-def _words(program: Program) -> list[Region]:
+def _words(program: Program) -> list[MappedRegion]:
     locations = [*(argument.location for argument in program.arguments), *filter(None, [program.result])]
     words = dict.fromkeys(
         place
@@ -144,17 +144,19 @@ def _words(program: Program) -> list[Region]:
         for place in _places(location)
         if isinstance(place, Word) and not place.on_stack
     )
-    return [Region(f"the word at {word.address}", word.address, 4, word.banks, UNDEFINED) for word in words]
+    return [
+        MappedRegion(f"the word at {word.address}", word.address, 4, word.banks, UNDEFINED) for word in words
+    ]
 
 
-def _region(program: Program, array: Storage, address: int, scalars: Mapping[str, Any]) -> Region:
+def _region(program: Program, array: Storage, address: int, scalars: Mapping[str, Any]) -> MappedRegion:
     if array.role in (Role.TABLE, Role.LOCAL):
         length = array.entries
     else:
         parameter = next(p for p in program.signature.parameters if p.name == array.name)
         length = math.prod(shape_of(parameter, scalars))
     state = UNDEFINED if array.role is Role.LOCAL else WRITABLE if array.role.writable else READ_ONLY
-    return Region(
+    return MappedRegion(
         f"`{array.name}`", address, length * program.machine.memory.stride(array.element), array.banks, state
     )
 

@@ -13,17 +13,17 @@ from attrs import Factory, define
 
 from asm.printer import format_value
 from asm.program import Operation, bind
-from asm.tokens import LABEL, Line, tokenize
+from asm.tokens import LABEL, LineScanner, tokenize
 from isa.model import (
     OWN,
     PE,
     SLOT,
     ImmediateKind,
     Instruction,
-    Kind,
     Label,
     LabelKind,
     Machine,
+    OperandKind,
     Register,
     RegisterKind,
     ResultKind,
@@ -37,7 +37,7 @@ from lang.middle.opcodes import wrap
 @define
 class _Node:
     words: dict[str, _Node] = Factory(dict)
-    slots: dict[Kind, _Node] = Factory(dict)
+    slots: dict[OperandKind, _Node] = Factory(dict)
     ends: list[tuple[int, Instruction]] = Factory(list)  # each with its place in the ISA file
 
 
@@ -58,7 +58,7 @@ def _tries(machine: Machine) -> dict[str, _Node]:
     return tries
 
 
-def describe(machine: Machine, kind: Kind) -> str:
+def describe(machine: Machine, kind: OperandKind) -> str:
     match kind:
         case RegisterKind(file, 1):
             names = machine.registers[file].names
@@ -78,13 +78,13 @@ def describe(machine: Machine, kind: Kind) -> str:
     return ", ".join(parts)
 
 
-class Matcher:
+class SyntaxMatcher:
     def __init__(self, machine: Machine, symbols: Mapping[str, int]) -> None:
         self.machine = machine
         self.symbols = symbols
         self.tries = _tries(machine)
         self.registers = register_names(machine)
-        self.spellings: dict[Kind, dict[str, Value]] = {}
+        self.spellings: dict[OperandKind, dict[str, Value]] = {}
         self.found: list[tuple[int, int, Instruction, tuple[Value, ...]]] = []
         self.stuck: dict[int, list[_Node]] = {}  # where the search stood at each token
 
@@ -92,7 +92,7 @@ class Matcher:
     def sticky_guards(self) -> list[str]:
         return [prefix for prefix in self.tries if prefix]
 
-    def operation(self, line: Line, guard: str, pe: PE | None) -> Operation:
+    def operation(self, line: LineScanner, guard: str, pe: PE | None) -> Operation:
         """Ranges are left to the validator, which knows the rule to quote."""
         start, self.found, self.stuck = line.at, [], {}
         self._search(line, self.tries[guard], start, ())
@@ -114,7 +114,7 @@ class Matcher:
         ]
         return next(filter(_fits, operations), operations[-1])
 
-    def _search(self, line: Line, node: _Node, at: int, values: tuple[Value, ...]) -> None:
+    def _search(self, line: LineScanner, node: _Node, at: int, values: tuple[Value, ...]) -> None:
         self.stuck.setdefault(at, []).append(node)
         self.found += [(at, number, instruction, values) for number, instruction in node.ends]
         word = line.tokens[at].folded
@@ -128,7 +128,7 @@ class Matcher:
             if (value := self._value(line, kind)) is not None:
                 self._search(line, child, line.at, (*values, value))
 
-    def _value(self, line: Line, kind: Kind) -> Value | None:
+    def _value(self, line: LineScanner, kind: OperandKind) -> Value | None:
         if isinstance(kind, LabelKind):
             name = line.match(LABEL)
             return Label(name) if name else None
@@ -144,7 +144,7 @@ class Matcher:
             return None
         return wrap(number) if limits.high < number < 2**32 and limits.low == -(2**31) else number
 
-    def _spellings(self, kind: Kind) -> dict[str, Value]:
+    def _spellings(self, kind: OperandKind) -> dict[str, Value]:
         if kind not in self.spellings:
             file = kind.file if isinstance(kind, RegisterKind | SourceKind | ResultKind) else None
             values: list[Value] = [register for register in self.registers.values() if register.file == file]
@@ -156,7 +156,7 @@ class Matcher:
             }
         return self.spellings[kind]
 
-    def _error(self, line: Line, start: int, farthest: int, guard: str) -> Diagnostic:
+    def _error(self, line: LineScanner, start: int, farthest: int, guard: str) -> Diagnostic:
         line.at = start
         mnemonic = line.match(LABEL)
         known = {instruction.mnemonic.lower() for instruction in self.machine.instructions}

@@ -15,11 +15,11 @@ UNMAPPED, UNDEFINED, READ_ONLY, WRITABLE = 0, 1, 2, 3
 _CODES: dict[Element, Any] = dict(zip(Element, "bBhHif", strict=True))
 
 
-class Fault(Exception):
+class MachineFault(Exception):
     """The running program broke a rule. The simulator adds the place."""
 
 
-class Region(NamedTuple):
+class MappedRegion(NamedTuple):
     name: str
     start: int
     size: int
@@ -34,7 +34,7 @@ class Region(NamedTuple):
 class BankImage:
     """Its size is a power of two, so one mask finds an address that is negative, too high or misaligned."""
 
-    def __init__(self, regions: Sequence[Region]) -> None:
+    def __init__(self, regions: Sequence[MappedRegion]) -> None:
         self.regions = regions
         self.size = 1 << max([8, *(region.end for region in regions)]).bit_length()
         self.data = bytearray(self.size)
@@ -60,12 +60,12 @@ class BankImage:
         access = f"this {verb} {size} byte{'s' * (size > 1)} at address {address}"
         inside = [r for r in self.regions if r.start <= address and address + size <= r.end]
         if address % alignment:
-            raise Fault(f"{access}, which is not a multiple of {alignment}")
+            raise MachineFault(f"{access}, which is not a multiple of {alignment}")
         if inside:
             why = "is read-only" if inside[0].state == READ_ONLY else "has no value there yet"
-            raise Fault(f"{access}, but {inside[0].name} {why}")
+            raise MachineFault(f"{access}, but {inside[0].name} {why}")
         if not self.regions:
-            raise Fault(f"{access}, in a bank that holds nothing")
+            raise MachineFault(f"{access}, in a bank that holds nothing")
         near = min(self.regions, key=lambda region: max(region.start - address, address - region.end + 1))
         nearest = f"the nearest, {near.name}, has {near.size} bytes from {near.start}"
-        raise Fault(f"{access}, outside every array; {nearest}")
+        raise MachineFault(f"{access}, outside every array; {nearest}")

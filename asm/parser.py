@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from asm.directives import Header, named_machine
-from asm.matcher import Matcher
+from asm.directives import DirectiveReader, named_machine
+from asm.matcher import SyntaxMatcher
 from asm.program import Bundle, Operation, Program
-from asm.tokens import LABEL, Line
+from asm.tokens import LABEL, LineScanner
 from isa.meaning import SetCount
 from isa.model import PE, Label, Machine
 from lang.diagnostics import Diagnostic, Source, Span
@@ -26,7 +26,7 @@ def parse_program(source: Source, machine: Machine | None = None) -> Program:
     """`machine` overrides the file's `.target`."""
     machine = machine or named_machine(source)
     header = _header(source, machine)  # first, so that code may use a constant from further down
-    reader = _Code(machine, Matcher(machine, header.symbols))
+    reader = _Code(machine, SyntaxMatcher(machine, header.symbols))
     for line in _lines(source, machine, directives=False):
         reader.read(line)
     return evolve(header.program(), bundles=reader.finish(Span(source, 1)))
@@ -37,22 +37,22 @@ def parse_interface(source: Source, machine: Machine) -> Program:
     return _header(source, machine).program()
 
 
-def _header(source: Source, machine: Machine) -> Header:
-    header = Header(machine)
+def _header(source: Source, machine: Machine) -> DirectiveReader:
+    header = DirectiveReader(machine)
     for line in _lines(source, machine, directives=True):
         header.read(line)
     return header
 
 
-def _lines(source: Source, machine: Machine, *, directives: bool) -> Iterator[Line]:
+def _lines(source: Source, machine: Machine, *, directives: bool) -> Iterator[LineScanner]:
     for number, text in enumerate(source.text.split("\n"), 1):
         code = text.lstrip()
         if code and directives == (code[0] == "." and not _LABELLED.match(code)):
-            yield Line(source, number, text, machine.style.comment)
+            yield LineScanner(source, number, text, machine.style.comment)
 
 
 class _Code:
-    def __init__(self, machine: Machine, matcher: Matcher) -> None:
+    def __init__(self, machine: Machine, matcher: SyntaxMatcher) -> None:
         self.machine = machine
         self.matcher = matcher
         self.bundles: list[Bundle] = []
@@ -69,7 +69,7 @@ class _Code:
         self.joiner = "" if separator == ";" else separator
         self.joined: Span | None = None  # of a joiner that still waits for its operation
 
-    def read(self, line: Line) -> None:
+    def read(self, line: LineScanner) -> None:
         while line.next.text:
             if self.begun or not self._mark(line):
                 self._part(line)
@@ -85,7 +85,7 @@ class _Code:
             raise Diagnostic("this file has no instructions", start)
         return tuple(self.bundles if self.machine.loops.start else _with_named_starts(self.bundles))
 
-    def _mark(self, line: Line) -> bool:
+    def _mark(self, line: LineScanner) -> bool:
         start, loops = line.at, self.machine.loops
         if line.next.folded not in self.matcher.registers and (label := line.match(_LABELLED)):
             self.labels.append(label[:-1])
@@ -101,11 +101,11 @@ class _Code:
         self.mark = self.mark or line.span(start, line.at)
         return True
 
-    def _level(self, line: Line, mark: str) -> int | None:
+    def _level(self, line: LineScanner, mark: str) -> int | None:
         levels = range(self.machine.loops.depth)
         return next((level for level in levels if line.take(mark.replace("{level}", str(level)))), None)
 
-    def _part(self, line: Line) -> None:
+    def _part(self, line: LineScanner) -> None:
         style, span = self.machine.style, line.span(line.at)
         if not self.begun and line.take(style.open):
             self.begun, self.bracketed = span, True
@@ -136,7 +136,7 @@ class _Code:
         self.labels, self.starts = list(bundle.labels), list(bundle.starts)
         self.operations, self.guard, self.begun = list(bundle.operations), self.closed_guard, bundle.span
 
-    def _misplaced(self, line: Line, start: int) -> Diagnostic | None:
+    def _misplaced(self, line: LineScanner, start: int) -> Diagnostic | None:
         """Return the error for what stands in an operation's place, if it was not meant as one."""
         style, offset = self.machine.style, line.tokens[start].start
         if line.tokens[start].text == "|":
@@ -156,7 +156,7 @@ class _Code:
             return Diagnostic(f"`{found[0].strip()}` is not a label", span, hint)
         return Diagnostic(f"the label `{name}` is inside a bundle", span, "put it before the bundle")
 
-    def _operation(self, line: Line) -> None:
+    def _operation(self, line: LineScanner) -> None:
         if guard := next((guard for guard in self.matcher.sticky_guards if line.take(guard)), None):
             self.guard = guard
         elif not line.take(self.machine.style.nop):
@@ -164,7 +164,7 @@ class _Code:
             if not (pe and line.take(self.machine.style.nop)):
                 self.operations.append(self.matcher.operation(line, self.guard, pe))
 
-    def _pe(self, line: Line) -> PE:
+    def _pe(self, line: LineScanner) -> PE:
         if not line.take("("):
             raise line.expected("a PE's row and column, such as `(0,1)`")
         row = line.integer(self.matcher.symbols)

@@ -20,7 +20,7 @@ from asm.program import (
     Word,
 )
 from isa.load import builtin_names
-from isa.model import SLOT, Kind, Label, Machine, Output, Register, RegisterKind, SourceKind, Value
+from isa.model import SLOT, Label, Machine, OperandKind, Output, Register, RegisterKind, SourceKind, Value
 from lang.files import output_folder
 from lang.signature import Parameter, Role, Signature
 
@@ -50,7 +50,7 @@ def format_placed(machine: Machine, operation: Operation) -> str:
     return (f"({pe[0]},{pe[1]}) " if pe else "") + format_operation(machine, operation)
 
 
-def format_value(machine: Machine, kind: Kind, value: Value) -> str:
+def format_value(machine: Machine, kind: OperandKind, value: Value) -> str:
     match value:
         case Register() if isinstance(kind, RegisterKind) and kind.lanes > 1:
             names = machine.registers[value.file].names[value.index : value.index + kind.lanes]
@@ -65,7 +65,7 @@ def format_value(machine: Machine, kind: Kind, value: Value) -> str:
     return machine.grid.zero if machine.grid and is_free_zero(kind, value) else str(value)
 
 
-def is_free_zero(kind: Kind, value: Value) -> bool:
+def is_free_zero(kind: OperandKind, value: Value) -> bool:
     return value == 0 and isinstance(kind, SourceKind) and kind.free_zero
 
 

@@ -35,7 +35,7 @@ def _code_length(text: str, comment: str) -> int:
     return next((token.start for token in tokenize(text) if text.startswith(comment, token.start)), len(text))
 
 
-class Line:
+class LineScanner:
     """A cursor over a line without its comment. An empty token follows the last."""
 
     def __init__(self, source: Source, number: int, text: str, comment: str) -> None:

@@ -10,7 +10,7 @@ from collections import Counter
 
 from asm import unit_automaton
 from asm.def_use import Cell, cell_name, is_shared, reads, writes
-from asm.flow import Flow, flow_of
+from asm.flow import ControlFlow, control_flow
 from asm.host import check_interface
 from asm.matcher import describe
 from asm.printer import is_free_zero
@@ -18,14 +18,14 @@ from asm.program import Bundle, Operation, Program
 from isa.meaning import Branch, Halt, Load, SetCount, Store
 from isa.model import (
     OWN,
+    HazardPolicy,
     ImmediateKind,
-    Kind,
     Label,
     LabelKind,
     Machine,
     Operand,
+    OperandKind,
     Output,
-    Pipeline,
     Register,
     RegisterKind,
     ResultKind,
@@ -36,7 +36,7 @@ from isa.model import (
 from lang.diagnostics import Diagnostic, Note
 
 
-def validate(program: Program) -> Flow:
+def validate(program: Program) -> ControlFlow:
     machine, size = program.machine, len(program.bundles)
     if not machine.min_bundles <= size <= machine.max_bundles:
         key, limit = (
@@ -51,7 +51,7 @@ def validate(program: Program) -> Flow:
             _check_operation(program, operation)
         _check_slots(machine, bundle)
         _check_writes(machine, bundle)
-    flow = flow_of(program)
+    flow = control_flow(program)
     _check_hazards(program)
     return flow
 
@@ -84,7 +84,7 @@ def _check_operation(program: Program, operation: Operation) -> None:
         raise Diagnostic(message, operation.span, notes=_rule(machine, "grid.immediate"))
 
 
-def _takes_immediate(kind: Kind, value: Value) -> bool:
+def _takes_immediate(kind: OperandKind, value: Value) -> bool:
     if isinstance(kind, LabelKind):
         return kind.takes_immediate
     return isinstance(value, int) and not is_free_zero(kind, value)
@@ -103,7 +103,7 @@ def _check_pe(machine: Machine, operation: Operation) -> None:
         raise _breaks(operation, f"PE ({row},{column}) cannot run `{instruction.mnemonic}`")
 
 
-def _holds(machine: Machine, kind: Kind, value: Value) -> bool:
+def _holds(machine: Machine, kind: OperandKind, value: Value) -> bool:
     if isinstance(value, Register) and isinstance(kind, RegisterKind | SourceKind | ResultKind):
         lanes = kind.lanes if isinstance(kind, RegisterKind) else 1
         return value.file == kind.file and value.index in range(
@@ -160,9 +160,9 @@ def _check_hazards(program: Program) -> None:
     state = unit_automaton.IDLE
     latest: dict[Cell, tuple[int, Operand, Operation]] = {}
     for now, bundle in enumerate(program.bundles):
-        stalls = machine.pipeline is Pipeline.INTERLOCKED
+        stalls = machine.pipeline is HazardPolicy.INTERLOCKED
         state = unit_automaton.issued(machine, unit_automaton.IDLE if stalls else state, bundle.operations)
-        if machine.pipeline is Pipeline.STRICT:
+        if machine.pipeline is HazardPolicy.STRICT:
             _check_ready(machine, bundle, now, latest)
         effects = (effect for operation in bundle.operations for effect in operation.instruction.effects)
         if any(isinstance(effect, Branch | Halt) and effect.guard is None for effect in effects):

@@ -13,10 +13,10 @@ from functools import partial
 from attrs import evolve, frozen
 
 from backend.cycles.loop_timing import with_formulas
-from backend.mir import Code
+from backend.mir import MachineFunction
 from backend.options import Options, Progress
-from backend.result import Backend, Generated
-from backend.select import Toolbox, check_floats, select
+from backend.result import Backend, GeneratedCode
+from backend.select import InstrBuilder, check_floats, select_instructions
 from backend.tune import tune
 from backend.verify.checker import verify_program
 from backend.verify.scenarios import Overlap
@@ -26,7 +26,7 @@ from lang.middle import ir
 from lang.middle.lower import lower
 from lang.middle.optimise import optimise
 from lang.middle.transforms.unroll import drop_unroll_requests
-from lang.middle.verifier import check_kernel
+from lang.middle.verifier import verify_ir
 
 
 @frozen
@@ -49,8 +49,8 @@ class Compilation:
     options: Options
     lowered: ir.Kernel
     optimised: ir.Kernel
-    code: Code
-    generated: Generated
+    code: MachineFunction
+    generated: GeneratedCode
     notes: tuple[str, ...]  # those of `generated.notes` that were made before code generation
 
 
@@ -75,9 +75,9 @@ def lower_kernel(
     """
     if tile_fraction is None:
         return lower(checked)
-    from backend.vector import lower_natively
+    from backend.vector import lower_for_vector_unit
 
-    return lower_natively(checked, machine, options, tile_fraction)
+    return lower_for_vector_unit(checked, machine, options, tile_fraction)
 
 
 def compile_once(
@@ -93,11 +93,17 @@ def compile_once(
 
     backend = make_backend(machine, options, progress)
     kernel = tune(
-        kernel, machine, options, partial(select, machine=machine), backend, progress, strategy.unroll_room
+        kernel,
+        machine,
+        options,
+        partial(select_instructions, machine=machine),
+        backend,
+        progress,
+        strategy.unroll_room,
     )
-    check_kernel(kernel)
+    verify_ir(kernel)
 
-    code = select(kernel, machine, strategy.compact)
+    code = select_instructions(kernel, machine, strategy.compact)
     generated = backend.generate(code, strategy.max_stages)
     notes = (*strategy.notes, *core_notes)
     return _finish(Compilation(machine, options, lowered, kernel, code, generated, notes))
@@ -111,7 +117,7 @@ def regenerate(earlier: Compilation, strategy: Strategy, progress: Progress) -> 
     return _finish(evolve(earlier, generated=generated))
 
 
-def verify(code: Code, generated: Generated) -> set[int]:
+def verify(code: MachineFunction, generated: GeneratedCode) -> set[int]:
     """Check the finished program, which nothing may edit afterwards. Return the bundles that were run."""
     pipelines = {result.loop.info: Overlap(result.stages, result.expansion) for result in generated.loops}
     return verify_program(code, generated.program, pipelines, generated.on_stack)
@@ -122,19 +128,19 @@ def make_backend(machine: Machine, options: Options, progress: Progress) -> Back
     if machine.grid:
         from backend.mesh.backend import MeshBackend
 
-        return MeshBackend(machine, Toolbox(machine), options, progress)
+        return MeshBackend(machine, InstrBuilder(machine), options, progress)
     from backend.vliw.backend import VliwBackend
 
-    return VliwBackend(machine, Toolbox(machine), options, progress)
+    return VliwBackend(machine, InstrBuilder(machine), options, progress)
 
 
 def _parallelise(kernel: ir.Kernel, options: Options) -> tuple[ir.Kernel, Options, tuple[str, ...]]:
     """Return the kernel as each core runs it, the options with the cores that have work, and any notes."""
     if options.cores == 1:
         return kernel, options, ()
-    from lang.middle.transforms.parallelise import spread
+    from lang.middle.transforms.parallelise import parallelise
 
-    kernel, notes = spread(kernel, options.cores, options.fast_math)
+    kernel, notes = parallelise(kernel, options.cores, options.fast_math)
     if kernel.core is None:  # no loop could be divided
         options = evolve(options, cores=1)
     return kernel, options, notes

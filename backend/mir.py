@@ -12,7 +12,7 @@ This is what selection gives the mesh and VLIW back ends. It guarantees that
 An operand that an instruction both reads and writes (an accumulator, a post-increment pointer, the target
 of a guarded move) has one temporary in `reads` and another in `writes`. The back end gives both one register,
 copying first if the old value lives on. Loop counting and branches, other than `Loop.exit`, are left to the
-back end, which gets their instructions from `backend.select.Toolbox`.
+back end, which gets their instructions from `backend.select.InstrBuilder`.
 """
 
 from __future__ import annotations
@@ -179,7 +179,7 @@ class Input:
 
 
 @frozen(eq=False)
-class Code:
+class MachineFunction:
     signature: Signature
     arrays: tuple[ir.Array, ...]
     inputs: Mapping[Temp, Input]
@@ -190,7 +190,7 @@ class Code:
     fixed: Mapping[ir.Array, int] = field(factory=dict)
     free_address: int = 0
     # Without guards, an access that is off goes to a one-word array, which must share its own array's banks.
-    decoys: Mapping[ir.Array, ir.Array] = field(factory=dict)
+    dummy_slots: Mapping[ir.Array, ir.Array] = field(factory=dict)
 
 
 def counting(loop: Loop, operations: Sequence[Operation]) -> list[Operation]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from backend.mir import Block, Body, Code, Operation, Temp
+from backend.mir import Block, Body, MachineFunction, Operation, Temp
 from lang.middle.ir import Array
 
 
@@ -15,7 +15,7 @@ class _Names(dict[Temp, str]):
         return self[temp]
 
 
-def format_code(code: Code) -> str:
+def format_mir(code: MachineFunction) -> str:
     names = _Names()
     lines = [f"kernel {code.signature.name}"]
     lines += (f"  &{array.name} = {address}" for array, address in code.fixed.items())

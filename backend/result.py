@@ -11,7 +11,7 @@ from asm.program import Program
 from backend import mir
 from backend.cycles.formula import CycleFormula
 from backend.schedule.bounds import Bounds
-from backend.schedule.graph import Graph
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.result import Attempt
 from lang.diagnostics import Span
 
@@ -19,14 +19,14 @@ Position = tuple[int, int]  # a PE's row and column
 
 
 @frozen
-class Slot:
+class ScheduledOp:
     """One operation of one iteration, where the schedule put it."""
 
     time: int  # the cycle within the iteration, so its stage is `time // ii`
     label: str  # in source names
     text: str  # as assembly
     span: Span | None = None
-    node: int | None = None  # in `LoopResult.graph`; None for a routing copy
+    node: int | None = None  # in `LoopReport.graph`; None for a routing copy
     units: tuple[tuple[str, int], ...] = ()  # each unit that it holds, with the cycles since its issue
     pe: Position | None = None
     sources: tuple[Position, ...] = ()  # the neighbours that it reads
@@ -44,21 +44,21 @@ class Split:
 
 
 @frozen
-class LoopResult:
+class LoopReport:
     loop: mir.Loop
-    graph: Graph  # the DDG that was scheduled
+    graph: DependenceGraph  # the DDG that was scheduled
     bounds: Bounds  # of `graph`
     ii: int
     stages: int
     registers: int
     optimal: bool  # no lower II exists for this graph, by a true bound or a proof
-    slots: tuple[Slot, ...]
+    slots: tuple[ScheduledOp, ...]
     method: str  # the scheduler or mapper that found it
     attempts: tuple[Attempt, ...] = ()
     pipelined: bool = True
     fallback: str | None = None  # why a slower method had to take over, if one did
     expansion: int = 1  # kernel copies made by modulo variable expansion
-    unsplit: tuple[Graph, Bounds] | None = None  # before splitting, if that changed anything
+    unsplit: tuple[DependenceGraph, Bounds] | None = None  # before splitting, if that changed anything
     splits: tuple[Split, ...] = ()
     bound_note: str | None = None  # why `lower_bound` exceeds MII
     lower_bound: int = 0  # a true bound on II stronger than MII, where there is one
@@ -69,9 +69,9 @@ class LoopResult:
 
 
 @frozen
-class Generated:
+class GeneratedCode:
     program: Program
-    loops: tuple[LoopResult, ...]  # the innermost loops, in program order
+    loops: tuple[LoopReport, ...]  # the innermost loops, in program order
     banks: Mapping[str, tuple[int, ...]] = field(factory=dict)  # by array, where memory is banked
     notes: tuple[str, ...] = ()  # about the whole kernel, such as a fallback or spills
     # The local arrays that lie on the stack, each with its offset from the caller's stack pointer.
@@ -79,7 +79,7 @@ class Generated:
 
 
 @frozen
-class Trial:
+class TrialSchedule:
     """What scheduling one innermost loop on its own gave."""
 
     ii: int
@@ -93,11 +93,11 @@ class Backend(Protocol):
     def bound(self, loop: mir.Loop) -> int:
         """A cheap lower bound on the II of an innermost loop."""
 
-    def trial(self, loop: mir.Loop, ceiling: int) -> Trial | None:
+    def trial(self, loop: mir.Loop, ceiling: int) -> TrialSchedule | None:
         """Schedule an innermost loop, or give up above an II of `ceiling`.
 
         Results are remembered by the loop's structure, since `generate` will meet the winner again.
         """
 
-    def generate(self, selected: mir.Code, max_stages: int | None = None) -> Generated:
+    def generate(self, selected: mir.MachineFunction, max_stages: int | None = None) -> GeneratedCode:
         """Return the whole program, however long. A mesh keeps its pipelines within `max_stages`."""

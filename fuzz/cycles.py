@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
-from asm.simulator.run import Step
+from asm.simulator.run import TraceStep
 from backend.cycles.formula import CycleFormula, Relation
-from backend.result import LoopResult
+from backend.result import LoopReport
 from kc.build import Build
 from lang.signature import Values
 
@@ -24,7 +24,7 @@ class _Visit:
 
 def miscount(built: Build, inputs: Values) -> str | None:
     """Return how some formula differs from the simulator on these inputs, if one does."""
-    trace: list[Step] = []
+    trace: list[TraceStep] = []
     built.simulator.run(inputs, trace=trace.append)
     steps = [step for step in trace if step.core == 0]
     for result in built.compilation.generated.loops:
@@ -56,7 +56,7 @@ def _difference(formula: CycleFormula, visit: _Visit, in_source: int | None, uns
     return f"takes {visit.cycles} cycles for N = {iterations}, and not {relation} {formula}"
 
 
-def _visits(formula: CycleFormula, steps: Sequence[Step]) -> Iterator[_Visit]:
+def _visits(formula: CycleFormula, steps: Sequence[TraceStep]) -> Iterator[_Visit]:
     """Yield the runs that go straight through the prolog, some trips and the epilog."""
     addresses, kernel = [step.bundle for step in steps], list(formula.kernel)
     prolog = list(range(formula.bundles.start, formula.kernel.start))
@@ -75,7 +75,7 @@ def _visits(formula: CycleFormula, steps: Sequence[Step]) -> Iterator[_Visit]:
             yield _Visit(trips, steps[position].cycle - steps[start].cycle)
 
 
-def _iterations(built: Build, result: LoopResult, inputs: Values) -> int | None:
+def _iterations(built: Build, result: LoopReport, inputs: Values) -> int | None:
     """Return the trip count in the source, if it is constant or the loop is plainly the kernel's only one."""
     info = result.loop.info
     if result.loop.may_break:

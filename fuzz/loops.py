@@ -15,7 +15,7 @@ from attrs import evolve, frozen
 
 from asm.parser import parse_program
 from asm.simulator import Simulator
-from backend.handwritten.hazards import with_waits
+from backend.handwritten.hazards import insert_nops
 from fuzz.differential import SEEDS_PER_MACHINE, Case, inputs_of, random_options
 from fuzz.machines import Variant, machine_of, timing_choices, valid_variant
 from fuzz.tree import Block, Phrase, phrase
@@ -157,7 +157,7 @@ def judge(case: Case) -> Verdict:
 def _judge(case: Case) -> Verdict:
     machine = machine_of(case.variant)
     try:
-        original = Simulator(with_waits(parse_program(Source("loop.s", f"{case.kernel}\n"), machine)))
+        original = Simulator(insert_nops(parse_program(Source("loop.s", f"{case.kernel}\n"), machine)))
         signature = original.program.signature
         cases = [*inputs_of(case.seed, signature), *inputs_of(case.seed, signature, [LONG_RUN])]
         runs = [(inputs, original.run(inputs)) for inputs in cases]

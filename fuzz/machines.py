@@ -12,7 +12,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from isa.document import Node
+from isa.document import TomlNode
 from isa.load import builtin_names, load_machine, read_document
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
@@ -72,7 +72,7 @@ def has_floats(base: str) -> bool:
 
 
 @cache
-def _document(base: str) -> Node:
+def _document(base: str) -> TomlNode:
     return read_document(reference(base))
 
 

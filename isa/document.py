@@ -17,30 +17,30 @@ from lang.diagnostics import Diagnostic, Source, Span, syntax_error
 
 
 @frozen
-class Node:
+class TomlNode:
     """`value` is a scalar, a list of nodes, or a dict of nodes. `key` is the place of its name."""
 
     value: Any
     span: Span
     key: Span
 
-    def __getitem__(self, key: str) -> Node:
+    def __getitem__(self, key: str) -> TomlNode:
         return self.value[key]  # type: ignore[no-any-return]
 
     def __contains__(self, key: str) -> bool:
         return key in self.value
 
-    def table(self, key: str) -> Node:
+    def table(self, key: str) -> TomlNode:
         """An empty one if there is none."""
         return self[key] if key in self else evolve(self, value={})
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key].plain() if key in self else default
 
-    def items(self) -> Iterator[tuple[str, Node]]:
+    def items(self) -> Iterator[tuple[str, TomlNode]]:
         yield from self.value.items()
 
-    def each(self, key: str) -> list[Node]:
+    def each(self, key: str) -> list[TomlNode]:
         """The entries of a list that may be absent, or written as its one entry."""
         return (
             [] if key not in self else self[key].value if isinstance(self[key].value, list) else [self[key]]
@@ -52,7 +52,7 @@ class Node:
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
 
-def parse(source: Source) -> Node:
+def parse(source: Source) -> TomlNode:
     try:
         data = tomllib.loads(source.text)
         start = Span(source, 1)
@@ -66,16 +66,16 @@ def parse(source: Source) -> Node:
         raise Diagnostic("a value is nested too deeply or is too long", Span(source, 1)) from None
 
 
-def located(value: Any, span: Span) -> Node:
+def located(value: Any, span: Span) -> TomlNode:
     """Plain data that comes from no file of its own."""
     if isinstance(value, dict):
         value = {name: located(item, span) for name, item in value.items()}
     elif isinstance(value, list | tuple):
         value = [located(item, span) for item in value]
-    return Node(value, span, span)
+    return TomlNode(value, span, span)
 
 
-def merged(base: Node, over: Node) -> Node:
+def merged(base: TomlNode, over: TomlNode) -> TomlNode:
     """Tables are merged key by key, and anything else is replaced."""
     if not (isinstance(base.value, dict) and isinstance(over.value, dict)):
         return over
@@ -83,9 +83,9 @@ def merged(base: Node, over: Node) -> Node:
     return evolve(over, value=base.value | changed)
 
 
-def _node(value: Any, path: KeyPath, source: Source) -> Node:
+def _node(value: Any, path: KeyPath, source: Source) -> TomlNode:
     if isinstance(value, dict):
         value = {name: _node(item, (*path, name), source) for name, item in value.items()}
     elif isinstance(value, list):
         value = [_node(item, (*path, index), source) for index, item in enumerate(value)]
-    return Node(value, DeferredSpan(source, path, "value"), DeferredSpan(source, path, "key"))
+    return TomlNode(value, DeferredSpan(source, path, "value"), DeferredSpan(source, path, "key"))

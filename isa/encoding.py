@@ -13,8 +13,8 @@ from isa.model import (
     BitField,
     ImmediateKind,
     Instruction,
-    Kind,
     Machine,
+    OperandKind,
     Register,
     RegisterKind,
     ResultKind,
@@ -73,7 +73,7 @@ def _placed(field: BitField, code: int) -> int:
     return (code & (1 << field.width) - 1) << field.low
 
 
-def _code(kind: Kind, value: Value) -> int:
+def _code(kind: OperandKind, value: Value) -> int:
     if isinstance(value, Register):
         return value.index // kind.lanes if isinstance(kind, RegisterKind) else 2 * value.index + 1
     if isinstance(value, int):
@@ -81,7 +81,9 @@ def _code(kind: Kind, value: Value) -> int:
     return 0  # a result that goes only to the output register
 
 
-def _value(machine: Machine, kind: Kind, name: str, codes: dict[str | int, tuple[int, int]]) -> Value | None:
+def _value(
+    machine: Machine, kind: OperandKind, name: str, codes: dict[str | int, tuple[int, int]]
+) -> Value | None:
     code, width = codes.get(IMMEDIATE if uses_shared_field(machine, kind) else name, (0, 0))
     match kind:
         case RegisterKind(file, lanes):

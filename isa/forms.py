@@ -12,7 +12,7 @@ from itertools import product
 
 from attrs import evolve, frozen
 
-from isa.document import Node
+from isa.document import TomlNode
 from isa.schema import FORM_KEYS
 from lang.diagnostics import Diagnostic, suggestion
 
@@ -23,9 +23,9 @@ _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\(([A-Za-z_]\w*)\))")
 
 
 @frozen
-class Form:
-    settings: dict[str, Node]  # the entry's keys, over those of its timing and under those of its rows
-    operands: dict[str, Node]
+class InstructionForm:
+    settings: dict[str, TomlNode]  # the entry's keys, over those of its timing and under those of its rows
+    operands: dict[str, TomlNode]
     variables: dict[str, str]
 
     def text(self, key: str) -> str:
@@ -37,7 +37,7 @@ class Form:
             raise Diagnostic(f"`{key}` must be a whole number, not `{text}`", self.settings[key].span)
         return int(text)
 
-    def expand(self, node: Node) -> str:
+    def expand(self, node: TomlNode) -> str:
         def value(match: re.Match[str]) -> str:
             name = match[1] or match[2]
             if name not in self.variables:
@@ -53,7 +53,7 @@ class Form:
         return text
 
 
-def forms(document: Node) -> Iterator[Form]:
+def forms(document: TomlNode) -> Iterator[InstructionForm]:
     total = 0
     for entry in document.each("instruction"):
         tables = [_own_rows(entry), *(_find(document, "tables", name).value for name in entry.each("for"))]
@@ -64,7 +64,7 @@ def forms(document: Node) -> Iterator[Form]:
             yield _form(document, (entry, *rows))
 
 
-def _own_rows(entry: Node) -> list[Node]:
+def _own_rows(entry: TomlNode) -> list[TomlNode]:
     each = entry.table("each")
     if isinstance(each.value, list):
         return each.value
@@ -72,7 +72,7 @@ def _own_rows(entry: Node) -> list[Node]:
     return rows or [each]
 
 
-def _form(document: Node, layers: tuple[Node, ...]) -> Form:
+def _form(document: TomlNode, layers: tuple[TomlNode, ...]) -> InstructionForm:
     settings = {key: layers[0][key] for key in ("syntax", "does")}
     operands = dict(document.value["operands"].value) if "operands" in document else {}
     variables = {}
@@ -85,10 +85,10 @@ def _form(document: Node, layers: tuple[Node, ...]) -> Form:
             elif layer is not layers[0]:
                 variables[key] = str(node.value)
     timing = _find(document, "timing", settings["timing"]).value if "timing" in settings else {}
-    return Form(timing | settings, operands, variables)
+    return InstructionForm(timing | settings, operands, variables)
 
 
-def _find(document: Node, section: str, name: Node) -> Node:
+def _find(document: TomlNode, section: str, name: TomlNode) -> TomlNode:
     known = document.table(section)
     if name.value not in known:
         raise Diagnostic(f"[{section}] has no `{name.value}`", name.span, suggestion(name.value, known.value))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from isa.document import Node
-from isa.forms import Form
-from isa.model import Instruction, LabelKind, Machine, Operand, Pipeline, SourceKind
+from isa.document import TomlNode
+from isa.forms import InstructionForm
+from isa.model import HazardPolicy, Instruction, LabelKind, Machine, Operand, SourceKind
 from lang.diagnostics import Span
 
 # A table, a key that it may hold, whether that key has an effect there, and where it would have none.
-_Rule = tuple[dict[str, Node], str, bool, str]
+_Rule = tuple[dict[str, TomlNode], str, bool, str]
 
 
-def ignored_keys(whole: Node, machine: Machine, built: Sequence[tuple[Form, Instruction]]) -> dict[Span, str]:
+def ignored_keys(
+    whole: TomlNode, machine: Machine, built: Sequence[tuple[InstructionForm, Instruction]]
+) -> dict[Span, str]:
     """Return a message for each ignored key, by its place.
 
     A key that several instructions share is ignored only if it has no effect on any of them.
@@ -37,11 +39,11 @@ def ignored_keys(whole: Node, machine: Machine, built: Sequence[tuple[Form, Inst
     return {place: message for place, message in ignored.items() if place not in effective}
 
 
-def _machine_rules(whole: Node, machine: Machine) -> Iterator[_Rule]:
+def _machine_rules(whole: TomlNode, machine: Machine) -> Iterator[_Rule]:
     is_mesh = machine.grid is not None
     for section, key in (("memory", "checkerboard"), ("energy", "hop"), ("encoding", "immediate")):
         yield whole.table(section).value, key, is_mesh, "without a [grid]"
-    interlocks = machine.pipeline is Pipeline.INTERLOCKED
+    interlocks = machine.pipeline is HazardPolicy.INTERLOCKED
     yield whole.table("core").value, "interlocks_when_off", interlocks, "unless the pipeline is interlocked"
     yield whole.table("memory").value, "interleave", machine.cores > 1, "on a single core"
     for _, file in whole.table("registers").items():
@@ -49,7 +51,7 @@ def _machine_rules(whole: Node, machine: Machine) -> Iterator[_Rule]:
             yield file.value, "prefix", "names" not in file, "beside `names`"
 
 
-def _instruction_rules(form: Form, instruction: Instruction, machine: Machine) -> Iterator[_Rule]:
+def _instruction_rules(form: InstructionForm, instruction: Instruction, machine: Machine) -> Iterator[_Rule]:
     settings = form.settings
     if form.whole("latency", 1) > 1:
         yield settings, "latency", *_latency_counts(form, instruction)
@@ -61,7 +63,7 @@ def _instruction_rules(form: Form, instruction: Instruction, machine: Machine) -
         yield settings, key, machine.word_bits > 0, "without an [encoding]"
 
 
-def _latency_counts(form: Form, instruction: Instruction) -> tuple[bool, str]:
+def _latency_counts(form: InstructionForm, instruction: Instruction) -> tuple[bool, str]:
     """Return whether the form's `latency` has an effect, and the reason to give if it has none."""
     results = [operand.latency for operand in instruction.operands if operand.written]
     delays_result = instruction.latency in results if results else instruction.has_result
@@ -74,7 +76,7 @@ def _latency_counts(form: Form, instruction: Instruction) -> tuple[bool, str]:
     return delays_result or holds_unit, "here, since no result takes its latency from it"
 
 
-def _operand_rules(details: dict[str, Node], operand: Operand, machine: Machine) -> Iterator[_Rule]:
+def _operand_rules(details: dict[str, TomlNode], operand: Operand, machine: Machine) -> Iterator[_Rule]:
     yield details, "latency", operand.written, "on an operand that is not written"
     for key in ("lead", "advance", "forwarded"):
         yield details, key, operand.read, "on an operand that is not read"

@@ -12,26 +12,26 @@ from typing import Any
 
 from attrs import evolve
 
-from isa.document import Node
-from isa.forms import Form
-from isa.meaning import Assign, Branch, Bulk, Effect, Load, SetCount, SkipLoop, Store, inputs, refs
+from isa.document import TomlNode
+from isa.forms import InstructionForm
+from isa.meaning import Assign, Branch, Effect, Load, SetCount, SkipLoop, Store, VectorOp, inputs, refs
 from isa.meaning_parser import effects_of
 from isa.model import (
     PE,
     SLOT,
     Grid,
+    HazardPolicy,
     ImmediateKind,
     Instruction,
-    Kind,
     LabelKind,
     Machine,
     Operand,
-    Pipeline,
+    OperandKind,
     RegisterKind,
     Reservation,
     ResultKind,
     SourceKind,
-    Use,
+    UnitUse,
 )
 from isa.schema import MAX_LATENCY
 from lang.diagnostics import Diagnostic, Span, suggestion
@@ -56,7 +56,7 @@ def immediate_kind(text: str, span: Span) -> ImmediateKind | None:
     return ImmediateKind(low * scale, high * scale, scale)
 
 
-def selected_pes(where: Node, grid: Grid) -> frozenset[PE]:
+def selected_pes(where: TomlNode, grid: Grid) -> frozenset[PE]:
     """Indices beyond the grid select nothing."""
 
     def chosen(key: str, size: int) -> set[int]:
@@ -68,7 +68,7 @@ def selected_pes(where: Node, grid: Grid) -> frozenset[PE]:
     return frozenset(pe for pe in grid.pes if pe[0] in rows and pe[1] in columns and sum(pe) % period == 0)
 
 
-class Builder:
+class InstructionBuilder:
     """Builds instructions for a machine that has everything but them."""
 
     def __init__(self, machine: Machine, immediate: ImmediateKind | None) -> None:
@@ -78,9 +78,9 @@ class Builder:
         self.private = next(own, None)
         self.everywhere = frozenset(machine.grid.pes) if machine.grid else frozenset()
         self.ported = frozenset(pe for bank in machine.memory.banks for pe in bank.pes)
-        self.kinds: dict[str, Kind] = {}
+        self.kinds: dict[str, OperandKind] = {}
 
-    def build(self, form: Form) -> Instruction | None:
+    def build(self, form: InstructionForm) -> Instruction | None:
         syntax, prefix, effects = " ".join(form.text("syntax").split()), form.text("prefix"), _effects(form)
         latency = form.whole("latency", 1)
         if not syntax:
@@ -101,13 +101,13 @@ class Builder:
             spare=self._spare(form, latency),
             does=f"if {guard} {{ {does} }}" if guard else does,
         )
-        if "rate" in form.settings or any(isinstance(effect, Bulk) for effect in effects):
+        if "rate" in form.settings or any(isinstance(effect, VectorOp) for effect in effects):
             instruction = self._with_rate(form, instruction)
         return instruction if self._possible(instruction) else None
 
-    def _with_rate(self, form: Form, instruction: Instruction) -> Instruction:
+    def _with_rate(self, form: InstructionForm, instruction: Instruction) -> Instruction:
         does, effect = form.settings["does"], instruction.effects[0]
-        if not isinstance(effect, Bulk) or len(instruction.effects) > 1 or "rate" not in form.settings:
+        if not isinstance(effect, VectorOp) or len(instruction.effects) > 1 or "rate" not in form.settings:
             raise Diagnostic(
                 "a `rate` goes with a meaning that is one `VSTORE` or `MSTORE`, and no other", does.span
             )
@@ -132,7 +132,7 @@ class Builder:
             and all(count.level < self.machine.loops.depth for count in counts)
         )
 
-    def _pes(self, form: Form, effects: tuple[Effect, ...]) -> frozenset[PE] | None:
+    def _pes(self, form: InstructionForm, effects: tuple[Effect, ...]) -> frozenset[PE] | None:
         grid, where = self.machine.grid, form.settings.get("where")
         if grid is None:
             if where:
@@ -141,8 +141,8 @@ class Builder:
         pes = selected_pes(where, grid) if where else self.everywhere
         return pes & self.ported if any(isinstance(effect, Load | Store) for effect in effects) else pes
 
-    def _reservations(self, form: Form, latency: int) -> tuple[Reservation, ...]:
-        uses: list[Node] = form.settings["uses"].value if "uses" in form.settings else []
+    def _reservations(self, form: InstructionForm, latency: int) -> tuple[Reservation, ...]:
+        uses: list[TomlNode] = form.settings["uses"].value if "uses" in form.settings else []
         lists = [node.value for node in uses if isinstance(node.value, list)]
         if 0 < len(lists) < len(uses):
             raise Diagnostic("`uses` is a list of units, or a list of such lists", form.settings["uses"].span)
@@ -153,13 +153,13 @@ class Builder:
         tables = [table + self._spare(form, latency) for table in tables]
         return tuple(t for t in tables if all(t.count(use) <= self.machine.units[use.unit] for use in t))
 
-    def _spare(self, form: Form, latency: int) -> Reservation:
-        uses: list[Use] = []
+    def _spare(self, form: InstructionForm, latency: int) -> Reservation:
+        uses: list[UnitUse] = []
         for node in form.settings["spare"].value if "spare" in form.settings else []:
             uses += self._uses(form, node, latency)
         return tuple(uses)
 
-    def _uses(self, form: Form, node: Node, latency: int) -> list[Use]:
+    def _uses(self, form: InstructionForm, node: TomlNode, latency: int) -> list[UnitUse]:
         match = _USE.fullmatch(form.expand(node))
         if not match:
             raise Diagnostic("expected a unit, as in `alu`, `bus@2`, `bus@last` or `div@0-last`", node.span)
@@ -171,10 +171,10 @@ class Builder:
         first, last = (latency - 1 if cycle == "last" else int(cycle) for cycle in cycles)
         if last > MAX_LATENCY:
             raise Diagnostic(f"a unit can be held up to cycle {MAX_LATENCY}", node.span)
-        return [Use(match[1], cycle) for cycle in range(first, last + 1)]
+        return [UnitUse(match[1], cycle) for cycle in range(first, last + 1)]
 
     def _operands(
-        self, form: Form, text: str, effects: tuple[Effect, ...], latency: int
+        self, form: InstructionForm, text: str, effects: tuple[Effect, ...], latency: int
     ) -> Iterator[Operand]:
         shown = SLOT.findall(text)
         syntax, does = form.settings["syntax"], form.settings["does"]
@@ -214,10 +214,10 @@ class Builder:
                 extra.get("bypass", False),
                 extra.get("advance", usual_advance if inherits_advance else 0),
             )
-            if self.machine.pipeline is Pipeline.EXPOSED and operand.advance:
+            if self.machine.pipeline is HazardPolicy.EXPOSED and operand.advance:
                 place = form.operands[name] if "advance" in extra else form.settings["advance"]
                 raise Diagnostic("an exposed pipeline has no `advance`", place.span)
-            if self.machine.pipeline is Pipeline.EXPOSED and details and (operand.lead or operand.bypass):
+            if self.machine.pipeline is HazardPolicy.EXPOSED and details and (operand.lead or operand.bypass):
                 raise Diagnostic("an exposed pipeline has no `lead` or `bypass`", details.span)
             if fault := _misuse(operand, name in labels, {ref.lane for ref in named if ref.name == name}):
                 raise Diagnostic(f"`{name}` {fault}", within(does, name))
@@ -225,13 +225,13 @@ class Builder:
         if unused := [name for name in shown if name not in used]:
             raise Diagnostic(f"`does` never uses `{unused[0]}`", within(syntax, unused[0]))
 
-    def _is_implicit(self, form: Form, name: str) -> bool:
+    def _is_implicit(self, form: InstructionForm, name: str) -> bool:
         if name not in form.operands and name not in self.machine.registers:
             return False
         kind = self._kind(form, name)
         return isinstance(kind, RegisterKind) and self.machine.registers[kind.file].count == 1
 
-    def _kind(self, form: Form, name: str) -> Kind:
+    def _kind(self, form: InstructionForm, name: str) -> OperandKind:
         node = form.operands.get(name)
         if node is None:
             if name in self.machine.registers:
@@ -251,7 +251,7 @@ class Builder:
             return LabelKind(node.get("immediate", False))
         return kind
 
-    def _read_kind(self, text: str, span: Span) -> Kind:
+    def _read_kind(self, text: str, span: Span) -> OperandKind:
         file, _, lanes = text.partition("*")
         grid = self.machine.grid
         if file in self.machine.registers and lanes in ("", "2", "4"):
@@ -294,7 +294,7 @@ def _misuse(operand: Operand, is_target: bool, lanes: set[int]) -> str | None:
     return None
 
 
-def _effects(form: Form) -> tuple[Effect, ...]:
+def _effects(form: InstructionForm) -> tuple[Effect, ...]:
     floats = tuple(form.settings["floats"].plain()) if "floats" in form.settings else ()
     texts = {key: form.text(key) for key in ("does", "guard")}
     try:
@@ -312,7 +312,7 @@ def _effects(form: Form) -> tuple[Effect, ...]:
     return effects
 
 
-def within(node: Node, word: str) -> Span:
+def within(node: TomlNode, word: str) -> Span:
     """The place of a word in a string value, or of the whole value if it came from a variable."""
     found = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", node.span.text) if word else None
     if not found:

@@ -21,10 +21,10 @@ import attrs
 from attrs import evolve
 
 from isa import document, settings
-from isa.document import Node
-from isa.forms import Form, forms
+from isa.document import TomlNode
+from isa.forms import InstructionForm, forms
 from isa.ignored import ignored_keys
-from isa.instructions import Builder
+from isa.instructions import InstructionBuilder
 from isa.meaning import SetCount
 from isa.model import SLOT, Instruction, Machine
 from isa.schema import FORMAT, faults
@@ -50,12 +50,12 @@ def load_machine(target: str | Path, overrides: Mapping[str, Any] | None = None)
     return _machine(str(target), overrides or {})
 
 
-def read_document(target: str) -> Node:
+def read_document(target: str) -> TomlNode:
     """The file, with all that it extends merged in."""
     return reduce(_extended, _files(target).values())
 
 
-def _files(target: str, at: Span | None = None, within: tuple[str, ...] = ()) -> dict[str, Node]:
+def _files(target: str, at: Span | None = None, within: tuple[str, ...] = ()) -> dict[str, TomlNode]:
     """Return the file, after all that it extends, each by its built-in name or real path.
 
     `at` is where the last file in `within` asked for it.
@@ -71,7 +71,7 @@ def _files(target: str, at: Span | None = None, within: tuple[str, ...] = ()) ->
     return next(bases, {}) | {identity: own}
 
 
-def _extended(base: Node, own: Node) -> Node:
+def _extended(base: TomlNode, own: TomlNode) -> TomlNode:
     inherited = {key: node for key, node in base.items() if key not in ("name", "description")}
     whole = document.merged(evolve(base, value=inherited), own)
     lists = {
@@ -101,7 +101,7 @@ def _source(target: str, at: Span | None, within: tuple[str, ...]) -> tuple[Sour
     return read_source(path), os.path.realpath(path)
 
 
-def _check(whole: Node) -> None:
+def _check(whole: TomlNode) -> None:
     if type(version := whole.get("format")) is int and version > FORMAT:
         raise Diagnostic(f"this kc reads ISA files up to format {FORMAT}", whole["format"].span, "upgrade kc")
     if found := faults(whole):
@@ -109,7 +109,7 @@ def _check(whole: Node) -> None:
         raise Diagnostic(found[0].message, found[0].span, found[0].hint, notes)
 
 
-def _merged(files: Iterable[Node], overrides: Mapping[str, Any]) -> Node:
+def _merged(files: Iterable[TomlNode], overrides: Mapping[str, Any]) -> TomlNode:
     whole = reduce(_extended, files)
     if not whole.value:
         raise Diagnostic("this ISA file is empty", whole.span, "`kc isa new` writes one to start from")
@@ -122,7 +122,7 @@ def _merged(files: Iterable[Node], overrides: Mapping[str, Any]) -> Node:
     return whole
 
 
-def _fingerprint(files: dict[str, Node], overrides: Mapping[str, Any]) -> str:
+def _fingerprint(files: dict[str, TomlNode], overrides: Mapping[str, Any]) -> str:
     """Return a hash of the files' substance, with each built-in target as it was first released.
 
     A correction to a target's timing changes no encoding, so code for its variants must keep opening.
@@ -145,7 +145,9 @@ def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
         reference=target if target in builtin_names() else os.path.abspath(target),
         fingerprint=_fingerprint(files, overrides),
     )
-    built = list(_kept(whole, list(files.values()), Builder(machine, settings.mesh_immediate(whole))))
+    built = list(
+        _kept(whole, list(files.values()), InstructionBuilder(machine, settings.mesh_immediate(whole)))
+    )
     if not overrides:  # a sweep loads one file many times, and first without any
         own = {file.span.source for name, file in files.items() if name not in builtin_names()}
         for place, message in ignored_keys(whole, machine, built).items():
@@ -159,7 +161,9 @@ def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
     return evolve(machine, instructions=tuple(instruction for _, instruction in built))
 
 
-def _kept(whole: Node, files: list[Node], builder: Builder) -> Iterator[tuple[Form, Instruction]]:
+def _kept(
+    whole: TomlNode, files: list[TomlNode], builder: InstructionBuilder
+) -> Iterator[tuple[InstructionForm, Instruction]]:
     """Those that no later file removes or replaces."""
     built = [(form, instruction) for form in forms(whole) if (instruction := builder.build(form))]
     mnemonics = {instruction.mnemonic for _, instruction in built}

@@ -144,7 +144,7 @@ class Extent:
 
 
 @frozen
-class Bulk:
+class VectorOp:
     """A vector or matrix instruction. It reads all of its sources before it writes.
 
     `value` is the name of a product or reduction of the sources, such as `MMV`. Or it is each element, as an
@@ -158,7 +158,7 @@ class Bulk:
     guard: Expr | None = None
 
 
-Effect = Assign | Load | Store | Bulk | Branch | SetCount | SkipLoop | Barrier | Halt
+Effect = Assign | Load | Store | VectorOp | Branch | SetCount | SkipLoop | Barrier | Halt
 
 
 def inputs(effect: Effect) -> tuple[Expr, ...]:
@@ -172,7 +172,7 @@ def inputs(effect: Effect) -> tuple[Expr, ...]:
             return (effect.value, effect.address)
         case SetCount():
             return (effect.count,)
-        case Bulk():
+        case VectorOp():
             names = (n for e in (effect.target, *effect.sources) for n in (e.address, *e.sizes, e.pitch) if n)
             return (*map(Ref, names), *(() if isinstance(effect.value, str) else (effect.value,)))
     return ()

@@ -28,7 +28,7 @@ from isa.meaning import (
     SkipLoop,
     Store,
 )
-from isa.vector_ops import STORES, bulk_effect
+from isa.vector_ops import STORES, vector_effect
 from lang import syntax
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.middle.decompose import decompose
@@ -123,7 +123,7 @@ class _Reader:
             case "halt", ():
                 return Halt(guard)
             case name, _ if name in STORES:
-                return bulk_effect(call, self.floats, self.expression, guard)
+                return vector_effect(call, self.floats, self.expression, guard)
         if call.name in _STATEMENTS:
             raise Diagnostic(f"this is written {_STATEMENTS[call.name]}", call.span)
         raise Diagnostic(f"unknown statement `{call.name}`", call.span, suggestion(call.name, _STATEMENTS))

@@ -16,7 +16,7 @@ from functools import cached_property
 
 from attrs import field, frozen
 
-from isa.meaning import Branch, Bulk, Effect, Load, SetCount, SkipLoop, Store
+from isa.meaning import Branch, Effect, Load, SetCount, SkipLoop, Store, VectorOp
 from lang.diagnostics import Span
 from lang.signature import Element
 
@@ -121,7 +121,7 @@ class ResultKind:
     file: str | None
 
 
-Kind = RegisterKind | ImmediateKind | LabelKind | SourceKind | ResultKind
+OperandKind = RegisterKind | ImmediateKind | LabelKind | SourceKind | ResultKind
 
 
 @frozen
@@ -129,7 +129,7 @@ class Operand:
     """One both read and written is tied. One of a single-register class may be absent from the syntax."""
 
     name: str
-    kind: Kind
+    kind: OperandKind
     read: bool = False
     written: bool = False
     conditional: bool = False  # written only under a guard, so that the old value may survive
@@ -152,14 +152,14 @@ def delay(written: Operand, read: Operand) -> int:
 
 
 @frozen(order=True)
-class Use:
+class UnitUse:
     """One unit of a kind, held for one cycle, counted from issue."""
 
     unit: str
     cycle: int = 0
 
 
-Reservation = tuple[Use, ...]
+Reservation = tuple[UnitUse, ...]
 
 
 @frozen
@@ -190,7 +190,7 @@ class Instruction:
     energy: float = 0.0  # in picojoules, without its operands' and accesses' share
     encoding: tuple[BitField, ...] = field(default=(), repr=False)
     rate: int = (
-        0  # of a `Bulk`: the bytes of main memory, or else the elements, that it gets through in a cycle
+        0  # of a `VectorOp`: the bytes of main memory, or else the elements, that it gets through in a cycle
     )
     spare: Reservation = ()  # the end of every reservation, which only the compiler has to leave free
     does: str = ""  # the meaning as the file spells it, for people to read
@@ -222,7 +222,7 @@ class Instruction:
     def has_result(self) -> bool:
         """Whether it makes anything that a later instruction may have to wait for."""
         writes_register = any(operand.written for operand in self.operands)
-        return writes_register or any(isinstance(effect, Bulk | SetCount) for effect in self.effects)
+        return writes_register or any(isinstance(effect, VectorOp | SetCount) for effect in self.effects)
 
     @property
     def required(self) -> tuple[Reservation, ...]:
@@ -231,12 +231,14 @@ class Instruction:
 
     @property
     def busy_unit(self) -> str:
-        """The unit that a `Bulk` holds for as long as its work takes."""
+        """The unit that a `VectorOp` holds for as long as its work takes."""
         return self.required[0][-1].unit
 
     def busy_cycles(self, operands: Mapping[str, int]) -> int:
-        """For a `Bulk` with these sizes and pitches. Separate rows do not share a cycle."""
-        extents = [e for bulk in self.effects if isinstance(bulk, Bulk) for e in (bulk.target, *bulk.sources)]
+        """For a `VectorOp` with these sizes and pitches. Separate rows do not share a cycle."""
+        extents = [
+            e for bulk in self.effects if isinstance(bulk, VectorOp) for e in (bulk.target, *bulk.sources)
+        ]
         measures = [e.measures(operands) for e in [e for e in extents if not e.space] or extents]
         return max(1, *(rows * -(-width // self.rate) for rows, width, _ in measures))
 
@@ -327,7 +329,7 @@ class Memory:
 
 
 @frozen
-class Loops:
+class HardwareLoops:
     """Zero-overhead loops. Nested ones use different levels; the count is gone when the loop ends."""
 
     depth: int = 0
@@ -338,7 +340,7 @@ class Loops:
 
 
 @frozen
-class Convention:
+class CallingConvention:
     """The registers that the host can fill and read. Anything else passes through words of memory."""
 
     scalars: tuple[Register, ...] = ()
@@ -348,7 +350,7 @@ class Convention:
     stack: Register | None = None  # points just above free memory, 8-byte aligned
 
 
-class Pipeline(Enum):
+class HazardPolicy(Enum):
     """What happens on reading a register while a write to it is under way."""
 
     STRICT = "strict"  # an error, as is a later write that would finish no later
@@ -357,7 +359,7 @@ class Pipeline(Enum):
 
 
 @frozen
-class Energy:
+class EnergyModel:
     """Picojoules for each event, on top of `Instruction.energy`."""
 
     cycle: float = 0.0  # per core
@@ -369,7 +371,7 @@ class Energy:
 
 
 @frozen
-class Style:
+class AsmStyle:
     """How assembly is written."""
 
     comment: str = ";"
@@ -393,11 +395,11 @@ class Machine:
     instructions: tuple[Instruction, ...] = field(repr=False)
     memory: Memory = field(repr=False)
     grid: Grid | None = None
-    loops: Loops = Loops()
-    convention: Convention = Convention()
-    pipeline: Pipeline = Pipeline.STRICT
-    energy: Energy = Energy()
-    style: Style = Style()
+    loops: HardwareLoops = HardwareLoops()
+    convention: CallingConvention = CallingConvention()
+    pipeline: HazardPolicy = HazardPolicy.STRICT
+    energy: EnergyModel = EnergyModel()
+    style: AsmStyle = AsmStyle()
     cores: int = 1
     max_bundles: int = 65536  # the size of the instruction memory
     min_bundles: int = 1

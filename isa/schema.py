@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from isa.document import Node
+from isa.document import TomlNode
 from lang.diagnostics import Diagnostic, suggestion
 
 FORMAT = 1
@@ -242,7 +242,7 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 }
 
 
-def faults(node: Node, schema: Schema = SCHEMA, name: str = "the file") -> list[Diagnostic]:
+def faults(node: TomlNode, schema: Schema = SCHEMA, name: str = "the file") -> list[Diagnostic]:
     options = schema.get("anyOf", [schema])
     fitting = [option for option in options if type(node.value) in _TYPES[option["type"]][0]]
     if not fitting:
@@ -270,7 +270,7 @@ def faults(node: Node, schema: Schema = SCHEMA, name: str = "the file") -> list[
     return []
 
 
-def _table_faults(node: Node, schema: Schema, name: str) -> list[Diagnostic]:
+def _table_faults(node: TomlNode, schema: Schema, name: str) -> list[Diagnostic]:
     known = schema.get("properties", {})
     found = []
     for key, child in node.items():

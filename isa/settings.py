@@ -7,22 +7,22 @@ from collections.abc import Iterator, Mapping
 
 from attrs import evolve
 
-from isa.document import Node
+from isa.document import TomlNode
 from isa.instructions import immediate_kind, selected_pes
 from isa.model import (
+    AsmStyle,
     Bank,
-    Convention,
-    Energy,
+    CallingConvention,
+    EnergyModel,
     Grid,
+    HardwareLoops,
+    HazardPolicy,
     ImmediateKind,
     Link,
-    Loops,
     Machine,
     Memory,
-    Pipeline,
     Register,
     RegisterClass,
-    Style,
 )
 from lang.diagnostics import Diagnostic, Span, suggestion
 
@@ -31,7 +31,7 @@ _DIAGONALS = {"northwest": [-1, -1], "northeast": [-1, 1], "southwest": [1, -1],
 _NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 
 
-def bare_machine(whole: Node, *, name: str, reference: str, fingerprint: str) -> Machine:
+def bare_machine(whole: TomlNode, *, name: str, reference: str, fingerprint: str) -> Machine:
     registers, grid, core = _registers(whole.table("registers")), _grid(whole), whole.get("core", {})
     machine = Machine(
         name,
@@ -46,8 +46,8 @@ def bare_machine(whole: Node, *, name: str, reference: str, fingerprint: str) ->
         grid,
         _loops(whole.table("loops")),
         _convention(whole.table("convention"), registers),
-        Pipeline(core.pop("pipeline", "exposed" if grid else "strict")),
-        Energy(**whole.get("energy", {})),
+        HazardPolicy(core.pop("pipeline", "exposed" if grid else "strict")),
+        EnergyModel(**whole.get("energy", {})),
         _style(whole.table("style")),
         core.pop("count", 1),
         word_bits=whole.table("encoding").get("bits", 0),
@@ -62,7 +62,7 @@ def bare_machine(whole: Node, *, name: str, reference: str, fingerprint: str) ->
     return evolve(machine, **core)
 
 
-def mesh_immediate(whole: Node) -> ImmediateKind | None:
+def mesh_immediate(whole: TomlNode) -> ImmediateKind | None:
     if "immediate" not in whole.table("grid"):
         return None
     node = whole["grid"]["immediate"]
@@ -71,7 +71,7 @@ def mesh_immediate(whole: Node) -> ImmediateKind | None:
     raise Diagnostic("expected a range, such as `s16` or `-8..7`", node.span)
 
 
-def _places(whole: Node) -> Iterator[tuple[str, Span]]:
+def _places(whole: TomlNode) -> Iterator[tuple[str, Span]]:
     for section, table in whole.items():
         yield section, table.key
         if isinstance(table.value, dict):
@@ -83,7 +83,7 @@ def _check_name(name: str, span: Span) -> None:
         raise Diagnostic(f"`{name}` is not a name: use letters, digits, `_` and `$`", span)
 
 
-def _registers(table: Node) -> dict[str, RegisterClass]:
+def _registers(table: TomlNode) -> dict[str, RegisterClass]:
     files, seen = {}, set()
     for name, node in table.items():
         node = node if isinstance(node.value, dict) else evolve(node, value={"count": node})
@@ -103,7 +103,7 @@ def _registers(table: Node) -> dict[str, RegisterClass]:
     return files
 
 
-def _listed(nodes: list[Node], files: Mapping[str, RegisterClass]) -> tuple[Register, ...]:
+def _listed(nodes: list[TomlNode], files: Mapping[str, RegisterClass]) -> tuple[Register, ...]:
     """A range stops at the end of its class, so that a variant may have fewer registers."""
     known = {name: Register(file.name, n) for file in files.values() for n, name in enumerate(file.names)}
     found = []
@@ -123,7 +123,7 @@ def _stem(name: str) -> str:
     return name.rstrip("0123456789")
 
 
-def _grid(whole: Node) -> Grid | None:
+def _grid(whole: TomlNode) -> Grid | None:
     if "grid" not in whole:
         return None
     node = whole["grid"]
@@ -137,7 +137,7 @@ def _grid(whole: Node) -> Grid | None:
     return Grid(node.get("rows"), node.get("columns"), links, node.get("wrap", False), **spellings)
 
 
-def _memory(node: Node, grid: Grid | None) -> Memory:
+def _memory(node: TomlNode, grid: Grid | None) -> Memory:
     split = node.get("banks", "one")
     if grid is None and (split != "one" or "rows" in node or "columns" in node):
         raise Diagnostic("rows and columns of memory need a [grid]", node.key)
@@ -152,14 +152,14 @@ def _memory(node: Node, grid: Grid | None) -> Memory:
     return Memory(banks, **{key: node.get(key) for key in keys if key in node})
 
 
-def _loops(node: Node) -> Loops:
+def _loops(node: TomlNode) -> HardwareLoops:
     for key in ("start", "end"):
         if key in node and node.get(key).count("{level}") != 1 and (key == "end" or node.get(key)):
             raise Diagnostic(f"`{key}` must hold `{{level}}`", node[key].span)
-    return Loops(**node.plain())
+    return HardwareLoops(**node.plain())
 
 
-def _style(node: Node) -> Style:
+def _style(node: TomlNode) -> AsmStyle:
     for key in ("comment", "open", "close"):
         if key in node and not re.fullmatch(r'[^\w\s$".]+', node.get(key), re.ASCII):
             raise Diagnostic(f"`{key}` must be punctuation", node[key].span)
@@ -167,11 +167,11 @@ def _style(node: Node) -> Style:
         raise Diagnostic("`separator` must be spaces or punctuation", node["separator"].span)
     if "nop" in node:
         _check_name(node.get("nop"), node["nop"].span)
-    return Style(**node.plain())
+    return AsmStyle(**node.plain())
 
 
-def _convention(node: Node, files: Mapping[str, RegisterClass]) -> Convention:
+def _convention(node: TomlNode, files: Mapping[str, RegisterClass]) -> CallingConvention:
     scalars, addresses, result, preserved, stack = (
         _listed(node.each(key), files) for key in ("scalars", "addresses", "result", "preserved", "stack")
     )
-    return Convention(scalars, addresses, next(iter(result), None), preserved, next(iter(stack), None))
+    return CallingConvention(scalars, addresses, next(iter(result), None), preserved, next(iter(stack), None))

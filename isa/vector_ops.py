@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from attrs import evolve
 
-from isa.meaning import Bulk, Expr, Extent
+from isa.meaning import Expr, Extent, VectorOp
 from lang import syntax
 from lang.diagnostics import Diagnostic
 from lang.signature import Element
@@ -28,9 +28,9 @@ _WRITTEN = {
 }
 
 
-def bulk_effect(
+def vector_effect(
     call: syntax.Call, floats: Sequence[str], read: Callable[[syntax.Expression], Expr], guard: Expr | None
-) -> Bulk:
+) -> VectorOp:
     """`read` reads a scalar expression. The elements behind an address that is in `floats` are `f32`."""
     space, address, *pitch = _names(call, call.args[:-1], 2)
     match call.args[-1]:
@@ -50,7 +50,7 @@ def bulk_effect(
         raise Diagnostic("an address stands for two different loads", call.span)
     target = _located(space, address, sizes, pitch)
     floating = any(source.address in floats for source in sources)
-    return Bulk(target, tuple(sources), value, floating, guard)
+    return VectorOp(target, tuple(sources), value, floating, guard)
 
 
 def _element(

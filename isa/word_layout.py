@@ -11,15 +11,15 @@ from itertools import count
 
 from attrs import evolve
 
-from isa.document import Node
-from isa.forms import Form
+from isa.document import TomlNode
+from isa.forms import InstructionForm
 from isa.model import (
     BitField,
     ImmediateKind,
     Instruction,
-    Kind,
     LabelKind,
     Machine,
+    OperandKind,
     Register,
     RegisterKind,
     ResultKind,
@@ -40,7 +40,7 @@ def source_codes(machine: Machine, kind: SourceKind) -> list[Value | None]:
     return [*[0] * kind.free_zero, *machine.grid.outputs, *registers, *[None] * bool(kind.immediate)]
 
 
-def width(machine: Machine, kind: Kind) -> int:
+def width(machine: Machine, kind: OperandKind) -> int:
     match kind:
         case RegisterKind():
             return (machine.registers[kind.file].count // kind.lanes - 1).bit_length()
@@ -55,13 +55,13 @@ def width(machine: Machine, kind: Kind) -> int:
             return 1 + (machine.registers[kind.file].count - 1).bit_length() if kind.file else 0
 
 
-def uses_shared_field(machine: Machine, kind: Kind) -> bool:
+def uses_shared_field(machine: Machine, kind: OperandKind) -> bool:
     is_immediate = isinstance(kind, ImmediateKind) or (isinstance(kind, LabelKind) and kind.takes_immediate)
     return is_immediate and machine.grid is not None
 
 
 def laid_out(
-    machine: Machine, encoding: Node, built: Sequence[tuple[Form, Instruction]]
+    machine: Machine, encoding: TomlNode, built: Sequence[tuple[InstructionForm, Instruction]]
 ) -> Iterator[Instruction]:
     layout = _Layout(machine, encoding)
     numbered = {form.whole("opcode", 1) for form, _ in built if "opcode" in form.settings}
@@ -73,7 +73,7 @@ def laid_out(
 
 
 class _Layout:
-    def __init__(self, machine: Machine, encoding: Node) -> None:
+    def __init__(self, machine: Machine, encoding: TomlNode) -> None:
         self.machine = machine
         self.bits = encoding["bits"]
         self.named = {key: encoding[key] for key in ("opcode", "immediate") if key in encoding}
@@ -82,9 +82,11 @@ class _Layout:
             if not 0 <= node.value[1].value <= node.value[0].value < self.bits.value:
                 message = f"`{name}` must be [highest, lowest] within the word's {self.bits.value} bits"
                 raise Diagnostic(message, node.span)
-        self.widths: dict[Kind, int] = {}
+        self.widths: dict[OperandKind, int] = {}
 
-    def fields(self, instruction: Instruction, opcode: int, fixed: dict[str, Node]) -> tuple[BitField, ...]:
+    def fields(
+        self, instruction: Instruction, opcode: int, fixed: dict[str, TomlNode]
+    ) -> tuple[BitField, ...]:
         wanted: list[tuple[str, str | int, int]] = [("opcode", opcode, opcode.bit_length())]
         for name, node in fixed.items():
             if name not in self.named:
@@ -107,7 +109,7 @@ class _Layout:
             fields.append(BitField(low, bits, content))
         return tuple(fields)
 
-    def _width(self, kind: Kind) -> int:
+    def _width(self, kind: OperandKind) -> int:
         if kind not in self.widths:
             self.widths[kind] = width(self.machine, kind)
         return self.widths[kind]

@@ -13,7 +13,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from backend.options import Options, Progress, quiet
-from backend.result import LoopResult
+from backend.result import LoopReport
 from isa.load import load_machine
 from kc.build import Build, build
 from kc.views.verdict import rate
@@ -43,7 +43,7 @@ def advise(built: Build, progress: Progress = quiet) -> list[Advice]:
     return advice
 
 
-def _main_loops(built: Build) -> list[LoopResult]:
+def _main_loops(built: Build) -> list[LoopReport]:
     return [result for result in built.compilation.generated.loops if not result.loop.info.is_remainder]
 
 
@@ -77,7 +77,7 @@ def _ideas(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
         yield "an ISA file with grid.diagonal = true", options, {"grid.diagonal": True}
 
 
-def _carries_floats(built: Build, result: LoopResult) -> bool:
+def _carries_floats(built: Build, result: LoopReport) -> bool:
     for loop in ir.loops(built.compilation.optimised.body):
         if loop.info.id == result.loop.info.id:
             return any(carried.value.type is ir.Type.F32 for carried in loop.carried)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from asm.host import check_fit, layout_of
+from asm.host import check_fit, memory_map
 from asm.printer import format_program
 from asm.program import Program
 from backend.driver import Compilation
@@ -22,7 +22,7 @@ from lang.middle import ir
 from lang.signature import Values
 
 if TYPE_CHECKING:  # compiling alone needs neither the simulator nor the interpreter
-    from asm.simulator import Outcome, Simulator
+    from asm.simulator import RunResult, Simulator
 
 
 MOST_UNASKED = 1_000_000  # operations that are simulated for a report that did not ask for them
@@ -53,7 +53,7 @@ class Build:
 
     def check_fit(self, scalars: Mapping[str, object]) -> None:
         """Refuses arrays that the machine cannot hold, before any time is spent on filling them."""
-        check_fit(self.program, layout_of(self.program, scalars).regions, {})
+        check_fit(self.program, memory_map(self.program, scalars).regions, {})
 
     def made_up(self, settings: Mapping[str, str]) -> Values:
         from lang.random_inputs import seeded_scalars
@@ -62,7 +62,7 @@ class Build:
         self.check_fit(seeded_scalars(self.kernel.signature, settings, seed))
         return seeded_inputs(self.kernel, settings, seed)
 
-    def verified(self, inputs: Values) -> Outcome:
+    def verified(self, inputs: Values) -> RunResult:
         """The simulator's outcome, once its outputs are known to be the interpreter's."""
         from lang.interpreter import interpret
         from lang.outputs import difference

@@ -10,8 +10,8 @@ from typing import Any
 from attrs import astuple, evolve, frozen
 
 from backend.options import Options
-from backend.result import LoopResult
-from backend.schedule.graph import Graph
+from backend.result import LoopReport
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.result import max_live
 from backend.schedule.search import modulo_schedule
 from isa.model import Machine
@@ -38,7 +38,7 @@ class Measure:
 
 
 @frozen
-class Row:
+class ComparisonRow:
     file: str
     results: dict[str, Measure | Diagnostic]  # by method; a diagnostic says why it refused
 
@@ -47,7 +47,7 @@ class Row:
         return {method: result for method, result in self.results.items() if isinstance(result, Measure)}
 
 
-def totals(rows: Sequence[Row]) -> dict[str, Measure]:
+def totals(rows: Sequence[ComparisonRow]) -> dict[str, Measure]:
     """By method, over the files that every method took, so that the sums can be compared."""
     whole = [row.measures for row in rows if len(row.measures) == len(row.results)]
     return {method: _total([measures[method] for measures in whole]) for method in rows[0].results}
@@ -58,7 +58,7 @@ def _total(measures: Sequence[Measure]) -> Measure:
     return Measure(*columns)
 
 
-def measure_graph(graph: Graph, options: Options) -> Measure:
+def measure_graph(graph: DependenceGraph, options: Options) -> Measure:
     began = time.process_time()
     outcome = modulo_schedule(evolve(graph), options.scheduler, effort=options.effort)  # a copy has no caches
     seconds = time.process_time() - began
@@ -101,6 +101,6 @@ def measure_kernel(
     )
 
 
-def _fell_back(result: LoopResult) -> bool:
+def _fell_back(result: LoopReport) -> bool:
     """A loop that is at its bound without any overlap has lost nothing."""
     return not result.optimal and (result.method == "list" or result.fallback is not None)

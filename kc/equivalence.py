@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from asm.program import Program
 from asm.simulator import Simulator
-from backend.result import Generated
+from backend.result import GeneratedCode
 from lang.arithmetic import Number
 from lang.diagnostics import Diagnostic
 from lang.inputs import Case
@@ -45,7 +45,7 @@ def slowdown(cases: Callable[[], Sequence[Case]], before: Program, after: Progra
 
 
 def made_up_cases(
-    original: Simulator, generated: Generated, settings: Mapping[str, str], seed: int
+    original: Simulator, generated: GeneratedCode, settings: Mapping[str, str], seed: int
 ) -> list[Case]:
     """A case of the usual size, and each small size that the original takes, to try every way through."""
     signature = original.program.signature

@@ -21,7 +21,7 @@ _WORD = 1 << 32
 _LEAST, _GREATEST = Element.I32.limits
 
 
-class Fault(Exception):
+class ArithmeticFault(Exception):
     """The program's own error. Whoever catches it knows the place."""
 
 
@@ -53,13 +53,13 @@ _i16 = narrowing(Element.I16)
 
 def _quotient(a: int, b: int) -> int:
     if b == 0:
-        raise Fault("division by zero")
+        raise ArithmeticFault("division by zero")
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
 def _count(k: int) -> int:
     if not 0 <= k < 32:
-        raise Fault(f"a shift by {k}, which is outside 0..31")
+        raise ArithmeticFault(f"a shift by {k}, which is outside 0..31")
     return k
 
 

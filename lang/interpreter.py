@@ -12,7 +12,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from lang import typed
-from lang.arithmetic import Fault, Meaning, Number, meaning, narrowing
+from lang.arithmetic import ArithmeticFault, Meaning, Number, meaning, narrowing
 from lang.diagnostics import Diagnostic, Span
 from lang.limits import MAX_STEPS, deep_recursion
 from lang.signature import Element, Role, Values
@@ -241,7 +241,7 @@ class _Interpreter:
                     self.spend(math.prod(shape), node.span)
                     return list(map(function, *[arg() for arg in args]))
                 return function(first(), last()) if binary else function(*[arg() for arg in args])
-            except Fault as fault:
+            except ArithmeticFault as fault:
                 raise Diagnostic(str(fault), node.span) from None
 
         return run

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from lang import syntax
-from lang.arithmetic import Fault, Number, meaning, single, wrap
+from lang.arithmetic import ArithmeticFault, Number, meaning, single, wrap
 from lang.diagnostics import Diagnostic, Source, Span
 from lang.limits import MAX_ELEMENTS, deep_recursion
 from lang.signature import Parameter
@@ -20,7 +20,7 @@ def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, 
         try:
             with deep_recursion():
                 size = _evaluate(_parsed(text), scalars)
-        except (Fault, RecursionError) as fault:
+        except (ArithmeticFault, RecursionError) as fault:
             raise Diagnostic(f"the size of `{parameter.name}`, `{text}`, has no value: {fault}") from None
         if not isinstance(size, int) or size < 0:
             raise Diagnostic(
@@ -56,4 +56,4 @@ def _evaluate(node: syntax.Expression, scalars: Mapping[str, Number]) -> Number:
             if function := meaning(name, len(values), any(isinstance(value, float) for value in values)):
                 result: Number = function(*values)
                 return result
-    raise Fault(f"`{node.span.text}` is not made of constants and scalar parameters")
+    raise ArithmeticFault(f"`{node.span.text}` is not made of constants and scalar parameters")

@@ -18,12 +18,12 @@ from asm.def_use import Cell, reads, writes
 from asm.memory import READ_ONLY, BankImage
 from asm.program import Bundle, ColumnRegister, Location, Program, Word
 from asm.simulator.core import NOTHING, Core, Transitions
-from asm.simulator.run import FILE, Run, Tracer
+from asm.simulator.run import FILE, Execution, Tracer
 from asm.simulator.sequencer import ELAPSED, ENERGY
 from asm.simulator.translate import translate
 from asm.validate import validate
 from isa.meaning import Load, Store
-from isa.model import Machine, Pipeline, Register
+from isa.model import HazardPolicy, Machine, Register
 from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import Number, bits_float
 from lang.signature import Element, Role
@@ -33,7 +33,7 @@ _CALLER = 0x5A5A0000  # what the registers that must be preserved start as
 
 
 @frozen
-class Outcome:
+class RunResult:
     outputs: dict[str, Any]  # flat lists, and "return"
     cycles: int
     energy_pj: float
@@ -55,9 +55,9 @@ class Simulator:
 
     def run(
         self, inputs: Mapping[str, Any], max_cycles: int = MAX_CYCLES, trace: Tracer | None = None
-    ) -> Outcome:
+    ) -> RunResult:
         """`inputs` holds every parameter, arrays as flat lists, already checked against the signature."""
-        program, layout = self.program, host.layout_of(self.program, inputs)
+        program, layout = self.program, host.memory_map(self.program, inputs)
         host.check_fit(program, layout.regions, {})
         banks = [
             BankImage([r for r in layout.regions if n in r.banks])
@@ -65,7 +65,7 @@ class Simulator:
         ]
         cores = [Core(n, self.translation, self.code, banks, self.transitions) for n in range(program.cores)]
         kept = self._fill(layout, inputs, banks, cores)
-        cycles = Run(cores, max_cycles, trace).to_the_end(banks[0]) + self.machine.start_cycles
+        cycles = Execution(cores, max_cycles, trace).to_the_end(banks[0]) + self.machine.start_cycles
         for core, (register, value) in product(cores, kept.items()):
             if (left := core.state[self._slot(register)]) is NOTHING or left != value:
                 raise Diagnostic(f"the kernel must leave `{self.machine.spell(register)}` as it found it")
@@ -75,7 +75,7 @@ class Simulator:
         operations = sum(
             n * len(bundle.operations) for n, bundle in zip(counts, program.bundles, strict=True)
         )
-        return Outcome(self._outputs(layout, banks, cores[0]), cycles, round(energy, 3), operations)
+        return RunResult(self._outputs(layout, banks, cores[0]), cycles, round(energy, 3), operations)
 
     def _slot(self, location: Register | ColumnRegister) -> int:
         if isinstance(location, Register):
@@ -83,7 +83,7 @@ class Simulator:
         return self.translation.slot(Cell(location.register, (0, location.column)))
 
     def _fill(
-        self, layout: host.Layout, inputs: Mapping[str, Any], banks: list[BankImage], cores: list[Core]
+        self, layout: host.MemoryMap, inputs: Mapping[str, Any], banks: list[BankImage], cores: list[Core]
     ) -> dict[Register, int]:
         """Returns the registers that the kernel must preserve, with their values."""
         program, convention = self.program, self.machine.convention
@@ -107,7 +107,7 @@ class Simulator:
                     core.state[self._slot(location)] = value
         return kept
 
-    def _outputs(self, layout: host.Layout, banks: list[BankImage], core: Core) -> dict[str, Any]:
+    def _outputs(self, layout: host.MemoryMap, banks: list[BankImage], core: Core) -> dict[str, Any]:
         program, outputs = self.program, dict[str, Any]()
         homes = {array.name: banks[array.banks[0]] for array in program.arrays}
         for parameter in program.signature.parameters:
@@ -132,7 +132,7 @@ class Simulator:
         ready = self.translation.ready.get(Cell(location)) if isinstance(location, Register) else None
         late = (
             ready
-            and self.machine.pipeline is Pipeline.STRICT
+            and self.machine.pipeline is HazardPolicy.STRICT
             and core.state[ready] > core.steps + core.state[ELAPSED]
         )
         return NOTHING if late or any(slot in due for due in core.under_way.values()) else core.state[slot]

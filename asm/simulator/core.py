@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 from asm import unit_automaton
 from asm.def_use import cell_name
-from asm.memory import UNDEFINED, WRITABLE, BankImage, Fault
+from asm.memory import UNDEFINED, WRITABLE, BankImage, MachineFault
 from asm.simulator.sequencer import ELAPSED, ENERGY, FROZEN
 from asm.simulator.source import Translation
-from asm.simulator.vector_units import BulkUnits
+from asm.simulator.vector_units import VectorUnits
 from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import RUNTIME, bits_float, float_bits
 from lang.signature import Element
@@ -19,7 +19,7 @@ from lang.signature import Element
 Transitions = dict[tuple[int, unit_automaton.State], unit_automaton.State]
 
 
-class TooLong(Fault):
+class TooLong(MachineFault):
     pass
 
 
@@ -73,7 +73,7 @@ class Core:
         scope |= RUNTIME | {"float_bits": float_bits, "bits_float": bits_float}
         scope |= {name: getattr(self, name) for name in _CALLED}
         if self.program.machine.scratchpads:
-            scope["bulk"] = BulkUnits(self.program, self.state, self.banks[0])
+            scope["bulk"] = VectorUnits(self.program, self.state, self.banks[0])
         for number, alignment in self.translation.accesses:
             bank = self.banks[number]
             scope |= {f"S{number}": bank.states, f"X{number}_{alignment}": -bank.size | alignment - 1}
@@ -97,7 +97,9 @@ class Core:
         bank.states[address : address + size] = bytes([WRITABLE]) * size
 
     def clash(self, address: int) -> None:
-        raise Fault(f"two accesses of this bundle meet at address {address}, and their order is not defined")
+        raise MachineFault(
+            f"two accesses of this bundle meet at address {address}, and their order is not defined"
+        )
 
     def wait_for_bus(self, turns: int, duration: int) -> None:
         self.state[FROZEN] += max(0, 1 + turns - duration)
@@ -105,13 +107,15 @@ class Core:
     # Registers
 
     def unfinished(self, slot: int, cycles: int) -> None:
-        raise Fault(f"`{self.name(slot)}` is read {cycles} cycle{'s' * (cycles > 1)} before it is ready")
+        raise MachineFault(
+            f"`{self.name(slot)}` is read {cycles} cycle{'s' * (cycles > 1)} before it is ready"
+        )
 
     def overtakes(self, slot: int) -> None:
-        raise Fault(f"an earlier write to `{self.name(slot)}` would finish no sooner than this one")
+        raise MachineFault(f"an earlier write to `{self.name(slot)}` would finish no sooner than this one")
 
     def written_twice(self, slot: int) -> None:
-        raise Fault(f"two results reach `{self.name(slot)}` in one cycle")
+        raise MachineFault(f"two results reach `{self.name(slot)}` in one cycle")
 
     def send(self, due: int, slot: int, value: int) -> None:
         results = self.under_way.setdefault(due, {})
@@ -155,19 +159,19 @@ class Core:
     # Control
 
     def taken_twice(self) -> None:
-        raise Fault("this bundle branches or halts in two ways at once")
+        raise MachineFault("this bundle branches or halts in two ways at once")
 
     def no_count(self, level: int) -> None:
-        raise Fault(f"loop {level} starts here, but its count has not been set")
+        raise MachineFault(f"loop {level} starts here, but its count has not been set")
 
     def empty_loop(self, count: int) -> None:
-        raise Fault(f"a loop starts here with a count of {count}, which this machine does not skip")
+        raise MachineFault(f"a loop starts here with a count of {count}, which this machine does not skip")
 
     def long_loop(self, cycles: int, limit: int) -> None:
         raise TooLong(f"this loop would take at least {cycles:,} cycles, and the limit is {limit:,}")
 
     def ran_off(self) -> None:
-        raise Fault("the program runs past its last bundle without halting")
+        raise MachineFault("the program runs past its last bundle without halting")
 
     def barrier(self) -> None:
         self.at_barrier = True

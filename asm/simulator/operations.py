@@ -14,7 +14,6 @@ from isa.meaning import (
     Assign,
     Barrier,
     Branch,
-    Bulk,
     CoreIndex,
     Effect,
     Expr,
@@ -25,17 +24,18 @@ from isa.meaning import (
     SetCount,
     SkipLoop,
     Store,
+    VectorOp,
     inputs,
     refs,
 )
-from isa.model import Operand, Output, Pipeline, Register, ResultKind
+from isa.model import HazardPolicy, Operand, Output, Register, ResultKind
 from lang.middle.opcodes import OPCODES, float_bits, wrap
 from lang.signature import Element
 
 _UNSIGNED = {Element.I8: ("u8", " & 0xFF"), Element.I16: ("u16", " & 0xFFFF"), Element.I32: ("i32", "")}
 
 
-class Write(NamedTuple):
+class PendingWrite(NamedTuple):
     cell: Cell
     value: str
     latency: int
@@ -44,7 +44,7 @@ class Write(NamedTuple):
     bypass: bool = False
 
 
-class Access(NamedTuple):
+class PendingAccess(NamedTuple):
     address: str
     effect: Load | Store
     guard: str
@@ -58,8 +58,8 @@ class OperationWriter:
         self.temps = 0
         self.indent = 0
         self.origin: Operation | None = None
-        self.writes: list[Write] = []
-        self.accesses: list[Access] = []
+        self.writes: list[PendingWrite] = []
+        self.accesses: list[PendingAccess] = []
         self.commits: list[tuple[str, str, Operation]] = []  # a guard and a statement
         self.exits: list[tuple[str, Effect, Operation]] = []
 
@@ -89,13 +89,13 @@ class OperationWriter:
             self._effect(operation, effect, guard)
             self.indent = 1
         if operation.pe and not any(isinstance(o.kind, ResultKind) for o in operation.instruction.operands):
-            self.writes.append(Write(Cell(None, operation.pe), "U", 1, "", operation))
+            self.writes.append(PendingWrite(Cell(None, operation.pe), "U", 1, "", operation))
         for write in [write for write in self.writes[start:] if is_shared(self.machine, write.cell)]:
             self.writes.remove(write)  # the next PE down sees it at once
             self.emit(f"R[{self.whole.slot(write.cell)}] = {write.value}", write.guard)
 
     def _check_ready(self, operation: Operation, *exprs: Expr) -> None:
-        if self.machine.pipeline is not Pipeline.STRICT or not self.whole.ready:
+        if self.machine.pipeline is not HazardPolicy.STRICT or not self.whole.ready:
             return
         for ref in dict.fromkeys(refs(*exprs)):
             operand, value = operation.instruction.operand(ref.name), operation[ref.name]
@@ -118,7 +118,7 @@ class OperationWriter:
                 self._assign(operation, effect.target, value, "" if effect.zero_when_off else guard)
             case Store():
                 self._store(operation, effect, guard)
-            case Bulk():
+            case VectorOp():
                 self._bulk(operation, effect, guard)
             case SetCount():
                 count = self._strict(operation, effect.count)
@@ -133,7 +133,7 @@ class OperationWriter:
             case Barrier():
                 self.commits.append((guard, "barrier()", operation))
 
-    def _bulk(self, operation: Operation, effect: Bulk, guard: str) -> None:
+    def _bulk(self, operation: Operation, effect: VectorOp, guard: str) -> None:
         named = dict.fromkeys(refs(*inputs(effect)))
         values = "".join(f"{self._strict(operation, ref)}, " for ref in named)
         position = next(n for n, other in enumerate(self.bundle.operations) if other is operation)
@@ -146,7 +146,7 @@ class OperationWriter:
         if isinstance(held, Register) and self.machine.registers[held.file].bits == 1:
             value = self.temp(f"1 if {value} else 0")
         for cell in cells if isinstance(operand.kind, ResultKind) else [cells[target.lane]]:
-            self.writes.append(Write(cell, value, operand.latency, guard, operation, operand.bypass))
+            self.writes.append(PendingWrite(cell, value, operand.latency, guard, operation, operand.bypass))
 
     def _address(self, operation: Operation, effect: Load | Store, guard: str) -> tuple[int, str]:
         bank, size = self.machine.memory.bank_of(operation.pe) or 0, effect.element.size
@@ -166,7 +166,7 @@ class OperationWriter:
         if guard:
             self.emit(f"R[{ENERGY}] += {self.machine.energy.store if stores else self.machine.energy.load}")
         self.whole.accesses.add((bank, alignment))
-        self.accesses.append(Access(address, effect, guard, operation))
+        self.accesses.append(PendingAccess(address, effect, guard, operation))
         return bank, address
 
     def _store(self, operation: Operation, effect: Store, guard: str) -> None:

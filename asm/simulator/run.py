@@ -8,7 +8,7 @@ from collections.abc import Callable
 from attrs import frozen
 
 from asm.def_use import cell_name, reads, writes
-from asm.memory import BankImage, Fault
+from asm.memory import BankImage, MachineFault
 from asm.simulator.core import NOTHING, Core, TooLong
 from asm.simulator.sequencer import ELAPSED, FROZEN, HALTED
 from asm.simulator.shared_memory import SharedMemory
@@ -20,7 +20,7 @@ _LIMIT_HINT = "--max-cycles sets the limit"
 
 
 @frozen
-class Step:
+class TraceStep:
     """One bundle of a trace, with the registers that it changed. None is undefined."""
 
     cycle: int
@@ -29,10 +29,10 @@ class Step:
     changes: dict[str, int | None]
 
 
-Tracer = Callable[[Step], None]
+Tracer = Callable[[TraceStep], None]
 
 
-class Run:
+class Execution:
     def __init__(self, cores: list[Core], limit: int, trace: Tracer | None) -> None:
         self.program = cores[0].program
         self.durations = [duration(bundle) for bundle in self.program.bundles]
@@ -48,7 +48,7 @@ class Run:
             if len(self.cores) > 1 or self.trace:
                 return self._together(SharedMemory(bank, self.program.machine.memory.interleave))
             return self._alone(self.cores[0])
-        except (Fault, TypeError) as fault:
+        except (MachineFault, TypeError) as fault:
             raise self._located(fault) from None
 
     def _alone(self, core: Core) -> int:
@@ -114,7 +114,7 @@ class Run:
                 for cell, slot in core.translation.slots.items()
                 if state[slot] is not before[slot] or (cell in written and not core.translation.lands_late)
             }
-            self.trace(Step(now, core.index, number, changes))
+            self.trace(TraceStep(now, core.index, number, changes))
         return int(self.durations[number] + state[ELAPSED] + state[FROZEN] - stalled)
 
     def _too_long(self, core: Core) -> Diagnostic:

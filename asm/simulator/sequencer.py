@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from asm.flow import Flow, Loop
+from asm.flow import ControlFlow, HardwareLoop
 from asm.program import Operation, Program
 from isa.meaning import Branch, Halt, SkipLoop
 
@@ -22,7 +22,7 @@ HALTED = -1
 
 
 class Sequencer:
-    def __init__(self, program: Program, flow: Flow) -> None:
+    def __init__(self, program: Program, flow: ControlFlow) -> None:
         self.program, self.flow = program, flow
 
     def enter(self, number: int, depth: int = 0) -> str:
@@ -57,7 +57,7 @@ class Sequencer:
                 yield number, f"def enter{number}_{depth}():"
                 yield from ((number, f" {line}") for line in self._entry(loop, depth))
 
-    def _entry(self, loop: Loop, depth: int) -> Iterator[str]:
+    def _entry(self, loop: HardwareLoop, depth: int) -> Iterator[str]:
         count, least = f"R[{COUNTS + loop.level}]", self._least_cycles(loop)
         yield f"if {count} is U: no_count({loop.level})"
         yield f"if {count} * {least} > limit: long_loop({count} * {least}, limit)"
@@ -68,7 +68,7 @@ class Sequencer:
         else:
             yield f"empty_loop({count})"
 
-    def _least_cycles(self, loop: Loop) -> int:
+    def _least_cycles(self, loop: HardwareLoop) -> int:
         """That each iteration is sure to take, so that a run which must pass the limit is refused at once."""
         numbers = range(loop.first, loop.last + 1)
         operations = (operation for n in numbers for operation in self.program.bundles[n].operations)

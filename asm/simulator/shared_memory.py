@@ -6,7 +6,7 @@ overlap, include a store, and have no barrier between them, whatever order they 
 
 from __future__ import annotations
 
-from asm.memory import WRITABLE, BankImage, Fault
+from asm.memory import WRITABLE, BankImage, MachineFault
 
 _SEVERAL = -1
 
@@ -46,6 +46,6 @@ class SharedMemory:
 
     def _race(self, byte: int, other: str) -> None:
         region = next(region for region in self.bank.regions if region.start <= byte < region.end)
-        raise Fault(
+        raise MachineFault(
             f"a data race: {other} byte {byte - region.start} of {region.name}, with no barrier since"
         )

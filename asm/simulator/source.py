@@ -8,16 +8,16 @@ S0, M0_i16  bank 0's byte states and its contents by element; X0_2 masks bad add
 from __future__ import annotations
 
 from asm.def_use import Cell, reads, writes
-from asm.flow import Flow
+from asm.flow import ControlFlow
 from asm.program import Operation, Program
 from asm.simulator.sequencer import COUNTS, Sequencer
-from isa.model import Operand, Pipeline
+from isa.model import HazardPolicy, Operand
 
 
 class Translation:
     """`origins` gives the bundle and the operation behind each line of `lines`."""
 
-    def __init__(self, program: Program, flow: Flow) -> None:
+    def __init__(self, program: Program, flow: ControlFlow) -> None:
         machine = program.machine
         self.program = program
         self.slots: dict[Cell, int] = {}
@@ -26,7 +26,7 @@ class Translation:
         operations = [operation for bundle in program.bundles for operation in bundle.operations]
         slow = [cell for op in operations for operand, cell in writes(machine, op) if operand.latency > 1]
         slow += [cell for op in operations for operand, cell in reads(machine, op) if operand.lead > 0]
-        self.lands_late = bool(slow) and machine.pipeline is Pipeline.EXPOSED
+        self.lands_late = bool(slow) and machine.pipeline is HazardPolicy.EXPOSED
         if not self.lands_late:
             self.ready = {cell: self._new_slot() for cell in dict.fromkeys(slow)}
         on_bypass = (cell for op in operations for operand, cell in reads(machine, op) if operand.bypass)

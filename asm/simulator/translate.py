@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from asm.def_use import reads, writes
-from asm.flow import Flow
+from asm.flow import ControlFlow
 from asm.program import Bundle, Operation, Program
-from asm.simulator.operations import Access, OperationWriter
+from asm.simulator.operations import OperationWriter, PendingAccess
 from asm.simulator.sequencer import ELAPSED, HALTED
 from asm.simulator.source import Translation
 from isa.meaning import (
@@ -21,11 +21,11 @@ from isa.meaning import (
     SkipLoop,
     Store,
 )
-from isa.model import Pipeline
+from isa.model import HazardPolicy
 from lang.diagnostics import Diagnostic
 
 
-def translate(program: Program, flow: Flow) -> Translation:
+def translate(program: Program, flow: ControlFlow) -> Translation:
     whole = Translation(program, flow)
     for number, bundle in enumerate(program.bundles):
         _BundleWriter(whole, number, bundle).write()
@@ -52,7 +52,7 @@ class _BundleWriter(OperationWriter):
         whole = self.whole
         if whole.ready or whole.lands_late:
             self.emit(f"t += R[{ELAPSED}]")
-        if self.machine.pipeline is Pipeline.INTERLOCKED:
+        if self.machine.pipeline is HazardPolicy.INTERLOCKED:
             used = (pair for operation in self.bundle.operations for pair in reads(self.machine, operation))
             times = [whole.readable(o, c) for o, c in used if c in whole.ready and not o.forwarded]
             if times or whole.holds_units:
@@ -90,7 +90,7 @@ class _BundleWriter(OperationWriter):
             self.origin = operation
             self.emit("taken_twice()", _all(one, other))
 
-    def _may_clash(self, a: Access, b: Access) -> bool:
+    def _may_clash(self, a: PendingAccess, b: PendingAccess) -> bool:
         memory, first, second = self.machine.memory, a.operation.pe, b.operation.pe
         stores = isinstance(a.effect, Store) + isinstance(b.effect, Store)
         if a.operation is b.operation or memory.bank_of(first) != memory.bank_of(second):
@@ -101,7 +101,7 @@ class _BundleWriter(OperationWriter):
 
     def _commit(self) -> None:
         whole, landed = self.whole, []
-        always_waits = self.machine.interlocks_when_off and self.machine.pipeline is Pipeline.INTERLOCKED
+        always_waits = self.machine.interlocks_when_off and self.machine.pipeline is HazardPolicy.INTERLOCKED
         for cell, value, latency, guard, operation, bypass in self.writes:
             self.origin = operation
             slot = whole.slot(cell)
@@ -111,7 +111,7 @@ class _BundleWriter(OperationWriter):
             waited_for = "" if always_waits else guard
             if cell in whole.ready:
                 ready = f"R[{whole.ready[cell]}]"
-                if self.machine.pipeline is Pipeline.STRICT:
+                if self.machine.pipeline is HazardPolicy.STRICT:
                     self.emit(f"overtakes({slot})", _all(guard, f"{ready} >= t + {latency}"))
                 self.emit(f"{ready} = t + {latency}", waited_for)
             if cell in whole.bypassed:

@@ -13,10 +13,10 @@ from functools import partial, reduce
 from operator import mul
 from typing import Any, NamedTuple
 
-from asm.memory import READ_ONLY, UNDEFINED, WRITABLE, BankImage, Fault
+from asm.memory import READ_ONLY, UNDEFINED, WRITABLE, BankImage, MachineFault
 from asm.program import Program
 from asm.simulator.sequencer import ELAPSED, ENERGY, FROZEN
-from isa.meaning import Apply, Bulk, Expr, Extent, Literal, Ref, inputs, refs
+from isa.meaning import Apply, Expr, Extent, Literal, Ref, VectorOp, inputs, refs
 from isa.model import Instruction
 from lang.limits import MAX_ELEMENTS
 from lang.middle.opcodes import OPCODES, bits_float, evaluate, float_bits, round_f32, wrap
@@ -38,13 +38,13 @@ class _Claim(NamedTuple):
 
 class _Started(NamedTuple):
     instruction: Instruction
-    effect: Bulk
+    effect: VectorOp
     operands: Mapping[str, int]
     elements: list[int]
     busy: int
 
 
-class BulkUnits:
+class VectorUnits:
     """Methods take `step`, the number of bundles that the core has run."""
 
     def __init__(self, program: Program, state: list[Any], bank: BankImage) -> None:
@@ -59,7 +59,7 @@ class BulkUnits:
     def start(self, step: int, bundle: int, position: int, values: Sequence[int]) -> _Started:
         """Waits until the operation can issue, and does its reading. `values` are its effect's inputs."""
         instruction = self.program.bundles[bundle].operations[position].instruction
-        effect = next(effect for effect in instruction.effects if isinstance(effect, Bulk))
+        effect = next(effect for effect in instruction.effects if isinstance(effect, VectorOp))
         operands = dict(zip(dict.fromkeys(ref.name for ref in refs(*inputs(effect))), values, strict=True))
         sources = [self._read(source, operands) for source in effect.sources]
         self._check(effect.target, operands, writes=True)
@@ -103,12 +103,12 @@ class BulkUnits:
 
     def _check(self, extent: Extent, operands: Mapping[str, int], writes: bool) -> None:
         if any(operands[size] < 0 for size in extent.sizes):
-            raise Fault(f"this has a size of {min(operands[size] for size in extent.sizes)}")
+            raise MachineFault(f"this has a size of {min(operands[size] for size in extent.sizes)}")
         if (count := math.prod(operands[size] for size in extent.sizes)) > MAX_ELEMENTS:
-            raise Fault(f"this takes {count:,} elements, and the limit is {MAX_ELEMENTS:,}")
+            raise MachineFault(f"this takes {count:,} elements, and the limit is {MAX_ELEMENTS:,}")
         space, start, end = _stretch(extent, operands)
         if space and start < end and not 0 <= start <= end <= len(self.pads[space]):
-            raise Fault(
+            raise MachineFault(
                 f"this reaches words {start} to {end - 1} of `{space}`, which has {len(self.pads[space])}"
             )
         allowed = (UNDEFINED, WRITABLE) if writes else (READ_ONLY, WRITABLE)
@@ -128,7 +128,7 @@ class BulkUnits:
             else:
                 elements += self.bank.read(first, extent.element, (last - first) // extent.unit)
         if extent.space and None in elements:
-            raise Fault(
+            raise MachineFault(
                 f"this reads words of `{extent.space}` from {operands[extent.address]} that have no value yet"
             )
         return elements
@@ -155,7 +155,7 @@ def _stretch(extent: Extent, operands: Mapping[str, int]) -> _Stretch:
     return _Stretch(extent.space, min(start, last), max(start, last) + width) if rows else _Stretch("", 0, 0)
 
 
-def _computed(effect: Bulk, sources: list[list[int]], operands: Mapping[str, int]) -> list[int]:
+def _computed(effect: VectorOp, sources: list[list[int]], operands: Mapping[str, int]) -> list[int]:
     """The target's elements, as bits."""
     count = math.prod(operands[size] for size in effect.target.sizes)
     if not isinstance(effect.value, str):
@@ -174,7 +174,7 @@ def _mapped(
     if isinstance(expr, Literal):
         return [float_bits(expr.value) if isinstance(expr.value, float) else expr.value] * count
     if not isinstance(expr, Apply):
-        raise Fault("a vector instruction cannot ask for the core's number")
+        raise MachineFault("a vector instruction cannot ask for the core's number")
     opcode, args = OPCODES[expr.opcode], [_mapped(arg, columns, operands, count) for arg in expr.args]
     typed = (
         map(bits_float, arg) if letter == "f" else arg for arg, letter in zip(args, opcode.takes, strict=True)

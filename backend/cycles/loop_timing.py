@@ -16,9 +16,9 @@ from asm.program import Bundle, Program
 from backend.cycles.formula import CycleFormula, Relation
 from backend.cycles.stopwatch import Stopwatch
 from backend.handwritten.liveness import successors, targets
-from backend.result import Generated, LoopResult
-from isa.meaning import Barrier, Branch, Bulk, Effect, Halt, Load, SkipLoop, Store
-from isa.model import Pipeline
+from backend.result import GeneratedCode, LoopReport
+from isa.meaning import Barrier, Branch, Effect, Halt, Load, SkipLoop, Store, VectorOp
+from isa.model import HazardPolicy
 
 _MOST_TRIPS = 16  # within which the pipeline's state must repeat
 
@@ -52,14 +52,14 @@ class _Times:
         return trips
 
 
-def with_formulas(generated: Generated) -> Generated:
+def with_formulas(generated: GeneratedCode) -> GeneratedCode:
     """Return the same code, with a formula for each loop that has a kernel to repeat."""
     program = generated.program
     loops = (evolve(result, formula=_formula(program, result)) for result in generated.loops)
     return evolve(generated, loops=tuple(loops))
 
 
-def _formula(program: Program, result: LoopResult) -> CycleFormula | None:
+def _formula(program: Program, result: LoopReport) -> CycleFormula | None:
     sections = _sections(program, result.label)
     if sections is None:
         return None
@@ -74,7 +74,7 @@ def _formula(program: Program, result: LoopResult) -> CycleFormula | None:
     elif slowest.each != fastest.each:
         relation, reason = Relation.AT_MOST, "an operation whose guard is false causes no stall"
     rate, rate_relation = Fraction(times.each, result.expansion), relation
-    if _has(program, sections.kernel, Bulk):
+    if _has(program, sections.kernel, VectorOp):
         # The bound leaves out the dependences between vector instructions, which the schedule knows.
         rate = max(rate, result.ii + Fraction(sections.penalty, result.expansion))
         rate_relation = Relation.ABOUT
@@ -159,7 +159,7 @@ def _timed(program: Program, sections: _Sections, slowest: bool) -> _Times:
 def _stopwatch(program: Program, sections: _Sections, slowest: bool) -> Stopwatch:
     """Return a stopwatch at the loop's start. In the slowest case, earlier results are under way."""
     watch = Stopwatch.started(program.machine, program.bundles, slowest)
-    if slowest and program.machine.pipeline is Pipeline.INTERLOCKED:
+    if slowest and program.machine.pipeline is HazardPolicy.INTERLOCKED:
         operations = [operation for bundle in program.bundles for operation in bundle.operations]
         longest = max(operation.instruction.latency for operation in operations) + watch.lead
         for ago, address in _predecessors(program, sections, longest):
@@ -184,9 +184,9 @@ def _contention(program: Program, bundles: range) -> str:
         _has(program, bundles, Barrier) or (accesses and program.machine.memory.interleave)
     ):
         return "a core may wait for the others"
-    if _has(program, bundles, Bulk):
+    if _has(program, bundles, VectorOp):
         return "a vector instruction may wait for the elements of another"
-    if accesses and _has(program, range(len(program.bundles)), Bulk):
+    if accesses and _has(program, range(len(program.bundles)), VectorOp):
         return "an access may wait for a vector instruction"
     return ""
 

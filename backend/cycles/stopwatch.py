@@ -15,8 +15,8 @@ from attrs import define, evolve, field
 from asm import unit_automaton
 from asm.def_use import Cell, reads, writes
 from asm.program import Bundle, Operation
-from isa.meaning import Bulk, Load, Store
-from isa.model import Instruction, Machine, Operand, Pipeline, delay
+from isa.meaning import Load, Store, VectorOp
+from isa.model import HazardPolicy, Instruction, Machine, Operand, delay
 from lang.diagnostics import Diagnostic
 
 
@@ -74,7 +74,7 @@ class Stopwatch:
 
     def run(self, bundles: Iterable[Bundle]) -> None:
         for bundle in bundles:
-            if self.machine.pipeline is Pipeline.INTERLOCKED:
+            if self.machine.pipeline is HazardPolicy.INTERLOCKED:
                 self._wait_for_operands(bundle)
                 self._wait_for_units([_as_issued(operation) for operation in bundle.operations])
                 self._record_writes(bundle)
@@ -152,7 +152,7 @@ class Stopwatch:
 
 
 def _is_bulk(instruction: Instruction) -> bool:
-    return any(isinstance(effect, Bulk) for effect in instruction.effects)
+    return any(isinstance(effect, VectorOp) for effect in instruction.effects)
 
 
 def _as_issued(operation: Operation) -> Operation:

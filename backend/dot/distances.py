@@ -14,7 +14,7 @@ from attrs import evolve, frozen
 
 from backend.dot.dialects import Dependence, Dialect, colour, has_style, labelled_distance
 from backend.dot.syntax import DotEdge, text_of, whole_number
-from backend.schedule.graph import Edge, Graph, Node
+from backend.schedule.graph import DependenceGraph, Edge, Node
 
 MAX_ROOTS = 16  # the nodes of one recurrence from which a walk is tried
 
@@ -76,13 +76,13 @@ class _Finder:
         if indices:
             self.inferences.append(Inference(reason, [self.edges[index] for index in sorted(indices)]))
 
-    def recurrences(self, without: frozenset[int] = frozenset()) -> list[tuple[list[int], Graph]]:
+    def recurrences(self, without: frozenset[int] = frozenset()) -> list[tuple[list[int], DependenceGraph]]:
         """Return the components whose cycles have no distance yet. Each edge has its index as `value`."""
         edges = []
         for index, edge in enumerate(self.edges):
             if not edge.distance and index not in without:
                 edges.append(Edge(self.number[edge.source], self.number[edge.sink], 1, value=index))
-        return Graph({}, tuple(map(Node, self.opcodes)), tuple(edges)).recurrences
+        return DependenceGraph({}, tuple(map(Node, self.opcodes)), tuple(edges)).recurrences
 
     def on_cycles(self) -> set[int]:
         indices: set[int] = set()
@@ -184,11 +184,11 @@ def _index(edge: Edge) -> int:
     return edge.value
 
 
-def _back_edges(component: Graph, root: int) -> set[int]:
+def _back_edges(component: DependenceGraph, root: int) -> set[int]:
     """Return the edges that a depth-first walk from `root` finds going back."""
     size = len(component.nodes)
     # Ordering the reversed graph walks this one from node 0, and lists a node after those it reaches.
     backwards = tuple(Edge((e.sink - root) % size, (e.source - root) % size, 1) for e in component.edges)
-    order = Graph({}, component.nodes, backwards).order
+    order = DependenceGraph({}, component.nodes, backwards).order
     finished = {(node + root) % size: rank for rank, node in enumerate(order)}
     return {_index(edge) for edge in component.edges if finished[edge.source] <= finished[edge.sink]}

@@ -12,7 +12,7 @@ from backend.dot.dataflow import DataFlowGraph, Overrides, Remarks, quoted, read
 from backend.dot.instructions import busy_cycles, latency, select_instructions
 from backend.dot.syntax import read_dot
 from backend.mesh.mapping.fabric import fabric_of
-from backend.mesh.mapping.model import Edge, Fabric, Node, Order, Problem
+from backend.mesh.mapping.model import Fabric, MappingProblem, OrderEdge, PlacementNode, ValueEdge
 from isa.model import Instruction, Machine
 from lang.diagnostics import Diagnostic, Source
 
@@ -21,7 +21,9 @@ MAX_EDGES = 8000
 MAX_DISTANCE = 64
 
 
-def read_problem(source: Source, machine: Machine, overrides: Overrides = ()) -> tuple[Problem, Remarks]:
+def read_problem(
+    source: Source, machine: Machine, overrides: Overrides = ()
+) -> tuple[MappingProblem, Remarks]:
     """Return the problem of mapping a graph onto a mesh, and what is to be said of how it was read."""
     graph = read_dataflow(read_dot(source, MAX_NODES, MAX_EDGES), overrides)
     if not 0 < len(graph.operations) <= MAX_NODES or len(graph.edges) > MAX_EDGES:
@@ -38,14 +40,14 @@ def read_problem(source: Source, machine: Machine, overrides: Overrides = ()) ->
             message = f"a value can be carried for at most {MAX_DISTANCE} iterations"
             raise Diagnostic(message, stated.span if stated else edge.written.span)
         if edge.carries_value:
-            edges.append(Edge(number[edge.source], number[edge.sink], distance))
+            edges.append(ValueEdge(number[edge.source], number[edge.sink], distance))
         else:
-            orders.append(Order(number[edge.source], number[edge.sink], 1, distance))
+            orders.append(OrderEdge(number[edge.source], number[edge.sink], 1, distance))
     problem = evolve(unconnected, edges=tuple(edges), orders=tuple(orders))
     return problem, graph.remarks + graph.unnamed_warning() + remarks
 
 
-def place_operations(graph: DataFlowGraph, machine: Machine) -> tuple[Problem, Remarks]:
+def place_operations(graph: DataFlowGraph, machine: Machine) -> tuple[MappingProblem, Remarks]:
     """Return a problem without edges, which says where each operation may run and how long it takes."""
     fabric = evolve(fabric_of(machine), bank_reads=None, bank_writes=None)
     selected, remarks = select_instructions(graph, machine)
@@ -54,8 +56,8 @@ def place_operations(graph: DataFlowGraph, machine: Machine) -> tuple[Problem, R
         instructions = selected[name]
         loads = reading.opcode == "load" or any(instruction.loads for instruction in instructions)
         stores = reading.opcode == "store" or any(instruction.stores for instruction in instructions)
-        node = Node(name, reads=int(loads), writes=int(stores))
-        reachable = frozenset(Problem(fabric, ()).pes_for(node))
+        node = PlacementNode(name, reads=int(loads), writes=int(stores))
+        reachable = frozenset(MappingProblem(fabric, ()).pes_for(node))
         # A node has one timing, so PEs that have only a slower form go unused.
         timing = min(map(_timing, instructions), default=(1, 1))
         pes = reachable & _pes([i for i in instructions if _timing(i) == timing], fabric)
@@ -67,7 +69,7 @@ def place_operations(graph: DataFlowGraph, machine: Machine) -> tuple[Problem, R
             remarks += Remarks(proviso=f"{quoted(name)} keeps to the PEs where it is fastest")
         node = evolve(node, pes=None if pes == reachable else pes, latency=timing[0], busy=timing[1])
         nodes.append(node)
-    return Problem(fabric, tuple(nodes)), remarks
+    return MappingProblem(fabric, tuple(nodes)), remarks
 
 
 def _timing(instruction: Instruction) -> tuple[int, int]:

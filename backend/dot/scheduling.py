@@ -17,7 +17,7 @@ from backend.dot.mapping import place_operations
 from backend.dot.syntax import MAX_NODES, MAX_NUMBER, Dot, DotEdge, DotNode, read_dot, text_of, whole_number
 from backend.mesh.mapping.bounds import dependence_graph
 from backend.schedule.bounds import ImpossibleCycle, critical_cycle
-from backend.schedule.graph import Edge, Graph, Node, Reservation, Use
+from backend.schedule.graph import DependenceGraph, Edge, Node, Reservation, Use
 from backend.schedule.list_scheduler import Deadlock, list_schedule
 from isa.model import Machine
 from lang.diagnostics import Diagnostic, Source, suggestion
@@ -37,7 +37,7 @@ class _Costs:
 
 def read_graph(
     source: Source, machine: Machine | None = None, overrides: Overrides = ()
-) -> tuple[Graph, Remarks]:
+) -> tuple[DependenceGraph, Remarks]:
     """Return the graph to schedule, and what is to be said of how it was read."""
     dot = read_dot(source)
     # Whoever gives every delay has written a dependence graph, in which a cycle may well have no distance.
@@ -57,7 +57,7 @@ def read_graph(
     for edge, default in zip(flow.edges, costs.delays, strict=True):
         delay = whole_number(edge.written.attributes, "delay", default, -MAX_NUMBER)
         edges.append(Edge(number[edge.source], number[edge.sink], delay, edge.distance or 0))
-    graph = Graph(units, nodes, tuple(edges))
+    graph = DependenceGraph(units, nodes, tuple(edges))
     _check_cycles(graph, dot, [edge.written for edge in flow.edges])
 
     remarks = flow.remarks + costs.remarks
@@ -142,7 +142,7 @@ def _with_stated_unit(node: Node, written: DotNode, units: dict[str, int]) -> No
     return Node(node.label, ((Use(unit.text),),))
 
 
-def _check_cycles(graph: Graph, dot: Dot, written: list[DotEdge]) -> None:
+def _check_cycles(graph: DependenceGraph, dot: Dot, written: list[DotEdge]) -> None:
     hint = "give the edge that reaches into the next iteration `distance=1`"
     try:
         critical_cycle(graph)

@@ -13,11 +13,11 @@ from attrs import evolve, frozen
 from asm.program import Bundle
 from backend import mir
 from backend.cycles.stopwatch import Stopwatch
-from backend.result import LoopResult
-from backend.schedule.bounds import bounds
-from backend.schedule.graph import Graph, Kind
+from backend.result import LoopReport
+from backend.schedule.bounds import compute_bounds
+from backend.schedule.graph import DependenceGraph, EdgeKind
 from backend.vliw.ddg import flow_graph, rewrite_delay, written_by
-from backend.vliw.loop_body import Body
+from backend.vliw.loop_body import LoopBody
 from isa.model import Machine
 
 LAPS = 4  # after which the stalls of an interlocked loop have settled
@@ -26,18 +26,18 @@ LAPS = 4  # after which the stalls of an interlocked loop have settled
 @frozen
 class Baseline:
     ii: int  # cycles an iteration, as written
-    graph: Graph  # the dependences that hold however many registers there are
+    graph: DependenceGraph  # the dependences that hold however many registers there are
     has_guarded_writes: bool
 
-    def corrected(self, result: LoopResult, has_flag_copies: bool) -> LoopResult:
+    def corrected(self, result: LoopReport, has_flag_copies: bool) -> LoopReport:
         """Return the result with no bound, and no claim to be optimal, that only the pipeliner imposed."""
         claimed = result.ii if result.optimal else result.bounds.mii
         suspect = has_flag_copies or self.has_guarded_writes or self.ii < claimed
-        if suspect and bounds(self.graph).mii < claimed:
+        if suspect and compute_bounds(self.graph).mii < claimed:
             return self._rebounded(result)
         return result
 
-    def kept(self, result: LoopResult) -> LoopResult:
+    def kept(self, result: LoopReport) -> LoopReport:
         """Return the figures of the original, to stand in for those of a schedule that was not taken."""
         return evolve(
             self._rebounded(result),
@@ -51,11 +51,11 @@ class Baseline:
             label=None,
         )
 
-    def _rebounded(self, result: LoopResult) -> LoopResult:
+    def _rebounded(self, result: LoopReport) -> LoopReport:
         return evolve(
             result,
             graph=self.graph,
-            bounds=bounds(self.graph),
+            bounds=compute_bounds(self.graph),
             optimal=False,
             slots=tuple(evolve(slot, node=None) for slot in result.slots),
             attempts=(),
@@ -66,7 +66,7 @@ class Baseline:
 
 def baseline_of(bundles: Sequence[Bundle], loop: mir.Loop, machine: Machine) -> Baseline:
     """Return the baseline of a loop's body, given both as written and lifted with nothing added."""
-    body = Body(loop.block.operations, loop.carried, loop.block.memory)
+    body = LoopBody(loop.block.operations, loop.carried, loop.block.memory)
     graph = flow_graph(body, machine)
     needed = set()
     overwritten = {}
@@ -84,7 +84,7 @@ def baseline_of(bundles: Sequence[Bundle], loop: mir.Loop, machine: Machine) -> 
             # A guarded write does not read the old value. It only has to land after it.
             first = written_by(body.operations[edge.source], edge.value)
             second = overwritten[edge.sink, edge.value, edge.distance]
-            edges.append(evolve(edge, kind=Kind.OUTPUT, delay=rewrite_delay(first, second, machine)))
+            edges.append(evolve(edge, kind=EdgeKind.OUTPUT, delay=rewrite_delay(first, second, machine)))
         else:
             edges.append(edge)
     return Baseline(

@@ -16,16 +16,16 @@ from asm.def_use import reads, writes
 from asm.program import Bundle, Program
 from backend.handwritten.liveness import successors, targets
 from isa.meaning import Halt
-from isa.model import Machine, Pipeline, delay
+from isa.model import HazardPolicy, Machine, delay
 from lang.diagnostics import Diagnostic
 
 _BEFORE, _AFTER = "before", "after"
 _Gap = tuple[str, int]  # a side of a bundle, and its number
 
 
-def with_waits(program: Program) -> Program:
+def insert_nops(program: Program) -> Program:
     machine, bundles = program.machine, program.bundles
-    if machine.grid or machine.pipeline is not Pipeline.STRICT:
+    if machine.grid or machine.pipeline is not HazardPolicy.STRICT:
         return program
     following = successors(program)
     lead = max([0, *(operand.lead for form in machine.instructions for operand in form.operands)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from asm.flow import Loop, flow_of
+from asm.flow import HardwareLoop, control_flow
 from asm.program import Bundle, Operation, Program
 from backend.vliw.lir import lanes
 from isa.meaning import Branch, Halt, SkipLoop
@@ -35,7 +35,7 @@ def targets(bundle: Bundle) -> Iterator[str]:
 
 def successors(program: Program) -> list[list[int]]:
     """For each bundle, those that may run next."""
-    bundles, flow = program.bundles, flow_of(program)
+    bundles, flow = program.bundles, control_flow(program)
     following = [[k + 1, *(flow.labels[label] for label in targets(b))] for k, b in enumerate(bundles)]
     for extent in {extent for around in flow.around for extent in around}:
         following[extent.last].append(extent.first)
@@ -50,9 +50,9 @@ def successors(program: Program) -> list[list[int]]:
     return following
 
 
-def live_after(program: Program, loop: Loop) -> set[Register]:
+def live_after(program: Program, loop: HardwareLoop) -> set[Register]:
     """The registers that may be read, once the loop has ended, before they are written."""
-    bundles, flow, following = program.bundles, flow_of(program), successors(program)
+    bundles, flow, following = program.bundles, control_flow(program), successors(program)
     used = [reads(*bundle.operations) | _handed_back(program, bundle) for bundle in bundles]
     killed = [_always_written(bundle) for bundle in bundles]
     live: list[set[Register]] = [set() for _ in range(len(bundles) + 1)]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from attrs import evolve
 
-from asm.flow import Loop, flow_of
+from asm.flow import HardwareLoop, control_flow
 from asm.program import Bundle, Operation, Program
 from backend.cycles.loop_timing import with_formulas
 from backend.handwritten.baseline import Baseline, baseline_of
@@ -20,30 +20,30 @@ from backend.handwritten.liveness import live_after, targets, writes
 from backend.handwritten.pipeline_loop import pipeline_loop
 from backend.handwritten.spare_registers import Spares
 from backend.options import Options
-from backend.result import Generated, LoopResult
-from backend.vliw.remove_nops import without_waiting
+from backend.result import GeneratedCode, LoopReport
+from backend.vliw.remove_nops import remove_nops
 from isa.meaning import Literal, Ref, SetCount, SkipLoop
-from isa.model import Label, Pipeline, Register
+from isa.model import HazardPolicy, Label, Register
 from lang.diagnostics import Diagnostic, Span
 
 # Given a program before and after one loop is replaced, says why the new one is slower, if it is.
 Race = Callable[[Program, Program], str | None]
 
 
-def pipeline_program(program: Program, options: Options, race: Race | None = None) -> Generated:
+def pipeline_program(program: Program, options: Options, race: Race | None = None) -> GeneratedCode:
     """Return the program with its loops pipelined, except where that would slow it down.
 
     A loop that cannot be pipelined is left, with a note. If none can be, the first reason is raised.
     """
-    machine, flow = program.machine, flow_of(program)
-    if machine.grid or machine.pipeline is Pipeline.EXPOSED:
+    machine, flow = program.machine, control_flow(program)
+    if machine.grid or machine.pipeline is HazardPolicy.EXPOSED:
         what = "is a mesh" if machine.grid else "lets instructions read stale registers"
         raise Diagnostic(f"only sequential VLIW code can be pipelined, and `{machine.name}` {what}")
     loops = dict.fromkeys(around[-1] for around in flow.around if around)
     innermost = [
         loop for loop in loops if all(flow.around[k][-1] == loop for k in range(loop.first, loop.last + 1))
     ]
-    results: list[LoopResult] = []
+    results: list[LoopReport] = []
     refusals: list[tuple[Span, Diagnostic]] = []
     for loop in reversed(innermost):  # from the end, so that the positions of the others hold
         span = program.bundles[loop.first].span
@@ -74,12 +74,12 @@ def pipeline_program(program: Program, options: Options, race: Race | None = Non
         none = Diagnostic("there is no hardware loop to pipeline", next(back, None), hint)
         raise refusals[0][1] if refusals else none
     notes = tuple(f"the loop at line {span.line} is left as it was: {why.message}" for span, why in refusals)
-    return with_formulas(Generated(program, tuple(results), notes=notes))
+    return with_formulas(GeneratedCode(program, tuple(results), notes=notes))
 
 
 def _replaced(
-    program: Program, loop: Loop, options: Options, span: Span
-) -> tuple[Program, LoopResult, Baseline]:
+    program: Program, loop: HardwareLoop, options: Options, span: Span
+) -> tuple[Program, LoopReport, Baseline]:
     bundles, spares = program.bundles, Spares(program, span)
     before, count = _set_up(program, loop, spares, span)
     body, live = bundles[loop.first : loop.last + 1], live_after(program, loop)
@@ -90,11 +90,11 @@ def _replaced(
         parts.live - writes(*(operation for bundle in parts.body for operation in bundle.operations))
     )
     new, result = pipeline_loop(lifted.loop, program.machine, options, lifted.homes, keep, loop.level)
-    new = without_waiting(new, program.machine)
+    new = remove_nops(new, program.machine)
     suffix = _label_suffix(new, {label for bundle in bundles for label in bundle.labels})
     *code, ending = _relabelled(new, suffix)
     result = evolve(result, label=f"{result.label}{suffix}")
-    if program.machine.pipeline is not Pipeline.INTERLOCKED:
+    if program.machine.pipeline is not HazardPolicy.INTERLOCKED:
         before += [Bundle()] * under_way(before)
     elif not (before[-1].operations or before[-1].labels or before[-1].starts or before[-1].ends):
         before.pop()  # it only set the count, which the new code does
@@ -108,7 +108,9 @@ def _replaced(
     return evolve(program, bundles=(*before, *code, ending, *after)), result, baseline
 
 
-def _set_up(program: Program, loop: Loop, spares: Spares, span: Span) -> tuple[list[Bundle], Register | int]:
+def _set_up(
+    program: Program, loop: HardwareLoop, spares: Spares, span: Span
+) -> tuple[list[Bundle], Register | int]:
     """The bundles before the loop, and what holds the trip count after them."""
     position, setter, effect = _count_setter(program, loop, span)
     before = list(program.bundles[: loop.first])
@@ -130,7 +132,7 @@ def _set_up(program: Program, loop: Loop, spares: Spares, span: Span) -> tuple[l
     return before, count
 
 
-def _count_setter(program: Program, loop: Loop, span: Span) -> tuple[int, Operation, SetCount]:
+def _count_setter(program: Program, loop: HardwareLoop, span: Span) -> tuple[int, Operation, SetCount]:
     """The instruction that arms the loop, which must be on the only way into it."""
     bundles = program.bundles
     joins = {label for bundle in bundles for label in targets(bundle)}

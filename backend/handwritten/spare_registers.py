@@ -13,7 +13,7 @@ from attrs import frozen
 from asm.program import Bundle, Operation, Program, bind
 from backend.handwritten.liveness import exposed, reads, writes
 from backend.mir import Temp
-from backend.select import Toolbox
+from backend.select import InstrBuilder
 from isa.model import Register, Value
 from lang.diagnostics import Diagnostic, Span
 
@@ -30,7 +30,7 @@ class Flagless:
 
 class Spares:
     def __init__(self, program: Program, span: Span) -> None:
-        self._machine, self._toolbox, self._span = program.machine, Toolbox(program.machine), span
+        self._machine, self._builder, self._span = program.machine, InstrBuilder(program.machine), span
         operations = [operation for bundle in program.bundles for operation in bundle.operations]
         convention = program.machine.convention
         self._taken = {*reads(*operations), *writes(*operations), *convention.preserved}
@@ -41,7 +41,7 @@ class Spares:
     def take(self, held: Register) -> Register:
         """A spare register that can hold what `held` does."""
         files = self._machine.registers
-        file = files[held.file if files[held.file].bits > 1 else self._toolbox.data_class]
+        file = files[held.file if files[held.file].bits > 1 else self._builder.data_class]
         for index in reversed(range(file.count)):
             if index not in file.reserved and (spare := Register(file.name, index)) not in self._taken:
                 self._taken.add(spare)
@@ -52,7 +52,7 @@ class Spares:
 
     def copy(self, source: Register, target: Register) -> list[Bundle]:
         """Long enough for any instruction to read the copy."""
-        (move, *more), _ = self._toolbox.move(Temp(source.file), target.file)
+        (move, *more), _ = self._builder.move(Temp(source.file), target.file)
         if more:
             raise Diagnostic(
                 f"no one instruction copies `{self._machine.spell(source)}` for this loop", self._span

@@ -10,57 +10,57 @@ from attrs import evolve
 from asm.program import Program, Word
 from backend import mir
 from backend.mesh import loop_report
-from backend.mesh.block_scheduler import Scheduler
-from backend.mesh.codegen import Generator
-from backend.mesh.data_placement import Planner
-from backend.mesh.frame import Layout
-from backend.mesh.loop_body import body_of
-from backend.mesh.loop_mapper import Mappings
+from backend.mesh.block_scheduler import BlockScheduler
+from backend.mesh.codegen import MeshCodeGenerator
+from backend.mesh.data_placement import DataPlacer
+from backend.mesh.frame import BankFrame
+from backend.mesh.loop_body import mesh_loop_body
+from backend.mesh.loop_mapper import LoopMapper
 from backend.mesh.mapping.bounds import lower_bounds
-from backend.mesh.prolog_epilog import Pipeline
-from backend.mesh.regalloc import Allocator
-from backend.mesh.router import Router
+from backend.mesh.prolog_epilog import MappedLoop
+from backend.mesh.regalloc import MeshRegisterAllocator
+from backend.mesh.router import BlockRouter
 from backend.mesh.stalls import stall
-from backend.mesh.target import Hardware
-from backend.mir import Code, Loop
+from backend.mesh.target import MeshTarget
+from backend.mir import Loop, MachineFunction
 from backend.options import Options, Progress
-from backend.result import Generated, Trial
-from backend.select import Toolbox
+from backend.result import GeneratedCode, TrialSchedule
+from backend.select import InstrBuilder
 from isa.model import Machine
 
 
 class MeshBackend:
-    def __init__(self, machine: Machine, toolbox: Toolbox, options: Options, progress: Progress) -> None:
+    def __init__(self, machine: Machine, builder: InstrBuilder, options: Options, progress: Progress) -> None:
         self.machine = machine
         self.options = options
-        self.hardware = Hardware(machine, toolbox)
-        self.mappings = Mappings(self.hardware, options, progress)
+        self.hardware = MeshTarget(machine, builder)
+        self.mappings = LoopMapper(self.hardware, options, progress)
 
     def bound(self, loop: Loop) -> int:
         """This and a trial count the cycles for which the mesh stalls as part of the II."""
-        body = body_of(loop, self.hardware)
+        body = mesh_loop_body(loop, self.hardware)
         ii = lower_bounds(self.mappings.problem(body, {})).mii if body.operations else 1
         return ii + stall(self.machine, body.operations)
 
-    def trial(self, loop: Loop, ceiling: int) -> Trial | None:
-        body = body_of(loop, self.hardware)
+    def trial(self, loop: Loop, ceiling: int) -> TrialSchedule | None:
+        body = mesh_loop_body(loop, self.hardware)
         if body.obstacle:
             return None
         highest = max(1, ceiling - stall(self.machine, body.operations))
         outcome = self.mappings.solve(body, self.mappings.problem(body, {}), highest)
         if outcome.mapping is None:
             return None
-        pipeline = Pipeline(self.hardware, body, outcome)
+        pipeline = MappedLoop(self.hardware, body, outcome)
         cycles = pipeline.ii + pipeline.stalls
-        return Trial(cycles, pipeline.stages, pipeline.size) if cycles <= ceiling else None
+        return TrialSchedule(cycles, pipeline.stages, pipeline.size) if cycles <= ceiling else None
 
-    def generate(self, selected: Code, max_stages: int | None = None) -> Generated:
-        bodies = [body_of(loop, self.hardware) for loop in mir.loops(selected.body) if loop.innermost]
-        plan = Planner(selected, bodies, self.mappings, max_stages).plan()
-        layout = Layout(selected)
+    def generate(self, selected: MachineFunction, max_stages: int | None = None) -> GeneratedCode:
+        bodies = [mesh_loop_body(loop, self.hardware) for loop in mir.loops(selected.body) if loop.innermost]
+        plan = DataPlacer(selected, bodies, self.mappings, max_stages).plan()
+        layout = BankFrame(selected)
         pipelines = {loop: pipeline.laid_out(layout) for loop, pipeline in plan.pipelines.items()}
-        router = Router(self.hardware, layout, thrifty=self.options.objective == "energy")
-        generator = Generator(Scheduler(Allocator(router), plan.banks), pipelines)
+        router = BlockRouter(self.hardware, layout, thrifty=self.options.objective == "energy")
+        generator = MeshCodeGenerator(BlockScheduler(MeshRegisterAllocator(router), plan.banks), pipelines)
         bank = generator.kernel(selected)
         program = Program(
             self.machine,
@@ -84,4 +84,4 @@ class MeshBackend:
         if layout.spilled_words:
             notes.append(f"registers ran short, and spills take {4 * layout.spilled_words} bytes of memory")
         banks = {array.name: plan.banks[array] for array in selected.arrays}
-        return Generated(program, results, banks, tuple(notes))
+        return GeneratedCode(program, results, banks, tuple(notes))

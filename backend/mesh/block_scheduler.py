@@ -14,9 +14,9 @@ from collections.abc import Collection, Container, Mapping, Sequence
 from backend.mesh.homes import Home, Reg
 from backend.mesh.occupancy import earliest, onward
 from backend.mesh.operand_routing import Gatherer
-from backend.mesh.regalloc import NEVER, Allocator
+from backend.mesh.regalloc import NEVER, MeshRegisterAllocator
 from backend.mesh.target import cycles_of
-from backend.mesh.timeline import ANY, Issue
+from backend.mesh.timeline import ANY, PlacedInstr
 from backend.mir import Access, Block, Operation, Temp
 from lang.middle.ir import Array
 
@@ -25,8 +25,8 @@ EVICTION_COST = 3
 SHORTLIST = 6
 
 
-class Scheduler:
-    def __init__(self, allocator: Allocator, banks: Mapping[Array, tuple[int, ...]]) -> None:
+class BlockScheduler:
+    def __init__(self, allocator: MeshRegisterAllocator, banks: Mapping[Array, tuple[int, ...]]) -> None:
         self.allocator = allocator
         self.router = allocator.router
         self.hardware = allocator.hardware
@@ -73,7 +73,7 @@ class Scheduler:
                 timeline.touch((access.array, ANY), access.store, issue.time)
         self.prune(live)
 
-    def finish(self, operation: Operation) -> Issue:
+    def finish(self, operation: Operation) -> PlacedInstr:
         """Issue the branch or halt that ends the code so far. No home changes."""
         return self.allocator.finish(operation, self._choose(operation, self.router.timeline.end - 1, [])[1])
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from asm.program import GAP
 from backend.mesh.frame import WORD, elements
 from backend.mesh.loop_mapper import Banks
-from backend.mesh.target import Hardware
-from backend.mir import Code
+from backend.mesh.target import MeshTarget
+from backend.mir import MachineFunction
 from lang.diagnostics import Diagnostic
 from lang.middle.ir import Array
 from lang.sizes import shape_of
@@ -18,7 +18,7 @@ from lang.sizes import shape_of
 class Capacity:
     """Arrays whose sizes depend on parameters are taken to have those of the value `size`, if it is given."""
 
-    def __init__(self, selected: Code, hardware: Hardware, size: int | None = None) -> None:
+    def __init__(self, selected: MachineFunction, hardware: MeshTarget, size: int | None = None) -> None:
         self.hardware = hardware
         self.words = selected.free_address + WORD * len(selected.inputs) + 3 * GAP
         lengths = {array.name: elements(array) or 0 for array in selected.arrays}

@@ -17,31 +17,31 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from attrs import evolve
 
 from backend import mir
-from backend.mesh.block_scheduler import Scheduler
-from backend.mesh.emitter import Assembly
+from backend.mesh.block_scheduler import BlockScheduler
+from backend.mesh.emitter import BundleEmitter
 from backend.mesh.homes import Home, Homes
-from backend.mesh.liveness import Liveness
-from backend.mesh.loop_headers import Header, Headers
-from backend.mesh.prolog_epilog import Pipeline
+from backend.mesh.liveness import LiveSets
+from backend.mesh.loop_headers import LoopHeader, LoopHeaderPlanner
+from backend.mesh.prolog_epilog import MappedLoop
 from backend.mesh.timeline import Timeline
 from backend.mir import Block, Loop, Operation, Temp
 
 
-class Generator:
-    def __init__(self, scheduler: Scheduler, pipelines: Mapping[Loop, Pipeline]) -> None:
+class MeshCodeGenerator:
+    def __init__(self, scheduler: BlockScheduler, pipelines: Mapping[Loop, MappedLoop]) -> None:
         self.scheduler = scheduler
         self.router = scheduler.router
         self.hardware = scheduler.hardware
-        self.toolbox = scheduler.hardware.toolbox
+        self.builder = scheduler.hardware.builder
         self.loops = scheduler.hardware.machine.loops
         self.pipelines = pipelines
-        self.assembly = Assembly(self.hardware)
-        self.liveness = Liveness()
-        self.headers = Headers(scheduler, pipelines, self.liveness)
+        self.assembly = BundleEmitter(self.hardware)
+        self.liveness = LiveSets()
+        self.headers = LoopHeaderPlanner(scheduler, pipelines, self.liveness)
         self.sequential: dict[Loop, Timeline] = {}  # the bodies of the innermost loops that have no pipeline
         self.labels: dict[Loop, str] = {}  # of each loop's first bundle that repeats
 
-    def kernel(self, selected: mir.Code) -> int | None:
+    def kernel(self, selected: mir.MachineFunction) -> int | None:
         """Generate it all, and give the bank that takes the result."""
         storing = []
         if selected.result:
@@ -96,7 +96,7 @@ class Generator:
         self,
         loop: Loop,
         level: int | None,
-        header: Header,
+        header: LoopHeader,
         body: Callable[[Set[Temp], Sequence[Operation]], None],
         top: str,
         done: str,
@@ -110,12 +110,12 @@ class Generator:
         if level is None:
             setup, first = self.hardware.in_temp(count)
             counter, counting = self.hardware.counter(first)
-            closing = self.toolbox.branch("ne", counter.next, 0)
+            closing = self.builder.branch("ne", counter.next, 0)
             header, tested = evolve(header, carried=(*header.carried, counter)), first
         else:
             setup = self.hardware.set_count(level, count)
         may_be_empty = isinstance(count, Temp) or count <= 0
-        skip = self.toolbox.branch("le", tested, 0) if may_be_empty and not self._skips(level) else []
+        skip = self.builder.branch("le", tested, 0) if may_be_empty and not self._skips(level) else []
         setup, skip, counting = (mir.counting(loop, part) for part in (setup, skip, counting))
         self.scheduler.run(Block((*setup, *skip[:-1])), header.before | _read_by(skip))
         self._aim(setup, top)
@@ -136,7 +136,7 @@ class Generator:
         self.assembly.mark(done)
         self.router.homes = Homes(state)
 
-    def _pipelined(self, pipeline: Pipeline, through: Set[Temp]) -> None:
+    def _pipelined(self, pipeline: MappedLoop, through: Set[Temp]) -> None:
         loop, least = pipeline.body.loop, pipeline.least
         stem = self.assembly.stem(loop.info.span.line)
         level = 0 if self.loops.depth else None
@@ -168,12 +168,12 @@ class Generator:
         if isinstance(count, int) or not least:
             return [], set()
         if least == 1:
-            test = self.toolbox.branch("le", count, 0)
+            test = self.builder.branch("le", count, 0)
             return test, _read_by(test)
-        test = self.toolbox.branch("ge", count, least)
+        test = self.builder.branch("ge", count, least)
         return test, _read_by(test) | {count}
 
-    def _kernel_count(self, pipeline: Pipeline) -> list[Operation]:
+    def _kernel_count(self, pipeline: MappedLoop) -> list[Operation]:
         """Operations that have the kernel run once for each iteration that the prolog does not start."""
         count = pipeline.body.loop.count
         if pipeline.body.counter:
@@ -181,13 +181,13 @@ class Generator:
         lessening, count = self._less(count, pipeline.stages - 1)
         return [*lessening, *self.hardware.set_count(0, count)]
 
-    def _counter(self, pipeline: Pipeline, count: Temp | int, less: int = 0) -> list[Operation]:
+    def _counter(self, pipeline: MappedLoop, count: Temp | int, less: int = 0) -> list[Operation]:
         """Operations that give the pipeline's counter, if it has one, its first value."""
         if not pipeline.body.counter:
             return []
         operations, lessened = self._less(count, less)
         if not operations:
-            operations, _ = self.toolbox.move(lessened, self.hardware.file)
+            operations, _ = self.builder.move(lessened, self.hardware.file)
         (name,) = operations[-1].writes
         return [
             *operations[:-1],
@@ -195,7 +195,7 @@ class Generator:
         ]
 
     def _enter(
-        self, pipeline: Pipeline, setup: Sequence[Operation], through: Set[Temp], extra: Set[Temp], top: str
+        self, pipeline: MappedLoop, setup: Sequence[Operation], through: Set[Temp], extra: Set[Temp], top: str
     ) -> dict[Home, Temp]:
         """Fill a pipeline's registers, and give the homes that it leaves as they are or as it should."""
         inits = {variable.value: variable.init for variable in pipeline.body.carried}
@@ -212,12 +212,12 @@ class Generator:
         return {home: temp for home, temp in held if home in wanted or temp in through}
 
     def _short_loop(
-        self, pipeline: Pipeline, level: int | None, state: Mapping[Home, Temp], stem: str
+        self, pipeline: MappedLoop, level: int | None, state: Mapping[Home, Temp], stem: str
     ) -> None:
         """The same mapping, one iteration at a time."""
         fixed: dict[Home, Temp] = dict(pipeline.resident.items())
         scratch = [register for register in pipeline.changed if register not in fixed]
-        header = Header((), set(state.values()), {**state, **fixed}, scratch)
+        header = LoopHeader((), set(state.values()), {**state, **fixed}, scratch)
 
         def body(live: Set[Temp], tail: Sequence[Operation]) -> None:
             self._slide_in(pipeline, 1, None)
@@ -225,9 +225,9 @@ class Generator:
 
         self.assembly.mark(f"{stem}_short", f"fewer than {pipeline.least} iterations: one at a time")
         self._repeat(pipeline.body.loop, level, header, body, f"{stem}_single", f"{stem}_skip")
-        self._branch(self.toolbox.jump(), f"{stem}_done")
+        self._branch(self.builder.jump(), f"{stem}_done")
 
-    def _slide_in(self, pipeline: Pipeline, count: int, label: str | None) -> None:
+    def _slide_in(self, pipeline: MappedLoop, count: int, label: str | None) -> None:
         issues = pipeline.flat(count) if count else []
         if issues:
             length = max(issue.finish for issue in issues)
@@ -235,7 +235,7 @@ class Generator:
             if label:
                 self.assembly.mark(label, ahead=end - length + issues[0].time)
 
-    def _overlapped(self, pipeline: Pipeline, level: int | None, stem: str) -> None:
+    def _overlapped(self, pipeline: MappedLoop, level: int | None, stem: str) -> None:
         prolog, length = pipeline.prolog(f"{stem}_epilog"), (pipeline.stages - 1) * pipeline.ii
         end = self.router.timeline.slide_in(prolog, length)
         first = end - length + prolog[0].time if prolog else end
@@ -254,7 +254,7 @@ class Generator:
     def _less(self, count: Temp | int, amount: int) -> tuple[list[Operation], Temp | int]:
         if isinstance(count, int):
             return [], count - amount
-        return self.toolbox.compute("add", count, -amount) if amount else ([], count)
+        return self.builder.compute("add", count, -amount) if amount else ([], count)
 
     def _aim(self, setup: Sequence[Operation], label: str) -> None:
         """Tell an instruction that sets a count where its loop starts, in case it names that."""

@@ -15,12 +15,12 @@ from attrs import define, evolve, field
 
 from backend import mir
 from backend.mesh.capacity import Capacity
-from backend.mesh.loop_body import Body
-from backend.mesh.loop_mapper import Banks, Mappings
+from backend.mesh.loop_body import MeshLoopBody
+from backend.mesh.loop_mapper import Banks, LoopMapper
 from backend.mesh.mapping.bounds import lower_bounds
-from backend.mesh.mapping.model import Outcome, Problem
-from backend.mesh.prolog_epilog import Pipeline
-from backend.mir import Code, Loop
+from backend.mesh.mapping.model import MappingProblem, MappingResult
+from backend.mesh.prolog_epilog import MappedLoop
+from backend.mir import Loop, MachineFunction
 from lang.diagnostics import Diagnostic
 from lang.middle.ir import Array
 
@@ -31,20 +31,24 @@ FEW = 8  # a loop that is known to stay below this many iterations, but not how 
 
 
 @define
-class Plan:
+class DataPlacement:
     banks: dict[Array, tuple[int, ...]]
-    pipelines: dict[Loop, Pipeline] = field(factory=dict)
-    outcomes: dict[Loop, Outcome] = field(factory=dict)  # with those that found no mapping
-    held_back: list[Body] = field(factory=list)  # by banks that other loops chose
+    pipelines: dict[Loop, MappedLoop] = field(factory=dict)
+    outcomes: dict[Loop, MappingResult] = field(factory=dict)  # with those that found no mapping
+    held_back: list[MeshLoopBody] = field(factory=list)  # by banks that other loops chose
 
 
 def is_brief(loop: Loop) -> bool:
     return not isinstance(loop.count, int) and loop.info.max_trips is not None and loop.info.max_trips < FEW
 
 
-class Planner:
+class DataPlacer:
     def __init__(
-        self, selected: Code, bodies: Sequence[Body], mappings: Mappings, stages: int | None
+        self,
+        selected: MachineFunction,
+        bodies: Sequence[MeshLoopBody],
+        mappings: LoopMapper,
+        stages: int | None,
     ) -> None:
         self.code = selected
         self.mappings = mappings
@@ -54,7 +58,7 @@ class Planner:
         wanted = [body for body in bodies if not body.obstacle and not is_brief(body.loop)]
         self.bodies = sorted(wanted, key=lambda body: -self._weight(body))
 
-    def plan(self) -> Plan:
+    def plan(self) -> DataPlacement:
         plan = self._in_turn(self.bodies, {}, copies=True)
         if plan.held_back:
             first = plan.held_back[0]
@@ -64,7 +68,7 @@ class Planner:
             plan = min(plan, other, key=self._cycles)
         return self._fitted(plan)
 
-    def _fitted(self, plan: Plan) -> Plan:
+    def _fitted(self, plan: DataPlacement) -> DataPlacement:
         """Spread the arrays out if they overflow a bank, or would in a long run and no time is lost."""
         known, ample = (Capacity(self.code, self.hardware, size) for size in (None, AMPLE))
         if not known.holds(plan.banks):
@@ -77,14 +81,14 @@ class Planner:
             return plan
         return min(self._in_turn(self.bodies, banks, copies=False), plan, key=self._cycles)
 
-    def _in_turn(self, bodies: Sequence[Body], given: Banks, copies: bool) -> Plan:
-        plan = Plan(dict(given))
+    def _in_turn(self, bodies: Sequence[MeshLoopBody], given: Banks, copies: bool) -> DataPlacement:
+        plan = DataPlacement(dict(given))
         for body in bodies:
             cold = self._weight(body) * COLD < self._weight(self.bodies[0])
             problem, outcome = self._map(body, plan.banks, copies and not cold, cold)
             plan.outcomes[body.loop] = outcome
             if outcome.mapping:
-                plan.pipelines[body.loop] = Pipeline(self.hardware, evolve(body, problem=problem), outcome)
+                plan.pipelines[body.loop] = MappedLoop(self.hardware, evolve(body, problem=problem), outcome)
                 for array, banks in self._banks_of(body, outcome).items():
                     plan.banks[array] = tuple(sorted({*plan.banks.get(array, ()), *banks}))
                 if not cold and outcome.bounds.mii > lower_bounds(self._problem(body, {})).mii:
@@ -92,7 +96,9 @@ class Planner:
         self._place_rest(plan.banks)
         return plan
 
-    def _map(self, body: Body, banks: Banks, copies: bool, cold: bool) -> tuple[Problem, Outcome]:
+    def _map(
+        self, body: MeshLoopBody, banks: Banks, copies: bool, cold: bool
+    ) -> tuple[MappingProblem, MappingResult]:
         """The best mapping, which copies an array only if none as good was found without."""
         solve = partial(self.mappings.solve, body)
         frugal = self._problem(body, banks, copies=False)
@@ -114,17 +120,17 @@ class Planner:
             return lavish, evolve(best, mapping=thrifty.mapping)
         return lavish, best
 
-    def _problem(self, body: Body, banks: Banks, copies: bool = True) -> Problem:
+    def _problem(self, body: MeshLoopBody, banks: Banks, copies: bool = True) -> MappingProblem:
         return self.mappings.problem(body, banks, self.stages, copies)
 
-    def _agrees(self, body: Body, outcome: Outcome, banks: Banks, copies: bool) -> bool:
+    def _agrees(self, body: MeshLoopBody, outcome: MappingResult, banks: Banks, copies: bool) -> bool:
         return all(
             len(used | {*banks.get(array, ())}) == len(banks.get(array, (0,)))
             for array, used in self._banks_of(body, outcome).items()
             if array.role.writable or not copies
         )
 
-    def _banks_of(self, body: Body, outcome: Outcome) -> dict[Array, set[int]]:
+    def _banks_of(self, body: MeshLoopBody, outcome: MappingResult) -> dict[Array, set[int]]:
         used: dict[Array, set[int]] = {}
         for array, slot in zip(body.arrays, outcome.mapping.slots if outcome.mapping else (), strict=False):
             bank = self.hardware.fabric.bank_of[slot.pe]
@@ -142,12 +148,12 @@ class Planner:
                     for bank in self.hardware.banks
                 }
                 banks[array] = (min(load, key=load.__getitem__),)
-        banks.update((decoy, banks[array]) for decoy, array in self.code.decoys.items())
+        banks.update((dummy_slot, banks[array]) for dummy_slot, array in self.code.dummy_slots.items())
 
-    def _weight(self, body: Body) -> int:
+    def _weight(self, body: MeshLoopBody) -> int:
         return self.heat[body.loop] * len(body.operations)
 
-    def _cycles(self, plan: Plan) -> int:
+    def _cycles(self, plan: DataPlacement) -> int:
         return sum(
             self.heat[body.loop] * plan.pipelines[body.loop].ii
             if body.loop in plan.pipelines

@@ -8,12 +8,12 @@ from attrs import evolve
 
 from asm import program
 from asm.program import Bundle
-from backend.mesh.target import Hardware
-from backend.mesh.timeline import Issue, Timeline
+from backend.mesh.target import MeshTarget
+from backend.mesh.timeline import PlacedInstr, Timeline
 
 
-class Assembly:
-    def __init__(self, hardware: Hardware) -> None:
+class BundleEmitter:
+    def __init__(self, hardware: MeshTarget) -> None:
         self.hardware = hardware
         self.bundles: list[Bundle] = []
         self._marks: dict[int, Bundle] = {}
@@ -41,7 +41,7 @@ class Assembly:
     def add(self, timeline: Timeline, length: int | None = None) -> None:
         self.add_issues(timeline.issues, timeline.end if length is None else length)
 
-    def add_issues(self, issues: Iterable[Issue], length: int) -> None:
+    def add_issues(self, issues: Iterable[PlacedInstr], length: int) -> None:
         """Issues before cycle 0 are in earlier bundles already."""
         cycles: list[list[program.Operation]] = [[] for _ in range(length)]
         for issue in sorted(issues, key=lambda issue: issue.pe):

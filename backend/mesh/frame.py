@@ -8,16 +8,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Scalar, Storage, Word
-from backend.mesh.homes import Cell
-from backend.mir import Code, Temp
+from backend.mesh.homes import SpillSlot
+from backend.mir import MachineFunction, Temp
 from lang.middle.ir import Array
 from lang.signature import Element, Role
 
 WORD = 4
 
 
-class Layout:
-    def __init__(self, selected: Code) -> None:
+class BankFrame:
+    def __init__(self, selected: MachineFunction) -> None:
         self._code = selected
         first = _aligned(selected.free_address)
         self.inputs = {temp: first + WORD * n for n, temp in enumerate(selected.inputs)}
@@ -33,7 +33,7 @@ class Layout:
     def fetch(self, temp: Temp, bank: int) -> None:
         self._fetched.setdefault(temp, set()).add(bank)
 
-    def address(self, cell: Cell) -> int:
+    def address(self, cell: SpillSlot) -> int:
         self._cells[cell.bank] = max(self._cells.get(cell.bank, 0), cell.index + 1)
         return self._spills + WORD * cell.index
 

@@ -20,14 +20,14 @@ class Reg:
 
 
 @frozen(cache_hash=True)
-class Cell:
+class SpillSlot:
     """A word of a bank's spill area."""
 
     bank: int
     index: int
 
 
-Home = Reg | Cell
+Home = Reg | SpillSlot
 
 
 class Homes:
@@ -61,8 +61,8 @@ class Homes:
             if not self._homes[temp]:
                 del self._homes[temp]
 
-    def free_cell(self, bank: int, reserved: Container[Home]) -> Cell:
-        cell = Cell(bank, 0)
+    def free_cell(self, bank: int, reserved: Container[Home]) -> SpillSlot:
+        cell = SpillSlot(bank, 0)
         while cell in self.held or cell in reserved:
-            cell = Cell(bank, cell.index + 1)
+            cell = SpillSlot(bank, cell.index + 1)
         return cell

@@ -7,7 +7,7 @@ from collections.abc import Set
 from backend.mir import Block, Body, Loop, Temp
 
 
-class Liveness:
+class LiveSets:
     def __init__(self) -> None:
         self._invariants: dict[Loop, frozenset[Temp]] = {}
 

@@ -13,10 +13,10 @@ from collections.abc import Mapping, Sequence
 
 from attrs import evolve, frozen
 
-from backend.mesh.mapping.model import Edge, Node, Order, Problem
-from backend.mesh.target import Hardware, busy_cycles, is_direct, result_of
+from backend.mesh.mapping.model import MappingProblem, OrderEdge, PlacementNode, ValueEdge
+from backend.mesh.target import MeshTarget, busy_cycles, is_direct, result_of
 from backend.mir import Carried, Loop, Operation, Temp, exiting
-from isa.model import Instruction, Kind, RegisterKind, ResultKind, SourceKind
+from isa.model import Instruction, OperandKind, RegisterKind, ResultKind, SourceKind
 from lang.middle.ir import Array
 
 CROWDED, ROOMY = 0.75, 0.6  # shares of all the registers, held throughout a loop
@@ -35,11 +35,11 @@ class Counter:
 
 
 @frozen
-class Body:
+class MeshLoopBody:
     loop: Loop
     operations: tuple[Operation, ...]  # by node
     carried: tuple[Carried, ...]
-    problem: Problem
+    problem: MappingProblem
     routed: tuple[Operand, ...]  # by edge, the operand that it feeds
     resident: tuple[Temp, ...]  # by key, what a held register has in it: an invariant or a variable
     held: Mapping[Operand, int]  # the key of each operand that is read from a held register
@@ -53,7 +53,7 @@ class Body:
         return [operation.access.array if operation.access else None for operation in self.operations]
 
 
-def body_of(loop: Loop, hardware: Hardware) -> Body:
+def mesh_loop_body(loop: Loop, hardware: MeshTarget) -> MeshLoopBody:
     """Accesses may be beside any bank."""
     machine = hardware.machine
     leaves = machine.loops.depth and machine.loops.branch_at_end
@@ -65,9 +65,9 @@ def body_of(loop: Loop, hardware: Hardware) -> Body:
         variable, stepping = hardware.counter(hardware.temp("count"))
         remaining, going = variable.next, _keep_going(loop, hardware)
         if going:
-            selecting, remaining = hardware.toolbox.compute("select", going, variable.next, 0)
+            selecting, remaining = hardware.builder.compute("select", going, variable.next, 0)
             stepping = [*stepping, *exiting(loop, selecting)]
-        closing, leaving = (hardware.toolbox.branch(test, remaining, 0) for test in ("ne", "eq"))
+        closing, leaving = (hardware.builder.branch(test, remaining, 0) for test in ("ne", "eq"))
         if going:
             closing = exiting(loop, closing)
         alike = [(op.reads, op.immediates) for op in closing] == [(op.reads, op.immediates) for op in leaving]
@@ -77,22 +77,24 @@ def body_of(loop: Loop, hardware: Hardware) -> Body:
     return _Builder(hardware, operations, carried).build(loop, parked, counter)
 
 
-def _keep_going(loop: Loop, hardware: Hardware) -> Temp | None:
+def _keep_going(loop: Loop, hardware: MeshTarget) -> Temp | None:
     """Return the value that is zero once the loop has met a `break`, if its exit tests just such a value."""
     if loop.exit is None:
         return None
     for temp in loop.exit.uses:
-        test = hardware.toolbox.branch("eq", temp, 0)[-1]
+        test = hardware.builder.branch("eq", temp, 0)[-1]
         same_operands = test.reads == loop.exit.reads and test.immediates == loop.exit.immediates
         if same_operands and test.instruction is loop.exit.instruction:
             return temp
     return None
 
 
-def _invariant_reads(operations: Sequence[Operation], carried: Sequence[Carried]) -> dict[Temp, list[Kind]]:
+def _invariant_reads(
+    operations: Sequence[Operation], carried: Sequence[Carried]
+) -> dict[Temp, list[OperandKind]]:
     """For each invariant, the kinds of the operands that read it."""
     made = {*(temp for op in operations for temp in op.defines), *(variable.value for variable in carried)}
-    reads: dict[Temp, list[Kind]] = {}
+    reads: dict[Temp, list[OperandKind]] = {}
     for operation in operations:
         for name, (temp,) in operation.reads.items():
             if temp not in made:
@@ -101,7 +103,7 @@ def _invariant_reads(operations: Sequence[Operation], carried: Sequence[Carried]
 
 
 def _with_reloads(
-    operations: Sequence[Operation], carried: Sequence[Carried], hardware: Hardware
+    operations: Sequence[Operation], carried: Sequence[Carried], hardware: MeshTarget
 ) -> tuple[list[Operation], dict[int, Temp]]:
     """If too few registers would be left for routing, start with loads of the least read invariants."""
     reads = _invariant_reads(operations, carried)
@@ -123,7 +125,7 @@ def _with_reloads(
 
 
 def _with_direct_copies(
-    operations: Sequence[Operation], carried: Sequence[Carried], hardware: Hardware
+    operations: Sequence[Operation], carried: Sequence[Carried], hardware: MeshTarget
 ) -> list[Operation]:
     """Copy each invariant that must be read from an output register."""
     invariants = _invariant_reads(operations, carried)
@@ -131,7 +133,7 @@ def _with_direct_copies(
     for operation in operations:
         for name, (temp,) in operation.reads.items():
             if temp in invariants and is_direct(operation.instruction.operand(name).kind):
-                copying, copy = hardware.toolbox.move(temp, hardware.file)
+                copying, copy = hardware.builder.move(temp, hardware.file)
                 result += copying
                 operation = evolve(operation, reads={**operation.reads, name: (copy,)})
         result.append(operation)
@@ -139,7 +141,9 @@ def _with_direct_copies(
 
 
 class _Builder:
-    def __init__(self, hardware: Hardware, operations: list[Operation], carried: tuple[Carried, ...]) -> None:
+    def __init__(
+        self, hardware: MeshTarget, operations: list[Operation], carried: tuple[Carried, ...]
+    ) -> None:
         self.hardware = hardware
         self.operations = operations
         self.carried = carried
@@ -147,24 +151,24 @@ class _Builder:
         self.by_next = {variable.next: variable for variable in carried}
         self.makers = {temp: n for n, op in enumerate(operations) for temp in _result(op)}
         self.keys: dict[Temp, int] = {}
-        self.edges: dict[Operand, Edge] = {}
+        self.edges: dict[Operand, ValueEdge] = {}
         self.held: dict[Operand, int] = {}
-        self.orders: list[Order] = []
+        self.orders: list[OrderEdge] = []
         self.obstacle = None if operations else "its body is empty"
 
-    def build(self, loop: Loop, parked: Mapping[int, Temp], counter: Counter | None) -> Body:
+    def build(self, loop: Loop, parked: Mapping[int, Temp], counter: Counter | None) -> MeshLoopBody:
         nodes = tuple(self._node(n, operation) for n, operation in enumerate(self.operations))
         accesses = {op.access: n for n, op in enumerate(self.operations) if op.access}
         for edge in loop.block.memory:
             delay = int(edge.source.store or self.hardware.machine.memory.shared_bus)
-            self.orders.append(Order(accesses[edge.source], accesses[edge.sink], delay, edge.distance))
+            self.orders.append(OrderEdge(accesses[edge.source], accesses[edge.sink], delay, edge.distance))
         file = self.hardware.machine.registers[self.hardware.file]
         reserved = frozenset((pe, n) for pe in range(self.hardware.fabric.size) for n in file.reserved)
-        problem = Problem(
+        problem = MappingProblem(
             self.hardware.fabric, nodes, tuple(self.edges.values()), tuple(self.orders), reserved
         )
         operations, routed, resident = tuple(self.operations), tuple(self.edges), tuple(self.keys)
-        return Body(
+        return MeshLoopBody(
             loop,
             operations,
             self.carried,
@@ -177,7 +181,7 @@ class _Builder:
             self.obstacle,
         )
 
-    def _node(self, n: int, operation: Operation) -> Node:
+    def _node(self, n: int, operation: Operation) -> PlacementNode:
         instruction = operation.instruction
         for name in operation.writes:
             self._check_write(n, operation, name)
@@ -187,7 +191,7 @@ class _Builder:
         latency = instruction.operand(result).latency if result else 1
         variable = next((self.by_next[temp] for temp in _result(operation) if temp in self.by_next), None)
         pes = self.hardware.pes(instruction)
-        return Node(
+        return PlacementNode(
             name=f"{instruction.mnemonic.partition('.')[0]} {operation.subject.removesuffix(' =')}".rstrip(),
             pes=None if len(pes) == self.hardware.fabric.size else frozenset(pes),
             latency=latency,
@@ -212,7 +216,7 @@ class _Builder:
         if not variable or operation.reads.get(name) != (variable.value,) or readers != [operation]:
             self.obstacle = f"`{operation.instruction.mnemonic}` keeps its result in a private register"
         if operand.latency > 1:
-            self.orders.append(Order(n, n, operand.latency, 1))
+            self.orders.append(OrderEdge(n, n, operand.latency, 1))
 
     def _read(self, n: int, operation: Operation, name: str) -> None:
         (temp,) = operation.reads[name]
@@ -224,7 +228,7 @@ class _Builder:
             return
         if isinstance(kind, RegisterKind):
             self.obstacle = f"`{operation.instruction.mnemonic}` needs an operand in a private register"
-        self.edges[n, name] = Edge(maker, n, int(variable is not None), direct=is_direct(kind))
+        self.edges[n, name] = ValueEdge(maker, n, int(variable is not None), direct=is_direct(kind))
 
     def _key(self, temp: Temp) -> int:
         return self.keys.setdefault(temp, len(self.keys))

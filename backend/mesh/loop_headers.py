@@ -11,15 +11,15 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from attrs import frozen
 
 from backend import mir
-from backend.mesh.block_scheduler import Scheduler
-from backend.mesh.homes import Cell, Home, Reg
-from backend.mesh.liveness import Liveness
-from backend.mesh.prolog_epilog import Pipeline
+from backend.mesh.block_scheduler import BlockScheduler
+from backend.mesh.homes import Home, Reg, SpillSlot
+from backend.mesh.liveness import LiveSets
+from backend.mesh.prolog_epilog import MappedLoop
 from backend.mir import Block, Carried, Loop, Temp
 
 
 @frozen
-class Header:
+class LoopHeader:
     """What a loop asks of the homes at its top."""
 
     carried: tuple[Carried, ...]
@@ -34,8 +34,10 @@ class Header:
         return {*self.live, *(variable.init for variable in self.carried)}
 
 
-class Headers:
-    def __init__(self, scheduler: Scheduler, pipelines: Mapping[Loop, Pipeline], liveness: Liveness) -> None:
+class LoopHeaderPlanner:
+    def __init__(
+        self, scheduler: BlockScheduler, pipelines: Mapping[Loop, MappedLoop], liveness: LiveSets
+    ) -> None:
         self.scheduler = scheduler
         self.allocator = scheduler.allocator
         self.router = scheduler.router
@@ -55,7 +57,7 @@ class Headers:
                 wanted.setdefault(inits.get(temp, temp), []).append(register)
         self.allocator.wanted.update(wanted)
 
-    def of_loop(self, loop: Loop, through: Set[Temp]) -> Header:
+    def of_loop(self, loop: Loop, through: Set[Temp]) -> LoopHeader:
         invariants = self.liveness.invariants(loop)
         inside = self._within(loop)
         users: Counter[Home] = Counter()
@@ -73,9 +75,9 @@ class Headers:
             if name in operation.writes
         }
         spoiled = [home for home in users if home not in fixed]
-        return Header(loop.carried, through | invariants, fixed, spoiled, through - invariants, stepped)
+        return LoopHeader(loop.carried, through | invariants, fixed, spoiled, through - invariants, stepped)
 
-    def enter(self, header: Header, extra: Set[Temp]) -> dict[Home, Temp]:
+    def enter(self, header: LoopHeader, extra: Set[Temp]) -> dict[Home, Temp]:
         """Move everything into place, with `extra` still to be had, and give the homes at the top."""
         self._set_aside(header)
         taken: dict[Home, Carried] = {}
@@ -87,7 +89,11 @@ class Headers:
         state = dict(header.fixed)
         settled = set(state.values())
         for home, temp in self.router.homes.held.items():
-            if home not in wanted and temp in header.live and (temp not in settled or isinstance(home, Cell)):
+            if (
+                home not in wanted
+                and temp in header.live
+                and (temp not in settled or isinstance(home, SpillSlot))
+            ):
                 state[home] = temp
                 settled.update([temp] if isinstance(home, Reg) else [])
         for home, variable in taken.items():
@@ -95,7 +101,7 @@ class Headers:
             self.allocator.wanted[variable.next] = [home] if isinstance(home, Reg) else []
         return state
 
-    def _set_aside(self, header: Header) -> None:
+    def _set_aside(self, header: LoopHeader) -> None:
         """Free the registers of what the body does not read, where that costs nothing or they are scarce."""
         homes = self.router.homes
         taken = sum(isinstance(home, Reg) for home in homes.held) + len(header.spoiled)
@@ -112,7 +118,7 @@ class Headers:
             for register in registers:
                 self.router.vacate(register)
 
-    def _home_for(self, variable: Carried, header: Header) -> Home:
+    def _home_for(self, variable: Carried, header: LoopHeader) -> Home:
         pes = header.pes.get(variable.value)
         registers = [home for home in self.router.homes.of(variable.init) if isinstance(home, Reg)]
         if variable.init not in header.live or variable.init in self.router.recipes:
@@ -126,5 +132,5 @@ class Headers:
         pes = range(self.scheduler.hardware.fabric.size)
         return max(pes, key=lambda pe: len(self.allocator.free_registers(pe)))
 
-    def _within(self, loop: Loop) -> list[Pipeline]:
+    def _within(self, loop: Loop) -> list[MappedLoop]:
         return [self.pipelines[inner] for inner in mir.loops((loop,)) if inner in self.pipelines]

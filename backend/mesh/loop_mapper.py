@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 from attrs import evolve
 
-from backend.mesh.loop_body import Body
+from backend.mesh.loop_body import MeshLoopBody
 from backend.mesh.mapping import model
 from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds
-from backend.mesh.mapping.fabric import tariff_of
-from backend.mesh.mapping.model import Attempt, Node, Outcome, Problem, Search
+from backend.mesh.mapping.fabric import energy_weights
+from backend.mesh.mapping.model import Attempt, MapperOptions, MappingProblem, MappingResult, PlacementNode
 from backend.mesh.mapping.placers import place
 from backend.mesh.stalls import gathered, stall, stalls
-from backend.mesh.target import Hardware
+from backend.mesh.target import MeshTarget
 from backend.options import Options, Placer, Progress
 from lang.middle.ir import Array
 
@@ -21,19 +21,23 @@ Banks = Mapping[Array, tuple[int, ...]]
 LARGE = 64  # operations
 
 
-class Mappings:
-    def __init__(self, hardware: Hardware, options: Options, progress: Progress) -> None:
+class LoopMapper:
+    def __init__(self, hardware: MeshTarget, options: Options, progress: Progress) -> None:
         self.hardware = hardware
         self.options = options
-        tariff = tariff_of(hardware.machine) if options.objective == "energy" else None
-        self.search = Search(options.effort, options.seed, options.scheduler, tariff, progress=progress)
-        self._found: dict[tuple[Problem, Placer], Outcome] = {}
-        self._failed: dict[tuple[Problem, int | None], Outcome] = {}
+        weights = energy_weights(hardware.machine) if options.objective == "energy" else None
+        self.search = MapperOptions(
+            options.effort, options.seed, options.scheduler, weights, progress=progress
+        )
+        self._found: dict[tuple[MappingProblem, Placer], MappingResult] = {}
+        self._failed: dict[tuple[MappingProblem, int | None], MappingResult] = {}
 
-    def problem(self, body: Body, banks: Banks, stages: int | None = None, copies: bool = True) -> Problem:
+    def problem(
+        self, body: MeshLoopBody, banks: Banks, stages: int | None = None, copies: bool = True
+    ) -> MappingProblem:
         """Arrays in `banks` stay there. Each other one gets a single bank, unless it may have `copies`."""
 
-        def confined(node: Node, array: Array | None) -> Node:
+        def confined(node: PlacementNode, array: Array | None) -> PlacementNode:
             if array is None or len(self.hardware.banks) == 1:
                 return node
             if array in banks:
@@ -46,10 +50,12 @@ class Mappings:
         nodes = tuple(map(confined, body.problem.nodes, body.arrays))
         return evolve(body.problem, nodes=nodes, max_stages=stages if self.options.pipeline else 1)
 
-    def known(self, problem: Problem) -> Outcome | None:
+    def known(self, problem: MappingProblem) -> MappingResult | None:
         return self._found.get((problem, self.options.placer))
 
-    def solve(self, body: Body, problem: Problem, ceiling: int | None = None, hasty: bool = False) -> Outcome:
+    def solve(
+        self, body: MeshLoopBody, problem: MappingProblem, ceiling: int | None = None, hasty: bool = False
+    ) -> MappingResult:
         """A mapping that is already known is given even if its II is above the ceiling."""
         placer, bounds, large = self.options.placer, lower_bounds(problem), len(problem.nodes) > LARGE
         if placer == "exhaustive" and (hasty or ceiling):
@@ -60,7 +66,9 @@ class Mappings:
         if outcome := self._found.get((problem, placer)) or self._failed.get((problem, ceiling)):
             return outcome
         if large and self._overflows(body, problem, bounds.mii):
-            return Outcome(None, bounds, (Attempt(bounds.mii, 0, "no pipeline fits the instruction memory"),))
+            return MappingResult(
+                None, bounds, (Attempt(bounds.mii, 0, "no pipeline fits the instruction memory"),)
+            )
         search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)
         outcome = place(problem, placer, search)
         if outcome.mapping and placer != "naive" and problem.max_stages != 1:
@@ -71,13 +79,15 @@ class Mappings:
             self._failed[problem, ceiling] = outcome
         return outcome
 
-    def _overflows(self, body: Body, problem: Problem, mii: int) -> bool:
+    def _overflows(self, body: MeshLoopBody, problem: MappingProblem, mii: int) -> bool:
         """Prolog, epilog and any short loop are each about as long as the longest chain."""
         length = critical_path(problem, dependence_graph(problem), None)
         parts = 2 if isinstance(body.loop.count, int) else 3
         return problem.max_stages != 1 and parts * length - mii > self.hardware.machine.max_bundles
 
-    def _stalling_least(self, body: Body, problem: Problem, best: model.Mapping) -> model.Mapping:
+    def _stalling_least(
+        self, body: MeshLoopBody, problem: MappingProblem, best: model.Mapping
+    ) -> model.Mapping:
         machine, lowest = self.hardware.machine, best.ii
 
         def cycles(mapping: model.Mapping) -> int:

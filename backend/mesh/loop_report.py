@@ -7,27 +7,27 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from asm.printer import format_operation
-from backend.mesh.loop_body import Body
+from backend.mesh.loop_body import MeshLoopBody
 from backend.mesh.mapping.bounds import dependence_graph
-from backend.mesh.mapping.model import Outcome
+from backend.mesh.mapping.model import MappingResult
 from backend.mesh.mapping.search import METHOD
-from backend.mesh.prolog_epilog import Pipeline
+from backend.mesh.prolog_epilog import MappedLoop
 from backend.mesh.stalls import stalls
-from backend.mesh.target import Hardware
-from backend.mesh.timeline import Issue, Timeline
-from backend.result import LoopResult, Slot
-from backend.schedule.bounds import bounds
-from backend.schedule.graph import Graph
+from backend.mesh.target import MeshTarget
+from backend.mesh.timeline import PlacedInstr, Timeline
+from backend.result import LoopReport, ScheduledOp
+from backend.schedule.bounds import compute_bounds
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.result import Attempt
 from isa.model import Register
 
 
-def pipelined(pipeline: Pipeline, overlapped: bool) -> LoopResult:
+def pipelined(pipeline: MappedLoop, overlapped: bool) -> LoopReport:
     body, outcome = pipeline.body, pipeline.outcome
     graph = _graph(body)
-    plain = bounds(graph)
+    plain = compute_bounds(graph)
     stronger = outcome.bounds.mii > plain.mii
-    return LoopResult(
+    return LoopReport(
         body.loop,
         graph,
         plain,
@@ -46,7 +46,7 @@ def pipelined(pipeline: Pipeline, overlapped: bool) -> LoopResult:
     )
 
 
-def sequential(body: Body, timeline: Timeline, outcome: Outcome | None) -> LoopResult:
+def sequential(body: MeshLoopBody, timeline: Timeline, outcome: MappingResult | None) -> LoopReport:
     """`outcome` is the mapper's, if it was asked."""
     graph = _graph(body)
     fallback = body.obstacle if body.operations else None
@@ -56,10 +56,10 @@ def sequential(body: Body, timeline: Timeline, outcome: Outcome | None) -> LoopR
     registers = {
         (i.pe, value) for i in timeline.issues for value in i.values.values() if isinstance(value, Register)
     }
-    return LoopResult(
+    return LoopReport(
         body.loop,
         graph,
-        bounds(graph),
+        compute_bounds(graph),
         max(1, timeline.end),
         1,
         len(registers),
@@ -75,7 +75,7 @@ def sequential(body: Body, timeline: Timeline, outcome: Outcome | None) -> LoopR
     )
 
 
-def _graph(body: Body) -> Graph:
+def _graph(body: MeshLoopBody) -> DependenceGraph:
     """The mapper's graph, with the source's names and what is known of each memory edge."""
     graph = dependence_graph(body.problem)
     arrays, routed = body.arrays, len(body.routed)
@@ -93,12 +93,14 @@ def _graph(body: Body) -> Graph:
     return evolve(graph, edges=tuple(edges))
 
 
-def _slots(hardware: Hardware, body: Body, issues: Sequence[Issue]) -> tuple[Slot, ...]:
+def _slots(
+    hardware: MeshTarget, body: MeshLoopBody, issues: Sequence[PlacedInstr]
+) -> tuple[ScheduledOp, ...]:
     nodes = {operation: n for n, operation in enumerate(body.operations)}
 
-    def slot(issue: Issue) -> Slot:
+    def slot(issue: PlacedInstr) -> ScheduledOp:
         instruction, node = issue.operation.instruction, nodes.get(issue.operation)
-        return Slot(
+        return ScheduledOp(
             issue.time,
             issue.note or instruction.mnemonic if node is None else body.problem.nodes[node].name,
             format_operation(hardware.machine, issue.assembled(hardware)),
@@ -113,7 +115,7 @@ def _slots(hardware: Hardware, body: Body, issues: Sequence[Issue]) -> tuple[Slo
     return tuple(map(slot, issues))
 
 
-def _attempts(outcome: Outcome) -> tuple[Attempt, ...]:
+def _attempts(outcome: MappingResult) -> tuple[Attempt, ...]:
     return tuple(
         Attempt(attempt.ii, METHOD, attempt.failure) for attempt in outcome.attempts if attempt.failure
     )

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from attrs import define
 
-from backend.mesh.target import Hardware, cycles_of
+from backend.mesh.target import MeshTarget, cycles_of
 from isa.model import Instruction
 
 Cycles = int  # a set of them; bit `t` stands for cycle `t`, and a negative number goes on for ever
@@ -26,13 +26,13 @@ def earliest(cycles: Cycles) -> int:
 
 
 @define
-class Slots:
-    hardware: Hardware
+class Occupancy:
+    hardware: MeshTarget
     taken: list[Cycles]  # by PE
     ports: dict[tuple[int | None, bool], tuple[Cycles, ...]]  # by bank and direction, one for each port
 
-    def copy(self) -> Slots:
-        return Slots(self.hardware, list(self.taken), dict(self.ports))
+    def copy(self) -> Occupancy:
+        return Occupancy(self.hardware, list(self.taken), dict(self.ports))
 
     def open_to(self, instruction: Instruction, pe: int) -> Cycles:
         """When it could issue there."""

@@ -10,7 +10,7 @@ from attrs import frozen
 from backend.mesh.homes import Reg
 from backend.mesh.occupancy import Cycles, earliest, onward
 from backend.mesh.route_search import Reach, Route
-from backend.mesh.router import Router
+from backend.mesh.router import BlockRouter
 from backend.mesh.target import is_direct
 from backend.mir import Operation, Temp
 from isa.model import RegisterKind
@@ -50,7 +50,7 @@ def need_of(operation: Operation, name: str) -> Need:
 class Gatherer:
     """For one operation and some PEs, as things stand."""
 
-    def __init__(self, router: Router, operation: Operation, pes: Sequence[int]) -> None:
+    def __init__(self, router: BlockRouter, operation: Operation, pes: Sequence[int]) -> None:
         self.router = router
         self.operation = operation
         self.pes = pes

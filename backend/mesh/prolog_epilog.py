@@ -12,27 +12,27 @@ from functools import cached_property
 
 from attrs import evolve, field, frozen
 
-from backend.mesh.frame import Layout
-from backend.mesh.homes import Cell, Reg
-from backend.mesh.loop_body import Body
-from backend.mesh.mapping.model import Mapping, Outcome, Read
+from backend.mesh.frame import BankFrame
+from backend.mesh.homes import Reg, SpillSlot
+from backend.mesh.loop_body import MeshLoopBody
+from backend.mesh.mapping.model import Mapping, MappingResult, OperandSource
 from backend.mesh.stalls import stalls
-from backend.mesh.target import Hardware, result_of
-from backend.mesh.timeline import Issue
+from backend.mesh.target import MeshTarget, result_of
+from backend.mesh.timeline import PlacedInstr
 from backend.mir import Temp
 from isa.model import OWN, Value
 
 
 @frozen
-class Pipeline:
-    hardware: Hardware
-    body: Body
-    outcome: Outcome
-    cells: dict[Cell, Temp] = field(factory=dict)  # the invariants that it loads from the spill area
+class MappedLoop:
+    hardware: MeshTarget
+    body: MeshLoopBody
+    outcome: MappingResult
+    cells: dict[SpillSlot, Temp] = field(factory=dict)  # the invariants that it loads from the spill area
 
-    def laid_out(self, layout: Layout) -> Pipeline:
+    def laid_out(self, layout: BankFrame) -> MappedLoop:
         """With an address for each parked invariant: an input's own, or a word beside its loading PE."""
-        operations, cells = list(self.body.operations), dict[Cell, Temp]()
+        operations, cells = list(self.body.operations), dict[SpillSlot, Temp]()
         for node, temp in self.body.parked.items():
             bank = self.hardware.fabric.bank_of[self.mapping.slots[node].pe]
             assert bank is not None
@@ -40,7 +40,7 @@ class Pipeline:
                 layout.fetch(temp, bank)
                 address = layout.inputs[temp]
             else:
-                cell = Cell(bank, sum(other.bank == bank for other in cells))
+                cell = SpillSlot(bank, sum(other.bank == bank for other in cells))
                 cells[cell], address = temp, layout.address(cell)
             operations[node] = evolve(self.hardware.load(address), writes=operations[node].writes)
         return evolve(self, body=evolve(self.body, operations=tuple(operations)), cells=cells)
@@ -103,7 +103,7 @@ class Pipeline:
         return self._last.time // self.ii
 
     @property
-    def _last(self) -> Issue:
+    def _last(self) -> PlacedInstr:
         return self.issues[len(self.body.operations) - 1]
 
     @property
@@ -113,7 +113,7 @@ class Pipeline:
         short = self.least > 1 and not isinstance(self.body.loop.count, int)
         return (self.stages - 1) * self.ii + max(length, self.ii) + short * (length + 3)
 
-    def prolog(self, epilog: str) -> list[Issue]:
+    def prolog(self, epilog: str) -> list[PlacedInstr]:
         """It may start before cycle 0, and ends as the last stage begins.
 
         Under a counter, it ends by branching to the label `epilog` if the kernel has nothing to do.
@@ -125,22 +125,22 @@ class Pipeline:
             issues.append(evolve(self._last, operation=skip, time=length - 1, label=epilog, note=""))
         return issues
 
-    def kernel(self) -> list[Issue]:
+    def kernel(self) -> list[PlacedInstr]:
         return [evolve(issue, time=issue.time % self.ii) for issue in self.issues]
 
-    def epilog(self) -> list[Issue]:
+    def epilog(self) -> list[PlacedInstr]:
         """From cycle 0. Before that come the kernel's operations that are still under way."""
         start = self.stages * self.ii
         later = [evolve(issue, time=issue.time - start) for issue in self.flat(self.stages)]
         under_way = [evolve(issue, time=issue.time - self.ii) for issue in self.kernel()]
         return [*(i for i in under_way if i.finish > 0), *(issue for issue in later if issue.time >= 0)]
 
-    def flat(self, count: int) -> list[Issue]:
+    def flat(self, count: int) -> list[PlacedInstr]:
         """So many iterations, without the loop's branches, in order of time."""
         return sorted(self._instances(count), key=lambda issue: issue.time)
 
     @cached_property
-    def issues(self) -> list[Issue]:
+    def issues(self) -> list[PlacedInstr]:
         """One iteration, by slot."""
         body, mapping = self.body, self.mapping
         reads = dict(zip(body.routed, mapping.reads, strict=True))
@@ -153,7 +153,9 @@ class Pipeline:
             sources = []
             for name in operation.reads:
                 read = (
-                    slot.copy_of or reads.get((n, name)) or Read(n, mapping.held[slot.pe, body.held[n, name]])
+                    slot.copy_of
+                    or reads.get((n, name))
+                    or OperandSource(n, mapping.held[slot.pe, body.held[n, name]])
                 )
                 if read.register is None:
                     sources.append(mapping.slots[read.slot].pe)
@@ -164,11 +166,11 @@ class Pipeline:
                 values[result] = OWN if slot.register is None else self.hardware.register(slot.register)
             note = body.operations[slot.value].subject or body.problem.nodes[slot.value].name
             issues.append(
-                Issue(operation, slot.pe, slot.time, values, tuple(sources), slot.time // self.ii, note)
+                PlacedInstr(operation, slot.pe, slot.time, values, tuple(sources), slot.time // self.ii, note)
             )
         return issues
 
-    def _instances(self, count: int) -> Iterator[Issue]:
+    def _instances(self, count: int) -> Iterator[PlacedInstr]:
         for n, issue in enumerate(self.issues):
             distances = self._distances[n]
             if issue.operation.instruction.branches:
@@ -187,16 +189,16 @@ class Pipeline:
         slots = self.mapping.slots
         distances: list[set[int]] = [set() for _ in slots]
         for edge, last in zip(self.body.problem.edges, self.mapping.reads, strict=True):
-            read: Read | None = last
+            read: OperandSource | None = last
             while read:
                 if slots[read.slot].copy_of or read.register is None:
                     distances[read.slot].add(edge.distance)
                 read = slots[read.slot].copy_of
         return distances
 
-    def _first_value(self, maker: Issue) -> Issue:
+    def _first_value(self, maker: PlacedInstr) -> PlacedInstr:
         name = result_of(maker.operation.instruction) or ""
         copy = self.hardware.copy(maker.operation.writes[name][0])
         values = {**dict.fromkeys(copy.reads, maker.values[name]), **dict.fromkeys(copy.writes, OWN)}
         time = maker.time + maker.operation.instruction.operand(name).latency - 1 - self.ii
-        return Issue(copy, maker.pe, time, values, note=f"first {maker.note}")
+        return PlacedInstr(copy, maker.pe, time, values, note=f"first {maker.note}")

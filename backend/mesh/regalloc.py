@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container
 
-from backend.mesh.homes import Cell, Home, Reg
+from backend.mesh.homes import Home, Reg, SpillSlot
 from backend.mesh.occupancy import onward
 from backend.mesh.operand_routing import Gatherer, Gathering, Need, Through, need_of
 from backend.mesh.route_search import Route
-from backend.mesh.router import Router
+from backend.mesh.router import BlockRouter
 from backend.mesh.target import result_of
-from backend.mesh.timeline import Issue
+from backend.mesh.timeline import PlacedInstr
 from backend.mir import Operation, Temp
 from isa.model import Value
 from lang.diagnostics import Diagnostic
@@ -22,8 +22,8 @@ from lang.diagnostics import Diagnostic
 NEVER = 1 << 30
 
 
-class Allocator:
-    def __init__(self, router: Router) -> None:
+class MeshRegisterAllocator:
+    def __init__(self, router: BlockRouter) -> None:
         self.router = router
         self.hardware = router.hardware
         self.wanted: dict[Temp, list[Reg]] = {}  # where values will have to be, so best be put
@@ -33,7 +33,7 @@ class Allocator:
 
     def run(
         self, gatherer: Gatherer, pe: int, dying: Collection[Temp], needed: Container[Temp], first: int
-    ) -> Issue:
+    ) -> PlacedInstr:
         """Issue an operation from cycle `first` on. It reads `dying` last, and keeps `needed` results."""
         router, operation = self.router, gatherer.operation
         name = result_of(operation.instruction)
@@ -67,7 +67,7 @@ class Allocator:
         router.issue(issue, result, register)
         return issue
 
-    def finish(self, operation: Operation, pe: int) -> Issue:
+    def finish(self, operation: Operation, pe: int) -> PlacedInstr:
         """Issue a branch or a halt, in the last cycle of the code so far."""
         before, timeline = dict(self.router.homes.held), self.router.timeline
         issue = self._fetch(operation, pe, self._gather(operation, pe, lambda: timeline.end - 1))
@@ -115,7 +115,7 @@ class Allocator:
                     best = cost, register
         return best[1] if best else self.free_cell(near)
 
-    def free_cell(self, near: int) -> Cell:
+    def free_cell(self, near: int) -> SpillSlot:
         hops = self.hardware.hops(near)
         ports = [(hops[pe], bank) for pe, bank in enumerate(self.hardware.fabric.bank_of) if bank is not None]
         return self.router.homes.free_cell(min(ports)[1], self.reserved)
@@ -144,7 +144,9 @@ class Allocator:
                 raise self._cut_off()
             gatherer = None
 
-    def _fetch(self, operation: Operation, pe: int, gathering: Gathering, taken: Reg | None = None) -> Issue:
+    def _fetch(
+        self, operation: Operation, pe: int, gathering: Gathering, taken: Reg | None = None
+    ) -> PlacedInstr:
         """Issue the routes. An operand that is read again later stays in a register where its route ends."""
         router, time = self.router, gathering.time
         read: dict[Need, Value] = {}
@@ -160,7 +162,7 @@ class Allocator:
                 outputs.append(source.window.pe)
             read[need] = router.read(source.window if isinstance(source, Route) else source, pe, time)
         values = {name: read[need_of(operation, name)] for name in operation.reads}
-        return Issue(operation, pe, time, values, tuple(outputs), note=note_of(operation))
+        return PlacedInstr(operation, pe, time, values, tuple(outputs), note=note_of(operation))
 
     def _land(self, temp: Temp, pe: int, kept: Collection[Temp]) -> None:
         """Have a value in one of the PE's own registers, without pushing out any of `kept`."""

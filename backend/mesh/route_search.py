@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from backend.mesh.homes import Cell, Reg
-from backend.mesh.occupancy import Cycles, Slots, earliest, span
+from backend.mesh.homes import Reg, SpillSlot
+from backend.mesh.occupancy import Cycles, Occupancy, earliest, span
 from backend.mesh.target import cycles_of
-from backend.mesh.timeline import Window
+from backend.mesh.timeline import OutputWindow
 from backend.mir import Operation
 from isa.model import Instruction
 
@@ -23,14 +23,14 @@ DETOUR = 2  # operations that a route may take beyond the fewest
 class Maker(NamedTuple):
     """An operation that could put the value in a PE's output register."""
 
-    origin: Reg | Cell | Operation | None  # None: it copies an output register
+    origin: Reg | SpillSlot | Operation | None  # None: it copies an output register
     instruction: Instruction
     pe: int
     issues: Cycles
 
 
 class Hop(NamedTuple):
-    origin: Reg | Cell | Operation | Window
+    origin: Reg | SpillSlot | Operation | OutputWindow
     instruction: Instruction
     pe: int
     time: int
@@ -38,23 +38,23 @@ class Hop(NamedTuple):
 
 class Route(NamedTuple):
     hops: list[Hop]
-    window: Window  # where it ends
+    window: OutputWindow  # where it ends
 
-    def fits(self, slots: Slots, before: Slots, read: int) -> bool:
+    def fits(self, slots: Occupancy, before: Occupancy, read: int) -> bool:
         """Whether it is clear of all that `slots` has taken since it was found in `before`."""
         own = before.copy()
         self.book(own, read)
         pes = {self.window.pe, *(hop.pe for hop in self.hops)}
-        pes.update(hop.origin.pe for hop in self.hops if isinstance(hop.origin, Window))
+        pes.update(hop.origin.pe for hop in self.hops if isinstance(hop.origin, OutputWindow))
         return not any(own.taken[pe] & slots.taken[pe] & ~before.taken[pe] for pe in pes) and all(
             slots.ports_left(hop.instruction, hop.pe, hop.time) != 0 for hop in self.hops
         )
 
-    def book(self, slots: Slots, read: int) -> None:
+    def book(self, slots: Occupancy, read: int) -> None:
         """Take its slots, up to the cycle in which its end is read."""
         for hop in self.hops:
             slots.book(hop.instruction, hop.pe, hop.time)
-            if isinstance(hop.origin, Window):
+            if isinstance(hop.origin, OutputWindow):
                 slots.hold(hop.origin.pe, hop.origin.opens, hop.time)
         slots.hold(self.window.pe, self.window.opens, read)
 
@@ -64,8 +64,8 @@ class Reach:
 
     def __init__(
         self,
-        slots: Slots,
-        windows: Sequence[tuple[Window, Cycles]],
+        slots: Occupancy,
+        windows: Sequence[tuple[OutputWindow, Cycles]],
         sources: Sequence[Maker],
         goals: Sequence[int],
     ) -> None:
@@ -119,7 +119,7 @@ class Reach:
     def _ending_with(self, maker: Maker, time: int) -> Route:
         hops, origin = self.route(maker.pe, time) if maker.origin is None else ([], maker.origin)
         last = Hop(origin, maker.instruction, maker.pe, time)
-        return Route([*hops, last], Window(maker.pe, time + cycles_of(maker.instruction)))
+        return Route([*hops, last], OutputWindow(maker.pe, time + cycles_of(maker.instruction)))
 
     def _nearest(self, pe: int, time: int) -> tuple[int, int]:
         visible = self.hardware.visible[pe]

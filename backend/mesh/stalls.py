@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import evolve
 
-from backend.mesh.mapping.model import Problem
+from backend.mesh.mapping.model import MappingProblem
 from backend.mir import Operation
 from isa.model import Machine
 
@@ -30,7 +30,7 @@ def stalls(machine: Machine, timed: Iterable[tuple[int, Operation]]) -> int:
     return sum(stall(machine, operations) for operations in bundles.values())
 
 
-def gathered(problem: Problem, operations: Sequence[Operation]) -> Iterator[Problem]:
+def gathered(problem: MappingProblem, operations: Sequence[Operation]) -> Iterator[MappingProblem]:
     """The problem with all slow operations in one bundle: first with the accesses, then without."""
     for with_accesses in (True, False):
         together = [op.instruction.duration > 1 or (with_accesses and _accesses(op)) for op in operations]

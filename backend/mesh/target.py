@@ -13,14 +13,14 @@ from attrs import evolve
 from backend.mesh.homes import Reg
 from backend.mesh.mapping.fabric import fabric_of
 from backend.mir import Carried, Operation, Temp
-from backend.select import Toolbox
+from backend.select import InstrBuilder
 from isa.meaning import Branch, Halt, SetCount
 from isa.model import (
     PE,
     Instruction,
-    Kind,
     Machine,
     Operand,
+    OperandKind,
     Output,
     Register,
     ResultKind,
@@ -31,14 +31,14 @@ from lang.diagnostics import Diagnostic
 UNREACHABLE = 1 << 20
 
 
-class Hardware:
-    def __init__(self, machine: Machine, toolbox: Toolbox) -> None:
+class MeshTarget:
+    def __init__(self, machine: Machine, builder: InstrBuilder) -> None:
         assert machine.grid is not None
         self.machine = machine
         self.grid = machine.grid
-        self.toolbox = toolbox
+        self.builder = builder
         self.fabric = fabric_of(machine)
-        self.file = toolbox.data_class
+        self.file = builder.data_class
         self.visible = [(pe, *near) for pe, near in enumerate(self.fabric.neighbours)]
         self.readers: list[list[int]] = [[] for _ in self.visible]
         for pe, near in enumerate(self.fabric.neighbours):
@@ -109,17 +109,17 @@ class Hardware:
 
     @cached_property
     def _copy(self) -> Operation:
-        return self._single(self.toolbox.move(self.temp(), self.file)[0], "copy a value")
+        return self._single(self.builder.move(self.temp(), self.file)[0], "copy a value")
 
     def load(self, address: int) -> Operation:
         if address not in self._loads:
-            loading, _ = self.toolbox.load_word(None, address)
+            loading, _ = self.builder.load_word(None, address)
             self._loads[address] = self._single(loading, f"load from address {address}")
         return self._loads[address]
 
     def store(self, temp: Temp, address: int) -> Operation:
         if address not in self._stores:
-            storing = self.toolbox.store_word(temp, None, address)
+            storing = self.builder.store_word(temp, None, address)
             self._stores[address] = self._single(storing, f"store at address {address}")
         return evolve(self._stores[address], reads=dict.fromkeys(self._stores[address].reads, (temp,)))
 
@@ -146,12 +146,12 @@ class Hardware:
         )
 
     def in_temp(self, value: Temp | int) -> tuple[list[Operation], Temp]:
-        return self.toolbox.move(value, self.file) if isinstance(value, int) else ([], value)
+        return self.builder.move(value, self.file) if isinstance(value, int) else ([], value)
 
     def counter(self, first: Temp) -> tuple[Carried, list[Operation]]:
         """A variable that counts down, and the operations that step it."""
         value = self.temp("count")
-        stepping, following = self.toolbox.compute("add", value, -1)
+        stepping, following = self.builder.compute("add", value, -1)
         return Carried(value, first, following, None), stepping
 
     def plain_branch(self, leave: Operation) -> list[Operation]:
@@ -200,7 +200,7 @@ def result_of(instruction: Instruction) -> str | None:
     return next((o.name for o in instruction.operands if isinstance(o.kind, ResultKind)), None)
 
 
-def is_direct(kind: Kind) -> bool:
+def is_direct(kind: OperandKind) -> bool:
     """Whether an operand of this kind can only be read from an output register."""
     return isinstance(kind, SourceKind) and kind.file is None
 

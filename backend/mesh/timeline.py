@@ -13,8 +13,8 @@ from attrs import define, evolve, frozen
 
 from asm import program
 from backend.mesh.homes import Reg
-from backend.mesh.occupancy import Cycles, Slots, earliest, onward, span
-from backend.mesh.target import Hardware, cycles_of
+from backend.mesh.occupancy import Cycles, Occupancy, earliest, onward, span
+from backend.mesh.target import MeshTarget, cycles_of
 from backend.mir import Operation, Temp
 from isa.model import Label, LabelKind, Value
 
@@ -22,7 +22,7 @@ ANY = "any"  # with an array, stands for all accesses to it; the array alone sta
 
 
 @define(eq=False)
-class Issue:
+class PlacedInstr:
     """An operation with its PE, its cycle and its operands settled."""
 
     operation: Operation
@@ -38,7 +38,7 @@ class Issue:
     def finish(self) -> int:
         return self.time + cycles_of(self.operation.instruction)
 
-    def assembled(self, hardware: Hardware) -> program.Operation:
+    def assembled(self, hardware: MeshTarget) -> program.Operation:
         operation, instruction = self.operation, self.operation.instruction
         labels = {o.name: Label(self.label) for o in instruction.operands if isinstance(o.kind, LabelKind)}
         values = program.bind(instruction, {**labels, **operation.immediates, **self.values})
@@ -49,7 +49,7 @@ class Issue:
 
 
 @frozen
-class Window:
+class OutputWindow:
     """A result in a PE's output register, from a cycle on and until the PE's next operation."""
 
     pe: int
@@ -57,25 +57,25 @@ class Window:
 
 
 class Timeline:
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: MeshTarget) -> None:
         self.hardware = hardware
-        self.issues: list[Issue] = []
+        self.issues: list[PlacedInstr] = []
         self.end = 0  # when everything so far has finished
-        self.slots = Slots(hardware, [0] * hardware.fabric.size, {})
-        self.windows: dict[Temp, list[Window]] = {}
+        self.slots = Occupancy(hardware, [0] * hardware.fabric.size, {})
+        self.windows: dict[Temp, list[OutputWindow]] = {}
         self._issued: list[Cycles] = [0] * hardware.fabric.size
         self._read: dict[Hashable, int] = {}
         self._written: dict[Hashable, int] = {}
 
-    def add(self, issue: Issue, result: Temp | None = None) -> None:
+    def add(self, issue: PlacedInstr, result: Temp | None = None) -> None:
         self.issues.append(issue)
         self.end = max(self.end, issue.finish)
         self.slots.book(issue.operation.instruction, issue.pe, issue.time)
         self._issued[issue.pe] |= span(issue.time, issue.time + 1)
         if result:
-            self.windows.setdefault(result, []).append(Window(issue.pe, issue.finish))
+            self.windows.setdefault(result, []).append(OutputWindow(issue.pe, issue.finish))
 
-    def readable(self, window: Window) -> Cycles:
+    def readable(self, window: OutputWindow) -> Cycles:
         later = self._issued[window.pe] & onward(window.opens)
         return span(window.opens, earliest(later) + 1) if later else onward(window.opens)
 
@@ -90,7 +90,7 @@ class Timeline:
         read = self._read.get(what, -1) + takes_turns if writes else 0
         return max(0, read, self._written.get(what, -1) + 1)
 
-    def slide_in(self, issues: Sequence[Issue], length: int, wait: bool = True) -> int:
+    def slide_in(self, issues: Sequence[PlacedInstr], length: int, wait: bool = True) -> int:
         """Add code whose own timing is fixed, as early as it fits, and give the cycle in which it ends.
 
         It follows all else on each of its PEs. With `wait`, its cycle `length` is no sooner than `end`.
@@ -108,7 +108,7 @@ class Timeline:
         self.fix(issues, shift)
         return shift + length
 
-    def fix(self, issues: Sequence[Issue], shift: int = 0) -> None:
+    def fix(self, issues: Sequence[PlacedInstr], shift: int = 0) -> None:
         """Add code whose own timing is fixed. What comes later follows it on each PE and in each array."""
         for issue in (evolve(issue, time=issue.time + shift) for issue in issues):
             self.add(issue)
@@ -119,7 +119,7 @@ class Timeline:
                 self.touch(access.array, access.store, issue.time)
                 self.touch((access.array, ANY), access.store, issue.time)
 
-    def _has_ports(self, issues: Sequence[Issue], shift: int) -> bool:
+    def _has_ports(self, issues: Sequence[PlacedInstr], shift: int) -> bool:
         slots = self.slots.copy()
         for issue in issues:
             if slots.ports_left(issue.operation.instruction, issue.pe, issue.time + shift) == 0:

@@ -12,7 +12,7 @@ from fractions import Fraction
 
 from attrs import frozen
 
-from backend.schedule.graph import Edge, Graph
+from backend.schedule.graph import DependenceGraph, Edge
 
 
 @frozen
@@ -37,7 +37,7 @@ class Demand:
 
 
 @frozen
-class Cycle:
+class Recurrence:
     edges: tuple[Edge, ...]  # each starts where the one before ends
 
     @property
@@ -56,7 +56,7 @@ class Cycle:
 @frozen
 class Bounds:
     demands: tuple[Demand, ...]  # the heaviest first
-    cycle: Cycle | None  # the critical recurrence
+    cycle: Recurrence | None  # the critical recurrence
 
     @property
     def res_mii(self) -> int:
@@ -74,16 +74,16 @@ class Bounds:
 class ImpossibleCycle(Exception):
     """An operation must follow itself within one iteration, so no II will do."""
 
-    def __init__(self, cycle: Cycle) -> None:
+    def __init__(self, cycle: Recurrence) -> None:
         super().__init__(cycle)
         self.cycle = cycle
 
 
-def bounds(graph: Graph) -> Bounds:
+def compute_bounds(graph: DependenceGraph) -> Bounds:
     return Bounds(demands(graph), critical_cycle(graph))
 
 
-def demands(graph: Graph) -> tuple[Demand, ...]:
+def demands(graph: DependenceGraph) -> tuple[Demand, ...]:
     """Each operation counts with whichever of its alternatives asks least, so every bound is a true one."""
     kinds = Counter(node.alternatives for node in graph.nodes)
     choices = set()
@@ -103,7 +103,7 @@ def demands(graph: Graph) -> tuple[Demand, ...]:
     return tuple(sorted(found, key=lambda demand: (-demand.ratio, len(demand.units), demand.units)))
 
 
-def critical_cycle(graph: Graph) -> Cycle | None:
+def critical_cycle(graph: DependenceGraph) -> Recurrence | None:
     """The cycle with the most delay per iteration, or None if no cycle has any delay."""
     critical = None
     while cycle := cycle_above(graph, critical.ratio if critical else Fraction(0)):
@@ -113,7 +113,7 @@ def critical_cycle(graph: Graph) -> Cycle | None:
     return critical
 
 
-def cycle_above(graph: Graph, ii: Fraction | int) -> Cycle | None:
+def cycle_above(graph: DependenceGraph, ii: Fraction | int) -> Recurrence | None:
     """Some cycle that does not fit in `ii` cycles an iteration, if there is one."""
     arcs = [
         (edge.source, node, edge.delay * ii.denominator - edge.distance * ii.numerator, edge)
@@ -135,7 +135,7 @@ def cycle_above(graph: Graph, ii: Fraction | int) -> Cycle | None:
             return cycle
 
 
-def _cycle_among(parents: dict[int, Edge]) -> Cycle | None:
+def _cycle_among(parents: dict[int, Edge]) -> Recurrence | None:
     reached_from: dict[int, int] = {}
     for start in parents:
         node = start
@@ -148,5 +148,5 @@ def _cycle_among(parents: dict[int, Edge]) -> Cycle | None:
                 edges.append(parents[edges[-1].source])
             edges.reverse()
             first = min(range(len(edges)), key=lambda k: edges[k].source)
-            return Cycle((*edges[first:], *edges[:first]))
+            return Recurrence((*edges[first:], *edges[:first]))
     return None

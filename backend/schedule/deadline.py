@@ -7,13 +7,13 @@ backwards, the one whose window closes first going first. This builds the schedu
 from __future__ import annotations
 
 from backend.schedule.exact import anchors
-from backend.schedule.graph import Graph
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.paths import windows
 from backend.schedule.result import Attempt, Schedule
 from backend.schedule.sms import Order, place_in_order
 
 
-def deadline(graph: Graph, ii: int, swing: Order) -> Schedule | Attempt:
+def deadline(graph: DependenceGraph, ii: int, swing: Order) -> Schedule | Attempt:
     """Nodes outside every recurrence follow in the order `swing`."""
     order: Order = {}
     for members, part in sorted(graph.recurrences, key=lambda pair: -len(pair[0])):

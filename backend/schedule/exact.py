@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from backend.schedule.graph import Graph
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.paths import depths, windows
 from backend.schedule.result import Attempt, Schedule
 from backend.schedule.sat import FALSE, TRUE, Formula
@@ -17,7 +17,7 @@ from backend.schedule.sat import FALSE, TRUE, Formula
 CLAUSES_PER_CONFLICT = 40  # writing a formula is work too, so the budget also limits its size
 
 
-def exact(graph: Graph, ii: int, conflicts: int) -> Schedule | Attempt:
+def exact(graph: DependenceGraph, ii: int, conflicts: int) -> Schedule | Attempt:
     spans = _spans(graph, ii)
     size = sum(
         len(span) * (1 + len(edges) + 4 * sum(map(len, node.alternatives)))
@@ -34,7 +34,7 @@ def exact(graph: Graph, ii: int, conflicts: int) -> Schedule | Attempt:
     return Attempt(ii, "exact", f"SAT was undecided after {conflicts:,} conflicts")
 
 
-def _spans(graph: Graph, ii: int) -> list[range]:
+def _spans(graph: DependenceGraph, ii: int) -> list[range]:
     spans = [range(ii)] * len(graph.nodes)
     # A whole schedule can be turned through the rows, so the largest recurrence's anchor may be fixed.
     play = 0
@@ -46,7 +46,7 @@ def _spans(graph: Graph, ii: int) -> list[range]:
     return spans
 
 
-def anchors(part: Graph) -> list[int]:
+def anchors(part: DependenceGraph) -> list[int]:
     """Nodes of a recurrence from which its windows are likely to be tight: the ends of carried edges."""
     ends = [end for edge in part.edges if edge.distance for end in (edge.sink, edge.source)] or [0]
     degree = {node: len(part.incoming[node]) + len(part.outgoing[node]) for node in ends}
@@ -54,7 +54,7 @@ def anchors(part: Graph) -> list[int]:
 
 
 class _Encoding:
-    def __init__(self, graph: Graph, ii: int, spans: list[range]) -> None:
+    def __init__(self, graph: DependenceGraph, ii: int, spans: list[range]) -> None:
         self.graph, self.ii, self.spans = graph, ii, spans
         self.formula = formula = Formula()
         self.steps = [[TRUE, *(formula.variable() for _ in span[1:]), FALSE] for span in spans]
@@ -115,7 +115,7 @@ class _Encoding:
         return Schedule(self.ii, times, choices)
 
 
-def _staged(graph: Graph, rows: Schedule) -> Schedule:
+def _staged(graph: DependenceGraph, rows: Schedule) -> Schedule:
     """Move each component, by whole stages, to the earliest that the edges into it allow."""
     ii, times = rows.ii, list(rows.times)
     for members in graph.components:

@@ -30,7 +30,7 @@ class Node:
     alternatives: tuple[Reservation, ...] = ((),)  # the operation needs any one of these
 
 
-class Kind(Enum):
+class EdgeKind(Enum):
     TRUE = "true"
     ANTI = "anti"
     OUTPUT = "output"
@@ -43,7 +43,7 @@ class Edge:
     sink: int
     delay: int  # may be zero or negative
     distance: int = 0  # in iterations
-    kind: Kind = Kind.TRUE
+    kind: EdgeKind = EdgeKind.TRUE
     proven: bool = True  # otherwise assumed, because independence could not be shown
     value: Hashable = None  # tells apart the results of one source; true edges alike in both share a lifetime
     label: str = ""  # the variable, register or array at stake, for people to read
@@ -54,7 +54,7 @@ class Edge:
 
 
 @frozen
-class Graph:
+class DependenceGraph:
     units: Mapping[str, int]  # how many instances of each there are
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
@@ -97,7 +97,7 @@ class Graph:
         return components
 
     @cached_property
-    def recurrences(self) -> list[tuple[list[int], Graph]]:
+    def recurrences(self) -> list[tuple[list[int], DependenceGraph]]:
         """The components that hold a cycle: their members, and a graph of those alone, numbered afresh."""
         found = []
         for members in self.components:
@@ -109,7 +109,9 @@ class Graph:
                 if edge.sink in number
             )
             if edges:
-                found.append((members, Graph(self.units, tuple(self.nodes[node] for node in members), edges)))
+                found.append(
+                    (members, DependenceGraph(self.units, tuple(self.nodes[node] for node in members), edges))
+                )
         return found
 
     @cached_property

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from heapq import heappop, heappush
 
-from backend.schedule.graph import Graph
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.paths import heights
 from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
 
 
-def ims(graph: Graph, ii: int, budget_ratio: int) -> Schedule | Attempt:
+def ims(graph: DependenceGraph, ii: int, budget_ratio: int) -> Schedule | Attempt:
     table = ReservationTable(graph, ii)
     times = table.times
     height = heights(graph, ii)

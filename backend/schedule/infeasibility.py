@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from heapq import heappop, heappush
 
 from backend.schedule.exact import anchors
-from backend.schedule.graph import Graph
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.paths import windows
 from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt
@@ -19,7 +19,7 @@ from backend.schedule.result import Attempt
 ANCHORS = 3
 
 
-def self_collision(graph: Graph, ii: int) -> Attempt | None:
+def self_collision(graph: DependenceGraph, ii: int) -> Attempt | None:
     if collision := ReservationTable(graph, ii).self_collision():
         node, unit = collision
         reason = f"`{graph.nodes[node].label}` collides with its own next iteration on {unit}"
@@ -27,7 +27,7 @@ def self_collision(graph: Graph, ii: int) -> Attempt | None:
     return None
 
 
-def crowding(graph: Graph, ii: int) -> Attempt | None:
+def crowding(graph: DependenceGraph, ii: int) -> Attempt | None:
     """Windows only shrink with the II, so this proof holds for every lower one too."""
     for members, part in graph.recurrences:
         for anchor in anchors(part)[:ANCHORS] if len(members) > 1 else ():
@@ -40,7 +40,7 @@ def crowding(graph: Graph, ii: int) -> Attempt | None:
     return None
 
 
-def _jobs(part: Graph, ii: int, anchor: int) -> dict[str, list[tuple[int, int, int]]]:
+def _jobs(part: DependenceGraph, ii: int, anchor: int) -> dict[str, list[tuple[int, int, int]]]:
     """By unit, the first cycle, last cycle and node of each use that no alternative avoids."""
     early, late = windows(part, ii, anchor)
     kinds, kind_of = part.kinds

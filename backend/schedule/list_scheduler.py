@@ -11,7 +11,7 @@ from heapq import heapify, heappop, heappush
 from attrs import evolve
 
 from backend.schedule.exact import exact
-from backend.schedule.graph import Graph, Use
+from backend.schedule.graph import DependenceGraph, Use
 from backend.schedule.ims import ims
 from backend.schedule.paths import FAR, heights
 from backend.schedule.reservation_table import ReservationTable
@@ -29,7 +29,7 @@ class Deadlock(Exception):
         self.node = node
 
 
-def list_schedule(graph: Graph) -> Schedule:
+def list_schedule(graph: DependenceGraph) -> Schedule:
     """One iteration alone: edges with a distance are ignored, and `ii` is the last issue cycle plus one."""
     graph = evolve(graph, edges=tuple(edge for edge in graph.edges if not edge.distance))
     table = ReservationTable(graph, FAR)
@@ -54,7 +54,7 @@ def list_schedule(graph: Graph) -> Schedule:
     return evolve(schedule, ii=max(schedule.times, default=0) + 1)
 
 
-def unpipelined(graph: Graph) -> Schedule:
+def unpipelined(graph: DependenceGraph) -> Schedule:
     """A modulo schedule in which no two iterations overlap. It exists whenever a list schedule does."""
     schedule = list_schedule(graph)
     times = schedule.times
@@ -69,7 +69,7 @@ def unpipelined(graph: Graph) -> Schedule:
     return evolve(schedule, ii=max([schedule.ii, *held, *carried]))
 
 
-def _by_height(graph: Graph) -> Iterator[list[int]]:
+def _by_height(graph: DependenceGraph) -> Iterator[list[int]]:
     """The groups, each after all that it depends on, and otherwise the highest first."""
     height, groups = heights(graph, 0), graph.components
     group_of = {node: k for k, members in enumerate(groups) for node in members}
@@ -89,7 +89,7 @@ def _by_height(graph: Graph) -> Iterator[list[int]]:
                 heappush(ready, keys[other])
 
 
-def _place_group(table: ReservationTable, members: list[int], part: Graph, start: int) -> None:
+def _place_group(table: ReservationTable, members: list[int], part: DependenceGraph, start: int) -> None:
     """Arrange the group on a table of its own, then slide that arrangement to where it first fits."""
     shape = _arrange(part)
     if shape is None:
@@ -107,7 +107,7 @@ def _place_group(table: ReservationTable, members: list[int], part: Graph, start
             table.remove(node)
 
 
-def _arrange(part: Graph) -> Schedule | None:
+def _arrange(part: DependenceGraph) -> Schedule | None:
     """An II longer than any arrangement could be makes modulo scheduling the same as straight-line."""
     reach = max(use.cycle for node in part.nodes for table in node.alternatives for use in (*table, Use("")))
     ii = sum(abs(edge.delay) for edge in part.edges) + reach + 1

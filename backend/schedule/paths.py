@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
 
-from backend.schedule.graph import Graph
+from backend.schedule.graph import DependenceGraph
 
 FAR = 1 << 60  # a bound this large is no bound
 
@@ -17,7 +17,9 @@ FAR = 1 << 60  # a bound this large is no bound
 class Front:
     """The least time that edges allow each node. Backwards, all times are negated, so it is the greatest."""
 
-    def __init__(self, graph: Graph, ii: int, *, backwards: bool = False, floor: int = -FAR) -> None:
+    def __init__(
+        self, graph: DependenceGraph, ii: int, *, backwards: bool = False, floor: int = -FAR
+    ) -> None:
         forth = [[(edge.sink, edge.weight(ii)) for edge in edges] for edges in graph.outgoing]
         back = [[(edge.source, edge.weight(ii)) for edge in edges] for edges in graph.incoming]
         self._next, self._previous = (back, forth) if backwards else (forth, back)
@@ -81,17 +83,17 @@ class Front:
         return list(overrun)
 
 
-def depths(graph: Graph, ii: int) -> list[int]:
+def depths(graph: DependenceGraph, ii: int) -> list[int]:
     """The longest path to each node: its earliest start, resources aside."""
     return Front(graph, ii, floor=0).bound
 
 
-def heights(graph: Graph, ii: int) -> list[int]:
+def heights(graph: DependenceGraph, ii: int) -> list[int]:
     """The longest path from each node."""
     return Front(graph, ii, backwards=True, floor=0).bound
 
 
-def windows(graph: Graph, ii: int, anchor: int) -> tuple[list[int], list[int]]:
+def windows(graph: DependenceGraph, ii: int, anchor: int) -> tuple[list[int], list[int]]:
     """The earliest and latest start of each node when `anchor` starts at 0."""
     early, late = Front(graph, ii), Front(graph, ii, backwards=True)
     early.pin(anchor, 0)

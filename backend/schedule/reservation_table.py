@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from backend.schedule.graph import Graph, Reservation
+from backend.schedule.graph import DependenceGraph, Reservation
 from backend.schedule.result import Attempt, Schedule
 
 # A reservation folded onto the table: unit, row, and how many instances the others may hold there.
@@ -16,7 +16,7 @@ Folded = tuple[tuple[str, int, int], ...]
 
 
 class ReservationTable:
-    def __init__(self, graph: Graph, ii: int) -> None:
+    def __init__(self, graph: DependenceGraph, ii: int) -> None:
         self.graph = graph
         self.ii = ii
         self.times: dict[int, int] = {}

@@ -9,7 +9,7 @@ from itertools import accumulate
 from attrs import frozen
 
 from backend.schedule.bounds import Bounds
-from backend.schedule.graph import Graph, Kind
+from backend.schedule.graph import DependenceGraph, EdgeKind
 
 
 @frozen
@@ -36,7 +36,7 @@ class Attempt:
 
 
 @frozen
-class Outcome:
+class ScheduleResult:
     schedule: Schedule | None  # None only under a ceiling or an acceptance test
     bounds: Bounds
     attempts: tuple[Attempt, ...]
@@ -44,18 +44,18 @@ class Outcome:
     optimal: bool  # it is proven that the graph has no schedule with a lower II
 
 
-def lifetimes(graph: Graph, schedule: Schedule) -> dict[tuple[int, Hashable], tuple[int, int]]:
+def lifetimes(graph: DependenceGraph, schedule: Schedule) -> dict[tuple[int, Hashable], tuple[int, int]]:
     """For each (producer, value), the cycles of its issue and of its last read."""
     spans: dict[tuple[int, Hashable], tuple[int, int]] = {}
     for edge in graph.edges:
-        if edge.kind is Kind.TRUE:
+        if edge.kind is EdgeKind.TRUE:
             key, born = (edge.source, edge.value), schedule.times[edge.source]
             read = schedule.times[edge.sink] + edge.distance * schedule.ii
             spans[key] = born, max(read, spans.get(key, (born, born))[1])
     return spans
 
 
-def max_live(graph: Graph, schedule: Schedule) -> int:
+def max_live(graph: DependenceGraph, schedule: Schedule) -> int:
     """The most values alive in any one cycle of the kernel: a lower bound on its registers."""
     ii = schedule.ii
     always, steps = 0, Counter[int]()

@@ -14,18 +14,18 @@ from functools import cached_property
 
 from attrs import evolve, frozen
 
-from backend.schedule.bounds import bounds
+from backend.schedule.bounds import compute_bounds
 from backend.schedule.deadline import deadline
 from backend.schedule.exact import exact
-from backend.schedule.graph import Graph
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.ims import ims
 from backend.schedule.infeasibility import crowding, self_collision
 from backend.schedule.list_scheduler import unpipelined
-from backend.schedule.result import Attempt, Outcome, Schedule, max_live
+from backend.schedule.result import Attempt, Schedule, ScheduleResult, max_live
 from backend.schedule.shorten import shorten
 from backend.schedule.slack import slack
 from backend.schedule.sms import Order, place_in_order, swing_order
-from backend.schedule.verify import verify
+from backend.schedule.verify import verify_schedule
 
 HEURISTICS = ("sms", "ims", "slack", "deadline")
 PATIENCE = 4  # after each this many failures, the step from one II to the next grows
@@ -34,44 +34,46 @@ Accept = Callable[[Schedule], str | None]  # why the schedule will not do, or No
 
 
 @frozen
-class Budget:
+class SchedulerBudget:
     placements: int  # per operation, for the schedulers that backtrack
     auto_conflicts: int
     exact_conflicts: int
 
 
 BUDGETS = {
-    "low": Budget(3, 0, 10_000),
-    "normal": Budget(6, 2_000, 30_000),
-    "high": Budget(20, 30_000, 300_000),
+    "low": SchedulerBudget(3, 0, 10_000),
+    "normal": SchedulerBudget(6, 2_000, 30_000),
+    "high": SchedulerBudget(20, 30_000, 300_000),
 }
 
 
 def modulo_schedule(
-    graph: Graph,
+    graph: DependenceGraph,
     scheduler: str = "auto",
     *,
     start: int = 1,
     ceiling: int | None = None,
     accept: Accept | None = None,
     effort: str = "normal",
-) -> Outcome:
+) -> ScheduleResult:
     """The best schedule found with an II from `start` to `ceiling`. It is the last that `accept` took."""
-    limits = bounds(graph)
+    limits = compute_bounds(graph)
     search = _Search(graph, scheduler, accept, BUDGETS[effort])
     first = search.past_crowding(max(start, limits.mii))
     search.climb(first, ceiling)
     search.descend(first, ceiling)
     schedule, name = search.best or (None, scheduler)
     if schedule:
-        verify(graph, schedule)
+        verify_schedule(graph, schedule)
     attempts = sorted((a for a in search.attempts if not schedule or a.ii < schedule.ii), key=lambda a: a.ii)
     optimal = schedule is not None and search.refuted().issuperset(range(limits.mii, schedule.ii))
-    return Outcome(schedule, limits, tuple(attempts), name, optimal)
+    return ScheduleResult(schedule, limits, tuple(attempts), name, optimal)
 
 
 class _Search:
-    def __init__(self, graph: Graph, scheduler: str, accept: Accept | None, budget: Budget) -> None:
+    def __init__(
+        self, graph: DependenceGraph, scheduler: str, accept: Accept | None, budget: SchedulerBudget
+    ) -> None:
         self.graph, self.accept, self.budget = graph, accept, budget
         self.heuristics = (scheduler,) if scheduler in HEURISTICS else HEURISTICS
         self.conflicts = {"auto": budget.auto_conflicts, "exact": budget.exact_conflicts}.get(scheduler, 0)

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from heapq import heappop, heappush
 
 from backend.schedule.bounds import demands
-from backend.schedule.graph import Graph, Kind
+from backend.schedule.graph import DependenceGraph, EdgeKind
 from backend.schedule.paths import Front, heights
 from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
@@ -19,7 +19,7 @@ from backend.schedule.result import Attempt, Schedule
 CRITICAL_LOAD = 0.9  # a unit is critical when it is busy for this much of the II
 
 
-def slack(graph: Graph, ii: int, budget_ratio: int) -> Schedule | Attempt:
+def slack(graph: DependenceGraph, ii: int, budget_ratio: int) -> Schedule | Attempt:
     state = _State(graph, ii)
     table = state.table
     tried: dict[int, int] = {}
@@ -49,7 +49,7 @@ def slack(graph: Graph, ii: int, budget_ratio: int) -> Schedule | Attempt:
 
 
 class _State:
-    def __init__(self, graph: Graph, ii: int) -> None:
+    def __init__(self, graph: DependenceGraph, ii: int) -> None:
         self.graph, self.ii = graph, ii
         self.table = ReservationTable(graph, ii)
         self.early, self.late = Front(graph, ii, floor=0), Front(graph, ii, backwards=True)
@@ -57,7 +57,7 @@ class _State:
         self.scale = _scales(graph, ii)
         self.least_life: dict[tuple[int, Hashable], int] = {}
         for edge in graph.edges:
-            if edge.kind is Kind.TRUE:
+            if edge.kind is EdgeKind.TRUE:
                 key = edge.source, edge.value
                 self.least_life[key] = max(edge.delay, self.least_life.get(key, 0))
         self.queue: list[tuple[float, int, int]] = []
@@ -94,11 +94,11 @@ class _State:
         inputs = {
             (edge.source, edge.value)
             for edge in before
-            if edge.kind is Kind.TRUE
+            if edge.kind is EdgeKind.TRUE
             and self.early.bound[edge.source] + self.least_life[edge.source, edge.value]
             < lstart + edge.distance * self.ii
         }
-        outputs = {edge.value for edge in after if edge.kind is Kind.TRUE}
+        outputs = {edge.value for edge in after if edge.kind is EdgeKind.TRUE}
         if len(inputs) != len(outputs) or not inputs:
             return len(inputs) >= len(outputs)
         # On a tie, stay near the side of which more is placed: it is the less likely to be ejected.
@@ -122,7 +122,7 @@ class _State:
         self.late.release(ejected)
 
 
-def _scales(graph: Graph, ii: int) -> list[float]:
+def _scales(graph: DependenceGraph, ii: int) -> list[float]:
     """Slack counts half on a critical unit, and half again for an operation that blocks one."""
     critical = {
         unit for demand in demands(graph) if demand.ratio >= CRITICAL_LOAD * ii for unit in demand.units

@@ -14,7 +14,7 @@ from heapq import heappop, heappush
 from attrs import evolve
 
 from backend.schedule.bounds import critical_cycle
-from backend.schedule.graph import Graph
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.paths import FAR, Front, depths, heights
 from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
@@ -23,7 +23,7 @@ Neighbours = list[list[int]]
 Order = dict[int, bool]  # each node in turn, and whether it was reached top-down
 
 
-def place_in_order(graph: Graph, ii: int, order: Order, name: str) -> Schedule | Attempt:
+def place_in_order(graph: DependenceGraph, ii: int, order: Order, name: str) -> Schedule | Attempt:
     table = ReservationTable(graph, ii)
     early, late = Front(graph, ii), Front(graph, ii, backwards=True)
     asap = depths(graph, ii)
@@ -44,7 +44,7 @@ def place_in_order(graph: Graph, ii: int, order: Order, name: str) -> Schedule |
     return table.schedule()
 
 
-def swing_order(graph: Graph) -> Order:
+def swing_order(graph: DependenceGraph) -> Order:
     swing = _Swing(graph)
     for nodes in _node_sets(graph, swing.below, swing.above):
         swing.order_set(nodes)
@@ -52,7 +52,7 @@ def swing_order(graph: Graph) -> Order:
 
 
 class _Swing:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: DependenceGraph) -> None:
         # Ordering looks at the graph without its recurrences' back edges.
         group = {node: k for k, members in enumerate(graph.components) for node in members}
         rank = {node: k for k, node in enumerate(graph.order)}
@@ -103,7 +103,7 @@ class _Swing:
                         heappush(heap, keys[other])
 
 
-def _node_sets(graph: Graph, below: Neighbours, above: Neighbours) -> Iterator[set[int]]:
+def _node_sets(graph: DependenceGraph, below: Neighbours, above: Neighbours) -> Iterator[set[int]]:
     """Recurrences by falling RecMII, each with the paths that join it to earlier ones; then the rest."""
     cycles = [(critical_cycle(part), members) for members, part in graph.recurrences]
     taken: set[int] = set()

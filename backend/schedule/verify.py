@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
-from backend.schedule.graph import Graph
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.result import Schedule
 from backend.verify.error import VerificationError
 
 
-def verify(graph: Graph, schedule: Schedule) -> None:
+def verify_schedule(graph: DependenceGraph, schedule: Schedule) -> None:
     ii, times = schedule.ii, schedule.times
     for edge in graph.edges:
         if times[edge.sink] + edge.distance * ii < times[edge.source] + edge.delay:

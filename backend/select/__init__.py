@@ -1,7 +1,7 @@
 """Instruction selection, steered by nothing but the meanings in the ISA file."""
 
 from backend.select.float_support import check_floats
-from backend.select.instr_builder import Toolbox
-from backend.select.selection import select
+from backend.select.instr_builder import InstrBuilder
+from backend.select.selection import select_instructions
 
-__all__ = ["Toolbox", "check_floats", "select"]
+__all__ = ["InstrBuilder", "check_floats", "select_instructions"]

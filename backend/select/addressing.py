@@ -1,7 +1,7 @@
 """Rewrites a kernel in the machine's terms: byte addresses, stepping pointers and only legal operations.
 
 The result is still IR, with three differences. An access's one subscript is its address; a loop's index is
-an ordinary carried value; and each access belongs to a `Motion`, which says what one instruction will do.
+an ordinary carried value; and each access belongs to a `MemOp`, which says what one instruction will do.
 """
 
 from __future__ import annotations
@@ -12,16 +12,16 @@ from itertools import groupby
 
 from attrs import evolve, frozen
 
-from backend.select.instr_info import Repertoire
+from backend.select.instr_info import InstrInfo
 from backend.select.intrinsics import Wait, waits
 from backend.select.legalise import Legaliser
-from backend.select.patterns import Traffic
+from backend.select.patterns import AccessKind
 from backend.select.pointers import Pointer, pointers
-from backend.select.static_addresses import Layout
-from backend.select.wide_accesses import Burst, bursts
+from backend.select.static_addresses import StaticAddresses
+from backend.select.wide_accesses import WideAccess, group_accesses
 from lang.middle.algebra import ONE, ZERO
-from lang.middle.analysis.affine import Affine, Polynomial
-from lang.middle.analysis.dependence import Access, Dependence, dependences
+from lang.middle.analysis.affine import AffineAnalysis, Polynomial
+from lang.middle.analysis.dependence import Dependence, MemoryAccess, dependences
 from lang.middle.analysis.ranges import CONVERSIONS, Range, Ranges
 from lang.middle.builder import Substitution, element_type, fresh, zero
 from lang.middle.ir import (
@@ -43,48 +43,48 @@ from lang.middle.ir import (
     Value,
     is_innermost,
 )
-from lang.middle.transforms.dead_code import pruned
+from lang.middle.transforms.dead_code import eliminate_dead_code
 from lang.signature import Element, Role
 
 
 @frozen(eq=False)
-class Motion:
+class MemOp:
     """One memory instruction."""
 
-    traffic: Traffic
-    lanes: tuple[Access, ...]
+    traffic: AccessKind
+    lanes: tuple[MemoryAccess, ...]
     step: Op | None = None  # the addition that its post-increment does
-    origins: tuple[Access, ...] = ()  # in the kernel as it was
+    origins: tuple[MemoryAccess, ...] = ()  # in the kernel as it was
 
 
 @frozen
-class Addressed:
+class AddressedKernel:
     kernel: Kernel
     ranges: Ranges
-    motions: dict[Access, Motion]
+    mem_ops: dict[MemoryAccess, MemOp]
     bases: dict[Value, Array]  # the addresses that the caller supplies
     pointers: set[Value]
     dependences: list[Dependence]  # among the motions' origins
-    decoys: dict[Array, Array]  # the words that accesses go to when they are off, and whose accesses
+    dummy_slots: dict[Array, Array]  # the words that accesses go to when they are off, and whose accesses
     bulks: dict[Intrinsic, Intrinsic]  # what each vector instruction was
     waits: list[Wait]  # among those, and the motions' origins
 
 
-def addressed(kernel: Kernel, layout: Layout, repertoire: Repertoire) -> Addressed:
-    build = _Addresser(Affine(kernel), layout, repertoire)
+def lower_addresses(kernel: Kernel, layout: StaticAddresses, instr_info: InstrInfo) -> AddressedKernel:
+    build = _Addresser(AffineAnalysis(kernel), layout, instr_info)
     build.survey(kernel.body, None)
-    low = pruned(build.rewrite(kernel))
-    low = evolve(low, arrays=(*kernel.arrays, *build.decoys.values()))
+    low = eliminate_dead_code(build.rewrite(kernel))
+    low = evolve(low, arrays=(*kernel.arrays, *build.dummy_slots.values()))
     bases = {value: array for array, value in build.bases.items()}
-    decoys = {decoy: array for (array, _), decoy in build.decoys.items()}
-    return Addressed(
+    dummy_slots = {dummy_slot: array for (array, _), dummy_slot in build.dummy_slots.items()}
+    return AddressedKernel(
         low,
         build.ranges,
-        build.motions,
+        build.mem_ops,
         bases,
         build.carried_pointers,
         build.edges,
-        decoys,
+        dummy_slots,
         build.bulks,
         build.waits,
     )
@@ -106,21 +106,21 @@ class _Held(Substitution):
 
 
 class _Addresser(Legaliser):
-    def __init__(self, affine: Affine, layout: Layout, repertoire: Repertoire) -> None:
-        super().__init__(affine.kernel.span, repertoire, affine.ranges)
+    def __init__(self, affine: AffineAnalysis, layout: StaticAddresses, instr_info: InstrInfo) -> None:
+        super().__init__(affine.kernel.span, instr_info, affine.ranges)
         self.affine, self.layout = affine, layout
-        self.motions: dict[Access, Motion] = {}
+        self.mem_ops: dict[MemoryAccess, MemOp] = {}
         self.bases: dict[Array, Value] = {}
         self.carried_pointers: set[Value] = set()
         self.edges: list[Dependence] = []
-        self.decoys: dict[tuple[Array, Burst | None], Array] = {}
+        self.dummy_slots: dict[tuple[Array, WideAccess | None], Array] = {}
         self.bulks: dict[Intrinsic, Intrinsic] = {}
         self.waits: list[Wait] = []
         self.constants: dict[Const, Value] = {}  # in registers for the vector instructions of this block
         self._around: dict[Intrinsic, Loop | None] = {}
-        self._bursts: dict[Access, tuple[Burst, Loop | None]] = {}  # by anchor
+        self._bursts: dict[MemoryAccess, tuple[WideAccess, Loop | None]] = {}  # by anchor
         self._pointers: defaultdict[Loop, list[Pointer]] = defaultdict(list)
-        self._walks: dict[Burst, tuple[Pointer, Op]] = {}  # with the addition that steps the pointer
+        self._walks: dict[WideAccess, tuple[Pointer, Op]] = {}  # with the addition that steps the pointer
 
     def survey(self, body: Body, loop: Loop | None) -> None:
         innermost = loop if loop and is_innermost(loop) else None
@@ -136,14 +136,14 @@ class _Addresser(Legaliser):
             self.edges += edges
             self._bursts.update((burst.anchor, (burst, loop)) for burst in found)
             if innermost and found:
-                self._pointers[innermost] += pointers(found, innermost, self.affine, self.repertoire)
+                self._pointers[innermost] += pointers(found, innermost, self.affine, self.instr_info)
 
-    def _bursts_among(self, nodes: list[Node], edges: list[Dependence]) -> Iterator[Burst]:
+    def _bursts_among(self, nodes: list[Node], edges: list[Dependence]) -> Iterator[WideAccess]:
         """No wide access reaches across a vector instruction."""
         for _, between in groupby(nodes, lambda node: isinstance(node, Intrinsic)):
-            accesses = dict.fromkeys(node for node in between if isinstance(node, Access))
+            accesses = dict.fromkeys(node for node in between if isinstance(node, MemoryAccess))
             own = [edge for edge in edges if edge.source in accesses and edge.sink in accesses]
-            yield from bursts(list(accesses), own, self.affine, self.repertoire)
+            yield from group_accesses(list(accesses), own, self.affine, self.instr_info)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         walking = [(pointer, *self._set_out(pointer, new)) for pointer in self._pointers.get(loop, ())]
@@ -170,7 +170,7 @@ class _Addresser(Legaliser):
     def visit(self, node: Node, new: Substitution) -> None:
         if isinstance(node, Intrinsic):
             self._bulk(node, new)
-        elif not isinstance(node, Access):
+        elif not isinstance(node, MemoryAccess):
             super().visit(node, new)
         elif node in self._bursts:
             self._move(*self._bursts[node], new)
@@ -189,7 +189,7 @@ class _Addresser(Legaliser):
             return Polynomial.of(self.layout.fixed[array])
         return Polynomial.of(self.bases.setdefault(array, Value(name=f"&{array.name}")))
 
-    def _address(self, burst: Burst, loop: Loop | None, new: Substitution) -> Operand:
+    def _address(self, burst: WideAccess, loop: Loop | None, new: Substitution) -> Operand:
         if burst in self._walks:
             pointer, step = self._walks[burst]
             return self.op("add", step.args[0], Const(pointer.offset(burst)))
@@ -209,7 +209,7 @@ class _Addresser(Legaliser):
 
     def _address_of(self, place: Place, loop: Loop | None, new: Substitution) -> Operand:
         # What varies is scaled once, as a whole; the constant comes last, for an offset to absorb.
-        size = self.repertoire.machine.memory.stride(place.array.element)
+        size = self.instr_info.machine.memory.stride(place.array.element)
         position = self.affine.address(place)
         terms = position.terms
         varying = Polynomial(
@@ -219,13 +219,13 @@ class _Addresser(Legaliser):
         scaled = self.op("mul", varying.build(self, new), Const(size))
         return self.op("add", self.op("add", steady.symbolic.build(self, new), scaled), Const(steady.offset))
 
-    def _move(self, burst: Burst, loop: Loop | None, new: Substitution) -> None:
+    def _move(self, burst: WideAccess, loop: Loop | None, new: Substitution) -> None:
         address, guard = self._address(burst, loop, new), new.optional(burst.anchor.guard)
         traffic = burst.traffic
         if guard and traffic.guarded:
             guard = self.condition(guard)
         elif guard:
-            address, guard = self.op("select", guard, address, self._decoy(burst)), None
+            address, guard = self.op("select", guard, address, self._dummy_slot(burst)), None
         place = Place(burst.array, (address,), ())
         lanes = tuple(self._lanes(burst, place, guard, new))
         for lane in lanes:
@@ -235,16 +235,16 @@ class _Addresser(Legaliser):
             pointer, addition = self._walks[burst]
             if pointer.stepped and burst is pointer.bursts[-1]:
                 self.emit(step := addition)
-        self.motions.update(
-            dict.fromkeys(lanes, Motion(evolve(traffic, steps=bool(step)), lanes, step, burst.members))
+        self.mem_ops.update(
+            dict.fromkeys(lanes, MemOp(evolve(traffic, steps=bool(step)), lanes, step, burst.members))
         )
         for member, lane in zip(burst.members, lanes, strict=True):
             if isinstance(member, Load) and isinstance(lane, Load):
                 new[member.result] = self._extended(lane, traffic.element)
 
     def _lanes(
-        self, burst: Burst, place: Place, guard: Operand | None, new: Substitution
-    ) -> Iterator[Access]:
+        self, burst: WideAccess, place: Place, guard: Operand | None, new: Substitution
+    ) -> Iterator[MemoryAccess]:
         for member in burst.members:
             if isinstance(member, Load):
                 yield Load(fresh(member.result), place, guard, member.span)
@@ -254,7 +254,7 @@ class _Addresser(Legaliser):
     def _narrowed(self, store: Store, new: Substitution) -> Operand:
         """A narrow store truncates, so that nothing need do it first. In a whole word, something must."""
         element, value = store.place.array.element, store.value
-        if self.repertoire.machine.memory.words_only:
+        if self.instr_info.machine.memory.words_only:
             return self.op(element.value, new(value)) if element.size < 4 else new(value)
         op = self.affine.definitions.get(value) if isinstance(value, Value) else None
         needless = op and op.opcode in CONVERSIONS and CONVERSIONS[op.opcode].size >= element.size
@@ -267,12 +267,12 @@ class _Addresser(Legaliser):
         self.ranges.known[load.result] = Range(*loaded.limits)
         return self.op(element.value, load.result)
 
-    def _decoy(self, burst: Burst) -> Operand:
+    def _dummy_slot(self, burst: WideAccess) -> Operand:
         """Without guards, an access that is off goes to a zero, or to a word that nobody reads."""
         array, store = burst.array, burst.traffic.store
         key = array, burst if store else None  # two stores of one bundle may not meet
-        if key not in self.decoys:
-            self.decoys[key] = Array(
+        if key not in self.dummy_slots:
+            self.dummy_slots[key] = Array(
                 self._unused_name(f"{array.name}_{'sink' if store else 'zero'}"),
                 array.element,
                 1,
@@ -281,11 +281,11 @@ class _Addresser(Legaliser):
                 (1,),
                 None if store else (zero(element_type(array.element)).value,),
             )
-        return self._base(self.decoys[key]).build(self)
+        return self._base(self.dummy_slots[key]).build(self)
 
     def _unused_name(self, name: str) -> str:
         kernel = self.affine.kernel
-        taken = {*kernel.scalars, *(array.name for array in (*kernel.arrays, *self.decoys.values()))}
+        taken = {*kernel.scalars, *(array.name for array in (*kernel.arrays, *self.dummy_slots.values()))}
         while name in taken:
             name += "_"
         return name

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from backend.select.matching import Bindings, Match, bits, fill
-from backend.select.patterns import Computation
+from backend.select.patterns import ComputePattern
 from isa import meaning
 from isa.meaning import Apply, Expr, Literal, Ref
 from lang.middle.ir import Const
 from lang.middle.opcodes import OPCODES, evaluate, wrap
 
 
-def approximations(pattern: Computation, wanted: int) -> Iterator[tuple[Match, int]]:
+def approximations(pattern: ComputePattern, wanted: int) -> Iterator[tuple[Match, int]]:
     """Yield ways to run the instruction on an immediate alone, each with the word that it then writes."""
     operands = set(meaning.refs(pattern.tree))
     if len(operands) > 1 or not all(map(_is_integer, meaning.subexpressions(pattern.tree))):

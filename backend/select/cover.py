@@ -14,39 +14,39 @@ from attrs import define, evolve, field
 
 from backend import mir
 from backend.mir import Input, Operation, Temp
-from backend.select.addressing import Motion
-from backend.select.costs import Choice, Costs, Run
+from backend.select.addressing import MemOp
+from backend.select.costs import BasicBlock, CostLabeller, Tile
 from backend.select.fusion import taken_apart
-from backend.select.instr_info import MOVED, Move
+from backend.select.instr_info import MOVED, MovePattern
 from backend.select.intrinsics import access_of, timed
 from backend.select.matching import Match, bits
 from backend.select.multiple_results import explain_missing_move
-from backend.select.patterns import Computation, Transfer
+from backend.select.patterns import ComputePattern, MemoryPattern
 from isa.meaning import CoreIndex, Ref
 from isa.model import RegisterKind
 from lang.diagnostics import Diagnostic, Note, Span
-from lang.middle.algebra import integer
-from lang.middle.analysis.dependence import Access
+from lang.middle.algebra import constant_int
+from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.ir import Array, Barrier, Const, Intrinsic, Load, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element, Role
 
 
 @define
-class Site:
+class InsertionPoint:
     """Where instructions are going: `code` grows forwards, and stands before all that is already chosen."""
 
-    run: Run
+    run: BasicBlock
     span: Span
     code: list[Operation] = field(factory=list)
 
 
-class Cover:
-    def __init__(self, costs: Costs, supplied: Mapping[Value, Input]) -> None:
-        self.costs, self.repertoire = costs, costs.repertoire
+class InstrSelector:
+    def __init__(self, costs: CostLabeller, supplied: Mapping[Value, Input]) -> None:
+        self.costs, self.instr_info = costs, costs.instr_info
         self.supplied = supplied
         self.inputs: dict[Temp, Input] = {}
-        self.accesses: dict[Motion, mir.Access] = {}
+        self.accesses: dict[MemOp, mir.Access] = {}
         self.bulks: dict[Intrinsic, mir.Access] = {}
         self._wanted: defaultdict[Operand, dict[str, Temp]] = defaultdict(dict)
         self._hoisted: dict[tuple[Operand, str], Temp] = {}  # by the innermost loop in hand
@@ -58,9 +58,9 @@ class Cover:
 
     def core_number(self, value: Value, span: Span) -> list[Operation]:
         """The code that gives the core's number to all who have asked for it."""
-        site = Site(Run((), False), span)
+        site = InsertionPoint(BasicBlock((), False), span)
         found = [
-            pattern for pattern in self.repertoire.computations["copy", ""] if pattern.tree == CoreIndex()
+            pattern for pattern in self.instr_info.computations["copy", ""] if pattern.tree == CoreIndex()
         ]
         if not found:
             raise self._refusal("that tells a core its number", span)
@@ -71,19 +71,19 @@ class Cover:
 
     # What readers ask for
 
-    def want(self, operand: Operand, file: str, site: Site, tied: bool = False) -> Temp:
+    def want(self, operand: Operand, file: str, site: InsertionPoint, tied: bool = False) -> Temp:
         """A temporary that will hold the operand. Scarce registers are filled as late as can be."""
-        repertoire = self.repertoire
-        lasting = file in (repertoire.data_class, repertoire.address_class)
+        instr_info = self.instr_info
+        lasting = file in (instr_info.data_class, instr_info.address_class)
         if isinstance(operand, Value):
             if lasting or self.costs.runs.get(operand) is site.run:
                 return self._temp(operand, file)
-        elif not repertoire.constant(operand, file) and lasting:
+        elif not instr_info.constant(operand, file) and lasting:
             return self._input(operand, Input(bits(operand.value)), file)
-        if not site.run.repeats or tied or file in repertoire.flags:
+        if not site.run.repeats or tied or file in instr_info.flags:
             return self._filled(operand, file, site)
         if (operand, file) not in self._hoisted:
-            before = Site(Run((), False), site.span, self._preheader)
+            before = InsertionPoint(BasicBlock((), False), site.span, self._preheader)
             self._hoisted[operand, file] = self._filled(operand, file, before)
         return self._hoisted[operand, file]
 
@@ -98,23 +98,23 @@ class Cover:
         self.inputs[temp] = what
         return temp
 
-    def _filled(self, operand: Operand, file: str, site: Site) -> Temp:
+    def _filled(self, operand: Operand, file: str, site: InsertionPoint) -> Temp:
         target = Temp(file, operand.name if isinstance(operand, Value) else str(operand.value))
-        if isinstance(operand, Const) and (moves := self.repertoire.constant(operand, file)):
+        if isinstance(operand, Const) and (moves := self.instr_info.constant(operand, file)):
             self._follow(moves, target, target, site)
         else:
-            self.move(self.want(operand, self.repertoire.data_class, site), target, site)
+            self.move(self.want(operand, self.instr_info.data_class, site), target, site)
         return target
 
-    def move(self, source: Temp, target: Temp, site: Site) -> None:
+    def move(self, source: Temp, target: Temp, site: InsertionPoint) -> None:
         ends = (source.register_class, target.register_class)
-        moves = self.repertoire.route(*ends)
+        moves = self.instr_info.route(*ends)
         if not moves:
-            explained = explain_missing_move(self.repertoire.machine, ends[1])
+            explained = explain_missing_move(self.instr_info.machine, ends[1])
             raise explained or self._refusal(f"to move a value from `{ends[0]}` to `{ends[1]}`", site.span)
         self._follow(moves, source, target, site)
 
-    def _follow(self, moves: Sequence[Move], source: Temp, target: Temp, site: Site) -> None:
+    def _follow(self, moves: Sequence[MovePattern], source: Temp, target: Temp, site: InsertionPoint) -> None:
         for left, move in zip(range(len(moves), 0, -1), moves, strict=True):
             written = target if left == 1 else Temp(move.pattern.into, target.name)
             operation = self._operation(move.match, {move.pattern.target: (written,)}, site, source)
@@ -123,7 +123,11 @@ class Cover:
             source = written
 
     def _operation(
-        self, match: Match, writes: dict[str, tuple[Temp, ...]], site: Site, moved: Temp | None = None
+        self,
+        match: Match,
+        writes: dict[str, tuple[Temp, ...]],
+        site: InsertionPoint,
+        moved: Temp | None = None,
     ) -> Operation:
         reads = {}
         for name, operands in match.registers.items():
@@ -139,12 +143,14 @@ class Cover:
 
     # Nodes
 
-    def branch(self, condition: Operand, negated: bool, may_leave: bool, site: Site) -> Operation | None:
+    def branch(
+        self, condition: Operand, negated: bool, may_leave: bool, site: InsertionPoint
+    ) -> Operation | None:
         """Branch on the condition or its opposite, ending the hardware loop too if `may_leave`."""
         matcher = self.costs.matcher(site.run)
         ranked = [
             (jump.leaves_loop != may_leave, cost, match)
-            for jump in self.repertoire.jumps
+            for jump in self.instr_info.jumps
             if may_leave or not jump.leaves_loop
             for match in matcher.jumps(jump, condition, negated)
             if (cost := self.costs.of_match(match, [condition], site.run)) < math.inf
@@ -154,22 +160,22 @@ class Cover:
         site.code.append(self._operation(min(ranked, key=lambda found: found[:2])[2], {}, site))
         return site.code[-1]
 
-    def run(self, last: Site, arriving: Sequence[Value]) -> mir.Block:
+    def run(self, last: InsertionPoint, arriving: Sequence[Value]) -> mir.Block:
         """The block for a run. `last` has its closing code, and `arriving` what exists at its start."""
         pieces = [last.code]
         for node in reversed(last.run.nodes):
-            pieces.append((site := Site(last.run, node.span)).code)
+            pieces.append((site := InsertionPoint(last.run, node.span)).code)
             self._node(node, site)
-        pieces.append((first := Site(last.run, last.span)).code)
+        pieces.append((first := InsertionPoint(last.run, last.span)).code)
         for value in (value for value in arriving if self._wanted[value]):
             self._share(value, self._temp(value, self.costs.homes[value]), first)
         return mir.Block(tuple(operation for piece in reversed(pieces) for operation in piece))
 
-    def _node(self, node: Node, site: Site) -> None:
-        if isinstance(node, Access):
-            motion = self.costs.motions[node]
-            if motion not in self.accesses:
-                self._transfer(node, motion, site)
+    def _node(self, node: Node, site: InsertionPoint) -> None:
+        if isinstance(node, MemoryAccess):
+            mem_op = self.costs.mem_ops[node]
+            if mem_op not in self.accesses:
+                self._transfer(node, mem_op, site)
         elif isinstance(node, Intrinsic):
             site.code.append(self._bulk(node, site))
         elif isinstance(node, Barrier):
@@ -177,7 +183,7 @@ class Cover:
         elif isinstance(node, Op) and self._wanted.get(node.result) and node not in self.costs.steps:
             self._computation(node, site)
 
-    def _computation(self, node: Op, site: Site) -> None:
+    def _computation(self, node: Op, site: InsertionPoint) -> None:
         wanted = self._wanted[node.result]
         # A class that no move enters or leaves has the value computed again, for itself alone.
         isolated = [file for file in wanted if self._is_isolated(file) and file in self.costs.choices[node]]
@@ -191,38 +197,38 @@ class Cover:
             self._share(node.result, result, site)
 
     def _is_isolated(self, file: str) -> bool:
-        repertoire = self.repertoire
-        return not repertoire.can_read(file) and not repertoire.route(repertoire.data_class, file)
+        instr_info = self.instr_info
+        return not instr_info.can_read(file) and not instr_info.route(instr_info.data_class, file)
 
-    def _compute(self, node: Op, choice: Choice, result: Temp, site: Site) -> None:
-        assert isinstance(choice.pattern, Computation)
+    def _compute(self, node: Op, choice: Tile, result: Temp, site: InsertionPoint) -> None:
+        assert isinstance(choice.pattern, ComputePattern)
         operation = self._operation(choice.match, {choice.pattern.target: (result,)}, site)
         if site.run.repeats:
             operation = taken_apart(operation, node, choice.match, self.costs.matcher(site.run))
         site.code.append(operation)
 
-    def _transfer(self, node: Access, motion: Motion, site: Site) -> None:
-        loaded = [lane.result for lane in motion.lanes if isinstance(lane, Load)]
-        what = f"to {'load' if loaded else 'store'} this `{motion.traffic.element.value}`"
+    def _transfer(self, node: MemoryAccess, mem_op: MemOp, site: InsertionPoint) -> None:
+        loaded = [lane.result for lane in mem_op.lanes if isinstance(lane, Load)]
+        what = f"to {'load' if loaded else 'store'} this `{mem_op.traffic.element.value}`"
         file, choice = self._cheapest(node, loaded, what)
         pattern = choice.pattern
-        assert isinstance(pattern, Transfer)
+        assert isinstance(pattern, MemoryPattern)
         results = {value: self._temp(value, file) for value in loaded}
         writes = {
             ref.name: tuple(results.values()) for ref in pattern.data[:1] if loaded and isinstance(ref, Ref)
         }
-        if pattern.step and motion.step:
+        if pattern.step and mem_op.step:
             name = pattern.step.target.name
-            results[motion.step.result] = self._temp(motion.step.result, pattern.form.writes[name])
-            writes[name] = (results[motion.step.result],)
-        self.accesses[motion] = mir.Access(node.place.array, motion.traffic.store)
+            results[mem_op.step.result] = self._temp(mem_op.step.result, pattern.form.writes[name])
+            writes[name] = (results[mem_op.step.result],)
+        self.accesses[mem_op] = mir.Access(node.place.array, mem_op.traffic.store)
         operation = self._operation(choice.match, writes, site)
-        site.code.append(evolve(operation, access=self.accesses[motion]))
+        site.code.append(evolve(operation, access=self.accesses[mem_op]))
         for value, temp in results.items():
             self._share(value, temp, site)
 
-    def _bulk(self, node: Intrinsic, site: Site) -> Operation:
-        instruction, self.bulks[node] = timed(node, self.repertoire.machine), access_of(node)
+    def _bulk(self, node: Intrinsic, site: InsertionPoint) -> Operation:
+        instruction, self.bulks[node] = timed(node, self.instr_info.machine), access_of(node)
         given = dict(
             (*node.sizes, *node.scalars, *((r.operand, r.place.subscripts[0]) for r in node.regions))
         )
@@ -235,12 +241,12 @@ class Cover:
 
     def _barrier(self, node: Barrier) -> Operation:
         """To the schedulers it is a store, which every access of its block is then ordered against."""
-        if self.repertoire.barrier is None:
+        if self.instr_info.barrier is None:
             raise self._refusal("that waits for the other cores", node.span)
         everything = Array("memory", Element.I32, 1, Role.LOCAL, node.span)
-        return Operation(self.repertoire.barrier, {}, {}, {}, node.span, mir.Access(everything, store=True))
+        return Operation(self.instr_info.barrier, {}, {}, {}, node.span, mir.Access(everything, store=True))
 
-    def _cheapest(self, node: Node, results: Sequence[Value], what: str) -> tuple[str, Choice]:
+    def _cheapest(self, node: Node, results: Sequence[Value], what: str) -> tuple[str, Tile]:
         """The class to compute in, counting the moves to all the others that are wanted."""
         totals = {
             file: choice.cost
@@ -252,47 +258,47 @@ class Cover:
         file = min(totals, key=totals.__getitem__)
         return file, self.costs.choices[node][file]
 
-    def _share(self, value: Value, source: Temp, site: Site) -> None:
+    def _share(self, value: Value, source: Temp, site: InsertionPoint) -> None:
         for target in list(self._wanted[value].values()):
             if target is not source:
                 self.move(source, target, site)
 
     def _missing_moves(self) -> list[Note]:
         """Return a note for each register class whose instructions are of no use for want of a move."""
-        repertoire, notes = self.repertoire, []
-        for file in repertoire.classes:
-            place = repertoire.machine.rules.get(f"registers.{file}")
-            if not repertoire.can_fill(file):
-                notes.append(Note(f"nothing moves a value from `{repertoire.data_class}` to `{file}`", place))
-            elif not repertoire.can_read(file):
-                notes.append(Note(f"nothing moves a value from `{file}` to `{repertoire.data_class}`", place))
+        instr_info, notes = self.instr_info, []
+        for file in instr_info.classes:
+            place = instr_info.machine.rules.get(f"registers.{file}")
+            if not instr_info.can_fill(file):
+                notes.append(Note(f"nothing moves a value from `{instr_info.data_class}` to `{file}`", place))
+            elif not instr_info.can_read(file):
+                notes.append(Note(f"nothing moves a value from `{file}` to `{instr_info.data_class}`", place))
         return notes
 
     def _refusal(self, what: str, span: Span, notes: Sequence[Note] = ()) -> Diagnostic:
-        message = f"`{self.repertoire.machine.name}` has no instruction {what}"
+        message = f"`{self.instr_info.machine.name}` has no instruction {what}"
         return Diagnostic(message, span, "add one to the ISA file", notes=notes)
 
     # Loops
 
-    def body(self, loop: Loop | None, last: Site) -> mir.Body:
+    def body(self, loop: Loop | None, last: InsertionPoint) -> mir.Body:
         """The parts of a loop's body, or of the whole kernel's, given the code that closes it."""
         parts = self.costs.parts[loop]
         built: list[mir.Block | mir.Loop] = []
         for position in range(len(parts) - 2, 0, -2):
             inner, before = parts[position], parts[position - 1]
             assert isinstance(inner, Loop)
-            assert isinstance(before, Run)
+            assert isinstance(before, BasicBlock)
             after = self.run(last, [carried.result for carried in inner.carried])
-            last = Site(before, inner.span)
+            last = InsertionPoint(before, inner.span)
             built += after, self._loop(inner, last)
         return (self.run(last, [c.value for c in loop.carried] if loop else []), *reversed(built))
 
-    def closing(self, loop: Loop | None, span: Span) -> Site:
+    def closing(self, loop: Loop | None, span: Span) -> InsertionPoint:
         run = self.costs.parts[loop][-1]
-        assert isinstance(run, Run)
-        return Site(run, span)
+        assert isinstance(run, BasicBlock)
+        return InsertionPoint(run, span)
 
-    def _loop(self, loop: Loop, before: Site) -> mir.Loop:
+    def _loop(self, loop: Loop, before: InsertionPoint) -> mir.Loop:
         self._hoisted, self._preheader = {}, before.code
         last, homes = self.closing(loop, loop.span), self.costs.homes
         info = evolve(loop.info)  # copies of an IR loop share theirs
@@ -312,13 +318,15 @@ class Cover:
             )
             for carried, temp in zip(loop.carried, following, strict=True)
         )
-        count = integer(loop.count)
-        counted = self.want(loop.count, self.repertoire.data_class, before) if count is None else count
+        count = constant_int(loop.count)
+        counted = self.want(loop.count, self.instr_info.data_class, before) if count is None else count
         return mir.Loop(counted, variables, body, info, leave or None, loop.keep_going is not None)
 
-    def _following(self, operand: Operand, file: str, loop: Loop, taken: list[Temp], last: Site) -> Temp:
+    def _following(
+        self, operand: Operand, file: str, loop: Loop, taken: list[Temp], last: InsertionPoint
+    ) -> Temp:
         """A carried variable's next value: written inside the loop, and for that variable alone."""
-        if isinstance(operand, Const) and self.repertoire.constant(operand, file):
+        if isinstance(operand, Const) and self.instr_info.constant(operand, file):
             return self._filled(operand, file, last)
         temp = self.want(operand, file, last)
         if (

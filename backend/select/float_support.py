@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from backend.select.instr_info import repertoire_of
+from backend.select.instr_info import instr_info_of
 from backend.select.multiple_results import explain_missing_operation
 from isa.load import builtin_names, load_machine
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
 from lang.middle.ir import Kernel, Op, walk
 from lang.middle.opcodes import OPCODES
-from lang.middle.transforms.dead_code import pruned
+from lang.middle.transforms.dead_code import eliminate_dead_code
 
 _FLOATING = {opcode.name for opcode in OPCODES.values() if "f" in opcode.takes + opcode.gives}
 
@@ -19,7 +19,9 @@ def check_floats(kernel: Kernel, machine: Machine) -> None:
     if _has_floats(machine):
         return
     floating = [
-        node for node in walk(pruned(kernel).body) if isinstance(node, Op) and node.opcode in _FLOATING
+        node
+        for node in walk(eliminate_dead_code(kernel).body)
+        if isinstance(node, Op) and node.opcode in _FLOATING
     ]
     for op in floating:
         if explained := explain_missing_operation(machine, op.opcode, op.span):
@@ -31,4 +33,4 @@ def check_floats(kernel: Kernel, machine: Machine) -> None:
 
 
 def _has_floats(machine: Machine) -> bool:
-    return any(opcode in _FLOATING for opcode, _ in repertoire_of(machine).computations)
+    return any(opcode in _FLOATING for opcode, _ in instr_info_of(machine).computations)

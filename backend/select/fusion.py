@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from backend.mir import Operation, Temp
-from backend.select.matching import Match, Matcher
+from backend.select.matching import Match, PatternMatcher
 from lang.middle.ir import Op, Operand
 
 
-def taken_apart(fused: Operation, root: Op, match: Match, matcher: Matcher) -> Operation:
+def taken_apart(fused: Operation, root: Op, match: Match, matcher: PatternMatcher) -> Operation:
     """`fused` with `apart` filled in, if it absorbed one operation and the two need no other registers."""
     held = {operands[0]: fused.reads[name][0] for name, operands in match.registers.items()}
     absorbed = [op for arg in root.args if arg not in held and (op := matcher.inside(arg))]
@@ -19,12 +19,12 @@ def taken_apart(fused: Operation, root: Op, match: Match, matcher: Matcher) -> O
         return fused
     (inner,), (result,) = absorbed, fused.defines
     held[inner.result] = between = Temp(result.register_class, inner.result.name)
-    alone = Matcher(matcher.patterns, matcher.ranges, lambda _: None, lambda _: None)
+    alone = PatternMatcher(matcher.patterns, matcher.ranges, lambda _: None, lambda _: None)
     first, second = _single(inner, between, held, alone), _single(root, result, held, alone)
     return evolve(fused, apart=(first, second)) if first and second else fused
 
 
-def _single(op: Op, result: Temp, held: Mapping[Operand, Temp], matcher: Matcher) -> Operation | None:
+def _single(op: Op, result: Temp, held: Mapping[Operand, Temp], matcher: PatternMatcher) -> Operation | None:
     found = sorted(matcher.computations(op.opcode, op.args), key=lambda pair: pair[0].form.cost)
     for pattern, match in found:
         reads = {

@@ -10,8 +10,8 @@ from itertools import chain, product
 from attrs import frozen
 
 from backend.select.constants import approximations
-from backend.select.matching import Args, Match, Matcher, bits
-from backend.select.patterns import Computation, Form, Patterns, Traffic
+from backend.select.matching import Args, Match, PatternMatcher, bits
+from backend.select.patterns import AccessKind, ComputePattern, InstrPattern, Patterns
 from isa import meaning
 from isa.model import Machine
 from lang.middle.algebra import ONE, ZERO
@@ -20,26 +20,26 @@ from lang.middle.ir import Const, Op, Operand, Value
 from lang.middle.opcodes import wrap
 from lang.signature import Element
 
-MOVED = Value()  # stands for the source in a `Move`
+MOVED = Value()  # stands for the source in a `MovePattern`
 
 
 @frozen
-class Move:
+class MovePattern:
     """One instruction that takes `MOVED`, or a constant, into a register class."""
 
-    pattern: Computation
+    pattern: ComputePattern
     match: Match
     cost: float
     changes_value: bool = False  # it is a step in building a constant, and so no copy
 
 
-class Repertoire(Patterns):
+class InstrInfo(Patterns):
     def __init__(self, machine: Machine, compact: bool) -> None:
         super().__init__(machine)
         self.compact = compact  # short expansions are preferred to fast ones
         self.classes = list(dict.fromkeys([self.data_class, *machine.registers]))
         self._costs: dict[Hashable, float] = {}
-        self._constants: dict[tuple[Const, str], tuple[Move, ...]] = {}
+        self._constants: dict[tuple[Const, str], tuple[MovePattern, ...]] = {}
         self._routes = self._shortest_routes()
         # Any value can be tested into these flags by `== 0`, though no move need reach them.
         self.comparable_flags = self.flags.intersection(
@@ -57,7 +57,7 @@ class Repertoire(Patterns):
         """Return whether what a register class holds can be brought into the data class."""
         return self.route_cost(file, self.data_class) < math.inf
 
-    def _is_connected(self, form: Form) -> bool:
+    def _is_connected(self, form: InstrPattern) -> bool:
         """Return whether an instruction can be given its operands, and its results can be used."""
         for slot in form.slots.values():
             if slot.register_class is not None and not self.can_fill(slot.register_class):
@@ -75,10 +75,10 @@ class Repertoire(Patterns):
                     files.append(file)
         return self.commonest(files) or self.data_class
 
-    def alone(self, ranges: Ranges | None = None, *visible: Op) -> Matcher:
+    def alone(self, ranges: Ranges | None = None, *visible: Op) -> PatternMatcher:
         """A matcher that sees no definitions but these."""
         definitions: dict[Operand, Op] = {op.result: op for op in visible}
-        return Matcher(self, ranges or Ranges(), definitions.get, definitions.get)
+        return PatternMatcher(self, ranges or Ranges(), definitions.get, definitions.get)
 
     def cost(self, opcode: str, args: Args, ranges: Ranges | None = None) -> float:
         """Return the cost of the cheapest single instruction for an operation, or infinity.
@@ -100,7 +100,7 @@ class Repertoire(Patterns):
     def computes(self, opcode: str, args: Args, ranges: Ranges | None = None) -> bool:
         return self.cost(opcode, args, ranges) < math.inf
 
-    def route(self, source: str, target: str) -> tuple[Move, ...]:
+    def route(self, source: str, target: str) -> tuple[MovePattern, ...]:
         """The cheapest moves from one class to another, or within one; none if there is no way."""
         return self._routes.get((source, target), ())
 
@@ -108,7 +108,7 @@ class Repertoire(Patterns):
         """Of having in `target` what is in `source`."""
         return 0 if source == target else _total(self.route(source, target))
 
-    def constant(self, constant: Const, target: str) -> tuple[Move, ...]:
+    def constant(self, constant: Const, target: str) -> tuple[MovePattern, ...]:
         """The cheapest moves that start from an immediate; none if it fits no instruction."""
         if (constant, target) not in self._constants:
             moves = self._cheapest_into(target, self._immediate_moves("copy", (constant,)))
@@ -121,7 +121,9 @@ class Repertoire(Patterns):
             self._constants[constant, target] = moves
         return self._constants[constant, target]
 
-    def _cheapest_into(self, target: str, starts: Iterator[tuple[Move, ...]]) -> tuple[Move, ...]:
+    def _cheapest_into(
+        self, target: str, starts: Iterator[tuple[MovePattern, ...]]
+    ) -> tuple[MovePattern, ...]:
         """Return the cheapest of some sequences, once each has been continued into the target class."""
         ways = []
         for moves in starts:
@@ -133,37 +135,37 @@ class Repertoire(Patterns):
                 ways.append(moves + onward)
         return min(ways, key=_total, default=())
 
-    def _immediate_moves(self, opcode: str, args: Args) -> Iterator[tuple[Move, ...]]:
+    def _immediate_moves(self, opcode: str, args: Args) -> Iterator[tuple[MovePattern, ...]]:
         for pattern, match in self.alone().computations(opcode, args):
             if not match.registers:
-                yield (Move(pattern, match, pattern.form.cost),)
+                yield (MovePattern(pattern, match, pattern.form.cost),)
 
-    def _materialisations(self, wanted: int) -> Iterator[tuple[Move, ...]]:
+    def _materialisations(self, wanted: int) -> Iterator[tuple[MovePattern, ...]]:
         """Yield an instruction on an immediate alone, followed if need be by one that corrects its result."""
         for pattern in chain.from_iterable(self.computations.values()):
             if pattern.into in self.flags:
                 continue
             for match, value in approximations(pattern, wanted):
-                first = Move(pattern, match, pattern.form.cost)
+                first = MovePattern(pattern, match, pattern.form.cost)
                 if value == wanted:
                     yield (first,)
                     continue
                 for correction in self._corrections(value, wanted, pattern.into):
                     yield first, correction
 
-    def _corrections(self, value: int, wanted: int, file: str) -> Iterator[Move]:
+    def _corrections(self, value: int, wanted: int, file: str) -> Iterator[MovePattern]:
         """Yield the instructions that turn one constant into another within a register class."""
         steps = [("add", wrap(wanted - value)), ("xor", wanted ^ value)]
         if value & wanted == value:
             steps.append(("or", wanted ^ value))
         for opcode, operand in steps:
             for pattern, match in self.alone().computations(opcode, (MOVED, Const(operand))):
-                move = Move(pattern, match, pattern.form.cost, changes_value=True)
+                move = MovePattern(pattern, match, pattern.form.cost, changes_value=True)
                 files = {match.form.slots[name].register_class for name in match.registers}
                 if pattern.into == file and files == {file} and _reads_only_source(move):
                     yield move
 
-    def access(self, traffic: Traffic, offset: int = 0, stride: Operand | None = None) -> Match | None:
+    def access(self, traffic: AccessKind, offset: int = 0, stride: Operand | None = None) -> Match | None:
         """The cheapest instruction for an access at an offset from a pointer, which it may also step."""
         pointer = Value()
         displaced = Op(Value(), "add", (pointer, Const(offset)), self.machine.span)
@@ -180,8 +182,8 @@ class Repertoire(Patterns):
         ]
         return min(matches, key=lambda match: (match.form.cost, len(match.registers)), default=None)
 
-    def _shortest_routes(self) -> dict[tuple[str, str], tuple[Move, ...]]:
-        routes: dict[tuple[str, str], tuple[Move, ...]] = {}
+    def _shortest_routes(self) -> dict[tuple[str, str], tuple[MovePattern, ...]]:
+        routes: dict[tuple[str, str], tuple[MovePattern, ...]] = {}
         for source, move in self._moves():
             if self._needs_itself(move):
                 continue
@@ -193,7 +195,7 @@ class Repertoire(Patterns):
                 routes[source, target] = min(routes.get((source, target), ()), joined, key=_total)
         return routes
 
-    def _needs_itself(self, move: Move) -> bool:
+    def _needs_itself(self, move: MovePattern) -> bool:
         """Return whether a move, such as `acc = 0 + a`, reads a constant that only it could put in place."""
         file = move.pattern.into
         for name, (operand, *_) in move.match.registers.items():
@@ -204,7 +206,7 @@ class Repertoire(Patterns):
                     return True
         return False
 
-    def _moves(self) -> Iterator[tuple[str, Move]]:
+    def _moves(self) -> Iterator[tuple[str, MovePattern]]:
         """Into a flag, a test against zero will do for a copy; out of one, so will a choice of 1 or 0."""
         ranges = Ranges()
         for boolean, opcode, args in (
@@ -235,21 +237,21 @@ class Repertoire(Patterns):
                     )
                     if not boolean and not tests and opcode != "copy":
                         extra += 1 / 2  # it is a last resort, being the least like a move to a reader
-                    yield source, Move(pattern, match, pattern.form.cost + extra)
+                    yield source, MovePattern(pattern, match, pattern.form.cost + extra)
 
 
 _IDEMPOTENT = ("or", "and", "min", "max")
 _NARROW = (Element.I8, Element.U8, Element.I16, Element.U16)
 
 
-def _reads_only_source(move: Move) -> bool:
+def _reads_only_source(move: MovePattern) -> bool:
     return all(held == (MOVED,) for held in move.match.registers.values())
 
 
-def _total(moves: tuple[Move, ...]) -> float:
+def _total(moves: tuple[MovePattern, ...]) -> float:
     return sum(move.cost for move in moves) if moves else math.inf
 
 
 @lru_cache(maxsize=8)
-def repertoire_of(machine: Machine) -> Repertoire:
-    return Repertoire(machine, compact=False)
+def instr_info_of(machine: Machine) -> InstrInfo:
+    return InstrInfo(machine, compact=False)

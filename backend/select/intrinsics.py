@@ -14,9 +14,9 @@ from typing import Any
 from attrs import evolve, frozen
 
 from backend.mir import Access, MemoryEdge
-from isa.model import Instruction, Machine, Use
-from lang.middle.algebra import integer
-from lang.middle.analysis.affine import Affine, Polynomial
+from isa.model import Instruction, Machine, UnitUse
+from lang.middle.algebra import constant_int
+from lang.middle.analysis.affine import AffineAnalysis, Polynomial
 from lang.middle.ir import Array, Intrinsic, Load, Loop, Node, Place, Store, Value
 
 LONGEST = 128  # cycles of one instruction that a schedule plans for; the rest are stalls
@@ -45,7 +45,7 @@ class _Touch:
 def timed(bulk: Intrinsic, machine: Machine) -> Instruction:
     """The instruction, with the reservation table that it has on these operands."""
     instruction = machine.instructions[bulk.opcode]
-    held = tuple(Use(bulk.unit, cycle) for cycle in range(1, min(bulk.busy, LONGEST)))
+    held = tuple(UnitUse(bulk.unit, cycle) for cycle in range(1, min(bulk.busy, LONGEST)))
     return evolve(instruction, reservations=tuple(table + held for table in instruction.reservations))
 
 
@@ -62,7 +62,7 @@ def memory_edges(found: Iterable[Wait], accesses: Mapping[Any, Access]) -> Itera
             )
 
 
-def waits(nodes: Sequence[Node], affine: Affine, loop: Loop | None) -> Iterator[Wait]:
+def waits(nodes: Sequence[Node], affine: AffineAnalysis, loop: Loop | None) -> Iterator[Wait]:
     """The dependences of the vector instructions in a straight run, or in an innermost loop's body."""
     if not any(isinstance(node, Intrinsic) for node in nodes):
         return
@@ -86,7 +86,13 @@ def _places(node: Node) -> list[tuple[Place, int | None, bool]]:
 
 
 def _touch(
-    node: Node, order: int, writes: bool, place: Place, length: int | None, affine: Affine, loop: Loop | None
+    node: Node,
+    order: int,
+    writes: bool,
+    place: Place,
+    length: int | None,
+    affine: AffineAnalysis,
+    loop: Loop | None,
 ) -> _Touch:
     start = affine.address(place)
     low = high = start.offset
@@ -102,16 +108,16 @@ def _touch(
     return _Touch(node, order, writes, start, length, hull, alternates)
 
 
-def _turns(value: Value, affine: Affine, loop: Loop | None) -> tuple[int, int] | None:
+def _turns(value: Value, affine: AffineAnalysis, loop: Loop | None) -> tuple[int, int] | None:
     """The two constants that a carried value takes in turn, as the address of a doubled buffer does."""
     for carried in loop.carried if loop else ():
-        if carried.value is value and (first := integer(carried.init)) is not None:
+        if carried.value is value and (first := constant_int(carried.init)) is not None:
             total = (affine(carried.next) + Polynomial.of(value)).constant
             return None if total is None else (first, total - first)
     return None
 
 
-def _meeting(a: _Touch, b: _Touch, affine: Affine, loop: Loop | None) -> tuple[int, bool] | None:
+def _meeting(a: _Touch, b: _Touch, affine: AffineAnalysis, loop: Loop | None) -> tuple[int, bool] | None:
     """The fewest iterations after which `b` may touch what `a` did, and whether it surely does."""
     least = int(a.order >= b.order)
     if a.hull and b.hull and (a.hull[1] <= b.hull[0] or b.hull[1] <= a.hull[0]):

@@ -7,14 +7,14 @@ import math
 from attrs import evolve
 
 from backend.select import strength_reduction
-from backend.select.instr_info import Repertoire
+from backend.select.instr_info import InstrInfo
 from backend.select.matching import Args, bits
 from backend.select.multiple_results import explain_missing_operation
 from backend.select.prelude import Helper, expansion, upright
 from lang.diagnostics import Diagnostic, Span
-from lang.middle.algebra import ONE, ZERO, integer
+from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import Ranges
-from lang.middle.builder import Builder, Substitution
+from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Const, Loop, LoopInfo, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 
@@ -23,10 +23,10 @@ DIVISION_BY_PRODUCT = 5
 COMPARISON_BY_SIGN = 3
 
 
-class Legaliser(Builder):
-    def __init__(self, span: Span, repertoire: Repertoire, facts: Ranges | None = None) -> None:
+class Legaliser(IRBuilder):
+    def __init__(self, span: Span, instr_info: InstrInfo, facts: Ranges | None = None) -> None:
         super().__init__(span, facts)
-        self.repertoire = repertoire
+        self.instr_info = instr_info
         self._expanding: list[tuple[str, Span]] = []
         self._name = ""  # of the user's value, which all the parts of its expansion go by
 
@@ -46,9 +46,9 @@ class Legaliser(Builder):
 
     def condition(self, operand: Operand) -> Operand:
         """The same truth, in a form that can reach a flag even where only comparisons can set one."""
-        repertoire = self.repertoire
-        movable = any(repertoire.route(repertoire.data_class, flag) for flag in repertoire.flags)
-        if movable or not repertoire.comparable_flags:
+        instr_info = self.instr_info
+        movable = any(instr_info.route(instr_info.data_class, flag) for flag in instr_info.flags)
+        if movable or not instr_info.comparable_flags:
             return operand
         for _ in range(2):
             self.emit(op := Op(Value(), "eq", (operand, ZERO), self.span))
@@ -66,19 +66,19 @@ class Legaliser(Builder):
     def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:
         if opcode == "select":
             args = (self.condition(args[0]), *args[1:])
-        elif opcode in ("shl", "sar", "shr") and not self.repertoire.machine.masks_shifts:
+        elif opcode in ("shl", "sar", "shr") and not self.instr_info.machine.masks_shifts:
             args = (args[0], self.op("and", args[1], Const(31)))
         return super().raw(opcode, *args, name=self._name if self._expanding else name)
 
     def _replacement(self, opcode: str, args: Args) -> Operand | None:
-        native = self.repertoire.cost(opcode, args, self.ranges)
-        x, constant = args[0], integer(args[-1])
+        native = self.instr_info.cost(opcode, args, self.ranges)
+        x, constant = args[0], constant_int(args[-1])
         if opcode in ("div", "rem") and constant and (found := self._divided(opcode, x, constant, native)):
             return found
         if native < math.inf:
             return None
         lacking, args = upright(opcode, args)
-        cost, helper = expansion(self.repertoire, lacking)
+        cost, helper = expansion(self.instr_info, lacking)
         under_way = [name for name, _ in self._expanding]
         if opcode == "mul" and constant is not None and (constant ^ constant << 1).bit_count() < cost:
             return strength_reduction.product(self, x, constant)
@@ -93,17 +93,17 @@ class Legaliser(Builder):
                 "select", self.op("xor", *args), *((ZERO, ONE) if opcode == "eq" else (ONE, ZERO))
             )
         if helper is None or lacking in under_way:
-            if any(self.repertoire.alone(self.ranges).computations(lacking, args)):
+            if any(self.instr_info.alone(self.ranges).computations(lacking, args)):
                 return None  # its result cannot be moved, but a guard or a branch may read it where it is
             raise self._refusal(under_way[0] if under_way else opcode)
         return self._inlined(lacking, helper, args)
 
     def _selects_on_words(self) -> bool:
         """Return whether a choice can test a whole register, so that it needs no comparison first."""
-        repertoire = self.repertoire
-        for pattern, _ in repertoire.alone().computations("select", (Value(), ONE, ZERO)):
+        instr_info = self.instr_info
+        for pattern, _ in instr_info.alone().computations("select", (Value(), ONE, ZERO)):
             files = {pattern.into, *(slot.register_class for slot in pattern.form.slots.values())}
-            if files <= {repertoire.data_class, None}:
+            if files <= {instr_info.data_class, None}:
                 return True
         return False
 
@@ -130,8 +130,8 @@ class Legaliser(Builder):
         return new(kernel.result)
 
     def _refusal(self, opcode: str) -> Diagnostic:
-        if explained := explain_missing_operation(self.repertoire.machine, opcode, self.span):
+        if explained := explain_missing_operation(self.instr_info.machine, opcode, self.span):
             return explained
-        name, spelling = self.repertoire.machine.name, OPCODES[opcode].spelling
+        name, spelling = self.instr_info.machine.name, OPCODES[opcode].spelling
         message = f"`{name}` has no instruction for `{spelling}`, nor any to build it from"
         return Diagnostic(message, self.span, "add one to the ISA file")

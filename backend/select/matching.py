@@ -10,10 +10,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from attrs import frozen
 
-from backend.select.patterns import Computation, Form, Jump, Patterns, Presets, Transfer
+from backend.select.patterns import (
+    BranchPattern,
+    ComputePattern,
+    InstrPattern,
+    MemoryPattern,
+    Patterns,
+    Presets,
+)
 from isa.meaning import Apply, Expr, Literal, Ref
 from isa.model import ImmediateKind
-from lang.middle.algebra import MIRRORED, ONE, ZERO, integer
+from lang.middle.algebra import MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, Ranges
 from lang.middle.ir import Const, Op, Operand
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, Number, float_bits, wrap
@@ -30,7 +37,7 @@ _MASKS = {"u8": 0xFF, "u16": 0xFFFF}
 class Match:
     """An instruction with what fills each operand that it reads."""
 
-    form: Form
+    form: InstrPattern
     registers: Mapping[str, Args]
     immediates: Mapping[str, int]
 
@@ -40,7 +47,7 @@ def bits(number: Number) -> int:
     return wrap(number) if isinstance(number, int) else float_bits(number)
 
 
-class Matcher:
+class PatternMatcher:
     """`inside` gives a value's definition if an instruction here may absorb it, and `anywhere` regardless."""
 
     def __init__(
@@ -52,7 +59,7 @@ class Matcher:
     ) -> None:
         self.patterns, self.ranges, self.inside, self.anywhere = patterns, ranges, inside, anywhere
 
-    def computations(self, opcode: str, args: Args) -> Iterator[tuple[Computation, Match]]:
+    def computations(self, opcode: str, args: Args) -> Iterator[tuple[ComputePattern, Match]]:
         """Every way to compute an operation in one instruction."""
         for seen, operands in _readings(opcode, args):
             for pattern in self._candidates(seen, operands):
@@ -64,7 +71,7 @@ class Matcher:
                 yield from ((pattern, match) for match in self._filled(pattern.form, found))
 
     def transfers(
-        self, pattern: Transfer, address: Operand, stored: Args, guard: Operand | None, step: Op | None
+        self, pattern: MemoryPattern, address: Operand, stored: Args, guard: Operand | None, step: Op | None
     ) -> Iterator[Match]:
         start = _preset(pattern.presets)
         if pattern.keeps_target:
@@ -81,11 +88,11 @@ class Matcher:
                 found = iter([b for some in found for b in self._defined(pattern.step.value, step, some)])
             yield from self._filled(pattern.form, found)
 
-    def jumps(self, pattern: Jump, condition: Operand, negated: bool) -> Iterator[Match]:
+    def jumps(self, pattern: BranchPattern, condition: Operand, negated: bool) -> Iterator[Match]:
         if pattern.guard:
             yield from self._filled(pattern.form, self._condition(pattern.guard, condition, negated, {}))
 
-    def _candidates(self, opcode: str, args: Args) -> Iterator[Computation]:
+    def _candidates(self, opcode: str, args: Args) -> Iterator[ComputePattern]:
         sides = [self.inside(arg) for arg in args[1:]] if opcode == "select" else []
         inner = [seen for op in sides if op for seen, _ in _readings(op.opcode, op.args)]
         for side in dict.fromkeys(["", *inner]):
@@ -164,14 +171,14 @@ class Matcher:
                 return
             yield operand, flipped
 
-    def _filled(self, form: Form, found: Iterator[Bindings]) -> Iterator[Match]:
+    def _filled(self, form: InstrPattern, found: Iterator[Bindings]) -> Iterator[Match]:
         for bound in found:
             match = fill(form, bound)
             if match and all(self.ranges(bound[name, 0]).boolean for name in form.booleans):
                 yield match
 
 
-def fill(form: Form, bound: Bindings) -> Match | None:
+def fill(form: InstrPattern, bound: Bindings) -> Match | None:
     """Put constants in immediates where they fit, and all else in registers."""
     registers: dict[str, Args] = {}
     immediates: dict[str, int] = {}
@@ -221,7 +228,7 @@ def _readings(opcode: str, args: Args) -> Iterator[tuple[str, Args]]:
 
 
 def _synonyms(opcode: str, args: Args) -> Iterator[tuple[str, Args]]:
-    x, constant = args[0], integer(args[1]) if len(args) == 2 else None
+    x, constant = args[0], constant_int(args[1]) if len(args) == 2 else None
     if opcode == "neg":
         yield "sub", (ZERO, x)
     elif opcode == "not":

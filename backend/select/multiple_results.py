@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from isa.meaning import Apply, Assign, Branch, refs
-from isa.model import Instruction, Kind, Machine, RegisterKind
+from isa.model import Instruction, Machine, OperandKind, RegisterKind
 from lang.diagnostics import Diagnostic, Note, Span
 from lang.middle.opcodes import OPCODES
 
@@ -38,7 +38,7 @@ def explain_missing_operation(machine: Machine, opcode: str, use: Span) -> Diagn
     return None
 
 
-def _explain_unwritten(machine: Machine, kinds: set[Kind], goal: str) -> Diagnostic | None:
+def _explain_unwritten(machine: Machine, kinds: set[OperandKind], goal: str) -> Diagnostic | None:
     """Return an error if registers of one of these kinds are written, but never as the only result."""
     written_alone = set()
     for instruction in machine.instructions:

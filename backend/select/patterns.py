@@ -27,7 +27,7 @@ _RIGHT_NEUTRAL = {**NEUTRAL, "sub": 0, "sadd": 0, "shl": 0}
 
 
 @frozen
-class Slot:
+class OperandSlot:
     """What may fill an operand that is read."""
 
     register_class: str | None
@@ -38,9 +38,9 @@ class Slot:
 
 
 @frozen(eq=False)
-class Form:
+class InstrPattern:
     instruction: Instruction
-    slots: Mapping[str, Slot]  # those that can only be immediates come first
+    slots: Mapping[str, OperandSlot]  # those that can only be immediates come first
     writes: Mapping[str, str]  # each written operand's register class
     booleans: tuple[str, ...]  # flags that it reads as numbers, so that only 0 or 1 may be put in them
     cost: float  # in issue slots of the most plentiful kind
@@ -49,10 +49,10 @@ class Form:
 
 
 @frozen(eq=False)
-class Computation:
+class ComputePattern:
     """A guarded assignment is a `select` whose other side is the target itself."""
 
-    form: Form
+    form: InstrPattern
     tree: Expr
     target: str
     presets: Presets = ()
@@ -63,7 +63,7 @@ class Computation:
 
 
 @frozen
-class Traffic:
+class AccessKind:
     """The kind of a memory access."""
 
     store: bool
@@ -74,8 +74,8 @@ class Traffic:
 
 
 @frozen(eq=False)
-class Transfer:
-    form: Form
+class MemoryPattern:
+    form: InstrPattern
     address: Expr
     data: tuple[Expr, ...]  # for each lane, the value stored or the operand loaded
     guard: Expr | None
@@ -85,8 +85,8 @@ class Transfer:
 
 
 @frozen(eq=False)
-class Jump:
-    form: Form
+class BranchPattern:
+    form: InstrPattern
     guard: Expr | None
     leaves_loop: bool
 
@@ -94,9 +94,9 @@ class Jump:
 class Patterns:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.computations: defaultdict[tuple[str, str], list[Computation]] = defaultdict(list)  # by `key`
-        self.transfers: defaultdict[Traffic, list[Transfer]] = defaultdict(list)
-        self.jumps: list[Jump] = []
+        self.computations: defaultdict[tuple[str, str], list[ComputePattern]] = defaultdict(list)  # by `key`
+        self.transfers: defaultdict[AccessKind, list[MemoryPattern]] = defaultdict(list)
+        self.jumps: list[BranchPattern] = []
         self.barrier: Instruction | None = None
         self.flags = {name for name, file in machine.registers.items() if file.bits == 1}
         usable = [instruction for instruction in machine.instructions if self._usable(instruction)]
@@ -144,7 +144,7 @@ class Patterns:
             return float(max(held, 1) * (grid.rows * grid.columns / len(instruction.pes)) ** 0.5)
         return held
 
-    def _form(self, instruction: Instruction, slot: float) -> Form:
+    def _form(self, instruction: Instruction, slot: float) -> InstrPattern:
         slots = {
             operand.name: self._slot(operand)
             for operand in sorted(instruction.operands, key=lambda o: not isinstance(o.kind, ImmediateKind))
@@ -161,33 +161,33 @@ class Patterns:
         booleans = tuple(
             n for n, s in slots.items() if s.register_class in self.flags and n not in conditions
         )
-        return Form(instruction, slots, writes, booleans, cost, self.machine.grid is not None, taken)
+        return InstrPattern(instruction, slots, writes, booleans, cost, self.machine.grid is not None, taken)
 
-    def _slot(self, operand: model.Operand) -> Slot:
+    def _slot(self, operand: model.Operand) -> OperandSlot:
         kind = operand.kind
         if isinstance(kind, ImmediateKind):
-            return Slot(None, kind)
+            return OperandSlot(None, kind)
         if isinstance(kind, model.SourceKind):
-            return Slot(self._class(kind.file), kind.immediate, kind.free_zero)
+            return OperandSlot(self._class(kind.file), kind.immediate, kind.free_zero)
         file = self._class(getattr(kind, "file", None))
-        return Slot(file, lanes=getattr(kind, "lanes", 1), tied=operand.written)
+        return OperandSlot(file, lanes=getattr(kind, "lanes", 1), tied=operand.written)
 
     def _class(self, file: str | None) -> str:
         """A mesh operand with no private register still belongs to the one class that a mesh has."""
         return file or next((n for n, found in self.machine.registers.items() if not found.per_column), "")
 
-    def _add(self, form: Form) -> None:
+    def _add(self, form: InstrPattern) -> None:
         instruction = form.instruction
         if assign := _only(instruction, Assign):
             self._add_computation(form, assign)
         elif branch := _only(instruction, Branch):
-            self.jumps.append(Jump(form, branch.guard, branch.leaves_loop))
+            self.jumps.append(BranchPattern(form, branch.guard, branch.leaves_loop))
         elif instruction.effects == (meaning.Barrier(),):
             self.barrier = instruction
         elif instruction.loads != instruction.stores:
             self._add_transfer(form)
 
-    def _add_computation(self, form: Form, assign: Assign) -> None:
+    def _add_computation(self, form: InstrPattern, assign: Assign) -> None:
         target = assign.target
         if getattr(form.instruction.operand(target.name).kind, "lanes", 1) > 1:
             return
@@ -195,9 +195,9 @@ class Patterns:
         if assign.guard is not None:
             trees = iter([(Apply("select", (assign.guard, assign.value, target)), ())])
         for tree, presets in trees:
-            self.computations[key(tree)].append(Computation(form, tree, target.name, presets))
+            self.computations[key(tree)].append(ComputePattern(form, tree, target.name, presets))
 
-    def _add_transfer(self, form: Form) -> None:
+    def _add_transfer(self, form: InstrPattern) -> None:
         effects = form.instruction.effects
         accesses = [effect for effect in effects if isinstance(effect, meaning.Load | meaning.Store)]
         steps = [effect for effect in effects if isinstance(effect, Assign) and effect.guard is None]
@@ -207,9 +207,9 @@ class Patterns:
         data = tuple(a.target if isinstance(a, meaning.Load) else a.value for a in accesses)
         guarded = first.guard is not None
         keeps = isinstance(first, meaning.Load) and guarded and not first.zero_when_off
-        traffic = Traffic(form.instruction.stores, first.element, len(accesses), guarded, bool(steps))
+        traffic = AccessKind(form.instruction.stores, first.element, len(accesses), guarded, bool(steps))
         self.transfers[traffic] += [
-            Transfer(form, address, data, first.guard, keeps, steps[0] if steps else None, presets)
+            MemoryPattern(form, address, data, first.guard, keeps, steps[0] if steps else None, presets)
             for address, presets in _reductions(first.address)
         ]
 
@@ -222,17 +222,17 @@ def key(tree: Expr) -> tuple[str, str]:
     return tree.opcode, side.opcode if isinstance(side, Apply) else ""
 
 
-def _undominated(patterns: list[Computation]) -> list[Computation]:
+def _undominated(patterns: list[ComputePattern]) -> list[ComputePattern]:
     """Of those that do the same to the same kinds of operand, the cheapest. Fewer patterns match faster."""
 
-    def shape(expr: Expr, pattern: Computation, names: dict[str, int]) -> object:
+    def shape(expr: Expr, pattern: ComputePattern, names: dict[str, int]) -> object:
         if isinstance(expr, Apply):
             return expr.opcode, *(shape(arg, pattern, names) for arg in expr.args)
         if isinstance(expr, Ref):
             return names.setdefault(expr.name, len(names)), pattern.form.slots.get(expr.name), expr.lane
         return expr
 
-    best: dict[object, Computation] = {}
+    best: dict[object, ComputePattern] = {}
     for pattern in sorted(patterns, key=lambda pattern: (len(pattern.presets), pattern.form.cost)):
         alike = pattern.into, shape(pattern.tree, pattern, {})
         best.setdefault((alike, pattern) if alike in best and best[alike].presets else alike, pattern)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from backend.select.instr_info import Repertoire
+from backend.select.instr_info import InstrInfo
 from backend.select.matching import Args
 from lang import typed
 from lang.check import check_helpers
@@ -18,7 +18,7 @@ from lang.middle.algebra import MIRRORED
 from lang.middle.analysis.ranges import Ranges, value_ranges
 from lang.middle.ir import Body, Kernel, Loop, Op
 from lang.middle.lower import lower
-from lang.middle.transforms.dead_code import pruned
+from lang.middle.transforms.dead_code import eliminate_dead_code
 
 TYPICAL_COUNT = 32  # of a helper's loop
 LOOP_OVERHEAD = 3  # operations that count it
@@ -36,7 +36,7 @@ def upright(opcode: str, args: Args) -> tuple[str, Args]:
 
 
 @lru_cache(maxsize=1024)
-def expansion(repertoire: Repertoire, opcode: str) -> tuple[float, Helper | None]:
+def expansion(instr_info: InstrInfo, opcode: str) -> tuple[float, Helper | None]:
     """The cheapest helper and its cost.
 
     Helpers lean on each other, even in circles, so costs are relaxed until they settle. A circle only adds
@@ -49,10 +49,10 @@ def expansion(repertoire: Repertoire, opcode: str) -> tuple[float, Helper | None
         for node in body:
             if isinstance(node, Loop):
                 total += LOOP_OVERHEAD + cost(node.body, ranges) * (
-                    1 if repertoire.compact else TYPICAL_COUNT
+                    1 if instr_info.compact else TYPICAL_COUNT
                 )
             elif isinstance(node, Op):
-                native = repertoire.cost(node.opcode, node.args, ranges)
+                native = instr_info.cost(node.opcode, node.args, ranges)
                 lacking, _ = upright(node.opcode, node.args)
                 total += native if native < math.inf else best.setdefault(lacking, (math.inf, None))[0]
         return total
@@ -69,7 +69,9 @@ def expansion(repertoire: Repertoire, opcode: str) -> tuple[float, Helper | None
 @cache
 def _helpers(opcode: str) -> list[Helper]:
     checked = _checked()
-    kernels = [pruned(lower(checked[name])) for name in checked if name.startswith(f"{opcode}_by_")]
+    kernels = [
+        eliminate_dead_code(lower(checked[name])) for name in checked if name.startswith(f"{opcode}_by_")
+    ]
     return [Helper(kernel, value_ranges(kernel)) for kernel in kernels]
 
 

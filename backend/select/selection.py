@@ -8,45 +8,47 @@ from collections.abc import Iterable, Iterator, Mapping
 from attrs import evolve
 
 from backend import mir
-from backend.mir import Code, Input, MemoryEdge
-from backend.select.addressing import addressed
-from backend.select.costs import Costs
-from backend.select.cover import Cover
-from backend.select.instr_info import Repertoire, repertoire_of
+from backend.mir import Input, MachineFunction, MemoryEdge
+from backend.select.addressing import lower_addresses
+from backend.select.costs import CostLabeller
+from backend.select.cover import InstrSelector
+from backend.select.instr_info import InstrInfo, instr_info_of
 from backend.select.intrinsics import memory_edges
-from backend.select.static_addresses import lay_out
+from backend.select.static_addresses import assign_static_addresses
 from isa.model import Machine
-from lang.middle.analysis.dependence import Access, Dependence
+from lang.middle.analysis.dependence import Dependence, MemoryAccess
 from lang.middle.ir import Kernel
-from lang.middle.transforms.dead_code import pruned
+from lang.middle.transforms.dead_code import eliminate_dead_code
 
 
-def select(kernel: Kernel, machine: Machine, compact: bool = False) -> Code:
+def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False) -> MachineFunction:
     """With `compact`, what the machine lacks is built from the fewest instructions, not the fastest."""
-    repertoire = Repertoire(machine, compact) if compact else repertoire_of(machine)
-    kernel = pruned(kernel)
-    layout = lay_out(kernel.arrays, repertoire)
-    low = addressed(kernel, layout, repertoire)
+    instr_info = InstrInfo(machine, compact) if compact else instr_info_of(machine)
+    kernel = eliminate_dead_code(kernel)
+    layout = assign_static_addresses(kernel.arrays, instr_info)
+    low = lower_addresses(kernel, layout, instr_info)
 
     result = low.kernel.result
-    homes = dict.fromkeys([*low.pointers, *low.bases], repertoire.address_class)
-    costs = Costs(repertoire, low.ranges, low.motions, homes, low.kernel.body, [result] if result else [])
+    homes = dict.fromkeys([*low.pointers, *low.bases], instr_info.address_class)
+    costs = CostLabeller(
+        instr_info, low.ranges, low.mem_ops, homes, low.kernel.body, [result] if result else []
+    )
     supplied = {value: Input(name) for name, value in kernel.scalars.items()}
-    cover = Cover(costs, supplied | {base: Input(array) for base, array in low.bases.items()})
+    cover = InstrSelector(costs, supplied | {base: Input(array) for base, array in low.bases.items()})
     last = cover.closing(None, kernel.span)
-    returned = cover.want(result, repertoire.data_class, last) if result else None
+    returned = cover.want(result, instr_info.data_class, last) if result else None
     body = cover.body(None, last)
     if kernel.core:
         first = body[0]
         assert isinstance(first, mir.Block)
         body = (mir.Block((*cover.core_number(kernel.core, kernel.span), *first.operations)), *body[1:])
 
-    accesses = {origin: access for motion, access in cover.accesses.items() for origin in motion.origins}
+    accesses = {origin: access for mem_op, access in cover.accesses.items() for origin in mem_op.origins}
     edges = _edges(low.dependences, accesses)
     for edge in memory_edges(low.waits, {**accesses, **{low.bulks[b]: a for b, a in cover.bulks.items()}}):
         edges.setdefault(edge.source, []).append(edge)
     body = _ordered(body, edges)
-    return Code(
+    return MachineFunction(
         kernel.signature,
         low.kernel.arrays,
         cover.inputs,
@@ -55,15 +57,15 @@ def select(kernel: Kernel, machine: Machine, compact: bool = False) -> Code:
         kernel.span,
         layout.fixed,
         layout.free_address,
-        low.decoys,
+        low.dummy_slots,
     )
 
 
 def _edges(
-    dependences: Iterable[Dependence], accesses: Mapping[Access, mir.Access]
+    dependences: Iterable[Dependence], accesses: Mapping[MemoryAccess, mir.Access]
 ) -> dict[mir.Access, list[MemoryEdge]]:
     """By source. Implied dependences are not listed, so those through a dropped load are joined up."""
-    leaving: defaultdict[Access, list[Dependence]] = defaultdict(list)
+    leaving: defaultdict[MemoryAccess, list[Dependence]] = defaultdict(list)
     for dependence in dependences:
         leaving[dependence.source].append(dependence)
 

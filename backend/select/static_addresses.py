@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from attrs import frozen
 
 from asm.program import ARRAY_ALIGNMENT, GAP
-from backend.select.instr_info import Repertoire
-from backend.select.patterns import Traffic
+from backend.select.instr_info import InstrInfo
+from backend.select.patterns import AccessKind
 from lang.middle.ir import Array, Const
 from lang.signature import Element
 
@@ -19,18 +19,18 @@ MOST_BYTES = 16384
 
 
 @frozen
-class Layout:
+class StaticAddresses:
     fixed: dict[Array, int]
     free_address: int
 
 
-def lay_out(arrays: Iterable[Array], repertoire: Repertoire) -> Layout:
+def assign_static_addresses(arrays: Iterable[Array], instr_info: InstrInfo) -> StaticAddresses:
     """The smallest first. Nothing is fixed where a stack shows that a linker decides the addresses."""
-    machine = repertoire.machine
+    machine = instr_info.machine
     if machine.convention.stack is not None or not machine.memory.banks:
-        return Layout({}, 0)
+        return StaticAddresses({}, 0)
     limit = min(MOST_BYTES, machine.memory.banks[0].size // SHARE_OF_BANK)
-    while limit and not _within_reach(2 * limit, repertoire):  # the back end's own words come above
+    while limit and not _within_reach(2 * limit, instr_info):  # the back end's own words come above
         limit //= 2
     sizes = {a: math.prod(a.shape) * machine.memory.stride(a.element) for a in arrays if a.shape is not None}
     fixed, address = {}, ARRAY_ALIGNMENT
@@ -38,11 +38,11 @@ def lay_out(arrays: Iterable[Array], repertoire: Repertoire) -> Layout:
         if address + sizes[array] <= limit:
             fixed[array] = address
             address += -(-(sizes[array] + GAP) // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
-    return Layout(fixed, address)
+    return StaticAddresses(fixed, address)
 
 
-def _within_reach(address: int, repertoire: Repertoire) -> bool:
+def _within_reach(address: int, instr_info: InstrInfo) -> bool:
     return bool(
-        repertoire.constant(Const(address - 4), repertoire.address_class)
-        or repertoire.access(Traffic(False, Element.I32), address - 4)
+        instr_info.constant(Const(address - 4), instr_info.address_class)
+        or instr_info.access(AccessKind(False, Element.I32), address - 4)
     )

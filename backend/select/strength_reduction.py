@@ -6,12 +6,12 @@ Division by a constant follows Granlund and Montgomery (1994).
 from __future__ import annotations
 
 from lang.middle.algebra import ONE, ZERO
-from lang.middle.builder import Builder
+from lang.middle.builder import IRBuilder
 from lang.middle.ir import Const, Operand
 from lang.middle.opcodes import INT_MAX, INT_MIN, wrap
 
 
-def product(build: Builder, x: Operand, factor: int) -> Operand:
+def product(build: IRBuilder, x: Operand, factor: int) -> Operand:
     """By shifts and sums, one for each digit of the factor's non-adjacent form."""
     terms = []
     for shift in range(32):
@@ -26,7 +26,7 @@ def product(build: Builder, x: Operand, factor: int) -> Operand:
     return total
 
 
-def quotient(build: Builder, x: Operand, divisor: int) -> Operand:
+def quotient(build: IRBuilder, x: Operand, divisor: int) -> Operand:
     """Truncated toward zero, for a divisor other than 0."""
     magnitude = abs(divisor)
     if magnitude.bit_count() == 1:
@@ -38,7 +38,7 @@ def quotient(build: Builder, x: Operand, divisor: int) -> Operand:
     return build.op("neg", found) if divisor < 0 else found
 
 
-def _floor(build: Builder, x: Operand, divisor: int) -> Operand:
+def _floor(build: IRBuilder, x: Operand, divisor: int) -> Operand:
     """x times a reciprocal that is a shade too large, which leaves a negative x just one short."""
     most = build.ranges(x).magnitude
     shift = next(k for k in range(1, 64) if (divisor - (1 << k) % divisor) * most < 1 << k)
@@ -50,7 +50,7 @@ def _floor(build: Builder, x: Operand, divisor: int) -> Operand:
     return build.op("sar", build.op("add", high, x) if reciprocal > INT_MAX else high, Const(shift - 32))
 
 
-def ordering(build: Builder, opcode: str, a: Operand, b: Operand) -> Operand | None:
+def ordering(build: IRBuilder, opcode: str, a: Operand, b: Operand) -> Operand | None:
     """`a < b` or `a <= b` as the sign of a difference, if that cannot overflow."""
     if opcode == "le":
         a, b = b, a

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve, frozen
 
 from asm.program import ARRAY_ALIGNMENT
-from backend.select.instr_info import Repertoire
-from backend.select.patterns import Traffic
+from backend.select.instr_info import InstrInfo
+from backend.select.patterns import AccessKind
 from lang.diagnostics import Diagnostic, Note
-from lang.middle.analysis.affine import Affine, Polynomial
-from lang.middle.analysis.dependence import Access, Dependence
+from lang.middle.analysis.affine import AffineAnalysis, Polynomial
+from lang.middle.analysis.dependence import Dependence, MemoryAccess
 from lang.middle.ir import Array, Store
 from lang.signature import Element
 
@@ -26,37 +26,40 @@ _STORED = {1: Element.I8, 2: Element.I16, 4: Element.I32}
 
 
 @frozen(eq=False)
-class Burst:
+class WideAccess:
     """The accesses that one instruction makes, by rising address. Most bursts have one."""
 
-    members: tuple[Access, ...]
-    anchor: Access  # where it happens: at its first load, or its last store
+    members: tuple[MemoryAccess, ...]
+    anchor: MemoryAccess  # where it happens: at its first load, or its last store
     position: Polynomial  # of the first member, in bytes from the start of the array
-    traffic: Traffic
+    traffic: AccessKind
 
     @property
     def array(self) -> Array:
         return self.anchor.place.array
 
 
-def bursts(
-    accesses: Sequence[Access], edges: Sequence[Dependence], affine: Affine, repertoire: Repertoire
-) -> list[Burst]:
+def group_accesses(
+    accesses: Sequence[MemoryAccess],
+    edges: Sequence[Dependence],
+    affine: AffineAnalysis,
+    instr_info: InstrInfo,
+) -> list[WideAccess]:
     """The bursts of a straight run of accesses, in the order that they happen."""
-    memory = repertoire.machine.memory
+    memory = instr_info.machine.memory
     single = [
-        Burst(
-            (a,), a, affine.address(a.place) * memory.stride(a.place.array.element), _traffic(a, repertoire)
+        WideAccess(
+            (a,), a, affine.address(a.place) * memory.stride(a.place.array.element), _traffic(a, instr_info)
         )
         for a in accesses
     ]
     order = _Order(accesses, edges)
-    rows: defaultdict[object, dict[int, Burst]] = defaultdict(dict)
+    rows: defaultdict[object, dict[int, WideAccess]] = defaultdict(dict)
     for burst in (burst for burst in single if not burst.anchor.guard):
         rows[burst.array, burst.traffic, burst.position.symbolic].setdefault(burst.position.offset, burst)
-    wide: list[Burst] = []
+    wide: list[WideAccess] = []
     for row in rows.values():
-        wide += _widened(row, order, affine, repertoire)
+        wide += _widened(row, order, affine, instr_info)
     taken = {member for burst in wide for member in burst.members}
     narrow = [burst for burst in single if burst.anchor not in taken]
     return sorted([*wide, *narrow], key=lambda burst: order.position[burst.anchor])
@@ -65,16 +68,16 @@ def bursts(
 class _Order:
     """Where each access happens, given the wide accesses that have been formed so far."""
 
-    def __init__(self, accesses: Sequence[Access], edges: Sequence[Dependence]) -> None:
+    def __init__(self, accesses: Sequence[MemoryAccess], edges: Sequence[Dependence]) -> None:
         self.position = {access: position for position, access in enumerate(accesses)}
-        self._predecessors: defaultdict[Access, list[Access]] = defaultdict(list)
-        self._successors: defaultdict[Access, list[Access]] = defaultdict(list)
+        self._predecessors: defaultdict[MemoryAccess, list[MemoryAccess]] = defaultdict(list)
+        self._successors: defaultdict[MemoryAccess, list[MemoryAccess]] = defaultdict(list)
         for edge in edges:
             if edge.distance == 0:
                 self._predecessors[edge.sink].append(edge.source)
                 self._successors[edge.source].append(edge.sink)
 
-    def try_move(self, members: Sequence[Access], anchor: Access) -> bool:
+    def try_move(self, members: Sequence[MemoryAccess], anchor: MemoryAccess) -> bool:
         """Move the members to the anchor unless that reverses a dependence, and return whether they moved.
 
         The other end of a dependence may have moved already, so two moves that are each legal can cross.
@@ -89,12 +92,14 @@ class _Order:
         return True
 
 
-def _widened(row: dict[int, Burst], order: _Order, affine: Affine, repertoire: Repertoire) -> Iterator[Burst]:
+def _widened(
+    row: dict[int, WideAccess], order: _Order, affine: AffineAnalysis, instr_info: InstrInfo
+) -> Iterator[WideAccess]:
     sample = next(iter(row.values()))
     store, size = sample.traffic.store, sample.traffic.element.size
-    kinds = [t for t in repertoire.transfers if evolve(t, lanes=1) == sample.traffic and t.lanes > 1]
+    kinds = [t for t in instr_info.transfers if evolve(t, lanes=1) == sample.traffic and t.lanes > 1]
     for traffic in sorted(kinds, key=lambda kind: -kind.lanes):
-        alignment = max(pattern.form.instruction.alignment for pattern in repertoire.transfers[traffic])
+        alignment = max(pattern.form.instruction.alignment for pattern in instr_info.transfers[traffic])
         if alignment > min(ARRAY_ALIGNMENT, 1 << sample.position.symbolic.zeros(affine.ranges)):
             continue
         for first in sorted(row):
@@ -104,21 +109,21 @@ def _widened(row: dict[int, Burst], order: _Order, affine: Affine, repertoire: R
             members = tuple(row[offset].anchor for offset in offsets)
             anchor = (max if store else min)(members, key=order.position.__getitem__)
             if order.try_move(members, anchor):
-                yield Burst(members, anchor, row[first].position, traffic)
+                yield WideAccess(members, anchor, row[first].position, traffic)
                 for offset in offsets:
                     del row[offset]
 
 
-def _traffic(access: Access, repertoire: Repertoire) -> Traffic:
+def _traffic(access: MemoryAccess, instr_info: InstrInfo) -> AccessKind:
     """The machine's nearest kind of access. The caller makes up for the other sign, or a missing guard."""
     store, element = isinstance(access, Store), access.place.array.element
-    size = repertoire.machine.memory.stride(element)
+    size = instr_info.machine.memory.stride(element)
     candidates = [_STORED[size]] if store or size == 4 else [element, _OTHER_SIGN[element]]
-    for traffic in (Traffic(store, candidate) for candidate in candidates):
-        if traffic in repertoire.transfers:
+    for traffic in (AccessKind(store, candidate) for candidate in candidates):
+        if traffic in instr_info.transfers:
             guarded = evolve(traffic, guarded=True)
-            return guarded if access.guard and repertoire.access(guarded) else traffic
-    machine = repertoire.machine
+            return guarded if access.guard and instr_info.access(guarded) else traffic
+    machine = instr_info.machine
     if machine.grid and not any(bank.pes for bank in machine.memory.banks):
         notes = [Note("the rule", machine.rules.get("memory.columns") or machine.rules["memory"])]
         raise Diagnostic(f"no PE of `{machine.name}` has a memory port", access.span, notes=notes)

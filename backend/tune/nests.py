@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 
 from attrs import evolve, frozen
 
-from lang.middle.algebra import ONE, ZERO, integer
-from lang.middle.analysis.affine import Affine
-from lang.middle.analysis.dependence import Access, written_arrays
+from lang.middle.algebra import ONE, ZERO, constant_int
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.dependence import MemoryAccess, written_arrays
 from lang.middle.analysis.ranges import Range
-from lang.middle.builder import Builder, Substitution, fresh
+from lang.middle.builder import IRBuilder, Substitution, fresh
 from lang.middle.ir import (
     Array,
     Body,
@@ -32,7 +32,7 @@ from lang.middle.ir import (
     results,
     walk,
 )
-from lang.middle.optimise import tidied
+from lang.middle.optimise import cleanup
 from lang.middle.transforms.simplify import Simplifier
 from lang.signature import Element, Role
 
@@ -60,7 +60,7 @@ def height(loop: Loop) -> int:
 def flat_size(loop: Loop) -> float:
     """The operations in its body with every inner loop unrolled in full; infinite where one cannot be."""
     counts = (
-        (integer(child.count) if child.info.requested_unroll is None else None, child)
+        (constant_int(child.count) if child.info.requested_unroll is None else None, child)
         for child in children(loop)
     )
     return len(loop.body) + sum((count or float("inf")) * flat_size(child) for count, child in counts)
@@ -75,9 +75,9 @@ def roots(body: Body) -> Iterator[Loop]:
             yield from roots(loop.body)
 
 
-def isolated(root: Loop, affine: Affine) -> Nest:
+def isolated(root: Loop, affine: AffineAnalysis) -> Nest:
     kernel, new = affine.kernel, Substitution()
-    build = Builder(root.span, affine.ranges)
+    build = IRBuilder(root.span, affine.ranges)
     inputs, scalars = {}, dict(kernel.scalars)
     for value in _sources(root, affine):
         if value in affine.definitions:
@@ -102,7 +102,7 @@ def isolated(root: Loop, affine: Affine) -> Nest:
 
 
 def spliced(kernel: Kernel, tuned: Mapping[Loop, Nest]) -> Kernel:
-    return tidied(_Splicer(kernel, tuned).run()) if tuned else kernel
+    return cleanup(_Splicer(kernel, tuned).run()) if tuned else kernel
 
 
 def _one_plan(loop: Loop) -> bool:
@@ -114,13 +114,15 @@ def _shared_locals(root: Loop, kernel: Kernel) -> list[Place]:
     """A place in each local array that the loop stores to and that the rest of the kernel uses."""
     inside = list(walk(root.body))
     outside = {
-        node.place.array for node in set(walk(kernel.body)).difference(inside) if isinstance(node, Access)
+        node.place.array
+        for node in set(walk(kernel.body)).difference(inside)
+        if isinstance(node, MemoryAccess)
     }
     written = written_arrays(inside).items()
     return [accesses[0].place for array, accesses in written if array.role is Role.LOCAL and array in outside]
 
 
-def _sources(root: Loop, affine: Affine) -> list[Value]:
+def _sources(root: Loop, affine: AffineAnalysis) -> list[Value]:
     """What the loop reads from outside and the arithmetic behind that, each after its own operands."""
     found: set[Value] = set()
     pending = [operand for node in walk((root,)) for operand in operands(node)]
@@ -133,7 +135,7 @@ def _sources(root: Loop, affine: Affine) -> list[Value]:
     return [*sorted(found.difference(defined), key=lambda value: value.serial), *defined]
 
 
-def _confined(build: Builder, value: Value, known: Range) -> Operand:
+def _confined(build: IRBuilder, value: Value, known: Range) -> Operand:
     """The value, through operations that show its range here and fold away once it is back in place."""
     if value.type is not Type.I32:
         return value

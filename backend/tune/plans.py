@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from backend.tune.nests import MOST_FLATTENED, flat_size, height
-from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.ir import Kernel, Loop, is_innermost, loops
-from lang.middle.optimise import ALWAYS_PROMOTED, tidied
+from lang.middle.optimise import ALWAYS_PROMOTED, cleanup
 from lang.middle.printer import format_kernel
 from lang.middle.transforms.interchange import interchange
 from lang.middle.transforms.predictive_commoning import reuse_loads
@@ -18,7 +18,7 @@ from lang.middle.transforms.scalar_promotion import promote_elements
 from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
 
 
-class Plan(NamedTuple):
+class RewritePlan(NamedTuple):
     """In the order of application. The defaults leave the nest as written."""
 
     interchange: bool = False
@@ -32,21 +32,21 @@ class Plan(NamedTuple):
     unroll: tuple[int, int] = (1, 1)  # the innermost loop's factor, and its accumulators per reduction
 
     @property
-    def shape(self) -> Plan:
+    def shape(self) -> RewritePlan:
         """Just the rewrites that decide which loop is innermost."""
-        return Plan(self.interchange, self.flatten)
+        return RewritePlan(self.interchange, self.flatten)
 
-    def steps(self) -> Iterator[tuple[str, Plan]]:
+    def steps(self) -> Iterator[tuple[str, RewritePlan]]:
         """Each rewrite in use, with the plan that goes as far as it."""
         for at, name in enumerate(self._fields):
             if self[at] != AS_WRITTEN[at]:
-                yield name, Plan._make(self[: at + 1] + AS_WRITTEN[at + 1 :])
+                yield name, RewritePlan._make(self[: at + 1] + AS_WRITTEN[at + 1 :])
 
 
-AS_WRITTEN = Plan()
+AS_WRITTEN = RewritePlan()
 
 
-def description(step: str, plan: Plan) -> str:
+def description(step: str, plan: RewritePlan) -> str:
     factor, accumulators = plan.unroll
     return {
         "interchange": "interchanged with the loops around it",
@@ -68,7 +68,7 @@ class Rewriter:
         self.nest, self.fast_math = nest, fast_math
         self._by_text = {format_kernel(nest): nest}
         self._done: dict[tuple[Kernel, str, object], Kernel] = {}
-        self._passes: dict[str, Callable[[Kernel, Plan], Kernel]] = {
+        self._passes: dict[str, Callable[[Kernel, RewritePlan], Kernel]] = {
             "interchange": lambda kernel, _: _interchanged(kernel),
             "flatten": lambda kernel, plan: self._flatten(kernel, plan.flatten),
             "jam_outer": lambda kernel, plan: self._jam(kernel, 2, plan.jam_outer),
@@ -80,7 +80,7 @@ class Rewriter:
             "unroll": lambda kernel, plan: self._unroll(kernel, *plan.unroll),
         }
 
-    def __call__(self, plan: Plan) -> tuple[Plan, Kernel]:
+    def __call__(self, plan: RewritePlan) -> tuple[RewritePlan, Kernel]:
         """The plan without the steps that did nothing, and the code."""
         kernel = self.nest
         for step, _ in plan.steps():
@@ -95,7 +95,7 @@ class Rewriter:
     def _canonical(self, before: Kernel, after: Kernel) -> Kernel:
         if after is before:
             return before
-        after = tidied(after)
+        after = cleanup(after)
         return self._by_text.setdefault(format_kernel(after), after)
 
     def _flatten(self, kernel: Kernel, levels: int) -> Kernel:
@@ -104,13 +104,13 @@ class Rewriter:
         return unroll_loops(kernel, {inner: Unrolling(0) for loop in small for inner in loops(loop.body)})
 
     def _jam(self, kernel: Kernel, level: int, factor: int) -> Kernel:
-        affine, plan = Affine(kernel), Unrolling(factor, jam=True, fast_math=self.fast_math)
+        affine, plan = AffineAnalysis(kernel), Unrolling(factor, jam=True, fast_math=self.fast_math)
         chosen = (loop for loop in _free(kernel) if height(loop) == level)
         return unroll_loops(kernel, {loop: plan for loop in chosen if can_jam(loop, affine, self.fast_math)})
 
     def _unroll(self, kernel: Kernel, factor: int, accumulators: int) -> Kernel:
         """Independent copies are interleaved, so that what they share is soon done with."""
-        affine, plans = Affine(kernel), {}
+        affine, plans = AffineAnalysis(kernel), {}
         for loop in filter(is_innermost, _free(kernel)):
             interleave = (accumulators == factor or not loop.carried) and can_jam(
                 loop, affine, self.fast_math

@@ -14,12 +14,12 @@ from backend import mir
 from backend.options import Objective
 from backend.result import Backend
 from backend.tune.cost_model import Cost, Estimator, Timing
-from backend.tune.plans import Plan
+from backend.tune.plans import RewritePlan
 from backend.tune.trips import guessed_trips
 from lang.middle import ir
-from lang.middle.transforms.unroll import size
+from lang.middle.transforms.unroll import count_nodes
 
-Select = Callable[[ir.Kernel], mir.Code]
+Select = Callable[[ir.Kernel], mir.MachineFunction]
 
 _DOUBLING = 0.02  # a nest twice as long must gain this share of the time
 _LONG = 200  # a loop of this many operations must be twice as fast, since it is so slow to schedule
@@ -28,7 +28,7 @@ _SHORT = 8  # a remainder of fewer iterations is not worth scheduling to find it
 
 @frozen(eq=False)
 class Candidate:
-    plan: Plan
+    plan: RewritePlan
     kernel: ir.Kernel
     body: mir.Body
     trips: Mapping[mir.Loop, float]
@@ -44,14 +44,14 @@ class Candidate:
 
 
 @frozen
-class Judge:
+class Scorer:
     estimator: Estimator
     select: Select
     backend: Backend
     objective: Objective
     typical: int  # the size assumed where one is unknown
 
-    def candidate(self, plan: Plan, kernel: ir.Kernel) -> Candidate:
+    def candidate(self, plan: RewritePlan, kernel: ir.Kernel) -> Candidate:
         body = self.select(kernel).body
         guesses = {loop.info.id: trips for loop, trips in guessed_trips(kernel, self.typical).items()}
         # Selection may add loops of its own, such as one that divides.
@@ -88,7 +88,7 @@ class Judge:
     def score(self, candidate: Candidate, cost: Cost) -> float:
         energy = cost.energy + cost.cycles * self.estimator.machine.energy.cycle
         measure = energy if self.objective == "energy" and energy else cost.cycles
-        surcharge = _DOUBLING * math.log2(1 + size(candidate.kernel.body))
+        surcharge = _DOUBLING * math.log2(1 + count_nodes(candidate.kernel.body))
         surcharge += (candidate.operations / _LONG) ** 2
         return measure * (1 + surcharge)
 

@@ -16,29 +16,33 @@ from backend.options import Options, Progress
 from backend.result import Backend
 from backend.tune.cost_model import Estimator
 from backend.tune.nests import Nest, height, isolated, roots, spliced
-from backend.tune.plans import AS_WRITTEN, Plan, Rewriter, description
-from backend.tune.scoring import Candidate, Judge, Select
+from backend.tune.plans import AS_WRITTEN, RewritePlan, Rewriter, description
+from backend.tune.scoring import Candidate, Scorer, Select
 from backend.tune.trips import shares, typical_size
 from isa.model import Machine
 from lang.middle import ir
-from lang.middle.analysis.affine import Affine
-from lang.middle.transforms.unroll import size
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.transforms.unroll import count_nodes
 
 
 @frozen
-class Budget:
+class TuningBudget:
     """In operations. The first two are for a whole kernel, and its nests share them by how long they run."""
 
     estimated: float  # over all the candidates of one shape
     scheduled: float  # over the finalists
     largest: int  # in a loop body that unrolling makes
 
-    def share(self, fraction: float) -> Budget:
+    def share(self, fraction: float) -> TuningBudget:
         part = fraction ** (2 / 3)
-        return Budget(self.estimated * part, self.scheduled * part, self.largest)
+        return TuningBudget(self.estimated * part, self.scheduled * part, self.largest)
 
 
-_BUDGETS = {"low": Budget(200, 0, 48), "normal": Budget(1600, 100, 220), "high": Budget(10000, 1000, 400)}
+_BUDGETS = {
+    "low": TuningBudget(200, 0, 48),
+    "normal": TuningBudget(1600, 100, 220),
+    "high": TuningBudget(10000, 1000, 400),
+}
 _CHEAP = 10  # operations in a loop that takes no time to schedule
 _USUAL_GAIN = 4  # climbing seldom gains more, so a shape further behind is left alone
 _ALL = 64  # as many elements, or chains, as there may be
@@ -55,8 +59,8 @@ def tune(
     size_limit: int,
 ) -> ir.Kernel:
     """`size_limit` is how many bundles the loops may take; a nest as written is allowed whatever it takes."""
-    affine, typical = Affine(kernel), typical_size(kernel.body)
-    judge = Judge(Estimator(machine), select, backend, options.objective, typical)
+    affine, typical = AffineAnalysis(kernel), typical_size(kernel.body)
+    judge = Scorer(Estimator(machine), select, backend, options.objective, typical)
     weights = shares(kernel, list(roots(kernel.body)), typical)
     room = float(size_limit)
     tuned: dict[ir.Loop, Nest] = {}
@@ -71,16 +75,18 @@ def tune(
 
 
 class _Search:
-    def __init__(self, nest: ir.Kernel, judge: Judge, options: Options, budget: Budget, room: float) -> None:
+    def __init__(
+        self, nest: ir.Kernel, judge: Scorer, options: Options, budget: TuningBudget, room: float
+    ) -> None:
         self.rewriter = Rewriter(nest, options.fast_math)
         self.judge, self.options, self.budget, self.room = judge, options, budget, room
         self.candidates: dict[ir.Kernel, Candidate] = {}
         self.likely: dict[Candidate, float] = {}  # the score of each that fits
         self.actual: dict[Candidate, float] = {}  # and of each that was scheduled
         self.expanded: set[Candidate] = set()
-        self.estimated: Counter[Plan] = Counter()  # by shape
+        self.estimated: Counter[RewritePlan] = Counter()  # by shape
         self.scheduled = 0.0
-        self.start = self._candidate(Plan(unroll=(options.unroll or 1, 1)))
+        self.start = self._candidate(RewritePlan(unroll=(options.unroll or 1, 1)))
 
     def run(self) -> Candidate:
         if not self.options.pipeline or self.options.unroll == 1:
@@ -95,7 +101,7 @@ class _Search:
         self._schedule()
         return min(self.actual, key=self.actual.__getitem__) if self._record() < math.inf else self.start
 
-    def gains(self, plan: Plan) -> Iterator[str]:
+    def gains(self, plan: RewritePlan) -> Iterator[str]:
         """What each step gained over those before it, going by the lower bounds."""
         single = plan._replace(unroll=(plan.unroll[0], 1))
         if self.rewriter(single)[1] is self.rewriter(plan)[1]:  # there was no recurrence to compute in parts
@@ -110,7 +116,7 @@ class _Search:
         levels = max(map(height, ir.loops(self.rewriter.nest.body)), default=0)
         shapes = [self.start.plan]
         if levels and not self.options.unroll:
-            shapes = [Plan(swap, level) for swap in (False, True) for level in range(levels + 1)]
+            shapes = [RewritePlan(swap, level) for swap in (False, True) for level in range(levels + 1)]
         for shape in shapes:
             self._consider(shape._replace(promote=_ALL, reach=_FAR, chains=1))
             self._consider(shape)
@@ -133,7 +139,7 @@ class _Search:
     def _record(self) -> float:
         return min(self.actual.values(), default=math.inf)
 
-    def _neighbours(self, plan: Plan) -> Iterator[Plan]:
+    def _neighbours(self, plan: RewritePlan) -> Iterator[RewritePlan]:
         """The likeliest to pay come first, in case the budget ends."""
         yield plan._replace(chains=0 if plan.chains else 1)
         yield plan._replace(shorten=not plan.shorten)
@@ -146,7 +152,7 @@ class _Search:
         yield from (plan._replace(reach=reach) for reach in (1, 3))
         yield from (plan._replace(chains=chains) for chains in (2, _ALL))
 
-    def _consider(self, plan: Plan) -> None:
+    def _consider(self, plan: RewritePlan) -> None:
         shape, plain = self.rewriter(plan.shape)
         if self.estimated[shape] > self.budget.estimated:
             return
@@ -156,10 +162,10 @@ class _Search:
         if (copies == 1 and not plan.flatten) or _largest(self.rewriter(plan)[1]) <= self.budget.largest:
             self._candidate(plan)
 
-    def _candidate(self, plan: Plan) -> Candidate:
+    def _candidate(self, plan: RewritePlan) -> Candidate:
         plan, kernel = self.rewriter(plan)
         if kernel not in self.candidates:
-            self.estimated[plan.shape] += size(kernel.body)
+            self.estimated[plan.shape] += count_nodes(kernel.body)
             found = self.candidates[kernel] = self.judge.candidate(plan, kernel)
             cost = self.judge.likely(found)
             if cost.size <= self.room or not self.likely:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lang.middle.algebra import integer
+from lang.middle.algebra import constant_int
 from lang.middle.ir import Body, Const, Kernel, Loop, Op, Operand, Type, loops
 
 _TYPICAL = (1024, 1024, 48, 32)  # a size, by how many loops of unknown length are nested
@@ -45,7 +45,7 @@ def guessed_trips(kernel: Kernel, typical: int) -> dict[Loop, float]:
                 values[node.result] = max(-1e9, min(1e9, _ARITHMETIC[node.opcode](*map(value, node.args))))
             elif isinstance(node, Loop):
                 trips[node] = min(max(value(node.count), 1), node.info.max_trips or float("inf"))
-                if node.info.is_remainder and not leftover and integer(node.count) is None:
+                if node.info.is_remainder and not leftover and constant_int(node.count) is None:
                     trips[node] = (
                         node.info.max_trips or 1
                     ) / 8  # sizes are round numbers more often than not
@@ -58,7 +58,7 @@ def guessed_trips(kernel: Kernel, typical: int) -> dict[Loop, float]:
 
 def _unknown_depth(body: Body) -> int:
     own = (node for node in body if isinstance(node, Loop))
-    return max(((integer(loop.count) is None) + _unknown_depth(loop.body) for loop in own), default=0)
+    return max(((constant_int(loop.count) is None) + _unknown_depth(loop.body) for loop in own), default=0)
 
 
 def shares(kernel: Kernel, nests: list[Loop], typical: int) -> dict[Loop, float]:

@@ -11,20 +11,20 @@ from collections.abc import Callable, Mapping, Sequence
 from attrs import evolve
 
 from backend.vector.tiles import cut, in_tiles, matrix_side, product_name
-from backend.vector.vector_patterns import MEMORY, Native, Natives, Part, Term
+from backend.vector.vector_patterns import MEMORY, Part, VectorPattern, VectorPatterns, VectorTerm
 from isa.meaning import Extent, Ref
 from lang.diagnostics import Span
-from lang.middle.algebra import ZERO, integer
+from lang.middle.algebra import ZERO, constant_int
 from lang.middle.decompose import decompose
 from lang.middle.ir import Array, Const, Intrinsic, Operand, Region
-from lang.middle.lower.emitter import Emitter, Row
-from lang.middle.lower.tensors import Choice, Map, Product, Splat, Tensor, Window
+from lang.middle.lower.emitter import Emitter, SubArray
+from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window
 from lang.signature import Element, Role
 from lang.typed import Shape, Type
 
 
-class Issuer:
-    def __init__(self, build: Emitter, natives: Natives, shares: Mapping[int, int]) -> None:
+class VectorEmitter:
+    def __init__(self, build: Emitter, natives: VectorPatterns, shares: Mapping[int, int]) -> None:
         """`shares` are the most elements that one vector, or one matrix, may take in its scratchpad."""
         self.build, self.natives, self.shares = build, natives, shares
         self.buffers: dict[Array, str] = {}  # with the scratchpad that each is in
@@ -36,7 +36,7 @@ class Issuer:
         )
         self.buffers[array] = self.natives.spaces[len(shape)]
         return Window(
-            Row(array, tuple(map(Const, shape))), (ZERO,) * len(shape), Type(kind.floating, shape), span
+            SubArray(array, tuple(map(Const, shape))), (ZERO,) * len(shape), Type(kind.floating, shape), span
         )
 
     def space(self, window: Window) -> str:
@@ -51,7 +51,7 @@ class Issuer:
 
         def emit(opcode: str, *args: Part) -> Part:
             scalars = [arg for arg in args if isinstance(arg, Operand)]
-            return self.build.op(opcode, *scalars) if len(scalars) == len(args) else Term(opcode, args)
+            return self.build.op(opcode, *scalars) if len(scalars) == len(args) else VectorTerm(opcode, args)
 
         args = [self.term(arg) if deep or isinstance(arg, Splat) else arg for arg in value.args]
         whole = decompose(value.name, args, value.args[-1].type.floating, emit, Const)
@@ -68,7 +68,7 @@ class Issuer:
         into = into or self.buffer(value.type, value.span, name)
         if isinstance(value, Window):
             self.move(into, value)
-        elif isinstance(value, Choice):
+        elif isinstance(value, Conditional):
             for condition, side in zip(
                 (value.condition, self.build.negated(value.condition)), value.args, strict=True
             ):
@@ -84,7 +84,7 @@ class Issuer:
         assert native
         self._emit(native, target, [source], {}, outer.span)
 
-    def mover(self, target: str, source: str, outer: Window) -> Native | None:
+    def mover(self, target: str, source: str, outer: Window) -> VectorPattern | None:
         return self.natives.move(target, source, outer.row.array.element, len(outer.starts))
 
     def reduced(self, name: str, args: Sequence[Tensor], chunk: int, span: Span) -> Window:
@@ -145,7 +145,7 @@ class Issuer:
         if isinstance(part, Tensor):
             return self.held(part, into)
         space = self.natives.spaces[len(kind.shape)]
-        if isinstance(part, Term):
+        if isinstance(part, VectorTerm):
             cover = self.natives.cover(part, space)
             assert cover
             native, bindings = cover.native, cover.bindings
@@ -162,7 +162,7 @@ class Issuer:
 
     def _emit(
         self,
-        native: Native,
+        native: VectorPattern,
         target: Window,
         sources: Sequence[Window],
         scalars: Mapping[str, Operand],
@@ -178,10 +178,10 @@ class Issuer:
             sizes.update(zip(extent.sizes, _sizes(extent, shape), strict=False))
             if extent.pitch:
                 pitches[extent.pitch] = build.op("mul", width, Const(extent.unit))
-            stride = integer(width) if len(shape) == 2 and shape[0] > 1 else 0
+            stride = constant_int(width) if len(shape) == 2 and shape[0] > 1 else 0
             length = None if stride is None else (shape[0] - 1) * stride + shape[-1]
             regions.append(Region(extent.address, window.row.at(*window.starts).place, length, extent.space))
-        known = {name: integer(pitch) or 0 for name, pitch in pitches.items()}
+        known = {name: constant_int(pitch) or 0 for name, pitch in pitches.items()}
         guarded = tuple(
             (name, build.op("select", build.guard, Const(size), ZERO)) for name, size in sizes.items()
         )

@@ -10,15 +10,15 @@ from collections import Counter
 from attrs import evolve
 
 from lang.middle.algebra import ZERO
-from lang.middle.builder import Builder, Substitution
+from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Array, Intrinsic, Kernel, Loop, Node, Operand, Store, operands, walk
 
 
-def hoisted(kernel: Kernel) -> Kernel:
+def hoist_intrinsics(kernel: Kernel) -> Kernel:
     return _Hoister(kernel).rewrite(kernel)
 
 
-class _Hoister(Builder):
+class _Hoister(IRBuilder):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel.span)
         self._writers = _writes(kernel.body)

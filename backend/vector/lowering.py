@@ -13,14 +13,14 @@ from collections.abc import Callable, Mapping, Sequence
 from attrs import evolve
 
 from backend.options import Options
-from backend.vector.emitter import Issuer, joiner
+from backend.vector.emitter import VectorEmitter, joiner
 from backend.vector.tiles import cut, cut_window, in_tiles, matrix_side, product_name, window_row
-from backend.vector.vector_patterns import MEMORY, Natives, Term
+from backend.vector.vector_patterns import MEMORY, VectorPatterns, VectorTerm
 from lang.middle.algebra import ZERO
 from lang.middle.ir import Operand
 from lang.middle.lower.emitter import Emitter
-from lang.middle.lower.tensors import Choice, Map, Product, Splat, Tensor, Window, parts
-from lang.middle.lower.vectors import Vectors
+from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window, parts
+from lang.middle.lower.vectors import VectorLowering
 from lang.signature import Element
 from lang.typed import Apply, Combine, For, Node, Slice, Type, children
 
@@ -31,12 +31,14 @@ TILE_CYCLES = 48
 FEW_TRIPS, FLAT_OPERATIONS = 4, 64
 
 
-class NativeVectors(Vectors):
-    def __init__(self, build: Emitter, natives: Natives, shares: Mapping[int, int], options: Options) -> None:
+class VectorUnitLowering(VectorLowering):
+    def __init__(
+        self, build: Emitter, natives: VectorPatterns, shares: Mapping[int, int], options: Options
+    ) -> None:
         super().__init__(build)
         self.natives, self.shares, self.options = natives, shares, options
-        self.issuer = Issuer(build, natives, shares)
-        self._scalar = Vectors(build)
+        self.issuer = VectorEmitter(build, natives, shares)
+        self._scalar = VectorLowering(build)
 
     def flattens(self, loop: For) -> bool:
         """Done here, and not by the unroller, so that each copy gets its own buffers."""
@@ -146,10 +148,10 @@ class NativeVectors(Vectors):
             return self.issuer.space(value) == pad or bool(self.issuer.mover(pad, MEMORY, value))
         if isinstance(value, Product):
             return self._multiplies(value)
-        if isinstance(value, Choice):
+        if isinstance(value, Conditional):
             return all(side.type.shape for side in value.args) or bool(natives.splat(pad))
         term = self.issuer.term(value, deep=False)
-        return bool(natives.cover(term, pad) if isinstance(term, Term) else natives.splat(pad))
+        return bool(natives.cover(term, pad) if isinstance(term, VectorTerm) else natives.splat(pad))
 
     def _multiplies(self, product: Product) -> bool:
         name = product_name(product)
@@ -166,7 +168,7 @@ class NativeVectors(Vectors):
     def _can_join(self, name: str, kind: Type) -> bool:
         """Whether it may be done in chunks. Joining those of an `f32` sum would change its order."""
         half = Splat(ZERO, kind, self.build.span)
-        vector = Choice(ZERO, (half, half), kind, half.span)  # stands for any vector
+        vector = Conditional(ZERO, (half, half), kind, half.span)  # stands for any vector
         joins = self._on_unit(Map(joiner(name), (vector, vector), kind, half.span))
         return joins and kind.shape != (0,) and (self.options.fast_math or not kind.floating)
 

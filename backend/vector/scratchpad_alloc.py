@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 
 from attrs import define, evolve, field
 
-from lang.middle.builder import Builder, Substitution
+from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import (
     Array,
     Body,
@@ -44,7 +44,7 @@ class _Buffer:
     address: int = 0
 
 
-def allocated(kernel: Kernel, capacities: Mapping[str, int]) -> Kernel | None:
+def allocate_scratchpads(kernel: Kernel, capacities: Mapping[str, int]) -> Kernel | None:
     """None if the buffers do not fit."""
     buffers = _Lifetimes(kernel.body).buffers
     for buffer in buffers.values():
@@ -115,7 +115,7 @@ def _placed(buffers: Iterable[_Buffer], capacity: int, circular: bool) -> bool:
     return True
 
 
-class _Addresses(Builder):
+class _Addresses(IRBuilder):
     """Afterwards a region's array is its whole scratchpad, and its one subscript is its address."""
 
     def __init__(

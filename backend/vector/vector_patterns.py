@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from isa.meaning import Apply, Bulk, Expr, Literal, Ref
+from isa.meaning import Apply, Expr, Literal, Ref, VectorOp
 from isa.model import Instruction, Machine, RegisterKind
 from lang.middle.algebra import MIRRORED
 from lang.middle.ir import Const, Operand
@@ -22,43 +22,43 @@ MEMORY = ""
 
 
 @frozen(eq=False)
-class Native:
+class VectorPattern:
     opcode: int  # the instruction's position among the machine's
     instruction: Instruction
-    effect: Bulk
+    effect: VectorOp
 
 
 @frozen(eq=False)
-class Term:
+class VectorTerm:
     """An opcode on each element. An `Operand` among its arguments is the same in every place."""
 
     opcode: str
     args: tuple[Part, ...]
 
 
-Part = Term | Tensor | Operand
+Part = VectorTerm | Tensor | Operand
 Bindings = dict[str, Part]
 
 
 @frozen
-class Cover:
-    native: Native
+class VectorMatch:
+    native: VectorPattern
     bindings: Bindings  # by the name of a scalar operand, or of a source's address
     cost: int
 
 
-class Natives:
+class VectorPatterns:
     """Those with no guard, whose operands are all single registers."""
 
     def __init__(self, machine: Machine) -> None:
         self._all = [
-            Native(opcode, instruction, effect)
+            VectorPattern(opcode, instruction, effect)
             for opcode, instruction in enumerate(machine.instructions)
             for effect in instruction.effects
-            if isinstance(effect, Bulk) and effect.guard is None
+            if isinstance(effect, VectorOp) and effect.guard is None
             if all(isinstance(o.kind, RegisterKind) and o.kind.lanes == 1 for o in instruction.operands)
         ]
-        self._covers: dict[tuple[Term, str], Cover | None] = {}
+        self._covers: dict[tuple[VectorTerm, str], VectorMatch | None] = {}
         # The scratchpads that vectors and matrices are loaded into, by rank.
         self.spaces = {
             rank: pad
@@ -75,7 +75,7 @@ class Natives:
             pad and self.splat(pad) and all(self.move(to, pad, Element.I32, 1) for to in (pad, MEMORY))
         )
 
-    def move(self, target: str, source: str, element: Element, rank: int) -> Native | None:
+    def move(self, target: str, source: str, element: Element, rank: int) -> VectorPattern | None:
         """A transfer of a matrix must take a pitch, so that it serves for a tile as well."""
         for native in self._all:
             effect = native.effect
@@ -89,11 +89,11 @@ class Natives:
                     return native
         return None
 
-    def splat(self, space: str) -> Native | None:
+    def splat(self, space: str) -> VectorPattern | None:
         found = (n for n in self._within(space) if isinstance(n.effect.value, Ref) and not n.effect.sources)
         return next(found, None)
 
-    def combining(self, name: str, floating: bool) -> Native | None:
+    def combining(self, name: str, floating: bool) -> VectorPattern | None:
         """A product or reduction that finds and leaves each operand in the scratchpad for its rank."""
         for native in self._all:
             effect = native.effect
@@ -104,7 +104,7 @@ class Natives:
                 return native
         return None
 
-    def cover(self, term: Term, space: str) -> Cover | None:
+    def cover(self, term: VectorTerm, space: str) -> VectorMatch | None:
         """The first instruction of the cheapest way to compute the term in that scratchpad."""
         if (term, space) not in self._covers:
             covers = (
@@ -116,10 +116,10 @@ class Natives:
             self._covers[term, space] = min(filter(None, covers), key=lambda cover: cover.cost, default=None)
         return self._covers[term, space]
 
-    def _within(self, space: str) -> Iterator[Native]:
+    def _within(self, space: str) -> Iterator[VectorPattern]:
         return (n for n in self._all if all(e.space == space for e in (n.effect.target, *n.effect.sources)))
 
-    def _priced(self, native: Native, bindings: Bindings, space: str) -> Cover | None:
+    def _priced(self, native: VectorPattern, bindings: Bindings, space: str) -> VectorMatch | None:
         cost, vectors = 1, [source.address for source in native.effect.sources]
         for name, part in bindings.items():
             if isinstance(part, Operand):
@@ -128,11 +128,11 @@ class Natives:
                 cost += name in vectors
             elif name not in vectors:
                 return None
-            elif isinstance(part, Term):
+            elif isinstance(part, VectorTerm):
                 if (inner := self.cover(part, space)) is None:
                     return None
                 cost += inner.cost
-        return Cover(native, bindings, cost)
+        return VectorMatch(native, bindings, cost)
 
 
 def _suits(offered: Element, wanted: Element, storing: bool) -> bool:
@@ -146,7 +146,7 @@ def _matches(pattern: Expr, part: Part, bindings: Bindings) -> Iterator[Bindings
     elif isinstance(pattern, Literal):
         if part == Const(pattern.value):
             yield bindings
-    elif isinstance(pattern, Apply) and isinstance(part, Term):
+    elif isinstance(pattern, Apply) and isinstance(part, VectorTerm):
         swapped = part.opcode if OPCODES[part.opcode].commutative else MIRRORED.get(part.opcode)
         for opcode, args in ((part.opcode, part.args), (swapped, part.args[::-1])):
             if opcode == pattern.opcode:

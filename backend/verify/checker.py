@@ -8,7 +8,7 @@ from asm.host import check_interface
 from asm.printer import format_program
 from asm.program import Program
 from asm.validate import validate
-from backend.mir import Code
+from backend.mir import MachineFunction
 from backend.verify.error import VerificationError
 from backend.verify.executor import Executor
 from backend.verify.interface import Interface
@@ -21,7 +21,10 @@ from lang.middle import ir
 
 
 def verify_program(
-    selected: Code, program: Program, pipelines: Mapping[ir.LoopInfo, Overlap], on_stack: Mapping[str, int]
+    selected: MachineFunction,
+    program: Program,
+    pipelines: Mapping[ir.LoopInfo, Overlap],
+    on_stack: Mapping[str, int],
 ) -> set[int]:
     """Raise `VerificationError` unless the program does what the code does. Return the bundles that ran.
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 from asm.program import AddressOf, Location, Program, Scalar, Word
-from backend.mir import Access, Code, Temp, operations
+from backend.mir import Access, MachineFunction, Temp, operations
 from backend.verify.error import VerificationError
 from backend.verify.terms import Term, Terms
 from isa.model import Register
@@ -26,7 +26,7 @@ Address = tuple[int, int]  # a bank, and a byte in it
 
 
 class Interface:
-    def __init__(self, selected: Code, program: Program, on_stack: Mapping[str, int]) -> None:
+    def __init__(self, selected: MachineFunction, program: Program, on_stack: Mapping[str, int]) -> None:
         self._code, self._program = selected, program
         self._storage = {array.name: array for array in self._program.arrays}
         self._on_stack = {name: STACK_TOP + offset for name, offset in on_stack.items()}
@@ -74,7 +74,7 @@ class Interface:
 
     def check_bank(self, access: Access, bank: int) -> None:
         """An access that is off may go to its array's decoy, so that must be in reach as well."""
-        for array in filter(None, (access.array, self._code.decoys.get(access.array))):
+        for array in filter(None, (access.array, self._code.dummy_slots.get(access.array))):
             if array.name in self._storage and bank not in self._storage[array.name].banks:
                 raise VerificationError(f"it uses bank {bank}, which does not hold `{array.name}`")
 

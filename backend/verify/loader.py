@@ -6,19 +6,21 @@ from itertools import chain
 
 from asm import unit_automaton
 from asm.def_use import Cell
-from asm.flow import Flow
+from asm.flow import ControlFlow
 from asm.printer import format_placed
 from asm.program import Operation, Program
 from backend.verify.decode import Decoded, Decoder
 from backend.verify.error import VerificationError
 from backend.verify.interface import Interface
 from backend.verify.semantics import SemanticsTable
-from isa.model import Instruction, Pipeline, Register
+from isa.model import HazardPolicy, Instruction, Register
 from lang.diagnostics import Diagnostic
 
 
 class LoadedProgram:
-    def __init__(self, program: Program, flow: Flow, interface: Interface, table: SemanticsTable) -> None:
+    def __init__(
+        self, program: Program, flow: ControlFlow, interface: Interface, table: SemanticsTable
+    ) -> None:
         self.program, self.flow, self.interface = program, flow, interface
         machine = program.machine
         self.decoder = Decoder(machine, interface, table)
@@ -32,7 +34,7 @@ class LoadedProgram:
                     self.bundles[-1].append(self.decoder.decode(operation))
                 except VerificationError as problem:
                     raise self.fault(number, operation, problem) from None
-        stalls = machine.pipeline is Pipeline.INTERLOCKED
+        stalls = machine.pipeline is HazardPolicy.INTERLOCKED
         self._may_overbook = not stalls and any(map(_holds_a_unit, table))
         self._transitions: dict[tuple[int, unit_automaton.State], unit_automaton.State] = {}
 

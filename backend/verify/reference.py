@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from attrs import define, field, frozen
 
-from backend.mir import Access, Block, Body, Code, Loop, Operation, Temp
+from backend.mir import Access, Block, Body, Loop, MachineFunction, Operation, Temp
 from backend.verify.accesses import Accesses, Instance, Region
 from backend.verify.scenarios import Scenario
 from backend.verify.semantics import Semantics, SemanticsTable
@@ -37,7 +37,7 @@ class _Decoded:
 
 class Reference:
     def __init__(
-        self, selected: Code, inputs: Mapping[Temp, Term], terms: Terms, table: SemanticsTable
+        self, selected: MachineFunction, inputs: Mapping[Temp, Term], terms: Terms, table: SemanticsTable
     ) -> None:
         self._code, self._terms, self._table = selected, terms, table
         self._decoded: dict[Operation, _Decoded] = {}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from backend.verify.decode import Decoded, Decoder
 from backend.verify.error import VerificationError
 from backend.verify.terms import Value
-from isa.model import Operand, Pipeline, delay
+from isa.model import HazardPolicy, Operand, delay
 
 
 class _Write(NamedTuple):
@@ -23,9 +23,9 @@ class RegisterFile:
     treated the same, provided that nothing reads too early. Only an exposed one needs results to land late.
     """
 
-    def __init__(self, decoder: Decoder, pipeline: Pipeline) -> None:
+    def __init__(self, decoder: Decoder, pipeline: HazardPolicy) -> None:
         self._decoder = decoder
-        self._strict, self._exposed = pipeline is Pipeline.STRICT, pipeline is Pipeline.EXPOSED
+        self._strict, self._exposed = pipeline is HazardPolicy.STRICT, pipeline is HazardPolicy.EXPOSED
         self.values = list(decoder.initial)
         self.cycle = 0
         self._landing: dict[int, dict[int, Value | None]] = {}  # by the cycle from which it can be read

@@ -17,7 +17,7 @@ from attrs import frozen
 
 from asm.program import Program
 from backend import mir
-from backend.mir import Code, ExitsLoop, Loop
+from backend.mir import ExitsLoop, Loop, MachineFunction
 from lang.middle import ir
 
 
@@ -102,7 +102,7 @@ class _Shape:
 
 
 def choose_scenarios(
-    selected: Code, program: Program, pipelines: Mapping[ir.LoopInfo, Overlap]
+    selected: MachineFunction, program: Program, pipelines: Mapping[ir.LoopInfo, Overlap]
 ) -> list[Scenario]:
     shapes = _shapes(selected, program, pipelines)
     innermost = [shape for shape in shapes if not shape.height]
@@ -143,7 +143,9 @@ def choose_scenarios(
     return scenarios
 
 
-def _shapes(selected: Code, program: Program, pipelines: Mapping[ir.LoopInfo, Overlap]) -> list[_Shape]:
+def _shapes(
+    selected: MachineFunction, program: Program, pipelines: Mapping[ir.LoopInfo, Overlap]
+) -> list[_Shape]:
     pipelined_exits: Counter[ir.LoopInfo] = Counter()
     plain_exits: set[ir.LoopInfo] = set()
     for bundle in program.bundles:

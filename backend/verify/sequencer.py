@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from asm.flow import Flow
+from asm.flow import ControlFlow
 from asm.program import Program
 from backend.verify.error import VerificationError
 
 
 class Sequencer:
-    def __init__(self, program: Program, flow: Flow) -> None:
+    def __init__(self, program: Program, flow: ControlFlow) -> None:
         self._bundles, self._flow = program.bundles, flow
         self._skips_empty = program.machine.loops.skips_empty
         self._counts: dict[int, int] = {}  # by level, while a loop is armed or running

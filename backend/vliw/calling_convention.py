@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from attrs import evolve
 
 from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Location, Scalar, Storage, Word
-from backend.mir import Code, Operation, Temp
-from backend.select import Toolbox
+from backend.mir import MachineFunction, Operation, Temp
+from backend.select import InstrBuilder
 from backend.vliw.control import defining, steps
 from backend.vliw.frame import WORD, Area, Frame
-from backend.vliw.lir import Fixed, Plan, Step, substituted
-from backend.vliw.register_state import State
+from backend.vliw.lir import Instr, Plan, Precoloured, substituted
+from backend.vliw.register_state import RegisterState
 from isa.meaning import Assign, CoreIndex
 from isa.model import Machine, Register, RegisterKind
 from lang.diagnostics import Diagnostic
@@ -29,39 +29,43 @@ Given = Scalar | AddressOf | int
 MOST_ON_STACK = 65536  # bytes of local arrays; any more are static
 
 
-def call_for(selected: Code, machine: Machine, toolbox: Toolbox, cores: int, size: int) -> Call:
+def call_for(
+    selected: MachineFunction, machine: Machine, builder: InstrBuilder, cores: int, size: int
+) -> HostCall:
     """`size` is the bytes of slots that the frame is guessed to need."""
     # Every core starts with the same stack pointer, so several cores keep their frames elsewhere.
     if machine.convention.stack and cores == 1:
-        return StackCall(selected, machine, toolbox, cores, size)
-    return (ClusterCall if cores > 1 and size else Call)(selected, machine, toolbox, cores, size)
+        return StackCall(selected, machine, builder, cores, size)
+    return (ClusterCall if cores > 1 and size else HostCall)(selected, machine, builder, cores, size)
 
 
-class Call:
+class HostCall:
     """Parameters take the convention's registers in order, and the rest is in words below the frame.
 
     A preserved register holds one more value, wanted back at the end, so only those in use are saved.
     """
 
-    def __init__(self, selected: Code, machine: Machine, toolbox: Toolbox, cores: int, size: int) -> None:
-        self._code, self._machine, self._toolbox, self._cores, self._size = (
+    def __init__(
+        self, selected: MachineFunction, machine: Machine, builder: InstrBuilder, cores: int, size: int
+    ) -> None:
+        self._code, self._machine, self._builder, self._cores, self._size = (
             selected,
             machine,
-            toolbox,
+            builder,
             cores,
             size,
         )
         self._next_word = _rounded(selected.free_address)
         self._first_slot = _rounded(self._next_word + WORD * (len(selected.inputs) + 1) + GAP)
-        self.frame = Frame(machine, toolbox, self._area())
+        self.frame = Frame(machine, builder, self._area())
         preserved = [r for r in machine.convention.preserved if r.index in self.frame.usable[r.file]]
         self._preserved = {register: Temp(register.file) for register in preserved}
-        self.start = State(dict(self._preserved))
+        self.start = RegisterState(dict(self._preserved))
         self._locations: dict[Given, Location] = dict(self._parameters())
         self.prologue = (*self._entry(), *(node for temp in selected.inputs for node in self._received(temp)))
         self.result, returning, held = self._returned()
         held |= self._preserved
-        self.epilogue = (*returning, *([Fixed(held)] if held else []), *self._exit())
+        self.epilogue = (*returning, *([Precoloured(held)] if held else []), *self._exit())
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
@@ -131,7 +135,7 @@ class Call:
         assert isinstance(location, Register)
         same = location.file == temp.register_class
         arrived = self.start.held.setdefault(location, temp if same else Temp(location.file, temp.name))
-        return () if arrived is temp else defining(temp, self._toolbox.move(arrived, temp.register_class))
+        return () if arrived is temp else defining(temp, self._builder.move(arrived, temp.register_class))
 
     def _from_word(self, temp: Temp, word: Word) -> Plan:
         self.start.saved[temp] = word.address
@@ -144,16 +148,16 @@ class Call:
             return None, (), {}
         if register is None or register.index not in self.frame.usable[register.file]:
             word = self._word()
-            return word, steps(self._toolbox.store_word(result, None, word.address)), {}
-        operations, moved = self._toolbox.move(result, register.file)
+            return word, steps(self._builder.store_word(result, None, word.address)), {}
+        operations, moved = self._builder.move(result, register.file)
         return register, steps(operations), {register: moved}
 
 
-class ClusterCall(Call):
+class ClusterCall(HostCall):
     """Each core finds its own frame from its number, and keeps the address in a register."""
 
     def _area(self) -> Area:
-        file = self._machine.registers[self._toolbox.address_class]
+        file = self._machine.registers[self._builder.address_class]
         convention = self._machine.convention
         for index in reversed(range(file.count)):
             register = Register(file.name, index)
@@ -165,12 +169,14 @@ class ClusterCall(Call):
     def _entry(self) -> Plan:
         ((base, register),) = self.frame.area.base.items()
         number = self._core_number()
-        scaling, offset = self._toolbox.compute("mul", number.defines[0], self._size)
-        adding, address = self._toolbox.compute("add", offset, self._first_slot, into=register.file)
-        return *steps([number, *scaling, *adding]), Fixed({register: address}, {register: base}, (register,))
+        scaling, offset = self._builder.compute("mul", number.defines[0], self._size)
+        adding, address = self._builder.compute("add", offset, self._first_slot, into=register.file)
+        return *steps([number, *scaling, *adding]), Precoloured(
+            {register: address}, {register: base}, (register,)
+        )
 
     def _from_word(self, temp: Temp, word: Word) -> Plan:
-        return defining(temp, self._toolbox.load_word(None, word.address, temp.register_class))
+        return defining(temp, self._builder.load_word(None, word.address, temp.register_class))
 
     def _core_number(self) -> Operation:
         for instruction in self._machine.instructions:
@@ -182,7 +188,7 @@ class ClusterCall(Call):
         raise Diagnostic(f"`{self._machine.name}` has no instruction that does `core()`", self._machine.span)
 
 
-class StackCall(Call):
+class StackCall(HostCall):
     """As in C. Upwards from the stack register lie the slots, the local arrays and the caller's arguments."""
 
     @property
@@ -229,25 +235,25 @@ class StackCall(Call):
     def _received(self, temp: Temp) -> Plan:
         what, file = self._code.inputs[temp].what, temp.register_class
         if isinstance(what, int):
-            return defining(temp, self._toolbox.move(what, file))
+            return defining(temp, self._builder.move(what, file))
         if isinstance(what, str) or what.role not in (Role.TABLE, Role.LOCAL):
             return super()._received(temp)
         if what in self._locals:
             (base,) = self.frame.area.base
-            return defining(temp, self._toolbox.compute("add", base, self._locals[what], into=file))
+            return defining(temp, self._builder.compute("add", base, self._locals[what], into=file))
         return self._address_of(what, temp)
 
     def _address_of(self, array: ir.Array, temp: Temp) -> Plan:
         """A linker may put it anywhere, so its label takes the place of a full-width constant."""
         anywhere = 0x12345678
-        operations, result = self._toolbox.move(anywhere, temp.register_class)
+        operations, result = self._builder.move(anywhere, temp.register_class)
         first, *rest = (substituted(operation, {result: temp}) for operation in operations)
-        moves = self._toolbox.repertoire.constant(ir.Const(anywhere), temp.register_class)
+        moves = self._builder.instr_info.constant(ir.Const(anywhere), temp.register_class)
         if anywhere not in first.immediates.values() or any(move.changes_value for move in moves):
             message = f"`{self._machine.name}` cannot load the address of `{array.name}`"
             raise Diagnostic(message, array.span, "a machine with a stack needs a move of a 32-bit constant")
         others = {name: value for name, value in first.immediates.items() if value != anywhere}
-        return Step(evolve(first, immediates=others), array.name), *steps(rest)
+        return Instr(evolve(first, immediates=others), array.name), *steps(rest)
 
     def _from_word(self, temp: Temp, word: Word) -> Plan:
         self.start.saved[temp] = self._depth + word.address

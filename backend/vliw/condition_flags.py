@@ -14,7 +14,7 @@ from attrs import evolve
 
 from backend import mir
 from backend.mir import Block, Operation, Temp
-from backend.select import Toolbox
+from backend.select import InstrBuilder
 from backend.vliw.lir import fresh, is_pure, substituted
 from isa.model import Machine
 
@@ -23,15 +23,15 @@ def is_flag(temp: Temp, machine: Machine) -> bool:
     return machine.registers[temp.register_class].bits == 1
 
 
-def localised(body: mir.Body, machine: Machine, toolbox: Toolbox) -> mir.Body:
-    flags = _Flags(machine, toolbox)
+def rematerialise_flags(body: mir.Body, machine: Machine, builder: InstrBuilder) -> mir.Body:
+    flags = _Flags(machine, builder)
     result = flags.body(body)
     return flags.body(body) if flags.kept else result  # only now is it known which bits to keep
 
 
 class _Flags:
-    def __init__(self, machine: Machine, toolbox: Toolbox) -> None:
-        self._machine, self._toolbox = machine, toolbox
+    def __init__(self, machine: Machine, builder: InstrBuilder) -> None:
+        self._machine, self._builder = machine, builder
         self._comparisons: dict[Temp, Operation] = {}
         self.kept: dict[Temp, Temp] = {}  # bits that are needed after they are lost, each with its copy
 
@@ -74,10 +74,10 @@ class _Flags:
     def _again(self, flag: Temp, name: Temp) -> list[Operation]:
         if flag in self._comparisons:
             return [substituted(self._comparisons[flag], {flag: name})]
-        return self._moved(self.kept.setdefault(flag, Temp(self._toolbox.data_class, flag.name)), name)
+        return self._moved(self.kept.setdefault(flag, Temp(self._builder.data_class, flag.name)), name)
 
     def _moved(self, source: Temp, target: Temp) -> list[Operation]:
-        operations, result = self._toolbox.move(source, target.register_class)
+        operations, result = self._builder.move(source, target.register_class)
         return [substituted(operation, {result: target}) for operation in operations]
 
     def _make_room(self, flag: Temp, held: dict[Temp, Temp], ahead: Sequence[Operation]) -> None:

@@ -8,24 +8,24 @@ from attrs import evolve
 
 from backend import mir
 from backend.mir import Carried, Operation, Temp
-from backend.select import Toolbox
-from backend.vliw.lir import Step, substituted
+from backend.select import InstrBuilder
+from backend.vliw.lir import Instr, substituted
 from isa.meaning import Branch, Halt, Ref, SetCount, SkipLoop
 from isa.model import ImmediateKind, Instruction, Machine, RegisterKind
 from lang.diagnostics import Diagnostic
 
 
-def steps(operations: Iterable[Operation], label: str | None = None) -> tuple[Step, ...]:
-    return tuple(Step(op, label if op.instruction.branches else None) for op in operations)
+def steps(operations: Iterable[Operation], label: str | None = None) -> tuple[Instr, ...]:
+    return tuple(Instr(op, label if op.instruction.branches else None) for op in operations)
 
 
-def counting_steps(loop: mir.Loop, plain: Sequence[Step]) -> tuple[Step, ...]:
+def counting_steps(loop: mir.Loop, plain: Sequence[Instr]) -> tuple[Instr, ...]:
     """Return the steps, marked as `code.counting` marks operations."""
     marked = mir.counting(loop, [step.operation for step in plain])
     return tuple(evolve(step, operation=op) for step, op in zip(plain, marked, strict=True))
 
 
-def defining(temp: Temp, computed: tuple[list[Operation], Temp]) -> tuple[Step, ...]:
+def defining(temp: Temp, computed: tuple[list[Operation], Temp]) -> tuple[Instr, ...]:
     """Steps from the toolbox, made to give their result a name that is already in use."""
     operations, result = computed
     return steps(substituted(operation, {result: temp}) for operation in operations)
@@ -37,8 +37,8 @@ def height(loop: mir.Loop) -> int:
 
 
 class Control:
-    def __init__(self, machine: Machine, toolbox: Toolbox, innermost_level: int = 0) -> None:
-        self._machine, self._toolbox, self._innermost_level = machine, toolbox, innermost_level
+    def __init__(self, machine: Machine, builder: InstrBuilder, innermost_level: int = 0) -> None:
+        self._machine, self._builder, self._innermost_level = machine, builder, innermost_level
         self._arming: dict[int, list[tuple[Instruction, str]]] = {}  # by level, with the count's operand
         self._skip: Instruction | None = None
         self._halt: Instruction | None = None
@@ -46,7 +46,7 @@ class Control:
             match instruction.effects:
                 case (SetCount(level=level, count=Ref(name=name), guard=None),):
                     kind = instruction.operand(name).kind
-                    if not isinstance(kind, RegisterKind) or toolbox.repertoire.can_fill(kind.file):
+                    if not isinstance(kind, RegisterKind) or builder.instr_info.can_fill(kind.file):
                         self._arming.setdefault(level, []).append((instruction, name))
                 case (SkipLoop(guard=None),):
                     self._skip = self._skip or instruction
@@ -73,35 +73,35 @@ class Control:
         operations = (*last.operations[:-1], *([branch] if branch else []))
         return evolve(loop, body=(*earlier, evolve(last, operations=operations)), exit=branch)
 
-    def arm(self, level: int, count: Temp | int, head: str) -> tuple[Step, ...]:
+    def arm(self, level: int, count: Temp | int, head: str) -> tuple[Instr, ...]:
         forms = [
             (instruction, name, instruction.operand(name).kind) for instruction, name in self._arming[level]
         ]
         for instruction, name, kind in forms:
             if isinstance(count, int) and isinstance(kind, ImmediateKind) and kind.holds(count):
-                return (Step(Operation(instruction, {}, {}, {name: count}), head),)
+                return (Instr(Operation(instruction, {}, {}, {name: count}), head),)
             if isinstance(count, Temp) and kind == RegisterKind(count.register_class):
-                return (Step(Operation(instruction, {name: (count,)}, {}, {}), head),)
+                return (Instr(Operation(instruction, {name: (count,)}, {}, {}), head),)
         file = next(kind.file for _, _, kind in forms if isinstance(kind, RegisterKind))
-        operations, moved = self._toolbox.move(count, file)
+        operations, moved = self._builder.move(count, file)
         return (*steps(operations), *self.arm(level, moved, head))
 
-    def skip(self, level: int | None, count: Temp | int, label: str) -> tuple[Step, ...]:
+    def skip(self, level: int | None, count: Temp | int, label: str) -> tuple[Instr, ...]:
         """Steps that go to `label` unless there is an iteration to run."""
         if (isinstance(count, int) and count > 0) or (level is not None and self._machine.loops.skips_empty):
             return ()
         if level is not None and self._skip:
             return steps([Operation(self._skip, {}, {}, {})], label)
-        return steps(self._toolbox.branch("le", count, 0), label)
+        return steps(self._builder.branch("le", count, 0), label)
 
     def counter(self, init: Temp) -> tuple[Carried, list[Operation], list[Operation]]:
         """A variable that counts down from `init`, its step, and the branch taken until it is zero."""
         value = Temp(init.register_class, "count")
-        step, less = self._toolbox.compute("add", value, -1, into=init.register_class)
-        return Carried(value, init, less, None), step, self._toolbox.branch("gt", less, 0)
+        step, less = self._builder.compute("add", value, -1, into=init.register_class)
+        return Carried(value, init, less, None), step, self._builder.branch("gt", less, 0)
 
-    def halt(self) -> Step:
+    def halt(self) -> Instr:
         if not self._halt:
             message = f"`{self._machine.name}` has no instruction that ends a kernel"
             raise Diagnostic(message, self._machine.span, "add one that does `halt()`")
-        return Step(Operation(self._halt, {}, {}, {}))
+        return Instr(Operation(self._halt, {}, {}, {}))

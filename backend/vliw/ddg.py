@@ -11,15 +11,15 @@ from functools import cache
 
 from backend.mir import Operation, Temp
 from backend.schedule import graph
-from backend.schedule.graph import Edge, Graph, Kind, Node
-from backend.vliw.loop_body import Body
+from backend.schedule.graph import DependenceGraph, Edge, EdgeKind, Node
+from backend.vliw.loop_body import LoopBody
 from backend.vliw.tied_operands import overwrites
-from isa.model import Instruction, Machine, Operand, Pipeline, delay
+from isa.model import HazardPolicy, Instruction, Machine, Operand, delay
 
 BRANCH_SLOT = "branch slot"  # a made-up unit, since two branches may not be taken at once
 
 
-def dependence_graph(body: Body, expand: bool, machine: Machine) -> Graph:
+def dependence_graph(body: LoopBody, expand: bool, machine: Machine) -> DependenceGraph:
     """`body` must be legal for the same `expand`: see `sharing.legalised`."""
     units = dict(machine.units)
     nodes = list(_nodes(body))
@@ -29,15 +29,15 @@ def dependence_graph(body: Body, expand: bool, machine: Machine) -> Graph:
             choices = tuple((*uses, graph.Use(BRANCH_SLOT)) for uses in nodes[node].alternatives)
             nodes[node] = Node(nodes[node].label, choices)
     edges = (*_true_edges(body), *_register_edges(body, expand, machine), *_memory_edges(body))
-    return Graph(units, tuple(nodes), edges)
+    return DependenceGraph(units, tuple(nodes), edges)
 
 
-def flow_graph(body: Body, machine: Machine) -> Graph:
+def flow_graph(body: LoopBody, machine: Machine) -> DependenceGraph:
     """The dependences that remain however many registers there are."""
-    return Graph(machine.units, _nodes(body), (*_true_edges(body), *_memory_edges(body)))
+    return DependenceGraph(machine.units, _nodes(body), (*_true_edges(body), *_memory_edges(body)))
 
 
-def _nodes(body: Body) -> tuple[Node, ...]:
+def _nodes(body: LoopBody) -> tuple[Node, ...]:
     return tuple(Node(label(operation), alternatives(operation.instruction)) for operation in body.operations)
 
 
@@ -58,15 +58,15 @@ def written_by(operation: Operation, temp: Temp) -> Operand:
 
 def rewrite_delay(first: Operand, second: Operand, machine: Machine) -> int:
     """The least number of cycles between two writes of a register, so that the second lands last."""
-    return 1 if machine.pipeline is Pipeline.INTERLOCKED else max(1, first.latency - second.latency + 1)
+    return 1 if machine.pipeline is HazardPolicy.INTERLOCKED else max(1, first.latency - second.latency + 1)
 
 
 def least_life(written: Operand, machine: Machine) -> int:
     """The cycles after which any other write may follow, even if nothing reads this one."""
-    return 1 if machine.pipeline is Pipeline.INTERLOCKED else max(1, written.latency)
+    return 1 if machine.pipeline is HazardPolicy.INTERLOCKED else max(1, written.latency)
 
 
-def _true_edges(body: Body) -> Iterator[Edge]:
+def _true_edges(body: LoopBody) -> Iterator[Edge]:
     for read in body.reads:
         if read.temp in body.writer:
             source = body.writer[read.temp]
@@ -76,24 +76,24 @@ def _true_edges(body: Body) -> Iterator[Edge]:
             yield Edge(source, read.node, cycles, read.distance, value=read.temp, label=name)
 
 
-def _register_edges(body: Body, expand: bool, machine: Machine) -> Iterator[Edge]:
+def _register_edges(body: LoopBody, expand: bool, machine: Machine) -> Iterator[Edge]:
     for temp, (new, after) in overwrites(body, expand).items():
         source, sink, reads = body.writer[temp], body.writer[new], body.readers[temp]
         name = machine.spell(body.homes[temp]) if temp in body.homes else temp.name
         for node, distance in dict.fromkeys((read.node, after - read.distance) for read in reads):
             if node != sink:
-                yield Edge(node, sink, 0, distance, Kind.ANTI, value=temp, label=name)
+                yield Edge(node, sink, 0, distance, EdgeKind.ANTI, value=temp, label=name)
         first, second = written_by(body.operations[source], temp), written_by(body.operations[sink], new)
         tied = any(read.tied for read in reads)
         cycles = rewrite_delay(first, second, machine) if tied else least_life(first, machine)
         implied = (delay(first, body.operations[r.node].instruction.operand(r.operand)) for r in reads)
         if cycles > max(implied, default=0):
-            yield Edge(source, sink, cycles, after, Kind.OUTPUT, value=temp, label=name)
+            yield Edge(source, sink, cycles, after, EdgeKind.OUTPUT, value=temp, label=name)
 
 
-def _memory_edges(body: Body) -> Iterator[Edge]:
+def _memory_edges(body: LoopBody) -> Iterator[Edge]:
     nodes = {operation.access: node for node, operation in enumerate(body.operations)}
     for edge in body.memory:
         cycles = max(edge.delay, int(edge.source.store))  # a load sees memory as it was before its bundle
         source, sink, name = nodes[edge.source], nodes[edge.sink], edge.source.array.name
-        yield Edge(source, sink, cycles, edge.distance, Kind.MEMORY, edge.proven, label=name)
+        yield Edge(source, sink, cycles, edge.distance, EdgeKind.MEMORY, edge.proven, label=name)

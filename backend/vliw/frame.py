@@ -15,8 +15,8 @@ from functools import cache
 from attrs import evolve, field, frozen
 
 from backend.mir import Access, Operation, Temp
-from backend.select import Toolbox
-from backend.vliw.lir import Bound, Move, Place, Renames, Step, ties
+from backend.select import InstrBuilder
+from backend.vliw.lir import AllocatedInstr, Instr, Location, Move, Renames, ties
 from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Span
 from lang.middle import ir
@@ -36,9 +36,9 @@ class Area:
 
 class Frame:
     def __init__(
-        self, machine: Machine, toolbox: Toolbox, area: Area, keep: Collection[Register] = ()
+        self, machine: Machine, builder: InstrBuilder, area: Area, keep: Collection[Register] = ()
     ) -> None:
-        self.machine, self.toolbox, self.area = machine, toolbox, area
+        self.machine, self.builder, self.area = machine, builder, area
         self.top = area.start
         self._moves: dict[Hashable, tuple[list[Operation], Temp, Temp]] = {}
         self._base = next(iter(area.base), None)
@@ -66,13 +66,13 @@ class Frame:
         return self.top - WORD
 
     def load(self, slot: int, into: str) -> tuple[list[Operation], Temp]:
-        operations, temp = self.toolbox.load_word(self._base, slot, into)
+        operations, temp = self.builder.load_word(self._base, slot, into)
         return self._noted(operations, slot, "reload"), temp
 
     def store(self, temp: Temp, slot: int) -> list[Operation]:
-        return self._noted(self.toolbox.store_word(temp, self._base, slot), slot, "spill")
+        return self._noted(self.builder.store_word(temp, self._base, slot), slot, "spill")
 
-    def move(self, temp: Temp, source: Place, target: Place) -> Move:
+    def move(self, temp: Temp, source: Location, target: Location) -> Move:
         """At least one of the two places is a register."""
         slots = [place if isinstance(place, int) else None for place in (source, target)]
         key = (temp.register_class, *slots)
@@ -83,9 +83,9 @@ class Frame:
         known = {name: place for name, place in ends if isinstance(place, Register)}
         return Move(source, target, tuple(self._bound(operations, known)))
 
-    def jump(self, label: str, renames: Renames = ()) -> tuple[Bound, ...]:
+    def jump(self, label: str, renames: Renames = ()) -> tuple[AllocatedInstr, ...]:
         """Without a plain jump, this takes a spare register or the first condition bit."""
-        operations = self.toolbox.jump()
+        operations = self.builder.jump()
         made = (temp for operation in operations for temp in operation.defines)
         bits = {
             t: Register(t.register_class, 0)
@@ -93,12 +93,12 @@ class Frame:
             if self.machine.registers[t.register_class].bits == 1
         }
         *others, last = self._bound(operations, bits)
-        return *others, Bound(Step(last.operation, label), last.registers, renames, always=True)
+        return *others, AllocatedInstr(Instr(last.operation, label), last.registers, renames, always=True)
 
     def moved_by(self, distance: int) -> Move:
         """Opens or closes a frame on the stack."""
         ((base, register),) = self.area.base.items()
-        operations, moved = self.toolbox.compute("add", base, distance, into=register.file)
+        operations, moved = self.builder.compute("add", base, distance, into=register.file)
         return Move(register, register, tuple(self._bound(operations, {moved: register})))
 
     def _selected(
@@ -107,7 +107,7 @@ class Frame:
         file = value.register_class
         if target is not None:
             return self.store(value, target), value, value
-        operations, result = self.toolbox.move(value, file) if source is None else self.load(source, file)
+        operations, result = self.builder.move(value, file) if source is None else self.load(source, file)
         return operations, value, result
 
     def _noted(self, operations: Sequence[Operation], slot: int, note: str) -> list[Operation]:
@@ -119,7 +119,9 @@ class Frame:
             for op in operations
         ]
 
-    def _bound(self, operations: Sequence[Operation], known: dict[Temp, Register]) -> Iterator[Bound]:
+    def _bound(
+        self, operations: Sequence[Operation], known: dict[Temp, Register]
+    ) -> Iterator[AllocatedInstr]:
         known = {**known, **self.area.base}
         spare = {name: list(indices) for name, indices in self._spare.items()}
         for operation in reversed(operations):
@@ -133,12 +135,14 @@ class Frame:
             known.update((old, known[new]) for old, new in ties(operation) if old not in known)
         for operation in operations:
             operands = {**operation.reads, **operation.writes}
-            yield Bound(Step(operation), {name: known[temps[0]] for name, temps in operands.items()})
+            yield AllocatedInstr(
+                Instr(operation), {name: known[temps[0]] for name, temps in operands.items()}
+            )
 
     def _spare_needs(self) -> Counter[str]:
         files = self.machine.registers
         try:
-            jump = self.toolbox.jump()
+            jump = self.builder.jump()
         except Diagnostic:
             jump = []  # many kernels never need one
         needs = Counter(
@@ -150,7 +154,7 @@ class Frame:
             sequences = []
             # A class that cannot be moved, or cannot be stored, fails only if it ever has to be.
             with suppress(Diagnostic):
-                sequences.append(self.toolbox.move(value, name))
+                sequences.append(self.builder.move(value, name))
             with suppress(Diagnostic):
                 sequences += [self.load(far, name), (self.store(value, far), value)]
             for operations, result in sequences:

@@ -19,7 +19,7 @@ from isa.model import Label, Operand, Register, Reservation, Value
 # For a pair of accesses of one block, the fewest iterations after which the second depends on the first.
 Distances = Mapping[tuple[Access, Access], int]
 Renames = tuple[tuple[Temp, Temp], ...]  # simultaneous; each is the new name, then the old
-Place = Register | int  # a register, or the address of a word of the frame
+Location = Register | int  # a register, or the address of a word of the frame
 
 
 def distances(edges: Iterable[MemoryEdge]) -> Distances:
@@ -69,7 +69,7 @@ def lanes(base: Register, count: int) -> list[Register]:
 
 
 @frozen(eq=False)
-class Step:
+class Instr:
     """One place where an operation runs. Steps that share `order` know which of their accesses conflict."""
 
     operation: Operation
@@ -80,7 +80,7 @@ class Step:
 
 
 @frozen(eq=False)
-class Mark:
+class LabelDef:
     """A label. Operations may move across one that no branch names."""
 
     name: str
@@ -88,14 +88,14 @@ class Mark:
 
 
 @frozen(eq=False)
-class Repeat:
+class SequentialLoop:
     """A loop whose iterations do not overlap."""
 
     name: str
     carried: tuple[Carried, ...]
-    guard: tuple[Step, ...]  # skips the loop when there is nothing to do
+    guard: tuple[Instr, ...]  # skips the loop when there is nothing to do
     body: Plan
-    close: tuple[Step, ...]  # the branches at the end of an iteration
+    close: tuple[Instr, ...]  # the branches at the end of an iteration
     level: int | None  # of its hardware loop
 
     @property
@@ -104,12 +104,12 @@ class Repeat:
 
 
 @frozen(eq=False)
-class Choice:
+class Diamond:
     """Runs `likely`, unless the last step of `test` branches to `unlikely`, which is laid out of line."""
 
     name: str
     after: str
-    test: tuple[Step, ...]
+    test: tuple[Instr, ...]
     likely: Plan
     unlikely: Plan
     from_likely: Renames
@@ -117,13 +117,13 @@ class Choice:
 
 
 @frozen(eq=False)
-class Fixed:
+class Precoloured:
     """Code whose registers are already chosen: a kernel, or the caller."""
 
     inputs: Mapping[Register, Temp] = field(factory=dict)
     outputs: Mapping[Register, Temp] = field(factory=dict)
     clobbers: tuple[Register, ...] = ()
-    kernel: Kernel | None = None
+    kernel: SteadyState | None = None
     hints: Mapping[Temp, Register] = field(factory=dict)  # for the code around it
 
 
@@ -131,10 +131,10 @@ class Fixed:
 
 
 @frozen(eq=False)
-class Bound:
+class AllocatedInstr:
     """A step with its registers. If it is a branch, `renames` take effect when it is taken."""
 
-    step: Step
+    step: Instr
     registers: Mapping[str, Register]
     renames: Renames = ()
     always: bool = False  # a branch whose condition, if it has one, is made to hold
@@ -178,9 +178,9 @@ class Bound:
 class Move:
     """A copy, a spill or a reload that allocation added."""
 
-    source: Place
-    target: Place
-    code: tuple[Bound, ...]
+    source: Location
+    target: Location
+    code: tuple[AllocatedInstr, ...]
 
 
 @frozen(eq=False)
@@ -201,24 +201,26 @@ class LoopEnd:
 
 
 @frozen
-class Issue:
+class ScheduledInstr:
     """A bound step in its cycle, with the reservation that it chose."""
 
-    bound: Bound
+    bound: AllocatedInstr
     time: int
     reservation: Reservation
 
 
 @frozen(eq=False)
-class Kernel:
+class SteadyState:
     """The steady state of a pipelined loop, with every copy that expansion made."""
 
     name: str
-    issues: tuple[Issue, ...]
+    issues: tuple[ScheduledInstr, ...]
     length: int
     level: int | None
-    way_out: tuple[Bound, ...] = ()  # the jump to the epilog, for a `break` that leaves in mid-kernel
+    way_out: tuple[
+        AllocatedInstr, ...
+    ] = ()  # the jump to the epilog, for a `break` that leaves in mid-kernel
 
 
-Plan = tuple[Step | Mark | Repeat | Choice | Fixed | Move | Bound, ...]
-Line = Bound | Move | Rename | Mark | LoopStart | LoopEnd | Fixed
+Plan = tuple[Instr | LabelDef | SequentialLoop | Diamond | Precoloured | Move | AllocatedInstr, ...]
+Line = AllocatedInstr | Move | Rename | LabelDef | LoopStart | LoopEnd | Precoloured

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from backend.mir import Operation, Temp
-from backend.vliw.lir import Choice, Fixed, Plan, Repeat, Step, is_constant, lanes, ties
+from backend.vliw.lir import Diamond, Instr, Plan, Precoloured, SequentialLoop, is_constant, lanes, ties
 from isa.model import Register
 
 NEVER = 1 << 30
@@ -21,11 +21,11 @@ LOOK_AHEAD = 48  # links followed from a value to the one whose register it shou
 class Liveness:
     def __init__(self, plan: Plan) -> None:
         self.at: dict[object, int] = {}  # where each step, or a loop's entry, stands
-        self.back: dict[Repeat, int] = {}  # where a loop hands its variables to the next iteration
-        self.end: dict[Repeat | Choice, int] = {}
-        self.likely: dict[Choice, range] = {}
+        self.back: dict[SequentialLoop, int] = {}  # where a loop hands its variables to the next iteration
+        self.end: dict[SequentialLoop | Diamond, int] = {}
+        self.likely: dict[Diamond, range] = {}
         self.skipped = range(0)  # positions that the path being allocated never reaches
-        self.constants: dict[Temp, Step] = {}
+        self.constants: dict[Temp, Instr] = {}
         self.hints: dict[Temp, Register] = {}
         self.groups: dict[Temp, tuple[Temp, ...]] = {}  # those read together as a pair or a quad
         self._uses: dict[Temp, list[int]] = defaultdict(list)
@@ -33,7 +33,7 @@ class Liveness:
         self._open: list[tuple[int, list[Temp]]] = []  # enclosing loops, with what they read from outside
         self._now = 0
         self._handovers: list[tuple[Temp, Temp, int]] = []
-        self._fixed: list[Fixed] = []
+        self._fixed: list[Precoloured] = []
         self._walk(plan)
         self._heirs = {old: new for old, new, at in self._handovers if self.last(old) <= at}
         self._claims: dict[Register, list[int]] = defaultdict(list)
@@ -70,7 +70,7 @@ class Liveness:
             self.hints.setdefault(temp, register)
             insort(self._claims[register], self._born.get(temp, 0))
 
-    def _claim_for(self, fixed: Fixed) -> None:
+    def _claim_for(self, fixed: Precoloured) -> None:
         at = self.at[fixed]
         for temp, register in fixed.hints.items():
             if temp in self._born:
@@ -93,15 +93,15 @@ class Liveness:
 
     def _walk(self, plan: Plan) -> None:
         for node in plan:
-            if isinstance(node, Step):
+            if isinstance(node, Instr):
                 self.at[node] = self._advance(node.operation.uses, node.operation.defines)
                 self._note(node, node.operation)
-            elif isinstance(node, Fixed):
+            elif isinstance(node, Precoloured):
                 self.at[node] = self._advance(node.inputs.values(), node.outputs.values())
                 self._fixed.append(node)
-            elif isinstance(node, Repeat):
+            elif isinstance(node, SequentialLoop):
                 self._repeat(node)
-            elif isinstance(node, Choice):
+            elif isinstance(node, Diamond):
                 self._walk((*node.test, *node.unlikely))
                 fork = self._advance(old for _, old in node.from_unlikely)
                 self._walk(node.likely)
@@ -110,7 +110,7 @@ class Liveness:
                 self.likely[node] = range(fork + 1, self._now + 1)
                 self._handovers += [(old, new, self._now) for new, old in node.from_likely]
 
-    def _note(self, step: Step, operation: Operation) -> None:
+    def _note(self, step: Instr, operation: Operation) -> None:
         if is_constant(operation):
             self.constants[operation.defines[0]] = step
         pairs = zip(operation.uses, operation.defines, strict=True) if operation.copy else ties(operation)
@@ -119,7 +119,7 @@ class Liveness:
             if len(temps) > 1:
                 self.groups.update((temp, temps) for temp in temps if temp not in self.groups)
 
-    def _repeat(self, loop: Repeat) -> None:
+    def _repeat(self, loop: SequentialLoop) -> None:
         self.at[loop] = self._advance(carried.init for carried in loop.carried)
         self._handovers += [(carried.init, carried.value, self._now) for carried in loop.carried]
         self._walk(loop.guard)

@@ -12,13 +12,13 @@ from functools import cached_property
 from attrs import evolve, field, frozen
 
 from backend.mir import Carried, MemoryEdge, Operation, Temp
-from backend.select import Toolbox
+from backend.select import InstrBuilder
 from backend.vliw.lir import fresh, substituted, ties
 from isa.model import Register
 
 
 @frozen
-class Read:
+class TempUse:
     node: int
     operand: str
     lane: int
@@ -29,7 +29,7 @@ class Read:
 
 
 @frozen(eq=False)
-class Body:
+class LoopBody:
     operations: tuple[Operation, ...]
     carried: tuple[Carried, ...]  # a `next` may be another variable's `value`
     memory: tuple[MemoryEdge, ...]
@@ -46,17 +46,17 @@ class Body:
         return {carried.value: carried for carried in self.carried}
 
     @cached_property
-    def reads(self) -> list[Read]:
+    def reads(self) -> list[TempUse]:
         return [
-            Read(node, operand, lane, name, *self.source(name), operand in operation.writes)
+            TempUse(node, operand, lane, name, *self.source(name), operand in operation.writes)
             for node, operation in enumerate(self.operations)
             for operand, names in operation.reads.items()
             for lane, name in enumerate(names)
         ]
 
     @cached_property
-    def readers(self) -> dict[Temp, list[Read]]:
-        readers: dict[Temp, list[Read]] = {temp: [] for temp in self.writer}
+    def readers(self) -> dict[Temp, list[TempUse]]:
+        readers: dict[Temp, list[TempUse]] = {temp: [] for temp in self.writer}
         for read in self.reads:
             readers.setdefault(read.temp, []).append(read)
         return readers
@@ -83,10 +83,10 @@ class Body:
             temp, distance = self.variables[temp].next, distance + 1
         return temp, distance
 
-    def overwriter(self, read: Read) -> Temp:
+    def overwriter(self, read: TempUse) -> Temp:
         return self.operations[read.node].writes[read.operand][read.lane]
 
-    def evicted(self, temp: Temp) -> Body:
+    def evicted(self, temp: Temp) -> LoopBody:
         """The body in which `temp`, and what overwrites it in place, may take any register."""
         homes = dict(self.homes)
         while homes.pop(temp, None):
@@ -94,7 +94,9 @@ class Body:
         return evolve(self, homes=homes)
 
 
-def redirected(body: Body, changes: Iterable[tuple[Sequence[Read], Sequence[Operation], Temp]]) -> Body:
+def redirected(
+    body: LoopBody, changes: Iterable[tuple[Sequence[TempUse], Sequence[Operation], Temp]]
+) -> LoopBody:
     """For each change, its reads take the new temporary, whose operations go before the first of them."""
     operations = list(body.operations)
     added: dict[int, list[Operation]] = {}
@@ -109,7 +111,7 @@ def redirected(body: Body, changes: Iterable[tuple[Sequence[Read], Sequence[Oper
     return evolve(result, operations=tuple(merged))
 
 
-def _reading(operation: Operation, read: Read, temp: Temp) -> Operation:
+def _reading(operation: Operation, read: TempUse, temp: Temp) -> Operation:
     names = list(operation.reads[read.operand])
     names[read.lane] = temp
     reads = {**operation.reads, read.operand: tuple(names)}
@@ -117,18 +119,18 @@ def _reading(operation: Operation, read: Read, temp: Temp) -> Operation:
     return evolve(operation, reads=reads, apart=apart)
 
 
-def copy_of(temp: Temp, toolbox: Toolbox, note: str) -> tuple[list[Operation], Temp]:
-    operations, moved = toolbox.move(temp, temp.register_class)
+def copy_of(temp: Temp, builder: InstrBuilder, note: str) -> tuple[list[Operation], Temp]:
+    operations, moved = builder.move(temp, temp.register_class)
     named = Temp(temp.register_class, f"{temp.name}'" if temp.name else "")
     return [evolve(substituted(op, {moved: named}), note=note) for op in operations], named
 
 
-def copied(body: Body, groups: Iterable[Sequence[Read]], toolbox: Toolbox, note: str) -> Body:
+def copied(body: LoopBody, groups: Iterable[Sequence[TempUse]], builder: InstrBuilder, note: str) -> LoopBody:
     """Gives each group of reads, which are all of one name, a copy to read instead."""
-    return redirected(body, ((reads, *copy_of(reads[0].name, toolbox, note)) for reads in groups))
+    return redirected(body, ((reads, *copy_of(reads[0].name, builder, note)) for reads in groups))
 
 
-def twinned(body: Body, reads: Iterable[Read]) -> Body:
+def twinned(body: LoopBody, reads: Iterable[TempUse]) -> LoopBody:
     """Gives each read of an invariant a register of its own, which is filled before the loop."""
     twins = {fresh(read.temp): read for read in reads}
     originals = {twin: body.twins.get(read.temp, read.temp) for twin, read in twins.items()}
@@ -136,7 +138,7 @@ def twinned(body: Body, reads: Iterable[Read]) -> Body:
     return evolve(body, twins={**body.twins, **originals})
 
 
-def without_copies(body: Body) -> Body:
+def without_copies(body: LoopBody) -> LoopBody:
     """Drops the copies that only pass a value down a delay line, which expansion does for nothing."""
     for operation in body.operations:
         if operation.copy:
@@ -144,7 +146,7 @@ def without_copies(body: Body) -> Body:
     return body
 
 
-def _without(body: Body, copy: Temp) -> Body:
+def _without(body: LoopBody, copy: Temp) -> LoopBody:
     node = body.writer[copy]
     (original,) = body.operations[node].uses
     root, _ = body.source(original)

@@ -19,14 +19,14 @@ from backend.options import Options, Progress
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.control import Control, counting_steps, defining, steps
 from backend.vliw.frame import Frame
-from backend.vliw.lir import Choice, Plan, Renames, Repeat, Step, distances, fresh
-from backend.vliw.loop_body import Body
-from backend.vliw.packetizer import pack
+from backend.vliw.lir import Diamond, Instr, Plan, Renames, SequentialLoop, distances, fresh
+from backend.vliw.loop_body import LoopBody
+from backend.vliw.packetizer import packetize
 from backend.vliw.pipeliner import Pipelined, Pipeliner
 from backend.vliw.pressure_scheduler import excess, limits_of, outliving, spread
-from backend.vliw.prolog_epilog import Layout
-from backend.vliw.regalloc import allocate
-from backend.vliw.register_state import State
+from backend.vliw.prolog_epilog import ModuloScheduleExpander
+from backend.vliw.regalloc import allocate_registers
+from backend.vliw.register_state import RegisterState
 from isa.model import Register
 
 FEW_TRIPS = 3  # a loop that never runs longer is not worth a prolog
@@ -41,12 +41,12 @@ class Decision:
 
     loop: mir.Loop
     name: str
-    body: Body
+    body: LoopBody
     pipelined: Pipelined | None
     why_not: str | None = None
 
 
-class Planner:
+class LoopLowering:
     def __init__(
         self,
         frame: Frame,
@@ -55,9 +55,9 @@ class Planner:
         progress: Progress,
         homes: Mapping[Temp, Register] | None = None,
     ) -> None:
-        self._frame, self._toolbox, self._pipeliner = frame, frame.toolbox, pipeliner
+        self._frame, self._builder, self._pipeliner = frame, frame.builder, pipeliner
         self._options, self._progress, self._homes = options, progress, homes or {}
-        self.control = Control(frame.machine, frame.toolbox)
+        self.control = Control(frame.machine, frame.builder)
         self._limits = limits_of(frame)
         self.decisions: list[Decision] = []
         self._lines: Counter[int] = Counter()
@@ -65,12 +65,12 @@ class Planner:
     def plan(self, body: mir.Body) -> Plan:
         return tuple(node for part in body for node in self._part(part))
 
-    def body_of(self, loop: mir.Loop) -> Body:
+    def body_of(self, loop: mir.Loop) -> LoopBody:
         """An innermost loop with its counter, if it needs one. That is then the last variable."""
-        body = Body(loop.block.operations, loop.carried, loop.block.memory, self._homes)
+        body = LoopBody(loop.block.operations, loop.carried, loop.block.memory, self._homes)
         if self.control.level(loop) is not None:
             return body
-        counter, step, branch = self.control.counter(Temp(self._toolbox.data_class))
+        counter, step, branch = self.control.counter(Temp(self._builder.data_class))
         operations = (*body.operations, *mir.counting(loop, step), *branch)
         return evolve(body, operations=operations, carried=(*body.carried, counter), counted=True)
 
@@ -85,7 +85,7 @@ class Planner:
             carried = (evolve(c, result=c.result or fresh(c.value)) for c in loop.carried)
             loop = evolve(loop, carried=tuple(carried))
         if loop.exit and any(
-            is_flag(temp, self._frame.machine) for op in self._toolbox.jump() for temp in op.defines
+            is_flag(temp, self._frame.machine) for op in self._builder.jump() for temp in op.defines
         ):
             return None, "its `break` needs a plain jump, which the machine lacks"
         found = self._pipeliner.pipelined(self.body_of(loop), ceiling)
@@ -112,8 +112,8 @@ class Planner:
         plan = self.repeated(loop, "alone")
         body = self.body_of(loop)
         outside = (*body.invariants, *(carried.init for carried in loop.carried), loop.count)
-        start = State(saved={temp: frame.new_slot() for temp in outside if isinstance(temp, Temp)})
-        labels = pack(allocate(plan, frame, start), frame.machine).labels
+        start = RegisterState(saved={temp: frame.new_slot() for temp in outside if isinstance(temp, Temp)})
+        labels = packetize(allocate_registers(plan, frame, start), frame.machine).labels
         return labels["alone_end"] - labels["alone"]
 
     def repeated(self, loop: mir.Loop, name: str) -> Plan:
@@ -123,14 +123,14 @@ class Planner:
         close = steps([loop.exit] if loop.exit else [], after)
         body = body[: len(body) - len(close)]
         if level is None:
-            operations, init = self._toolbox.move(loop.count)
+            operations, init = self._builder.move(loop.count)
             counter, step, branch = self.control.counter(init)
             before, carried = steps(operations), (*carried, counter)
             body, close = (*body, *steps(mir.counting(loop, step))), (*close, *steps(branch, name))
         else:
             before = self.control.arm(level, loop.count, name)
         guard = counting_steps(loop, self.control.skip(level, loop.count, after))
-        return (*counting_steps(loop, before), Repeat(name, carried, guard, body, close, level))
+        return (*counting_steps(loop, before), SequentialLoop(name, carried, guard, body, close, level))
 
     def overlapped(self, loop: mir.Loop, found: Pipelined, name: str) -> Plan:
         if isinstance(loop.count, int):
@@ -138,7 +138,7 @@ class Planner:
             plan, finals = self._steady(loop, found, name, passes, loop.count, extra)
             results = [(c.result, final) for c, final in zip(loop.carried, finals, strict=True) if c.result]
             return (*plan, *(step for result, final in results for step in self._copy(result, final)))
-        test = steps(self._toolbox.branch("lt", loop.count, least_trips(found)), f"{name}_few")
+        test = steps(self._builder.branch("lt", loop.count, least_trips(found)), f"{name}_few")
         sums, passes_left, odd, total = self._divided(loop.count, found)
         test, sums = counting_steps(loop, test), counting_steps(loop, sums)
         plan, finals = self._steady(loop, found, name, passes_left, total, 0)
@@ -174,12 +174,12 @@ class Planner:
         self.decisions.append(Decision(loop, name, self.body_of(loop), found, why_not))
         return self.overlapped(ordered, found, name) if found else self.repeated(ordered, f"{name}_loop")
 
-    def _copy(self, target: Temp, source: Temp) -> tuple[Step, ...]:
-        return defining(target, self._toolbox.move(source, target.register_class))
+    def _copy(self, target: Temp, source: Temp) -> tuple[Instr, ...]:
+        return defining(target, self._builder.move(source, target.register_class))
 
-    def _divided(self, count: Temp, found: Pipelined) -> tuple[Sequence[Step], Temp, Temp | None, Temp]:
+    def _divided(self, count: Temp, found: Pipelined) -> tuple[Sequence[Instr], Temp, Temp | None, Temp]:
         """Steps that give the kernel's passes, the iterations left over, and those not left over."""
-        compute, copies, file = self._toolbox.compute, found.colouring.copies, count.register_class
+        compute, copies, file = self._builder.compute, found.colouring.copies, count.register_class
         operations, steady = compute("add", count, 1 - found.schedule.stages)
         if copies == 1:
             return steps(operations), steady, None, count
@@ -197,12 +197,12 @@ class Planner:
             # The branch of the last pass is not that of the last iteration, but as many before as its stage.
             counter = found.form.body.carried[len(loop.carried)]
             stage = found.schedule.times[-1] // found.schedule.ii
-            operations, inits[counter.init] = self._toolbox.compute("add", total, -stage)
+            operations, inits[counter.init] = self._builder.compute("add", total, -stage)
             before = steps(operations)
         else:
             before = self.control.arm(level, passes, f"{name}_kernel")
         stores = steps(op for temp, slot in found.spilled for op in self._frame.store(temp, slot))
-        layout = Layout(found, name, inits, extra, self._frame.machine)
+        layout = ModuloScheduleExpander(found, name, inits, extra, self._frame.machine)
         plan = layout.plan(level, self._frame.jump(f"{name}_epilog"))
         plan = (*counting_steps(loop, before), *stores, *plan)
         return plan, [layout.final(carried.value) for carried in loop.carried]
@@ -210,7 +210,7 @@ class Planner:
 
 def _in_order(block: mir.Block) -> Plan:
     order = distances(block.memory)
-    return tuple(Step(operation, order=order) for operation in block.operations)
+    return tuple(Instr(operation, order=order) for operation in block.operations)
 
 
 def least_trips(found: Pipelined) -> int:
@@ -218,8 +218,8 @@ def least_trips(found: Pipelined) -> int:
 
 
 def _choice(
-    name: str, test: tuple[Step, ...], likely: Plan, unlikely: Plan, merged: list[tuple[Temp, Temp, Temp]]
-) -> Choice:
+    name: str, test: tuple[Instr, ...], likely: Plan, unlikely: Plan, merged: list[tuple[Temp, Temp, Temp]]
+) -> Diamond:
     from_likely: Renames = tuple((result, one) for result, one, _ in merged)
     from_unlikely: Renames = tuple((result, other) for result, _, other in merged)
-    return Choice(f"{name}_few", f"{name}_done", test, likely, unlikely, from_likely, from_unlikely)
+    return Diamond(f"{name}_few", f"{name}_done", test, likely, unlikely, from_likely, from_unlikely)

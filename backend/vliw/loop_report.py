@@ -7,17 +7,17 @@ from collections.abc import Iterable
 from attrs import evolve
 
 from asm.printer import format_operation
-from backend.result import LoopResult, Slot
+from backend.result import LoopReport, ScheduledOp
 from backend.vliw.ddg import label
-from backend.vliw.lir import Issue
+from backend.vliw.lir import ScheduledInstr
 from backend.vliw.loop_lowering import Decision
 from backend.vliw.packetizer import Packed
 from backend.vliw.pipeliner import Pipelined, Pipeliner
-from backend.vliw.prolog_epilog import Layout
-from isa.model import Machine, Pipeline
+from backend.vliw.prolog_epilog import ModuloScheduleExpander
+from isa.model import HazardPolicy, Machine
 
 
-def evidence(decision: Decision, packed: Packed, pipeliner: Pipeliner, machine: Machine) -> LoopResult:
+def report_loop(decision: Decision, packed: Packed, pipeliner: Pipeliner, machine: Machine) -> LoopReport:
     if decision.pipelined:
         return _overlapped(decision, decision.pipelined, machine)
     form = pipeliner.form(decision.body, expand=True)
@@ -46,11 +46,11 @@ def evidence(decision: Decision, packed: Packed, pipeliner: Pipeliner, machine: 
         [f"not pipelined: {decision.why_not}"] if decision.why_not and end - first > form.bounds.mii else []
     )
     # An interlock holds the next iteration back until its operands are there, however short the code is.
-    waits = form.bounds.mii - (end - first) if machine.pipeline is Pipeline.INTERLOCKED else 0
+    waits = form.bounds.mii - (end - first) if machine.pipeline is HazardPolicy.INTERLOCKED else 0
     notes += (
         [f"the code is shorter than its II, by {waits}: the interlock makes it wait"] if waits > 0 else []
     )
-    return LoopResult(
+    return LoopReport(
         decision.loop,
         form.graph,
         form.bounds,
@@ -66,13 +66,13 @@ def evidence(decision: Decision, packed: Packed, pipeliner: Pipeliner, machine: 
     )
 
 
-def _overlapped(decision: Decision, found: Pipelined, machine: Machine) -> LoopResult:
+def _overlapped(decision: Decision, found: Pipelined, machine: Machine) -> LoopReport:
     form, schedule, unsplit = found.form, found.schedule, found.unsplit
-    layout = Layout(found, decision.name, {}, 0, machine)
+    layout = ModuloScheduleExpander(found, decision.name, {}, 0, machine)
     slots = (_slot(layout.issue(node, 0), node, machine) for node in range(len(schedule.times)))
     changed = form.splits or unsplit.bounds.rec_mii != form.bounds.rec_mii
     names = ", ".join(f"`{temp.name}`" if temp.name else "a constant" for temp, _ in found.spilled)
-    return LoopResult(
+    return LoopReport(
         decision.loop,
         form.graph,
         form.bounds,
@@ -91,13 +91,13 @@ def _overlapped(decision: Decision, found: Pipelined, machine: Machine) -> LoopR
     )
 
 
-def _slot(issue: Issue, node: int | None, machine: Machine) -> Slot:
+def _slot(issue: ScheduledInstr, node: int | None, machine: Machine) -> ScheduledOp:
     operation = issue.bound.operation
     text = format_operation(machine, issue.bound.assembled())
     units = tuple((use.unit, use.cycle) for use in issue.reservation)
     added = operation.copy and bool(operation.note)
-    return Slot(issue.time, label(operation), text, operation.span, node, units, copy=added)
+    return ScheduledOp(issue.time, label(operation), text, operation.span, node, units, copy=added)
 
 
-def _registers(issues: Iterable[Issue]) -> int:
+def _registers(issues: Iterable[ScheduledInstr]) -> int:
     return len({register for issue in issues for register, _, _ in (*issue.bound.reads, *issue.bound.writes)})

@@ -16,7 +16,7 @@ from attrs import define, field, frozen
 from backend.mir import Temp
 from backend.schedule.result import Schedule
 from backend.vliw.ddg import least_life, written_by
-from backend.vliw.loop_body import Body
+from backend.vliw.loop_body import LoopBody
 from isa.model import Machine, Register
 
 TRIES = 24
@@ -59,7 +59,7 @@ class _Cluster:
         return self.members[0][0][0].register_class
 
 
-def lifetimes(body: Body, schedule: Schedule, machine: Machine) -> dict[Temp, tuple[int, int]]:
+def lifetimes(body: LoopBody, schedule: Schedule, machine: Machine) -> dict[Temp, tuple[int, int]]:
     """For each temporary, the cycle of its writer's issue and the last in which it needs its register."""
     spans = {}
     for temp, node in body.writer.items():
@@ -72,7 +72,11 @@ def lifetimes(body: Body, schedule: Schedule, machine: Machine) -> dict[Temp, tu
 
 
 def colour(
-    body: Body, schedule: Schedule, machine: Machine, usable: Mapping[str, Sequence[int]], most_copies: int
+    body: LoopBody,
+    schedule: Schedule,
+    machine: Machine,
+    usable: Mapping[str, Sequence[int]],
+    most_copies: int,
 ) -> Colouring | Shortage:
     """Uses as few kernel copies as it can. Their number is a power of two, so that a shift divides by it."""
     spans = lifetimes(body, schedule, machine)
@@ -94,7 +98,7 @@ def colour(
 
 
 def _too_many_alive(
-    body: Body, spans: Mapping[Temp, tuple[int, int]], ii: int, usable: Mapping[str, Sequence[int]]
+    body: LoopBody, spans: Mapping[Temp, tuple[int, int]], ii: int, usable: Mapping[str, Sequence[int]]
 ) -> Shortage | None:
     spans = {**spans, **dict.fromkeys(body.invariants, (0, ii))}
     alive = Counter(
@@ -108,7 +112,7 @@ def _too_many_alive(
 
 
 def _clusters(
-    body: Body, spans: Mapping[Temp, tuple[int, int]], ii: int, copies: int
+    body: LoopBody, spans: Mapping[Temp, tuple[int, int]], ii: int, copies: int
 ) -> list[_Cluster] | None:
     """None if instances that must share a register are alive together."""
     period = copies * ii
@@ -132,7 +136,7 @@ def _clusters(
     return list(dict.fromkeys(cluster for cluster, _ in seats.values()))
 
 
-def _neighbours(body: Body, copies: int) -> Iterator[tuple[Instance, Instance, int, int]]:
+def _neighbours(body: LoopBody, copies: int) -> Iterator[tuple[Instance, Instance, int, int]]:
     """Two instances, how many registers the second lies above the first, and the first's alignment."""
     for operation in body.operations:
         for name, temps in (*operation.reads.items(), *operation.writes.items()):

@@ -14,12 +14,23 @@ from attrs import evolve, frozen
 
 from asm.program import Bundle
 from backend.schedule import graph
-from backend.schedule.graph import Edge, Graph, Node
+from backend.schedule.graph import DependenceGraph, Edge, Node
 from backend.schedule.list_scheduler import list_schedule
 from backend.vliw.ddg import alternatives, rewrite_delay
-from backend.vliw.lir import Bound, Fixed, Issue, Kernel, Line, LoopEnd, LoopStart, Mark, Move, Step
+from backend.vliw.lir import (
+    AllocatedInstr,
+    Instr,
+    LabelDef,
+    Line,
+    LoopEnd,
+    LoopStart,
+    Move,
+    Precoloured,
+    ScheduledInstr,
+    SteadyState,
+)
 from isa.meaning import Barrier, Branch, Halt, SetCount, SkipLoop
-from isa.model import Machine, Operand, Pipeline, Register, RegisterKind, delay
+from isa.model import HazardPolicy, Machine, Operand, Register, RegisterKind, delay
 
 
 @frozen
@@ -28,8 +39,8 @@ class Stretch:
 
     start: int
     length: int
-    issues: tuple[Issue, ...]
-    earlier: tuple[Issue, ...]  # what a kernel left under way, at negative times
+    issues: tuple[ScheduledInstr, ...]
+    earlier: tuple[ScheduledInstr, ...]  # what a kernel left under way, at negative times
 
 
 @frozen
@@ -39,22 +50,22 @@ class Packed:
     stretches: tuple[Stretch, ...]
 
 
-def pack(lines: Sequence[Line], machine: Machine) -> Packed:
+def packetize(lines: Sequence[Line], machine: Machine) -> Packed:
     packer = _Packer(machine)
     for line in lines:
         packer.add(line)
     packer.flush()
     for fixed in lines:
-        if isinstance(fixed, Fixed) and fixed.kernel and fixed.kernel.way_out:
+        if isinstance(fixed, Precoloured) and fixed.kernel and fixed.kernel.way_out:
             packer.finish_pass(fixed.kernel)
     return Packed(tuple(packer.bundles), packer.positions, tuple(packer.stretches))
 
 
-def ends_stretch(bound: Bound) -> bool:
+def ends_stretch(bound: AllocatedInstr) -> bool:
     return any(isinstance(e, Branch | SkipLoop | Halt | Barrier) for e in bound.operation.instruction.effects)
 
 
-def conflict(first: Step, second: Step) -> bool:
+def conflict(first: Instr, second: Instr) -> bool:
     """Whether two accesses must stay in order."""
     one, other = first.operation.access, second.operation.access
     if not one or not other or not one.may_conflict(other):
@@ -65,14 +76,14 @@ def conflict(first: Step, second: Step) -> bool:
     return first.order.get((one, other), apart + 1) <= apart
 
 
-def _is_identity_copy(bound: Bound) -> bool:
+def _is_identity_copy(bound: AllocatedInstr) -> bool:
     """Return whether allocation gave a copy the same register at both ends."""
     sources = [register for register, _, _ in bound.reads]
     targets = [register for register, _, _ in bound.writes]
     return bound.operation.copy and sources == targets
 
 
-def _memory_delay(first: Step, second: Step) -> int:
+def _memory_delay(first: Instr, second: Instr) -> int:
     """Only a known dependence waits out a vector instruction. For any other, the hardware will if need be."""
     access = first.operation.access
     if access and access.lasts:
@@ -86,8 +97,8 @@ class _Packer:
         self.bundles: list[Bundle] = []
         self.positions: dict[str, int] = {}
         self.stretches: list[Stretch] = []
-        self._pending: list[Bound] = []
-        self._earlier: list[Issue] = []
+        self._pending: list[AllocatedInstr] = []
+        self._earlier: list[ScheduledInstr] = []
         self._labels: list[str] = []  # for the next bundle
         self._loose: list[tuple[str, int]] = []  # labels that only say where a part starts among the pending
         self._starts: list[int] = []
@@ -98,17 +109,17 @@ class _Packer:
 
     def add(self, line: Line) -> None:
         match line:
-            case Bound() if _is_identity_copy(line):
+            case AllocatedInstr() if _is_identity_copy(line):
                 pass
-            case Bound():
+            case AllocatedInstr():
                 self._pending.append(line)
                 if ends_stretch(line):
                     self.flush()
             case Move():
                 self._pending += line.code
-            case Mark(target=False):
+            case LabelDef(target=False):
                 self._loose.append((line.name, len(self._pending)))
-            case Mark():
+            case LabelDef():
                 self.flush()
                 self._label(line.name)
             case LoopStart():
@@ -116,7 +127,7 @@ class _Packer:
             case LoopEnd():
                 self.flush()
                 self._end_loop(line.level)
-            case Fixed(kernel=Kernel() as kernel):
+            case Precoloured(kernel=SteadyState() as kernel):
                 self._kernel(kernel)
 
     def flush(self) -> None:
@@ -134,7 +145,7 @@ class _Packer:
             self.positions[name] = at
         self._pending, self._earlier, self._loose = [], [], []
 
-    def finish_pass(self, kernel: Kernel) -> None:
+    def finish_pass(self, kernel: SteadyState) -> None:
         """Where a `break` goes that leaves in mid-kernel: the rest of that pass, and then the epilog."""
         after = 1 + min(issue.time for issue in kernel.issues if ends_stretch(issue.bound))
         rest = [issue for issue in kernel.issues if issue.time >= after and not ends_stretch(issue.bound)]
@@ -143,8 +154,8 @@ class _Packer:
         self._earlier, self._pending = self._under_way(kernel), list(kernel.way_out)
         self.flush()
 
-    def _kernel(self, kernel: Kernel) -> None:
-        self.add(Mark(f"{kernel.name}_kernel"))
+    def _kernel(self, kernel: SteadyState) -> None:
+        self.add(LabelDef(f"{kernel.name}_kernel"))
         self._starts += [] if kernel.level is None else [kernel.level]
         self._rows(kernel.issues, kernel.length)
         if kernel.level is not None:
@@ -152,7 +163,7 @@ class _Packer:
         self._label(f"{kernel.name}_epilog")
         self._earlier = self._under_way(kernel)
 
-    def _under_way(self, kernel: Kernel) -> list[Issue]:
+    def _under_way(self, kernel: SteadyState) -> list[ScheduledInstr]:
         longest = max((max(self._wait(i), self._busy(i)) for i in kernel.issues), default=0)
         passes = range(longest // kernel.length + 1, 0, -1)
         issues = (evolve(i, time=i.time - back * kernel.length) for back in passes for i in kernel.issues)
@@ -162,8 +173,8 @@ class _Packer:
         self._labels.append(name)
         self.positions[name] = len(self.bundles)
 
-    def _rows(self, issues: Sequence[Issue], length: int) -> None:
-        rows: list[list[Issue]] = [[] for _ in range(length)]
+    def _rows(self, issues: Sequence[ScheduledInstr], length: int) -> None:
+        rows: list[list[ScheduledInstr]] = [[] for _ in range(length)]
         for issue in issues:
             rows[issue.time].append(issue)
         for row in rows:
@@ -177,19 +188,19 @@ class _Packer:
             self._rows([], 1)
         self.bundles[-1] = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))
 
-    def _busy(self, issue: Issue) -> int:
+    def _busy(self, issue: ScheduledInstr) -> int:
         """The cycles from its issue until any reader may follow."""
         instruction = issue.bound.operation.instruction
         ready = [operand.latency + self._leads[register.file] for register, _, operand in issue.bound.writes]
         arms = any(isinstance(effect, SetCount) for effect in instruction.effects)
         return max([1, *ready, instruction.latency * arms])
 
-    def _wait(self, issue: Issue) -> int:
+    def _wait(self, issue: ScheduledInstr) -> int:
         """The cycles from its issue until the next stretch may start."""
         held = max((use.cycle + 1 for use in issue.reservation), default=1)
-        return held if self.machine.pipeline is Pipeline.INTERLOCKED else max(held, self._busy(issue))
+        return held if self.machine.pipeline is HazardPolicy.INTERLOCKED else max(held, self._busy(issue))
 
-    def _scheduled(self) -> list[Issue]:
+    def _scheduled(self) -> list[ScheduledInstr]:
         """The graph's last node stands for all that is under way at the start."""
         pending, ghost = self._pending, len(self._pending)
         uses = ((use.unit, issue.time + use.cycle) for issue in self._earlier for use in issue.reservation)
@@ -199,9 +210,9 @@ class _Packer:
         edges += [*self._register_edges(), *self._memory_edges()]
         if ends_stretch(pending[-1]):
             edges += self._closing_edges()
-        schedule = list_schedule(Graph(self.machine.units, tuple(nodes), tuple(edges)))
+        schedule = list_schedule(DependenceGraph(self.machine.units, tuple(nodes), tuple(edges)))
         return [
-            Issue(bound, time, bound.operation.instruction.reservations[choice])
+            ScheduledInstr(bound, time, bound.operation.instruction.reservations[choice])
             for bound, time, choice in zip(pending, schedule.times, schedule.choices, strict=False)
         ]
 
@@ -245,7 +256,7 @@ class _Packer:
         skips = any(isinstance(effect, SkipLoop) for effect in last.operation.instruction.effects)
         for node, bound in enumerate(others):
             instruction = bound.operation.instruction
-            wait = max(self._wait(Issue(bound, 0, uses)) for uses in instruction.reservations)
+            wait = max(self._wait(ScheduledInstr(bound, 0, uses)) for uses in instruction.reservations)
             arms = skips and any(isinstance(effect, SetCount) for effect in instruction.effects)
             yield Edge(node, len(others), wait - 1 + arms)
         for issue in self._earlier:

@@ -15,13 +15,13 @@ from attrs import evolve, frozen
 from backend.mir import Temp
 from backend.options import Options
 from backend.schedule.paths import FAR
-from backend.schedule.result import Outcome, Schedule
+from backend.schedule.result import Schedule, ScheduleResult
 from backend.schedule.search import modulo_schedule
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.frame import Frame
-from backend.vliw.loop_body import Body, redirected, without_copies
+from backend.vliw.loop_body import LoopBody, redirected, without_copies
 from backend.vliw.modulo_regalloc import Colouring, Shortage, colour
-from backend.vliw.split import Form, form_of, split_recurrences
+from backend.vliw.split import PipelineCandidate, form_of, split_recurrences
 from isa.model import Register
 
 MOST_COPIES = 8
@@ -33,11 +33,11 @@ CHEAP = 32  # operations, up to which every II is worth a try
 
 @frozen(eq=False)
 class Pipelined:
-    form: Form
-    outcome: Outcome
+    form: PipelineCandidate
+    outcome: ScheduleResult
     schedule: Schedule
     colouring: Colouring
-    unsplit: Form  # one register for each value, and no splits
+    unsplit: PipelineCandidate  # one register for each value, and no splits
     spilled: tuple[tuple[Temp, int], ...] = ()  # invariants that the loop loads from these slots
 
     @property
@@ -47,7 +47,7 @@ class Pipelined:
 
 @frozen
 class _Search:
-    outcome: Outcome | None
+    outcome: ScheduleResult | None
     shortage: Shortage | None  # what turned down a better schedule, if anything did
     ceiling: int  # how high it looked
 
@@ -62,24 +62,24 @@ Memory = dict[Hashable, _Search]  # searches already made, by the shape of their
 class Pipeliner:
     def __init__(self, frame: Frame, options: Options, memory: Memory) -> None:
         self._frame, self._options, self._memory = frame, options, memory
-        self._machine, self._toolbox = frame.machine, frame.toolbox
+        self._machine, self._builder = frame.machine, frame.builder
 
-    def best_bound(self, body: Body) -> int:
+    def best_bound(self, body: LoopBody) -> int:
         """A lower bound on the II of any form, found without splitting."""
         form = self.form(body, expand=True)
         fused = any(operation.apart for operation in body.operations)
         return form.bounds.res_mii if fused and self._options.split else form.bounds.mii
 
-    def form(self, body: Body, expand: bool) -> Form:
+    def form(self, body: LoopBody, expand: bool) -> PipelineCandidate:
         if expand:
             body = without_copies(evolve(body, homes=self._frame.area.base))
         files = self._machine.registers
         lone = (temp for temp in body.writer if files[temp.register_class].count == 1)
         homes = {temp: Register(temp.register_class, 0) for temp in lone if is_flag(temp, self._machine)}
         homes |= {**body.homes, **self._frame.area.base}
-        return form_of(evolve(body, homes=homes), expand, self._machine, self._toolbox)
+        return form_of(evolve(body, homes=homes), expand, self._machine, self._builder)
 
-    def pipelined(self, body: Body, ceiling: int) -> Pipelined | None:
+    def pipelined(self, body: LoopBody, ceiling: int) -> Pipelined | None:
         """The best found with an II of at most `ceiling`."""
         best = None
         spilled: dict[Temp, int] = {}
@@ -94,7 +94,7 @@ class Pipeliner:
             body = self._reloading(body, {temp: spilled[temp] for temp in victims})
         return best
 
-    def _either_form(self, body: Body, ceiling: int) -> tuple[Pipelined | None, Shortage | None]:
+    def _either_form(self, body: LoopBody, ceiling: int) -> tuple[Pipelined | None, Shortage | None]:
         unsplit = self.form(body, expand=False)
         best: Pipelined | None = None
         shortage = None
@@ -114,12 +114,12 @@ class Pipeliner:
                     ceiling = schedule.ii - (colouring.copies == 1)
         return best, shortage
 
-    def _forms(self, body: Body, unsplit: Form) -> Iterator[Form]:
+    def _forms(self, body: LoopBody, unsplit: PipelineCandidate) -> Iterator[PipelineCandidate]:
         if self._options.split and self._options.expand:
-            yield split_recurrences(self.form(body, expand=True), self._machine, self._toolbox)
-        yield split_recurrences(unsplit, self._machine, self._toolbox) if self._options.split else unsplit
+            yield split_recurrences(self.form(body, expand=True), self._machine, self._builder)
+        yield split_recurrences(unsplit, self._machine, self._builder) if self._options.split else unsplit
 
-    def _search(self, form: Form, ceiling: int) -> _Search:
+    def _search(self, form: PipelineCandidate, ceiling: int) -> _Search:
         key = _shape(form, self._frame)
         known = self._memory.get(key)
         if not known or not (known.outcome or known.ceiling >= ceiling):
@@ -128,7 +128,7 @@ class Pipeliner:
             return evolve(known, outcome=evolve(known.outcome, bounds=form.bounds))
         return evolve(known, outcome=None)
 
-    def _searched(self, form: Form, ceiling: int) -> _Search:
+    def _searched(self, form: PipelineCandidate, ceiling: int) -> _Search:
         shortages: dict[int, Shortage] = {}  # the least at each II
 
         def accept(schedule: Schedule) -> str | None:
@@ -163,11 +163,11 @@ class Pipeliner:
             outcome if outcome.schedule else None, shortages[min(below)] if below else None, ceiling
         )
 
-    def _colour(self, form: Form, schedule: Schedule) -> Colouring | Shortage:
+    def _colour(self, form: PipelineCandidate, schedule: Schedule) -> Colouring | Shortage:
         copies = min(MOST_COPIES, max(1, LONGEST_KERNEL // schedule.ii)) if form.expand else 1
         return colour(form.body, schedule, self._machine, self._frame.usable, copies)
 
-    def _rotated(self, body: Body, schedule: Schedule) -> Schedule:
+    def _rotated(self, body: LoopBody, schedule: Schedule) -> Schedule:
         """The schedule, delayed as a whole until its branch is in the row where the machine wants it."""
         ii, times, shift = schedule.ii, schedule.times, 0
         if body.counted:
@@ -178,19 +178,19 @@ class Pipeliner:
             shift = int(times[body.exit] % ii == ii - 1)
         return evolve(schedule, times=tuple(time + shift for time in times))
 
-    def _victims(self, body: Body, shortage: Shortage | None) -> list[Temp]:
+    def _victims(self, body: LoopBody, shortage: Shortage | None) -> list[Temp]:
         if not shortage or body.homes:
             return []
         short = (temp for temp in body.invariants if temp.register_class == shortage.register_class)
         candidates = [temp for temp in short if temp not in self._frame.area.base]
         return sorted(candidates, key=lambda temp: len(body.readers[temp]))[: shortage.excess + 1]
 
-    def _reloading(self, body: Body, slots: dict[Temp, int]) -> Body:
+    def _reloading(self, body: LoopBody, slots: dict[Temp, int]) -> LoopBody:
         loads = {temp: self._frame.load(slot, temp.register_class) for temp, slot in slots.items()}
         return redirected(body, ((body.readers[temp], *load) for temp, load in loads.items()))
 
 
-def _shape(form: Form, frame: Frame) -> Hashable:
+def _shape(form: PipelineCandidate, frame: Frame) -> Hashable:
     """All that scheduling and colouring depend on, free of the temporaries' identities."""
     body = form.body
     number = {temp: n for n, temp in enumerate((*body.writer, *body.invariants))}

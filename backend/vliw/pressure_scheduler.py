@@ -1,8 +1,8 @@
 """Orders a crowded block for register allocation, which fixes what the list scheduler can do after it.
 
-`thinned` looks for an order with fewer values alive (Sethi and Ullman 1970). `spread` then list-schedules
-with an eye on registers (Goodman and Hsu 1988): an operation may jump the queue only if everything that it
-overtakes still fits in the registers, so the schedule can never run itself into a corner.
+`reduce_pressure` looks for an order with fewer values alive (Sethi and Ullman 1970). `spread` then list-
+schedules with an eye on registers (Goodman and Hsu 1988): an operation may jump the queue only if everything
+that it overtakes still fits in the registers, so the schedule can never run itself into a corner.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from attrs import evolve
 
 from backend import mir
 from backend.mir import Block, Loop, Operation, Temp
-from backend.schedule.graph import Edge, Graph
+from backend.schedule.graph import DependenceGraph, Edge
 from backend.schedule.paths import FAR, heights
 from backend.schedule.reservation_table import ReservationTable
 from backend.vliw.ddg import flow_graph
 from backend.vliw.frame import Frame
-from backend.vliw.loop_body import Body
+from backend.vliw.loop_body import LoopBody
 from isa.model import Machine
 
 WINDOW = 64  # how far ahead of its turn an operation may go
@@ -48,12 +48,12 @@ def outliving(loop: Loop) -> Collection[Temp]:
     return {*invariants, *(carried.next for carried in loop.carried)}
 
 
-def thinned(body: mir.Body, frame: Frame, staying: Collection[Temp] = ()) -> mir.Body:
+def reduce_pressure(body: mir.Body, frame: Frame, staying: Collection[Temp] = ()) -> mir.Body:
     """Each block keeps its order, unless that needs too many registers and another needs fewer."""
     return tuple(
         _thinned(part, staying, limits_of(frame), frame.machine)
         if isinstance(part, Block)
-        else evolve(part, body=thinned(part.body, frame, outliving(part) if part.innermost else ()))
+        else evolve(part, body=reduce_pressure(part.body, frame, outliving(part) if part.innermost else ()))
         for part in body
     )
 
@@ -94,7 +94,7 @@ def _spread(block: Block, staying: Collection[Temp], limits: Limits, machine: Ma
     return evolve(block, operations=tuple(operations[node] for node in order))
 
 
-def _is_ready(node: int, time: int, graph: Graph, table: ReservationTable) -> bool:
+def _is_ready(node: int, time: int, graph: DependenceGraph, table: ReservationTable) -> bool:
     return all(table.times.get(edge.source, FAR) + edge.delay <= time for edge in graph.incoming[node])
 
 
@@ -151,9 +151,9 @@ def _profile(operations: Sequence[Operation], staying: Collection[Temp]) -> list
     return profile
 
 
-def _graphs(block: Block, machine: Machine) -> tuple[Graph, Graph]:
+def _graphs(block: Block, machine: Machine) -> tuple[DependenceGraph, DependenceGraph]:
     """One iteration's dependences. In the first, overwriting waits for other readers, which saves a copy."""
-    body = Body(block.operations, (), tuple(edge for edge in block.memory if not edge.distance))
+    body = LoopBody(block.operations, (), tuple(edge for edge in block.memory if not edge.distance))
     graph = flow_graph(body, machine)
     waits = (
         Edge(read.node, tie.node, 0)
@@ -165,7 +165,7 @@ def _graphs(block: Block, machine: Machine) -> tuple[Graph, Graph]:
     return evolve(graph, edges=(*graph.edges, *waits)), graph
 
 
-def _depth_first(graph: Graph) -> list[int]:
+def _depth_first(graph: DependenceGraph) -> list[int]:
     """Each operation's rank when every result is worked out in turn, from its operands."""
     rank = [-1] * len(graph.nodes)
     count = 0
@@ -179,7 +179,7 @@ def _depth_first(graph: Graph) -> list[int]:
 
 
 def _eager(
-    operations: Sequence[Operation], graph: Graph, staying: Collection[Temp], rank: Sequence[int]
+    operations: Sequence[Operation], graph: DependenceGraph, staying: Collection[Temp], rank: Sequence[int]
 ) -> tuple[Operation, ...]:
     """By rank, but an operation that frees as many registers as it takes goes as soon as it can."""
     unread = Counter(temp for operation in operations for temp in set(operation.uses))

@@ -16,13 +16,13 @@ from attrs import evolve
 from backend.mir import Temp
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.lir import (
-    Bound,
-    Fixed,
-    Issue,
-    Kernel,
-    Mark,
+    AllocatedInstr,
+    Instr,
+    LabelDef,
     Plan,
-    Step,
+    Precoloured,
+    ScheduledInstr,
+    SteadyState,
     distances,
     fresh,
     is_pure,
@@ -32,7 +32,7 @@ from backend.vliw.pipeliner import Pipelined
 from isa.model import Machine, Register
 
 
-class Layout:
+class ModuloScheduleExpander:
     def __init__(
         self, loop: Pipelined, name: str, inits: Mapping[Temp, Temp], extra: int, machine: Machine
     ) -> None:
@@ -47,7 +47,7 @@ class Layout:
         """A carried variable's value after the last iteration."""
         return self._value(self._iterations, variable)
 
-    def plan(self, level: int | None, jump: tuple[Bound, ...]) -> Plan:
+    def plan(self, level: int | None, jump: tuple[AllocatedInstr, ...]) -> Plan:
         """`jump` goes to the epilog."""
         schedule = self._loop.schedule
         end = self._iterations * schedule.ii
@@ -64,10 +64,10 @@ class Layout:
         ]
         early = any(i.bound.operation.instruction.branches and i.time < end - start - 1 for i in steady)
         way_out = jump if early else ()
-        fixed = self._fixed(Kernel(self._name, tuple(steady), end - start, level, way_out), issues)
+        fixed = self._fixed(SteadyState(self._name, tuple(steady), end - start, level, way_out), issues)
         results = (self.final(carried.value) for carried in self._body.carried if carried.result)
         return (
-            Mark(f"{self._name}_prolog", target=False),
+            LabelDef(f"{self._name}_prolog", target=False),
             *self._straight([issue for issue in issues if issue.time < start], fixed.inputs.values()),
             fixed,
             *self._straight([issue for issue in issues if issue.time >= end], results),
@@ -82,7 +82,7 @@ class Layout:
             return self._body.twins.get(name, name)
         return self._instances.setdefault((name, iteration), fresh(name))
 
-    def issue(self, node: int, iteration: int) -> Issue:
+    def issue(self, node: int, iteration: int) -> ScheduledInstr:
         operation, schedule = self._body.operations[node], self._loop.schedule
         registers = {}
         for operand, temps in {**operation.reads, **operation.writes}.items():
@@ -90,9 +90,9 @@ class Layout:
             registers[operand] = self._loop.colouring.of(temp, iteration - distance)
         instance = rewritten(evolve(operation, apart=()), partial(self._value, iteration))
         time = schedule.times[node]
-        step = Step(instance, self._target(node), self._order, iteration, time // schedule.ii)
+        step = Instr(instance, self._target(node), self._order, iteration, time // schedule.ii)
         reservation = operation.instruction.reservations[schedule.choices[node]]
-        return Issue(Bound(step, registers), time + iteration * schedule.ii, reservation)
+        return ScheduledInstr(AllocatedInstr(step, registers), time + iteration * schedule.ii, reservation)
 
     def _target(self, node: int) -> str | None:
         if node == self._body.exit:
@@ -100,16 +100,16 @@ class Layout:
             return f"{self._name}_epilog" if last_row else f"{self._name}_break"
         return f"{self._name}_kernel" if self._body.operations[node].instruction.branches else None
 
-    def _fixed(self, kernel: Kernel, issues: list[Issue]) -> Fixed:
+    def _fixed(self, kernel: SteadyState, issues: list[ScheduledInstr]) -> Precoloured:
         inputs: dict[Register, Temp] = {}
         outputs = {register: temp for issue in kernel.issues for register, temp, _ in issue.bound.writes}
         made = {temp for issue in kernel.issues for temp in issue.bound.operation.defines}
         for issue in kernel.issues:
             inputs.update((register, temp) for register, temp, _ in issue.bound.reads if temp not in made)
         hints = {temp: register for issue in issues for register, temp, _ in issue.bound.writes}
-        return Fixed(inputs, outputs, tuple(outputs), kernel, hints)
+        return Precoloured(inputs, outputs, tuple(outputs), kernel, hints)
 
-    def _straight(self, issues: list[Issue], wanted: Iterable[Temp]) -> list[Step]:
+    def _straight(self, issues: list[ScheduledInstr], wanted: Iterable[Temp]) -> list[Instr]:
         """The steps that matter, in an order in which they can keep the kernel's registers."""
         needed, kept = set(wanted), []
         for issue in reversed(issues):
@@ -122,7 +122,7 @@ class Layout:
         rows = groupby(reversed(kept), key=lambda issue: issue.time)
         return [step for _, row in rows for step in self._sequenced([issue.bound for issue in row])]
 
-    def _sequenced(self, row: list[Bound]) -> Iterable[Step]:
+    def _sequenced(self, row: list[AllocatedInstr]) -> Iterable[Instr]:
         """One cycle's operations, each before any that overwrites what it reads, as far as can be."""
         while row:
             free = [bound for at, bound in enumerate(row) if not any(_needs(bound, one) for one in row[:at])]
@@ -130,7 +130,7 @@ class Layout:
             row.remove(chosen)
             yield chosen.step
 
-    def _harm(self, bound: Bound, row: list[Bound]) -> int:
+    def _harm(self, bound: AllocatedInstr, row: list[AllocatedInstr]) -> int:
         """What overwriting the others' operands would cost: a copy, or more for a flag, which has none."""
         written = {register for register, _, _ in bound.writes}
         lost = (
@@ -143,7 +143,7 @@ class Layout:
         return max((1 + is_flag(temp, self._machine) for temp in lost), default=0)
 
 
-def _needs(later: Bound, earlier: Bound) -> bool:
+def _needs(later: AllocatedInstr, earlier: AllocatedInstr) -> bool:
     one, other = earlier.operation.access, later.operation.access
     conflict = one and other and one.may_conflict(other) and not one.store
     return bool(conflict) or any(temp in later.operation.uses for temp in earlier.operation.defines)

@@ -14,29 +14,29 @@ from attrs import evolve
 from backend.mir import Temp
 from backend.vliw.frame import Frame
 from backend.vliw.lir import (
-    Bound,
-    Choice,
-    Fixed,
+    AllocatedInstr,
+    Diamond,
+    Instr,
+    LabelDef,
     Line,
+    Location,
     LoopEnd,
     LoopStart,
-    Mark,
     Move,
-    Place,
     Plan,
+    Precoloured,
     Rename,
     Renames,
-    Repeat,
-    Step,
+    SequentialLoop,
 )
 from backend.vliw.liveness import Liveness
-from backend.vliw.register_state import Registers, State
+from backend.vliw.register_state import Registers, RegisterState
 from isa.model import Register
 
 SPARE = 2  # registers of a class that a loop leaves free for the operands of its branches
 
 
-def allocate(plan: Plan, frame: Frame, start: State) -> list[Line]:
+def allocate_registers(plan: Plan, frame: Frame, start: RegisterState) -> list[Line]:
     """The plan's lines, followed by those of every unlikely path."""
     allocator = _Allocator(frame, Liveness(plan), start)
     allocator.walk(plan)
@@ -44,7 +44,7 @@ def allocate(plan: Plan, frame: Frame, start: State) -> list[Line]:
 
 
 class _Allocator:
-    def __init__(self, frame: Frame, life: Liveness, start: State) -> None:
+    def __init__(self, frame: Frame, life: Liveness, start: RegisterState) -> None:
         self.frame, self.life = frame, life
         self.registers = Registers(frame, life, start.copy())
         self.out_of_line: list[Line] = []
@@ -52,13 +52,13 @@ class _Allocator:
 
     def walk(self, plan: Plan) -> None:
         for node in plan:
-            if isinstance(node, Step):
+            if isinstance(node, Instr):
                 self.registers.run(node)
-            elif isinstance(node, Mark | Move | Bound):
+            elif isinstance(node, LabelDef | Move | AllocatedInstr):
                 self.emit(node)
-            elif isinstance(node, Fixed):
+            elif isinstance(node, Precoloured):
                 self.fixed(node)
-            elif isinstance(node, Repeat):
+            elif isinstance(node, SequentialLoop):
                 self.repeat(node)
             else:
                 self.choice(node)
@@ -66,13 +66,13 @@ class _Allocator:
     def emit(self, *lines: Line) -> None:
         self.registers.lines += lines
 
-    def fixed(self, node: Fixed) -> None:
+    def fixed(self, node: Precoloured) -> None:
         self.registers.now = self.life.at[node] + 1
         self.registers.arrange(list(node.inputs.items()), node.clobbers)
         self.registers.state.held.update(node.outputs)
         self.emit(node)
 
-    def repeat(self, loop: Repeat) -> None:
+    def repeat(self, loop: SequentialLoop) -> None:
         entering = tuple((carried.value, carried.init) for carried in loop.carried)
         again = tuple((carried.value, carried.next) for carried in loop.carried)
         skipped = tuple((carried.result, carried.init) for carried in loop.carried if carried.result)
@@ -80,7 +80,7 @@ class _Allocator:
         head = self.head_state(loop, entering, again)
         self.reach(head, entering, self.life.at[loop] + 1)
         self.branches(loop.guard, head, {loop.after: skipped})
-        self.emit(Rename(entering), Mark(loop.name))
+        self.emit(Rename(entering), LabelDef(loop.name))
         if loop.level is not None:
             self.emit(LoopStart(loop.level))
         self.enter(loop, head)
@@ -90,10 +90,10 @@ class _Allocator:
         if loop.level is not None:
             self.emit(LoopEnd(loop.level, loop.name, again))
         named = any(step.label == loop.after for step in loop.guard + loop.close)
-        self.emit(Rename(leaving), Mark(loop.after, target=named))
+        self.emit(Rename(leaving), LabelDef(loop.after, target=named))
         self.registers.state = head.renamed({carried.value: carried.result for carried in loop.carried})
 
-    def enter(self, loop: Repeat, head: State) -> None:
+    def enter(self, loop: SequentialLoop, head: RegisterState) -> None:
         self.registers.state = head.copy()
         for carried in loop.carried:
             for register in self.registers.places(carried.value):
@@ -101,7 +101,7 @@ class _Allocator:
             if carried.value in head.saved:
                 self.registers.wished_slots[carried.next] = head.saved[carried.value], carried.value
 
-    def head_state(self, loop: Repeat, entering: Renames, again: Renames) -> State:
+    def head_state(self, loop: SequentialLoop, entering: Renames, again: Renames) -> RegisterState:
         registers, end = self.registers, self.life.end[loop]
         branching = (temp for step in loop.guard + loop.close for temp in step.operation.uses)
         crowded = dict.fromkeys(temp.register_class for temp in branching)
@@ -116,7 +116,7 @@ class _Allocator:
         registers.state = before
         return head
 
-    def rehearsed(self, loop: Repeat, guess: State) -> State:
+    def rehearsed(self, loop: SequentialLoop, guess: RegisterState) -> RegisterState:
         """The state after one run of the body, whose lines and slots are then thrown away."""
         registers, frame, saved = self.registers, self.frame, self.registers.state.saved
         kept = registers.lines, self.out_of_line, dict(registers.wished_slots), frame.top
@@ -126,13 +126,13 @@ class _Allocator:
         (registers.lines, self.out_of_line, registers.wished_slots, frame.top), self.rehearsing = kept, False
         stored = (temp for temp in registers.state.saved if self.life.last(temp) >= self.life.end[loop])
         slots = {temp: saved[temp] if temp in saved else frame.new_slot() for temp in stored}
-        return State(registers.state.held, slots)
+        return RegisterState(registers.state.held, slots)
 
-    def settled(self, renames: Renames, end: int, crowded: Collection[str] = ()) -> State:
+    def settled(self, renames: Renames, end: int, crowded: Collection[str] = ()) -> RegisterState:
         """A state close to the present one, for what lives until `end` and for each new name."""
         registers, life = self.registers, self.life
         now = registers.state
-        state = State(
+        state = RegisterState(
             {register: temp for register, temp in now.held.items() if life.last(temp) >= end},
             {temp: slot for temp, slot in now.saved.items() if life.last(temp) >= end},
         )
@@ -152,10 +152,10 @@ class _Allocator:
             self.thin_out(state, name)
         return state
 
-    def vacancies(self, state: State, name: str) -> int:
+    def vacancies(self, state: RegisterState, name: str) -> int:
         return sum(Register(name, index) not in state.held for index in self.frame.usable[name])
 
-    def thin_out(self, state: State, name: str) -> None:
+    def thin_out(self, state: RegisterState, name: str) -> None:
         movable = [register for register in state.held if register not in self.frame.area.base.values()]
         tenants = [register for register in movable if register.file == name]
         tenants.sort(key=lambda register: self.life.next_use(state.held[register], self.registers.now))
@@ -164,22 +164,22 @@ class _Allocator:
             if not (temp in state.saved or temp in self.life.constants or temp in state.held.values()):
                 state.saved[temp] = self.frame.new_slot()
 
-    def reach(self, state: State, renames: Renames, now: int) -> None:
+    def reach(self, state: RegisterState, renames: Renames, now: int) -> None:
         old = dict(renames)
-        places: list[tuple[Place, Temp]] = [(slot, temp) for temp, slot in state.saved.items()]
+        places: list[tuple[Location, Temp]] = [(slot, temp) for temp, slot in state.saved.items()]
         places += state.held.items()
         self.registers.now = now
         self.registers.arrange([(place, old.get(temp, temp)) for place, temp in places])
 
-    def branches(self, steps: Sequence[Step], state: State, edges: dict[str, Renames]) -> None:
+    def branches(self, steps: Sequence[Instr], state: RegisterState, edges: dict[str, Renames]) -> None:
         for step in steps:
             self.registers.run(step, state.held)
             if step.operation.instruction.branches:
                 branch = self.registers.lines.pop()
-                assert isinstance(branch, Bound) and step.label
+                assert isinstance(branch, AllocatedInstr) and step.label
                 self.emit(evolve(branch, renames=edges[step.label]))
 
-    def choice(self, node: Choice) -> None:
+    def choice(self, node: Diamond) -> None:
         registers, after = self.registers, self.life.end[node] + 1
         self.walk(node.test)
         fork = registers.state.copy()
@@ -187,8 +187,8 @@ class _Allocator:
         registers.now = after
         joined = self.settled(node.from_likely, after)
         self.reach(joined, node.from_likely, after)
-        self.emit(Rename(node.from_likely), Mark(node.after))
-        lines, registers.lines, registers.state = registers.lines, [Mark(node.name)], fork
+        self.emit(Rename(node.from_likely), LabelDef(node.after))
+        lines, registers.lines, registers.state = registers.lines, [LabelDef(node.name)], fork
         self.life.skipped = self.life.likely[node]
         self.walk(node.unlikely)
         self.life.skipped = range(0)

@@ -13,7 +13,7 @@ from attrs import define, field
 
 from backend.mir import Temp
 from backend.vliw.frame import Frame
-from backend.vliw.lir import Bound, Line, Place, Rename, Step, is_pure, lanes
+from backend.vliw.lir import AllocatedInstr, Instr, Line, Location, Rename, is_pure, lanes
 from backend.vliw.liveness import Liveness
 from isa.model import Register
 from lang.diagnostics import Diagnostic
@@ -22,21 +22,23 @@ Row = list[Register]  # a register, or an aligned pair or quad
 
 
 @define
-class State:
+class RegisterState:
     held: dict[Register, Temp] = field(factory=dict)
     saved: dict[Temp, int] = field(factory=dict)  # the slot that has a copy
 
-    def copy(self) -> State:
-        return State(dict(self.held), dict(self.saved))
+    def copy(self) -> RegisterState:
+        return RegisterState(dict(self.held), dict(self.saved))
 
-    def renamed(self, names: Mapping[Temp, Temp | None]) -> State:
+    def renamed(self, names: Mapping[Temp, Temp | None]) -> RegisterState:
         """With each key of `names` under its new name, or forgotten if it has none."""
         held = {register: new for register, temp in self.held.items() if (new := names.get(temp, temp))}
-        return State(held, {new: slot for temp, slot in self.saved.items() if (new := names.get(temp, temp))})
+        return RegisterState(
+            held, {new: slot for temp, slot in self.saved.items() if (new := names.get(temp, temp))}
+        )
 
 
 class Registers:
-    def __init__(self, frame: Frame, life: Liveness, state: State) -> None:
+    def __init__(self, frame: Frame, life: Liveness, state: RegisterState) -> None:
         self.frame, self.life, self.state = frame, life, state
         self.lines: list[Line] = []
         self.now = 0  # values last read before this position are dead
@@ -48,7 +50,7 @@ class Registers:
     def places(self, temp: Temp) -> list[Register]:
         return [register for register, holder in self.state.held.items() if holder is temp]
 
-    def run(self, step: Step, frozen: Collection[Register] = ()) -> None:
+    def run(self, step: Instr, frozen: Collection[Register] = ()) -> None:
         """Gives the step its registers, leaving the `frozen` ones as they are."""
         operation, self.now = step.operation, self.life.at[step]
         if is_pure(operation) and not operation.access:
@@ -68,7 +70,7 @@ class Registers:
             if name not in chosen:
                 chosen[name] = self.choose(temps, overwritten, insist)
                 overwritten.update(lanes(chosen[name], len(temps)))
-        bound, locked = Bound(step, chosen), locked | overwritten
+        bound, locked = AllocatedInstr(step, chosen), locked | overwritten
         writes = {register: temp for register, temp, _ in bound.writes}
         for register in writes:
             self._vacate(register, locked)
@@ -76,7 +78,7 @@ class Registers:
         self._touched.update(dict.fromkeys(locked, self.now))
         self.lines.append(bound)
 
-    def arrange(self, wanted: Sequence[tuple[Place, Temp]], clobbers: Collection[Register] = ()) -> None:
+    def arrange(self, wanted: Sequence[tuple[Location, Temp]], clobbers: Collection[Register] = ()) -> None:
         """Puts each value in its place, all at once, and takes those that live on out of harm's way."""
         registers = {place: temp for place, temp in wanted if isinstance(place, Register)}
         self._wanted = {temp for _, temp in wanted}
@@ -230,7 +232,7 @@ class Registers:
 
     def _fetch(self, temp: Temp, register: Register) -> None:
         if step := self.life.constants.get(temp):
-            self.lines.append(Bound(step, dict.fromkeys(step.operation.writes, register)))
+            self.lines.append(AllocatedInstr(step, dict.fromkeys(step.operation.writes, register)))
         else:
             places = self.places(temp)
             source = places[0] if places else self.state.saved[temp]

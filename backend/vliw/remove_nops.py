@@ -8,12 +8,12 @@ from attrs import evolve
 
 from asm.program import Bundle
 from isa.meaning import Branch, Halt, SkipLoop
-from isa.model import Label, Machine, Pipeline
+from isa.model import HazardPolicy, Label, Machine
 
 
-def without_waiting(bundles: Sequence[Bundle], machine: Machine) -> tuple[Bundle, ...]:
+def remove_nops(bundles: Sequence[Bundle], machine: Machine) -> tuple[Bundle, ...]:
     """Return the bundles without the empty ones, apart from those that a hardware loop needs."""
-    if machine.pipeline is not Pipeline.INTERLOCKED:
+    if machine.pipeline is not HazardPolicy.INTERLOCKED:
         return tuple(bundles)
     targets = _named_labels(bundles)
     kept: list[Bundle] = []

@@ -16,13 +16,13 @@ from attrs import evolve, frozen
 
 from backend.mir import Carried, Temp
 from backend.result import Split
-from backend.schedule.bounds import Bounds, bounds
-from backend.schedule.graph import Edge, Graph, Kind
-from backend.select import Toolbox
+from backend.schedule.bounds import Bounds, compute_bounds
+from backend.schedule.graph import DependenceGraph, Edge, EdgeKind
+from backend.select import InstrBuilder
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.ddg import dependence_graph
 from backend.vliw.lir import fresh, substituted
-from backend.vliw.loop_body import Body, Read, copied, redirected
+from backend.vliw.loop_body import LoopBody, TempUse, copied, redirected
 from backend.vliw.tied_operands import legalised, overwrites
 from isa.model import Machine
 
@@ -30,12 +30,12 @@ BUDGET = 12_000  # operations in all the graphs that one loop may have rebuilt
 
 
 @frozen(eq=False)
-class Form:
+class PipelineCandidate:
     """A legal body with its graph, and the splits that led to it."""
 
-    body: Body
+    body: LoopBody
     expand: bool  # whether a value may have a register for each iteration in flight
-    graph: Graph
+    graph: DependenceGraph
     bounds: Bounds
     splits: tuple[Split, ...] = ()
 
@@ -44,18 +44,18 @@ class Form:
         return self.bounds.cycle.ratio if self.bounds.cycle else Fraction(0)
 
 
-def form_of(body: Body, expand: bool, machine: Machine, toolbox: Toolbox) -> Form:
-    body = legalised(body, expand, toolbox)
+def form_of(body: LoopBody, expand: bool, machine: Machine, builder: InstrBuilder) -> PipelineCandidate:
+    body = legalised(body, expand, builder)
     graph = dependence_graph(body, expand, machine)
-    return Form(body, expand, graph, bounds(graph))
+    return PipelineCandidate(body, expand, graph, compute_bounds(graph))
 
 
-def split_recurrences(form: Form, machine: Machine, toolbox: Toolbox) -> Form:
+def split_recurrences(form: PipelineCandidate, machine: Machine, builder: InstrBuilder) -> PipelineCandidate:
     best, budget = form, BUDGET
     while form.bounds.rec_mii > form.bounds.res_mii and budget > 0:
         options = []
-        for what, body in _remedies(form, machine, toolbox):
-            option = form_of(body, form.expand, machine, toolbox)
+        for what, body in _remedies(form, machine, builder):
+            option = form_of(body, form.expand, machine, builder)
             budget -= len(body.operations)
             # An equal ratio is progress too, since an unrolled loop has many cycles alike.
             if option.ratio <= form.ratio and option.bounds.res_mii < best.bounds.mii:
@@ -71,26 +71,28 @@ def split_recurrences(form: Form, machine: Machine, toolbox: Toolbox) -> Form:
     return best
 
 
-def _remedies(form: Form, machine: Machine, toolbox: Toolbox) -> Iterator[tuple[str, Body]]:
+def _remedies(
+    form: PipelineCandidate, machine: Machine, builder: InstrBuilder
+) -> Iterator[tuple[str, LoopBody]]:
     assert form.bounds.cycle
     body, edges = form.body, form.bounds.cycle.edges
-    reuses = [edge for edge in edges if edge.kind in (Kind.ANTI, Kind.OUTPUT)]
+    reuses = [edge for edge in edges if edge.kind in (EdgeKind.ANTI, EdgeKind.OUTPUT)]
     for edge in reuses:
         temp = edge.value
         assert isinstance(temp, Temp)
         yield from _renamed(form, temp, machine)
-        if edge.kind is Kind.ANTI and (reads := _late_reads(form, edge.source, temp, machine)):
+        if edge.kind is EdgeKind.ANTI and (reads := _late_reads(form, edge.source, temp, machine)):
             yield from _cloned(body, reads)
-            yield _copied(form, reads, edge, toolbox)
+            yield _copied(form, reads, edge, builder)
         for tie in _ties_before(body, temp):
             if reads := _late_reads(form, tie.node, tie.temp, machine):
-                yield _copied(form, reads, edge, toolbox)
+                yield _copied(form, reads, edge, builder)
     for edge in edges:
-        if edge.kind is Kind.TRUE and body.operations[edge.sink].apart:
+        if edge.kind is EdgeKind.TRUE and body.operations[edge.sink].apart:
             yield f"took `{form.graph.nodes[edge.sink].label}` apart", _taken_apart(body, edge.sink)
 
 
-def _ties_before(body: Body, temp: Temp) -> list[Read]:
+def _ties_before(body: LoopBody, temp: Temp) -> list[TempUse]:
     """The middle and the first of the ties that lead to `temp`. Copying into a closed ring gains nothing."""
     ties = {body.overwriter(read): read for read in body.reads if read.tied}
     found = []
@@ -104,7 +106,7 @@ def _ties_before(body: Body, temp: Temp) -> list[Read]:
     )
 
 
-def _late_reads(form: Form, node: int, temp: Temp, machine: Machine) -> list[Read]:
+def _late_reads(form: PipelineCandidate, node: int, temp: Temp, machine: Machine) -> list[TempUse]:
     """The reads of `temp` by `node`, and by whatever can start no earlier."""
     reads = form.body.readers[temp]
     own = next(read for read in reads if read.node == node)
@@ -112,7 +114,7 @@ def _late_reads(form: Form, node: int, temp: Temp, machine: Machine) -> list[Rea
         return []
     start = [0] * len(form.graph.nodes)
     for sink in form.graph.order:
-        flows = (e for e in form.graph.incoming[sink] if not e.distance and e.kind is not Kind.ANTI)
+        flows = (e for e in form.graph.incoming[sink] if not e.distance and e.kind is not EdgeKind.ANTI)
         start[sink] = max((start[e.source] + e.delay for e in flows), default=0)
     return [
         read
@@ -123,14 +125,16 @@ def _late_reads(form: Form, node: int, temp: Temp, machine: Machine) -> list[Rea
     ]
 
 
-def _copied(form: Form, reads: list[Read], edge: Edge, toolbox: Toolbox) -> tuple[str, Body]:
+def _copied(
+    form: PipelineCandidate, reads: list[TempUse], edge: Edge, builder: InstrBuilder
+) -> tuple[str, LoopBody]:
     nodes = form.graph.nodes
     name = reads[0].name.name or edge.label or nodes[form.body.writer[reads[0].temp]].label
     note = f"splits the {edge.kind.value} edge {nodes[edge.source].label} -> {nodes[edge.sink].label}"
-    return f"copied `{name}`, which {note}", copied(form.body, [reads], toolbox, note)
+    return f"copied `{name}`, which {note}", copied(form.body, [reads], builder, note)
 
 
-def _renamed(form: Form, temp: Temp, machine: Machine) -> Iterator[tuple[str, Body]]:
+def _renamed(form: PipelineCandidate, temp: Temp, machine: Machine) -> Iterator[tuple[str, LoopBody]]:
     """Two unrelated values that merely have the same home need no copy."""
     body = form.body
     if (
@@ -143,7 +147,7 @@ def _renamed(form: Form, temp: Temp, machine: Machine) -> Iterator[tuple[str, Bo
             yield f"gave the next value in `{machine.spell(body.homes[temp])}` a register of its own", moved
 
 
-def _cloned(body: Body, reads: list[Read]) -> Iterator[tuple[str, Body]]:
+def _cloned(body: LoopBody, reads: list[TempUse]) -> Iterator[tuple[str, LoopBody]]:
     """A second induction serves late readers however late they are, where a copy buys one iteration."""
     operation = body.operations[body.writer[reads[0].temp]]
     varying = [temp for temp in operation.uses if temp not in body.invariants]
@@ -161,7 +165,7 @@ def _cloned(body: Body, reads: list[Read]) -> Iterator[tuple[str, Body]]:
         yield f"cloned the induction `{variable.value.name}`", evolve(body, carried=(*body.carried, twin))
 
 
-def _taken_apart(body: Body, node: int) -> Body:
+def _taken_apart(body: LoopBody, node: int) -> LoopBody:
     whole = body.operations[node]
     parts = (evolve(part, note=f"part of a {whole.instruction.mnemonic}") for part in whole.apart)
     return evolve(body, operations=(*body.operations[:node], *parts, *body.operations[node + 1 :]))

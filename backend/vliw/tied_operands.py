@@ -14,39 +14,39 @@ from itertools import pairwise
 from attrs import evolve
 
 from backend.mir import Temp
-from backend.select import Toolbox
-from backend.vliw.loop_body import Body, Read, copied, copy_of, twinned
+from backend.select import InstrBuilder
+from backend.vliw.loop_body import LoopBody, TempUse, copied, copy_of, twinned
 from isa.model import Register
 
 Overwrites = dict[Temp, tuple[Temp, int]]  # what takes each one's register, and how many iterations later
 
 
-def overwrites(body: Body, expand: bool) -> Overwrites:
+def overwrites(body: LoopBody, expand: bool) -> Overwrites:
     return _in_turn(body, expand) | _tied(body)
 
 
-def legalised(body: Body, expand: bool, toolbox: Toolbox) -> Body:
+def legalised(body: LoopBody, expand: bool, builder: InstrBuilder) -> LoopBody:
     while True:
         if reads := list(_shared_ties(body)) or list(_crossed_ties(body, expand)):
-            body = copied(body, ([read] for read in reads), toolbox, "the next use overwrites its operand")
+            body = copied(body, ([read] for read in reads), builder, "the next use overwrites its operand")
         elif reads := list(_misplaced_lanes(body)):
             if fixed := [read for read in reads if read.temp not in body.writer]:
                 body = twinned(body, fixed)
             else:
-                body = copied(body, ([read] for read in reads), toolbox, "lines up a wide operand")
+                body = copied(body, ([read] for read in reads), builder, "lines up a wide operand")
         elif temp := next(_lost_too_soon(body, expand), None):
-            body = _handed_on(body, temp, toolbox)
+            body = _handed_on(body, temp, builder)
         elif late := _late_reads(body, expand):
-            body = copied(body, late, toolbox, "keeps a value that is about to be overwritten")
+            body = copied(body, late, builder, "keeps a value that is about to be overwritten")
         else:
             return body
 
 
-def _tied(body: Body) -> Overwrites:
+def _tied(body: LoopBody) -> Overwrites:
     return {read.temp: (body.overwriter(read), read.distance) for read in body.reads if read.tied}
 
 
-def _webs(body: Body) -> dict[Temp, list[Temp]]:
+def _webs(body: LoopBody) -> dict[Temp, list[Temp]]:
     """For each temporary, all that ties and homes put in one register with it, in program order."""
     webs = {temp: [temp] for temp in body.writer}
     first_at: dict[Register, Temp] = {}
@@ -62,7 +62,7 @@ def _webs(body: Body) -> dict[Temp, list[Temp]]:
     return webs
 
 
-def _in_turn(body: Body, expand: bool) -> Overwrites:
+def _in_turn(body: LoopBody, expand: bool) -> Overwrites:
     """The members of a web with a single register take it in program order, round and round."""
     turns: Overwrites = {}
     for temp, web in _webs(body).items():
@@ -72,14 +72,14 @@ def _in_turn(body: Body, expand: bool) -> Overwrites:
     return turns
 
 
-def _shared_ties(body: Body) -> Iterator[Read]:
+def _shared_ties(body: LoopBody) -> Iterator[TempUse]:
     """An invariant may not be overwritten at all, and any other value only once."""
     for temp, reads in body.readers.items():
         tied = [read for read in reads if read.tied]
         yield from tied[:-1] if temp in body.writer else tied
 
 
-def _crossed_ties(body: Body, expand: bool) -> Iterator[Read]:
+def _crossed_ties(body: LoopBody, expand: bool) -> Iterator[TempUse]:
     """One tie of each web that cannot make do with one register, by choice between iterations."""
     turns, webs = _in_turn(body, expand), _webs(body)
     tied = [read for read in body.reads if read.tied and read.temp in turns]
@@ -87,9 +87,9 @@ def _crossed_ties(body: Body, expand: bool) -> Iterator[Read]:
     yield from {webs[read.temp][0]: read for read in sorted(wrong, key=lambda read: read.distance)}.values()
 
 
-def _misplaced_lanes(body: Body) -> Iterator[Read]:
+def _misplaced_lanes(body: LoopBody) -> Iterator[TempUse]:
     """A web sits in one pair or quad at most, so a wide read either matches that one or takes copies."""
-    wide_reads: dict[tuple[int, str], list[Read]] = defaultdict(list)
+    wide_reads: dict[tuple[int, str], list[TempUse]] = defaultdict(list)
     for read in body.reads:
         if len(body.operations[read.node].reads[read.operand]) > 1:
             wide_reads[read.node, read.operand].append(read)
@@ -114,7 +114,7 @@ def _misplaced_lanes(body: Body) -> Iterator[Read]:
                 seats[webs[read.temp][0]] = group, read.lane
 
 
-def _lost_too_soon(body: Body, expand: bool) -> Iterator[Temp]:
+def _lost_too_soon(body: LoopBody, expand: bool) -> Iterator[Temp]:
     """Values that a later iteration needs, though their own overwrites them."""
     for temp, (_, after) in overwrites(body, expand).items():
         needed = max([body.results.get(temp, 0), *(read.distance for read in body.readers[temp])])
@@ -122,8 +122,8 @@ def _lost_too_soon(body: Body, expand: bool) -> Iterator[Temp]:
             yield temp
 
 
-def _handed_on(body: Body, temp: Temp, toolbox: Toolbox) -> Body:
-    operations, copy = copy_of(temp, toolbox, "keeps a value for the next iteration")
+def _handed_on(body: LoopBody, temp: Temp, builder: InstrBuilder) -> LoopBody:
+    operations, copy = copy_of(temp, builder, "keeps a value for the next iteration")
     at = body.writer[temp] + 1
     return evolve(
         body,
@@ -132,10 +132,10 @@ def _handed_on(body: Body, temp: Temp, toolbox: Toolbox) -> Body:
     )
 
 
-def _late_reads(body: Body, expand: bool) -> list[list[Read]]:
+def _late_reads(body: LoopBody, expand: bool) -> list[list[TempUse]]:
     """Reads that need copies, because a reader depends on the very operation that overwrites its operand."""
     order = _order_within_iteration(body)
-    backward: list[tuple[Read, int]] = []
+    backward: list[tuple[TempUse, int]] = []
     for temp, (new, after) in overwrites(body, expand).items():
         overwriter = body.writer[new]
         if not after:
@@ -145,7 +145,7 @@ def _late_reads(body: Body, expand: bool) -> list[list[Read]]:
                 order[read.node].append(overwriter)
             elif read.distance > after or (read.distance == after and read.node > overwriter):
                 backward.append((read, overwriter))
-    late: dict[Temp, list[Read]] = {}
+    late: dict[Temp, list[TempUse]] = {}
     for read, overwriter in backward:
         tie = next((other for other in body.readers[read.temp] if other.tied), None)
         if tie and read.distance > tie.distance:
@@ -159,7 +159,7 @@ def _late_reads(body: Body, expand: bool) -> list[list[Read]]:
     return list(late.values())
 
 
-def _order_within_iteration(body: Body) -> list[list[int]]:
+def _order_within_iteration(body: LoopBody) -> list[list[int]]:
     order: list[list[int]] = [[] for _ in body.operations]
     for read in body.reads:
         if not read.distance and read.temp in body.writer:

@@ -17,14 +17,25 @@ from attrs import frozen
 from backend.mir import Temp
 from backend.schedule.result import Schedule
 from backend.verify.error import VerificationError
-from backend.vliw.lir import Bound, Fixed, Line, LoopEnd, Mark, Move, Place, Rename, Renames, is_constant
-from backend.vliw.loop_body import Body
+from backend.vliw.lir import (
+    AllocatedInstr,
+    LabelDef,
+    Line,
+    Location,
+    LoopEnd,
+    Move,
+    Precoloured,
+    Rename,
+    Renames,
+    is_constant,
+)
+from backend.vliw.loop_body import LoopBody
 from backend.vliw.modulo_regalloc import Colouring
 from backend.vliw.packetizer import Stretch
 from isa.meaning import Halt
-from isa.model import Machine, Operand, Pipeline, Register, Reservation, delay
+from isa.model import HazardPolicy, Machine, Operand, Register, Reservation, delay
 
-Names = dict[Place, frozenset[Temp]]
+Names = dict[Location, frozenset[Temp]]
 
 
 def _require(condition: object, problem: str) -> None:
@@ -53,7 +64,7 @@ def _replay(events: Sequence[_Event], machine: Machine) -> None:
         for register, tag, operand in event.writes:
             for time, _, earlier in history.get(register, [])[-1:]:
                 in_order = event.time + operand.latency > time + earlier.latency
-                in_order |= machine.pipeline is Pipeline.INTERLOCKED
+                in_order |= machine.pipeline is HazardPolicy.INTERLOCKED
                 _require(
                     in_order and event.time > time, f"`{event.text}` writes too soon after another write"
                 )
@@ -68,7 +79,7 @@ def _replay(events: Sequence[_Event], machine: Machine) -> None:
                 _require(event.time - time >= delay(source, operand), f"`{event.text}` reads too early")
 
 
-def check_loop(body: Body, schedule: Schedule, colouring: Colouring, machine: Machine) -> None:
+def check_loop(body: LoopBody, schedule: Schedule, colouring: Colouring, machine: Machine) -> None:
     ii, times = schedule.ii, schedule.times
     nexts = {carried.value: carried.next for carried in body.carried}
     defined = {temp for operation in body.operations for temp in operation.defines}
@@ -141,18 +152,18 @@ def check_stretch(stretch: Stretch, machine: Machine) -> None:
                 _require(free, f"two accesses of `{access.array.name}` are out of order")
 
 
-def check_allocation(lines: Sequence[Line], start: Iterable[tuple[Place, Temp]]) -> None:
+def check_allocation(lines: Sequence[Line], start: Iterable[tuple[Location, Temp]]) -> None:
     first: Names = {}
     for place, temp in start:
         first[place] = first.get(place, frozenset()) | {temp}
-    marks = {line.name: at for at, line in enumerate(lines) if isinstance(line, Mark) and line.target}
+    marks = {line.name: at for at, line in enumerate(lines) if isinstance(line, LabelDef) and line.target}
     known: dict[int, Names] = {}
     work = [(0, first)]
     while work:
         at, names = work.pop()
         for position in range(at, len(lines)):
             line = lines[position]
-            if isinstance(line, Mark) and line.target:
+            if isinstance(line, LabelDef) and line.target:
                 before = known.get(position)
                 names = {
                     p: both for p, temps in names.items() if (both := temps & (before or names).get(p, set()))
@@ -162,19 +173,21 @@ def check_allocation(lines: Sequence[Line], start: Iterable[tuple[Place, Temp]])
                 known[position] = dict(names)
             _interpret(line, names)
             label = _destination(line)
-            if label in marks and isinstance(line, Bound | LoopEnd):
+            if label in marks and isinstance(line, AllocatedInstr | LoopEnd):
                 work.append((marks[label], _renamed(names, line.renames)))
-            if isinstance(line, Bound) and _never_falls_through(line):
+            if isinstance(line, AllocatedInstr) and _never_falls_through(line):
                 break
 
 
 def _destination(line: Line) -> str | None:
     if isinstance(line, LoopEnd):
         return line.head
-    return line.step.label if isinstance(line, Bound) and line.operation.instruction.branches else None
+    return (
+        line.step.label if isinstance(line, AllocatedInstr) and line.operation.instruction.branches else None
+    )
 
 
-def _never_falls_through(bound: Bound) -> bool:
+def _never_falls_through(bound: AllocatedInstr) -> bool:
     effects = bound.operation.instruction.effects
     return bound.always or any(isinstance(effect, Halt) for effect in effects)
 
@@ -186,7 +199,7 @@ def _renamed(names: Names, renames: Renames) -> Names:
 
 def _interpret(line: Line, names: Names) -> None:
     match line:
-        case Bound():
+        case AllocatedInstr():
             _execute([line], names)
         case Move():
             moved = names.get(line.source, frozenset())
@@ -195,7 +208,7 @@ def _interpret(line: Line, names: Names) -> None:
             names[line.target] = moved
         case Rename():
             names.update(_renamed(names, line.renames))
-        case Fixed(kernel=kernel):
+        case Precoloured(kernel=kernel):
             for register, temp in line.inputs.items():
                 _require(temp in names.get(register, ()), f"`{temp.name}` is not in {register} when needed")
             if kernel is None:
@@ -205,7 +218,7 @@ def _interpret(line: Line, names: Names) -> None:
                     _execute([issue.bound for issue in row], names)
 
 
-def _execute(bundle: Sequence[Bound], names: Names) -> None:
+def _execute(bundle: Sequence[AllocatedInstr], names: Names) -> None:
     for bound in bundle:
         for register, temp, _ in bound.reads:
             text = bound.operation.instruction.text

@@ -8,7 +8,7 @@ from pathlib import Path
 from asm.ambiguity import ambiguous_syntax
 from asm.binary import assemble, disassemble
 from backend.options import Options
-from backend.select import select
+from backend.select import select_instructions
 from isa.lint import overlapping_encodings, unreachable_pes
 from isa.model import Machine
 from kc.build import build, seeded_inputs
@@ -94,7 +94,7 @@ def _use(opcode: Opcode) -> str:
 
 def _selects(machine: Machine, text: str) -> bool:
     try:
-        select(optimise(lower(check(Source("probe.k", text)))), machine)
+        select_instructions(optimise(lower(check(Source("probe.k", text)))), machine)
     except Diagnostic:
         return False
     return True

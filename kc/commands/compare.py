@@ -21,7 +21,7 @@ from isa.model import Machine
 from kc import flags
 from kc.build import seeded_inputs
 from kc.commands import UsageError
-from kc.comparison import Measure, Row, measure_graph, measure_kernel, totals
+from kc.comparison import ComparisonRow, Measure, measure_graph, measure_kernel, totals
 from kc.graph_files import print_remarks
 from kc.progress import progress
 from kc.terminal import show
@@ -71,17 +71,19 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _graphs(files: list[str], variants: dict[str, Options], tell: Progress) -> Iterator[Row]:
+def _graphs(files: list[str], variants: dict[str, Options], tell: Progress) -> Iterator[ComparisonRow]:
     # Every file is read first, so that a mistake in the last is not kept waiting.
     for file, (graph, remarks) in [(file, read_graph(read_dot_source(file))) for file in files]:
         print_remarks(file, remarks)
         tell(f"scheduling {file}")
-        yield Row(file, {method: measure_graph(graph, options) for method, options in variants.items()})
+        yield ComparisonRow(
+            file, {method: measure_graph(graph, options) for method, options in variants.items()}
+        )
 
 
 def _kernels(
     args: Namespace, machine: Machine, variants: dict[str, Options], tell: Progress
-) -> Iterator[Row]:
+) -> Iterator[ComparisonRow]:
     kernels = [check(read_source(file), flags.defines_from(args), args.kernel) for file in args.files]
     settings = flags.settings_for([kernel.signature for kernel in kernels], args)
     for file, kernel, own in zip(args.files, kernels, settings, strict=True):
@@ -92,10 +94,10 @@ def _kernels(
             results[method] = measure_kernel(kernel, inputs, machine, options)
         if isinstance(results["auto"], Diagnostic):
             raise results["auto"]
-        yield Row(file, results)
+        yield ComparisonRow(file, results)
 
 
-def _document(by: str, rows: list[Row], simulated: bool) -> dict[str, Any]:
+def _document(by: str, rows: list[ComparisonRow], simulated: bool) -> dict[str, Any]:
     def figures(result: Measure | Diagnostic) -> dict[str, Any]:
         if isinstance(result, Diagnostic):
             return {"refused": result.message}

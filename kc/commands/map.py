@@ -17,7 +17,7 @@ from argparse import ArgumentParser, Namespace
 
 from backend.dot.mapping import read_problem
 from backend.dot.syntax import read_dot_source
-from backend.mesh.mapping.model import Outcome, Problem, Search
+from backend.mesh.mapping.model import MapperOptions, MappingProblem, MappingResult
 from backend.mesh.mapping.search import budget, map_graph
 from isa.load import load_machine
 from kc.flags import add_flags, add_target
@@ -45,7 +45,7 @@ def run(args: Namespace) -> int:
     print_remarks(args.graph, remarks)
     with progress() as tell:
         steps = PATIENCE * budget(problem, args.effort)
-        search = Search(args.effort, args.seed, args.scheduler, steps=steps, progress=tell)
+        search = MapperOptions(args.effort, args.seed, args.scheduler, steps=steps, progress=tell)
         outcome = map_graph(problem, search)
     if outcome.mapping is None:
         reason = outcome.attempts[-1].failure
@@ -60,7 +60,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _fields(problem: Problem, outcome: Outcome, proviso: str | None) -> dict[str, object]:
+def _fields(problem: MappingProblem, outcome: MappingResult, proviso: str | None) -> dict[str, object]:
     mapping, bounds = outcome.mapping, outcome.bounds
     assert mapping
     slots = [

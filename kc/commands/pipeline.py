@@ -17,7 +17,7 @@ from attrs import evolve
 from asm.parser import parse_program
 from asm.printer import format_program
 from asm.simulator import Simulator
-from backend.handwritten.hazards import with_waits
+from backend.handwritten.hazards import insert_nops
 from backend.handwritten.rewrite import pipeline_program
 from isa.load import load_machine
 from kc import flags
@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
         raise UsageError("--set shapes made-up data, so it cannot go with --input")
     flags.check_outputs([args.file, args.target, args.input], args.output, args.report)
     written = parse_program(read_source(args.file), load_machine(args.target) if args.target else None)
-    program = with_waits(written)
+    program = insert_nops(written)
     original = Simulator(program)
 
     @cache

@@ -9,7 +9,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from asm.simulator import MAX_CYCLES, Simulator
-from asm.simulator.run import Step
+from asm.simulator.run import TraceStep
 from kc import flags, programs
 from kc.commands import UsageError
 from kc.measurement import measurement
@@ -48,7 +48,7 @@ def run(args: Namespace) -> int:
     program = programs.program_from(args)
     simulator, signature = Simulator(program), program.signature
 
-    def trace(step: Step) -> None:
+    def trace(step: TraceStep) -> None:
         print(trace_lines(program, step), file=sys.stderr if args.json else sys.stdout)
 
     cases = _cases(args, signature)

@@ -12,7 +12,7 @@ from kc.explore.space import Design
 
 
 @frozen
-class Row:
+class DesignSummary:
     """One design. With several kernels, `cost` is their geometric mean, so that none outweighs the rest."""
 
     design: Design
@@ -21,12 +21,12 @@ class Row:
     on_front: bool
 
 
-def summarise(designs: Sequence[Design], results: Sequence[dict[str, Result]]) -> list[Row]:
+def summarise(designs: Sequence[Design], results: Sequence[dict[str, Result]]) -> list[DesignSummary]:
     """A kernel that runs on no design is left out of the means, since it tells none from another."""
     counted = [name for name in results[0] if any(isinstance(each[name], Figures) for each in results)]
     costs = [_cost([each[name] for name in counted]) for each in results]
     front = pareto_front([cost for cost in costs if cost])
-    return [Row(*row, row[2] in front) for row in zip(designs, results, costs, strict=True)]
+    return [DesignSummary(*row, row[2] in front) for row in zip(designs, results, costs, strict=True)]
 
 
 def pareto_front(costs: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:

@@ -44,7 +44,7 @@ def cgra_files(program: Program, inputs: Values) -> dict[str, str]:
     if len(program.bundles) * SIDE > BANK_WORDS:
         message = f"the context memory holds {BANK_WORDS // SIDE} instructions, not {len(program.bundles)}"
         raise Diagnostic(message, program.machine.rules.get("core.max_bundles"))
-    layout = host.layout_of(program, inputs)
+    layout = host.memory_map(program, inputs)
     host.check_fit(program, layout.regions, {})
     return {
         "instructions.csv": _instructions(program),
@@ -68,7 +68,7 @@ def _instructions(program: Program) -> str:
     return _csv(rows)
 
 
-def _memory(program: Program, layout: host.Layout, inputs: Values) -> dict[int, int | float]:
+def _memory(program: Program, layout: host.MemoryMap, inputs: Values) -> dict[int, int | float]:
     """Every word that the kernel may touch, since the other simulator gives -1 for those left out."""
     words: dict[int, int | float] = {}
     for region in layout.regions:
@@ -83,7 +83,7 @@ def _memory(program: Program, layout: host.Layout, inputs: Values) -> dict[int, 
     return words
 
 
-def _launch(program: Program, layout: host.Layout, inputs: Values) -> str:
+def _launch(program: Program, layout: host.MemoryMap, inputs: Values) -> str:
     """Compiled code addresses memory directly, so the columns' pointers stay at 0."""
     addresses = {name: region.start for name, region in layout.arrays.items()}
     if isinstance(program.result, Word):

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from asm.printer import format_placed, in_printed_order
 from asm.program import Bundle, Operation, Program
-from isa.model import Style
+from isa.model import AsmStyle
 from kc.terminal import WIDTH
 from kc.views.text import FAINT, Lines, clip, paragraph, stage_style
 
@@ -37,7 +37,7 @@ def code(program: Program) -> Lines:
         depth -= len(bundle.ends)
 
 
-def _above(bundle: Bundle, style: Style) -> Lines:
+def _above(bundle: Bundle, style: AsmStyle) -> Lines:
     if bundle.labels:
         yield Text(clip("  " + "  ".join(f"{label}:" for label in bundle.labels), WIDTH), "bold")
     for comment in bundle.comments:

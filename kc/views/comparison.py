@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from isa.model import Machine
-from kc.comparison import Measure, Row, totals
+from kc.comparison import ComparisonRow, Measure, totals
 from kc.views.text import Lines, banner, columns, count, decimal, fact, heading
 from lang.diagnostics import Diagnostic
 
 
-def comparison(by: str, rows: Sequence[Row], machine: Machine | None) -> Lines:
+def comparison(by: str, rows: Sequence[ComparisonRow], machine: Machine | None) -> Lines:
     methods = list(rows[0].results)
     yield from banner(f"{by.capitalize()}s" + (f" on {machine.name}" if machine else ""))
     yield from heading(

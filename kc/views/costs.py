@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from backend.result import LoopResult
+from backend.result import LoopReport
 from kc.views.text import Lines, count, cycles, fact, heading
 from kc.views.verdict import rate
 
 
-def costs(result: LoopResult) -> Lines:
+def costs(result: LoopReport) -> Lines:
     yield from heading("Costs and gains")
     yield from fact("cycles", _formula(result))
     copies = sum(slot.copy for slot in result.slots)
@@ -20,7 +20,7 @@ def costs(result: LoopResult) -> Lines:
         yield from fact("" if k else "notes", note)
 
 
-def _formula(result: LoopResult) -> str:
+def _formula(result: LoopReport) -> str:
     formula = result.formula
     if formula is None:
         return "the loop runs too few iterations to repeat, and is written out"
@@ -35,7 +35,7 @@ def _formula(result: LoopResult) -> str:
     return f"{text}, set-up apart: {formula.reason}" if formula.reason else f"{text}, set-up apart"
 
 
-def _gains(result: LoopResult) -> list[tuple[str, str]]:
+def _gains(result: LoopReport) -> list[tuple[str, str]]:
     gains = []
     if result.stages > 1:
         times = [slot.time for slot in result.slots]

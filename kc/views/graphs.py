@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from backend.result import LoopResult, Slot
-from backend.schedule.graph import Edge, Kind
+from backend.result import LoopReport, ScheduledOp
+from backend.schedule.graph import Edge, EdgeKind
 from kc.views.drawing import STAGE_FILLS, Box, Drawing, Line
 
 
-def ddg(result: LoopResult, attributes: Callable[[Slot], str] = lambda _: "") -> Drawing:
+def ddg(result: LoopReport, attributes: Callable[[ScheduledOp], str] = lambda _: "") -> Drawing:
     """Operations stand in the order of their cycles, filled by stage. The critical recurrence is red."""
     slots = {slot.node: slot for slot in result.slots}
     boxes = []
@@ -25,7 +25,7 @@ def ddg(result: LoopResult, attributes: Callable[[Slot], str] = lambda _: "") ->
             edge.source,
             edge.sink,
             _label(edge),
-            edge.kind is not Kind.TRUE,
+            edge.kind is not EdgeKind.TRUE,
             edge in critical,
             edge.distance > 0,
         )
@@ -36,9 +36,9 @@ def ddg(result: LoopResult, attributes: Callable[[Slot], str] = lambda _: "") ->
 
 
 def _label(edge: Edge) -> str:
-    if (edge.kind, edge.delay, edge.distance) == (Kind.TRUE, 1, 0):
+    if (edge.kind, edge.delay, edge.distance) == (EdgeKind.TRUE, 1, 0):
         return ""
-    words = [] if edge.kind is Kind.TRUE else [edge.kind.value]
+    words = [] if edge.kind is EdgeKind.TRUE else [edge.kind.value]
     if not edge.proven:
         words.insert(0, "assumed")
     return " ".join([*words, f"({edge.delay},{edge.distance})"])

@@ -12,7 +12,7 @@ from itertools import groupby
 
 from rich.text import Text
 
-from backend.result import Position, Slot
+from backend.result import Position, ScheduledOp
 from isa.model import Grid, Machine
 from kc.terminal import WIDTH
 from kc.views.text import FAINT, Lines, count, fit, heading, paragraph, stage_style
@@ -37,9 +37,9 @@ _ARROWS = {
 Canvas = list[list[tuple[str, str]]]  # characters with their styles
 
 
-def grids(slots: Sequence[Slot], ii: int, machine: Machine) -> Lines:
+def grids(slots: Sequence[ScheduledOp], ii: int, machine: Machine) -> Lines:
     assert machine.grid is not None
-    by_cycle: dict[int, list[Slot]] = defaultdict(list)
+    by_cycle: dict[int, list[ScheduledOp]] = defaultdict(list)
     for slot in slots:
         if slot.pe is not None:
             by_cycle[slot.time % ii].append(slot)
@@ -77,7 +77,7 @@ def _window(grid: Grid, busy: list[Position]) -> tuple[range, range]:
     return range(min(rows), max(rows) + 1), range(min(columns), max(columns) + 1)
 
 
-def _label(slot: Slot, ii: int) -> str:
+def _label(slot: ScheduledOp, ii: int) -> str:
     return f" {slot.time // ii} ({slot.label})" if slot.copy else f" {slot.time // ii} {slot.label}"
 
 
@@ -91,7 +91,7 @@ def _frame(rows: int, columns: int, width: int) -> Canvas:
     return [*canvas, rule("└", "─", "┴", "┘")]
 
 
-def _draw(canvas: Canvas, corner: Position, grid: Grid, width: int, slot: Slot, ii: int) -> None:
+def _draw(canvas: Canvas, corner: Position, grid: Grid, width: int, slot: ScheduledOp, ii: int) -> None:
     assert slot.pe is not None
     y, left = 2 * (slot.pe[0] - corner[0]) + 1, (slot.pe[1] - corner[1]) * (width + 1)
     style = stage_style(slot.time // ii)
@@ -114,7 +114,7 @@ def direction(grid: Grid, reader: Position, source: Position) -> tuple[int, int]
     return (down > 0) - (down < 0), (across > 0) - (across < 0)
 
 
-def _banks(machine: Machine, slots: list[Slot]) -> Text:
+def _banks(machine: Machine, slots: list[ScheduledOp]) -> Text:
     banks = sorted({slot.bank for slot in slots if slot.bank is not None})
     if not banks:
         return Text(" " * _GUTTER)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from backend.driver import Compilation
-from backend.result import LoopResult
+from backend.result import LoopReport
 from isa.model import Machine
 from kc.advice import Advice
 from kc.measurement import Measurement
@@ -41,7 +41,7 @@ def listing(compilation: Compilation, measured: Measurement | None, advice: Sequ
     yield from placement(generated)
 
 
-def loop_listing(result: LoopResult, machine: Machine) -> Lines:
+def loop_listing(result: LoopReport, machine: Machine) -> Lines:
     yield from banner(loop_title(result))
     yield from verdict(result)
     yield from recurrences(result)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from backend.mesh.mapping.bounds import dependence_graph
-from backend.mesh.mapping.model import Mapping, Outcome, Problem, Read
+from backend.mesh.mapping.model import Mapping, MappingProblem, MappingResult, OperandSource
 from backend.mesh.mapping.search import METHOD
-from backend.result import Slot
-from backend.schedule.bounds import bounds
+from backend.result import ScheduledOp
+from backend.schedule.bounds import compute_bounds
 from backend.schedule.result import Attempt
 from isa.model import Machine
 from kc.views.grid import grids
@@ -19,12 +19,12 @@ from kc.views.verdict import bound_facts
 
 
 def mapping_listing(
-    name: str, problem: Problem, outcome: Outcome, machine: Machine, proviso: str | None = None
+    name: str, problem: MappingProblem, outcome: MappingResult, machine: Machine, proviso: str | None = None
 ) -> Lines:
     mapping, least = outcome.mapping, outcome.bounds.mii
     assert mapping
     graph, ii = dependence_graph(problem), mapping.ii
-    plain = bounds(graph)
+    plain = compute_bounds(graph)
     standing = "optimal" if outcome.optimal else f"{ii - least} above the bound"
     if outcome.optimal and proviso:
         standing = f"at the bound, provided that {proviso}"
@@ -47,25 +47,29 @@ def mapping_listing(
     )
 
 
-def _operands(problem: Problem, mapping: Mapping) -> dict[int, list[Read]]:
+def _operands(problem: MappingProblem, mapping: Mapping) -> dict[int, list[OperandSource]]:
     operands = defaultdict(list, {k: [slot.copy_of] for k, slot in enumerate(mapping.slots) if slot.copy_of})
     for edge, read in zip(problem.edges, mapping.reads, strict=True):
         operands[edge.sink].append(read)
     return operands
 
 
-def _drawn(problem: Problem, mapping: Mapping, operands: dict[int, list[Read]]) -> list[Slot]:
+def _drawn(
+    problem: MappingProblem, mapping: Mapping, operands: dict[int, list[OperandSource]]
+) -> list[ScheduledOp]:
     fabric, drawn = problem.fabric, []
     for number, slot in enumerate(mapping.slots):
         node, copy = problem.nodes[slot.value], slot.copy_of is not None
         sources = sorted({mapping.slots[read.slot].pe for read in operands[number]} - {slot.pe})
         bank = fabric.bank_of[slot.pe] if (node.reads or node.writes) and not copy else None
         pe, near = fabric.position(slot.pe), tuple(map(fabric.position, sources))
-        drawn.append(Slot(slot.time, node.name, "", pe=pe, sources=near, bank=bank, copy=copy))
+        drawn.append(ScheduledOp(slot.time, node.name, "", pe=pe, sources=near, bank=bank, copy=copy))
     return drawn
 
 
-def _rows(problem: Problem, mapping: Mapping, operands: dict[int, list[Read]]) -> list[tuple[str, ...]]:
+def _rows(
+    problem: MappingProblem, mapping: Mapping, operands: dict[int, list[OperandSource]]
+) -> list[tuple[str, ...]]:
     def place(pe: int, register: int | None = None) -> str:
         return "{},{}".format(*problem.fabric.position(pe)) if register is None else f"r{register}"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import asdict
 
-from backend.result import Generated
+from backend.result import GeneratedCode
 from kc.equivalence import Check
 from kc.views.code import code
 from kc.views.listing import loop_listing
@@ -16,7 +16,7 @@ from kc.views.text import GOOD, POOR, Lines, banner, count, fact
 from kc.views.verdict import loop_title, verdict
 
 
-def pipeline_listing(generated: Generated, check: Check) -> Lines:
+def pipeline_listing(generated: GeneratedCode, check: Check) -> Lines:
     for result in generated.loops:
         if result.slots or result.pipelined:
             yield from loop_listing(result, generated.program.machine)
@@ -40,5 +40,5 @@ def pipeline_listing(generated: Generated, check: Check) -> Lines:
     yield from fact("checked", f"the outputs equal the original's in {count(check.cases, 'case')}", GOOD)
 
 
-def pipeline_report(generated: Generated, check: Check) -> dict[str, Any]:
+def pipeline_report(generated: GeneratedCode, check: Check) -> dict[str, Any]:
     return {**program_report(generated), "measured": asdict(check)}

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from asm.host import bank_bytes
 from asm.program import Program, Storage
-from backend.result import Generated
+from backend.result import GeneratedCode
 from isa.model import PE, Grid
 from kc.terminal import WIDTH
 from kc.views.text import FAINT, Lines, fact, heading, wrapped
@@ -20,7 +20,7 @@ from lang.signature import Role
 from lang.typed import bracketed
 
 
-def placement(generated: Generated) -> Lines:
+def placement(generated: GeneratedCode) -> Lines:
     program = generated.program
     grid, banks = program.machine.grid, program.machine.memory.banks
     if grid is None or not program.arrays:

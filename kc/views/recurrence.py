@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from backend.result import LoopResult
-from backend.schedule.bounds import Cycle
-from backend.schedule.graph import Edge, Graph, Kind
+from backend.result import LoopReport
+from backend.schedule.bounds import Recurrence
+from backend.schedule.graph import DependenceGraph, Edge, EdgeKind
 from kc.views.text import Lines, columns, count, cycles, heading, paragraph
 
 
-def remedy(result: LoopResult) -> str:
+def remedy(result: LoopReport) -> str:
     """What changed the graph from the one in which each value keeps one register."""
     if result.splits:
         return "splitting and expansion" if result.expansion > 1 else "splitting"
     return "expansion"
 
 
-def recurrences(result: LoopResult) -> Lines:
+def recurrences(result: LoopReport) -> Lines:
     title, cure = "Critical recurrence", remedy(result)
     if result.unsplit and (before := result.unsplit[1]).cycle:
         yield from critical_cycle(f"{title}, before {cure}", result.unsplit[0], before.cycle, before.rec_mii)
@@ -28,7 +28,7 @@ def recurrences(result: LoopResult) -> Lines:
         yield from critical_cycle(title, result.graph, result.bounds.cycle, result.bounds.rec_mii)
 
 
-def critical_cycle(title: str, graph: Graph, cycle: Cycle, rec_mii: int) -> Lines:
+def critical_cycle(title: str, graph: DependenceGraph, cycle: Recurrence, rec_mii: int) -> Lines:
     yield from heading(
         title, f"{cycles(cycle.delay)} over {count(cycle.distance, 'iteration')}: RecMII {rec_mii}"
     )
@@ -52,8 +52,8 @@ def critical_cycle(title: str, graph: Graph, cycle: Cycle, rec_mii: int) -> Line
         )
 
 
-def _dependence(graph: Graph, edge: Edge) -> str:
+def _dependence(graph: DependenceGraph, edge: Edge) -> str:
     evident = not edge.label or (
-        edge.kind is Kind.TRUE and graph.nodes[edge.source].label.endswith(edge.label)
+        edge.kind is EdgeKind.TRUE and graph.nodes[edge.source].label.endswith(edge.label)
     )
     return edge.kind.value if evident else f"{edge.kind.value}, on {edge.label}"

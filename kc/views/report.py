@@ -7,7 +7,7 @@ from typing import Any
 from attrs import asdict
 
 from backend.driver import Compilation
-from backend.result import Generated, LoopResult
+from backend.result import GeneratedCode, LoopReport
 from kc.measurement import Measurement
 from kc.views.verdict import lower_bound, rate
 
@@ -21,7 +21,7 @@ def report(compilation: Compilation, measurement: Measurement | None) -> dict[st
     return {**figures, "arrays": arrays, "measured": asdict(measurement) if measurement else None}
 
 
-def program_report(generated: Generated) -> dict[str, Any]:
+def program_report(generated: GeneratedCode) -> dict[str, Any]:
     program = generated.program
     return {
         "format": FORMAT,
@@ -35,7 +35,7 @@ def program_report(generated: Generated) -> dict[str, Any]:
     }
 
 
-def _loop(result: LoopResult) -> dict[str, Any]:
+def _loop(result: LoopReport) -> dict[str, Any]:
     info, bounds = result.loop.info, result.bounds
     return {
         "line": info.span.line,

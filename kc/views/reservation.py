@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
-from backend.result import Slot
+from backend.result import ScheduledOp
 from kc.terminal import WIDTH
 from kc.views.text import FAINT, Lines, fit, heading, stage_style
 
@@ -18,7 +18,7 @@ Holder = tuple[int, str, int]  # a slot's position among the slots, its unit, an
 Column = tuple[str, list[Holder | None]]
 
 
-def reservation_columns(slots: Sequence[Slot], ii: int, units: Mapping[str, int]) -> list[Column]:
+def reservation_columns(slots: Sequence[ScheduledOp], ii: int, units: Mapping[str, int]) -> list[Column]:
     holders: dict[str, list[list[Holder]]] = defaultdict(lambda: [[] for _ in range(ii)])
     for number, slot in sorted(enumerate(slots), key=lambda pair: pair[1].time):
         for unit, offset in slot.units:
@@ -34,7 +34,7 @@ def reservation_columns(slots: Sequence[Slot], ii: int, units: Mapping[str, int]
     ]
 
 
-def reservation_table(slots: Sequence[Slot], ii: int, units: Mapping[str, int]) -> Lines:
+def reservation_table(slots: Sequence[ScheduledOp], ii: int, units: Mapping[str, int]) -> Lines:
     table = reservation_columns(slots, ii, units)
     if not table:
         return
@@ -48,7 +48,7 @@ def reservation_table(slots: Sequence[Slot], ii: int, units: Mapping[str, int]) 
         yield from _part(slots, ii, table[start : start + each], room)
 
 
-def _part(slots: Sequence[Slot], ii: int, table: list[Column], room: int) -> Lines:
+def _part(slots: Sequence[ScheduledOp], ii: int, table: list[Column], room: int) -> Lines:
     cells = [[_cell(slots, ii, holder) for holder in holders] for _, holders in table]
     widths = [
         min(_WIDEST, max(len(name) + 2, *(len(words) + 1 for words, _ in column)))
@@ -68,7 +68,7 @@ def _part(slots: Sequence[Slot], ii: int, table: list[Column], room: int) -> Lin
     yield Text(f"{'':{_GUTTER}}└{'┴'.join('─' * width for width in widths)}┘", FAINT)
 
 
-def _cell(slots: Sequence[Slot], ii: int, holder: Holder | None) -> tuple[str, str]:
+def _cell(slots: Sequence[ScheduledOp], ii: int, holder: Holder | None) -> tuple[str, str]:
     if holder is None:
         return " ·", FAINT
     number, unit, offset = holder

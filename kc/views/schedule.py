@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from itertools import groupby
 
-from backend.result import Slot
-from backend.schedule.graph import Graph
-from backend.schedule.result import Outcome, max_live
+from backend.result import ScheduledOp
+from backend.schedule.graph import DependenceGraph
+from backend.schedule.result import ScheduleResult, max_live
 from kc.views.pressure import attempts, pressure
 from kc.views.recurrence import critical_cycle
 from kc.views.reservation import reservation_table
@@ -16,7 +16,9 @@ from kc.views.verdict import bound_facts
 LONGEST_TABLE = 512  # rows; the cycles below it say the same
 
 
-def schedule_listing(name: str, graph: Graph, outcome: Outcome, proviso: str | None = None) -> Lines:
+def schedule_listing(
+    name: str, graph: DependenceGraph, outcome: ScheduleResult, proviso: str | None = None
+) -> Lines:
     schedule, bounds = outcome.schedule, outcome.bounds
     assert schedule
     ii, refuted = schedule.ii, {attempt.ii for attempt in outcome.attempts if attempt.proven}
@@ -34,7 +36,9 @@ def schedule_listing(name: str, graph: Graph, outcome: Outcome, proviso: str | N
     yield from pressure(bounds, ii)
     yield from attempts(outcome.attempts, ii, outcome.scheduler)
     slots = [
-        Slot(time, node.label, "", units=tuple((use.unit, use.cycle) for use in node.alternatives[choice]))
+        ScheduledOp(
+            time, node.label, "", units=tuple((use.unit, use.cycle) for use in node.alternatives[choice])
+        )
         for node, time, choice in zip(graph.nodes, schedule.times, schedule.choices, strict=True)
     ]
     if ii <= LONGEST_TABLE:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from backend.mir_printer import format_code
-from backend.result import LoopResult
+from backend.mir_printer import format_mir
+from backend.result import LoopReport
 from kc.build import Build
 from lang.middle.printer import format_kernel
 
@@ -18,7 +18,7 @@ def dump(built: Build, stage: Stage) -> str:
     if stage in ("lowered", "ir"):
         return format_kernel(compilation.optimised if stage == "ir" else compilation.lowered)
     if stage == "selected":
-        return format_code(compilation.code)
+        return format_mir(compilation.code)
     if stage == "asm":
         return built.assembly
     lines = []
@@ -28,7 +28,7 @@ def dump(built: Build, stage: Stage) -> str:
     return "\n".join(lines) or "no loops"
 
 
-def _ddg(result: LoopResult) -> Iterator[str]:
+def _ddg(result: LoopReport) -> Iterator[str]:
     for number, node in enumerate(result.graph.nodes):
         yield f"  n{number}: {node.label}"
         for edge in result.graph.outgoing[number]:
@@ -36,6 +36,6 @@ def _ddg(result: LoopResult) -> Iterator[str]:
             yield f"      -> n{edge.sink}  {kind}, delay {edge.delay}, distance {edge.distance}"
 
 
-def _schedule(result: LoopResult) -> Iterator[str]:
+def _schedule(result: LoopReport) -> Iterator[str]:
     for slot in sorted(result.slots, key=lambda slot: slot.time):
         yield f"  cycle {slot.time:>3}, stage {slot.time // result.ii}:  {slot.text:<40}  {slot.label}"

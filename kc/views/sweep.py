@@ -12,14 +12,14 @@ from attrs import asdict, fields_dict
 
 from kc.explore.jobs import Figures
 from kc.explore.space import spelled
-from kc.explore.summary import Row, pareto_front
+from kc.explore.summary import DesignSummary, pareto_front
 from kc.views.html.markup import Markup, tag
 from kc.views.text import Lines, columns, heading, paragraph, printable
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 860, 520, 90, 620, 40, 460
 
 
-def table(rows: list[Row]) -> Lines:
+def table(rows: list[DesignSummary]) -> Lines:
     keys, kernels = list(rows[0].design.settings), list(rows[0].results)
     if len(kernels) > 1:
         for kernel in kernels:
@@ -49,18 +49,18 @@ def table(rows: list[Row]) -> Lines:
             yield from paragraph(f"{kernel} with {row.design.name}: {why}")
 
 
-def _settings(row: Row) -> list[str]:
+def _settings(row: DesignSummary) -> list[str]:
     return [spelled(value) for value in row.design.settings.values()]
 
 
-def _figures(row: Row, kernel: str) -> list[str]:
+def _figures(row: DesignSummary, kernel: str) -> list[str]:
     result = row.results[kernel]
     if isinstance(result, str):
         return ["failed", "", ""]
     return [f"{result.cycles:,}", f"{result.energy_pj:,.0f}", str(result.code_size)]
 
 
-def records(rows: list[Row]) -> Iterator[dict[str, Any]]:
+def records(rows: list[DesignSummary]) -> Iterator[dict[str, Any]]:
     for row in rows:
         for kernel, result in row.results.items():
             failed = isinstance(result, str)
@@ -73,7 +73,7 @@ def records(rows: list[Row]) -> Iterator[dict[str, Any]]:
             }
 
 
-def as_csv(rows: list[Row]) -> str:
+def as_csv(rows: list[DesignSummary]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for number, record in enumerate(records(rows)):
@@ -91,7 +91,7 @@ def _inert(value: Any) -> str:
     return "" if value is None else spelled(value)
 
 
-def plot(rows: list[Row]) -> str:
+def plot(rows: list[DesignSummary]) -> str:
     """Energy against cycles. The designs on the front are joined and named; the others have a tooltip."""
     costs = [row.cost for row in rows if row.cost] or [(0.0, 0.0)]
     x, x_ticks = _axis([cost[0] for cost in costs], _LEFT, _RIGHT)

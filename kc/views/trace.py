@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from asm.printer import format_placed, in_printed_order
 from asm.program import Program
-from asm.simulator.run import Step
+from asm.simulator.run import TraceStep
 
 
-def trace_lines(program: Program, step: Step) -> str:
+def trace_lines(program: Program, step: TraceStep) -> str:
     machine, bundle = program.machine, program.bundles[step.bundle]
     core = f"  core {step.core}" if program.cores > 1 else ""
     place = f"line {bundle.span.line}" if bundle.span else f"bundle {step.bundle}"

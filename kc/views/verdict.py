@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from fractions import Fraction
 
-from backend.result import LoopResult
+from backend.result import LoopReport
 from backend.schedule.bounds import Bounds
 from kc.views.text import GOOD, POOR, Lines, count, cycles, fact
 
 
-def lower_bound(result: LoopResult) -> int:
+def lower_bound(result: LoopReport) -> int:
     """The greatest II below which there is proven to be no schedule."""
     return result.ii if result.optimal else max(result.bounds.mii, result.lower_bound)
 
 
-def rate(result: LoopResult) -> Fraction:
+def rate(result: LoopReport) -> Fraction:
     """Return the cycles for each iteration of the loop as it was written."""
     if result.formula:
         return result.formula.rate
     return Fraction(result.ii + result.stalls, result.loop.info.unrolled)
 
 
-def qualified(result: LoopResult, figure: str) -> str:
+def qualified(result: LoopReport, figure: str) -> str:
     """Return the rate's text, with the words that say so if it is only a bound."""
     return f"{result.formula.rate_relation.value} {figure}".strip() if result.formula else figure
 
 
-def standing(result: LoopResult) -> str:
+def standing(result: LoopReport) -> str:
     if result.optimal:
         return "optimal"
     if not result.pipelined:
@@ -35,7 +35,7 @@ def standing(result: LoopResult) -> str:
     return f"{gap} above the bound" if gap else "at the bound"
 
 
-def limit(result: LoopResult) -> str:
+def limit(result: LoopReport) -> str:
     """What sets the bound, in a word or two."""
     bounds = result.bounds
     if lower_bound(result) > bounds.mii:
@@ -48,13 +48,13 @@ def limit(result: LoopResult) -> str:
     return " and ".join(causes)
 
 
-def loop_title(result: LoopResult) -> str:
+def loop_title(result: LoopReport) -> str:
     info = result.loop.info
     header = info.span.source.line(info.span.line).partition("{")[0].strip()
     return f"{'Remainder of the loop' if info.is_remainder else 'Loop'} at line {info.span.line}: {header}"
 
 
-def headline(name: str, result: LoopResult) -> Lines:
+def headline(name: str, result: LoopReport) -> Lines:
     unrolled = result.loop.info.unrolled
     pace = f"{qualified(result, cycles(rate(result)))} an iteration"
     if unrolled > 1:
@@ -64,7 +64,7 @@ def headline(name: str, result: LoopResult) -> Lines:
     yield from fact(name, f"II {result.ii}, {standing(result)}: {pace}", GOOD if result.optimal else POOR)
 
 
-def _lost_to(result: LoopResult) -> str:
+def _lost_to(result: LoopReport) -> str:
     """Return what a pass spends on beyond its II."""
     formula = result.formula
     if not formula or not formula.penalty:
@@ -73,7 +73,7 @@ def _lost_to(result: LoopResult) -> str:
     return "of stalls and branch penalty" if stalls else "of branch penalty"
 
 
-def verdict(result: LoopResult) -> Lines:
+def verdict(result: LoopReport) -> Lines:
     yield from headline("verdict", result)
     yield from bound_facts(result.bounds, lower_bound(result), result.bound_note)
     if result.fallback:

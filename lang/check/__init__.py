@@ -13,9 +13,9 @@ from attrs import evolve
 from lang import syntax, typed
 from lang.arithmetic import Number
 from lang.check.operators import constant, exactly
-from lang.check.scope import Entity, Extent, Scope, declared_twice
+from lang.check.scope import Entity, InlinedSize, Scope, declared_twice
 from lang.check.sizes import size_text
-from lang.check.statements import Statements
+from lang.check.statements import StatementChecker
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.limits import deep_recursion
 from lang.parser import parse, parse_expression
@@ -58,7 +58,7 @@ class _File:
         self._defines = defines
         self._checked: dict[str, Entity] = {}
         self._open: dict[str, Scope] = {}
-        self._extents: dict[typed.Function, Extent] = {}
+        self._extents: dict[typed.Function, InlinedSize] = {}
 
     def check_all(self) -> dict[str, typed.Function]:
         for item in self.items.values():
@@ -84,12 +84,12 @@ class _File:
             del self._open[name]
         return self._checked[name]
 
-    def _checker(self) -> Statements:
+    def _checker(self) -> StatementChecker:
         user = next(reversed(self._open.values()), None)
         scope = Scope(self.items, self.kernels, self.resolve, user.depth + 1 if user else 0)
-        return Statements(scope, self._extents)
+        return StatementChecker(scope, self._extents)
 
-    def _constant(self, item: syntax.Constant, checker: Statements) -> Entity:
+    def _constant(self, item: syntax.Constant, checker: StatementChecker) -> Entity:
         name = item.name.name
         what = f"the value of `{name}`"
         if item.type and item.type.sizes:
@@ -129,7 +129,10 @@ class _Helpers(Mapping[str, typed.Kernel]):
 
 
 def _entries(
-    node: syntax.Expression | syntax.Entries, shape: typed.Shape, table: typed.Array, checker: Statements
+    node: syntax.Expression | syntax.Entries,
+    shape: typed.Shape,
+    table: typed.Array,
+    checker: StatementChecker,
 ) -> list[Number]:
     what = f"an entry of `{table.name}`"
     if isinstance(node, syntax.Entries):

@@ -10,7 +10,7 @@ from attrs import evolve
 from lang import syntax, typed
 from lang.arithmetic import single, wrap
 from lang.check.operators import ARITIES, applied, constant, exactly, within_limit
-from lang.check.scope import Extent, Scope
+from lang.check.scope import InlinedSize, Scope
 from lang.check.sizes import describe
 from lang.diagnostics import Diagnostic, Note, Span
 from lang.limits import MAX_RANK
@@ -18,8 +18,8 @@ from lang.signature import Role
 from lang.typed import I32, Constant, Expression, Type, View
 
 
-class Expressions:
-    def __init__(self, scope: Scope, extents: Mapping[typed.Function, Extent]) -> None:
+class ExpressionChecker:
+    def __init__(self, scope: Scope, extents: Mapping[typed.Function, InlinedSize]) -> None:
         self.scope = scope
         self._extents = extents
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from attrs import evolve
 
-from lang.arithmetic import ON_FLOATS, ON_INTEGERS, Fault, meaning, single
+from lang.arithmetic import ON_FLOATS, ON_INTEGERS, ArithmeticFault, meaning, single
 from lang.diagnostics import Diagnostic, Span
 from lang.limits import MAX_ELEMENTS
 from lang.syntax import RANKS
@@ -81,7 +81,7 @@ def constant(value: Expression, what: str) -> Constant:
         if isinstance(node, Apply):
             try:
                 _value(node)
-            except Fault as fault:
+            except ArithmeticFault as fault:
                 raise Diagnostic(str(fault), node.span) from None
     raise Diagnostic(f"{what} must be a constant", value.span)
 
@@ -150,7 +150,7 @@ def _folded(node: Apply) -> Expression:
             )
         if node.name == ("||" if first.value else "&&"):
             return Constant(int(node.name == "||"), node.span)
-    with suppress(Fault):  # a fault is an error only if it is reached
+    with suppress(ArithmeticFault):  # a fault is an error only if it is reached
         return _value(node) or node
     return node
 

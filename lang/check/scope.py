@@ -16,7 +16,7 @@ Entity = typed.Constant | typed.Variable | typed.Array | typed.Function
 
 
 @define
-class Extent:
+class InlinedSize:
     """How large a function is with its helpers inlined."""
 
     size: int = 0
@@ -39,7 +39,7 @@ class Scope:
         self._base = depth
         self.depth = depth
         self.loops = 0
-        self.extent = Extent()
+        self.extent = InlinedSize()
 
     def declare(self, name: syntax.Name, entity: Entity, kind: str) -> None:
         """`kind` says what it is in a message, as in `a loop variable`."""
@@ -77,11 +77,11 @@ class Scope:
     @contextmanager
     def node(self, span: Span) -> Iterator[None]:
         self.depth += 1
-        self.include(Extent(size=1), span)
+        self.include(InlinedSize(size=1), span)
         yield
         self.depth -= 1
 
-    def include(self, inner: Extent, span: Span) -> None:
+    def include(self, inner: InlinedSize, span: Span) -> None:
         """Count code that stands here, and refuse it if that passes a limit."""
         extent = self.extent
         extent.size += inner.size

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from lang import syntax, typed, unsupported
-from lang.check.expressions import Expressions, check_element, check_writable, unchained
+from lang.check.expressions import ExpressionChecker, check_element, check_writable, unchained
 from lang.check.operators import RANK_NAMES, applied, condition, converted, exactly, within_limit
-from lang.check.scope import Extent, Scope
+from lang.check.scope import InlinedSize, Scope
 from lang.check.sizes import describe, size_text
 from lang.diagnostics import Diagnostic, suggestion
 from lang.limits import MAX_RANK
@@ -19,8 +19,8 @@ from lang.typed import I32, Constant, Expression, Statement, Type, Variable
 _ELEMENTS = {element.value: element for element in Element}
 
 
-class Statements(Expressions):
-    def __init__(self, scope: Scope, extents: Mapping[typed.Function, Extent]) -> None:
+class StatementChecker(ExpressionChecker):
+    def __init__(self, scope: Scope, extents: Mapping[typed.Function, InlinedSize]) -> None:
         super().__init__(scope, extents)
         self._breaks: list[bool] = []  # for each open loop, whether it has one
 
@@ -205,7 +205,7 @@ class Statements(Expressions):
         variable = Variable(node.variable.name, I32, node.variable.span)
         self._breaks.append(False)
         self.scope.loops += 1
-        self.scope.include(Extent(), node.span)
+        self.scope.include(InlinedSize(), node.span)
         with self.scope.block():
             self.scope.declare(node.variable, variable, "a loop variable")
             body = self._block(node.body)

@@ -13,7 +13,7 @@ from lang.middle.ir import Const, Operand
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, evaluate, wrap
 
 if TYPE_CHECKING:
-    from lang.middle.builder import Builder
+    from lang.middle.builder import IRBuilder
 
 ZERO, ONE = Const(0), Const(1)
 MIRRORED = {
@@ -30,7 +30,7 @@ _OF_EQUALS = {
 }
 
 
-def integer(operand: Operand | None) -> int | None:
+def constant_int(operand: Operand | None) -> int | None:
     """The operand's value, if it is an integer constant."""
     return operand.value if isinstance(operand, Const) and isinstance(operand.value, int) else None
 
@@ -42,7 +42,7 @@ def canonical(opcode: str, args: tuple[Operand, ...]) -> tuple[str, tuple[Operan
     return opcode, args
 
 
-def simplified(build: Builder, opcode: str, args: tuple[Operand, ...]) -> Operand | None:
+def simplified(build: IRBuilder, opcode: str, args: tuple[Operand, ...]) -> Operand | None:
     """Something simpler that equals a canonical operation, if there is such."""
     constants = [arg.value for arg in args if isinstance(arg, Const)]
     if len(constants) == len(args):
@@ -51,12 +51,12 @@ def simplified(build: Builder, opcode: str, args: tuple[Operand, ...]) -> Operan
         return _select(build, *args)
     if len(args) == 1:
         return _unary(build, opcode, args[0])
-    constant = integer(args[1])
+    constant = constant_int(args[1])
     found = None if constant is None else _with_constant(build, opcode, args[0], constant)
     return found or _binary(build, opcode, *args)
 
 
-def _select(build: Builder, condition: Operand, yes: Operand, no: Operand) -> Operand | None:
+def _select(build: IRBuilder, condition: Operand, yes: Operand, no: Operand) -> Operand | None:
     known = build.ranges(condition)
     if yes == no or known.low > 0 or known.high < 0:
         return yes
@@ -69,7 +69,7 @@ def _select(build: Builder, condition: Operand, yes: Operand, no: Operand) -> Op
     return None
 
 
-def _unary(build: Builder, opcode: str, x: Operand) -> Operand | None:
+def _unary(build: IRBuilder, opcode: str, x: Operand) -> Operand | None:
     element = CONVERSIONS.get(opcode) or SATURATIONS.get(opcode)
     if opcode == "copy" or (element and build.ranges(x).fits(element)):
         return x
@@ -80,7 +80,7 @@ def _unary(build: Builder, opcode: str, x: Operand) -> Operand | None:
     return None
 
 
-def _with_constant(build: Builder, opcode: str, x: Operand, constant: int) -> Operand | None:
+def _with_constant(build: IRBuilder, opcode: str, x: Operand, constant: int) -> Operand | None:
     known = build.ranges(x)
     if _RIGHT_NEUTRAL.get(opcode) == constant or (opcode == "ne" and constant == 0 and known.boolean):
         return x
@@ -94,17 +94,17 @@ def _with_constant(build: Builder, opcode: str, x: Operand, constant: int) -> Op
         possible = ((1 << known.high.bit_length()) - 1 if known.low >= 0 else -1) & -(1 << known.zeros)
         if possible & constant in (0, possible):
             return x if possible & constant else ZERO
-    if (inner := build.match(x, opcode)) and (first := integer(inner[1])) is not None:
+    if (inner := build.match(x, opcode)) and (first := constant_int(inner[1])) is not None:
         if OPCODES[opcode].associative:
             return build.op(opcode, inner[0], Const(evaluate(opcode, first, constant)))
         if opcode in _SHIFTS and first >= 0 and first + constant < 32:
             return build.op(opcode, inner[0], Const(first + constant))
-    if opcode == "add" and (inner := build.match(x, "sub")) and (first := integer(inner[0])) is not None:
+    if opcode == "add" and (inner := build.match(x, "sub")) and (first := constant_int(inner[0])) is not None:
         return build.op("sub", Const(wrap(first + constant)), inner[1])
     return None
 
 
-def _binary(build: Builder, opcode: str, x: Operand, y: Operand) -> Operand | None:
+def _binary(build: IRBuilder, opcode: str, x: Operand, y: Operand) -> Operand | None:
     if x == y:
         return x if opcode in ("and", "or", "min", "max") else _OF_EQUALS.get(opcode)
     if opcode in ("min", "max"):

@@ -22,7 +22,7 @@ from attrs import evolve
 
 from lang.diagnostics import Span
 from lang.middle import algebra
-from lang.middle.algebra import ZERO, integer
+from lang.middle.algebra import ZERO, constant_int
 from lang.middle.analysis.ranges import Range, Ranges
 from lang.middle.ir import (
     Barrier,
@@ -79,7 +79,7 @@ def zero(kind: Type) -> Const:
     return Const(0.0) if kind is Type.F32 else ZERO
 
 
-class Builder:
+class IRBuilder:
     def __init__(self, span: Span, facts: Ranges | None = None) -> None:
         """`facts` are the ranges of the code to be copied; without them a carried value may be anything."""
         self.span = span  # given to each new node; `copy` moves it along
@@ -231,7 +231,7 @@ class Builder:
         """Emit the copy that `open` began, with `more` carried values, each already declared."""
         carried = [evolve(c, next=new(c.next)) for c in head.carried]
         keep_going = new.optional(loop.keep_going)
-        keep_going = None if integer(keep_going) else keep_going
+        keep_going = None if constant_int(keep_going) else keep_going
         self.emit(evolve(head, carried=(*carried, *more), body=self.leave(), keep_going=keep_going))
         new.update((old.result, copied.result) for old, copied in zip(loop.carried, carried, strict=True))
 
@@ -240,7 +240,7 @@ def _table_entry(place: Place) -> Const | None:
     array, position = place.array, 0
     if array.data is None or array.shape is None or len(place.subscripts) != len(array.shape):
         return None
-    for subscript, size in zip(map(integer, place.subscripts), array.shape, strict=True):
+    for subscript, size in zip(map(constant_int, place.subscripts), array.shape, strict=True):
         if subscript is None or not 0 <= subscript < size:
             return None
         position = position * size + subscript

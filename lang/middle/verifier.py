@@ -28,7 +28,7 @@ class Malformed(Exception):
     pass
 
 
-def check_kernel(kernel: Kernel) -> Kernel:
+def verify_ir(kernel: Kernel) -> Kernel:
     """The kernel itself, if it is well formed."""
     checker = _Checker(kernel)
     checker.define(*kernel.scalars.values(), *filter(None, [kernel.core]))

@@ -10,7 +10,7 @@ from asm.simulator import Simulator
 from asm.validate import validate
 from backend.options import Options
 from backend.strategies import compile_kernel
-from backend.vliw.remove_nops import without_waiting
+from backend.vliw.remove_nops import remove_nops
 from isa.load import load_machine
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
@@ -96,7 +96,7 @@ def test_compiled_code_has_no_empty_packet(name, options):
 )
 def test_a_loop_keeps_only_the_empty_packets_that_its_end_needs(body, empty):
     program = parsed(f"{{ loop0(a,#2); p0 = cmp.eq(r2,#0) }}\n{body}")
-    shorter = evolve(program, bundles=without_waiting(program.bundles, program.machine))
+    shorter = evolve(program, bundles=remove_nops(program.bundles, program.machine))
     assert sum(not bundle.operations for bundle in shorter.bundles) == empty
     assert cycles(shorter) <= cycles(program)
 

@@ -3,7 +3,7 @@ import pytest
 from isa import document
 from isa.load import load_machine
 from isa.meaning import Apply, Assign, Literal, Load, Ref
-from isa.model import ImmediateKind, Register, Use, delay
+from isa.model import ImmediateKind, Register, UnitUse, delay
 from lang.diagnostics import Diagnostic, Source
 from lang.signature import Element
 
@@ -134,7 +134,7 @@ uses = [["alu@0-last"], ["bus@last"]]
         ("b", True, False, 1),
         ("T", True, False, 1),
     ]
-    assert guarded.reservations == (tuple(Use("alu", n) for n in range(3)), (Use("bus", 2),))
+    assert guarded.reservations == (tuple(UnitUse("alu", n) for n in range(3)), (UnitUse("bus", 2),))
 
 
 def test_a_variant_replaces_removes_and_adds(load):

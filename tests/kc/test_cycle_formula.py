@@ -7,7 +7,7 @@ import pytest
 from asm.parser import parse_program
 from asm.simulator import Simulator
 from backend.cycles.formula import Relation
-from backend.handwritten.hazards import with_waits
+from backend.handwritten.hazards import insert_nops
 from backend.handwritten.rewrite import pipeline_program
 from backend.options import Options
 from fuzz.cycles import miscount
@@ -118,7 +118,7 @@ def test_a_hand_written_loop_gets_its_formula(label):
     loopend0
     {label}: mov r0, r2
     halt"""
-    generated = pipeline_program(with_waits(parse_program(Source("loop.s", text))), Options())
+    generated = pipeline_program(insert_nops(parse_program(Source("loop.s", text))), Options())
     formula, simulator = generated.loops[0].formula, Simulator(generated.program)
     counts = [formula.least + trips * formula.step for trips in (0, 1, 25)]
     set_ups = {simulator.run({"n": n, "x": [3] * n}).cycles - formula.cycles(n) for n in counts}

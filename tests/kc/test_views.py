@@ -1,4 +1,4 @@
-from backend.result import Slot
+from backend.result import ScheduledOp
 from isa.load import load_machine
 from kc.terminal import WIDTH, plain
 from kc.views.drawing import Box, Drawing, Line, to_dot, to_svg
@@ -15,10 +15,10 @@ def picture(lines):
 def test_a_grid_shows_stages_routes_banks_and_the_way_round_a_torus():
     machine = load_machine("mesh4x4", {"grid": {"rows": 2, "columns": 3, "wrap": True}})
     slots = [
-        Slot(0, "ld x", "", pe=(0, 0), bank=0),
-        Slot(1, "x", "", pe=(0, 2), sources=((0, 0),), copy=True),
-        Slot(1, "add a", "", pe=(1, 0), sources=((0, 0), (1, 1))),
-        Slot(2, "mul b", "", pe=(1, 1), sources=((1, 0),)),
+        ScheduledOp(0, "ld x", "", pe=(0, 0), bank=0),
+        ScheduledOp(1, "x", "", pe=(0, 2), sources=((0, 0),), copy=True),
+        ScheduledOp(1, "add a", "", pe=(1, 0), sources=((0, 0), (1, 1))),
+        ScheduledOp(2, "mul b", "", pe=(1, 1), sources=((1, 0),)),
     ]
     assert picture(grids(slots, 1, machine)) == [
         "cycle 0  ┌─────────┬─────────┬─────────┐",
@@ -30,7 +30,10 @@ def test_a_grid_shows_stages_routes_banks_and_the_way_round_a_torus():
 
 
 def test_a_large_grid_is_cropped_to_its_busy_part():
-    slots = [Slot(0, "ld x", "", pe=(5, 7), bank=5), Slot(1, "neg y", "", pe=(5, 6), sources=((5, 7),))]
+    slots = [
+        ScheduledOp(0, "ld x", "", pe=(5, 7), bank=5),
+        ScheduledOp(1, "neg y", "", pe=(5, 6), sources=((5, 7),)),
+    ]
     assert picture(grids(slots, 1, load_machine("mesh8x8")))[:3] == [
         "Only PEs (5,6) to (5,7) have work.",
         "cycle 0  ┌─────────┬─────────┐",
@@ -39,7 +42,10 @@ def test_a_large_grid_is_cropped_to_its_busy_part():
 
 
 def test_a_reservation_wraps_round_the_kernel():
-    slots = [Slot(3, "mul p", "", units=(("mul", 0), ("bus", 1))), Slot(0, "add s", "", units=(("alu", 0),))]
+    slots = [
+        ScheduledOp(3, "mul p", "", units=(("mul", 0), ("bus", 1))),
+        ScheduledOp(0, "add s", "", units=(("alu", 0),)),
+    ]
     rows = picture(reservation_table(slots, 2, {"alu": 1, "mul": 1, "bus": 1}))[1:3]
     assert [[cell.strip() for cell in row.split("│")[:4]] for row in rows] == [
         ["0", "0 add s", "·", "+1 mul"],
@@ -48,7 +54,7 @@ def test_a_reservation_wraps_round_the_kernel():
 
 
 def test_wide_tables_are_cut_or_continued_to_fit():
-    slots = [Slot(0, "n" * 200, "", units=(("alu", 0),)) for _ in range(20)]
+    slots = [ScheduledOp(0, "n" * 200, "", units=(("alu", 0),)) for _ in range(20)]
     table = plain(reservation_table(slots, 1, {"alu": 20}))
     assert "alu 19" in table
     assert max(map(len, (table + plain(columns(["a", "b"], [["x" * 300, "y"]]))).splitlines())) <= WIDTH

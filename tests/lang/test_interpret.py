@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from lang.arithmetic import ON_FLOATS, ON_INTEGERS, Fault, single
+from lang.arithmetic import ON_FLOATS, ON_INTEGERS, ArithmeticFault, single
 from lang.check import check
 from lang.diagnostics import Diagnostic
 from lang.files import read_source
@@ -59,7 +59,7 @@ def test_the_compilers_opcodes_mean_what_the_language_does(floating):
         for args in itertools.product(floats if floating else integers, repeat=arity):
             try:
                 wanted = function(*args)
-            except Fault:
+            except ArithmeticFault:
                 continue
             assert repr(decompose(name, args, floating, evaluate, lambda n: n)) == repr(wanted), (name, args)
 

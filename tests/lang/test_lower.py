@@ -10,7 +10,7 @@ from lang.interpreter import interpret
 from lang.middle.ir import Load, Loop, walk
 from lang.middle.lower import lower
 from lang.middle.optimise import optimise
-from lang.middle.verifier import check_kernel
+from lang.middle.verifier import verify_ir
 from lang.signature import Role
 from lang.sizes import shape_of
 from tests.lang.middle.support import Run, assert_same, first, lowered, random_kernel
@@ -22,7 +22,7 @@ SAMPLES = Path(__file__).parents[2] / "samples"
 def assert_agrees(text, *sizes):
     source = checked(text)
     kernel = lower(source)
-    check_kernel(kernel)
+    verify_ir(kernel)
     for n in sizes:
         inputs = dict.fromkeys(kernel.scalars, n)
         arrays = [parameter for parameter in source.signature.parameters if parameter.sizes]

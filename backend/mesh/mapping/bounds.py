@@ -6,26 +6,26 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from math import ceil
 
-from backend.mesh.mapping.model import Bounds, Node, Problem
+from backend.mesh.mapping.model import Bounds, MappingProblem, PlacementNode
 from backend.schedule import graph as ddg
-from backend.schedule.bounds import bounds
+from backend.schedule.bounds import compute_bounds
 from backend.schedule.paths import depths
 
 
-def dependence_graph(problem: Problem) -> ddg.Graph:
+def dependence_graph(problem: MappingProblem) -> ddg.DependenceGraph:
     """The problem without its geometry: nodes in the same order, then its edges, then its orders."""
     units, uses = _resources(problem)
     nodes = tuple(ddg.Node(node.name, (tuple(use),)) for node, use in zip(problem.nodes, uses, strict=True))
-    kinds = [ddg.Kind.TRUE] * len(problem.edges) + [ddg.Kind.MEMORY] * len(problem.orders)
+    kinds = [ddg.EdgeKind.TRUE] * len(problem.edges) + [ddg.EdgeKind.MEMORY] * len(problem.orders)
     links = zip(problem.dependences, kinds, strict=True)
-    return ddg.Graph(
+    return ddg.DependenceGraph(
         units, nodes, tuple(ddg.Edge(d.source, d.sink, d.delay, d.distance, k) for d, k in links)
     )
 
 
-def lower_bounds(problem: Problem) -> Bounds:
+def lower_bounds(problem: MappingProblem) -> Bounds:
     graph = dependence_graph(problem)
-    plain = bounds(graph)
+    plain = compute_bounds(graph)
     resource = plain.demands[0].name if plain.demands else "PE"
     causes = [(plain.res_mii, f"demand for {resource}"), (plain.rec_mii, "a recurrence")]
     causes += [(node.busy, f"`{node.name}` blocks its PE") for node in problem.nodes]
@@ -43,13 +43,13 @@ def lower_bounds(problem: Problem) -> Bounds:
     return Bounds(plain.res_mii, resource, plain.rec_mii, mii, cause)
 
 
-def critical_path(problem: Problem, graph: ddg.Graph, ii: int | None) -> int:
+def critical_path(problem: MappingProblem, graph: ddg.DependenceGraph, ii: int | None) -> int:
     """The fewest cycles from the first issue to the last result, at this II or at any."""
     depth = depths(graph, ii or sum(abs(edge.delay) for edge in graph.edges) + 1)
     return max(depth[number] + node.latency for number, node in enumerate(problem.nodes))
 
 
-def obstacle(problem: Problem) -> str | None:
+def obstacle(problem: MappingProblem) -> str | None:
     """Why no II at all would do, where that is plain to see."""
     for node in problem.nodes:
         if not problem.pes_for(node):
@@ -63,7 +63,7 @@ def obstacle(problem: Problem) -> str | None:
     return None
 
 
-def routing_slots(problem: Problem, spans: list[int], ii: int) -> int:
+def routing_slots(problem: MappingProblem, spans: list[int], ii: int) -> int:
     """A floor under the cycles for which output registers carry copies or keep waiting values.
 
     A writer is good for II cycles, so a long life takes copies. And one cycle of an output register
@@ -82,7 +82,7 @@ def routing_slots(problem: Problem, spans: list[int], ii: int) -> int:
     return sum(max(life[v], ceil(len(sinks - {v}) / served) - 1) for v, sinks in readers.items())
 
 
-def _has_odd_cycle(problem: Problem) -> bool:
+def _has_odd_cycle(problem: MappingProblem) -> bool:
     """On a grid coloured like a chessboard, II 1 fixes the parity of colour plus time along every edge."""
     links = [(pe, other, 1) for pe, row in enumerate(problem.fabric.neighbours) for other in row]
     waits = [(e.source, e.sink, e.distance - problem.nodes[e.source].latency) for e in problem.edges]
@@ -108,7 +108,7 @@ def _parities_agree(differences: list[tuple[int, int, int]]) -> bool:
     return all((parity[one] + parity[other] + amount) % 2 == 0 for one, other, amount in differences)
 
 
-def _least_spans(problem: Problem, graph: ddg.Graph) -> list[int]:
+def _least_spans(problem: MappingProblem, graph: ddg.DependenceGraph) -> list[int]:
     """For each edge, the least that its sink issues after its source in one iteration, at any II.
 
     Where no chain joins them, all that is known of a carried edge is that its value is ready in time.
@@ -125,7 +125,7 @@ def _least_spans(problem: Problem, graph: ddg.Graph) -> list[int]:
     return [longest[edge.source].get(edge.sink, -(1 << 30)) for edge in problem.edges]
 
 
-def _resources(problem: Problem) -> tuple[dict[str, int], list[list[ddg.Use]]]:
+def _resources(problem: MappingProblem) -> tuple[dict[str, int], list[list[ddg.Use]]]:
     """A unit for each set of PEs to which some node is confined, and for the ports of their banks."""
     fabric = problem.fabric
     areas = [frozenset(problem.pes_for(node)) for node in problem.nodes]
@@ -163,7 +163,7 @@ def _resources(problem: Problem) -> tuple[dict[str, int], list[list[ddg.Use]]]:
     return units, uses
 
 
-def _area_name(problem: Problem, area: frozenset[int], user: Node | None) -> str:
+def _area_name(problem: MappingProblem, area: frozenset[int], user: PlacementNode | None) -> str:
     fabric = problem.fabric
     banks = {fabric.bank_of[pe] for pe in area}
     if user is None or len(area) == fabric.size:

@@ -15,7 +15,7 @@ from math import prod
 from attrs import evolve
 
 from backend.mesh.mapping.bounds import dependence_graph, lower_bounds
-from backend.mesh.mapping.model import Outcome, Problem, Search
+from backend.mesh.mapping.model import MapperOptions, MappingProblem, MappingResult
 from backend.mesh.mapping.placement_graphs import architecture_graph, distances, load_store_graph
 from backend.mesh.mapping.search import map_graph
 from backend.schedule.paths import depths, heights
@@ -31,7 +31,7 @@ Assignment = tuple[int, ...]  # a PE for each access
 Time = tuple[int, int]  # II and stages
 
 
-def exhaustive(problem: Problem, search: Search, best: Outcome) -> Outcome:
+def exhaustive(problem: MappingProblem, search: MapperOptions, best: MappingResult) -> MappingResult:
     """`best` is the outcome to beat, which lets the bounds prune from the start."""
     space = _Space(problem)
     listed = list(islice(space.assignments((), space.symmetries()), MOST_LISTED + 1))
@@ -64,7 +64,7 @@ def exhaustive(problem: Problem, search: Search, best: Outcome) -> Outcome:
 
 
 class _Space:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: MappingProblem) -> None:
         self.problem, self.bounds = problem, lower_bounds(problem)
         self.architecture, graph = architecture_graph(problem.fabric), load_store_graph(problem)
         self.accesses = list(graph)

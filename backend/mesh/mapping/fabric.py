@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from backend.mesh.mapping.model import Fabric, Tariff
+from backend.mesh.mapping.model import EnergyWeights, Fabric
 from isa.model import Machine, ResultKind
 
 
@@ -27,9 +27,9 @@ def fabric_of(machine: Machine) -> Fabric:
     )
 
 
-def tariff_of(machine: Machine) -> Tariff:
+def energy_weights(machine: Machine) -> EnergyWeights:
     """A copy is taken to be the cheapest instruction that has a result."""
     energy = machine.energy
     yielding = (i for i in machine.instructions if any(isinstance(o.kind, ResultKind) for o in i.operands))
     copy = min((instruction.energy for instruction in yielding), default=0.0)
-    return Tariff(energy.cycle, copy, energy.hop, energy.register_read, energy.register_write)
+    return EnergyWeights(energy.cycle, copy, energy.hop, energy.register_read, energy.register_write)

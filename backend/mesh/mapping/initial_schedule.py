@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from backend.mesh.mapping.model import Problem
-from backend.schedule.graph import Graph, Kind
+from backend.mesh.mapping.model import MappingProblem
+from backend.schedule.graph import DependenceGraph, EdgeKind
 from backend.schedule.list_scheduler import unpipelined
 from backend.schedule.result import Schedule, max_live
 from backend.schedule.search import HEURISTICS, modulo_schedule
@@ -13,7 +13,7 @@ from backend.schedule.search import HEURISTICS, modulo_schedule
 CROWDED = 3  # values alive for each PE, past which routing them all is hopeless
 
 
-def starting_schedule(problem: Problem, graph: Graph, scheduler: str, ii: int) -> Schedule:
+def starting_schedule(problem: MappingProblem, graph: DependenceGraph, scheduler: str, ii: int) -> Schedule:
     scheduler = scheduler if scheduler in HEURISTICS else "sms"
     schedule = None if problem.max_stages == 1 else modulo_schedule(graph, scheduler, start=ii).schedule
     if schedule is None:
@@ -23,12 +23,12 @@ def starting_schedule(problem: Problem, graph: Graph, scheduler: str, ii: int) -
     return min(schedule, _just_in_time(graph, schedule), key=lambda each: max_live(graph, each))
 
 
-def _just_in_time(graph: Graph, schedule: Schedule) -> Schedule:
+def _just_in_time(graph: DependenceGraph, schedule: Schedule) -> Schedule:
     """Delay whole chains until their readers need them, whatever the resources: negotiation mends those."""
     times = list(schedule.times)
     for node in reversed(graph.order):
         onward = [edge for edge in graph.outgoing[node] if edge.sink != node]
-        if any(edge.kind is Kind.TRUE for edge in onward):
+        if any(edge.kind is EdgeKind.TRUE for edge in onward):
             times[node] = min(times[edge.sink] - edge.weight(schedule.ii) for edge in onward)
     first = min(times)
     return evolve(schedule, times=tuple(time - first for time in times))

@@ -54,7 +54,7 @@ class Fabric:
 
 
 @frozen
-class Node:
+class PlacementNode:
     """An operation to place.
 
     `holds` names private registers that it needs on its PE throughout, such as a pointer or an
@@ -82,7 +82,7 @@ class Node:
 
 
 @frozen
-class Edge:
+class ValueEdge:
     """An operand: `sink` reads the value that `source` made `distance` iterations earlier."""
 
     source: int
@@ -92,7 +92,7 @@ class Edge:
 
 
 @frozen
-class Order:
+class OrderEdge:
     """`sink` issues at least `delay` cycles after `source` did, `distance` iterations earlier."""
 
     source: int
@@ -102,7 +102,7 @@ class Order:
 
 
 @frozen
-class Problem:
+class MappingProblem:
     """A loop body or a straight block to map.
 
     With `max_stages` set, every node issues and finishes within that many IIs of cycle 0. One stage
@@ -111,25 +111,25 @@ class Problem:
     """
 
     fabric: Fabric
-    nodes: tuple[Node, ...]
-    edges: tuple[Edge, ...] = ()
-    orders: tuple[Order, ...] = ()
+    nodes: tuple[PlacementNode, ...]
+    edges: tuple[ValueEdge, ...] = ()
+    orders: tuple[OrderEdge, ...] = ()
     reserved: frozenset[tuple[int, int]] = frozenset()  # (PE, register) pairs to leave alone
     max_stages: int | None = None
 
     @cached_property
-    def dependences(self) -> tuple[Order, ...]:
+    def dependences(self) -> tuple[OrderEdge, ...]:
         """What the edges ask of a schedule, then the orders."""
-        flows = (Order(e.source, e.sink, self.nodes[e.source].latency, e.distance) for e in self.edges)
+        flows = (OrderEdge(e.source, e.sink, self.nodes[e.source].latency, e.distance) for e in self.edges)
         return (*flows, *self.orders)
 
-    def pes_for(self, node: Node) -> list[int]:
+    def pes_for(self, node: PlacementNode) -> list[int]:
         """Where `node` can run: an access needs a bank as well."""
         pes = range(self.fabric.size) if node.pes is None else sorted(node.pes)
         needs_bank = node.reads or node.writes or node.group is not None
         return [pe for pe in pes if not needs_bank or self.fabric.bank_of[pe] is not None]
 
-    def pinned(self, pes: dict[int, int]) -> Problem:
+    def pinned(self, pes: dict[int, int]) -> MappingProblem:
         """With each of these nodes on its given PE."""
         nodes = (evolve(n, pes=frozenset([pes[k]])) if k in pes else n for k, n in enumerate(self.nodes))
         return evolve(self, nodes=tuple(nodes))
@@ -139,7 +139,7 @@ class Problem:
 
 
 @frozen
-class Read:
+class OperandSource:
     """Where an operand is found: the result of `slot`, in a private register or else its PE's output."""
 
     slot: int
@@ -147,14 +147,14 @@ class Read:
 
 
 @frozen
-class Slot:
+class Placement:
     """One issue of an operation. `time` counts from the start of the iteration that makes the value."""
 
     value: int  # the node that runs here, or whose result is copied
     pe: int
     time: int
     register: int | None = None  # the private register that also takes the result
-    copy_of: Read | None = None
+    copy_of: OperandSource | None = None
 
 
 @frozen
@@ -162,8 +162,8 @@ class Mapping:
     """A placed, routed and register-allocated modulo schedule, whose first slot is in stage 0."""
 
     ii: int
-    slots: tuple[Slot, ...]  # the nodes in their order, then the copies
-    reads: tuple[Read, ...]  # one for each edge
+    slots: tuple[Placement, ...]  # the nodes in their order, then the copies
+    reads: tuple[OperandSource, ...]  # one for each edge
     held: dict[tuple[int, Hashable], int]  # the register of each (PE, key)
 
     @property
@@ -196,7 +196,7 @@ class Attempt:
 
 
 @frozen
-class Tariff:
+class EnergyWeights:
     """The energy of the events that differ between two mappings of one problem."""
 
     cycle: float
@@ -205,7 +205,7 @@ class Tariff:
     register_read: float
     register_write: float
 
-    def cost(self, problem: Problem, mapping: Mapping) -> float:
+    def cost(self, problem: MappingProblem, mapping: Mapping) -> float:
         """Of one iteration."""
         slots = mapping.slots
         reads = [(read, slots[edge.sink]) for read, edge in zip(mapping.reads, problem.edges, strict=True)]
@@ -220,13 +220,13 @@ class Tariff:
 
 
 @frozen
-class Search:
+class MapperOptions:
     """How hard to look, and for what. The same problem and search always give the same outcome."""
 
     effort: str = "normal"  # low, normal or high
     seed: int = 0
     scheduler: str = "auto"  # makes the starting schedule
-    energy: Tariff | None = None  # if given, the least energy is sought, even at a higher II
+    energy: EnergyWeights | None = None  # if given, the least energy is sought, even at a higher II
     min_ii: int = 1
     max_ii: int | None = None
     steps: int | None = None  # for each II, in place of what `effort` gives
@@ -234,7 +234,7 @@ class Search:
 
 
 @frozen
-class Outcome:
+class MappingResult:
     """The best mapping found, or None if every II up to the ceiling failed."""
 
     mapping: Mapping | None

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from attrs import frozen
 
-from backend.mesh.mapping.model import Mapping, Problem
+from backend.mesh.mapping.model import Mapping, MappingProblem
 from backend.mesh.mapping.native.negotiation import Negotiation
 from backend.mesh.mapping.registers import Tap, Writer, allocate
 
@@ -18,7 +18,7 @@ INSTALMENT = 20_000  # steps, between which Ctrl-C is heard
 
 
 @frozen
-class Layout:
+class StartingPlacement:
     """Where and when the nodes might run: a starting point, which need not be legal."""
 
     ii: int
@@ -26,13 +26,15 @@ class Layout:
     pes: tuple[int, ...]
 
     @staticmethod
-    def of(mapping: Mapping) -> Layout:
+    def of(mapping: Mapping) -> StartingPlacement:
         nodes = [slot for slot in mapping.slots if slot.copy_of is None]
-        return Layout(mapping.ii, tuple(slot.time for slot in nodes), tuple(slot.pe for slot in nodes))
+        return StartingPlacement(
+            mapping.ii, tuple(slot.time for slot in nodes), tuple(slot.pe for slot in nodes)
+        )
 
 
-class Trial:
-    def __init__(self, problem: Problem, ii: int, layout: Layout, seed: int) -> None:
+class NegotiationRun:
+    def __init__(self, problem: MappingProblem, ii: int, layout: StartingPlacement, seed: int) -> None:
         """The layout's cycles are stretched or squeezed to this II, so that its shape survives."""
         self.problem, self.ii = problem, ii
         first = min(layout.times) // layout.ii * layout.ii
@@ -90,8 +92,8 @@ class Trial:
         spans = zip(self.engine.time, self.problem.nodes, strict=True)
         return min(self.engine.time), max(time + node.latency for time, node in spans)
 
-    def layout(self) -> Layout:
-        return Layout(self.ii, tuple(self.engine.time), tuple(self.engine.pe))
+    def layout(self) -> StartingPlacement:
+        return StartingPlacement(self.ii, tuple(self.engine.time), tuple(self.engine.pe))
 
     def complaint(self) -> str:
         """What has been at fault most, of late."""
@@ -128,7 +130,7 @@ class Trial:
         return allocate(self.problem, self.ii, writers, [tap(edge) for edge in range(routes.edges)])
 
 
-def race(trials: list[Trial], steps: int) -> tuple[Trial, Mapping | None]:
+def race(trials: list[NegotiationRun], steps: int) -> tuple[NegotiationRun, Mapping | None]:
     """Cool the trials side by side, each on a thread. Gives the first to succeed, or else the nearest.
 
     They are compared only after whole instalments, so the winner does not depend on the threads' speed.

@@ -8,7 +8,7 @@ from __future__ import annotations
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from backend.mesh.mapping.model import Fabric, Problem
+from backend.mesh.mapping.model import Fabric, MappingProblem
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -29,7 +29,7 @@ def architecture_graph(fabric: Fabric) -> nx.Graph[int]:
     return graph
 
 
-def load_store_graph(problem: Problem) -> nx.Graph[int]:
+def load_store_graph(problem: MappingProblem) -> nx.Graph[int]:
     """The accesses under their node numbers, with the arithmetic between them as the edges' `weight`.
 
     Two loads are joined by the operations that depend on both. A store is joined to the loads of its own

@@ -15,13 +15,13 @@ from attrs import evolve
 
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.exhaustive import exhaustive
-from backend.mesh.mapping.model import Outcome, Problem, Search
+from backend.mesh.mapping.model import MapperOptions, MappingProblem, MappingResult
 from backend.mesh.mapping.placement_graphs import architecture_graph, distances, load_store_graph
 from backend.mesh.mapping.search import map_graph
 from backend.options import Placer
 
 
-def place(problem: Problem, placer: Placer, search: Search) -> Outcome:
+def place(problem: MappingProblem, placer: Placer, search: MapperOptions) -> MappingResult:
     if not all(map(problem.pes_for, problem.nodes)):
         return map_graph(problem, search)  # which says why there is no mapping
     if placer == "naive":
@@ -32,7 +32,7 @@ def place(problem: Problem, placer: Placer, search: Search) -> Outcome:
     return exhaustive(problem, search, outcome) if placer == "exhaustive" else outcome
 
 
-def in_program_order(problem: Problem) -> dict[int, int]:
+def in_program_order(problem: MappingProblem) -> dict[int, int]:
     """Each node on the next PE, row by row, that can run it, reach its array and hold its registers."""
     fabric = problem.fabric
     banks: dict[Hashable, int | None] = {}
@@ -55,7 +55,7 @@ def in_program_order(problem: Problem) -> dict[int, int]:
     return pins
 
 
-def embedding(problem: Problem) -> dict[int, int]:
+def embedding(problem: MappingProblem) -> dict[int, int]:
     """A PE for each access, such that PEs are evenly loaded and heavy edges are short.
 
     The accesses of one array are placed together, the largest arrays first, since they share a bank.

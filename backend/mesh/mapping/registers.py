@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 
 from attrs import frozen
 
-from backend.mesh.mapping.model import Mapping, Problem, Read, Slot
+from backend.mesh.mapping.model import Mapping, MappingProblem, OperandSource, Placement
 
 BACKTRACKS = 2000
 
@@ -32,7 +32,9 @@ class Writer:
     copy_of: Tap | None = None
 
 
-def allocate(problem: Problem, ii: int, writers: Sequence[Writer], taps: Sequence[Tap]) -> Mapping | None:
+def allocate(
+    problem: MappingProblem, ii: int, writers: Sequence[Writer], taps: Sequence[Tap]
+) -> Mapping | None:
     """`writers` has the nodes first and `taps` one for each edge. None if the registers do not suffice."""
     free = [problem.free_registers(pe) for pe in range(problem.fabric.size)]
     held: dict[tuple[int, Hashable], int] = {}
@@ -56,20 +58,22 @@ def allocate(problem: Problem, ii: int, writers: Sequence[Writer], taps: Sequenc
             return None
         register |= {writer: free[pe][colour] for writer, colour in colours.items()}
 
-    def read(tap: Tap) -> Read:
-        return Read(tap.writer, register[tap.writer] if tap.private else None)
+    def read(tap: Tap) -> OperandSource:
+        return OperandSource(tap.writer, register[tap.writer] if tap.private else None)
 
     shift = min(writer.time for writer in writers)
     if any(node.last for node in problem.nodes):
         shift -= shift % ii
     slots = tuple(
-        Slot(w.value, w.pe, w.time - shift, register.get(number), read(w.copy_of) if w.copy_of else None)
+        Placement(w.value, w.pe, w.time - shift, register.get(number), read(w.copy_of) if w.copy_of else None)
         for number, w in enumerate(writers)
     )
     return Mapping(ii, slots, tuple(map(read, taps)), held)
 
 
-def _stays(problem: Problem, ii: int, writers: Sequence[Writer], taps: Sequence[Tap]) -> dict[int, int]:
+def _stays(
+    problem: MappingProblem, ii: int, writers: Sequence[Writer], taps: Sequence[Tap]
+) -> dict[int, int]:
     """For each writer that needs a private register, the cycles modulo II in which it does, as bits."""
     reads = [(t, writers[e.sink].time + e.distance * ii) for t, e in zip(taps, problem.edges, strict=True)]
     reads += [(writer.copy_of, writer.time) for writer in writers if writer.copy_of]

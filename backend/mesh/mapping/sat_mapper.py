@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
-from backend.mesh.mapping.model import Mapping, Problem
-from backend.mesh.mapping.negotiation_run import Layout
+from backend.mesh.mapping.model import Mapping, MappingProblem
+from backend.mesh.mapping.negotiation_run import StartingPlacement
 from backend.mesh.mapping.registers import Tap, Writer, allocate
 from backend.schedule.sat import FALSE, Formula
 
@@ -21,7 +21,7 @@ MOST_PLACES = 12_000  # (value, PE, cycle) triples; a larger formula takes long 
 Place = tuple[int, int, int]  # value, PE, cycle
 
 
-def finish(problem: Problem, layout: Layout, conflicts: int) -> Mapping | None:
+def map_by_sat(problem: MappingProblem, layout: StartingPlacement, conflicts: int) -> Mapping | None:
     encoding = _Encoding(problem, layout)
     if sum(map(len, encoding.lives)) * problem.fabric.size > MOST_PLACES:
         return None
@@ -37,7 +37,7 @@ def finish(problem: Problem, layout: Layout, conflicts: int) -> Mapping | None:
 
 
 class _Encoding:
-    def __init__(self, problem: Problem, layout: Layout) -> None:
+    def __init__(self, problem: MappingProblem, layout: StartingPlacement) -> None:
         self.problem, self.fabric, self.ii = problem, problem.fabric, layout.ii
         self.formula = Formula()
         self.windows = [self._window(number, layout) for number in range(len(problem.nodes))]
@@ -54,7 +54,7 @@ class _Encoding:
         self.shows: dict[Place, int] = {}  # the output register has the value
         self.users: dict[tuple[str, int | None, int], list[int]] = defaultdict(list)
 
-    def _window(self, number: int, layout: Layout) -> list[int]:
+    def _window(self, number: int, layout: StartingPlacement) -> list[int]:
         node, stages, time = self.problem.nodes[number], self.problem.max_stages, layout.times[number]
         opens = min(layout.times) // self.ii * self.ii
         return [

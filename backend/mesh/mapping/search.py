@@ -15,12 +15,20 @@ from attrs import evolve
 
 from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds, obstacle
 from backend.mesh.mapping.initial_schedule import starting_schedule
-from backend.mesh.mapping.model import Attempt, Bounds, Mapping, Outcome, Problem, Search, Tariff
+from backend.mesh.mapping.model import (
+    Attempt,
+    Bounds,
+    EnergyWeights,
+    MapperOptions,
+    Mapping,
+    MappingProblem,
+    MappingResult,
+)
 from backend.mesh.mapping.native.negotiation import COMPILED
-from backend.mesh.mapping.negotiation_run import UNPLACED, Layout, Trial, race
-from backend.mesh.mapping.sat_mapper import finish
-from backend.mesh.mapping.subgrid import corners
-from backend.mesh.mapping.verify import verify
+from backend.mesh.mapping.negotiation_run import UNPLACED, NegotiationRun, StartingPlacement, race
+from backend.mesh.mapping.sat_mapper import map_by_sat
+from backend.mesh.mapping.subgrid import subgrids
+from backend.mesh.mapping.verify import verify_mapping
 
 METHOD = "negotiated congestion"
 UNCOMPILED = "the mesh mapper is not compiled, so it is very slow: install a C compiler, then reinstall kc"
@@ -34,44 +42,46 @@ SAT_NODES = 48
 SAT_FAULTS = 2  # the most that a trial may be left with, for SAT to be worth its time
 STEPS_PER_CONFLICT = 20
 
-Hints = Callable[[Problem], dict[int, int]]  # the PEs on which some of the nodes should start
+Hints = Callable[[MappingProblem], dict[int, int]]  # the PEs on which some of the nodes should start
 
 
-def budget(problem: Problem, effort: str) -> int:
+def budget(problem: MappingProblem, effort: str) -> int:
     """The steps that one II may take."""
     pairs = min(max(len(problem.nodes), 20), 64) ** 2
     return EFFORTS[effort] * pairs * max(4, isqrt(problem.fabric.size)) // 4
 
 
-def map_graph(problem: Problem, search: Search, hints: Hints | None = None) -> Outcome:
+def map_graph(problem: MappingProblem, search: MapperOptions, hints: Hints | None = None) -> MappingResult:
     """A verified mapping, unless every II up to the ceiling fails."""
     if not COMPILED:
         warnings.warn(UNCOMPILED, RuntimeWarning, stacklevel=1)
     if reason := obstacle(problem):
-        return Outcome(None, Bounds(1, "PE", 1, 1, reason), (Attempt(search.min_ii, 0, reason),))
-    parts = [(lower_bounds(part.problem), part) for part in corners(problem) if not obstacle(part.problem)]
+        return MappingResult(None, Bounds(1, "PE", 1, 1, reason), (Attempt(search.min_ii, 0, reason),))
+    parts = [(lower_bounds(part.problem), part) for part in subgrids(problem) if not obstacle(part.problem)]
     bounds = parts[-1][0]
     if not problem.nodes:
-        return Outcome(Mapping(search.min_ii, (), (), {}), bounds, ())
+        return MappingResult(Mapping(search.min_ii, (), (), {}), bounds, ())
     best, attempts = None, dict[int, Attempt]()
     for least, part in sorted(parts, key=lambda pair: pair[0].mii):
         first = max(least.mii, bounds.mii, search.min_ii)
         if search.max_ii is None or first <= search.max_ii:
             state = _Search(part.problem, search, first, hints(part.problem) if hints else {}, attempts)
             if mapping := state.run():
-                mapping, tariff = part.widened(mapping), search.energy
-                verify(problem, mapping)
-                if not (best and tariff) or tariff.cost(problem, mapping) < tariff.cost(problem, best):
+                mapping, weights = part.widened(mapping), search.energy
+                verify_mapping(problem, mapping)
+                if not (best and weights) or weights.cost(problem, mapping) < weights.cost(problem, best):
                     best = mapping
                 search = evolve(search, max_ii=mapping.ii - 1)
-    return Outcome(best, bounds, tuple(attempts[ii] for ii in sorted(attempts) if not best or ii <= best.ii))
+    return MappingResult(
+        best, bounds, tuple(attempts[ii] for ii in sorted(attempts) if not best or ii <= best.ii)
+    )
 
 
 class _Search:
     def __init__(
         self,
-        problem: Problem,
-        search: Search,
+        problem: MappingProblem,
+        search: MapperOptions,
         first: int,
         hints: dict[int, int],
         attempts: dict[int, Attempt],
@@ -80,22 +90,22 @@ class _Search:
         self.graph = dependence_graph(problem)
         count, fabric = len(problem.nodes), problem.fabric
         self.hints = tuple(hints.get(node, UNPLACED) for node in range(count))
-        self.starts: dict[int, Layout] = {}
+        self.starts: dict[int, StartingPlacement] = {}
         self.steps = search.steps or budget(problem, search.effort)
         self.probe = min(self.steps, PROBE * count * max(4, isqrt(fabric.size)) // 4)
         self.ceiling = search.max_ii or 2 * (self.cold(first).ii + count) + 4 * (fabric.rows + fabric.columns)
-        self.best: tuple[Trial, Mapping] | None = None
+        self.best: tuple[NegotiationRun, Mapping] | None = None
         self.seed, self.trials = 7919 * search.seed, 0
 
-    def cold(self, ii: int) -> Layout:
+    def cold(self, ii: int) -> StartingPlacement:
         """A modulo schedule to start from. Stretching one makes room for routes, but lengthens lifetimes."""
         start = max(self.first, -(-ii // MOST_STRETCH))
         if start not in self.starts:
             schedule = starting_schedule(self.problem, self.graph, self.search.scheduler, start)
-            self.starts[start] = Layout(schedule.ii, schedule.times, (UNPLACED,) * len(self.hints))
+            self.starts[start] = StartingPlacement(schedule.ii, schedule.times, (UNPLACED,) * len(self.hints))
         return self.starts[start]
 
-    def hinted(self, ii: int) -> Layout:
+    def hinted(self, ii: int) -> StartingPlacement:
         return evolve(self.cold(ii), pes=self.hints)
 
     def run(self) -> Mapping | None:
@@ -119,7 +129,7 @@ class _Search:
             failed, ii = ii, min(self.ceiling, ii + 1 + (ii - self.first) // 2 + ii // 16)
         while self.best and self.best[1].ii - failed > 1:
             middle = (failed + self.best[1].ii) // 2
-            if not self.attempt(middle, [Layout.of(self.best[1])], self.probe)[1]:
+            if not self.attempt(middle, [StartingPlacement.of(self.best[1])], self.probe)[1]:
                 failed = middle
 
     def persist(self, ii: int) -> bool:
@@ -131,7 +141,7 @@ class _Search:
         longest = max(SHORTEST_ROUND, count**3 // 2)
         first = min(longest, lane // FIRST_ROUND)
         rounds = -(-(lane - first) // longest)
-        warm = Layout.of(self.best[1]) if self.best else self.cold(ii)
+        warm = StartingPlacement.of(self.best[1]) if self.best else self.cold(ii)
         failed = []
         for turn, steps in enumerate([first, *[(lane - first) // max(1, rounds)] * rounds]):
             trial, mapping = self.attempt(
@@ -146,20 +156,25 @@ class _Search:
         promising = count <= SAT_NODES and faults <= SAT_FAULTS and self.search.effort != "low"
         return promising and self.finish(nearest)
 
-    def finish(self, nearest: Layout) -> bool:
-        mapping = finish(self.problem, nearest, self.steps // STEPS_PER_CONFLICT)
+    def finish(self, nearest: StartingPlacement) -> bool:
+        mapping = map_by_sat(self.problem, nearest, self.steps // STEPS_PER_CONFLICT)
         if mapping:
-            self.best = Trial(self.problem, mapping.ii, Layout.of(mapping), self.search.seed), mapping
+            self.best = (
+                NegotiationRun(self.problem, mapping.ii, StartingPlacement.of(mapping), self.search.seed),
+                mapping,
+            )
             self.attempts[mapping.ii] = evolve(self.attempts[mapping.ii], failure=None)
         return mapping is not None
 
-    def attempt(self, ii: int, layouts: list[Layout], steps: int) -> tuple[Trial, Mapping | None]:
+    def attempt(
+        self, ii: int, layouts: list[StartingPlacement], steps: int
+    ) -> tuple[NegotiationRun, Mapping | None]:
         if self.search.progress:
             self.search.progress(f"mapping {len(self.problem.nodes)} operations at II {ii}")
         seeds = range(self.trials, self.trials + len(layouts))
         self.trials = seeds.stop
         trials = [
-            Trial(self.problem, ii, layout, self.seed + seed)
+            NegotiationRun(self.problem, ii, layout, self.seed + seed)
             for layout, seed in zip(layouts, seeds, strict=True)
         ]
         trial, mapping = race(trials, steps)
@@ -169,17 +184,17 @@ class _Search:
             self.best = trial, mapping
         return trial, mapping
 
-    def polish(self, trial: Trial, mapping: Mapping) -> Mapping:
+    def polish(self, trial: NegotiationRun, mapping: Mapping) -> Mapping:
         if not self.problem.max_stages:
             shortest = critical_path(self.problem, self.graph, mapping.ii)
             mapping = trial.shortened(mapping, shortest, self.probe)
         return trial.thinned(mapping, self.probe // 4)
 
-    def economise(self, fastest: Mapping, tariff: Tariff) -> Mapping:
+    def economise(self, fastest: Mapping, weights: EnergyWeights) -> Mapping:
         """Map again and again, and at higher IIs while they save more in routing than their cycles cost."""
 
         def rank(mapping: Mapping) -> tuple[float, int, int, int]:
-            return round(tariff.cost(self.problem, mapping), 6), mapping.ii, mapping.stages, mapping.copies
+            return round(weights.cost(self.problem, mapping), 6), mapping.ii, mapping.stages, mapping.copies
 
         best = fastest
         for ii in range(fastest.ii, self.ceiling + 1):
@@ -195,8 +210,10 @@ class _Search:
         spent = 0
         while spent < self.steps // 2:
             self.trials += 1
-            layout = (Layout.of(model), self.hinted(ii), self.cold(ii))[self.trials % 3]
-            trial, mapping = race([Trial(self.problem, ii, layout, self.seed + self.trials)], self.probe)
+            layout = (StartingPlacement.of(model), self.hinted(ii), self.cold(ii))[self.trials % 3]
+            trial, mapping = race(
+                [NegotiationRun(self.problem, ii, layout, self.seed + self.trials)], self.probe
+            )
             if mapping:
                 yield trial.thinned(self.polish(trial, mapping), self.probe)
             spent += max(self.probe, trial.engine.steps())

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from attrs import evolve, frozen
 
-from backend.mesh.mapping.model import Mapping, Problem
+from backend.mesh.mapping.model import Mapping, MappingProblem
 
 SIDES = (4, 8)
 
 
 @frozen
-class Corner:
-    problem: Problem
+class Subgrid:
+    problem: MappingProblem
     pes: tuple[int, ...]  # the number of each of its PEs in the whole grid
 
     def widened(self, mapping: Mapping) -> Mapping:
@@ -24,15 +24,15 @@ class Corner:
         return evolve(mapping, slots=slots, held=held)
 
 
-def corners(problem: Problem) -> list[Corner]:
+def subgrids(problem: MappingProblem) -> list[Subgrid]:
     """By rising size; the last is the whole grid."""
     fabric = problem.fabric
     shapes = dict.fromkeys((min(side, fabric.rows), min(side, fabric.columns)) for side in SIDES)
     smaller = [_corner(problem, *shape) for shape in shapes if shape != (fabric.rows, fabric.columns)]
-    return [*smaller, Corner(problem, tuple(range(fabric.size)))]
+    return [*smaller, Subgrid(problem, tuple(range(fabric.size)))]
 
 
-def _corner(problem: Problem, rows: int, columns: int) -> Corner:
+def _corner(problem: MappingProblem, rows: int, columns: int) -> Subgrid:
     whole = problem.fabric
     pes = tuple(row * whole.columns + column for row in range(rows) for column in range(columns))
     number = {pe: k for k, pe in enumerate(pes)}
@@ -48,4 +48,4 @@ def _corner(problem: Problem, rows: int, columns: int) -> Corner:
         for node in problem.nodes
     )
     reserved = frozenset((number[pe], register) for pe, register in problem.reserved if pe in number)
-    return Corner(evolve(problem, fabric=fabric, nodes=nodes, reserved=reserved), pes)
+    return Subgrid(evolve(problem, fabric=fabric, nodes=nodes, reserved=reserved), pes)

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
-from backend.mesh.mapping.model import Mapping, Node, Problem, Read
+from backend.mesh.mapping.model import Mapping, MappingProblem, OperandSource, PlacementNode
 from backend.verify.error import VerificationError
 
-_COPY = Node("a copy")
+_COPY = PlacementNode("a copy")
 
 
-def verify(problem: Problem, mapping: Mapping) -> None:
+def verify_mapping(problem: MappingProblem, mapping: Mapping) -> None:
     if len(mapping.reads) != len(problem.edges) or len(mapping.slots) < len(problem.nodes):
         raise VerificationError("a node or an edge is missing")
     check = _Check(problem, mapping)
@@ -25,7 +25,7 @@ def verify(problem: Problem, mapping: Mapping) -> None:
 
 
 class _Check:
-    def __init__(self, problem: Problem, mapping: Mapping) -> None:
+    def __init__(self, problem: MappingProblem, mapping: Mapping) -> None:
         self.problem, self.mapping = problem, mapping
         self.fabric, self.ii, self.slots = problem.fabric, mapping.ii, mapping.slots
         self.nodes = [*problem.nodes, *[_COPY] * (len(self.slots) - len(problem.nodes))]
@@ -106,7 +106,7 @@ class _Check:
             if slot.copy_of:
                 yield from self.operand(slot.value, slot.copy_of, slot.pe, slot.time)
 
-    def operand(self, value: int, read: Read, pe: int, now: int) -> Iterator[str]:
+    def operand(self, value: int, read: OperandSource, pe: int, now: int) -> Iterator[str]:
         node, slot = self.placed[read.slot]
         what = f"{self.nodes[value].name}, read on PE {pe} in cycle {now},"
         if slot.value != value or not node.yields or read.register not in (None, slot.register):

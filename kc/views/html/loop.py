@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from backend.result import LoopResult, Slot
-from backend.schedule.graph import Kind
+from backend.result import LoopReport, ScheduledOp
+from backend.schedule.graph import EdgeKind
 from isa.model import Machine
 from kc.terminal import plain
 from kc.views.costs import costs
@@ -19,7 +19,7 @@ from kc.views.reservation import reservation_columns
 from kc.views.verdict import loop_title, verdict
 
 
-def loop_section(result: LoopResult, number: int, machine: Machine) -> Markup:
+def loop_section(result: LoopReport, number: int, machine: Machine) -> Markup:
     evidence = [
         *recurrences(result),
         *pressure(result.bounds, result.ii),
@@ -47,7 +47,7 @@ def _panel(title: str, content: Markup, opened: bool = True) -> Markup:
     )
 
 
-def _cell(result: LoopResult, number: int, slot: Slot | None, offset: int = 0) -> Markup:
+def _cell(result: LoopReport, number: int, slot: ScheduledOp | None, offset: int = 0) -> Markup:
     if slot is None:
         return tag("td")
     stage = slot.time // result.ii
@@ -64,7 +64,7 @@ def _table(names: list[str], rows: list[list[Markup]]) -> Markup:
     )
 
 
-def _reservations(result: LoopResult, number: int) -> Markup:
+def _reservations(result: LoopReport, number: int) -> Markup:
     columns = reservation_columns(result.slots, result.ii, result.graph.units)
     rows = [
         [_cell(result, number, result.slots[held[0]], held[2]) if held else tag("td") for held in row]
@@ -73,19 +73,19 @@ def _reservations(result: LoopResult, number: int) -> Markup:
     return _table([name for name, _ in columns], rows)
 
 
-def _by_pe(result: LoopResult, number: int) -> Markup:
+def _by_pe(result: LoopReport, number: int) -> Markup:
     placed = {(slot.pe, slot.time % result.ii): slot for slot in result.slots if slot.pe}
     pes = sorted({pe for pe, _ in placed})
     rows = [[_cell(result, number, placed.get((pe, cycle))) for pe in pes] for cycle in range(result.ii)]
     return _table([f"PE {row},{column}" for row, column in pes], rows)
 
 
-def _lifetimes(result: LoopResult, number: int) -> Iterator[Markup]:
+def _lifetimes(result: LoopReport, number: int) -> Iterator[Markup]:
     """A bar from each value's issue to its last read. One longer than a stage outlives its register."""
     slots = {slot.node: slot for slot in result.slots if slot.node is not None}
     last_read: dict[int, int] = {}
     for edge in result.graph.edges:
-        if edge.kind is Kind.TRUE and edge.source in slots and edge.sink in slots:
+        if edge.kind is EdgeKind.TRUE and edge.source in slots and edge.sink in slots:
             read = slots[edge.sink].time + edge.distance * result.ii
             last_read[edge.source] = max(read, last_read.get(edge.source, 0))
     end = max(last_read.values(), default=0) + 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from html import escape
 
-from backend.result import LoopResult, Slot
+from backend.result import LoopReport, ScheduledOp
 from kc.views.drawing import STAGE_FILLS
 
 
@@ -39,7 +39,7 @@ def stage_class(stage: int | None) -> str | None:
     return None if stage is None else f"s{stage % len(STAGE_FILLS)}"
 
 
-def links(result: LoopResult, number: int, slot: Slot) -> dict[str, object]:
+def links(result: LoopReport, number: int, slot: ScheduledOp) -> dict[str, object]:
     """The attributes by which the page's script finds every other showing of an operation."""
     return {
         "data_op": f"{number}.{slot.time}.{slot.node if slot.pe is None else '.'.join(map(str, slot.pe))}",

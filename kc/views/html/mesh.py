@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from backend.result import LoopResult, Position, Slot
+from backend.result import LoopReport, Position, ScheduledOp
 from isa.model import Grid, Machine
 from kc.views.grid import direction
 from kc.views.html.markup import Markup, links, stage_class, tag
@@ -14,7 +14,7 @@ from kc.views.text import clip
 _WIDTH, _HEIGHT, _GAP = 148, 54, 26
 
 
-def mesh(result: LoopResult, number: int, machine: Machine) -> Markup:
+def mesh(result: LoopReport, number: int, machine: Machine) -> Markup:
     grid = machine.grid
     assert grid is not None
     layers: list[list[Markup]] = [[] for _ in range(result.ii)]
@@ -54,7 +54,7 @@ def _pe(pe: Position, bank: int | None) -> Markup:
     )
 
 
-def _operation(result: LoopResult, number: int, slot: Slot, grid: Grid) -> Iterator[Markup]:
+def _operation(result: LoopReport, number: int, slot: ScheduledOp, grid: Grid) -> Iterator[Markup]:
     if slot.pe is None:
         return
     (x, y), stage = _corner(slot.pe), slot.time // result.ii

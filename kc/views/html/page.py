@@ -11,7 +11,7 @@ from pygments.token import STANDARD_TYPES
 from asm.printer import format_operation, format_placed
 from asm.program import Operation
 from backend.driver import Compilation
-from backend.result import Generated
+from backend.result import GeneratedCode
 from kc.lexer import KernelLexer
 from kc.measurement import Measurement
 from kc.terminal import plain
@@ -62,7 +62,7 @@ def _source(source: Source) -> Iterator[Markup]:
         yield tag("div", tag("i", str(number)), words, data_line=number)
 
 
-def _assembly(generated: Generated) -> Iterator[Markup]:
+def _assembly(generated: GeneratedCode) -> Iterator[Markup]:
     program = generated.program
     slots: dict[object, dict[str, object]] = {
         (slot.span and slot.span.line, slot.time // result.ii, slot.pe, slot.text): links(

@@ -12,9 +12,9 @@ from functools import cached_property, reduce
 
 from attrs import frozen
 
-from lang.middle.algebra import ZERO, integer
+from lang.middle.algebra import ZERO, constant_int
 from lang.middle.analysis.ranges import Ranges, value_ranges
-from lang.middle.builder import Builder
+from lang.middle.builder import IRBuilder
 from lang.middle.ir import Body, Carried, Const, Kernel, Loop, Op, Operand, Place, Value, results
 from lang.middle.opcodes import wrap
 
@@ -92,7 +92,7 @@ class Polynomial:
         )
         return min([32, *terms])
 
-    def build(self, build: Builder, new: Callable[[Operand], Operand] = lambda operand: operand) -> Operand:
+    def build(self, build: IRBuilder, new: Callable[[Operand], Operand] = lambda operand: operand) -> Operand:
         """Code for the value, ordered so that each part is computed in the outermost loop that can."""
         products = [(sorted(map(new, monomial), key=build.depth), c) for monomial, c in self.symbolic.terms]
         total: Operand = ZERO
@@ -103,7 +103,7 @@ class Polynomial:
         return build.op("add", total, Const(self.offset))
 
 
-class Affine:
+class AffineAnalysis:
     """Call it with one of the kernel's operands to get its polynomial, which is worked out on demand."""
 
     def __init__(self, kernel: Kernel) -> None:
@@ -196,7 +196,7 @@ class Affine:
             step = sum((self(operand) * sign for operand, sign in steps), Polynomial())
             found = inputs[0] + step * Polynomial.of(self.nests[value][-1].index)
         elif op.opcode == "shl":
-            found = inputs[0] * (1 << ((integer(op.args[1]) or 0) & 31))
+            found = inputs[0] * (1 << ((constant_int(op.args[1]) or 0) & 31))
         else:
             found = _ARITHMETIC[op.opcode](*inputs)
         small = len(found.terms) <= MOST_TERMS and all(len(m) <= MOST_FACTORS for m, _ in found.terms)

@@ -16,16 +16,16 @@ from functools import reduce
 from attrs import frozen
 
 from lang.limits import MAX_ELEMENTS, MAX_STEPS
-from lang.middle.algebra import integer
-from lang.middle.analysis.affine import Affine, Polynomial
+from lang.middle.algebra import constant_int
+from lang.middle.analysis.affine import AffineAnalysis, Polynomial
 from lang.middle.ir import Array, Load, Loop, Node, Store, Value, walk
 
-Access = Load | Store
+MemoryAccess = Load | Store
 LONGEST_STRIDE = 2**16  # a longer one might wrap around within a loop, so nothing is concluded from it
 LARGEST_OFFSET = 2**29  # two larger ones might be neighbours, on either side of the wrap
 
 
-class Kind(Enum):
+class DependenceKind(Enum):
     TRUE = "true"
     ANTI = "anti"
     OUTPUT = "output"
@@ -35,16 +35,16 @@ class Kind(Enum):
 class Dependence:
     """`sink`, `distance` iterations on, may touch what `source` did. An assumed distance is the least."""
 
-    source: Access
-    sink: Access
+    source: MemoryAccess
+    sink: MemoryAccess
     distance: int
     proven: bool
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> DependenceKind:
         if isinstance(self.source, Load):
-            return Kind.ANTI
-        return Kind.TRUE if isinstance(self.sink, Load) else Kind.OUTPUT
+            return DependenceKind.ANTI
+        return DependenceKind.TRUE if isinstance(self.sink, Load) else DependenceKind.OUTPUT
 
 
 @frozen(eq=False)
@@ -55,7 +55,7 @@ class Reference:
     Two streams of one `family` share no element.
     """
 
-    access: Access
+    access: MemoryAccess
     subscripts: tuple[Polynomial, ...]
     family: Hashable | None = None
     stream: Hashable | None = None
@@ -76,7 +76,7 @@ class Overlap:
         return 1 if self.only is None else self.only * sign if self.only * sign > 0 else None
 
 
-def reference(access: Access, affine: Affine, loop: Loop | None) -> Reference:
+def reference(access: MemoryAccess, affine: AffineAnalysis, loop: Loop | None) -> Reference:
     subscripts = tuple(map(affine, access.place.subscripts))
     strides = [_stride(subscript, affine, loop) for subscript in subscripts]
     known = [(p.offset, stride) for p, stride in zip(subscripts, strides, strict=True) if stride is not None]
@@ -89,7 +89,7 @@ def reference(access: Access, affine: Affine, loop: Loop | None) -> Reference:
     return Reference(access, subscripts, family, stream, lag, any(strides))
 
 
-def overlap(a: Reference, b: Reference, affine: Affine, loop: Loop | None) -> Overlap | None:
+def overlap(a: Reference, b: Reference, affine: AffineAnalysis, loop: Loop | None) -> Overlap | None:
     """When `b` may touch what `a` did, or None if never.
 
     Without a loop, only `at_zero` means anything. With one that has inner loops, only the other distances do.
@@ -111,7 +111,7 @@ def overlap(a: Reference, b: Reference, affine: Affine, loop: Loop | None) -> Ov
     return _at(only, a.subscripts == b.subscripts, affine, loop) if only or at_zero else None
 
 
-def dependences(nodes: Iterable[Node], affine: Affine, loop: Loop | None = None) -> list[Dependence]:
+def dependences(nodes: Iterable[Node], affine: AffineAnalysis, loop: Loop | None = None) -> list[Dependence]:
     """Among a straight run of nodes; given the innermost loop whose body that is, across iterations too."""
     return [
         dependence
@@ -120,7 +120,7 @@ def dependences(nodes: Iterable[Node], affine: Affine, loop: Loop | None = None)
     ]
 
 
-def carried_by(loop: Loop, affine: Affine) -> list[Dependence]:
+def carried_by(loop: Loop, affine: AffineAnalysis) -> list[Dependence]:
     """For each array that has one, a dependence between different iterations of a loop of any depth.
 
     With none, memory lets the iterations run in any order, or at once. Carried values are not looked at.
@@ -131,16 +131,16 @@ def carried_by(loop: Loop, affine: Affine) -> list[Dependence]:
     return [dependence for dependence in firsts if dependence]
 
 
-def written_arrays(nodes: Iterable[Node]) -> dict[Array, list[Access]]:
+def written_arrays(nodes: Iterable[Node]) -> dict[Array, list[MemoryAccess]]:
     """The accesses, in order, to each array that these nodes store to."""
-    found: defaultdict[Array, list[Access]] = defaultdict(list)
+    found: defaultdict[Array, list[MemoryAccess]] = defaultdict(list)
     for node in nodes:
-        if isinstance(node, Access):
+        if isinstance(node, MemoryAccess):
             found[node.place.array].append(node)
     return {array: some for array, some in found.items() if any(isinstance(a, Store) for a in some)}
 
 
-def _stride(subscript: Polynomial, affine: Affine, loop: Loop | None) -> int | None:
+def _stride(subscript: Polynomial, affine: AffineAnalysis, loop: Loop | None) -> int | None:
     if loop is None:
         return 0
     linear = affine.linear(subscript, loop)
@@ -148,13 +148,13 @@ def _stride(subscript: Polynomial, affine: Affine, loop: Loop | None) -> int | N
     return stride if stride is not None and abs(stride) <= LONGEST_STRIDE else None
 
 
-def _at(distance: int, proven: bool, affine: Affine, loop: Loop | None) -> Overlap | None:
+def _at(distance: int, proven: bool, affine: AffineAnalysis, loop: Loop | None) -> Overlap | None:
     if distance and loop and abs(distance) >= affine.ranges.most(loop):
         return None
     return Overlap(distance, distance == 0, proven)
 
 
-def _dimension(x: Polynomial, y: Polynomial, affine: Affine, loop: Loop | None) -> Overlap | None:
+def _dimension(x: Polynomial, y: Polynomial, affine: AffineAnalysis, loop: Loop | None) -> Overlap | None:
     difference = x - y
     gap = difference.constant
     undecided = Overlap(at_zero=not gap)
@@ -172,13 +172,13 @@ def _dimension(x: Polynomial, y: Polynomial, affine: Affine, loop: Loop | None) 
     return None if difference.offset % (divisor & -divisor) else undecided
 
 
-def _out_of_reach(difference: Polynomial, stride: int, affine: Affine, loop: Loop) -> bool:
+def _out_of_reach(difference: Polynomial, stride: int, affine: AffineAnalysis, loop: Loop) -> bool:
     """Whether the loop ends before it walks that far, as with `a[j]` and `a[j + n]` for `j` below `n`."""
     if loop.keep_going is not None and affine.ranges.most(loop) * stride > 2**31:
         return False  # a loop that breaks may have a count that no array bounds, and then its length wraps
     lengths = [affine(loop.count) * stride]
     op = affine.definitions.get(loop.count) if isinstance(loop.count, Value) else None
-    if op and op.opcode in ("sar", "div") and 0 < (by := integer(op.args[1]) or 0) < 32:
+    if op and op.opcode in ("sar", "div") and 0 < (by := constant_int(op.args[1]) or 0) < 32:
         divisor = 1 << by if op.opcode == "sar" else by  # the count of an unrolled loop
         if stride % divisor == 0:
             lengths.append(affine(op.args[0]) * (stride // divisor))
@@ -186,7 +186,7 @@ def _out_of_reach(difference: Polynomial, stride: int, affine: Affine, loop: Loo
     return any(margin is not None and margin > -stride for margin in margins)
 
 
-def _among(references: list[Reference], affine: Affine, loop: Loop | None) -> Iterator[Dependence]:
+def _among(references: list[Reference], affine: AffineAnalysis, loop: Loop | None) -> Iterator[Dependence]:
     """One array's dependences. Sets of references are bit masks."""
     rivals = _rivals(references)
     earlier = [0] * len(references)  # what is already ordered before each one, within an iteration
@@ -250,7 +250,7 @@ def _neighbours(members: list[int], references: list[Reference]) -> list[list[in
     return groups
 
 
-def _crossing(accesses: list[Access], affine: Affine, loop: Loop) -> Iterator[Dependence]:
+def _crossing(accesses: list[MemoryAccess], affine: AffineAnalysis, loop: Loop) -> Iterator[Dependence]:
     references = [reference(access, affine, loop) for access in accesses]
     store = next(access for access in accesses if isinstance(access, Store))
     for access in accesses:
@@ -263,7 +263,7 @@ def _crossing(accesses: list[Access], affine: Affine, loop: Loop) -> Iterator[De
                 yield Dependence(a.access, b.access, distance, met.proven)
 
 
-def _may_wrap_around(access: Access, affine: Affine, loop: Loop) -> bool:
+def _may_wrap_around(access: MemoryAccess, affine: AffineAnalysis, loop: Loop) -> bool:
     """Return whether a subscript may leave its array while it is guarded off, and wrap back into it."""
     if access.guard is None:
         return False
@@ -276,7 +276,7 @@ def _may_wrap_around(access: Access, affine: Affine, loop: Loop) -> bool:
     return False
 
 
-def _own_tiles(a: Reference, b: Reference, affine: Affine, loop: Loop) -> bool:
+def _own_tiles(a: Reference, b: Reference, affine: AffineAnalysis, loop: Loop) -> bool:
     """Whether each iteration keeps to a stretch of its own, as `x[i * n + j]` does for `j` below `n`."""
     for x, y in zip(a.subscripts, b.subscripts, strict=True):
         (x_rest, stride), (y_rest, other) = x.split(loop.index), y.split(loop.index)
@@ -288,7 +288,7 @@ def _own_tiles(a: Reference, b: Reference, affine: Affine, loop: Loop) -> bool:
     return False
 
 
-def _extent(position: Polynomial, affine: Affine, loop: Loop) -> tuple[Polynomial, Polynomial] | None:
+def _extent(position: Polynomial, affine: AffineAnalysis, loop: Loop) -> tuple[Polynomial, Polynomial] | None:
     """The least and greatest value over one iteration of the loop."""
     ends = [Polynomial(), Polynomial()]
     for value in (value for value in position.variables if affine.varies(value, loop)):

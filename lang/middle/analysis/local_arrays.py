@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from lang.middle.algebra import integer
-from lang.middle.analysis.affine import Affine
-from lang.middle.analysis.dependence import Access
+from lang.middle.algebra import constant_int
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.ir import Array, Const, Kernel, Loop, Operand, loops, walk
 from lang.signature import Role
 
@@ -26,13 +26,13 @@ def is_small_local(array: Array) -> bool:
 def subscripting_loops(kernel: Kernel) -> list[Loop]:
     subscripts: defaultdict[Array, list[Operand]] = defaultdict(list)
     for node in walk(kernel.body):
-        if isinstance(node, Access) and is_small_local(node.place.array):
+        if isinstance(node, MemoryAccess) and is_small_local(node.place.array):
             subscripts[node.place.array] += node.place.subscripts
-    affine = Affine(kernel)
+    affine = AffineAnalysis(kernel)
     short = {
         loop.index: loop
         for loop in loops(kernel.body)
-        if integer(loop.count) and loop.info.requested_unroll is None
+        if constant_int(loop.count) and loop.info.requested_unroll is None
     }
     chosen = []
     for pending in subscripts.values():
@@ -46,7 +46,7 @@ def subscripting_loops(kernel: Kernel) -> list[Loop]:
     return chosen
 
 
-def _leaves(pending: list[Operand], affine: Affine) -> set[Operand]:
+def _leaves(pending: list[Operand], affine: AffineAnalysis) -> set[Operand]:
     """The values that the arithmetic behind these operands starts from."""
     seen: set[Operand] = set()
     while pending:
@@ -62,4 +62,4 @@ def _unrolled_size(loop: Loop, unrolled: list[Loop]) -> int:
     if loop not in unrolled:
         return _MOST_OPERATIONS
     once = sum(_unrolled_size(node, unrolled) if isinstance(node, Loop) else 1 for node in loop.body)
-    return once * (integer(loop.count) or 0)
+    return once * (constant_int(loop.count) or 0)

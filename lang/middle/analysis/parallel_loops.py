@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from attrs import frozen
 
-from lang.middle.analysis.affine import Affine
-from lang.middle.analysis.dependence import Access, Dependence, carried_by
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.dependence import Dependence, MemoryAccess, carried_by
 from lang.middle.analysis.reductions import SUBTRACTS, associative
 from lang.middle.ir import Array, Body, Carried, Loop, Op, Operand, Store, Value, operands, walk
 from lang.signature import Role
@@ -23,7 +23,7 @@ class Division:
     private: tuple[Array, ...]  # locals of one iteration, of which each core needs its own
 
 
-def division(loop: Loop, affine: Affine, fast_math: bool) -> Division | str:
+def division(loop: Loop, affine: AffineAnalysis, fast_math: bool) -> Division | str:
     """How to divide the loop, or why it cannot be."""
     if loop.keep_going is not None:
         return "`break` makes each iteration depend on those before it"
@@ -44,11 +44,11 @@ def division(loop: Loop, affine: Affine, fast_math: bool) -> Division | str:
     return Division(reductions, tuple(private))
 
 
-def _belongs_to(array: Array, loop: Loop, affine: Affine) -> bool:
+def _belongs_to(array: Array, loop: Loop, affine: AffineAnalysis) -> bool:
     """A local is filled where it is declared, so one that only the loop touches is new in each iteration."""
 
     def accesses(body: Body) -> int:
-        return sum(isinstance(node, Access) and node.place.array is array for node in walk(body))
+        return sum(isinstance(node, MemoryAccess) and node.place.array is array for node in walk(body))
 
     return array.role is Role.LOCAL and accesses(loop.body) == accesses(affine.kernel.body)
 

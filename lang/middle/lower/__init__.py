@@ -11,17 +11,17 @@ from collections.abc import Callable
 from lang import typed
 from lang.limits import deep_recursion
 from lang.middle import ir
-from lang.middle.lower.emitter import Emitter, Row
-from lang.middle.lower.statements import Statements
-from lang.middle.lower.vectors import Vectors
-from lang.middle.transforms.dead_code import pruned
+from lang.middle.lower.emitter import Emitter, SubArray
+from lang.middle.lower.statements import StatementLowering
+from lang.middle.lower.vectors import VectorLowering
+from lang.middle.transforms.dead_code import eliminate_dead_code
 
 
-def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], Vectors] = Vectors) -> ir.Kernel:
+def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = VectorLowering) -> ir.Kernel:
     """`vectors` makes what computes vector and matrix values: by default, scalar loops."""
     function = kernel.function
     build = Emitter(function.span)
-    lowering = Statements(build, vectors(build))
+    lowering = StatementLowering(build, vectors(build))
     scalars = {}
     with deep_recursion():
         for parameter in function.parameters:
@@ -32,14 +32,16 @@ def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], Vectors] = Vectors)
                 lowering.rows[parameter] = _array(parameter, lowering)
         result = lowering.body(function)
     arrays = tuple(build.arrays.values())
-    return pruned(ir.Kernel(kernel.signature, scalars, arrays, build.finish(), result, function.span))
+    return eliminate_dead_code(
+        ir.Kernel(kernel.signature, scalars, arrays, build.finish(), result, function.span)
+    )
 
 
-def _array(parameter: typed.Array, lowering: Statements) -> Row:
+def _array(parameter: typed.Array, lowering: StatementLowering) -> SubArray:
     sizes = tuple(lowering.scalar(size) for size in parameter.sizes)
     for size in sizes:
         lowering.build.bounds.note_size(size)
     shape = typed.constant_shape(parameter.sizes)
     array = ir.Array(parameter.name, parameter.element, len(sizes), parameter.role, parameter.span, shape)
     lowering.build.arrays[array.name] = array
-    return Row(array, sizes)
+    return SubArray(array, sizes)

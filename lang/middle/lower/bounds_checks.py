@@ -13,8 +13,8 @@ from __future__ import annotations
 from attrs import field, frozen
 
 from lang.limits import MAX_ELEMENTS
-from lang.middle.algebra import integer
-from lang.middle.builder import Builder
+from lang.middle.algebra import constant_int
+from lang.middle.builder import IRBuilder
 from lang.middle.ir import Const, Operand, Value
 from lang.middle.opcodes import INT_MAX, INT_MIN, wrap
 
@@ -23,44 +23,44 @@ _DEEPEST = 24
 
 
 @frozen
-class Form:
+class LinearForm:
     constant: int = 0
     terms: dict[Value, int] = field(factory=dict)
 
-    def plus(self, other: Form | int, times: int = 1) -> Form:
+    def plus(self, other: LinearForm | int, times: int = 1) -> LinearForm:
         if isinstance(other, int):
-            return Form(self.constant + times * other, self.terms)
+            return LinearForm(self.constant + times * other, self.terms)
         terms = dict(self.terms)
         for value, factor in other.terms.items():
             terms[value] = terms.get(value, 0) + times * factor
-        return Form(self.constant + times * other.constant, {v: k for v, k in terms.items() if k})
+        return LinearForm(self.constant + times * other.constant, {v: k for v, k in terms.items() if k})
 
 
 @frozen
-class Extent:
+class IndexExtent:
     """In a loop's body, `0 <= stride * index <= last`."""
 
-    last: Form
+    last: LinearForm
     stride: int = 1
 
 
-class Bounds:
-    def __init__(self, build: Builder) -> None:
+class BoundsChecker:
+    def __init__(self, build: IRBuilder) -> None:
         self._build = build
-        self._forms: dict[Value, Form] = {}
+        self._forms: dict[Value, LinearForm] = {}
         self._sized: dict[Value, tuple[int, int]] = {}  # the limits that follow from sizing an array
-        self.loops: dict[Value, Extent] = {}  # the open ones, by index
+        self.loops: dict[Value, IndexExtent] = {}  # the open ones, by index
 
-    def form(self, operand: Operand, depth: int = 0) -> Form:
+    def form(self, operand: Operand, depth: int = 0) -> LinearForm:
         if isinstance(operand, Const):
-            return Form(int(operand.value))
+            return LinearForm(int(operand.value))
         if operand not in self._forms:
-            self._forms[operand] = (depth < _DEEPEST and self._expanded(operand, depth + 1)) or Form(
+            self._forms[operand] = (depth < _DEEPEST and self._expanded(operand, depth + 1)) or LinearForm(
                 0, {operand: 1}
             )
         return self._forms[operand]
 
-    def exact_form(self, operand: Operand) -> Form:
+    def exact_form(self, operand: Operand) -> LinearForm:
         """Return a form that equals the operand: its expansion if that cannot wrap, or else itself."""
         form = self.form(operand)
         least, greatest = self._extremes(form)
@@ -97,9 +97,9 @@ class Bounds:
     def always_inside(self, index: Operand, size: Operand) -> bool:
         """Return whether the index is in range in every iteration of the open loops."""
         position = self.form(index)
-        facts = [Form(), self.exact_form(size), *(extent.last for extent in self.loops.values())]
+        facts = [LinearForm(), self.exact_form(size), *(extent.last for extent in self.loops.values())]
 
-        def never_negative(margin: Form) -> bool:
+        def never_negative(margin: LinearForm) -> bool:
             least = self._least(margin)
             return any(self._interval(least.plus(fact, -1))[0] >= 0 for fact in facts)
 
@@ -120,10 +120,10 @@ class Bounds:
                 return bool(at_end), -high
         return None
 
-    def _margins(self, index: Operand, size: Operand, length: int) -> tuple[Form, Form]:
+    def _margins(self, index: Operand, size: Operand, length: int) -> tuple[LinearForm, LinearForm]:
         return self.form(index), self.form(size).plus(self.form(index), -1).plus(-length)
 
-    def _expanded(self, value: Value, depth: int) -> Form | None:
+    def _expanded(self, value: Value, depth: int) -> LinearForm | None:
         op = self._build.definition(value)
         if op is None or op.opcode not in ("add", "sub", "neg", "mul", "shl"):
             return None
@@ -131,29 +131,35 @@ class Bounds:
         if op.opcode in ("add", "sub"):
             total = first.plus(self.form(last, depth), 1 if op.opcode == "add" else -1)
             return total if len(total.terms) <= _DEEPEST else None
-        factor = -1 if op.opcode == "neg" else integer(last)
-        return None if factor is None else Form().plus(first, 1 << factor if op.opcode == "shl" else factor)
+        factor = -1 if op.opcode == "neg" else constant_int(last)
+        return (
+            None
+            if factor is None
+            else LinearForm().plus(first, 1 << factor if op.opcode == "shl" else factor)
+        )
 
-    def _least(self, form: Form, attained: bool = False) -> Form:
+    def _least(self, form: LinearForm, attained: bool = False) -> LinearForm:
         """A lower bound over the open loops. If `attained`, one that some iteration reaches."""
         for index, extent in reversed(self.loops.items()):
             factor = form.terms.get(index, 0)
             if factor > 0:
-                form = form.plus(Form(0, {index: 1}), -factor)
+                form = form.plus(LinearForm(0, {index: 1}), -factor)
             elif factor % extent.stride == 0 and (extent.stride == 1 or not attained):
-                form = form.plus(Form(0, {index: 1}), -factor).plus(extent.last, factor // extent.stride)
+                form = form.plus(LinearForm(0, {index: 1}), -factor).plus(
+                    extent.last, factor // extent.stride
+                )
             if attained and any(self._build.depth(value) for value in extent.last.terms):
                 break  # this loop may be empty just when those around it are at their extremes
         return form
 
-    def _extremes(self, form: Form) -> tuple[int, int]:
+    def _extremes(self, form: LinearForm) -> tuple[int, int]:
         """Return bounds on the form, from the open loops' extents and from its terms' own ranges."""
         least, greatest = self._interval(form, sized=True)
         by_loops = self._interval(self._least(form), sized=True)[0]
-        negated_by_loops = self._interval(self._least(Form().plus(form, -1)), sized=True)[0]
+        negated_by_loops = self._interval(self._least(LinearForm().plus(form, -1)), sized=True)[0]
         return max(least, by_loops), min(greatest, -negated_by_loops)
 
-    def _interval(self, form: Form, sized: bool = False) -> tuple[int, int]:
+    def _interval(self, form: LinearForm, sized: bool = False) -> tuple[int, int]:
         low = high = form.constant
         for value, factor in form.terms.items():
             known = self._build.ranges(value)
@@ -165,5 +171,5 @@ class Bounds:
         return low, high
 
 
-def _unexpanded(operand: Operand) -> Form:
-    return Form(int(operand.value)) if isinstance(operand, Const) else Form(0, {operand: 1})
+def _unexpanded(operand: Operand) -> LinearForm:
+    return LinearForm(int(operand.value)) if isinstance(operand, Const) else LinearForm(0, {operand: 1})

@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from attrs import evolve, frozen
 
 from lang.diagnostics import Span
-from lang.middle.algebra import ONE, ZERO, integer
-from lang.middle.builder import Builder, fresh
+from lang.middle.algebra import ONE, ZERO, constant_int
+from lang.middle.builder import IRBuilder, fresh
 from lang.middle.decompose import decompose
 from lang.middle.ir import Array, Carried, Const, Loop, LoopInfo, Operand, Place, Value
-from lang.middle.lower.bounds_checks import Bounds, Extent
+from lang.middle.lower.bounds_checks import BoundsChecker, IndexExtent
 from lang.middle.opcodes import Number
 from lang.signature import Element, Role
 
@@ -30,15 +30,15 @@ LoopBody = Callable[[Value, Sequence[Value]], Sequence[Operand]]
 
 
 @frozen
-class Row:
+class SubArray:
     """An array with its first few subscripts fixed."""
 
     array: Array
     sizes: tuple[Operand, ...]
     subscripts: tuple[Operand, ...] = ()
 
-    def at(self, *subscripts: Operand) -> Row:
-        return Row(self.array, self.sizes, self.subscripts + subscripts)
+    def at(self, *subscripts: Operand) -> SubArray:
+        return SubArray(self.array, self.sizes, self.subscripts + subscripts)
 
     @property
     def open_sizes(self) -> tuple[Operand, ...]:
@@ -50,20 +50,20 @@ class Row:
 
 
 @frozen
-class Head:
+class LoopHead:
     """What is known of a loop before its body."""
 
     count: Operand
     name: str
-    extent: Extent | None = None  # needed unless the count alone says it
+    extent: IndexExtent | None = None  # needed unless the count alone says it
     unroll: int | None = None
     breaks: bool = False  # if so, the last carried value is whether to keep going
 
 
-class Emitter(Builder):
+class Emitter(IRBuilder):
     def __init__(self, span: Span) -> None:
         super().__init__(span)
-        self.bounds = Bounds(self)
+        self.bounds = BoundsChecker(self)
         self.arrays: dict[str, Array] = {}
         self.guard: Operand = ONE
         self._skippable = 0  # how many open loops took a guard into their count
@@ -135,7 +135,7 @@ class Emitter(Builder):
         assert pending, f"the checker let `{spelling}` through"
         return pending(name)
 
-    def read(self, element: Row, name: str) -> Operand:
+    def read(self, element: SubArray, name: str) -> Operand:
         """Unguarded wherever that cannot fault, for then the load need not wait for its condition."""
         pairs = zip(element.subscripts, element.sizes, strict=True)
         harmless = self.guard != ZERO and element.array not in self._unfilled
@@ -143,12 +143,12 @@ class Emitter(Builder):
             return self.load(element.place, None, name)
         return self.load(element.place, self.guard, name)
 
-    def write(self, element: Row, value: Operand) -> None:
+    def write(self, element: SubArray, value: Operand) -> None:
         self.store(value, element.place, self.guard)
 
     def new_array(
         self, name: str, element: Element, shape: tuple[int, ...], data: tuple[Number, ...] | None = None
-    ) -> Row:
+    ) -> SubArray:
         """A table, or a local that the caller fills at once."""
         unique, copies = name, 1
         while unique in self.arrays:
@@ -158,21 +158,23 @@ class Emitter(Builder):
         self.arrays[unique] = array = Array(unique, element, len(shape), role, self.span, shape, data)
         if data is None and self.guard != ONE:
             self._unfilled.add(array)
-        return Row(array, tuple(map(Const, shape)))
+        return SubArray(array, tuple(map(Const, shape)))
 
     # Loops
 
-    def loop(self, head: Head, variables: Sequence[tuple[str, Operand]], body: LoopBody) -> Sequence[Operand]:
+    def loop(
+        self, head: LoopHead, variables: Sequence[tuple[str, Operand]], body: LoopBody
+    ) -> Sequence[Operand]:
         """`body` takes the index and the variables' values, and gives their next ones. Returns their last."""
         inits = [init for _, init in variables]
         if self.guard == ZERO or self.ranges(head.count).high <= 0:
             return inits
-        span, guard, trips = self.span, self.guard, integer(head.count)
+        span, guard, trips = self.span, self.guard, constant_int(head.count)
         skippable = guard != ONE and not (trips and (trips <= _SHORT or head.unroll == 0))
         count = self.op("select", guard, head.count, ZERO) if skippable else head.count
         index, values = Value(name=head.name), [Value(init.type, name) for name, init in variables]
         self.enter(count, index, values)
-        self.bounds.loops[index] = head.extent or Extent(self.bounds.exact_form(head.count).plus(-1))
+        self.bounds.loops[index] = head.extent or IndexExtent(self.bounds.exact_form(head.count).plus(-1))
         self.guard, self._skippable = ONE if skippable else guard, self._skippable + skippable
         nexts = body(index, values)
         self.guard, self._skippable = guard, self._skippable - skippable
@@ -195,4 +197,4 @@ class Emitter(Builder):
             self.nest(shape[1:], body, *outer, index)
             return ()
 
-        self.loop(Head(Const(shape[0]), "i" if len(shape) == 1 else "row"), (), inner)
+        self.loop(LoopHead(Const(shape[0]), "i" if len(shape) == 1 else "row"), (), inner)

@@ -9,22 +9,22 @@ from functools import lru_cache
 
 from lang import typed
 from lang.diagnostics import Diagnostic, Source, Span
-from lang.middle.algebra import ZERO, integer
+from lang.middle.algebra import ZERO, constant_int
 from lang.middle.ir import Const, Operand, Value
-from lang.middle.lower.emitter import Emitter, Row
-from lang.middle.lower.tensors import Choice, Map, Product, Splat, Tensor, Window
-from lang.middle.lower.vectors import Vectors
+from lang.middle.lower.emitter import Emitter, SubArray
+from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window
+from lang.middle.lower.vectors import VectorLowering
 
 _LONGEST_NAME = 18
 
 
-class Expressions(ABC):
-    def __init__(self, build: Emitter, vectors: Vectors) -> None:
+class ExpressionLowering(ABC):
+    def __init__(self, build: Emitter, vectors: VectorLowering) -> None:
         self.build, self.vectors = build, vectors
         self.fixed: dict[typed.Variable, Operand] = {}
         self.state: dict[typed.Variable, Operand] = {}  # the assignable scalars in scope
         self.tensors: dict[typed.Variable, Tensor] = {}
-        self.rows: dict[typed.Array, Row] = {}
+        self.rows: dict[typed.Array, SubArray] = {}
 
     @abstractmethod
     def body(self, function: typed.Function) -> Operand | None:
@@ -67,7 +67,7 @@ class Expressions(ABC):
         self.rows.update(rows)
         return self.body(node.helper)
 
-    def row(self, view: typed.View) -> Row:
+    def row(self, view: typed.View) -> SubArray:
         array = view.array
         if array not in self.rows:
             self.build.span = array.span
@@ -106,7 +106,7 @@ class Expressions(ABC):
                     yes = self.tensor(then)
                 with self.build.under(self.build.negated(condition)):
                     no = self.tensor(otherwise)
-                return Choice(condition, (yes, no), node.type, node.span)
+                return Conditional(condition, (yes, no), node.type, node.span)
         assert isinstance(node, typed.Apply)
         args = self._tensors(node.args)
         if isinstance(args[-1], Splat):
@@ -174,10 +174,10 @@ def _out_of_range(
     whole: Span, span: Span, index: Operand, size: Operand, length: int, at_end: bool, excess: int
 ) -> Diagnostic:
     name = whole.text.partition("[")[0]
-    what = f"`{span.text}`" if integer(index) is None else str(integer(index))
+    what = f"`{span.text}`" if constant_int(index) is None else str(constant_int(index))
     what = f"index {what}" if length == 1 else f"a run of {length} from {what}"
     where = f"{excess} past the end" if at_end else f"{excess} before the start"
-    known = "" if integer(size) is None else f", whose size is {integer(size)}"
+    known = "" if constant_int(size) is None else f", whose size is {constant_int(size)}"
     return Diagnostic(f"{what} is out of range: it reaches {where} of `{name}`{known}", span)
 
 

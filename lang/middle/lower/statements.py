@@ -13,13 +13,13 @@ from functools import cached_property
 from itertools import islice
 
 from lang import typed
-from lang.middle.algebra import ONE, ZERO, integer
+from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.local_arrays import MOST_ELEMENTS
 from lang.middle.analysis.ranges import BOOLEAN
 from lang.middle.builder import element_type, zero
 from lang.middle.ir import Const, Operand, Value
-from lang.middle.lower.emitter import Head
-from lang.middle.lower.expressions import Expressions
+from lang.middle.lower.emitter import LoopHead
+from lang.middle.lower.expressions import ExpressionLowering
 from lang.middle.lower.tensors import Splat, Tensor, Window, parts
 from lang.middle.lower.trip_count import trip_count
 from lang.middle.opcodes import wrap
@@ -54,7 +54,7 @@ class _Uses:
         return typed.written(*self.nodes[after + 1 : last], *tail)
 
 
-class Statements(Expressions):
+class StatementLowering(ExpressionLowering):
     def body(self, function: typed.Function) -> Operand | None:
         outer, self.state = self.state, {}
         self._block(function.body, function.result)
@@ -194,8 +194,8 @@ class Statements(Expressions):
                 self._freeze(alive, entry)
             return [*(self.state[v] for v in assigned), *[build.both(alive, stays)] * node.breaks]
 
-        plain = integer(low) == 0 and node.step == 1
-        head = Head(count, name if plain else f"{name}'", extent, node.unroll, node.breaks)
+        plain = constant_int(low) == 0 and node.step == 1
+        head = LoopHead(count, name if plain else f"{name}'", extent, node.unroll, node.breaks)
         variables = [*((v.name, before[v]) for v in assigned), *[("alive", ONE)] * node.breaks]
         self.state = before | dict(zip(assigned, build.loop(head, variables, body), strict=False))
 

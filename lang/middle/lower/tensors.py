@@ -11,7 +11,7 @@ from attrs import frozen
 
 from lang.diagnostics import Span
 from lang.middle.ir import Operand
-from lang.middle.lower.emitter import Row
+from lang.middle.lower.emitter import SubArray
 from lang.typed import Type
 
 
@@ -19,7 +19,7 @@ from lang.typed import Type
 class Window:
     """The elements of `row` from `starts` on."""
 
-    row: Row
+    row: SubArray
     starts: tuple[Operand, ...]
     type: Type
     span: Span
@@ -43,7 +43,7 @@ class Map:
 
 
 @frozen(eq=False)
-class Choice:
+class Conditional:
     """Only the side that the scalar condition picks may be read."""
 
     condition: Operand
@@ -61,7 +61,7 @@ class Product:
     span: Span
 
 
-Tensor = Window | Splat | Map | Choice | Product
+Tensor = Window | Splat | Map | Conditional | Product
 
 
 def parts(tensor: Tensor, aligned: bool = True) -> Iterator[tuple[Tensor, bool]]:

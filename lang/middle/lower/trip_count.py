@@ -8,19 +8,21 @@ the stated limit on the iterations of one loop.
 from __future__ import annotations
 
 from lang import typed
-from lang.middle.algebra import ONE, ZERO, integer
+from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.ir import Const, Operand
-from lang.middle.lower.bounds_checks import Extent
+from lang.middle.lower.bounds_checks import IndexExtent
 from lang.middle.lower.emitter import Emitter
 from lang.middle.opcodes import INT_MAX, INT_MIN, wrap
 
 
-def trip_count(build: Emitter, loop: typed.For, low: Operand, high: Operand) -> tuple[Operand, Extent | None]:
+def trip_count(
+    build: Emitter, loop: typed.For, low: Operand, high: Operand
+) -> tuple[Operand, IndexExtent | None]:
     """Return the count, which is zero or less for an empty range, and any bound on the index."""
     step, bounds = abs(loop.step), build.bounds
     if loop.step < 0:
         low, high = high, low
-    first, last = integer(low), integer(high)
+    first, last = constant_int(low), constant_int(high)
     if first is not None and last is not None:
         return Const(min(len(range(first, last, step)), INT_MAX)), None
 
@@ -32,7 +34,7 @@ def trip_count(build: Emitter, loop: typed.For, low: Operand, high: Operand) -> 
         return Const(len(range(0, distance, step))), None
     extent = None
     if span_fits:
-        extent = Extent(bounds.exact_form(high).plus(bounds.exact_form(low), -1).plus(-1), step)
+        extent = IndexExtent(bounds.exact_form(high).plus(bounds.exact_form(low), -1).plus(-1), step)
     if span_fits and longest + step - 1 <= INT_MAX:
         return _quotient(build, build.op("add", build.op("sub", high, low), Const(step - 1)), step), extent
 

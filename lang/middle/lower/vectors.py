@@ -13,14 +13,14 @@ from collections.abc import Callable, Sequence
 from lang.middle.algebra import ZERO
 from lang.middle.builder import zero
 from lang.middle.ir import Const, Operand, Type
-from lang.middle.lower.emitter import Emitter, Head
-from lang.middle.lower.tensors import Choice, Map, Product, Splat, Tensor, Window, parts
+from lang.middle.lower.emitter import Emitter, LoopHead
+from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window, parts
 from lang.middle.opcodes import INT_MIN
 from lang.signature import Element
 from lang.typed import For
 
 
-class Vectors:
+class VectorLowering:
     """A machine with vector instructions has a subclass that uses them."""
 
     def __init__(self, build: Emitter) -> None:
@@ -87,7 +87,7 @@ class Vectors:
                 args = [self.element(arg, indices) for arg in value.args]
                 build.span = value.span
                 return build.apply(value.name, args, value.args[-1].type.floating)
-            case Choice():
+            case Conditional():
                 with build.under(value.condition):
                     yes = self.element(value.args[0], indices)
                 with build.under(build.negated(value.condition)):
@@ -123,7 +123,7 @@ class Vectors:
             build.span = span
             return [build.apply(spelling, args, floating, name)]
 
-        return build.loop(Head(Const(vector.type.shape[0]), "k"), [(name, start)], body)[0]
+        return build.loop(LoopHead(Const(vector.type.shape[0]), "k"), [(name, start)], body)[0]
 
     def _shifted(self, window: Window, indices: Sequence[Operand]) -> list[Operand]:
         return [

@@ -30,7 +30,7 @@ from lang.signature import Role
 _Item = Operand | Node | Array | None  # None is always live
 
 
-def pruned(kernel: Kernel) -> Kernel:
+def eliminate_dead_code(kernel: Kernel) -> Kernel:
     needs: defaultdict[_Item, list[_Item]] = defaultdict(list)
     _link(kernel.body, None, needs)
     parameters = [array for array in kernel.arrays if array.role not in (Role.LOCAL, Role.TABLE)]

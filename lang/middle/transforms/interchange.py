@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by, written_arrays
 from lang.middle.ir import Kernel, Load, Loop, Node, Op, Value, has_fence, is_innermost, loops, walk
 from lang.middle.transforms.simplify import Simplifier
@@ -21,8 +21,8 @@ def interchange(kernel: Kernel) -> Kernel:
         loop.index for loop in loops(kernel.body) if is_innermost(loop) and not loop.info.is_remainder
     ]:
         while outer := next((loop for loop in loops(moved.body) if _ends_with(loop, index)), None):
-            turned = _turned(outer, Affine(moved))
-            if turned is None or carried_by(turned, Affine(attempt := _with(moved, outer, turned))):
+            turned = _turned(outer, AffineAnalysis(moved))
+            if turned is None or carried_by(turned, AffineAnalysis(attempt := _with(moved, outer, turned))):
                 break
             moved = attempt
     return kernel if moved is kernel else Simplifier(moved).run()
@@ -32,7 +32,7 @@ def _ends_with(loop: Loop, index: Value) -> bool:
     return any(isinstance(last, Loop) and last.index is index for last in loop.body[-1:])
 
 
-def _turned(outer: Loop, affine: Affine) -> Loop | None:
+def _turned(outer: Loop, affine: AffineAnalysis) -> Loop | None:
     """What stands before the inner loop moves into it, so it must not depend on what that loop stores."""
     *before, inner = outer.body
     assert isinstance(inner, Loop)

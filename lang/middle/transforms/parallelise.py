@@ -13,12 +13,12 @@ from functools import reduce
 
 from attrs import evolve
 
-from lang.middle.algebra import ZERO, integer
-from lang.middle.analysis.affine import Affine
-from lang.middle.analysis.dependence import Access, written_arrays
+from lang.middle.algebra import ZERO, constant_int
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.dependence import MemoryAccess, written_arrays
 from lang.middle.analysis.parallel_loops import Division, division
 from lang.middle.analysis.reductions import Reduction
-from lang.middle.builder import Builder, Substitution, fresh, zero
+from lang.middle.builder import IRBuilder, Substitution, fresh, zero
 from lang.middle.ir import (
     Array,
     Barrier,
@@ -39,16 +39,16 @@ from lang.middle.ir import (
     results,
     walk,
 )
-from lang.middle.transforms.dead_code import pruned
+from lang.middle.transforms.dead_code import eliminate_dead_code
 from lang.signature import Element, Role
 
 LEAST_WORK = 256  # operations; a loop with fewer is done before the cores could meet at a barrier
 LIKELY_COUNT = 256  # stands in for a count that is known only at run time
 
 
-def spread(kernel: Kernel, cores: int, fast_math: bool = False) -> tuple[Kernel, tuple[str, ...]]:
+def parallelise(kernel: Kernel, cores: int, fast_math: bool = False) -> tuple[Kernel, tuple[str, ...]]:
     """The kernel for `cores` cores, and a note on each loop. If no loop divides, its `core` stays None."""
-    affine = Affine(kernel)
+    affine = AffineAnalysis(kernel)
     decisions = dict(_decisions(kernel.body, affine, cores, fast_math))
     divided = {loop: how for loop, how in decisions.items() if isinstance(how, Division)}
     notes = tuple(dict.fromkeys(_note(loop, how, cores) for loop, how in decisions.items()))
@@ -61,11 +61,11 @@ def spread(kernel: Kernel, cores: int, fast_math: bool = False) -> tuple[Kernel,
     spmd = evolve(
         kernel, body=build.finish(), result=new.optional(kernel.result), arrays=arrays, core=build.core
     )
-    return pruned(spmd), notes
+    return eliminate_dead_code(spmd), notes
 
 
 def _decisions(
-    body: Body, affine: Affine, cores: int, fast_math: bool
+    body: Body, affine: AffineAnalysis, cores: int, fast_math: bool
 ) -> Iterator[tuple[Loop, Division | str]]:
     for loop in (node for node in body if isinstance(node, Loop)):
         if _work((loop,), affine) < LEAST_WORK:
@@ -82,7 +82,7 @@ def _decisions(
         yield loop, how
 
 
-def _work(body: Body, affine: Affine) -> int:
+def _work(body: Body, affine: AffineAnalysis) -> int:
     return sum(
         min(affine.ranges.most(node), LIKELY_COUNT) * _work(node.body, affine)
         if isinstance(node, Loop)
@@ -99,8 +99,8 @@ def _note(loop: Loop, how: Division | str, cores: int) -> str:
     return "; ".join([f"the loop at line {loop.span.line} is divided among {cores} cores", *extras])
 
 
-class _Spreader(Builder):
-    def __init__(self, affine: Affine, divided: dict[Loop, Division], cores: int) -> None:
+class _Spreader(IRBuilder):
+    def __init__(self, affine: AffineAnalysis, divided: dict[Loop, Division], cores: int) -> None:
         super().__init__(affine.kernel.span)  # without known ranges, since a reduction starts from elsewhere
         self.affine, self.divided, self.cores = affine, divided, cores
         self.core = Value(name="core")
@@ -118,7 +118,9 @@ class _Spreader(Builder):
             if isinstance(node, Loop) and any(inner in self.divided for inner in walk((node,))):
                 self.broadcast(_reads(node), new)
                 self.divide(node, new) if node in self.divided else self.surround(node, new)
-            elif isinstance(node, Loop) or (isinstance(node, Access) and node.place.array in self.written):
+            elif isinstance(node, Loop) or (
+                isinstance(node, MemoryAccess) and node.place.array in self.written
+            ):
                 self.alone(node, new)
             elif self.solo.isdisjoint(operands(node)):
                 self.visit(node, new)
@@ -136,7 +138,7 @@ class _Spreader(Builder):
             out = [Carried(fresh(old), zero(old.type), new(old), fresh(old)) for old in results(node)]
             self.emit(Loop(once, self.leader, tuple(out), self.leave(), LoopInfo(node.span, max_trips=1)))
             new.update((old, carried.result) for old, carried in zip(results(node), out, strict=True))
-        elif isinstance(node, Access):
+        elif isinstance(node, MemoryAccess):
             guard = (
                 self.leader if node.guard is None else self.op("select", self.leader, new(node.guard), ZERO)
             )
@@ -180,7 +182,7 @@ class _Spreader(Builder):
 
     def stretch(self, count: Operand) -> tuple[Operand, Operand]:
         """This core's first iteration, and how many it has."""
-        known, cores = integer(count), self.cores
+        known, cores = constant_int(count), self.cores
         if known is not None and known % cores == 0:
             return self.op("mul", self.core, Const(known // cores)), Const(known // cores)
         below = self.op("add", count, Const(-1))
@@ -223,7 +225,7 @@ class _Spreader(Builder):
         self.solo.difference_update(values)
 
     def visit(self, node: Node, new: Substitution) -> None:
-        if isinstance(node, Access) and (own := self.private.get(node.place.array)):
+        if isinstance(node, MemoryAccess) and (own := self.private.get(node.place.array)):
             place = Place(own, (self.core, *node.place.subscripts), (Const(self.cores), *node.place.sizes))
             node = evolve(node, place=place)
         super().visit(node, new)

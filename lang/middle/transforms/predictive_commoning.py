@@ -12,8 +12,8 @@ from itertools import pairwise
 
 from attrs import evolve, frozen
 
-from lang.middle.analysis.affine import Affine
-from lang.middle.analysis.dependence import Access, Reference, overlap, reference
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.dependence import MemoryAccess, Reference, overlap, reference
 from lang.middle.builder import Substitution, fresh
 from lang.middle.ir import Carried, Kernel, Load, Loop, Node, Operand, Store, is_innermost
 from lang.middle.transforms.simplify import Simplifier
@@ -29,12 +29,12 @@ def reuse_loads(kernel: Kernel, reach: int) -> Kernel:
 class Reuse:
     """`load` reads what `source`, and nothing since, touched `distance` iterations before."""
 
-    source: Access
+    source: MemoryAccess
     load: Load
     distance: int
 
 
-def reuses(loop: Loop, affine: Affine, reach: int) -> list[Reuse]:
+def reuses(loop: Loop, affine: AffineAnalysis, reach: int) -> list[Reuse]:
     found = []
     for stream in _streams(loop, affine):
         age = 0  # iterations since the value left memory or was stored
@@ -48,9 +48,9 @@ def reuses(loop: Loop, affine: Affine, reach: int) -> list[Reuse]:
     return found
 
 
-def _streams(loop: Loop, affine: Affine) -> Iterator[list[Reference]]:
+def _streams(loop: Loop, affine: AffineAnalysis) -> Iterator[list[Reference]]:
     """The unguarded accesses of each stream that no other store can touch."""
-    references = [reference(node, affine, loop) for node in loop.body if isinstance(node, Access)]
+    references = [reference(node, affine, loop) for node in loop.body if isinstance(node, MemoryAccess)]
     stores = [each for each in references if isinstance(each.access, Store)]
     streams: defaultdict[Hashable, list[Reference]] = defaultdict(list)
     for each in references:
@@ -66,7 +66,7 @@ def _streams(loop: Loop, affine: Affine) -> Iterator[list[Reference]]:
 class _Reuser(Simplifier):
     def __init__(self, kernel: Kernel, reach: int) -> None:
         super().__init__(kernel)
-        self.affine = Affine(kernel)
+        self.affine = AffineAnalysis(kernel)
         self.reach = reach
         self.replaced: set[Node] = set()
 
@@ -104,7 +104,7 @@ class _Reuser(Simplifier):
         place = evolve(new.place(load.place), subscripts=subscripts)
         return self.load(place, self.runs(new(loop.count)), load.result.name)
 
-    def _touched(self, access: Access, new: Substitution) -> Operand:
+    def _touched(self, access: MemoryAccess, new: Substitution) -> Operand:
         if isinstance(access, Load):
             return new(access.result)
         return as_stored(self, new(access.value), access.place.array)

@@ -13,7 +13,7 @@ from itertools import count
 
 from attrs import frozen
 
-from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.reductions import SUBTRACTS, associative
 from lang.middle.builder import Substitution
 from lang.middle.ir import Const, Kernel, Loop, Node, Op, Operand, is_innermost
@@ -40,7 +40,7 @@ class _Term:
 class _Reassociator(Simplifier):
     def __init__(self, kernel: Kernel, chains: int, fast_math: bool) -> None:
         super().__init__(kernel)
-        self.affine = Affine(kernel)
+        self.affine = AffineAnalysis(kernel)
         self.chains, self.fast_math = chains, fast_math
         self.uses = use_counts(kernel.body, kernel.result)
         self.ready = Readiness({}, frozenset())

@@ -13,8 +13,8 @@ from collections import defaultdict
 from attrs import frozen
 
 from lang.middle.algebra import NEUTRAL
-from lang.middle.analysis.affine import Affine
-from lang.middle.analysis.dependence import Dependence, Kind, dependences
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.dependence import Dependence, DependenceKind, dependences
 from lang.middle.builder import Substitution
 from lang.middle.ir import Const, Kernel, Load, Loop, Node, Op, Operand, Store, is_innermost, operands
 from lang.middle.transforms.dead_code import use_counts
@@ -38,10 +38,10 @@ class Readiness:
         return self.times.get(operand, -1)
 
 
-def readiness(loop: Loop, affine: Affine) -> Readiness:
+def readiness(loop: Loop, affine: AffineAnalysis) -> Readiness:
     feeds: defaultdict[Node, list[Dependence]] = defaultdict(list)
     for dependence in dependences(loop.body, affine, loop):
-        if dependence.kind is Kind.TRUE and dependence.distance <= _LONGEST_DISTANCE:
+        if dependence.kind is DependenceKind.TRUE and dependence.distance <= _LONGEST_DISTANCE:
             feeds[dependence.sink].append(dependence)
     longest = max((each.distance for some in feeds.values() for each in some), default=0)
     rounds = 4 + 2 * longest + 2 * min(len(loop.carried), _LONGEST_DISTANCE)
@@ -65,7 +65,7 @@ def readiness(loop: Loop, affine: Affine) -> Readiness:
 class _Shortener(Simplifier):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self.affine = Affine(kernel)
+        self.affine = AffineAnalysis(kernel)
         self.uses = use_counts(kernel.body, kernel.result)
         self.waiting: frozenset[Operand] = frozenset()
 

@@ -12,9 +12,9 @@ from collections.abc import Hashable, Iterator
 
 from attrs import define
 
-from lang.middle.algebra import ONE, ZERO, integer
-from lang.middle.analysis.affine import Affine
-from lang.middle.analysis.dependence import Access, overlap, reference
+from lang.middle.algebra import ONE, ZERO, constant_int
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.dependence import MemoryAccess, overlap, reference
 from lang.middle.analysis.local_arrays import is_small_local
 from lang.middle.builder import Substitution, element_type, zero
 from lang.middle.ir import (
@@ -45,7 +45,7 @@ def promote_elements(kernel: Kernel, most: int) -> Kernel:
 class _Cell:
     """One element, with every access that the loop makes to it."""
 
-    accesses: list[Access]
+    accesses: list[MemoryAccess]
     value: Operand = ZERO
 
     @property
@@ -60,14 +60,14 @@ class _Cell:
 class _Promoter(Simplifier):
     def __init__(self, kernel: Kernel, most: int) -> None:
         super().__init__(kernel)
-        self.affine = Affine(kernel)
+        self.affine = AffineAnalysis(kernel)
         self.room = most
         self.cells: dict[Node, _Cell] = {}
         self.filled: dict[Array, bool] = {}  # by array met so far, whether it was surely given its contents
 
     def visit(self, node: Node, new: Substitution) -> None:
         cell = self.cells.get(node)
-        if isinstance(node, Access) and node.place.array not in self.filled:
+        if isinstance(node, MemoryAccess) and node.place.array not in self.filled:
             self.filled[node.place.array] = isinstance(node, Store) and self._unconditional(node)
         if cell and isinstance(node, Load):
             new[node.result] = self.op("select", new(node.guard or ONE), cell.value, zero(cell.value.type))
@@ -118,10 +118,10 @@ class _Promoter(Simplifier):
 
     def _promotable(self, loop: Loop) -> Iterator[_Cell]:
         """The most used first, for as long as there is room."""
-        groups: defaultdict[Hashable, list[Access]] = defaultdict(list)
-        moving: defaultdict[Array, list[Access]] = defaultdict(list)
+        groups: defaultdict[Hashable, list[MemoryAccess]] = defaultdict(list)
+        moving: defaultdict[Array, list[MemoryAccess]] = defaultdict(list)
         for node in walk(loop.body):
-            if isinstance(node, Access) and node not in self.cells:
+            if isinstance(node, MemoryAccess) and node not in self.cells:
                 if any(self.affine.varies(x, loop) for x in (*node.place.subscripts, *node.place.sizes)):
                     moving[node.place.array].append(node)
                 else:
@@ -139,7 +139,7 @@ class _Promoter(Simplifier):
                 self.room -= cost
                 yield cell
 
-    def _alone(self, cell: _Cell, cells: list[_Cell], moving: list[Access], loop: Loop) -> bool:
+    def _alone(self, cell: _Cell, cells: list[_Cell], moving: list[MemoryAccess], loop: Loop) -> bool:
         """Whether no other access can touch the element, unless both only read."""
         if not cell.place.array.role.writable:
             return True
@@ -159,7 +159,7 @@ class _Promoter(Simplifier):
             value for subscript in store.place.subscripts for value in self.affine(subscript).variables
         )
         nests = (self.affine.nests.get(index) for index in indices)
-        return store.guard is None and all(nest and integer(nest[-1].count) for nest in nests)
+        return store.guard is None and all(nest and constant_int(nest[-1].count) for nest in nests)
 
     def _harmless(self, place: Place) -> bool:
         """Whether the element may be loaded even where the source would not have."""
@@ -168,14 +168,16 @@ class _Promoter(Simplifier):
         if place.array.role is Role.LOCAL and not self.filled.get(place.array):
             return False
         pairs = zip(place.subscripts, place.sizes, strict=True)
-        return all(self.ranges(subscript).within(0, (integer(size) or 0) - 1) for subscript, size in pairs)
+        return all(
+            self.ranges(subscript).within(0, (constant_int(size) or 0) - 1) for subscript, size in pairs
+        )
 
 
-def _certain(loop: Loop) -> set[Access]:
+def _certain(loop: Loop) -> set[MemoryAccess]:
     """The accesses that any iteration is sure to make."""
-    found = {node for node in loop.body if isinstance(node, Access) and node.guard is None}
+    found = {node for node in loop.body if isinstance(node, MemoryAccess) and node.guard is None}
     for inner in loop.body:
-        if isinstance(inner, Loop) and (inner.count == loop.count or (integer(inner.count) or 0) > 0):
+        if isinstance(inner, Loop) and (inner.count == loop.count or (constant_int(inner.count) or 0) > 0):
             found |= _certain(inner)
     return found
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 
 from attrs import evolve
 
-from lang.middle.algebra import MIRRORED, ONE, ZERO, integer
+from lang.middle.algebra import MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, SATURATIONS, value_ranges
-from lang.middle.builder import Builder, Substitution
+from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Body, Const, Kernel, Load, Loop, Node, Operand, Place, Value
 from lang.middle.opcodes import INT_MAX
 
@@ -21,7 +21,7 @@ _INVERSE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "g
 _EXTREMES = {"lt": "min", "le": "min", "gt": "max", "ge": "max", "flt": "fmin", "fgt": "fmax"}
 
 
-class Simplifier(Builder):
+class Simplifier(IRBuilder):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel.span, value_ranges(kernel))
         self.kernel = kernel
@@ -100,7 +100,7 @@ class Simplifier(Builder):
             return self.op(opcode, bits)
         if len(args) != 2:
             return None
-        constant = integer(args[1])
+        constant = constant_int(args[1])
         found = None if constant is None else self._with_constant(opcode, args[0], constant)
         return found or self._binary(opcode, *args)
 
@@ -115,7 +115,9 @@ class Simplifier(Builder):
         if op and op.opcode in CONVERSIONS and CONVERSIONS[op.opcode].size >= size:
             return op.args[0]
         return (
-            op.args[0] if op and op.opcode == "and" and (integer(op.args[1]) or 0) & mask == mask else value
+            op.args[0]
+            if op and op.opcode == "and" and (constant_int(op.args[1]) or 0) & mask == mask
+            else value
         )
 
     def _opposite(self, x: Operand, y: Operand) -> bool:
@@ -166,7 +168,7 @@ class Simplifier(Builder):
             return self.op("sar", x, shift) if opcode == "div" else self.op("and", x, Const(constant - 1))
         if (opcode, constant) == ("mul", -1):
             return self.op("neg", x)
-        if inner is None or len(inner.args) != 2 or (other := integer(inner.args[1])) is None:
+        if inner is None or len(inner.args) != 2 or (other := constant_int(inner.args[1])) is None:
             return None
         if (opcode, inner.opcode) == ("sar", "shl") and constant == other and other in (16, 24):
             return self.op(f"i{32 - constant}", inner.args[0])
@@ -186,6 +188,11 @@ class Simplifier(Builder):
         if opcode in ("or", "xor", "add"):
             for left, right in ((x, y), (y, x)):
                 up, down = self.match(left, "shl"), self.match(right, "shr")
-                if up and down and up[0] == down[0] and (integer(up[1]) or 0) + (integer(down[1]) or 0) == 32:
+                if (
+                    up
+                    and down
+                    and up[0] == down[0]
+                    and (constant_int(up[1]) or 0) + (constant_int(down[1]) or 0) == 32
+                ):
                     return self.op("rotl", *up)
         return None

@@ -12,10 +12,10 @@ from collections.abc import Hashable
 from attrs import define
 
 from lang.middle.algebra import ZERO
-from lang.middle.analysis.affine import Affine
-from lang.middle.analysis.dependence import Access, Reference, overlap, reference, written_arrays
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.dependence import MemoryAccess, Reference, overlap, reference, written_arrays
 from lang.middle.analysis.ranges import CONVERSIONS
-from lang.middle.builder import Builder, Substitution, zero
+from lang.middle.builder import IRBuilder, Substitution, zero
 from lang.middle.ir import Array, Body, Fence, Kernel, Load, Loop, Node, Operand, Store, has_fence, walk
 from lang.middle.transforms.simplify import Simplifier
 
@@ -24,7 +24,7 @@ def forward_memory(kernel: Kernel) -> Kernel:
     return _Forwarder(kernel).run()
 
 
-def as_stored(build: Builder, value: Operand, array: Array) -> Operand:
+def as_stored(build: IRBuilder, value: Operand, array: Array) -> Operand:
     """What loading the value back from this array would give."""
     return build.op(array.element.value, value) if array.element.value in CONVERSIONS else value
 
@@ -44,7 +44,7 @@ _Families = dict[Hashable, dict[Hashable, _Content]]  # by family, then by strea
 class _Forwarder(Simplifier):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self.affine = Affine(kernel)
+        self.affine = AffineAnalysis(kernel)
         self.contents: defaultdict[Array, _Families] = defaultdict(dict)
         self.replaced: set[Node] = set()
         self.last: Node | None = None
@@ -71,7 +71,7 @@ class _Forwarder(Simplifier):
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         written = written_arrays(walk(loop.body))
-        for array in {node.place.array: None for node in walk(loop.body) if isinstance(node, Access)}:
+        for array in {node.place.array: None for node in walk(loop.body) if isinstance(node, MemoryAccess)}:
             for family in self.contents[array].values():
                 for content in family.values():
                     content.unread = None

@@ -12,8 +12,8 @@ from functools import reduce
 from attrs import evolve, frozen
 
 from lang.diagnostics import Diagnostic
-from lang.middle.algebra import ONE, ZERO, integer
-from lang.middle.analysis.affine import Affine
+from lang.middle.algebra import ONE, ZERO, constant_int
+from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by
 from lang.middle.analysis.reductions import Reduction, reductions
 from lang.middle.builder import Substitution, fresh
@@ -68,7 +68,7 @@ def drop_unroll_requests(kernel: Kernel) -> Kernel:
     return evolve(kernel, body=map_loops(kernel.body, without_request))
 
 
-def can_jam(loop: Loop, affine: Affine, fast_math: bool) -> bool:
+def can_jam(loop: Loop, affine: AffineAnalysis, fast_math: bool) -> bool:
     """Whether several iterations may run in lock step, sharing each inner loop."""
     nest = loops((loop,))
     plain = [reduction for reduction in reductions(loop, fast_math).values() if not reduction.linear]
@@ -80,7 +80,7 @@ def can_jam(loop: Loop, affine: Affine, fast_math: bool) -> bool:
     )
 
 
-def size(body: Body) -> int:
+def count_nodes(body: Body) -> int:
     return sum(1 for _ in walk(body))
 
 
@@ -97,7 +97,7 @@ class _Unroller(Simplifier):
         super().emit(node, depth)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        plan, count = self.plans.get(loop), integer(new(loop.count))
+        plan, count = self.plans.get(loop), constant_int(new(loop.count))
         if plan and count is not None and (plan.factor == 0 or (count <= plan.factor and not plan.jam)):
             self._spend(loop, count)
             self.flatten(loop, count, new)
@@ -108,7 +108,7 @@ class _Unroller(Simplifier):
             super().visit_loop(loop, new)
 
     def _spend(self, loop: Loop, copies: int) -> None:
-        self.room -= max(0, copies - 1) * max(1, size(loop.body))
+        self.room -= max(0, copies - 1) * max(1, count_nodes(loop.body))
         if self.room < 0:
             raise Diagnostic(
                 f"unrolling this loop would add more than {MOST_UNROLLED:,} operations, which is the limit",

@@ -10,15 +10,15 @@ import networkx as nx
 import pytest
 
 from backend.options import Scheduler
-from backend.schedule.bounds import ImpossibleCycle, bounds
+from backend.schedule.bounds import ImpossibleCycle, compute_bounds
 from backend.schedule.exact import exact
-from backend.schedule.graph import Edge, Graph, Kind, Node, Use
+from backend.schedule.graph import DependenceGraph, Edge, EdgeKind, Node, Use
 from backend.schedule.infeasibility import crowding, self_collision
 from backend.schedule.list_scheduler import Deadlock, list_schedule, unpipelined
 from backend.schedule.result import Schedule, lifetimes, max_live
 from backend.schedule.search import modulo_schedule
 from backend.schedule.shorten import shorten
-from backend.schedule.verify import verify
+from backend.schedule.verify import verify_schedule
 from backend.verify.error import VerificationError
 
 SCHEDULERS = get_args(Scheduler)
@@ -41,8 +41,10 @@ def random_graph(seed, size):
     for _ in range(rng.randrange(2 * size + 1)):
         source, sink = rng.randrange(size), rng.randrange(size)
         distance = rng.choice([0, 0, 0, 1] if source < sink else [1, 1, 2, 3])
-        edges.append(Edge(source, sink, rng.randint(-1, 4), distance, rng.choice([Kind.TRUE, Kind.ANTI])))
-    return Graph(UNITS, tuple(Node(f"n{k}", rng.choice(KINDS)) for k in range(size)), tuple(edges))
+        edges.append(
+            Edge(source, sink, rng.randint(-1, 4), distance, rng.choice([EdgeKind.TRUE, EdgeKind.ANTI]))
+        )
+    return DependenceGraph(UNITS, tuple(Node(f"n{k}", rng.choice(KINDS)) for k in range(size)), tuple(edges))
 
 
 def fits(graph, ii, times, choices):
@@ -88,7 +90,7 @@ def test_proofs_agree_with_brute_force():
     refuted = 0
     for seed in range(250):
         graph = random_graph(seed, 4)
-        mii = bounds(graph).mii
+        mii = compute_bounds(graph).mii
         if mii > 6:
             continue
         possible, found = exists(graph, mii), exact(graph, mii, 10_000)
@@ -107,18 +109,18 @@ def test_rec_mii_is_the_worst_cycle():
             hops = zip(nodes, nodes[1:] + nodes[:1], strict=True)
             for edges in product(*([e for e in graph.edges if (e.source, e.sink) == hop] for hop in hops)):
                 ratios.append(math.ceil(sum(e.delay for e in edges) / sum(e.distance for e in edges)))
-        assert bounds(graph).rec_mii == max(ratios), seed
+        assert compute_bounds(graph).rec_mii == max(ratios), seed
 
 
 def test_a_cycle_within_one_iteration_is_impossible():
     with pytest.raises(ImpossibleCycle):
-        bounds(Graph({}, (Node("a"), Node("b")), (Edge(0, 1, 1), Edge(1, 0, 0))))
+        compute_bounds(DependenceGraph({}, (Node("a"), Node("b")), (Edge(0, 1, 1), Edge(1, 0, 0))))
 
 
 def test_demand_counts_operations_that_may_choose():
     either = ((Use("mul"),), (Use("mem"),))
-    graph = Graph(UNITS, (*[Node("x", either)] * 4, Node("y", MEM)), ())
-    assert (bounds(graph).res_mii, bounds(graph).demands[0].name) == (3, "mem|mul")
+    graph = DependenceGraph(UNITS, (*[Node("x", either)] * 4, Node("y", MEM)), ())
+    assert (compute_bounds(graph).res_mii, compute_bounds(graph).demands[0].name) == (3, "mem|mul")
 
 
 def test_straight_line_schedules_are_legal():
@@ -128,11 +130,11 @@ def test_straight_line_schedules_are_legal():
 
 
 def test_a_swap_issues_in_one_cycle():
-    swap = (Edge(1, 2, 0, kind=Kind.ANTI), Edge(2, 1, 0, kind=Kind.ANTI))
+    swap = (Edge(1, 2, 0, kind=EdgeKind.ANTI), Edge(2, 1, 0, kind=EdgeKind.ANTI))
     nodes = (Node("first", ALU), Node("a", ALU), Node("b", ALU))
-    assert list_schedule(Graph(UNITS, nodes, swap)).times == (0, 1, 1)
+    assert list_schedule(DependenceGraph(UNITS, nodes, swap)).times == (0, 1, 1)
     with pytest.raises(Deadlock):
-        list_schedule(Graph({"alu": 1, "bus": 2}, nodes, swap))
+        list_schedule(DependenceGraph({"alu": 1, "bus": 2}, nodes, swap))
 
 
 def test_shortening_keeps_a_schedule_legal_and_saves_registers():
@@ -147,7 +149,9 @@ def test_shortening_keeps_a_schedule_legal_and_saves_registers():
 
 
 def test_max_live_counts_overlapping_iterations():
-    graph = Graph({}, (Node("a"), Node("b"), Node("c")), (Edge(0, 1, 1), Edge(0, 2, 1), Edge(1, 2, 1, 1)))
+    graph = DependenceGraph(
+        {}, (Node("a"), Node("b"), Node("c")), (Edge(0, 1, 1), Edge(0, 2, 1), Edge(1, 2, 1, 1))
+    )
     schedule = Schedule(2, (0, 1, 5), (0, 0, 0))
     assert lifetimes(graph, schedule) == {(0, None): (0, 5), (1, None): (1, 7)}
     assert max_live(graph, schedule) == 6
@@ -161,15 +165,15 @@ def test_the_verifier_notices_exactly_the_illegal_changes():
         times = [time + (node == seed % 8) for node, time in enumerate(good.times)]
         moved = Schedule(good.ii, tuple(time - min(times) for time in times), good.choices)
         if legal(graph, moved):
-            verify(graph, moved)
+            verify_schedule(graph, moved)
         else:
             caught += 1
             with pytest.raises(VerificationError):
-                verify(graph, moved)
+                verify_schedule(graph, moved)
     assert caught > 30
 
 
-CHAIN = Graph(UNITS, (Node("a", MEM), Node("b", MEM)), (Edge(0, 1, 30),))
+CHAIN = DependenceGraph(UNITS, (Node("a", MEM), Node("b", MEM)), (Edge(0, 1, 30),))
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
@@ -186,7 +190,7 @@ def test_the_caller_bounds_the_search(scheduler):
 @pytest.mark.parametrize("scheduler", ["ims", "sms", "slack"])
 def test_a_failure_names_the_operation_and_the_unit(scheduler):
     gapped = Node("wide", ((Use("mem"), Use("mem", 2)),))
-    graph = Graph(UNITS, (gapped, Node("pair", ((Use("mem"), Use("mem", 1)),))), ())
+    graph = DependenceGraph(UNITS, (gapped, Node("pair", ((Use("mem"), Use("mem", 1)),))), ())
     outcome = modulo_schedule(graph, scheduler)
     assert [(a.ii, a.unit, a.node is None) for a in outcome.attempts] == [(4, "mem", False)]
     assert (outcome.schedule.ii, outcome.optimal) == (5, False)

@@ -6,7 +6,7 @@ from functools import cache
 from attrs import evolve
 
 from backend import mir
-from backend.select import select
+from backend.select import select_instructions
 from backend.select.matching import bits
 from isa import meaning
 from isa.load import load_machine
@@ -42,7 +42,7 @@ def with_only(name, opcodes):
 
 
 def selected(text, machine):
-    return select(optimise(lower(check(source_of("test.k", text)))), machine)
+    return select_instructions(optimise(lower(check(source_of("test.k", text)))), machine)
 
 
 def inner_mnemonics(found):

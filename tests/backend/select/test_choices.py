@@ -3,7 +3,7 @@
 import pytest
 
 from backend import mir
-from backend.select import Toolbox
+from backend.select import InstrBuilder
 from tests.backend.select.support import Run, inner_mnemonics, keeping, machine_named, opcodes_of, selected
 
 DOT = """kernel k(n: i32, a: i16[n], b: i16[n]) -> i32 {
@@ -60,13 +60,13 @@ def test_wide_moves_need_alignment_and_freedom_to_move(statements, wide):
 @pytest.mark.parametrize("target", ["mesh4x4", "sc140", "vliw4"])
 def test_the_toolbox_computes_with_wide_constants_and_branches(target):
     machine = machine_named(target)
-    toolbox, run = Toolbox(machine), Run(selected("kernel k() {}", machine), machine, {})
-    first, count = toolbox.move(-1234567)
-    second, sum_ = toolbox.compute("add", count, 1234570, into=toolbox.address_class)
+    builder, run = InstrBuilder(machine), Run(selected("kernel k() {}", machine), machine, {})
+    first, count = builder.move(-1234567)
+    second, sum_ = builder.compute("add", count, 1234570, into=builder.address_class)
     run.body([mir.Block((*first, *second))])
     assert run.temps[sum_] == 3
-    assert run.body([mir.Block(tuple(toolbox.branch("le", sum_, 3)))])
-    assert not run.body([mir.Block(tuple(toolbox.branch("gt", sum_, 3)))])
+    assert run.body([mir.Block(tuple(builder.branch("le", sum_, 3)))])
+    assert not run.body([mir.Block(tuple(builder.branch("gt", sum_, 3)))])
 
 
 @pytest.mark.parametrize(("target", "masked"), [("mesh4x4", False), ("openedge", True)])

@@ -8,14 +8,14 @@ from attrs import evolve
 from backend.options import Options
 from backend.strategies import compile_kernel
 from backend.tune.nests import isolated, roots, spliced
-from backend.tune.plans import Plan, Rewriter
+from backend.tune.plans import RewritePlan, Rewriter
 from isa.load import load_machine
 from lang.check import check
 from lang.files import read_source
-from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.ir import loops
 from lang.middle.optimise import optimise
-from lang.middle.verifier import check_kernel
+from lang.middle.verifier import verify_ir
 from tests.lang.middle.support import assert_same, lowered, random_kernel
 
 SAMPLES = Path(__file__).parents[3] / "samples"
@@ -35,10 +35,10 @@ def rate(compilation):
 @pytest.mark.parametrize("seed", range(30))
 def test_nests_rewritten_on_their_own_fit_back_in(seed):
     kernel = optimise(lowered(random_kernel(seed)))
-    plan, affine = Plan(True, seed % 2, 1, 2, 64, 16, True, 1, (2, 2)), Affine(kernel)
+    plan, affine = RewritePlan(True, seed % 2, 1, 2, 64, 16, True, 1, (2, 2)), AffineAnalysis(kernel)
     nests = {root: isolated(root, affine) for root in roots(kernel.body)}
     tuned = {root: evolve(nest, kernel=Rewriter(nest.kernel, False)(plan)[1]) for root, nest in nests.items()}
-    assert_same(kernel, check_kernel(spliced(kernel, tuned)), (0, 1, 5))
+    assert_same(kernel, verify_ir(spliced(kernel, tuned)), (0, 1, 5))
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from backend.options import Options
-from backend.schedule.graph import Kind
-from backend.vliw.lir import Step, distances
+from backend.schedule.graph import EdgeKind
+from backend.vliw.lir import Instr, distances
 from backend.vliw.packetizer import conflict
 from isa.load import load_machine
 from kc.build import build, seeded_inputs
@@ -115,7 +115,7 @@ def test_a_constant_count_needs_no_short_loop(count):
 def test_copies_split_a_long_lifetime():
     whole, split = built("long_life", split=False), built("long_life", expand=False)
     assert rate(split) < rate(whole) == loop(whole).bounds.rec_mii
-    assert Kind.ANTI in {edge.kind for edge in loop(whole).bounds.cycle.edges}
+    assert EdgeKind.ANTI in {edge.kind for edge in loop(whole).bounds.cycle.edges}
     assert loop(split).unsplit[1].rec_mii == loop(split).splits[0].rec_mii_before > loop(split).ii
     assert loop(split).expansion == loop(whole).expansion == 1
     assert any(slot.copy for slot in loop(split).slots)
@@ -202,4 +202,4 @@ def test_a_packed_prolog_keeps_the_instances_of_one_store_in_order():
     result = built("kernel k(n: i32, x: u8[n], out y: i32[256]) { for i in 0..n { y[x[i]] = i } }", "hexagon")
     (store,) = (op for op in loop(result).loop.block.operations if op.instruction.stores)
     order = distances(loop(result).loop.block.memory)
-    assert conflict(Step(store, order=order, iteration=0), Step(store, order=order, iteration=1))
+    assert conflict(Instr(store, order=order, iteration=0), Instr(store, order=order, iteration=1))

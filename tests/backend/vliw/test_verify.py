@@ -8,7 +8,7 @@ from attrs import evolve
 from backend.options import Options
 from backend.verify.error import VerificationError
 from backend.vliw import verify
-from backend.vliw.lir import Bound, Move
+from backend.vliw.lir import AllocatedInstr, Move
 from isa.load import load_machine
 from isa.model import Register
 from kc.build import build
@@ -93,7 +93,9 @@ def test_a_lost_move(seen):
 
 def test_a_wrong_operand(seen):
     ((lines, start),) = seen("check_allocation", "autocorr", "vliw4")
-    readers = [at for at, line in enumerate(lines) if isinstance(line, Bound) and line.operation.reads]
+    readers = [
+        at for at, line in enumerate(lines) if isinstance(line, AllocatedInstr) and line.operation.reads
+    ]
     assert readers
     for at in readers:
         name = next(iter(lines[at].operation.reads))

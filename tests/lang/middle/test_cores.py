@@ -13,7 +13,7 @@ from lang.files import read_source
 from lang.middle.ir import Barrier, walk
 from lang.middle.lower import lower
 from lang.middle.optimise import optimise
-from lang.middle.transforms.parallelise import spread
+from lang.middle.transforms.parallelise import parallelise
 
 SAMPLES = Path(__file__).parents[3] / "samples"
 
@@ -24,7 +24,7 @@ def kernel_of(body):
 
 
 def spread_of(body, **options):
-    return spread(optimise(lower(kernel_of(body))), 8, **options)
+    return parallelise(optimise(lower(kernel_of(body))), 8, **options)
 
 
 def fold(statement, first=5):

@@ -8,18 +8,18 @@ from itertools import combinations
 import networkx as nx
 import pytest
 
-from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by, dependences
 from lang.middle.analysis.ranges import value_ranges
 from lang.middle.ir import Loop, Store, is_innermost, loops
-from lang.middle.optimise import optimise, tidied
+from lang.middle.optimise import cleanup, optimise
 from lang.middle.transforms.interchange import interchange
 from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate
 from lang.middle.transforms.recurrences import shorten_recurrences
 from lang.middle.transforms.scalar_promotion import promote_elements
 from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
-from lang.middle.verifier import check_kernel
+from lang.middle.verifier import verify_ir
 from tests.lang.middle.support import Run, assert_same, lowered, random_kernel
 
 SEEDS = range(int(os.environ.get("KC_SEEDS", "80")))
@@ -28,23 +28,23 @@ SEEDS = range(int(os.environ.get("KC_SEEDS", "80")))
 def rewritten(kernel, rng):
     """The kernel after each of a random choice of rewrites."""
     yield (kernel := interchange(kernel))
-    affine = Affine(kernel)
+    affine = AffineAnalysis(kernel)
     outer = [loop for loop in loops(kernel.body) if not is_innermost(loop) and can_jam(loop, affine, False)]
     yield (kernel := unroll_loops(kernel, {loop: Unrolling(rng.choice([2, 3]), jam=True) for loop in outer}))
-    yield (kernel := tidied(unroll_loops(kernel, {loop: Unrolling(0) for loop in loops(kernel.body)[1::2]})))
-    yield (kernel := tidied(promote_elements(kernel, 64)))
-    yield (kernel := tidied(reuse_loads(kernel, rng.choice([1, 16]))))
-    yield (kernel := tidied(shorten_recurrences(kernel)))
-    yield (kernel := tidied(reassociate(kernel, rng.choice([1, 2, 9]), False)))
+    yield (kernel := cleanup(unroll_loops(kernel, {loop: Unrolling(0) for loop in loops(kernel.body)[1::2]})))
+    yield (kernel := cleanup(promote_elements(kernel, 64)))
+    yield (kernel := cleanup(reuse_loads(kernel, rng.choice([1, 16]))))
+    yield (kernel := cleanup(shorten_recurrences(kernel)))
+    yield (kernel := cleanup(reassociate(kernel, rng.choice([1, 2, 9]), False)))
     plan = Unrolling(rng.choice([2, 3, 4]), rng.choice([1, 2, 2]))
-    yield tidied(unroll_loops(kernel, dict.fromkeys(filter(is_innermost, loops(kernel.body)), plan)))
+    yield cleanup(unroll_loops(kernel, dict.fromkeys(filter(is_innermost, loops(kernel.body)), plan)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_rewrites_keep_the_meaning(seed):
     source = lowered(random_kernel(seed))
-    optimised = check_kernel(optimise(source))
-    *_, last = map(check_kernel, rewritten(optimised, random.Random(seed)))
+    optimised = verify_ir(optimise(source))
+    *_, last = map(verify_ir, rewritten(optimised, random.Random(seed)))
     assert_same(source, optimised, (0, 3))
     assert_same(source, last, (0, 1, 2, 7))
     Run(last, 5, ranges=value_ranges(last))
@@ -73,10 +73,10 @@ def nested(body, depth=0):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_dependence_is_missed(seed):
-    kernel = tidied(lowered(random_kernel(seed)))
+    kernel = cleanup(lowered(random_kernel(seed)))
     plans = {loop: Unrolling(2) for loop in loops(kernel.body) if is_innermost(loop) and seed % 2}
     kernel = unroll_loops(kernel, plans)
-    affine, run = Affine(kernel), Run(kernel, 6)
+    affine, run = AffineAnalysis(kernel), Run(kernel, 6)
     for loop, depth in nested(kernel.body):
         met = conflicts(run, loop, depth)
         crossing = {each.source.place.array for each in carried_by(loop, affine)}

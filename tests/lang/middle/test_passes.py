@@ -4,18 +4,18 @@ import pytest
 from attrs import evolve
 
 from lang.diagnostics import Diagnostic
-from lang.middle.analysis.affine import Affine
+from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by, dependences
 from lang.middle.analysis.reductions import reductions
 from lang.middle.ir import Op, loops
-from lang.middle.optimise import optimise, tidied
+from lang.middle.optimise import cleanup, optimise
 from lang.middle.printer import format_kernel
 from lang.middle.transforms.interchange import interchange
 from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate
 from lang.middle.transforms.recurrences import shorten_recurrences
 from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
-from lang.middle.verifier import Malformed, check_kernel
+from lang.middle.verifier import Malformed, verify_ir
 from tests.lang.middle.support import assert_same, census, hot, lowered
 
 HEAD = "kernel k(n: i32, x: i16[2 * n + 9], inout a: i32[n * n + 2 * n + 9], inout m: i32[n][n]) -> i32"
@@ -23,13 +23,13 @@ HEAD = "kernel k(n: i32, x: i16[2 * n + 9], inout a: i32[n * n + 2 * n + 9], ino
 
 def kernel_of(statements):
     source = lowered(f"{HEAD} {{ var s = 0\n{statements}\nreturn s }}")
-    optimised = check_kernel(optimise(source))
+    optimised = verify_ir(optimise(source))
     assert_same(source, optimised)
     return optimised
 
 
 def after(kernel, rewritten):
-    rewritten = check_kernel(tidied(rewritten))
+    rewritten = verify_ir(cleanup(rewritten))
     assert_same(kernel, rewritten)
     return rewritten
 
@@ -91,13 +91,13 @@ def test_a_small_local_array_vanishes():
 )
 def test_dependences(statement, expected):
     kernel = kernel_of(f"for i in 0..n {{ {statement} }}")
-    found = dependences(hot(kernel).body, Affine(kernel), hot(kernel))
+    found = dependences(hot(kernel).body, AffineAnalysis(kernel), hot(kernel))
     assert [(each.kind.value, each.distance, each.proven) for each in found] == expected
 
 
 def test_many_unknown_accesses_make_few_edges():
     kernel = kernel_of("unroll(50) for i in 0..n { a[x[i] & 3] += 1 }")
-    assert len(dependences(hot(kernel).body, Affine(kernel), hot(kernel))) == 100
+    assert len(dependences(hot(kernel).body, AffineAnalysis(kernel), hot(kernel))) == 100
 
 
 def test_many_accesses_to_one_stream_make_few_edges():
@@ -105,7 +105,7 @@ def test_many_accesses_to_one_stream_make_few_edges():
     kernel = optimise(
         lowered(f"kernel k(n: i32, inout a: i32[n + 50]) {{ for i in 0..n {{ {statements} }} }}")
     )
-    assert len(dependences(hot(kernel).body, Affine(kernel), hot(kernel))) < 200
+    assert len(dependences(hot(kernel).body, AffineAnalysis(kernel), hot(kernel))) < 200
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_many_accesses_to_one_stream_make_few_edges():
 )
 def test_an_outer_loop_carries_a_dependence(statement, carries):
     kernel = kernel_of(f"for i in 0..n {{ for j in 0..n {{ {statement} }} }}")
-    assert bool(carried_by(loops(kernel.body)[0], Affine(kernel))) == carries
+    assert bool(carried_by(loops(kernel.body)[0], AffineAnalysis(kernel))) == carries
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_fast_math_splits_and_reorders_a_float_sum():
 def test_jamming_shares_the_inner_loop_and_its_loads():
     kernel = kernel_of("for i in 0..n { var t = 0; for j in 0..n { t += m[i][j] * x[j] }; a[i] = t }")
     outer = loops(kernel.body)[0]
-    assert can_jam(outer, Affine(kernel), False)
+    assert can_jam(outer, AffineAnalysis(kernel), False)
     counts = census(hot(after(kernel, unroll_loops(kernel, {outer: Unrolling(4, jam=True)}))).body)
     assert (counts["load"], counts["mul"]) == (5, 4)
 
@@ -218,4 +218,4 @@ def test_the_printer():
 def test_a_use_before_its_definition_is_malformed():
     kernel = kernel_of("s = n * n + 1")
     with pytest.raises(Malformed, match="out of its scope"):
-        check_kernel(evolve(kernel, body=kernel.body[::-1]))
+        verify_ir(evolve(kernel, body=kernel.body[::-1]))

@@ -14,7 +14,7 @@ from math import log
 
 import cython
 
-from backend.mesh.mapping.model import Problem
+from backend.mesh.mapping.model import MappingProblem
 from backend.mesh.mapping.native.congestion import Congestion, filled, ints
 from backend.mesh.mapping.native.router import Router
 from backend.mesh.mapping.native.routes import Routes
@@ -42,7 +42,7 @@ def numbered(names: list[object]) -> list[int]:
 
 
 class Negotiation:
-    def __init__(self, problem: Problem, ii: int, seed: int, longest: int) -> None:
+    def __init__(self, problem: MappingProblem, ii: int, seed: int, longest: int) -> None:
         """No value will wait more than `longest` cycles. Nothing is placed until `start`."""
         fabric = problem.fabric
         nodes = problem.nodes
@@ -68,7 +68,7 @@ class Negotiation:
         )
         self.total = filled((2 * REACH + 1) * self.size)
 
-    def describe_nodes(self, problem: Problem) -> None:
+    def describe_nodes(self, problem: MappingProblem) -> None:
         nodes = problem.nodes
         self.nodes = len(nodes)
         self.allowed = filled(self.nodes * self.size)
@@ -92,7 +92,7 @@ class Negotiation:
         self.time = filled(self.nodes)
         self.order = ints(range(self.nodes))
 
-    def describe_links(self, problem: Problem) -> None:
+    def describe_links(self, problem: MappingProblem) -> None:
         links = problem.dependences
         self.links = len(links)
         self.values = len(problem.edges)

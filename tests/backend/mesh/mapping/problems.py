@@ -4,9 +4,16 @@ import random
 
 from attrs import evolve
 
-from backend.mesh.mapping.model import Edge, Fabric, Node, Order, Problem, Search
+from backend.mesh.mapping.model import (
+    Fabric,
+    MapperOptions,
+    MappingProblem,
+    OrderEdge,
+    PlacementNode,
+    ValueEdge,
+)
 
-QUICK = Search(effort="low")
+QUICK = MapperOptions(effort="low")
 
 
 def grid_links(rows, columns, torus=False, diagonal=False):
@@ -28,11 +35,11 @@ def mesh(rows=4, columns=4, registers=8, **links):
 
 
 def plain(count):
-    return tuple(Node(f"n{k}") for k in range(count))
+    return tuple(PlacementNode(f"n{k}") for k in range(count))
 
 
 def chain(count):
-    return tuple(Edge(k, k + 1) for k in range(count - 1))
+    return tuple(ValueEdge(k, k + 1) for k in range(count - 1))
 
 
 def random_problem(seed):
@@ -46,13 +53,13 @@ def random_problem(seed):
         kind = rng.choice(["load", "store", "alu", "alu", "alu"]) if k else "load"
         latency = rng.choice([1, 1, 2, 4]) if slow and kind == "alu" else 1
         for source in rng.choices([n for n in range(k) if nodes[n].yields], k=rng.randint(1, 2)) if k else ():
-            edges.append(Edge(source, k, rng.choice([0, 0, 0, 0, 1, 3]), direct=rng.random() < 0.1))
+            edges.append(ValueEdge(source, k, rng.choice([0, 0, 0, 0, 1, 3]), direct=rng.random() < 0.1))
         accumulates = kind == "alu" and rng.random() < 0.2
-        edges += [Edge(k, k, 1)] * accumulates
+        edges += [ValueEdge(k, k, 1)] * accumulates
         if kind == "store":
-            orders += [Order(0, k, 0), Order(k, 0, 1, 2)]
+            orders += [OrderEdge(0, k, 0), OrderEdge(k, 0, 1, 2)]
         nodes.append(
-            Node(
+            PlacementNode(
                 f"{kind}{k}",
                 latency=latency,
                 busy=4 if latency == 4 else 1,
@@ -66,4 +73,4 @@ def random_problem(seed):
         )
     nodes[-1] = evolve(nodes[-1], last=rng.random() < 0.3 and nodes[-1].latency == 1)
     stages = rng.choice([None, None, 1, 2])
-    return Problem(fabric, tuple(nodes), tuple(edges), tuple(orders), frozenset({(0, 0)}), stages)
+    return MappingProblem(fabric, tuple(nodes), tuple(edges), tuple(orders), frozenset({(0, 0)}), stages)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from backend.mesh.mapping.model import Edge, Node, Problem
+from backend.mesh.mapping.model import MappingProblem, PlacementNode, ValueEdge
 from backend.mesh.mapping.placement_graphs import architecture_graph, load_store_graph
 from backend.mesh.mapping.placers import embedding, in_program_order, place
 from backend.options import Options
@@ -16,21 +16,24 @@ from tests.backend.mesh.mapping.problems import QUICK, mesh
 DSP = Path(__file__).parents[4] / "samples/dsp"
 
 # b[i] = (a[i] + b[i]) * 5 / 3
-ADD_MUL_DIV = Problem(
+ADD_MUL_DIV = MappingProblem(
     mesh(),
     (
-        Node("a", reads=1),
-        Node("b", reads=1, group="b"),
-        *map(Node, ("add", "mul", "div")),
-        Node("b =", yields=False, writes=1, group="b"),
+        PlacementNode("a", reads=1),
+        PlacementNode("b", reads=1, group="b"),
+        *map(PlacementNode, ("add", "mul", "div")),
+        PlacementNode("b =", yields=False, writes=1, group="b"),
     ),
-    (Edge(0, 2), Edge(1, 2), Edge(2, 3), Edge(3, 4), Edge(4, 5)),
+    (ValueEdge(0, 2), ValueEdge(1, 2), ValueEdge(2, 3), ValueEdge(3, 4), ValueEdge(4, 5)),
 )
 
 
 def sum_of_loads(count):
-    nodes = (*(Node(f"x{k}", reads=1) for k in range(count)), *(Node(f"s{k}") for k in range(count - 1)))
-    return Problem(mesh(), nodes, tuple(Edge(k, count + k // 2) for k in range(2 * count - 2)))
+    nodes = (
+        *(PlacementNode(f"x{k}", reads=1) for k in range(count)),
+        *(PlacementNode(f"s{k}") for k in range(count - 1)),
+    )
+    return MappingProblem(mesh(), nodes, tuple(ValueEdge(k, count + k // 2) for k in range(2 * count - 2)))
 
 
 def loop_of(name, **options):

@@ -6,70 +6,74 @@ import pytest
 from attrs import evolve
 
 from backend.mesh.mapping.bounds import lower_bounds
-from backend.mesh.mapping.model import Edge, Node, Problem, Search, Tariff
+from backend.mesh.mapping.model import EnergyWeights, MapperOptions, MappingProblem, PlacementNode, ValueEdge
 from backend.mesh.mapping.native.negotiation import COMPILED
-from backend.mesh.mapping.negotiation_run import Layout, Trial
-from backend.mesh.mapping.sat_mapper import finish
+from backend.mesh.mapping.negotiation_run import NegotiationRun, StartingPlacement
+from backend.mesh.mapping.sat_mapper import map_by_sat
 from backend.mesh.mapping.search import map_graph
-from backend.mesh.mapping.verify import verify
+from backend.mesh.mapping.verify import verify_mapping
 from tests.backend.mesh.mapping.problems import QUICK, chain, mesh, plain, random_problem
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_problems_map_and_pass_the_verifier(seed):
-    outcome = map_graph(random_problem(seed), Search(steps=3000))
+    outcome = map_graph(random_problem(seed), MapperOptions(steps=3000))
     assert outcome.mapping.ii >= outcome.bounds.mii
 
 
 def test_a_chain_fills_the_grid_at_ii_1():
-    outcome = map_graph(Problem(mesh(), plain(16), chain(16)), Search())
+    outcome = map_graph(MappingProblem(mesh(), plain(16), chain(16)), MapperOptions())
     assert (outcome.mapping.ii, outcome.mapping.copies, outcome.optimal) == (1, 0, True)
 
 
 def test_one_pe_runs_everything_in_turn():
-    edges = (Edge(0, 1), Edge(0, 2), Edge(1, 3), Edge(2, 3))
-    assert map_graph(Problem(mesh(1, 1), plain(4), edges), QUICK).mapping.ii == 4
+    edges = (ValueEdge(0, 1), ValueEdge(0, 2), ValueEdge(1, 3), ValueEdge(2, 3))
+    assert map_graph(MappingProblem(mesh(1, 1), plain(4), edges), QUICK).mapping.ii == 4
 
 
 def test_a_long_distance_is_a_line_of_copies():
-    mapping = map_graph(Problem(mesh(), plain(2), (Edge(0, 1), Edge(0, 1, 8))), QUICK).mapping
+    mapping = map_graph(
+        MappingProblem(mesh(), plain(2), (ValueEdge(0, 1), ValueEdge(0, 1, 8))), QUICK
+    ).mapping
     assert (mapping.ii, mapping.copies) == (1, 8)
 
 
 def test_the_bound_counts_copies():
-    bounds = lower_bounds(Problem(mesh(2, 2), plain(2), (Edge(0, 1), Edge(0, 1, 4))))
+    bounds = lower_bounds(MappingProblem(mesh(2, 2), plain(2), (ValueEdge(0, 1), ValueEdge(0, 1, 4))))
     assert (bounds.res_mii, bounds.rec_mii, bounds.mii) == (1, 1, 2)
     assert "routing needs 4 slots" in bounds.cause
 
 
 def test_flat_mode_gives_the_length_of_the_longest_chain():
-    nodes = (*plain(4), Node("slow", latency=2))
-    mapping = map_graph(Problem(mesh(), nodes, chain(5), max_stages=1), QUICK).mapping
+    nodes = (*plain(4), PlacementNode("slow", latency=2))
+    mapping = map_graph(MappingProblem(mesh(), nodes, chain(5), max_stages=1), QUICK).mapping
     assert (mapping.ii, mapping.stages) == (6, 1)
 
 
 def test_nodes_on_one_pe_share_an_invariant():
-    nodes = tuple(Node(name, holds=("scale",)) for name in "abc")
-    assert map_graph(Problem(mesh(1, 1, registers=1), nodes, chain(3)), QUICK).mapping.held == {
+    nodes = tuple(PlacementNode(name, holds=("scale",)) for name in "abc")
+    assert map_graph(MappingProblem(mesh(1, 1, registers=1), nodes, chain(3)), QUICK).mapping.held == {
         (0, "scale"): 0
     }
 
 
 def test_an_accumulator_reads_its_home():
-    problem = Problem(mesh(), (Node("sum", home="sum"),), (Edge(0, 0, 1),))
+    problem = MappingProblem(mesh(), (PlacementNode("sum", home="sum"),), (ValueEdge(0, 0, 1),))
     mapping = map_graph(problem, QUICK).mapping
     assert mapping.reads[0].register == mapping.slots[0].register == mapping.held[mapping.slots[0].pe, "sum"]
 
 
 def test_a_failure_under_a_ceiling_says_why():
-    ring = Problem(mesh(1, 4), plain(4), (Edge(0, 1), Edge(1, 2), Edge(2, 3), Edge(3, 0, 4)))
-    outcome = map_graph(ring, Search(max_ii=1, steps=500))
+    ring = MappingProblem(
+        mesh(1, 4), plain(4), (ValueEdge(0, 1), ValueEdge(1, 2), ValueEdge(2, 3), ValueEdge(3, 0, 4))
+    )
+    outcome = map_graph(ring, MapperOptions(max_ii=1, steps=500))
     assert outcome.mapping is None
     assert [attempt.ii for attempt in outcome.attempts if attempt.failure] == [1]
 
 
 def test_an_impossible_node_is_refused_at_once():
-    outcome = map_graph(Problem(mesh(), (Node("x[i]", pes=frozenset({3}), reads=1),)), QUICK)
+    outcome = map_graph(MappingProblem(mesh(), (PlacementNode("x[i]", pes=frozenset({3}), reads=1),)), QUICK)
     assert outcome.mapping is None
     assert [(a.steps, a.failure) for a in outcome.attempts] == [(0, "no PE can run `x[i]`")]
 
@@ -80,27 +84,32 @@ def test_the_same_seed_gives_the_same_mapping():
 
 
 def test_paths_of_odd_difference_need_ii_2_unless_there_are_diagonals():
-    edges = (Edge(0, 1), Edge(0, 1, 1))
-    assert lower_bounds(Problem(mesh(), plain(2), edges)).mii == 2
-    assert map_graph(Problem(mesh(diagonal=True), plain(2), edges), QUICK).mapping.ii == 1
+    edges = (ValueEdge(0, 1), ValueEdge(0, 1, 1))
+    assert lower_bounds(MappingProblem(mesh(), plain(2), edges)).mii == 2
+    assert map_graph(MappingProblem(mesh(diagonal=True), plain(2), edges), QUICK).mapping.ii == 1
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_no_mapping_beats_the_bound(seed):
     """A trial knows nothing of the bound, so it is asked for one II less."""
     problem = random_problem(seed)
-    outcome = map_graph(problem, Search(effort="low", steps=2000))
+    outcome = map_graph(problem, MapperOptions(effort="low", steps=2000))
     if outcome.bounds.mii > 1:
-        assert Trial(problem, outcome.bounds.mii - 1, Layout.of(outcome.mapping), 0).run(1000) is None
+        assert (
+            NegotiationRun(problem, outcome.bounds.mii - 1, StartingPlacement.of(outcome.mapping), 0).run(
+                1000
+            )
+            is None
+        )
 
 
 def test_sat_finds_legal_mappings_near_a_layout():
     found = 0
     for seed in range(20):
         problem = random_problem(seed)
-        layout = Layout.of(map_graph(problem, Search(effort="low", steps=2000)).mapping)
-        if mapping := finish(problem, evolve(layout, pes=(0,) * len(problem.nodes)), 2000):
-            verify(problem, mapping)
+        layout = StartingPlacement.of(map_graph(problem, MapperOptions(effort="low", steps=2000)).mapping)
+        if mapping := map_by_sat(problem, evolve(layout, pes=(0,) * len(problem.nodes)), 2000):
+            verify_mapping(problem, mapping)
             found += 1
     assert found >= 15
 
@@ -114,9 +123,9 @@ def test_a_larger_grid_is_no_worse(seed):
 
 @pytest.mark.parametrize(("cycle", "ii", "cost"), [(10, 1, 13), (1.5, 2, 4)])
 def test_the_energy_objective_trades_cycles_for_hops(cycle, ii, cost):
-    problem, tariff = Problem(mesh(1, 4), plain(4), chain(4)), Tariff(cycle, 1, 1, 0.5, 0.5)
-    mapping = map_graph(problem, Search(energy=tariff)).mapping
-    assert (mapping.ii, tariff.cost(problem, mapping)) == (ii, cost)
+    problem, weights = MappingProblem(mesh(1, 4), plain(4), chain(4)), EnergyWeights(cycle, 1, 1, 0.5, 0.5)
+    mapping = map_graph(problem, MapperOptions(energy=weights)).mapping
+    assert (mapping.ii, weights.cost(problem, mapping)) == (ii, cost)
 
 
 INTERPRETED = """
@@ -136,5 +145,5 @@ def test_the_interpreted_mapper_warns_and_agrees_with_the_compiled_one():
     root = Path(__file__).parents[4]
     done = subprocess.run([sys.executable, "-c", INTERPRETED], cwd=root, capture_output=True, text=True)
     assert "not compiled" in done.stderr
-    outcomes = [map_graph(random_problem(seed), Search(effort="low", steps=100)) for seed in range(5)]
+    outcomes = [map_graph(random_problem(seed), MapperOptions(effort="low", steps=100)) for seed in range(5)]
     assert done.stdout.splitlines() == list(map(str, outcomes))

@@ -1,27 +1,40 @@
 import pytest
 from attrs import evolve
 
-from backend.mesh.mapping.model import Edge, Mapping, Node, Order, Problem, Read, Slot
+from backend.mesh.mapping.model import (
+    Mapping,
+    MappingProblem,
+    OperandSource,
+    OrderEdge,
+    Placement,
+    PlacementNode,
+    ValueEdge,
+)
 from backend.mesh.mapping.registers import Tap, Writer, allocate
-from backend.mesh.mapping.verify import verify
+from backend.mesh.mapping.verify import verify_mapping
 from backend.verify.error import VerificationError
 from tests.backend.mesh.mapping.problems import mesh, plain
 
 # x is loaded on PE 0 and copied to PE 1; PE 2 accumulates it, and PE 1 stores the sum.
-PROBLEM = Problem(
+PROBLEM = MappingProblem(
     mesh(),
     (
-        Node("x", reads=1, holds=("p",), group="a"),
-        Node("sum", home="s"),
-        Node("store", yields=False, writes=1, group="a"),
+        PlacementNode("x", reads=1, holds=("p",), group="a"),
+        PlacementNode("sum", home="s"),
+        PlacementNode("store", yields=False, writes=1, group="a"),
     ),
-    (Edge(0, 1), Edge(1, 1, 1), Edge(1, 2)),
-    (Order(0, 2, 1),),
+    (ValueEdge(0, 1), ValueEdge(1, 1, 1), ValueEdge(1, 2)),
+    (OrderEdge(0, 2, 1),),
 )
 GOOD = Mapping(
     3,
-    (Slot(0, 0, 0), Slot(1, 2, 2, 0), Slot(2, 1, 3), Slot(0, 1, 1, None, Read(0))),
-    (Read(3), Read(1, 0), Read(1)),
+    (
+        Placement(0, 0, 0),
+        Placement(1, 2, 2, 0),
+        Placement(2, 1, 3),
+        Placement(0, 1, 1, None, OperandSource(0)),
+    ),
+    (OperandSource(3), OperandSource(1, 0), OperandSource(1)),
     {(0, "p"): 0, (2, "s"): 0},
 )
 
@@ -31,9 +44,9 @@ def changed(items, index, **fields):
 
 
 def test_a_good_mapping_passes_only_at_an_ii_that_fits():
-    verify(PROBLEM, GOOD)
+    verify_mapping(PROBLEM, GOOD)
     with pytest.raises(VerificationError, match="overbooked"):
-        verify(PROBLEM, evolve(GOOD, ii=2))
+        verify_mapping(PROBLEM, evolve(GOOD, ii=2))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +67,7 @@ def test_a_good_mapping_passes_only_at_an_ii_that_fits():
 )
 def test_a_corrupted_slot_is_noticed(slot, fields, fault):
     with pytest.raises(VerificationError, match=fault):
-        verify(PROBLEM, evolve(GOOD, slots=changed(GOOD.slots, slot, **fields)))
+        verify_mapping(PROBLEM, evolve(GOOD, slots=changed(GOOD.slots, slot, **fields)))
 
 
 @pytest.mark.parametrize(
@@ -72,12 +85,12 @@ def test_a_corrupted_slot_is_noticed(slot, fields, fault):
 )
 def test_a_broken_demand_is_noticed(fields, fault):
     with pytest.raises(VerificationError, match=fault):
-        verify(evolve(PROBLEM, **fields), GOOD)
+        verify_mapping(evolve(PROBLEM, **fields), GOOD)
 
 
 def test_three_stays_round_the_circle_need_three_registers_though_only_two_overlap():
-    edges = (Edge(0, 2), Edge(1, 0, 1), Edge(2, 1, 1))
+    edges = (ValueEdge(0, 2), ValueEdge(1, 0, 1), ValueEdge(2, 1, 1))
     writers, taps = [Writer(k, 0, k) for k in range(3)], [Tap(k, True) for k in range(3)]
-    assert allocate(Problem(mesh(1, 1, registers=2), plain(3), edges), 3, writers, taps) is None
-    roomy = Problem(mesh(1, 1, registers=3), plain(3), edges)
-    verify(roomy, allocate(roomy, 3, writers, taps))
+    assert allocate(MappingProblem(mesh(1, 1, registers=2), plain(3), edges), 3, writers, taps) is None
+    roomy = MappingProblem(mesh(1, 1, registers=3), plain(3), edges)
+    verify_mapping(roomy, allocate(roomy, 3, writers, taps))
