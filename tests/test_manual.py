@@ -80,5 +80,5 @@ def test_links_lead_somewhere(page):
 def test_every_command_and_flag_is_documented(command):
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     flags = [flag for action in parser_for(command)._actions for flag in action.option_strings]
-    assert f"kc {command}" in (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+    assert f"kc {command}" in (ROOT / "docs/reference/commands.md").read_text(encoding="utf-8")
     assert [flag for flag in flags if flag not in manual] == []
