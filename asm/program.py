@@ -6,6 +6,8 @@ first bundle with all else undefined, and reads the arrays and the `result` once
 
 from __future__ import annotations
 
+from enum import Enum, auto
+
 from attrs import field, frozen
 
 from isa.model import PE, Instruction, Label, LabelKind, Machine, Operand, Register, RegisterKind, Value
@@ -24,6 +26,19 @@ class Hint:
     __slots__ = ()
 
 
+class Origin(Enum):
+    """Why the compiler made an operation. Logic reads this, whereas a `note` is only for people."""
+
+    SELECTED = auto()  # anything not listed below, parsed assembly included
+    SPILL = auto()
+    RELOAD = auto()
+    SPLIT_COPY = auto()  # splits a recurrence
+    TIED_COPY = auto()  # lets an operand have the register that its instruction insists on
+    ROUTING_COPY = auto()  # carries a value across a mesh
+    CLONE = auto()  # a second induction, for late readers
+    UNFUSED = auto()  # one half of a fused accumulation that was taken apart
+
+
 @frozen
 class Operation:
     instruction: Instruction
@@ -34,6 +49,7 @@ class Operation:
     note: str = field(default="", eq=False)
     span: Span | None = field(default=None, eq=False, repr=False)  # in the assembly text, if it was parsed
     hint: Hint | None = field(default=None, eq=False, repr=False)
+    origin: Origin = field(default=Origin.SELECTED, eq=False, repr=False)
 
     def __getitem__(self, operand: str) -> Value:
         return next(

@@ -17,11 +17,13 @@ back end, which gets their instructions from `backend.select.InstrBuilder`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import assert_never
 
 from attrs import evolve, field, frozen
 
-from asm.program import Hint
+from asm.program import Hint, Origin
+from isa.meaning import Assign, Load
 from isa.model import Instruction
 from lang.diagnostics import Span
 from lang.middle import ir
@@ -37,16 +39,32 @@ class Temp:
 
 
 @frozen(eq=False)
+class PseudoSource:
+    """Memory that is no array of the kernel, as LLVM's `PseudoSourceValue`. It aliases only itself."""
+
+    name: str
+
+
+MemoryObject = ir.Array | PseudoSource
+
+
+@frozen(eq=False)
 class Access(Hint):
     """What one operation does to memory. It outlives rewrites of the operation, so edges point at it."""
 
-    array: ir.Array
+    array: MemoryObject
     store: bool
     sources: tuple[ir.Array, ...] = ()  # what a vector instruction reads; it always stores to `array`
     lasts: int = 0  # cycles until a vector instruction has finished
+    is_barrier: bool = False
+
+    @staticmethod
+    def barrier() -> Access:
+        """Return the access of a barrier. It needs a store's delays, and edges order it against all else."""
+        return Access(PseudoSource("memory"), store=True, is_barrier=True)
 
     @property
-    def arrays(self) -> tuple[ir.Array, ...]:
+    def arrays(self) -> tuple[MemoryObject, ...]:
         return (self.array, *self.sources)
 
     def may_conflict(self, other: Access) -> bool:
@@ -96,6 +114,26 @@ class Operation:
     apart: tuple[Operation, ...] = ()  # for a fused accumulation, the two operations that do the same
     note: str = ""
     control: CountsLoop | ExitsLoop | None = None
+    origin: Origin = Origin.SELECTED
+
+    @property
+    def is_pure(self) -> bool:
+        """Return whether the operation does nothing but write registers. It may load."""
+        return all(isinstance(effect, Assign | Load) for effect in self.instruction.effects)
+
+    @property
+    def is_constant(self) -> bool:
+        """Return whether running the operation again, anywhere, gives the same one result."""
+        if self.reads or self.instruction.loads:
+            return False
+        return len(self.defines) == 1 and self.is_pure
+
+    @property
+    def array(self) -> ir.Array | None:
+        """Return the kernel's array that the operation loads from or stores to, if there is one."""
+        if self.access and isinstance(self.access.array, ir.Array):
+            return self.access.array
+        return None
 
     @property
     def hint(self) -> Hint | None:
@@ -158,6 +196,11 @@ class Loop:
         return len(self.body) == 1
 
     @property
+    def height(self) -> int:
+        """Return how many levels of loops this one holds: 0 for an innermost loop."""
+        return max((inner.height + 1 for inner in loops(self.body)), default=0)
+
+    @property
     def block(self) -> Block:
         """The whole body of an innermost loop."""
         (block,) = self.body
@@ -208,14 +251,40 @@ def exiting(loop: Loop, operations: Sequence[Operation]) -> list[Operation]:
     return [evolve(operation, control=ExitsLoop(loop.info)) for operation in operations]
 
 
-def loops(body: Body) -> Iterator[Loop]:
-    """Every loop at any depth, outer before inner."""
+def walk(body: Body) -> Iterator[Block | Loop]:
+    """Yield every block and loop at any depth, in program order, each loop before its own body."""
     for part in body:
-        if isinstance(part, Loop):
-            yield part
-            yield from loops(part.body)
+        yield part
+        match part:
+            case Block():
+                pass
+            case Loop():
+                yield from walk(part.body)
+            case _:
+                assert_never(part)
+
+
+def loops(body: Body) -> Iterator[Loop]:
+    """Yield every loop at any depth, outer before inner."""
+    return (part for part in walk(body) if isinstance(part, Loop))
 
 
 def operations(body: Body) -> Iterator[Operation]:
+    """Yield every operation at any depth, in program order."""
+    for part in walk(body):
+        if isinstance(part, Block):
+            yield from part.operations
+
+
+def map_blocks(body: Body, rewrite: Callable[[Block], Block]) -> Body:
+    """Return the body with every block, at any depth, rewritten in program order."""
+    parts: list[Block | Loop] = []
     for part in body:
-        yield from part.operations if isinstance(part, Block) else operations(part.body)
+        match part:
+            case Block():
+                parts.append(rewrite(part))
+            case Loop():
+                parts.append(evolve(part, body=map_blocks(part.body, rewrite)))
+            case _:
+                assert_never(part)
+    return tuple(parts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from asm.program import Bundle
+from asm.program import Bundle, Origin
 from backend import mir
 from backend.mir import Temp
 from backend.options import Options, quiet
@@ -52,7 +52,7 @@ def pipeline_loop(
     ending = Precoloured({homes[temp]: temp for temp in left}, hints=homes)
     lines = allocate_registers((*plan, ending, *frame.jump(after)), frame, start)
     packed = verified(lines, planner.decisions, start, machine)
-    if any(op.note == "spill" for bundle in packed.bundles for op in bundle.operations):
+    if any(op.origin is Origin.SPILL for bundle in packed.bundles for op in bundle.operations):
         raise Diagnostic("this loop leaves too few registers free to pipeline it", loop.info.span)
     bundles = (*packed.bundles, Bundle(labels=(after,)))
     return bundles, report_loop(decision, packed, pipeliner, machine)

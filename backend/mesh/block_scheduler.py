@@ -34,7 +34,7 @@ class BlockScheduler:
         self._nearest: dict[tuple[int, ...], list[int]] = {}
 
     def pes(self, operation: Operation) -> tuple[int, ...]:
-        banks = self.banks[operation.access.array] if operation.access else None
+        banks = self.banks[operation.array] if operation.array else None
         pes = self.hardware.pes(operation.instruction, banks)
         if not pes:
             raise self.hardware.lacks(f"run `{operation.instruction.mnemonic}` beside the bank that it needs")
@@ -43,13 +43,13 @@ class BlockScheduler:
     def run(self, block: Block, live: Container[Temp]) -> None:
         """Issue a block's operations. Afterwards exactly the `live` values have homes or recipes."""
         timeline, allocator = self.router.timeline, self.allocator
-        self.router.recipes.update((op.defines[0], op) for op in block.operations if is_recipe(op))
+        self.router.recipes.update((op.defines[0], op) for op in block.operations if op.is_constant)
         before: dict[Access, list[Access]] = {}
         for edge in block.memory:
             if not edge.distance:
                 before.setdefault(edge.sink, []).append(edge.source)
         window = self.hardware.fabric.registers * (self.hardware.fabric.size - 1) + 1
-        order = _ordered([op for op in block.operations if not is_recipe(op)], before, window)
+        order = _ordered([op for op in block.operations if not op.is_constant], before, window)
         readers: dict[Temp, deque[int]] = {}
         for position, operation in enumerate(order):
             for temp in dict.fromkeys(operation.uses):
@@ -184,11 +184,6 @@ class _Either:
 
     def __contains__(self, temp: object) -> bool:
         return any(temp in part for part in self._parts)
-
-
-def is_recipe(operation: Operation) -> bool:
-    """Whether it makes a constant, which is cheaper to make again where it is needed than to keep."""
-    return len(operation.defines) == 1 and not operation.reads and not operation.instruction.loads
 
 
 def _ordered(

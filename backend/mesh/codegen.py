@@ -76,8 +76,7 @@ class MeshCodeGenerator:
 
     def _plain(self, loop: Loop, through: Set[Temp]) -> None:
         """A loop whose iterations do not overlap."""
-        height = _height(loop)
-        level = height - 1 if height <= self.loops.depth else None
+        level = loop.height if loop.height < self.loops.depth else None
         stem = self.assembly.stem(loop.info.span.line)
 
         def body(live: Set[Temp], tail: Sequence[Operation]) -> None:
@@ -278,7 +277,3 @@ class MeshCodeGenerator:
 
 def _read_by(branching: Sequence[Operation]) -> set[Temp]:
     return set(branching[-1].uses) if branching else set()
-
-
-def _height(loop: Loop) -> int:
-    return 1 + max((_height(part) for part in loop.body if isinstance(part, Loop)), default=0)

@@ -10,6 +10,7 @@ from functools import cache, cached_property
 
 from attrs import evolve
 
+from asm.program import Origin
 from backend.mesh.homes import Reg
 from backend.mesh.mapping.fabric import fabric_of
 from backend.mir import Carried, Operation, Temp
@@ -101,7 +102,13 @@ class MeshTarget:
 
     def copy(self, temp: Temp) -> Operation:
         (source,), (target,) = self._copy.reads, self._copy.writes
-        return Operation(self._copy.instruction, {source: (temp,)}, {target: (temp,)}, self._copy.immediates)
+        return Operation(
+            self._copy.instruction,
+            {source: (temp,)},
+            {target: (temp,)},
+            self._copy.immediates,
+            origin=Origin.ROUTING_COPY,
+        )
 
     @property
     def copier(self) -> Instruction:

@@ -44,7 +44,14 @@ class PlacedInstr:
         values = program.bind(instruction, {**labels, **operation.immediates, **self.values})
         line = operation.span.line if operation.span else None
         return program.Operation(
-            instruction, values, hardware.position(self.pe), self.stage, line, self.note, hint=operation.hint
+            instruction,
+            values,
+            hardware.position(self.pe),
+            self.stage,
+            line,
+            self.note,
+            hint=operation.hint,
+            origin=operation.origin,
         )
 
 

@@ -27,9 +27,8 @@ from isa.model import RegisterKind
 from lang.diagnostics import Diagnostic, Note, Span
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.dependence import MemoryAccess
-from lang.middle.ir import Array, Barrier, Const, Intrinsic, Load, Loop, Node, Op, Operand, Value
+from lang.middle.ir import Barrier, Const, Intrinsic, Load, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
-from lang.signature import Element, Role
 
 
 @define
@@ -243,8 +242,7 @@ class InstrSelector:
         """To the schedulers it is a store, which every access of its block is then ordered against."""
         if self.instr_info.barrier is None:
             raise self._refusal("that waits for the other cores", node.span)
-        everything = Array("memory", Element.I32, 1, Role.LOCAL, node.span)
-        return Operation(self.instr_info.barrier, {}, {}, {}, node.span, mir.Access(everything, store=True))
+        return Operation(self.instr_info.barrier, {}, {}, {}, node.span, mir.Access.barrier())
 
     def _cheapest(self, node: Node, results: Sequence[Value], what: str) -> tuple[str, Tile]:
         """The class to compute in, counting the moves to all the others that are wanted."""

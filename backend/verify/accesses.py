@@ -13,11 +13,10 @@ from itertools import pairwise
 
 from attrs import define, field
 
-from backend.mir import Access, MemoryEdge, Operation
+from backend.mir import Access, MemoryEdge, MemoryObject, Operation
 from backend.verify.error import VerificationError
 from backend.verify.semantics import Semantics
 from backend.verify.terms import Term, Value, describe
-from lang.middle.ir import Array
 
 
 @define(eq=False)
@@ -93,12 +92,12 @@ class Accesses:
     def _check_between_regions(self, shared_bus: bool) -> None:
         """Nothing is known of two regions' subscripts, so they conflict wherever they share an array."""
         # Of the regions so far, the access that the program made last: by array, and whether it wrote.
-        latest: dict[tuple[Array, bool], Instance] = {}
+        latest: dict[tuple[MemoryObject, bool], Instance] = {}
         barrier: Instance | None = None
         for region in self.regions:
             for instances in region.instances.values():
                 first = min(instances, key=_cycle)
-                earlier = [barrier, *latest.values()] if _is_barrier(first) else [barrier]
+                earlier = [barrier, *latest.values()] if first.access.is_barrier else [barrier]
                 for array, writes in _touches(first.access):
                     earlier.append(latest.get((array, True)))
                     earlier.append(latest.get((array, False)) if writes else None)
@@ -108,7 +107,7 @@ class Accesses:
                 last = max(instances, key=_cycle)
                 for touch in _touches(last.access):
                     latest[touch] = max(latest.get(touch, last), last, key=_cycle)
-                if _is_barrier(last):
+                if last.access.is_barrier:
                     barrier = max(barrier or last, last, key=_cycle)
 
     def _unmade(self) -> Iterable[Instance]:
@@ -119,20 +118,15 @@ class Accesses:
 
 def _check_before(source: Instance, sink: Instance, shared_bus: bool) -> None:
     """A load sees memory as it was before its bundle, and a barrier waits until after its own."""
-    may_share_bundle = _is_barrier(sink) or not (source.access.store or shared_bus)
+    may_share_bundle = sink.access.is_barrier or not (source.access.store or shared_bus)
     if sink.cycle < source.cycle or (sink.cycle == source.cycle and not may_share_bundle):
         raise VerificationError(
             f"bundle {sink.bundle}: {sink}, must follow {source}, in bundle {source.bundle}"
         )
 
 
-def _touches(access: Access) -> list[tuple[Array, bool]]:
+def _touches(access: Access) -> list[tuple[MemoryObject, bool]]:
     return [(access.array, access.store), *((array, False) for array in access.sources)]
-
-
-def _is_barrier(instance: Instance) -> bool:
-    instruction = instance.operation.instruction
-    return instance.access.store and not instance.access.lasts and not instruction.stores
 
 
 def _cycle(instance: Instance) -> int:

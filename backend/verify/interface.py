@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 from asm.program import AddressOf, Location, Program, Scalar, Word
-from backend.mir import Access, MachineFunction, Temp, operations
+from backend.mir import Access, MachineFunction, PseudoSource, Temp, operations
 from backend.verify.error import VerificationError
 from backend.verify.terms import Term, Terms
 from isa.model import Register
@@ -74,6 +74,8 @@ class Interface:
 
     def check_bank(self, access: Access, bank: int) -> None:
         """An access that is off may go to its array's decoy, so that must be in reach as well."""
+        if isinstance(access.array, PseudoSource):
+            return
         for array in filter(None, (access.array, self._code.dummy_slots.get(access.array))):
             if array.name in self._storage and bank not in self._storage[array.name].banks:
                 raise VerificationError(f"it uses bank {bank}, which does not hold `{array.name}`")

@@ -162,9 +162,5 @@ def _shapes(
         in_kernel = pipelined_exits[loop.info] > 0
         in_prolog = pipelined_exits[loop.info] > 1  # a kernel has one such branch, whatever its copies
         in_plain = loop.info in plain_exits
-        shapes.append(_Shape(loop, _height(loop), stages, copies, in_kernel, in_prolog, in_plain))
+        shapes.append(_Shape(loop, loop.height, stages, copies, in_kernel, in_prolog, in_plain))
     return shapes
-
-
-def _height(loop: Loop) -> int:
-    return max((1 + _height(part) for part in loop.body if isinstance(part, Loop)), default=0)

@@ -15,7 +15,7 @@ from attrs import evolve
 from backend import mir
 from backend.mir import Block, Operation, Temp
 from backend.select import InstrBuilder
-from backend.vliw.lir import fresh, is_pure, substituted
+from backend.vliw.lir import fresh, substituted
 from isa.model import Machine
 
 
@@ -54,7 +54,7 @@ class _Flags:
         for position, operation in enumerate(block.operations):
             wanted, made = self._among(operation.uses), self._among(operation.defines)
             alone = made and operation.defines == made[:1] and not operation.access
-            if alone and not wanted and is_pure(operation):
+            if alone and not wanted and operation.is_pure:
                 self._comparisons[made[0]] = operation
                 continue
             for flag in (flag for flag in wanted if flag not in held):

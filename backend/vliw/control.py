@@ -31,11 +31,6 @@ def defining(temp: Temp, computed: tuple[list[Operation], Temp]) -> tuple[Instr,
     return steps(substituted(operation, {result: temp}) for operation in operations)
 
 
-def height(loop: mir.Loop) -> int:
-    """How many loops deep it goes below itself."""
-    return max((1 + height(part) for part in loop.body if isinstance(part, mir.Loop)), default=0)
-
-
 class Control:
     def __init__(self, machine: Machine, builder: InstrBuilder, innermost_level: int = 0) -> None:
         self._machine, self._builder, self._innermost_level = machine, builder, innermost_level
@@ -55,7 +50,7 @@ class Control:
 
     def level(self, loop: mir.Loop) -> int | None:
         """Inner loops run most, so they have first call on the hardware."""
-        level = self._innermost_level + height(loop)
+        level = self._innermost_level + loop.height
         forms = self._arming.get(level, []) if level < self._machine.loops.depth else []
         kinds = (instruction.operand(name).kind for instruction, name in forms)
         return level if any(isinstance(kind, RegisterKind) for kind in kinds) else None

@@ -14,6 +14,7 @@ from functools import cache
 
 from attrs import evolve, field, frozen
 
+from asm.program import Origin
 from backend.mir import Access, Operation, Temp
 from backend.select import InstrBuilder
 from backend.vliw.lir import AllocatedInstr, Instr, Location, Move, Renames, ties
@@ -67,10 +68,10 @@ class Frame:
 
     def load(self, slot: int, into: str) -> tuple[list[Operation], Temp]:
         operations, temp = self.builder.load_word(self._base, slot, into)
-        return self._noted(operations, slot, "reload"), temp
+        return self._noted(operations, slot, Origin.RELOAD, "reload"), temp
 
     def store(self, temp: Temp, slot: int) -> list[Operation]:
-        return self._noted(self.builder.store_word(temp, self._base, slot), slot, "spill")
+        return self._noted(self.builder.store_word(temp, self._base, slot), slot, Origin.SPILL, "spill")
 
     def move(self, temp: Temp, source: Location, target: Location) -> Move:
         """At least one of the two places is a register."""
@@ -110,10 +111,12 @@ class Frame:
         operations, result = self.builder.move(value, file) if source is None else self.load(source, file)
         return operations, value, result
 
-    def _noted(self, operations: Sequence[Operation], slot: int, note: str) -> list[Operation]:
+    def _noted(
+        self, operations: Sequence[Operation], slot: int, origin: Origin, note: str
+    ) -> list[Operation]:
         array = _slot_array(slot, self.machine.span)
         return [
-            evolve(op, access=Access(array, op.instruction.stores), note=note)
+            evolve(op, access=Access(array, op.instruction.stores), origin=origin, note=note)
             if op.instruction.loads or op.instruction.stores
             else op
             for op in operations

@@ -13,7 +13,6 @@ from attrs import evolve, field, frozen
 
 from asm import program
 from backend.mir import Access, Carried, MemoryEdge, Operation, Temp
-from isa.meaning import Assign, Load
 from isa.model import Label, Operand, Register, Reservation, Value
 
 # For a pair of accesses of one block, the fewest iterations after which the second depends on the first.
@@ -44,17 +43,6 @@ def ties(operation: Operation) -> Iterator[tuple[Temp, Temp]]:
     """Each temporary that the operation overwrites, with the one that takes its register."""
     for operand, written in operation.writes.items():
         yield from zip(operation.reads.get(operand, ()), written, strict=False)
-
-
-def is_pure(operation: Operation) -> bool:
-    """Whether it does nothing but write registers."""
-    return all(isinstance(effect, Assign | Load) for effect in operation.instruction.effects)
-
-
-def is_constant(operation: Operation) -> bool:
-    """Whether running it again, anywhere, gives the same one result."""
-    simple = not operation.reads and len(operation.defines) == 1
-    return simple and is_pure(operation) and not operation.instruction.loads
 
 
 def fresh(temp: Temp) -> Temp:
@@ -171,6 +159,7 @@ class AllocatedInstr:
             line=line,
             note=operation.note,
             hint=operation.hint,
+            origin=operation.origin,
         )
 
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from backend.mir import Operation, Temp
-from backend.vliw.lir import Diamond, Instr, Plan, Precoloured, SequentialLoop, is_constant, lanes, ties
+from backend.vliw.lir import Diamond, Instr, Plan, Precoloured, SequentialLoop, lanes, ties
 from isa.model import Register
 
 NEVER = 1 << 30
@@ -111,7 +111,7 @@ class Liveness:
                 self._handovers += [(old, new, self._now) for new, old in node.from_likely]
 
     def _note(self, step: Instr, operation: Operation) -> None:
-        if is_constant(operation):
+        if operation.is_constant:
             self.constants[operation.defines[0]] = step
         pairs = zip(operation.uses, operation.defines, strict=True) if operation.copy else ties(operation)
         self._handovers += [(old, new, self._now) for old, new in pairs]

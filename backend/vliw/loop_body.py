@@ -11,6 +11,7 @@ from functools import cached_property
 
 from attrs import evolve, field, frozen
 
+from asm.program import Origin
 from backend.mir import Carried, MemoryEdge, Operation, Temp
 from backend.select import InstrBuilder
 from backend.vliw.lir import fresh, substituted, ties
@@ -119,15 +120,23 @@ def _reading(operation: Operation, read: TempUse, temp: Temp) -> Operation:
     return evolve(operation, reads=reads, apart=apart)
 
 
-def copy_of(temp: Temp, builder: InstrBuilder, note: str) -> tuple[list[Operation], Temp]:
+def copy_of(
+    temp: Temp, builder: InstrBuilder, note: str, origin: Origin = Origin.TIED_COPY
+) -> tuple[list[Operation], Temp]:
     operations, moved = builder.move(temp, temp.register_class)
     named = Temp(temp.register_class, f"{temp.name}'" if temp.name else "")
-    return [evolve(substituted(op, {moved: named}), note=note) for op in operations], named
+    return [evolve(substituted(op, {moved: named}), origin=origin, note=note) for op in operations], named
 
 
-def copied(body: LoopBody, groups: Iterable[Sequence[TempUse]], builder: InstrBuilder, note: str) -> LoopBody:
+def copied(
+    body: LoopBody,
+    groups: Iterable[Sequence[TempUse]],
+    builder: InstrBuilder,
+    note: str,
+    origin: Origin = Origin.TIED_COPY,
+) -> LoopBody:
     """Gives each group of reads, which are all of one name, a copy to read instead."""
-    return redirected(body, ((reads, *copy_of(reads[0].name, builder, note)) for reads in groups))
+    return redirected(body, ((reads, *copy_of(reads[0].name, builder, note, origin)) for reads in groups))
 
 
 def twinned(body: LoopBody, reads: Iterable[TempUse]) -> LoopBody:

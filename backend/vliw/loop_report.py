@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from attrs import evolve
 
 from asm.printer import format_operation
+from asm.program import Origin
 from backend.result import LoopReport, ScheduledOp
 from backend.vliw.ddg import label
 from backend.vliw.lir import ScheduledInstr
@@ -41,7 +42,7 @@ def report_loop(decision: Decision, packed: Packed, pipeliner: Pipeliner, machin
         _slot(issue, nodes.get(key) if key else None, machine)
         for issue, key in zip(issues, keys, strict=True)
     )
-    spills = sum(issue.bound.operation.note in ("spill", "reload") for issue in issues)
+    spills = sum(issue.bound.operation.origin in (Origin.SPILL, Origin.RELOAD) for issue in issues)
     notes = (
         [f"not pipelined: {decision.why_not}"] if decision.why_not and end - first > form.bounds.mii else []
     )
@@ -95,7 +96,7 @@ def _slot(issue: ScheduledInstr, node: int | None, machine: Machine) -> Schedule
     operation = issue.bound.operation
     text = format_operation(machine, issue.bound.assembled())
     units = tuple((use.unit, use.cycle) for use in issue.reservation)
-    added = operation.copy and bool(operation.note)
+    added = operation.copy and operation.origin is not Origin.SELECTED
     return ScheduledOp(issue.time, label(operation), text, operation.span, node, units, copy=added)
 
 

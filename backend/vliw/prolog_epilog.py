@@ -25,7 +25,6 @@ from backend.vliw.lir import (
     SteadyState,
     distances,
     fresh,
-    is_pure,
     rewritten,
 )
 from backend.vliw.pipeliner import Pipelined
@@ -115,7 +114,7 @@ class ModuloScheduleExpander:
         for issue in reversed(issues):
             operation = issue.bound.operation
             # Even an unused load stays, since the order of two stores may rest on it.
-            idle = is_pure(operation) and not operation.access and needed.isdisjoint(operation.defines)
+            idle = operation.is_pure and not operation.access and needed.isdisjoint(operation.defines)
             if not idle and not operation.instruction.branches:
                 needed.update(operation.uses)
                 kept.append(issue)

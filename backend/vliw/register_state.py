@@ -13,7 +13,7 @@ from attrs import define, field
 
 from backend.mir import Temp
 from backend.vliw.frame import Frame
-from backend.vliw.lir import AllocatedInstr, Instr, Line, Location, Rename, is_pure, lanes
+from backend.vliw.lir import AllocatedInstr, Instr, Line, Location, Rename, lanes
 from backend.vliw.liveness import Liveness
 from isa.model import Register
 from lang.diagnostics import Diagnostic
@@ -53,7 +53,7 @@ class Registers:
     def run(self, step: Instr, frozen: Collection[Register] = ()) -> None:
         """Gives the step its registers, leaving the `frozen` ones as they are."""
         operation, self.now = step.operation, self.life.at[step]
-        if is_pure(operation) and not operation.access:
+        if operation.is_pure and not operation.access:
             dead = all(self.life.last(temp) < self.now for temp in operation.defines)
             if dead or operation.defines[0] in self.life.constants:
                 return

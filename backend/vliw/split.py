@@ -14,6 +14,7 @@ from fractions import Fraction
 
 from attrs import evolve, frozen
 
+from asm.program import Origin
 from backend.mir import Carried, Temp
 from backend.result import Split
 from backend.schedule.bounds import Bounds, compute_bounds
@@ -131,7 +132,7 @@ def _copied(
     nodes = form.graph.nodes
     name = reads[0].name.name or edge.label or nodes[form.body.writer[reads[0].temp]].label
     note = f"splits the {edge.kind.value} edge {nodes[edge.source].label} -> {nodes[edge.sink].label}"
-    return f"copied `{name}`, which {note}", copied(form.body, [reads], builder, note)
+    return f"copied `{name}`, which {note}", copied(form.body, [reads], builder, note, Origin.SPLIT_COPY)
 
 
 def _renamed(form: PipelineCandidate, temp: Temp, machine: Machine) -> Iterator[tuple[str, LoopBody]]:
@@ -159,7 +160,7 @@ def _cloned(body: LoopBody, reads: list[TempUse]) -> Iterator[tuple[str, LoopBod
         return
     names = {variable.value: fresh(variable.value), variable.next: fresh(variable.next)}
     if reads[0].name in names:
-        clone = evolve(substituted(operation, names), note="a clone for late readers")
+        clone = evolve(substituted(operation, names), origin=Origin.CLONE, note="a clone for late readers")
         body = redirected(body, [(reads, [clone], names[reads[0].name])])
         twin = Carried(names[variable.value], variable.init, names[variable.next], None)
         yield f"cloned the induction `{variable.value.name}`", evolve(body, carried=(*body.carried, twin))
@@ -167,5 +168,8 @@ def _cloned(body: LoopBody, reads: list[TempUse]) -> Iterator[tuple[str, LoopBod
 
 def _taken_apart(body: LoopBody, node: int) -> LoopBody:
     whole = body.operations[node]
-    parts = (evolve(part, note=f"part of a {whole.instruction.mnemonic}") for part in whole.apart)
+    parts = (
+        evolve(part, origin=Origin.UNFUSED, note=f"part of a {whole.instruction.mnemonic}")
+        for part in whole.apart
+    )
     return evolve(body, operations=(*body.operations[:node], *parts, *body.operations[node + 1 :]))

@@ -27,7 +27,6 @@ from backend.vliw.lir import (
     Precoloured,
     Rename,
     Renames,
-    is_constant,
 )
 from backend.vliw.loop_body import LoopBody
 from backend.vliw.modulo_regalloc import Colouring
@@ -225,6 +224,6 @@ def _execute(bundle: Sequence[AllocatedInstr], names: Names) -> None:
             _require(temp in names.get(register, ()), f"`{text}` does not find its value in {register}")
     for bound in bundle:
         for register, temp, _ in bound.writes:
-            if not is_constant(bound.operation):  # what an earlier iteration left under this name is stale
+            if not bound.operation.is_constant:  # what an earlier iteration left under this name is stale
                 names.update({place: temps - {temp} for place, temps in names.items() if temp in temps})
             names[register] = frozenset([temp])

@@ -6,7 +6,7 @@ from attrs import evolve
 from rich.text import Text
 
 from asm.printer import format_placed, in_printed_order
-from asm.program import Bundle, Operation, Program
+from asm.program import Bundle, Operation, Origin, Program
 from isa.model import AsmStyle
 from kc.terminal import WIDTH
 from kc.views.text import FAINT, Lines, clip, paragraph, stage_style
@@ -76,5 +76,5 @@ def _splits(bundle: Bundle, cells: list[tuple[str, str]]) -> list[Text]:
     return [
         Text(clip(f"↑ {words} {operation.note}", WIDTH - _GUTTER), FAINT)
         for operation, (words, _) in zip(bundle.operations, cells, strict=True)
-        if operation.note.startswith("split")
+        if operation.origin is Origin.SPLIT_COPY
     ]
