@@ -21,6 +21,7 @@ import attrs
 from attrs import evolve
 
 from isa import document, settings
+from isa.defaults import apply_defaults
 from isa.document import TomlNode
 from isa.forms import InstructionForm, forms
 from isa.ignored import ignored_keys
@@ -148,14 +149,14 @@ def _machine(target: str, overrides: Mapping[str, Any]) -> Machine:
     built = list(
         _kept(whole, list(files.values()), InstructionBuilder(machine, settings.mesh_immediate(whole)))
     )
+    levels = {e.level for _, each in built for e in each.effects if isinstance(e, SetCount) and not e.guard}
+    depth = next(level for level in count() if level == machine.loops.depth or level not in levels)
+    machine = apply_defaults(evolve(machine, loops=evolve(machine.loops, depth=depth)), whole)
     if not overrides:  # a sweep loads one file many times, and first without any
         own = {file.span.source for name, file in files.items() if name not in builtin_names()}
         for place, message in ignored_keys(whole, machine, built).items():
             if place.source in own:
                 warnings.warn(f"{place}: {message}", stacklevel=1)
-    levels = {e.level for _, each in built for e in each.effects if isinstance(e, SetCount) and not e.guard}
-    depth = next(level for level in count() if level == machine.loops.depth or level not in levels)
-    machine = evolve(machine, loops=evolve(machine.loops, depth=depth))
     if "encoding" in whole:
         return evolve(machine, instructions=tuple(laid_out(machine, whole["encoding"], built)))
     return evolve(machine, instructions=tuple(instruction for _, instruction in built))

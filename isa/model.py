@@ -316,9 +316,15 @@ class Memory:
 
     banks: tuple[Bank, ...]
     words_only: bool = False  # every element takes a word, and holds its value already extended
-    shared_bus: bool = False  # a bundle with k accesses lasts at least 1 + k cycles
+    bus_stalls: bool = False  # a bundle with k accesses lasts at least 1 + k cycles
+    eager_stores: bool = False  # a store is also seen by the accesses that follow it in its own bundle
+    column_order: bool = False  # the accesses of one column of PEs are made from the top down
     interleave: int = 0  # cores stall when they meet at one of this many word-interleaved banks
     host_bytes_per_cycle: int = 4  # per bank
+
+    @property
+    def shared_bus(self) -> bool:
+        return self.eager_stores
 
     def bank_of(self, pe: PE | None) -> int | None:
         return 0 if pe is None else next((n for n, bank in enumerate(self.banks) if pe in bank.pes), None)
@@ -348,6 +354,18 @@ class CallingConvention:
     result: Register | None = None
     preserved: tuple[Register, ...] = ()  # the kernel must leave these as it found them
     stack: Register | None = None  # points just above free memory, 8-byte aligned
+    # The register classes for values and for pointers. Where one is None, instruction selection picks the
+    # class that most of the instructions it can use agree on.
+    data: str | None = None
+    address: str | None = None
+
+
+class ExportFormat(Enum):
+    """What `kc export` writes."""
+
+    PLAIN = "plain"  # kc's own assembly text
+    GNU = "gnu"  # a function for the GNU assembler
+    OPENEDGE = "openedge"  # the files of OpenEdgeCGRA's simulator and host
 
 
 class HazardPolicy(Enum):
@@ -401,6 +419,8 @@ class Machine:
     energy: EnergyModel = EnergyModel()
     style: AsmStyle = AsmStyle()
     cores: int = 1
+    export: ExportFormat = ExportFormat.PLAIN
+    linked: bool = False  # a linker places the arrays, so the compiler gives none a fixed address
     max_bundles: int = 65536  # the size of the instruction memory
     min_bundles: int = 1
     branch_penalty: int = 0  # cycles that a taken branch adds, during which nothing else moves

@@ -80,7 +80,9 @@ _OPERANDS = _named(
             lead=_whole("If read: cycles earlier than usual that it must be ready.", 0, MAX_LATENCY),
             advance=_whole("If read: cycles of a writer's latency that it need not wait.", 0, MAX_LATENCY),
             bypass=_flag("A value takes one cycle from a writer to a reader when both have this."),
-            forwarded=_flag("If read: takes the value written in the same bundle."),
+            forwarded=_flag(
+                "If read: takes the value written in the same bundle. The compiler never uses it."
+            ),
             immediate=_flag("A label that takes a mesh operation's one immediate."),
             own=_text("Another spelling of the PE's own output register."),
         )
@@ -131,6 +133,8 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
     description=_text("One line, for `kc targets`."),
     extends=_text("A built-in target, or a path from this file, whose settings are the defaults."),
     remove=_list("Mnemonics of inherited instructions to leave out.", _text()),
+    export=_choice("What `kc export` writes.", "plain", "gnu", "openedge"),
+    linked=_flag("A linker places the arrays, so the compiler gives none a fixed address."),
     core=_table(
         "Issue and control.",
         count=_whole("The number of cores.", 1, 64),
@@ -178,7 +182,10 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         reads=_whole("Loads that a bank serves in a cycle; by default any number.", 1, 1024),
         writes=_whole("Stores that a bank serves in a cycle; by default any number.", 1, 1024),
         words_only=_flag("Every array element takes a word."),
-        shared_bus=_flag("A bundle with k accesses lasts at least 1 + k cycles."),
+        bus_stalls=_flag("A bundle with k accesses lasts at least 1 + k cycles."),
+        eager_stores=_flag("A store is also seen by the accesses that follow it in its own bundle."),
+        column_order=_flag("The accesses of one column of PEs are made from the top down."),
+        shared_bus=_flag("The default of `bus_stalls`, `eager_stores` and `column_order`."),
         interleave=_whole("Word-interleaved banks at which cores stall.", 0, 1024),
         host_bytes_per_cycle=_whole("How fast the host fills a bank.", 1, 1 << 20),
     ),
@@ -192,12 +199,14 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         branch_at_end=_flag("A loop's last bundle may hold a branch."),
     ),
     convention=_table(
-        "The registers that the host fills and reads.",
+        "What the registers are used for, by the host and by the compiler.",
         scalars=_REGISTERS,
         addresses=_REGISTERS,
         result=_text("Holds what the kernel returns."),
         preserved=_REGISTERS,
         stack=_text("Points just above free memory."),
+        data=_text("The register class in which the compiler keeps values."),
+        address=_text("The register class in which the compiler keeps pointers."),
     ),
     energy=_table(
         "The energy model.",

@@ -148,7 +148,7 @@ def _memory(node: TomlNode, grid: Grid | None) -> Memory:
         Bank(node.get("size", 1 << 20), group, node.get("reads"), node.get("writes"))
         for group in (groups if groups and split != "one" else [pes])
     )
-    keys = ("words_only", "shared_bus", "interleave", "host_bytes_per_cycle")
+    keys = ("words_only", "interleave", "host_bytes_per_cycle")
     return Memory(banks, **{key: node.get(key) for key in keys if key in node})
 
 
@@ -174,4 +174,25 @@ def _convention(node: TomlNode, files: Mapping[str, RegisterClass]) -> CallingCo
     scalars, addresses, result, preserved, stack = (
         _listed(node.each(key), files) for key in ("scalars", "addresses", "result", "preserved", "stack")
     )
-    return CallingConvention(scalars, addresses, next(iter(result), None), preserved, next(iter(stack), None))
+    return CallingConvention(
+        scalars,
+        addresses,
+        result[0] if result else None,
+        preserved,
+        stack[0] if stack else None,
+        data=_word_class(node, "data", files),
+        address=_word_class(node, "address", files),
+    )
+
+
+def _word_class(table: TomlNode, key: str, files: Mapping[str, RegisterClass]) -> str | None:
+    """Return the register class that a key names, which must be able to hold a word."""
+    if key not in table:
+        return None
+    name: str = table.get(key)
+    if name not in files:
+        raise Diagnostic(f"[registers] has no class `{name}`", table[key].span, suggestion(name, files))
+    if files[name].bits == 1 or files[name].per_column or not files[name].count:
+        hint = "name a class that has registers, and is neither of one bit nor `per_column`"
+        raise Diagnostic(f"the compiler cannot keep values in `{name}`", table[key].span, hint)
+    return name

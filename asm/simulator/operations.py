@@ -174,7 +174,7 @@ class OperationWriter:
         bank, address = self._address(operation, effect, guard)
         view, mask = _UNSIGNED[effect.element]
         statement = f"M{bank}_{view}[{_index(address, effect.element)}] = {value}{mask}"
-        if self.machine.memory.shared_bus:  # accesses take turns
+        if self.machine.memory.eager_stores:
             self.emit(statement)
         else:
             self.commits.append((guard, statement, operation))

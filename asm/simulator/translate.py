@@ -95,8 +95,11 @@ class _BundleWriter(OperationWriter):
         stores = isinstance(a.effect, Store) + isinstance(b.effect, Store)
         if a.operation is b.operation or memory.bank_of(first) != memory.bank_of(second):
             return False
-        if memory.shared_bus and first and second:  # only a column's own accesses have an order
-            return stores > 0 and first[1] != second[1]
+        if first and second:
+            if memory.column_order and first[1] == second[1]:
+                return False
+            if memory.eager_stores:
+                return stores > 0
         return stores == 2
 
     def _commit(self) -> None:
@@ -124,7 +127,7 @@ class _BundleWriter(OperationWriter):
         self.origin = None
         if whole.lands_late:
             self.emit(f"land(t + 1, ({''.join(landed)}))", "P")
-        if self.machine.memory.shared_bus and self.accesses:
+        if self.machine.memory.bus_stalls and self.accesses:
             turns = " + ".join(access.guard or "1" for access in self.accesses)
             self.emit(f"wait_for_bus({turns}, {duration(self.bundle)})")
 

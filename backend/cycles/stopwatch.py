@@ -88,7 +88,7 @@ class Stopwatch:
     def _duration(self, bundle: Bundle) -> int:
         instructions = [operation.instruction for operation in bundle.operations]
         duration = max((instruction.duration for instruction in instructions), default=1)
-        if not self.machine.memory.shared_bus:
+        if not self.machine.memory.bus_stalls:
             return duration
         turns = 0
         for instruction in instructions:

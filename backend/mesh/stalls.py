@@ -18,7 +18,7 @@ from isa.model import Machine
 def stall(machine: Machine, operations: Sequence[Operation]) -> int:
     """The cycles that these add to a bundle. Spread over several bundles they never add less."""
     slowest = max((operation.instruction.duration for operation in operations), default=1)
-    turns = sum(map(_accesses, operations)) if machine.memory.shared_bus else 0
+    turns = sum(map(_accesses, operations)) if machine.memory.bus_stalls else 0
     return max(slowest - 1, turns)
 
 

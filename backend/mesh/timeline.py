@@ -93,7 +93,7 @@ class Timeline:
 
     def after(self, what: Hashable, writes: bool) -> int:
         """The first cycle in which a read or a write is ordered after those noted for `what`."""
-        takes_turns = self.hardware.machine.memory.shared_bus and not isinstance(what, Reg)
+        takes_turns = self.hardware.machine.memory.eager_stores and not isinstance(what, Reg)
         read = self._read.get(what, -1) + takes_turns if writes else 0
         return max(0, read, self._written.get(what, -1) + 1)
 

@@ -47,7 +47,7 @@ class InstrInfo(Patterns):
         )
         for transfers in self.transfers.values():
             transfers[:] = [transfer for transfer in transfers if self._is_connected(transfer.form)]
-        self.address_class = self._choose_address_class()
+        self.address_class = machine.convention.address or self._choose_address_class()
 
     def can_fill(self, file: str) -> bool:
         """Return whether a value of the data class can be brought into a register class."""

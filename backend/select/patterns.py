@@ -103,7 +103,7 @@ class Patterns:
         slot = min((self._pressure(i) for i in usable if _only(i, Assign) and self._pressure(i)), default=1.0)
         for instruction in usable:
             self._add(self._form(instruction, slot))
-        self.data_class = self._choose_data_class()
+        self.data_class = machine.convention.data or self._choose_data_class()
         for alike in self.computations.values():
             alike[:] = _undominated(alike)
 

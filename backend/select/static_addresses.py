@@ -25,9 +25,9 @@ class StaticAddresses:
 
 
 def assign_static_addresses(arrays: Iterable[Array], instr_info: InstrInfo) -> StaticAddresses:
-    """The smallest first. Nothing is fixed where a stack shows that a linker decides the addresses."""
+    """The smallest first. Nothing is fixed where a linker decides the addresses."""
     machine = instr_info.machine
-    if machine.convention.stack is not None or not machine.memory.banks:
+    if machine.linked or not machine.memory.banks:
         return StaticAddresses({}, 0)
     limit = min(MOST_BYTES, machine.memory.banks[0].size // SHARE_OF_BANK)
     while limit and not _within_reach(2 * limit, instr_info):  # the back end's own words come above

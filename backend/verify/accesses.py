@@ -76,20 +76,20 @@ class Accesses:
         if any(self._waiting.values()):
             raise VerificationError(f"the program halts without {next(iter(self._unmade()))}")
 
-    def check_order(self, shared_bus: bool) -> None:
-        """On a shared bus even a load must be over before a store that it conflicts with."""
+    def check_order(self, eager_stores: bool) -> None:
+        """Where stores are eager, even a load must be over before a store that it conflicts with."""
         for region in self.regions:
             for edge in region.edges:
                 sources, sinks = region.instances.get(edge.source, []), region.instances.get(edge.sink, [])
                 for source, sink in zip(sources, sinks[edge.distance :], strict=False):
-                    _check_before(source, sink, shared_bus)
+                    _check_before(source, sink, eager_stores)
             for access, instances in region.instances.items():
                 if access.store:  # no edge joins a store to itself
                     for source, sink in pairwise(instances):
-                        _check_before(source, sink, shared_bus)
-        self._check_between_regions(shared_bus)
+                        _check_before(source, sink, eager_stores)
+        self._check_between_regions(eager_stores)
 
-    def _check_between_regions(self, shared_bus: bool) -> None:
+    def _check_between_regions(self, eager_stores: bool) -> None:
         """Nothing is known of two regions' subscripts, so they conflict wherever they share an array."""
         # Of the regions so far, the access that the program made last: by array, and whether it wrote.
         latest: dict[tuple[MemoryObject, bool], Instance] = {}
@@ -102,7 +102,7 @@ class Accesses:
                     earlier.append(latest.get((array, True)))
                     earlier.append(latest.get((array, False)) if writes else None)
                 for source in filter(None, earlier):
-                    _check_before(source, first, shared_bus)
+                    _check_before(source, first, eager_stores)
             for instances in region.instances.values():
                 last = max(instances, key=_cycle)
                 for touch in _touches(last.access):
@@ -116,9 +116,9 @@ class Accesses:
                 yield from (instance for instance in instances if instance.cycle < 0)
 
 
-def _check_before(source: Instance, sink: Instance, shared_bus: bool) -> None:
+def _check_before(source: Instance, sink: Instance, eager_stores: bool) -> None:
     """A load sees memory as it was before its bundle, and a barrier waits until after its own."""
-    may_share_bundle = sink.access.is_barrier or not (source.access.store or shared_bus)
+    may_share_bundle = sink.access.is_barrier or not (source.access.store or eager_stores)
     if sink.cycle < source.cycle or (sink.cycle == source.cycle and not may_share_bundle):
         raise VerificationError(
             f"bundle {sink.bundle}: {sink}, must follow {source}, in bundle {source.bundle}"

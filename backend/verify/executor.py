@@ -30,7 +30,7 @@ class Executor:
         self._loaded, self._scenario, self._expected = loaded, scenario, expected
         machine = loaded.program.machine
         self._registers = RegisterFile(loaded.decoder, machine.pipeline)
-        self._frame = Frame(loaded.interface, machine.memory.shared_bus)
+        self._frame = Frame(loaded.interface, machine.memory.eager_stores)
         self._sequencer = Sequencer(loaded.program, loaded.flow)
         self._counts = TripCounts(scenario, expected.counts)
         stack = machine.convention.stack
@@ -61,7 +61,7 @@ class Executor:
             decoded, complaint = misread
             number = next(n for n, bundle in enumerate(self._loaded.bundles) if decoded in bundle)
             raise self._loaded.fault(number, decoded.operation, complaint)
-        self._expected.accesses.check_order(self._loaded.program.machine.memory.shared_bus)
+        self._expected.accesses.check_order(self._loaded.program.machine.memory.eager_stores)
         return visits
 
     def _run_bundle(self, number: int) -> int | None:

@@ -11,8 +11,8 @@ from lang.signature import Element
 
 
 class Frame:
-    def __init__(self, interface: Interface, shared_bus: bool) -> None:
-        self._interface, self._shared_bus = interface, shared_bus
+    def __init__(self, interface: Interface, eager_stores: bool) -> None:
+        self._interface, self._eager_stores = interface, eager_stores
         self.words: dict[Address, Value] = dict(interface.words)
         self._stored: dict[Address, Value] = {}  # by this bundle
         self._loaded: set[Address] = set()
@@ -40,7 +40,7 @@ class Frame:
     def advance(self) -> None:
         """End the cycle. A store is seen from the next bundle on."""
         if self._stored:
-            if self._shared_bus and not self._loaded.isdisjoint(self._stored):
+            if self._eager_stores and not self._loaded.isdisjoint(self._stored):
                 raise VerificationError("a load and a store of one word share the bus, in no known order")
             self.words.update(self._stored)
             self._stored.clear()

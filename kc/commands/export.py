@@ -7,10 +7,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from asm.printer import format_program
+from isa.model import ExportFormat
 from kc import compiling, flags
 from kc.build import Build
 from kc.export.c_source import c_files
-from kc.export.cgra import cgra_files, takes_context
+from kc.export.cgra import cgra_files
 from kc.export.gnu import gnu_assembly
 from lang.diagnostics import Diagnostic
 from lang.files import write_together
@@ -36,14 +37,14 @@ def run(args: Namespace) -> int:
 
 
 def _files(built: Build, args: Namespace) -> dict[str, str]:
-    if takes_context(built.program.machine):
+    if built.program.machine.export is ExportFormat.OPENEDGE:
         first, *others = compiling.cases_from(args, built.kernel, built)
         if others:
             print(f"note: memory.csv holds the first of the {1 + len(others)} cases", file=sys.stderr)
         built.verified(first.inputs)
         return cgra_files(built.program, first.inputs)
     name = f"{built.kernel.signature.name}.s"
-    if built.program.machine.convention.stack:
+    if built.program.machine.export is ExportFormat.GNU:
         assembly = gnu_assembly(built.program)
     else:
         assembly = format_program(built.program, str(Path(args.output, name)))

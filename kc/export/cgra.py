@@ -1,6 +1,6 @@
 """The files that OpenEdgeCGRA's simulator and host take: code and memory as CSV, and the context image.
 
-They suit any machine of the same build, which is what `takes_context` looks for. The memory holds one case
+They are written for a machine whose ISA file has `export = "openedge"`. The memory holds one case
 of input, placed as our own simulator places it.
 """
 
@@ -18,7 +18,7 @@ from asm.binary import words_of
 from asm.printer import format_operation
 from asm.program import Program, Word
 from asm.validate import validate
-from isa.model import Label, Machine
+from isa.model import Label
 from lang.diagnostics import Diagnostic
 from lang.outputs import output_shapes
 from lang.signature import Role, Values
@@ -27,17 +27,6 @@ SIDE = 4
 BANK_WORDS = 128  # of context memory, for each row
 KERNEL_ID = 1
 WORDS_A_LINE = 8
-
-
-def takes_context(machine: Machine) -> bool:
-    grid, memory = machine.grid, machine.memory
-    return bool(
-        grid
-        and (grid.rows, grid.columns, machine.word_bits) == (SIDE, SIDE, 32)
-        and memory.words_only
-        and len(memory.banks) == 1
-        and not machine.loops.depth
-    )
 
 
 def cgra_files(program: Program, inputs: Values) -> dict[str, str]:

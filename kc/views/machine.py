@@ -92,7 +92,7 @@ def _memory(machine: Machine) -> Iterator[tuple[str, str]]:
         yield f"bank {number}", "; ".join([count(bank.size, "byte"), *ports, *reach])
     traits = {
         "every element takes a word": memory.words_only,
-        "k accesses take 1 + k cycles": memory.shared_bus,
+        "k accesses take 1 + k cycles": memory.bus_stalls,
         f"cores that meet at one of {memory.interleave} interleaved banks stall": memory.interleave,
     }
     yield "memory", "; ".join(trait for trait, holds in traits.items() if holds)
