@@ -20,6 +20,7 @@ from isa.meaning import Apply, Assign, Expr, Literal, Load, Ref, Store, refs
 from isa.model import Register
 from lang.diagnostics import Span
 from lang.middle.analysis.affine import Polynomial
+from lang.middle.analysis.distance import dependence_distance
 from lang.middle.ir import Array, Value
 from lang.signature import Element, Role
 
@@ -98,8 +99,12 @@ def _edges(
         elif (stride := _stride(first.address, steps)) is None:
             meet = not least and -second.size < gap < first.size
             yield MemoryEdge(first.access, second.access, int(not meet), meet)
-        elif (distance := _first_meeting(gap, stride, least, first.size, second.size)) is not None:
-            yield MemoryEdge(first.access, second.access, distance, True)
+        else:
+            distance = dependence_distance(
+                gap=gap, stride=stride, source_size=first.size, sink_size=second.size, least=least
+            )
+            if distance is not None:
+                yield MemoryEdge(first.access, second.access, distance, True)
 
 
 def _apart(one: frozenset[Register], other: frozenset[Register], group: set[Register]) -> bool:
@@ -113,11 +118,3 @@ def _stride(address: Polynomial, steps: Mapping[Value, int | None]) -> int | Non
             return None
         total += factor * step
     return total
-
-
-def _first_meeting(gap: int, stride: int, least: int, first_size: int, second_size: int) -> int | None:
-    """The least distance at which the second access, which starts `gap` bytes on, overlaps the first."""
-    if stride < 0:
-        return _first_meeting(-gap, -stride, least, second_size, first_size)
-    distance = max(least, (-second_size - gap) // stride + 1) if stride else least
-    return distance if -second_size < gap + stride * distance < first_size else None

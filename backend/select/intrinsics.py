@@ -17,6 +17,7 @@ from backend.mir import Access, MemoryEdge
 from isa.model import Instruction, Machine, UnitUse
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.affine import AffineAnalysis, Polynomial
+from lang.middle.analysis.distance import dependence_distance
 from lang.middle.ir import Array, Intrinsic, Load, Loop, Node, Place, Store, Value
 
 LONGEST = 128  # cycles of one instruction that a schedule plans for; the rest are stalls
@@ -131,10 +132,10 @@ def _meeting(a: _Touch, b: _Touch, affine: AffineAnalysis, loop: Loop | None) ->
     stride = 0 if loop is None else linear[1].constant if linear else None
     if stride is None:
         return (0, True) if least == 0 and -b.length < gap < a.length else (1, False)
-    # They meet at distance d if -b.length < gap + d * stride < a.length.
-    short = (-b.length - gap) if stride > 0 else (gap - a.length)
-    distance = max(least, short // abs(stride) + 1) if stride else least
-    return (distance, True) if -b.length < gap + distance * stride < a.length else None
+    distance = dependence_distance(
+        gap=gap, stride=stride, source_size=a.length, sink_size=b.length, least=least
+    )
+    return None if distance is None else (distance, True)
 
 
 def _delay(node: Node, writes: bool) -> int:
