@@ -19,6 +19,7 @@ from kc.build import Build, build
 from kc.views.verdict import rate
 from lang.diagnostics import Diagnostic
 from lang.middle import ir
+from lang.types import F32
 
 
 @frozen
@@ -80,5 +81,5 @@ def _ideas(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
 def _carries_floats(built: Build, result: LoopReport) -> bool:
     for loop in ir.loops(built.compilation.optimised.body):
         if loop.info.id == result.loop.info.id:
-            return any(carried.value.type is ir.Type.F32 for carried in loop.carried)
+            return any(carried.value.type is F32 for carried in loop.carried)
     return False

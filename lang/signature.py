@@ -6,11 +6,15 @@ from enum import Enum
 
 from attrs import frozen
 
+from lang.types import I32, Kind, Type
+
 # Inputs or outputs by name, with each array as a flat list in row-major order.
 Values = dict[str, int | float | list[int | float]]
 
 
 class Element(Enum):
+    """A type that an array's elements may have, by its name in the language."""
+
     I8 = "i8"
     U8 = "u8"
     I16 = "i16"
@@ -18,16 +22,25 @@ class Element(Enum):
     I32 = "i32"
     F32 = "f32"
 
+    def __init__(self, name: str) -> None:
+        self.storage = Type(Kind(name[0]), int(name[1:]))  # as it lies in memory
+        # A load widens a narrow integer to a word, as C's integer promotion does.
+        self.promoted = I32 if self.storage.bits < I32.bits else self.storage
+
+    @classmethod
+    def of(cls, storage: Type) -> Element:
+        """Return the element that holds all of a value of this type."""
+        return cls(str(storage))
+
     @property
     def size(self) -> int:
-        """In bytes."""
-        return int(self.value[1:]) // 8
+        """Return the size in bytes."""
+        return self.storage.bits // 8
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The least and greatest value of an integer type."""
-        bits = 8 * self.size
-        return (0, 2**bits - 1) if self.value[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+        """Return the least and greatest value of an integer element."""
+        return self.storage.min, self.storage.max
 
 
 class Role(Enum):

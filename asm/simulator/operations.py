@@ -31,6 +31,7 @@ from isa.meaning import (
 from isa.model import HazardPolicy, Operand, Output, Register, ResultKind
 from lang.middle.opcodes import OPCODES, float_bits, wrap
 from lang.signature import Element
+from lang.types import I32
 
 _UNSIGNED = {Element.I8: ("u8", " & 0xFF"), Element.I16: ("u16", " & 0xFFFF"), Element.I32: ("i32", "")}
 
@@ -200,8 +201,8 @@ class OperationWriter:
                 wanted = [letter == "f" or (letter == "*" and floating) for letter in opcode.takes]
                 args = [self._value(operation, arg, f) for arg, f in zip(expr.args, wanted, strict=True)]
                 if opcode.gives == "*":
-                    return self.temp(opcode.python.format(*(f"+{arg}" for arg in args)))
-                bits = self.temp(opcode.python.format(*args))
+                    return self.temp(opcode.python(I32).format(*(f"+{arg}" for arg in args)))
+                bits = self.temp(opcode.python(I32).format(*args))
                 if opcode.gives == "f":
                     return bits if floating else self.temp(f"float_bits({bits})")
         return self.temp(f"bits_float({bits})") if floating else bits

@@ -23,7 +23,7 @@ from lang.middle.algebra import ONE, ZERO
 from lang.middle.analysis.affine import AffineAnalysis, Polynomial
 from lang.middle.analysis.dependence import Dependence, MemoryAccess, dependences
 from lang.middle.analysis.ranges import CONVERSIONS, Range, Ranges
-from lang.middle.builder import Substitution, element_type, fresh, zero
+from lang.middle.builder import Substitution, fresh, zero
 from lang.middle.ir import (
     Array,
     Barrier,
@@ -279,7 +279,7 @@ class _Addresser(Legaliser):
                 Role.LOCAL if store else Role.TABLE,
                 array.span,
                 (1,),
-                None if store else (zero(element_type(array.element)).value,),
+                None if store else (zero(array.element.promoted).value,),
             )
         return self._base(self.dummy_slots[key]).build(self)
 

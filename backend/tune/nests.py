@@ -25,7 +25,6 @@ from lang.middle.ir import (
     Operand,
     Place,
     Store,
-    Type,
     Value,
     has_fence,
     operands,
@@ -35,6 +34,7 @@ from lang.middle.ir import (
 from lang.middle.optimise import cleanup
 from lang.middle.transforms.simplify import Simplifier
 from lang.signature import Element, Role
+from lang.types import I32
 
 MOST_FLATTENED = 400  # operations in a body whose inner loops have been unrolled in full
 
@@ -93,7 +93,7 @@ def isolated(root: Loop, affine: AffineAnalysis) -> Nest:
         shown[Value()] = build.load(evolve(place, subscripts=(anywhere,) * place.array.rank))
     outputs = {}
     for number, (result, final) in enumerate(shown.items()):
-        array = Array(f"%{number}", Element(final.type.value), 1, Role.OUT, root.span, (1,))
+        array = Array(f"%{number}", Element.of(final.type), 1, Role.OUT, root.span, (1,))
         outputs[array] = result
         build.store(final, Place(array, (ZERO,), (ONE,)))
     arrays = (*kernel.arrays, *outputs)
@@ -137,7 +137,7 @@ def _sources(root: Loop, affine: AffineAnalysis) -> list[Value]:
 
 def _confined(build: IRBuilder, value: Value, known: Range) -> Operand:
     """The value, through operations that show its range here and fold away once it is back in place."""
-    if value.type is not Type.I32:
+    if value.type is not I32:
         return value
     clamped = build.op("min", build.op("max", value, Const(known.low)), Const(known.high))
     return build.op("and", clamped, Const(-1 << min(known.zeros, 31)))

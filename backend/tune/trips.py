@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lang.middle.algebra import constant_int
-from lang.middle.ir import Body, Const, Kernel, Loop, Op, Operand, Type, loops
+from lang.middle.ir import Body, Const, Kernel, Loop, Op, Operand, loops
+from lang.types import I32
 
 _TYPICAL = (1024, 1024, 48, 32)  # a size, by how many loops of unknown length are nested
 _ARITHMETIC: dict[str, Callable[..., float]] = {
@@ -41,7 +42,7 @@ def guessed_trips(kernel: Kernel, typical: int) -> dict[Loop, float]:
 
     def visit(body: Body, leftover: bool) -> None:
         for node in body:
-            if isinstance(node, Op) and node.opcode in _ARITHMETIC and node.result.type is Type.I32:
+            if isinstance(node, Op) and node.opcode in _ARITHMETIC and node.result.type is I32:
                 values[node.result] = max(-1e9, min(1e9, _ARITHMETIC[node.opcode](*map(value, node.args))))
             elif isinstance(node, Loop):
                 trips[node] = min(max(value(node.count), 1), node.info.max_trips or float("inf"))

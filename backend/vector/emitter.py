@@ -21,6 +21,7 @@ from lang.middle.lower.emitter import Emitter, SubArray
 from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window
 from lang.signature import Element, Role
 from lang.typed import Shape, Type
+from lang.types import literal_type
 
 
 class VectorEmitter:
@@ -54,7 +55,9 @@ class VectorEmitter:
             return self.build.op(opcode, *scalars) if len(scalars) == len(args) else VectorTerm(opcode, args)
 
         args = [self.term(arg) if deep or isinstance(arg, Splat) else arg for arg in value.args]
-        whole = decompose(value.name, args, value.args[-1].type.floating, emit, Const)
+        whole = decompose(
+            value.name, args, value.args[-1].type.floating, emit, lambda n: Const(n, literal_type(n))
+        )
         assert whole is not None
         return whole
 

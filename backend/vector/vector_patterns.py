@@ -17,6 +17,7 @@ from lang.middle.ir import Const, Operand
 from lang.middle.lower.tensors import Tensor
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
+from lang.types import literal_type
 
 MEMORY = ""
 
@@ -144,7 +145,7 @@ def _matches(pattern: Expr, part: Part, bindings: Bindings) -> Iterator[Bindings
         if bindings.get(pattern.name, part) == part:
             yield bindings | {pattern.name: part}
     elif isinstance(pattern, Literal):
-        if part == Const(pattern.value):
+        if part == Const(pattern.value, literal_type(pattern.value)):
             yield bindings
     elif isinstance(pattern, Apply) and isinstance(part, VectorTerm):
         swapped = part.opcode if OPCODES[part.opcode].commutative else MIRRORED.get(part.opcode)

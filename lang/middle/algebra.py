@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from lang.middle.analysis.ranges import CONVERSIONS, SATURATIONS
 from lang.middle.ir import Const, Operand
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, evaluate, wrap
+from lang.types import I32
 
 if TYPE_CHECKING:
     from lang.middle.builder import IRBuilder
@@ -46,7 +47,9 @@ def simplified(build: IRBuilder, opcode: str, args: tuple[Operand, ...]) -> Oper
     """Something simpler that equals a canonical operation, if there is such."""
     constants = [arg.value for arg in args if isinstance(arg, Const)]
     if len(constants) == len(args):
-        return Const(evaluate(opcode, *constants))
+        result = OPCODES[opcode].result_type(args[0].type, args[-1].type)
+        integer = I32 if args[0].type.is_float else args[0].type
+        return Const(evaluate(opcode, *constants, integer=integer), result)
     if opcode == "select":
         return _select(build, *args)
     if len(args) == 1:

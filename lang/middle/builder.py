@@ -38,12 +38,11 @@ from lang.middle.ir import (
     Operand,
     Place,
     Store,
-    Type,
     Value,
     results,
 )
 from lang.middle.opcodes import OPCODES
-from lang.signature import Element
+from lang.types import Type
 
 _Key = tuple[str, tuple[Operand, ...]]
 
@@ -71,12 +70,8 @@ def fresh(value: Value) -> Value:
     return Value(value.type, value.name)
 
 
-def element_type(element: Element) -> Type:
-    return Type.F32 if element is Element.F32 else Type.I32
-
-
 def zero(kind: Type) -> Const:
-    return Const(0.0) if kind is Type.F32 else ZERO
+    return Const(kind.number(0), kind)
 
 
 class IRBuilder:
@@ -109,8 +104,7 @@ class IRBuilder:
         numbered = self._numbered[depth]
         if (opcode, args) in numbered:
             return numbered[opcode, args]
-        gives = OPCODES[opcode].gives
-        result = Value(args[-1].type if gives == "*" else Type.F32 if gives == "f" else Type.I32, name)
+        result = Value(OPCODES[opcode].result_type(args[0].type, args[-1].type), name)
         numbered[opcode, args] = result
         if opcode in algebra.MIRRORED or OPCODES[opcode].commutative:
             numbered[algebra.MIRRORED.get(opcode, opcode), args[::-1]] = result
@@ -118,7 +112,7 @@ class IRBuilder:
         return result
 
     def load(self, place: Place, guard: Operand | None = None, name: str = "") -> Operand:
-        kind = element_type(place.array.element)
+        kind = place.array.element.promoted
         if guard == ZERO:
             return zero(kind)
         guard = None if isinstance(guard, Const) else guard
@@ -244,5 +238,5 @@ def _table_entry(place: Place) -> Const | None:
         if subscript is None or not 0 <= subscript < size:
             return None
         position = position * size + subscript
-    entry = array.data[position]
-    return Const(float(entry) if array.element is Element.F32 else entry)
+    loaded = array.element.promoted
+    return Const(loaded.number(array.data[position]), loaded)

@@ -12,38 +12,34 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from enum import Enum
 
 from attrs import evolve, field, frozen
 
 from lang.diagnostics import Span
-from lang.middle.opcodes import Number
 from lang.signature import Element, Role, Signature
+from lang.types import I32, Number, Type
 
 _LOOP_IDS = itertools.count()
-
-
-class Type(Enum):
-    I32 = "i32"
-    F32 = "f32"
 
 
 @frozen(eq=False)
 class Value:
     """Defined once: by an operation, by a loop, or as a scalar parameter."""
 
-    type: Type = Type.I32
+    type: Type = I32
     name: str = ""  # what the source calls it, such as `acc` or `x[i]`; only for people to read
     serial: int = field(factory=itertools.count().__next__, init=False, repr=False)  # a repeatable order
 
 
 @frozen
 class Const:
-    value: Number = field(eq=repr)  # by spelling, so that 0, 0.0 and -0.0 differ and NaN equals itself
+    """A number of a given type. `Const(3)` is an `i32`; any other type must be stated."""
 
-    @property
-    def type(self) -> Type:
-        return Type.F32 if isinstance(self.value, float) else Type.I32
+    value: Number = field(eq=repr)  # by spelling, so that 0.0 and -0.0 differ and NaN equals itself
+    type: Type = field(default=I32, hash=False)
+
+    def __attrs_post_init__(self) -> None:
+        assert isinstance(self.value, float) == self.type.is_float, f"{self.value} is no {self.type}"
 
 
 Operand = Value | Const

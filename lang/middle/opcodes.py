@@ -1,8 +1,10 @@
 """The IR's scalar operations, which are also the vocabulary of an instruction's meaning.
 
-Every operation is total, so any may be speculated: division by zero gives 0 and shift counts are taken
-modulo 32. Integers are held signed. Each meaning is a Python expression over `{0}`, `{1}` and `{2}`, which
-constant folding and the simulator compile; the reference interpreter deliberately has its own.
+Every operation is total, so any may be speculated: division by zero gives 0, and shift counts are taken
+modulo the width. Integers are held signed, and an operation takes its width from the type of its operands.
+
+Each meaning is a Python expression that constant folding and the simulator compile. The reference
+interpreter deliberately has its own, in `lang.arithmetic`.
 """
 
 from __future__ import annotations
@@ -11,30 +13,54 @@ import math
 import struct
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from string import Template
 
 from attrs import frozen
 
-Number = int | float
-INT_MIN, INT_MAX = -(2**31), 2**31 - 1
+from lang.types import F32, I32, Type
+from lang.types import Number as Number
+
+INT_MIN, INT_MAX = I32.min, I32.max
+wrap = I32.wrap
 
 
 @frozen
 class Opcode:
+    """One primitive operation: its signature, its meaning and its algebraic properties."""
+
     name: str
     spelling: str  # the operator or built-in in the kernel language
-    takes: str  # one letter per operand: i for i32, f for f32, * for either
+    takes: str  # one letter per operand: i for an integer, f for a float, * for either
     gives: str
-    python: str
+    meaning: str  # over the operands {0}, {1} and {2}, and the type's $bits, $mask, $min and $max
     commutative: bool = False
     associative: bool = False
+    is_comparison: bool = False  # it gives 0 or 1, whatever the type of its operands
+
+    def python(self, integer: Type) -> str:
+        """Return the meaning for integers of this type, as a format string over the operands."""
+        return _instantiate(self.meaning, integer)
+
+    def result_type(self, first: Type, last: Type) -> Type:
+        """Return the type of the result, given those of the first and last operands."""
+        if self.gives == "*":
+            return last
+        gives_float = self.gives == "f"
+        if first.is_float == gives_float and not self.is_comparison:
+            return first
+        return F32 if gives_float else I32
 
 
-def wrap(value: int) -> int:
-    return ((value + 0x80000000) & 0xFFFFFFFF) - 0x80000000
+@cache
+def _instantiate(meaning: str, integer: Type) -> str:
+    # Python folds the constants when it compiles the text, so a meaning costs nothing for being generic.
+    return Template(meaning).substitute(
+        bits=integer.bits, mask=integer.mask, min=f"({integer.min})", max=integer.max
+    )
 
 
 def round_f32(value: float) -> float:
+    """Return the nearest `f32`, which is an infinity if the value is too large."""
     try:
         return float(struct.unpack("<f", struct.pack("<f", value))[0])
     except OverflowError:
@@ -42,93 +68,117 @@ def round_f32(value: float) -> float:
 
 
 def float_bits(value: float) -> int:
-    """What a register holds for an `f32`."""
+    """Return the word that a register holds for an `f32`."""
     return int(struct.unpack("<i", struct.pack("<f", value))[0])
 
 
 def bits_float(bits: int) -> float:
+    """Return the `f32` that a register's word stands for."""
     return float(struct.unpack("<f", struct.pack("<i", bits))[0])
 
 
-def _wrapped(python: str) -> str:
-    return f"((({python}) + 0x80000000) & 0xFFFFFFFF) - 0x80000000"
+def _divide(a: int, b: int) -> int:
+    if b == 0:
+        return 0
+    magnitude = abs(a) // abs(b)
+    return magnitude if (a < 0) == (b < 0) else -magnitude
 
 
-def _saturated(python: str) -> str:
-    return f"min(max({python}, -0x80000000), 0x7FFFFFFF)"
+def _float_divide(a: float, b: float) -> float:
+    return round_f32(a / b if b else a * math.copysign(math.inf, b))
+
+
+def _rotate(unsigned: int, count: int, bits: int) -> int:
+    return (unsigned << bits | unsigned) >> (bits - count % bits)
+
+
+def _log(x: float) -> float:
+    if x > 0:
+        return round_f32(math.log(x))
+    return -math.inf if x == 0 else math.nan
+
+
+_EXP_OVERFLOW = 100  # e to this power is past the greatest `f32`, and Python's `exp` raises further on
+
+# The names that the meanings may use, beside Python's `min`, `max`, `abs`, `int` and `float`.
+RUNTIME: dict[str, Callable[..., Number]] = {
+    "round_f32": round_f32,
+    "divide": _divide,
+    "remainder": lambda a, b: a - _divide(a, b) * b if b else 0,
+    "rotate": _rotate,
+    "reverse": lambda unsigned, bits: int(f"{unsigned:0{bits}b}"[::-1], 2),
+    "fdivide": _float_divide,
+    "truncate": lambda x, least, greatest: 0 if math.isnan(x) else int(min(max(x, least), greatest)),
+    "exp": lambda x: math.inf if x > _EXP_OVERFLOW else round_f32(math.exp(x)),
+    "log": _log,
+    "sqrt": lambda x: round_f32(math.sqrt(x)) if x >= 0 else math.nan,
+}
+
+
+def _wrapping(python: str) -> str:
+    return f"((({python}) - $min) & $mask) + $min"
+
+
+def _saturating(python: str) -> str:
+    return f"min(max({python}, $min), $max)"
 
 
 def _low16(python: str) -> str:
     return f"((({python} + 0x8000) & 0xFFFF) - 0x8000)"
 
 
-def _divide(a: int, b: int) -> int:
-    return wrap(abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)) if b else 0
+def _comparisons(prefix: str, takes: str) -> list[Opcode]:
+    opcodes = []
+    for name, sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
+        meaning = f"1 if {{0}} {sign} {{1}} else 0"
+        symmetric = name in ("eq", "ne")
+        opcodes.append(Opcode(prefix + name, sign, takes, "i", meaning, symmetric, is_comparison=True))
+    return opcodes
 
 
-def _fdivide(a: float, b: float) -> float:
-    return round_f32(a / b if b else a * math.copysign(math.inf, b))
-
-
-# The names that the expressions below may use, beside Python's `min`, `max`, `abs`, `int` and `float`.
-RUNTIME: dict[str, Callable[..., Number]] = {
-    "round_f32": round_f32,
-    "divide": _divide,
-    "remainder": lambda a, b: wrap(a - _divide(a, b) * b) if b else 0,
-    "rotate": lambda x, k: wrap((x & 0xFFFFFFFF) * 0x100000001 >> (32 - (k & 31))),
-    "reverse": lambda x: wrap(int(f"{x & 0xFFFFFFFF:032b}"[::-1], 2)),
-    "fdivide": _fdivide,
-    "truncate": lambda x: int(min(max(x, INT_MIN), INT_MAX)) if x == x else 0,
-    "exp": lambda x: math.inf if x > 100 else round_f32(math.exp(x)),
-    "log": lambda x: round_f32(math.log(x)) if x > 0 else -math.inf if x == 0 else math.nan,
-    "sqrt": lambda x: round_f32(math.sqrt(x)) if x >= 0 else math.nan,
-}
-
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_COUNT = "({1} & ($bits - 1))"  # a shift count, modulo the width
 
 _ALL = (
     Opcode("copy", "", "*", "*", "{0}"),
     Opcode("select", "?:", "i**", "*", "{1} if {0} else {2}"),
-    Opcode("add", "+", "ii", "i", _wrapped("{0} + {1}"), True, True),
-    Opcode("sub", "-", "ii", "i", _wrapped("{0} - {1}")),
-    Opcode("mul", "*", "ii", "i", _wrapped("{0} * {1}"), True, True),
-    Opcode("div", "/", "ii", "i", "divide({0}, {1})"),
+    Opcode("add", "+", "ii", "i", _wrapping("{0} + {1}"), commutative=True, associative=True),
+    Opcode("sub", "-", "ii", "i", _wrapping("{0} - {1}")),
+    Opcode("mul", "*", "ii", "i", _wrapping("{0} * {1}"), commutative=True, associative=True),
+    Opcode("div", "/", "ii", "i", _wrapping("divide({0}, {1})")),
     Opcode("rem", "%", "ii", "i", "remainder({0}, {1})"),
-    Opcode("and", "&", "ii", "i", "{0} & {1}", True, True),
-    Opcode("or", "|", "ii", "i", "{0} | {1}", True, True),
-    Opcode("xor", "^", "ii", "i", "{0} ^ {1}", True, True),
-    Opcode("shl", "<<", "ii", "i", _wrapped("{0} << ({1} & 31)")),
-    Opcode("sar", ">>", "ii", "i", "{0} >> ({1} & 31)"),
-    Opcode("shr", ">>>", "ii", "i", _wrapped("({0} & 0xFFFFFFFF) >> ({1} & 31)")),
-    Opcode("neg", "-", "i", "i", _wrapped("-{0}")),
+    Opcode("and", "&", "ii", "i", "{0} & {1}", commutative=True, associative=True),
+    Opcode("or", "|", "ii", "i", "{0} | {1}", commutative=True, associative=True),
+    Opcode("xor", "^", "ii", "i", "{0} ^ {1}", commutative=True, associative=True),
+    Opcode("shl", "<<", "ii", "i", _wrapping("{0} << " + _COUNT)),
+    Opcode("sar", ">>", "ii", "i", "{0} >> " + _COUNT),
+    Opcode("shr", ">>>", "ii", "i", _wrapping("({0} & $mask) >> " + _COUNT)),
+    Opcode("neg", "-", "i", "i", _wrapping("-{0}")),
     Opcode("not", "~", "i", "i", "~{0}"),
-    *(
-        Opcode(prefix + name, sign, 2 * kind, "i", f"1 if {{0}} {sign} {{1}} else 0", name in ("eq", "ne"))
-        for prefix, kind in (("", "i"), ("f", "f"))
-        for name, sign in _COMPARISONS.items()
-    ),
-    Opcode("ult", "ult", "ii", "i", "1 if {0} & 0xFFFFFFFF < {1} & 0xFFFFFFFF else 0"),
-    Opcode("min", "min", "ii", "i", "{0} if {0} < {1} else {1}", True, True),
-    Opcode("max", "max", "ii", "i", "{0} if {0} > {1} else {1}", True, True),
-    Opcode("abs", "abs", "i", "i", _wrapped("abs({0})")),
+    *_comparisons("", "ii"),
+    *_comparisons("f", "ff"),
+    Opcode("ult", "ult", "ii", "i", "1 if {0} & $mask < {1} & $mask else 0", is_comparison=True),
+    Opcode("min", "min", "ii", "i", "{0} if {0} < {1} else {1}", commutative=True, associative=True),
+    Opcode("max", "max", "ii", "i", "{0} if {0} > {1} else {1}", commutative=True, associative=True),
+    Opcode("abs", "abs", "i", "i", _wrapping("abs({0})")),
     Opcode("i8", "i8", "i", "i", "(({0} + 0x80) & 0xFF) - 0x80"),
     Opcode("u8", "u8", "i", "i", "{0} & 0xFF"),
     Opcode("i16", "i16", "i", "i", _low16("{0}")),
     Opcode("u16", "u16", "i", "i", "{0} & 0xFFFF"),
     Opcode("sat8", "sat8", "i", "i", "min(max({0}, -128), 127)"),
     Opcode("sat16", "sat16", "i", "i", "min(max({0}, -32768), 32767)"),
-    Opcode("sadd", "sadd", "ii", "i", _saturated("{0} + {1}"), True),
-    Opcode("ssub", "ssub", "ii", "i", _saturated("{0} - {1}")),
-    Opcode("qmul", "qmul", "ii", "i", f"min(2 * {_low16('{0}')} * {_low16('{1}')}, 0x7FFFFFFF)", True),
-    Opcode("qmul31", "qmul31", "ii", "i", "min(({0} * {1} + 0x40000000) >> 31, 0x7FFFFFFF)", True),
-    Opcode("mulhi", "mulhi", "ii", "i", "({0} * {1}) >> 32", True),
-    Opcode("clz", "clz", "i", "i", "32 - ({0} & 0xFFFFFFFF).bit_length()"),
-    Opcode("popcount", "popcount", "i", "i", "({0} & 0xFFFFFFFF).bit_count()"),
-    Opcode("bitrev", "bitrev", "i", "i", "reverse({0})"),
-    Opcode("rotl", "rotl", "ii", "i", "rotate({0}, {1})"),
-    Opcode("fadd", "+", "ff", "f", "round_f32({0} + {1})", True),
+    Opcode("sadd", "sadd", "ii", "i", _saturating("{0} + {1}"), commutative=True),
+    Opcode("ssub", "ssub", "ii", "i", _saturating("{0} - {1}")),
+    # The Q15 and Q31 formats are the language's own, whatever the width of the word that holds them.
+    Opcode("qmul", "qmul", "ii", "i", f"min(2 * {_low16('{0}')} * {_low16('{1}')}, $max)", commutative=True),
+    Opcode("qmul31", "qmul31", "ii", "i", "min(({0} * {1} + (1 << 30)) >> 31, $max)", commutative=True),
+    Opcode("mulhi", "mulhi", "ii", "i", "({0} * {1}) >> $bits", commutative=True),
+    Opcode("clz", "clz", "i", "i", "$bits - ({0} & $mask).bit_length()"),
+    Opcode("popcount", "popcount", "i", "i", "({0} & $mask).bit_count()"),
+    Opcode("bitrev", "bitrev", "i", "i", _wrapping("reverse({0} & $mask, $bits)")),
+    Opcode("rotl", "rotl", "ii", "i", _wrapping("rotate({0} & $mask, {1}, $bits)")),
+    Opcode("fadd", "+", "ff", "f", "round_f32({0} + {1})", commutative=True),
     Opcode("fsub", "-", "ff", "f", "round_f32({0} - {1})"),
-    Opcode("fmul", "*", "ff", "f", "round_f32({0} * {1})", True),
+    Opcode("fmul", "*", "ff", "f", "round_f32({0} * {1})", commutative=True),
     Opcode("fdiv", "/", "ff", "f", "fdivide({0}, {1})"),
     Opcode("fneg", "-", "f", "f", "-{0}"),
     Opcode("fabs", "abs", "f", "f", "abs({0})"),
@@ -138,20 +188,20 @@ _ALL = (
     Opcode("log", "log", "f", "f", "log({0})"),
     Opcode("sqrt", "sqrt", "f", "f", "sqrt({0})"),
     Opcode("itof", "f32", "i", "f", "round_f32(float({0}))"),
-    Opcode("ftoi", "i32", "f", "i", "truncate({0})"),
+    Opcode("ftoi", "i32", "f", "i", "truncate({0}, $min, $max)"),
 )
 OPCODES = {opcode.name: opcode for opcode in _ALL}
 
 
-def evaluate(name: str, *operands: Number) -> Number:
-    return _compiled(name)(*operands)
+def evaluate(name: str, *operands: Number, integer: Type = I32) -> Number:
+    """Return the result of an operation whose integers, taken or given, are of the type `integer`."""
+    return _compile(name, integer)(*operands)
 
 
 @cache
-def _compiled(name: str) -> Callable[..., Number]:
-    names = "abc"[: len(OPCODES[name].takes)]
-    scope: dict[str, Any] = dict(RUNTIME)
-    function: Callable[..., Number] = eval(
-        f"lambda {', '.join(names)}: {OPCODES[name].python.format(*names)}", scope
-    )
+def _compile(name: str, integer: Type) -> Callable[..., Number]:
+    opcode = OPCODES[name]
+    parameters = "abc"[: len(opcode.takes)]
+    source = f"lambda {', '.join(parameters)}: {opcode.python(integer).format(*parameters)}"
+    function: Callable[..., Number] = eval(source, dict(RUNTIME))
     return function

@@ -5,7 +5,6 @@ A breach is a fault in a pass, never in the user's kernel.
 
 from __future__ import annotations
 
-from lang.middle.builder import element_type
 from lang.middle.ir import (
     Body,
     Fence,
@@ -16,12 +15,12 @@ from lang.middle.ir import (
     Op,
     Operand,
     Store,
-    Type,
     Value,
     operands,
     results,
 )
 from lang.middle.opcodes import OPCODES
+from lang.types import F32, I32, Type
 
 
 class Malformed(Exception):
@@ -87,13 +86,13 @@ class _Checker:
 def _typing(node: Node) -> list[tuple[Operand, Type]]:
     """The type that each of the node's operands and results must have."""
     if isinstance(node, Op):
-        opcode, kinds = OPCODES[node.opcode], {"i": Type.I32, "f": Type.F32, "*": node.result.type}
+        opcode, kinds = OPCODES[node.opcode], {"i": I32, "f": F32, "*": node.result.type}
         letters = opcode.takes + opcode.gives
         return [(x, kinds[letter]) for x, letter in zip((*node.args, node.result), letters, strict=True)]
     if isinstance(node, Loop):
         ends = [(end, c.value.type) for c in node.carried for end in (c.init, c.next, c.result)]
-        return [(node.count, Type.I32), *ends]
+        return [(node.count, I32), *ends]
     if isinstance(node, Fence):
         return []
     data = node.result if isinstance(node, Load) else node.value
-    return [(data, element_type(node.place.array.element)), *((x, Type.I32) for x in node.place.subscripts)]
+    return [(data, node.place.array.element.promoted), *((x, I32) for x in node.place.subscripts)]

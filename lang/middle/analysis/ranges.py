@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 from attrs import frozen
 
-from lang.middle.ir import Body, Const, Kernel, Load, Loop, Node, Op, Operand, Type, Value
+from lang.middle.ir import Body, Const, Kernel, Load, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES
 from lang.signature import Element
+from lang.types import I32
 
 
 @frozen
@@ -63,7 +64,7 @@ class Ranges:
     def of_op(self, opcode: str, args: tuple[Operand, ...]) -> Range:
         if opcode in _TRANSFER:
             return _TRANSFER[opcode](*map(self, args))
-        return BOOLEAN if OPCODES[opcode].python.startswith("1 if") else ANY
+        return BOOLEAN if OPCODES[opcode].is_comparison else ANY
 
     def most(self, loop: Loop) -> int:
         """The greatest number of iterations that the loop can run."""
@@ -73,9 +74,9 @@ class Ranges:
 
     def define(self, node: Node) -> None:
         """Learn a node's results from its operands. A loop's body must have been learnt already."""
-        if isinstance(node, Op) and node.result.type is Type.I32:
+        if isinstance(node, Op) and node.result.type is I32:
             self.known[node.result] = self.of_op(node.opcode, node.args)
-        elif isinstance(node, Load) and node.result.type is Type.I32:
+        elif isinstance(node, Load) and node.result.type is I32:
             array = node.place.array
             entries = (int(min(array.data)), int(max(array.data))) if array.data else array.element.limits
             self.known[node.result] = Range(*entries) if node.guard is None else Range(*entries) | exactly(0)

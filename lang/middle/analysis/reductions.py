@@ -8,6 +8,7 @@ from lang.middle.algebra import NEUTRAL
 from lang.middle.ir import Carried, Const, Loop, Op, Value, operands, results, walk
 from lang.middle.opcodes import OPCODES
 from lang.middle.transforms.dead_code import use_counts
+from lang.types import F32
 
 _FAST_MATH = {"fadd": -0.0, "fmul": 1.0, "fmin": float("inf"), "fmax": float("-inf")}
 SUBTRACTS = {"sub": "add", "fsub": "fadd"}
@@ -25,7 +26,9 @@ class Reduction:
 
     @property
     def neutral(self) -> Const:
-        return Const({**NEUTRAL, **_FAST_MATH}[self.opcode])
+        if self.opcode in _FAST_MATH:
+            return Const(_FAST_MATH[self.opcode], F32)
+        return Const(NEUTRAL[self.opcode])
 
 
 def associative(opcode: str, fast_math: bool) -> bool:

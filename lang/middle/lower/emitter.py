@@ -19,6 +19,7 @@ from lang.middle.ir import Array, Carried, Const, Loop, LoopInfo, Operand, Place
 from lang.middle.lower.bounds_checks import BoundsChecker, IndexExtent
 from lang.middle.opcodes import Number
 from lang.signature import Element, Role
+from lang.types import literal_type
 
 # A loop this short stays guarded inside rather than skipped, so that its count remains a constant.
 _SHORT = 8
@@ -131,7 +132,9 @@ class Emitter(IRBuilder):
         def emit(opcode: str, *parts: _Pending) -> _Pending:
             return lambda name: self.op(opcode, *(part("") for part in parts), name=name)
 
-        pending = decompose(spelling, [ready(arg) for arg in args], floating, emit, lambda n: ready(Const(n)))
+        pending = decompose(
+            spelling, [ready(arg) for arg in args], floating, emit, lambda n: ready(Const(n, literal_type(n)))
+        )
         assert pending, f"the checker let `{spelling}` through"
         return pending(name)
 

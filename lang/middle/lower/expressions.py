@@ -14,6 +14,7 @@ from lang.middle.ir import Const, Operand, Value
 from lang.middle.lower.emitter import Emitter, SubArray
 from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window
 from lang.middle.lower.vectors import VectorLowering
+from lang.types import literal_type
 
 _LONGEST_NAME = 18
 
@@ -33,7 +34,7 @@ class ExpressionLowering(ABC):
     def scalar(self, node: typed.Expression, name: str = "") -> Operand:
         match node:
             case typed.Constant():
-                return Const(node.value)
+                return Const(node.value, literal_type(node.value))
             case typed.Read(variable):
                 return (self.state if variable.mutable else self.fixed)[variable]
             case typed.View():

@@ -16,7 +16,7 @@ from lang import typed
 from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.local_arrays import MOST_ELEMENTS
 from lang.middle.analysis.ranges import BOOLEAN
-from lang.middle.builder import element_type, zero
+from lang.middle.builder import zero
 from lang.middle.ir import Const, Operand, Value
 from lang.middle.lower.emitter import LoopHead
 from lang.middle.lower.expressions import ExpressionLowering
@@ -115,7 +115,7 @@ class StatementLowering(ExpressionLowering):
     def _zero(self, node: typed.Zero) -> None:
         build, array = self.build, node.array
         build.span, shape = node.span, typed.constant_shape(array.sizes) or ()
-        guard, nothing = build.guard, zero(element_type(array.element))
+        guard, nothing = build.guard, zero(array.element.promoted)
         if math.prod(shape) <= MOST_ELEMENTS and guard != ZERO:
             build.guard = ONE  # nothing else can see the array, and unguarded it may end up in registers
         self.rows[array] = row = build.new_array(array.name, array.element, shape)

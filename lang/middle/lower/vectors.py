@@ -12,12 +12,13 @@ from collections.abc import Callable, Sequence
 
 from lang.middle.algebra import ZERO
 from lang.middle.builder import zero
-from lang.middle.ir import Const, Operand, Type
+from lang.middle.ir import Const, Operand
 from lang.middle.lower.emitter import Emitter, LoopHead
 from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window, parts
 from lang.middle.opcodes import INT_MIN
 from lang.signature import Element
 from lang.typed import For
+from lang.types import F32, I32
 
 
 class VectorLowering:
@@ -113,10 +114,10 @@ class VectorLowering:
     def _fold(self, spelling: str, vector: Tensor, operands: Callable[[Operand], list[Operand]]) -> Operand:
         """Accumulates `operands(k)` for each index of the vector, in order."""
         build, span, floating = self.build, self.build.span, vector.type.floating
-        start = zero(Type.F32 if floating else Type.I32)
+        start = zero(F32 if floating else I32)
         name = "greatest" if spelling == "max" else "sum"
         if spelling == "max":
-            start = Const(-math.inf if floating else INT_MIN)
+            start = Const(-math.inf, F32) if floating else Const(INT_MIN)
 
         def body(index: Operand, carried: Sequence[Operand]) -> list[Operand]:
             args = [*carried, *operands(index)]

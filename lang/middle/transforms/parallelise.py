@@ -33,7 +33,6 @@ from lang.middle.ir import (
     Operand,
     Place,
     Store,
-    Type,
     Value,
     operands,
     results,
@@ -233,7 +232,7 @@ class _Spreader(IRBuilder):
     # Memory
 
     def mailbox(self, value: Value, length: int) -> Array:
-        return self.local("shared", Element.F32 if value.type is Type.F32 else Element.I32, (length,))
+        return self.local("shared", Element.of(value.type), (length,))
 
     def local(self, name: str, element: Element, shape: tuple[int, ...]) -> Array:
         taken = {array.name for array in (*self.affine.kernel.arrays, *self.arrays)}

@@ -16,7 +16,7 @@ from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, overlap, reference
 from lang.middle.analysis.local_arrays import is_small_local
-from lang.middle.builder import Substitution, element_type, zero
+from lang.middle.builder import Substitution, zero
 from lang.middle.ir import (
     Array,
     Carried,
@@ -93,7 +93,7 @@ class _Promoter(Simplifier):
         """Give the cell its value before the loop, and return the guard for storing it afterwards."""
         first, runs = cell.accesses[0], self.runs(new(loop.count))
         if isinstance(first, Store) and first in _certain(loop):
-            cell.value = zero(element_type(cell.place.array.element))
+            cell.value = zero(cell.place.array.element.promoted)
             return runs
         guard = ONE if self._harmless(cell.place) else runs
         self.span = first.span
