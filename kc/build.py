@@ -18,7 +18,7 @@ from isa.model import Machine
 from kc.measurement import Measurement, measurement
 from lang import typed
 from lang.diagnostics import Diagnostic, Source
-from lang.middle import ir
+from lang.middle.analysis.trip_counts import estimate_operations
 from lang.signature import Values
 
 if TYPE_CHECKING:  # compiling alone needs neither the simulator nor the interpreter
@@ -26,7 +26,6 @@ if TYPE_CHECKING:  # compiling alone needs neither the simulator nor the interpr
 
 
 MOST_UNASKED = 1_000_000  # operations that are simulated for a report that did not ask for them
-_TYPICAL_COUNT = 32
 
 
 @frozen(eq=False)
@@ -82,7 +81,7 @@ class Build:
 
     def measured(self, settings: Mapping[str, str]) -> Measurement | None:
         """On made-up data. Unless `settings` ask for it, gives None where that is slow or cannot be done."""
-        if not settings and _work(self.compilation.lowered.body) > MOST_UNASKED:
+        if not settings and estimate_operations(self.compilation.lowered.body) > MOST_UNASKED:
             return None
         try:
             inputs = self.made_up(settings)
@@ -104,13 +103,3 @@ def seeded_inputs(kernel: typed.Kernel, settings: Mapping[str, str], seed: int) 
     from lang.random_inputs import seeded_case
 
     return seeded_case(kernel.signature, settings, seed, lambda inputs: interpret(kernel, inputs)).inputs
-
-
-def _work(body: ir.Body) -> int:
-    """Roughly how many operations one call runs."""
-    loops = (node for node in body if isinstance(node, ir.Loop))
-    return len(body) + sum(_count(loop) * _work(loop.body) for loop in loops)
-
-
-def _count(loop: ir.Loop) -> int:
-    return int(loop.count.value) if isinstance(loop.count, ir.Const) else _TYPICAL_COUNT

@@ -16,11 +16,11 @@ from lang.check import check_helpers
 from lang.files import read_source
 from lang.middle.algebra import MIRRORED
 from lang.middle.analysis.ranges import Ranges, value_ranges
+from lang.middle.analysis.trip_counts import ASSUMED
 from lang.middle.ir import Body, Kernel, Loop, Op
 from lang.middle.lower import lower
 from lang.middle.transforms.dead_code import eliminate_dead_code
 
-TYPICAL_COUNT = 32  # of a helper's loop
 LOOP_OVERHEAD = 3  # operations that count it
 
 
@@ -49,7 +49,7 @@ def expansion(instr_info: InstrInfo, opcode: str) -> tuple[float, Helper | None]
         for node in body:
             if isinstance(node, Loop):
                 total += LOOP_OVERHEAD + cost(node.body, ranges) * (
-                    1 if instr_info.compact else TYPICAL_COUNT
+                    1 if instr_info.compact else ASSUMED.rough
                 )
             elif isinstance(node, Op):
                 native = instr_info.cost(node.opcode, node.args, ranges)

@@ -241,6 +241,11 @@ def loops(body: Body) -> list[Loop]:
     return [node for node in walk(body) if isinstance(node, Loop)]
 
 
+def child_loops(body: Body) -> list[Loop]:
+    """Return the body's outermost loops."""
+    return [node for node in body if isinstance(node, Loop)]
+
+
 def has_fence(loop: Loop) -> bool:
     return any(isinstance(node, Fence) for node in walk(loop.body))
 

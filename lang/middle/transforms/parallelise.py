@@ -18,6 +18,7 @@ from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, written_arrays
 from lang.middle.analysis.parallel_loops import Division, division
 from lang.middle.analysis.reductions import Reduction
+from lang.middle.analysis.trip_counts import parallel_trip_count
 from lang.middle.builder import IRBuilder, Substitution, fresh, zero
 from lang.middle.ir import (
     Array,
@@ -42,7 +43,6 @@ from lang.middle.transforms.dead_code import eliminate_dead_code
 from lang.signature import Element, Role
 
 LEAST_WORK = 256  # operations; a loop with fewer is done before the cores could meet at a barrier
-LIKELY_COUNT = 256  # stands in for a count that is known only at run time
 
 
 def parallelise(kernel: Kernel, cores: int, fast_math: bool = False) -> tuple[Kernel, tuple[str, ...]]:
@@ -83,9 +83,7 @@ def _decisions(
 
 def _work(body: Body, affine: AffineAnalysis) -> int:
     return sum(
-        min(affine.ranges.most(node), LIKELY_COUNT) * _work(node.body, affine)
-        if isinstance(node, Loop)
-        else 1
+        parallel_trip_count(node, affine.ranges) * _work(node.body, affine) if isinstance(node, Loop) else 1
         for node in body
     )
 
