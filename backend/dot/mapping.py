@@ -12,7 +12,7 @@ from backend.dot.dataflow import DataFlowGraph, Overrides, Remarks, quoted, read
 from backend.dot.instructions import busy_cycles, latency, select_instructions
 from backend.dot.syntax import read_dot
 from backend.mesh.mapping.fabric import fabric_of
-from backend.mesh.mapping.model import Fabric, MappingProblem, OrderEdge, PlacementNode, ValueEdge
+from backend.mesh.mapping.model import Fabric, MappingProblem, PlacementNode, ValueEdge, order_edge
 from isa.model import Instruction, Machine
 from lang.diagnostics import Diagnostic, Source
 
@@ -42,7 +42,7 @@ def read_problem(
         if edge.carries_value:
             edges.append(ValueEdge(number[edge.source], number[edge.sink], distance))
         else:
-            orders.append(OrderEdge(number[edge.source], number[edge.sink], 1, distance))
+            orders.append(order_edge(number[edge.source], number[edge.sink], 1, distance))
     problem = evolve(unconnected, edges=tuple(edges), orders=tuple(orders))
     return problem, graph.remarks + graph.unnamed_warning() + remarks
 

@@ -16,10 +16,10 @@ from backend.dot.instructions import latency, least_delay, select_instructions
 from backend.dot.mapping import place_operations
 from backend.dot.syntax import MAX_NODES, MAX_NUMBER, Dot, DotEdge, DotNode, read_dot, text_of, whole_number
 from backend.mesh.mapping.bounds import dependence_graph
-from backend.schedule.bounds import ImpossibleCycle, critical_cycle
-from backend.schedule.graph import DependenceGraph, Edge, Node, Reservation, Use
-from backend.schedule.list_scheduler import Deadlock, list_schedule
-from isa.model import Machine
+from backend.schedule.bounds import critical_cycle
+from backend.schedule.graph import DependenceGraph, Edge, Node
+from backend.schedule.list_scheduler import find_unplaceable
+from isa.model import Machine, Reservation, UnitUse
 from lang.diagnostics import Diagnostic, Source, suggestion
 
 _UNITS_HINT = 'declare units as in `graph [units="mem:2,mul:1"]`'
@@ -100,8 +100,7 @@ def _vliw_costs(flow: DataFlowGraph, machine: Machine) -> _Costs:
         fastest[name] = [instruction for instruction in instructions if latency(instruction) == least]
         alternatives: list[Reservation] = []
         for instruction in fastest[name]:
-            for uses in instruction.reservations:
-                alternatives.append(tuple(Use(use.unit, use.cycle) for use in uses))
+            alternatives += instruction.reservations
         nodes.append(Node(name, tuple(dict.fromkeys(alternatives)) or ((),)))
     delays = []
     for edge in flow.edges:
@@ -139,23 +138,21 @@ def _with_stated_unit(node: Node, written: DotNode, units: dict[str, int]) -> No
         raise Diagnostic(f"unit `{unit.text}` is not declared", unit.span, hint)
     if not units[unit.text]:
         raise Diagnostic(f"`{node.label}` needs unit `{unit.text}`, of which there are none", unit.span)
-    return Node(node.label, ((Use(unit.text),),))
+    return Node(node.label, ((UnitUse(unit.text),),))
 
 
 def _check_cycles(graph: DependenceGraph, dot: Dot, written: list[DotEdge]) -> None:
     hint = "give the edge that reaches into the next iteration `distance=1`"
-    try:
-        critical_cycle(graph)
-        list_schedule(graph)
-    except ImpossibleCycle as problem:
-        edges = problem.cycle.edges
-        names = [graph.nodes[edge.source].label for edge in (*edges, edges[0])]
+    cycle = critical_cycle(graph)
+    if cycle and not cycle.distance:
+        names = [graph.nodes[edge.source].label for edge in (*cycle.edges, cycle.edges[0])]
         path = " -> ".join(names if len(names) < 12 else [*names[:8], "...", *names[-2:]])
-        message = f"the cycle {path} has delay {problem.cycle.delay} but no distance, so no II fits it"
-        raise Diagnostic(message, written[graph.edges.index(edges[-1])].span, hint) from None
-    except Deadlock as problem:
-        name = graph.nodes[problem.node].label
+        message = f"the cycle {path} has delay {cycle.delay} but no distance, so no II fits it"
+        raise Diagnostic(message, written[graph.edges.index(cycle.edges[-1])].span, hint)
+    node = find_unplaceable(graph)
+    if node is not None:
+        name = graph.nodes[node].label
         message = (
             f"a cycle with no distance ties `{name}` to other operations, and no units were found for them"
         )
-        raise Diagnostic(message, dot.nodes[name].span, hint) from None
+        raise Diagnostic(message, dot.nodes[name].span, hint)

@@ -39,7 +39,7 @@ class MeshBackend:
     def bound(self, loop: Loop) -> int:
         """This and a trial count the cycles for which the mesh stalls as part of the II."""
         body = mesh_loop_body(loop, self.hardware)
-        ii = lower_bounds(self.mappings.problem(body, {})).mii if body.operations else 1
+        ii = lower_bounds(self.mappings.problem(body, {})).lower_bound if body.operations else 1
         return ii + stall(self.machine, body.operations)
 
     def trial(self, loop: Loop, ceiling: int) -> TrialSchedule | None:

@@ -91,7 +91,10 @@ class DataPlacer:
                 plan.pipelines[body.loop] = MappedLoop(self.hardware, evolve(body, problem=problem), outcome)
                 for array, banks in self._banks_of(body, outcome).items():
                     plan.banks[array] = tuple(sorted({*plan.banks.get(array, ()), *banks}))
-                if not cold and outcome.bounds.mii > lower_bounds(self._problem(body, {})).mii:
+                if (
+                    not cold
+                    and outcome.bounds.lower_bound > lower_bounds(self._problem(body, {})).lower_bound
+                ):
                     plan.held_back += [body] if body is not bodies[0] else []
         self._place_rest(plan.banks)
         return plan

@@ -13,9 +13,10 @@ from collections.abc import Mapping, Sequence
 
 from attrs import evolve, frozen
 
-from backend.mesh.mapping.model import MappingProblem, OrderEdge, PlacementNode, ValueEdge
+from backend.mesh.mapping.model import MappingProblem, PlacementNode, ValueEdge, order_edge
 from backend.mesh.target import MeshTarget, busy_cycles, is_direct, result_of
 from backend.mir import Carried, Loop, Operation, Temp, exiting
+from backend.schedule.graph import Edge
 from isa.model import Instruction, OperandKind, RegisterKind, ResultKind, SourceKind
 from lang.middle.ir import Array
 
@@ -153,7 +154,7 @@ class _Builder:
         self.keys: dict[Temp, int] = {}
         self.edges: dict[Operand, ValueEdge] = {}
         self.held: dict[Operand, int] = {}
-        self.orders: list[OrderEdge] = []
+        self.orders: list[Edge] = []
         self.obstacle = None if operations else "its body is empty"
 
     def build(self, loop: Loop, parked: Mapping[int, Temp], counter: Counter | None) -> MeshLoopBody:
@@ -161,7 +162,7 @@ class _Builder:
         accesses = {op.access: n for n, op in enumerate(self.operations) if op.access}
         for edge in loop.block.memory:
             delay = int(edge.source.store or self.hardware.machine.memory.shared_bus)
-            self.orders.append(OrderEdge(accesses[edge.source], accesses[edge.sink], delay, edge.distance))
+            self.orders.append(order_edge(accesses[edge.source], accesses[edge.sink], delay, edge.distance))
         file = self.hardware.machine.registers[self.hardware.file]
         reserved = frozenset((pe, n) for pe in range(self.hardware.fabric.size) for n in file.reserved)
         problem = MappingProblem(
@@ -216,7 +217,7 @@ class _Builder:
         if not variable or operation.reads.get(name) != (variable.value,) or readers != [operation]:
             self.obstacle = f"`{operation.instruction.mnemonic}` keeps its result in a private register"
         if operand.latency > 1:
-            self.orders.append(OrderEdge(n, n, operand.latency, 1))
+            self.orders.append(order_edge(n, n, operand.latency, 1))
 
     def _read(self, n: int, operation: Operation, name: str) -> None:
         (temp,) = operation.reads[name]

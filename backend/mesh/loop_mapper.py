@@ -10,7 +10,7 @@ from backend.mesh.loop_body import MeshLoopBody
 from backend.mesh.mapping import model
 from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds
 from backend.mesh.mapping.fabric import energy_weights
-from backend.mesh.mapping.model import Attempt, MapperOptions, MappingProblem, MappingResult, PlacementNode
+from backend.mesh.mapping.model import MapperOptions, MappingProblem, MappingResult, PlacementNode
 from backend.mesh.mapping.placers import place
 from backend.mesh.stalls import gathered, stall, stalls
 from backend.mesh.target import MeshTarget
@@ -61,13 +61,13 @@ class LoopMapper:
         if placer == "exhaustive" and (hasty or ceiling):
             placer = "auto"
         if placer == "auto":  # far enough above its bound, a loop does as well by list scheduling
-            highest = (2 * bounds.mii + 8) * (1 if large else 2)
+            highest = (2 * bounds.lower_bound + 8) * (1 if large else 2)
             ceiling = min(ceiling or highest, highest)
         if outcome := self._found.get((problem, placer)) or self._failed.get((problem, ceiling)):
             return outcome
-        if large and self._overflows(body, problem, bounds.mii):
-            return MappingResult(
-                None, bounds, (Attempt(bounds.mii, 0, "no pipeline fits the instruction memory"),)
+        if large and self._overflows(body, problem, bounds.lower_bound):
+            return MappingResult.refused(
+                bounds, bounds.lower_bound, "no pipeline fits the instruction memory"
             )
         search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)
         outcome = place(problem, placer, search)

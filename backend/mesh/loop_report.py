@@ -9,8 +9,7 @@ from attrs import evolve
 from asm.printer import format_operation
 from backend.mesh.loop_body import MeshLoopBody
 from backend.mesh.mapping.bounds import dependence_graph
-from backend.mesh.mapping.model import MappingResult
-from backend.mesh.mapping.search import METHOD
+from backend.mesh.mapping.model import METHOD, MappingResult
 from backend.mesh.prolog_epilog import MappedLoop
 from backend.mesh.stalls import stalls
 from backend.mesh.target import MeshTarget
@@ -18,7 +17,6 @@ from backend.mesh.timeline import PlacedInstr, Timeline
 from backend.result import LoopReport, ScheduledOp
 from backend.schedule.bounds import compute_bounds
 from backend.schedule.graph import DependenceGraph
-from backend.schedule.result import Attempt
 from isa.model import Register
 
 
@@ -26,7 +24,7 @@ def pipelined(pipeline: MappedLoop, overlapped: bool) -> LoopReport:
     body, outcome = pipeline.body, pipeline.outcome
     graph = _graph(body)
     plain = compute_bounds(graph)
-    stronger = outcome.bounds.mii > plain.mii
+    stronger = outcome.bounds.lower_bound > plain.mii
     return LoopReport(
         body.loop,
         graph,
@@ -37,11 +35,11 @@ def pipelined(pipeline: MappedLoop, overlapped: bool) -> LoopReport:
         outcome.optimal,
         _slots(pipeline.hardware, body, pipeline.issues),
         METHOD,
-        _attempts(outcome),
+        outcome.attempts,
         pipelined=overlapped,
         stalls=pipeline.stalls,
         bound_note=outcome.bounds.cause if stronger else None,
-        lower_bound=outcome.bounds.mii if stronger else 0,
+        lower_bound=outcome.bounds.lower_bound if stronger else 0,
         notes=(outcome.note,) if outcome.note else (),
     )
 
@@ -51,7 +49,7 @@ def sequential(body: MeshLoopBody, timeline: Timeline, outcome: MappingResult | 
     graph = _graph(body)
     fallback = body.obstacle if body.operations else None
     if outcome:
-        cause = outcome.attempts[-1].failure if outcome.attempts else outcome.bounds.cause
+        cause = outcome.attempts[-1].reason if outcome.attempts else outcome.bounds.cause
         fallback = f"no mapping was found: {cause}"
     registers = {
         (i.pe, value) for i in timeline.issues for value in i.values.values() if isinstance(value, Register)
@@ -66,7 +64,7 @@ def sequential(body: MeshLoopBody, timeline: Timeline, outcome: MappingResult | 
         False,
         _slots(timeline.hardware, body, timeline.issues),
         "list scheduling",
-        _attempts(outcome) if outcome else (),
+        outcome.attempts if outcome else (),
         pipelined=False,
         stalls=stalls(
             timeline.hardware.machine, ((issue.time, issue.operation) for issue in timeline.issues)
@@ -113,9 +111,3 @@ def _slots(
         )
 
     return tuple(map(slot, issues))
-
-
-def _attempts(outcome: MappingResult) -> tuple[Attempt, ...]:
-    return tuple(
-        Attempt(attempt.ii, METHOD, attempt.failure) for attempt in outcome.attempts if attempt.failure
-    )

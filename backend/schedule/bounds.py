@@ -55,8 +55,13 @@ class Recurrence:
 
 @frozen
 class Bounds:
+    """True lower bounds on the II of one graph."""
+
     demands: tuple[Demand, ...]  # the heaviest first
     cycle: Recurrence | None  # the critical recurrence
+    # On a mesh, routing and the stage limit can rule out more than units and recurrences do.
+    placement_mii: int = 1
+    cause: str | None = None  # what sets `lower_bound` on a mesh, in words
 
     @property
     def res_mii(self) -> int:
@@ -70,17 +75,18 @@ class Bounds:
     def mii(self) -> int:
         return max(self.res_mii, self.rec_mii)
 
-
-class ImpossibleCycle(Exception):
-    """An operation must follow itself within one iteration, so no II will do."""
-
-    def __init__(self, cycle: Recurrence) -> None:
-        super().__init__(cycle)
-        self.cycle = cycle
+    @property
+    def lower_bound(self) -> int:
+        """Return the strongest bound known, which is MII unless placement raises it."""
+        return max(self.mii, self.placement_mii)
 
 
 def compute_bounds(graph: DependenceGraph) -> Bounds:
-    return Bounds(demands(graph), critical_cycle(graph))
+    """Return ResMII and RecMII. No operation may have to follow itself within one iteration."""
+    cycle = critical_cycle(graph)
+    if cycle and not cycle.distance:
+        raise ValueError("a cycle has delay but no distance, so no II fits it")
+    return Bounds(demands(graph), cycle)
 
 
 def demands(graph: DependenceGraph) -> tuple[Demand, ...]:
@@ -104,11 +110,14 @@ def demands(graph: DependenceGraph) -> tuple[Demand, ...]:
 
 
 def critical_cycle(graph: DependenceGraph) -> Recurrence | None:
-    """The cycle with the most delay per iteration, or None if no cycle has any delay."""
+    """Return the cycle with the most delay per iteration, or None if no cycle has any delay.
+
+    A cycle with delay but no distance is the most critical of all, since no II fits it.
+    """
     critical = None
     while cycle := cycle_above(graph, critical.ratio if critical else Fraction(0)):
         if not cycle.distance:
-            raise ImpossibleCycle(cycle)
+            return cycle
         critical = cycle
     return critical
 

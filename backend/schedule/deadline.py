@@ -13,7 +13,7 @@ from backend.schedule.result import Attempt, Schedule
 from backend.schedule.sms import Order, place_in_order
 
 
-def deadline(graph: DependenceGraph, ii: int, swing: Order) -> Schedule | Attempt:
+def schedule_by_deadline(graph: DependenceGraph, ii: int, swing: Order) -> Schedule | Attempt:
     """Nodes outside every recurrence follow in the order `swing`."""
     order: Order = {}
     for members, part in sorted(graph.recurrences, key=lambda pair: -len(pair[0])):

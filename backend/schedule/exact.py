@@ -17,7 +17,7 @@ from backend.schedule.sat import FALSE, TRUE, Formula
 CLAUSES_PER_CONFLICT = 40  # writing a formula is work too, so the budget also limits its size
 
 
-def exact(graph: DependenceGraph, ii: int, conflicts: int) -> Schedule | Attempt:
+def schedule_exactly(graph: DependenceGraph, ii: int, conflicts: int) -> Schedule | Attempt:
     spans = _spans(graph, ii)
     size = sum(
         len(span) * (1 + len(edges) + 4 * sum(map(len, node.alternatives)))

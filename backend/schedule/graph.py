@@ -11,17 +11,7 @@ from functools import cached_property
 
 from attrs import evolve, frozen
 
-
-@frozen
-class Use:
-    """One instance of `unit`, held for the one cycle that is `cycle` after issue."""
-
-    unit: str
-    cycle: int = 0
-
-
-# A blocking unit appears once for each cycle, and a use that is repeated takes several instances.
-Reservation = tuple[Use, ...]
+from isa.model import Reservation
 
 
 @frozen
@@ -58,6 +48,10 @@ class DependenceGraph:
     units: Mapping[str, int]  # how many instances of each there are
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
+
+    def without_carried_edges(self) -> DependenceGraph:
+        """Return the graph of one iteration alone."""
+        return evolve(self, edges=tuple(edge for edge in self.edges if not edge.distance))
 
     @cached_property
     def outgoing(self) -> list[list[Edge]]:

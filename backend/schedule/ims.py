@@ -14,7 +14,7 @@ from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
 
 
-def ims(graph: DependenceGraph, ii: int, budget_ratio: int) -> Schedule | Attempt:
+def schedule_iteratively(graph: DependenceGraph, ii: int, budget_ratio: int) -> Schedule | Attempt:
     table = ReservationTable(graph, ii)
     times = table.times
     height = heights(graph, ii)

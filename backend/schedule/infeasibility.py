@@ -19,7 +19,7 @@ from backend.schedule.result import Attempt
 ANCHORS = 3
 
 
-def self_collision(graph: DependenceGraph, ii: int) -> Attempt | None:
+def prove_self_collision(graph: DependenceGraph, ii: int) -> Attempt | None:
     if collision := ReservationTable(graph, ii).self_collision():
         node, unit = collision
         reason = f"`{graph.nodes[node].label}` collides with its own next iteration on {unit}"
@@ -27,7 +27,7 @@ def self_collision(graph: DependenceGraph, ii: int) -> Attempt | None:
     return None
 
 
-def crowding(graph: DependenceGraph, ii: int) -> Attempt | None:
+def prove_crowding(graph: DependenceGraph, ii: int) -> Attempt | None:
     """Windows only shrink with the II, so this proof holds for every lower one too."""
     for members, part in graph.recurrences:
         for anchor in anchors(part)[:ANCHORS] if len(members) > 1 else ():

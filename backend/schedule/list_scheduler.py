@@ -10,31 +10,25 @@ from heapq import heapify, heappop, heappush
 
 from attrs import evolve
 
-from backend.schedule.exact import exact
-from backend.schedule.graph import DependenceGraph, Use
-from backend.schedule.ims import ims
+from backend.schedule.exact import schedule_exactly
+from backend.schedule.graph import DependenceGraph
+from backend.schedule.heuristics import HEURISTICS
+from backend.schedule.ims import schedule_iteratively
 from backend.schedule.paths import FAR, heights
 from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
-
-GROUP_BUDGET_RATIO = 6
-GROUP_CONFLICTS = 10_000
-
-
-class Deadlock(Exception):
-    """No places were found for a group of tied operations, even with every unit free."""
-
-    def __init__(self, node: int) -> None:
-        super().__init__(node)
-        self.node = node
+from isa.model import UnitUse
 
 
 def list_schedule(graph: DependenceGraph) -> Schedule:
-    """One iteration alone: edges with a distance are ignored, and `ii` is the last issue cycle plus one."""
-    graph = evolve(graph, edges=tuple(edge for edge in graph.edges if not edge.distance))
+    """Schedule one iteration alone, ignoring edges with a distance. `ii` is the last issue cycle plus one.
+
+    The graph must have a schedule: `find_unplaceable` checks one that a user wrote.
+    """
+    graph = graph.without_carried_edges()
     table = ReservationTable(graph, FAR)
-    if collision := table.self_collision():
-        raise Deadlock(collision[0])
+    if table.self_collision():
+        raise ValueError("an operation needs more units than there are")
     parts = {members[0]: part for members, part in graph.recurrences}
     for members in _by_height(graph):
         estarts = [
@@ -54,7 +48,19 @@ def list_schedule(graph: DependenceGraph) -> Schedule:
     return evolve(schedule, ii=max(schedule.times, default=0) + 1)
 
 
-def unpipelined(graph: DependenceGraph) -> Schedule:
+def find_unplaceable(graph: DependenceGraph) -> int | None:
+    """Return an operation that cannot be placed, with those tied to it, even when every unit is free."""
+    graph = graph.without_carried_edges()
+    if collision := ReservationTable(graph, FAR).self_collision():
+        return collision[0]
+    parts = {members[0]: part for members, part in graph.recurrences}
+    for members in _by_height(graph):
+        if len(members) > 1 and _arrange(parts[members[0]]) is None:
+            return members[0]
+    return None
+
+
+def schedule_without_overlap(graph: DependenceGraph) -> Schedule:
     """A modulo schedule in which no two iterations overlap. It exists whenever a list schedule does."""
     schedule = list_schedule(graph)
     times = schedule.times
@@ -93,7 +99,7 @@ def _place_group(table: ReservationTable, members: list[int], part: DependenceGr
     """Arrange the group on a table of its own, then slide that arrangement to where it first fits."""
     shape = _arrange(part)
     if shape is None:
-        raise Deadlock(members[0])
+        raise ValueError("a group of tied operations needs more units than there are")
     for shift in range(start, FAR):
         placed = []
         for node, time, choice in zip(members, shape.times, shape.choices, strict=True):
@@ -109,9 +115,11 @@ def _place_group(table: ReservationTable, members: list[int], part: DependenceGr
 
 def _arrange(part: DependenceGraph) -> Schedule | None:
     """An II longer than any arrangement could be makes modulo scheduling the same as straight-line."""
-    reach = max(use.cycle for node in part.nodes for table in node.alternatives for use in (*table, Use("")))
+    reach = max(
+        use.cycle for node in part.nodes for table in node.alternatives for use in (*table, UnitUse(""))
+    )
     ii = sum(abs(edge.delay) for edge in part.edges) + reach + 1
-    found = ims(part, ii, GROUP_BUDGET_RATIO)
+    found = schedule_iteratively(part, ii, HEURISTICS.group_placements)
     if isinstance(found, Attempt):
-        found = exact(part, ii, GROUP_CONFLICTS)
+        found = schedule_exactly(part, ii, HEURISTICS.group_conflicts)
     return found if isinstance(found, Schedule) else None

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from backend.schedule.graph import DependenceGraph, Reservation
+from backend.schedule.graph import DependenceGraph
 from backend.schedule.result import Attempt, Schedule
+from isa.model import Reservation
 
 # A reservation folded onto the table: unit, row, and how many instances the others may hold there.
 Folded = tuple[tuple[str, int, int], ...]

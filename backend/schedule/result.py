@@ -35,13 +35,22 @@ class Attempt:
     proven: bool = False  # no schedule at all exists at this II
 
 
-@frozen
-class ScheduleResult:
-    schedule: Schedule | None  # None only under a ceiling or an acceptance test
+@frozen(kw_only=True)
+class SearchResult:
+    """What any search for the lowest II reports, whether it only schedules or also places and routes."""
+
     bounds: Bounds
-    attempts: tuple[Attempt, ...]
+    attempts: tuple[Attempt, ...] = ()  # the failures, by rising II
+    optimal: bool = False  # it is proven that no lower II than the one found exists
+
+
+@frozen
+class ScheduleResult(SearchResult):
+    """The outcome of modulo scheduling."""
+
+    schedule: Schedule | None  # None only under a ceiling or an acceptance test
     scheduler: str  # the one that found the schedule
-    optimal: bool  # it is proven that the graph has no schedule with a lower II
+    abandoned: bool = False  # the acceptance test ended the search as hopeless
 
 
 def lifetimes(graph: DependenceGraph, schedule: Schedule) -> dict[tuple[int, Hashable], tuple[int, int]]:

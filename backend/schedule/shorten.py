@@ -18,7 +18,7 @@ SWEEPS = 4
 Readers = dict[tuple[int, Hashable], list[Edge]]
 
 
-def shorten(graph: DependenceGraph, schedule: Schedule) -> Schedule:
+def shorten_lifetimes(graph: DependenceGraph, schedule: Schedule) -> Schedule:
     table = ReservationTable(graph, schedule.ii)
     for node, slot in enumerate(zip(schedule.times, schedule.choices, strict=True)):
         table.place(node, *slot)

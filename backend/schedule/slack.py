@@ -19,7 +19,7 @@ from backend.schedule.result import Attempt, Schedule
 CRITICAL_LOAD = 0.9  # a unit is critical when it is busy for this much of the II
 
 
-def slack(graph: DependenceGraph, ii: int, budget_ratio: int) -> Schedule | Attempt:
+def schedule_by_slack(graph: DependenceGraph, ii: int, budget_ratio: int) -> Schedule | Attempt:
     state = _State(graph, ii)
     table = state.table
     tried: dict[int, int] = {}

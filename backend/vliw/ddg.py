@@ -7,14 +7,12 @@ recurrence splitting can remove them. A register counts as taken from the cycle 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
 
 from backend.mir import Operation, Temp
-from backend.schedule import graph
 from backend.schedule.graph import DependenceGraph, Edge, EdgeKind, Node
 from backend.vliw.loop_body import LoopBody
 from backend.vliw.tied_operands import overwrites
-from isa.model import HazardPolicy, Instruction, Machine, Operand, delay
+from isa.model import HazardPolicy, Machine, Operand, UnitUse, delay
 
 BRANCH_SLOT = "branch slot"  # a made-up unit, since two branches may not be taken at once
 
@@ -26,7 +24,7 @@ def dependence_graph(body: LoopBody, expand: bool, machine: Machine) -> Dependen
     if body.counted and body.exit is not None:
         units[BRANCH_SLOT] = 1
         for node in body.exit, len(nodes) - 1:
-            choices = tuple((*uses, graph.Use(BRANCH_SLOT)) for uses in nodes[node].alternatives)
+            choices = tuple((*uses, UnitUse(BRANCH_SLOT)) for uses in nodes[node].alternatives)
             nodes[node] = Node(nodes[node].label, choices)
     edges = (*_true_edges(body), *_register_edges(body, expand, machine), *_memory_edges(body))
     return DependenceGraph(units, tuple(nodes), edges)
@@ -38,12 +36,7 @@ def flow_graph(body: LoopBody, machine: Machine) -> DependenceGraph:
 
 
 def _nodes(body: LoopBody) -> tuple[Node, ...]:
-    return tuple(Node(label(operation), alternatives(operation.instruction)) for operation in body.operations)
-
-
-@cache
-def alternatives(instruction: Instruction) -> tuple[graph.Reservation, ...]:
-    return tuple(tuple(graph.Use(use.unit, use.cycle) for use in uses) for uses in instruction.reservations)
+    return tuple(Node(label(operation), operation.instruction.reservations) for operation in body.operations)
 
 
 def label(operation: Operation) -> str:

@@ -13,10 +13,9 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve, frozen
 
 from asm.program import Bundle
-from backend.schedule import graph
 from backend.schedule.graph import DependenceGraph, Edge, Node
 from backend.schedule.list_scheduler import list_schedule
-from backend.vliw.ddg import alternatives, rewrite_delay
+from backend.vliw.ddg import rewrite_delay
 from backend.vliw.lir import (
     AllocatedInstr,
     Instr,
@@ -30,7 +29,7 @@ from backend.vliw.lir import (
     SteadyState,
 )
 from isa.meaning import Barrier, Branch, Halt, SetCount, SkipLoop
-from isa.model import HazardPolicy, Machine, Operand, Register, RegisterKind, delay
+from isa.model import HazardPolicy, Machine, Operand, Register, RegisterKind, UnitUse, delay
 
 
 @frozen
@@ -204,8 +203,8 @@ class _Packer:
         """The graph's last node stands for all that is under way at the start."""
         pending, ghost = self._pending, len(self._pending)
         uses = ((use.unit, issue.time + use.cycle) for issue in self._earlier for use in issue.reservation)
-        nodes = [Node("", alternatives(bound.operation.instruction)) for bound in pending]
-        nodes.append(Node("", (tuple(graph.Use(unit, cycle) for unit, cycle in uses if cycle >= 0),)))
+        nodes = [Node("", bound.operation.instruction.reservations) for bound in pending]
+        nodes.append(Node("", (tuple(UnitUse(unit, cycle) for unit, cycle in uses if cycle >= 0),)))
         edges = [Edge(ghost, node, 0) for node in range(ghost)]
         edges += [*self._register_edges(), *self._memory_edges()]
         if ends_stretch(pending[-1]):

@@ -16,7 +16,7 @@ from backend.mir import Temp
 from backend.options import Options
 from backend.schedule.paths import FAR
 from backend.schedule.result import Schedule, ScheduleResult
-from backend.schedule.search import modulo_schedule
+from backend.schedule.search import Rejection, modulo_schedule
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.frame import Frame
 from backend.vliw.loop_body import LoopBody, redirected, without_copies
@@ -50,10 +50,6 @@ class _Search:
     outcome: ScheduleResult | None
     shortage: Shortage | None  # what turned down a better schedule, if anything did
     ceiling: int  # how high it looked
-
-
-class _Hopeless(Exception):
-    """Ends a search that no II would get through the registers."""
 
 
 Memory = dict[Hashable, _Search]  # searches already made, by the shape of their loop
@@ -131,32 +127,31 @@ class Pipeliner:
     def _searched(self, form: PipelineCandidate, ceiling: int) -> _Search:
         shortages: dict[int, Shortage] = {}  # the least at each II
 
-        def accept(schedule: Schedule) -> str | None:
+        def accept(schedule: Schedule) -> Rejection | None:
             found = self._colour(form, self._rotated(form.body, schedule))
             if isinstance(found, Colouring):
                 taken.append(schedule)
                 return None
             if not found.register_class:
-                return "a value would outlive the kernel"
+                return Rejection("a value would outlive the kernel")
             if costly and not taken and schedule.ii not in shortages and _stalled(shortages.values()):
-                raise _Hopeless
+                return Rejection("raising the II has stopped saving registers", hopeless=True)
             shortages[schedule.ii] = min(found, shortages.get(schedule.ii, found), key=lambda s: s.excess)
-            return f"the `{found.register_class}` registers fell {found.excess} short"
+            return Rejection(f"the `{found.register_class}` registers fell {found.excess} short")
 
         taken: list[Schedule] = []
         options, body = self._options, form.body
         costly = len(body.operations) > CHEAP
         apart = body.exit is not None and not body.counted and not self._machine.loops.branch_at_end
-        try:
-            outcome = modulo_schedule(
-                form.graph,
-                options.scheduler,
-                start=1 + apart,
-                ceiling=ceiling,
-                accept=accept,
-                effort=options.effort,
-            )
-        except _Hopeless:
+        outcome = modulo_schedule(
+            form.graph,
+            options.scheduler,
+            start=1 + apart,
+            ceiling=ceiling,
+            accept=accept,
+            effort=options.effort,
+        )
+        if outcome.abandoned:
             return _Search(None, min(shortages.values(), key=lambda shortage: shortage.excess), FAR)
         below = [ii for ii in shortages if not outcome.schedule or ii < outcome.schedule.ii]
         return _Search(

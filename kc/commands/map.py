@@ -18,7 +18,7 @@ from argparse import ArgumentParser, Namespace
 from backend.dot.mapping import read_problem
 from backend.dot.syntax import read_dot_source
 from backend.mesh.mapping.model import MapperOptions, MappingProblem, MappingResult
-from backend.mesh.mapping.search import budget, map_graph
+from backend.mesh.mapping.search import map_graph, step_budget
 from isa.load import load_machine
 from kc.flags import add_flags, add_target
 from kc.graph_files import add_opcode_flag, print_remarks
@@ -44,11 +44,11 @@ def run(args: Namespace) -> int:
     problem, remarks = read_problem(read_dot_source(args.graph), machine, args.opcodes)
     print_remarks(args.graph, remarks)
     with progress() as tell:
-        steps = PATIENCE * budget(problem, args.effort)
+        steps = PATIENCE * step_budget(problem, args.effort)
         search = MapperOptions(args.effort, args.seed, args.scheduler, steps=steps, progress=tell)
         outcome = map_graph(problem, search)
     if outcome.mapping is None:
-        reason = outcome.attempts[-1].failure
+        reason = outcome.attempts[-1].reason
         raise Diagnostic(f"no mapping of {args.graph} onto {machine.name} was found: {reason}")
     if args.json:
         print(json.dumps(_fields(problem, outcome, remarks.proviso)))
@@ -75,10 +75,10 @@ def _fields(problem: MappingProblem, outcome: MappingResult, proviso: str | None
     ]
     return {
         "ii": mapping.ii,
-        "mii": max(bounds.res_mii, bounds.rec_mii),
+        "mii": bounds.mii,
         "res_mii": bounds.res_mii,
         "rec_mii": bounds.rec_mii,
-        "lower_bound": bounds.mii,
+        "lower_bound": bounds.lower_bound,
         "optimal": outcome.optimal and not proviso,
         "stages": mapping.stages,
         "slots": slots,

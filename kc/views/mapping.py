@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from backend.mesh.mapping.bounds import dependence_graph
-from backend.mesh.mapping.model import Mapping, MappingProblem, MappingResult, OperandSource
-from backend.mesh.mapping.search import METHOD
+from backend.mesh.mapping.model import METHOD, Mapping, MappingProblem, MappingResult, OperandSource
 from backend.result import ScheduledOp
-from backend.schedule.bounds import compute_bounds
-from backend.schedule.result import Attempt
 from isa.model import Machine
 from kc.views.grid import grids
 from kc.views.pressure import attempts, pressure
@@ -21,24 +18,24 @@ from kc.views.verdict import bound_facts
 def mapping_listing(
     name: str, problem: MappingProblem, outcome: MappingResult, machine: Machine, proviso: str | None = None
 ) -> Lines:
-    mapping, least = outcome.mapping, outcome.bounds.mii
+    mapping, bounds = outcome.mapping, outcome.bounds
+    least = bounds.lower_bound
     assert mapping
     graph, ii = dependence_graph(problem), mapping.ii
-    plain = compute_bounds(graph)
     standing = "optimal" if outcome.optimal else f"{ii - least} above the bound"
     if outcome.optimal and proviso:
         standing = f"at the bound, provided that {proviso}"
     yield from banner(f"{name} on {machine.name}: {count(len(problem.nodes), 'operation')}")
     yield from fact("verdict", f"II {ii}, {standing}", GOOD if outcome.optimal else POOR)
-    yield from bound_facts(plain, least, outcome.bounds.cause)
+    yield from bound_facts(bounds, least, bounds.cause)
     copies, slots = count(mapping.copies, "routing copy", "routing copies"), ii * problem.fabric.size
     yield from fact(
         "mapping", f"{count(mapping.stages, 'stage')}, {copies}, {len(mapping.slots)} of {slots} slots"
     )
-    if plain.cycle:
-        yield from critical_cycle("Critical recurrence", graph, plain.cycle, plain.rec_mii)
-    yield from pressure(plain, ii)
-    yield from attempts([Attempt(a.ii, METHOD, a.failure) for a in outcome.attempts if a.failure], ii, METHOD)
+    if bounds.cycle:
+        yield from critical_cycle("Critical recurrence", graph, bounds.cycle, bounds.rec_mii)
+    yield from pressure(bounds, ii)
+    yield from attempts(outcome.attempts, ii, METHOD)
     operands = _operands(problem, mapping)
     yield from grids(_drawn(problem, mapping, operands), ii, machine)
     yield from heading("One iteration", "an operand is a PE's output register, or a private register")

@@ -6,21 +6,20 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from math import ceil
 
-from backend.mesh.mapping.model import Bounds, MappingProblem, PlacementNode
+from attrs import evolve
+
+from backend.mesh.mapping.model import MappingProblem, PlacementNode
 from backend.schedule import graph as ddg
-from backend.schedule.bounds import compute_bounds
+from backend.schedule.bounds import Bounds, compute_bounds
 from backend.schedule.paths import depths
+from isa.model import UnitUse
 
 
 def dependence_graph(problem: MappingProblem) -> ddg.DependenceGraph:
     """The problem without its geometry: nodes in the same order, then its edges, then its orders."""
     units, uses = _resources(problem)
     nodes = tuple(ddg.Node(node.name, (tuple(use),)) for node, use in zip(problem.nodes, uses, strict=True))
-    kinds = [ddg.EdgeKind.TRUE] * len(problem.edges) + [ddg.EdgeKind.MEMORY] * len(problem.orders)
-    links = zip(problem.dependences, kinds, strict=True)
-    return ddg.DependenceGraph(
-        units, nodes, tuple(ddg.Edge(d.source, d.sink, d.delay, d.distance, k) for d, k in links)
-    )
+    return ddg.DependenceGraph(units, nodes, problem.dependences)
 
 
 def lower_bounds(problem: MappingProblem) -> Bounds:
@@ -40,7 +39,7 @@ def lower_bounds(problem: MappingProblem) -> Bounds:
         mii += 1
         if mii > len(problem.nodes) + extra:  # the distances alone outnumber the PEs
             break
-    return Bounds(plain.res_mii, resource, plain.rec_mii, mii, cause)
+    return evolve(plain, placement_mii=mii, cause=cause)
 
 
 def critical_path(problem: MappingProblem, graph: ddg.DependenceGraph, ii: int | None) -> int:
@@ -125,13 +124,13 @@ def _least_spans(problem: MappingProblem, graph: ddg.DependenceGraph) -> list[in
     return [longest[edge.source].get(edge.sink, -(1 << 30)) for edge in problem.edges]
 
 
-def _resources(problem: MappingProblem) -> tuple[dict[str, int], list[list[ddg.Use]]]:
+def _resources(problem: MappingProblem) -> tuple[dict[str, int], list[list[UnitUse]]]:
     """A unit for each set of PEs to which some node is confined, and for the ports of their banks."""
     fabric = problem.fabric
     areas = [frozenset(problem.pes_for(node)) for node in problem.nodes]
     every_bank = len(set(fabric.bank_of) - {None})
     units: dict[str, int] = {}
-    uses: list[list[ddg.Use]] = [[] for _ in problem.nodes]
+    uses: list[list[UnitUse]] = [[] for _ in problem.nodes]
 
     def declare(name: str, members: list[int], pes: int, banks: int) -> None:
         demands = [(name, pes, [range(problem.nodes[n].busy) for n in members])]
@@ -144,7 +143,7 @@ def _resources(problem: MappingProblem) -> tuple[dict[str, int], list[list[ddg.U
             if any(needs) and unit not in units:
                 units[unit] = capacity
                 for member, need in zip(members, needs, strict=True):
-                    uses[member] += [ddg.Use(unit, cycle) for cycle in need]
+                    uses[member] += [UnitUse(unit, cycle) for cycle in need]
 
     for area in dict.fromkeys([frozenset(range(fabric.size)), *areas]):
         members = [n for n, other in enumerate(areas) if other <= area]

@@ -60,7 +60,7 @@ def exhaustive(problem: MappingProblem, search: MapperOptions, best: MappingResu
         f"exhaustive placement tried {tried:,} of {space.count():,} assignments: "
         f"{space.count() - len(ranked):,} are mirror images, and {len(ranked) - tried:,} cannot lower the II"
     )
-    return evolve(best, bounds=space.bounds, note=note)
+    return evolve(MappingResult.of(best.mapping, space.bounds, best.attempts), note=note)
 
 
 class _Space:
@@ -123,7 +123,7 @@ class _Space:
         span = self.span
         for one, other, lead, speed, tail in self.meetings:
             span = max(span, -(-(lead + self.apart[pes[one]][pes[other]]) // speed) + tail)
-        ii = max([self.bounds.mii, *Counter(pes).values()])
+        ii = max([self.bounds.lower_bound, *Counter(pes).values()])
         if self.problem.max_stages:
             ii = max(ii, span // self.problem.max_stages + 1)
         return ii, span // ii + 1

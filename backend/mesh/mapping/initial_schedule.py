@@ -6,18 +6,18 @@ from attrs import evolve
 
 from backend.mesh.mapping.model import MappingProblem
 from backend.schedule.graph import DependenceGraph, EdgeKind
-from backend.schedule.list_scheduler import unpipelined
+from backend.schedule.list_scheduler import schedule_without_overlap
 from backend.schedule.result import Schedule, max_live
-from backend.schedule.search import HEURISTICS, modulo_schedule
+from backend.schedule.search import HEURISTIC_SCHEDULERS, modulo_schedule
 
 CROWDED = 3  # values alive for each PE, past which routing them all is hopeless
 
 
 def starting_schedule(problem: MappingProblem, graph: DependenceGraph, scheduler: str, ii: int) -> Schedule:
-    scheduler = scheduler if scheduler in HEURISTICS else "sms"
+    scheduler = scheduler if scheduler in HEURISTIC_SCHEDULERS else "sms"
     schedule = None if problem.max_stages == 1 else modulo_schedule(graph, scheduler, start=ii).schedule
     if schedule is None:
-        return unpipelined(graph)
+        return schedule_without_overlap(graph)
     if max_live(graph, schedule) <= CROWDED * problem.fabric.size:
         return schedule
     return min(schedule, _just_in_time(graph, schedule), key=lambda each: max_live(graph, each))

@@ -16,6 +16,11 @@ from functools import cached_property
 
 from attrs import evolve, field, frozen
 
+from backend.schedule.bounds import Bounds
+from backend.schedule.graph import Edge, EdgeKind
+from backend.schedule.result import Attempt, SearchResult
+
+METHOD = "negotiated congestion"  # the mapper's name in listings
 UNREACHABLE = 1000  # hops between PEs that no links join
 
 
@@ -91,14 +96,9 @@ class ValueEdge:
     direct: bool = False  # it must be read from an output register, as flags are
 
 
-@frozen
-class OrderEdge:
-    """`sink` issues at least `delay` cycles after `source` did, `distance` iterations earlier."""
-
-    source: int
-    sink: int
-    delay: int
-    distance: int = 0
+def order_edge(source: int, sink: int, delay: int, distance: int = 0) -> Edge:
+    """Return a dependence that constrains times alone, with no value to route."""
+    return Edge(source, sink, delay, distance, EdgeKind.MEMORY)
 
 
 @frozen
@@ -113,14 +113,14 @@ class MappingProblem:
     fabric: Fabric
     nodes: tuple[PlacementNode, ...]
     edges: tuple[ValueEdge, ...] = ()
-    orders: tuple[OrderEdge, ...] = ()
+    orders: tuple[Edge, ...] = ()  # dependences that carry no value: see `order_edge`
     reserved: frozenset[tuple[int, int]] = frozenset()  # (PE, register) pairs to leave alone
     max_stages: int | None = None
 
     @cached_property
-    def dependences(self) -> tuple[OrderEdge, ...]:
+    def dependences(self) -> tuple[Edge, ...]:
         """What the edges ask of a schedule, then the orders."""
-        flows = (OrderEdge(e.source, e.sink, self.nodes[e.source].latency, e.distance) for e in self.edges)
+        flows = (Edge(e.source, e.sink, self.nodes[e.source].latency, e.distance) for e in self.edges)
         return (*flows, *self.orders)
 
     def pes_for(self, node: PlacementNode) -> list[int]:
@@ -176,26 +176,6 @@ class Mapping:
 
 
 @frozen
-class Bounds:
-    """True lower bounds on the II."""
-
-    res_mii: int
-    resource: str  # what sets `res_mii`, in words
-    rec_mii: int
-    mii: int  # the larger of the two, or more when copies or the stage limit force it
-    cause: str  # what sets `mii`, in words
-
-
-@frozen
-class Attempt:
-    """One II that was tried, and what stood in its way."""
-
-    ii: int
-    steps: int
-    failure: str | None = None
-
-
-@frozen
 class EnergyWeights:
     """The energy of the events that differ between two mappings of one problem."""
 
@@ -234,14 +214,19 @@ class MapperOptions:
 
 
 @frozen
-class MappingResult:
-    """The best mapping found, or None if every II up to the ceiling failed."""
+class MappingResult(SearchResult):
+    """The outcome of mapping."""
 
-    mapping: Mapping | None
-    bounds: Bounds
-    attempts: tuple[Attempt, ...]  # by rising II
-    note: str | None = None  # what a placer has to tell
+    mapping: Mapping | None  # None if every II up to the ceiling failed
+    note: str | None = None  # a placer's remark for the listing
 
-    @property
-    def optimal(self) -> bool:
-        return self.mapping is not None and self.mapping.ii == self.bounds.mii
+    @staticmethod
+    def of(mapping: Mapping | None, bounds: Bounds, attempts: tuple[Attempt, ...] = ()) -> MappingResult:
+        """Return a result that is optimal if the mapping meets the bound: the mapper refutes no II."""
+        optimal = mapping is not None and mapping.ii == bounds.lower_bound
+        return MappingResult(mapping, bounds=bounds, attempts=attempts, optimal=optimal)
+
+    @staticmethod
+    def refused(bounds: Bounds, ii: int, reason: str) -> MappingResult:
+        """Return the result for a problem that was turned down without a search."""
+        return MappingResult.of(None, bounds, (Attempt(ii, METHOD, reason),))

@@ -11,8 +11,6 @@ from collections import Counter
 from collections.abc import Hashable
 from math import ceil
 
-from attrs import evolve
-
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.exhaustive import exhaustive
 from backend.mesh.mapping.model import MapperOptions, MappingProblem, MappingResult
@@ -26,7 +24,8 @@ def place(problem: MappingProblem, placer: Placer, search: MapperOptions) -> Map
         return map_graph(problem, search)  # which says why there is no mapping
     if placer == "naive":
         pinned = problem.pinned(in_program_order(problem))
-        return evolve(map_graph(pinned, search), bounds=lower_bounds(problem))
+        result = map_graph(pinned, search)
+        return MappingResult.of(result.mapping, lower_bounds(problem), result.attempts)
     accesses = sum(bool(node.reads or node.writes) for node in problem.nodes)
     outcome = map_graph(problem, search, embedding if accesses > 1 else None)
     return exhaustive(problem, search, outcome) if placer == "exhaustive" else outcome

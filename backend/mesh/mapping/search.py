@@ -8,16 +8,16 @@ SAT has the last word on it. The winner is then shortened, and rid of copies tha
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from math import isqrt
 
-from attrs import evolve
+from attrs import define, evolve, field
 
 from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds, obstacle
 from backend.mesh.mapping.initial_schedule import starting_schedule
 from backend.mesh.mapping.model import (
-    Attempt,
-    Bounds,
+    METHOD,
     EnergyWeights,
     MapperOptions,
     Mapping,
@@ -29,8 +29,9 @@ from backend.mesh.mapping.negotiation_run import UNPLACED, NegotiationRun, Start
 from backend.mesh.mapping.sat_mapper import map_by_sat
 from backend.mesh.mapping.subgrid import subgrids
 from backend.mesh.mapping.verify import verify_mapping
+from backend.schedule.bounds import Bounds
+from backend.schedule.result import Attempt
 
-METHOD = "negotiated congestion"
 UNCOMPILED = "the mesh mapper is not compiled, so it is very slow: install a C compiler, then reinstall kc"
 EFFORTS = {"low": 10, "normal": 50, "high": 500}  # steps at one II, for each pair of nodes
 PROBE = 100  # steps for each node in a short trial
@@ -45,7 +46,7 @@ STEPS_PER_CONFLICT = 20
 Hints = Callable[[MappingProblem], dict[int, int]]  # the PEs on which some of the nodes should start
 
 
-def budget(problem: MappingProblem, effort: str) -> int:
+def step_budget(problem: MappingProblem, effort: str) -> int:
     """The steps that one II may take."""
     pairs = min(max(len(problem.nodes), 20), 64) ** 2
     return EFFORTS[effort] * pairs * max(4, isqrt(problem.fabric.size)) // 4
@@ -56,25 +57,33 @@ def map_graph(problem: MappingProblem, search: MapperOptions, hints: Hints | Non
     if not COMPILED:
         warnings.warn(UNCOMPILED, RuntimeWarning, stacklevel=1)
     if reason := obstacle(problem):
-        return MappingResult(None, Bounds(1, "PE", 1, 1, reason), (Attempt(search.min_ii, 0, reason),))
+        return MappingResult.refused(Bounds((), None, cause=reason), search.min_ii, reason)
     parts = [(lower_bounds(part.problem), part) for part in subgrids(problem) if not obstacle(part.problem)]
     bounds = parts[-1][0]
     if not problem.nodes:
-        return MappingResult(Mapping(search.min_ii, (), (), {}), bounds, ())
-    best, attempts = None, dict[int, Attempt]()
-    for least, part in sorted(parts, key=lambda pair: pair[0].mii):
-        first = max(least.mii, bounds.mii, search.min_ii)
+        return MappingResult.of(Mapping(search.min_ii, (), (), {}), bounds)
+    best = None
+    log = _Log()
+    for least, part in sorted(parts, key=lambda pair: pair[0].lower_bound):
+        first = max(least.lower_bound, bounds.lower_bound, search.min_ii)
         if search.max_ii is None or first <= search.max_ii:
-            state = _Search(part.problem, search, first, hints(part.problem) if hints else {}, attempts)
+            state = _Search(part.problem, search, first, hints(part.problem) if hints else {}, log)
             if mapping := state.run():
                 mapping, weights = part.widened(mapping), search.energy
                 verify_mapping(problem, mapping)
                 if not (best and weights) or weights.cost(problem, mapping) < weights.cost(problem, best):
                     best = mapping
                 search = evolve(search, max_ii=mapping.ii - 1)
-    return MappingResult(
-        best, bounds, tuple(attempts[ii] for ii in sorted(attempts) if not best or ii <= best.ii)
-    )
+    failed = sorted(ii for ii in log.failures if not best or ii <= best.ii)
+    return MappingResult.of(best, bounds, tuple(Attempt(ii, METHOD, log.failures[ii]) for ii in failed))
+
+
+@define
+class _Log:
+    """What has happened at each II, on all the subgrids together."""
+
+    steps: Counter[int] = field(factory=Counter)
+    failures: dict[int, str] = field(factory=dict)  # why the last run failed, if it did
 
 
 class _Search:
@@ -84,14 +93,14 @@ class _Search:
         search: MapperOptions,
         first: int,
         hints: dict[int, int],
-        attempts: dict[int, Attempt],
+        log: _Log,
     ) -> None:
-        self.problem, self.search, self.first, self.attempts = problem, search, first, attempts
+        self.problem, self.search, self.first, self.log = problem, search, first, log
         self.graph = dependence_graph(problem)
         count, fabric = len(problem.nodes), problem.fabric
         self.hints = tuple(hints.get(node, UNPLACED) for node in range(count))
         self.starts: dict[int, StartingPlacement] = {}
-        self.steps = search.steps or budget(problem, search.effort)
+        self.steps = search.steps or step_budget(problem, search.effort)
         self.probe = min(self.steps, PROBE * count * max(4, isqrt(fabric.size)) // 4)
         self.ceiling = search.max_ii or 2 * (self.cold(first).ii + count) + 4 * (fabric.rows + fabric.columns)
         self.best: tuple[NegotiationRun, Mapping] | None = None
@@ -120,7 +129,7 @@ class _Search:
         return self.economise(mapping, self.search.energy) if self.search.energy else mapping
 
     def spent(self) -> int:
-        return sum(attempt.steps for attempt in self.attempts.values())
+        return self.log.steps.total()
 
     def climb(self) -> None:
         """Go up in growing strides to an II that works, then bisect the last stride."""
@@ -163,7 +172,7 @@ class _Search:
                 NegotiationRun(self.problem, mapping.ii, StartingPlacement.of(mapping), self.search.seed),
                 mapping,
             )
-            self.attempts[mapping.ii] = evolve(self.attempts[mapping.ii], failure=None)
+            self.log.failures.pop(mapping.ii, None)
         return mapping is not None
 
     def attempt(
@@ -178,10 +187,12 @@ class _Search:
             for layout, seed in zip(layouts, seeds, strict=True)
         ]
         trial, mapping = race(trials, steps)
-        spent = sum(t.engine.steps() for t in trials) + self.attempts.get(ii, Attempt(ii, 0)).steps
-        self.attempts[ii] = Attempt(ii, spent, None if mapping else trial.complaint())
+        self.log.steps[ii] += sum(t.engine.steps() for t in trials)
         if mapping:
             self.best = trial, mapping
+            self.log.failures.pop(ii, None)
+        else:
+            self.log.failures[ii] = trial.complaint()
         return trial, mapping
 
     def polish(self, trial: NegotiationRun, mapping: Mapping) -> Mapping:
@@ -202,8 +213,9 @@ class _Search:
             if best.ii < ii:
                 break
         for ii in range(fastest.ii, best.ii):
-            self.attempts[ii] = Attempt(ii, 0, f"II {best.ii} uses less energy")
-        self.attempts[best.ii] = evolve(self.attempts.get(best.ii, Attempt(best.ii, 0)), failure=None)
+            self.log.steps[ii] = 0
+            self.log.failures[ii] = f"II {best.ii} uses less energy"
+        self.log.failures.pop(best.ii, None)
         return best
 
     def variations(self, ii: int, model: Mapping) -> Iterator[Mapping]:

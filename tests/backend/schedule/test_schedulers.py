@@ -10,28 +10,29 @@ import networkx as nx
 import pytest
 
 from backend.options import Scheduler
-from backend.schedule.bounds import ImpossibleCycle, compute_bounds
-from backend.schedule.exact import exact
-from backend.schedule.graph import DependenceGraph, Edge, EdgeKind, Node, Use
-from backend.schedule.infeasibility import crowding, self_collision
-from backend.schedule.list_scheduler import Deadlock, list_schedule, unpipelined
+from backend.schedule.bounds import compute_bounds, critical_cycle
+from backend.schedule.exact import schedule_exactly
+from backend.schedule.graph import DependenceGraph, Edge, EdgeKind, Node
+from backend.schedule.infeasibility import prove_crowding, prove_self_collision
+from backend.schedule.list_scheduler import find_unplaceable, list_schedule, schedule_without_overlap
 from backend.schedule.result import Schedule, lifetimes, max_live
-from backend.schedule.search import modulo_schedule
-from backend.schedule.shorten import shorten
+from backend.schedule.search import Rejection, modulo_schedule
+from backend.schedule.shorten import shorten_lifetimes
 from backend.schedule.verify import verify_schedule
 from backend.verify.error import VerificationError
+from isa.model import UnitUse
 
 SCHEDULERS = get_args(Scheduler)
 UNITS = {"alu": 2, "mul": 1, "bus": 2, "mem": 1}
-ALU, MEM = ((Use("alu"), Use("bus", 1)),), ((Use("mem"),),)
+ALU, MEM = ((UnitUse("alu"), UnitUse("bus", 1)),), ((UnitUse("mem"),),)
 KINDS = [
     ((),),
     ALU,
     MEM,
-    ((Use("mul"), Use("bus", 3)),),
-    ((Use("mul"), Use("mul", 1), Use("mul", 2)),),
-    ((Use("mem"), Use("mem", 2)),),
-    ((Use("alu"), Use("alu")), (Use("mem"),)),
+    ((UnitUse("mul"), UnitUse("bus", 3)),),
+    ((UnitUse("mul"), UnitUse("mul", 1), UnitUse("mul", 2)),),
+    ((UnitUse("mem"), UnitUse("mem", 2)),),
+    ((UnitUse("alu"), UnitUse("alu")), (UnitUse("mem"),)),
 ]
 
 
@@ -93,9 +94,9 @@ def test_proofs_agree_with_brute_force():
         mii = compute_bounds(graph).mii
         if mii > 6:
             continue
-        possible, found = exists(graph, mii), exact(graph, mii, 10_000)
+        possible, found = exists(graph, mii), schedule_exactly(graph, mii, 10_000)
         assert legal(graph, found) if possible else found.proven, seed
-        assert not (possible and (crowding(graph, mii) or self_collision(graph, mii))), seed
+        assert not (possible and (prove_crowding(graph, mii) or prove_self_collision(graph, mii))), seed
         assert mii == 1 or not exists(graph, mii - 1), seed
         refuted += not possible
     assert refuted > 5
@@ -113,12 +114,14 @@ def test_rec_mii_is_the_worst_cycle():
 
 
 def test_a_cycle_within_one_iteration_is_impossible():
-    with pytest.raises(ImpossibleCycle):
-        compute_bounds(DependenceGraph({}, (Node("a"), Node("b")), (Edge(0, 1, 1), Edge(1, 0, 0))))
+    graph = DependenceGraph({}, (Node("a"), Node("b")), (Edge(0, 1, 1), Edge(1, 0, 0)))
+    assert critical_cycle(graph).distance == 0
+    with pytest.raises(ValueError, match="no II"):
+        compute_bounds(graph)
 
 
 def test_demand_counts_operations_that_may_choose():
-    either = ((Use("mul"),), (Use("mem"),))
+    either = ((UnitUse("mul"),), (UnitUse("mem"),))
     graph = DependenceGraph(UNITS, (*[Node("x", either)] * 4, Node("y", MEM)), ())
     assert (compute_bounds(graph).res_mii, compute_bounds(graph).demands[0].name) == (3, "mem|mul")
 
@@ -126,15 +129,15 @@ def test_demand_counts_operations_that_may_choose():
 def test_straight_line_schedules_are_legal():
     for seed in range(100):
         graph = random_graph(seed, 1 + seed % 25)
-        assert legal(graph, unpipelined(graph)), seed
+        assert legal(graph, schedule_without_overlap(graph)), seed
 
 
 def test_a_swap_issues_in_one_cycle():
     swap = (Edge(1, 2, 0, kind=EdgeKind.ANTI), Edge(2, 1, 0, kind=EdgeKind.ANTI))
     nodes = (Node("first", ALU), Node("a", ALU), Node("b", ALU))
     assert list_schedule(DependenceGraph(UNITS, nodes, swap)).times == (0, 1, 1)
-    with pytest.raises(Deadlock):
-        list_schedule(DependenceGraph({"alu": 1, "bus": 2}, nodes, swap))
+    assert find_unplaceable(DependenceGraph(UNITS, nodes, swap)) is None
+    assert find_unplaceable(DependenceGraph({"alu": 1, "bus": 2}, nodes, swap)) == 1
 
 
 def test_shortening_keeps_a_schedule_legal_and_saves_registers():
@@ -142,7 +145,7 @@ def test_shortening_keeps_a_schedule_legal_and_saves_registers():
     for seed in range(100):
         graph = random_graph(seed, 12)
         schedule = modulo_schedule(graph, "ims").schedule
-        shorter = shorten(graph, schedule)
+        shorter = shorten_lifetimes(graph, schedule)
         assert legal(graph, shorter), seed
         before, after = before + max_live(graph, schedule), after + max_live(graph, shorter)
     assert after < before
@@ -181,16 +184,29 @@ def test_the_caller_bounds_the_search(scheduler):
     assert modulo_schedule(CHAIN, scheduler, ceiling=1).schedule is None
     later = modulo_schedule(CHAIN, scheduler, start=5)
     assert (later.schedule.ii, later.optimal) == (5, False)
-    fussy = modulo_schedule(CHAIN, scheduler, accept=lambda s: None if s.ii >= 13 else "too many registers")
+    fussy = modulo_schedule(
+        CHAIN, scheduler, accept=lambda s: None if s.ii >= 13 else Rejection("too many registers")
+    )
     assert (fussy.schedule.ii, fussy.optimal) == (13, False)
     assert fussy.attempts[-1].reason == "too many registers"
-    assert modulo_schedule(CHAIN, scheduler, accept=lambda s: "never").schedule is None
+    assert modulo_schedule(CHAIN, scheduler, accept=lambda s: Rejection("never")).schedule is None
+
+
+def test_a_hopeless_rejection_ends_the_search():
+    offered = []
+
+    def accept(schedule):
+        offered.append(schedule)
+        return Rejection("far too many registers", hopeless=True)
+
+    result = modulo_schedule(CHAIN, ceiling=50, accept=accept)
+    assert (len(offered), result.schedule, result.abandoned) == (1, None, True)
 
 
 @pytest.mark.parametrize("scheduler", ["ims", "sms", "slack"])
 def test_a_failure_names_the_operation_and_the_unit(scheduler):
-    gapped = Node("wide", ((Use("mem"), Use("mem", 2)),))
-    graph = DependenceGraph(UNITS, (gapped, Node("pair", ((Use("mem"), Use("mem", 1)),))), ())
+    gapped = Node("wide", ((UnitUse("mem"), UnitUse("mem", 2)),))
+    graph = DependenceGraph(UNITS, (gapped, Node("pair", ((UnitUse("mem"), UnitUse("mem", 1)),))), ())
     outcome = modulo_schedule(graph, scheduler)
     assert [(a.ii, a.unit, a.node is None) for a in outcome.attempts] == [(4, "mem", False)]
     assert (outcome.schedule.ii, outcome.optimal) == (5, False)

@@ -8,9 +8,9 @@ from backend.mesh.mapping.model import (
     Fabric,
     MapperOptions,
     MappingProblem,
-    OrderEdge,
     PlacementNode,
     ValueEdge,
+    order_edge,
 )
 
 QUICK = MapperOptions(effort="low")
@@ -57,7 +57,7 @@ def random_problem(seed):
         accumulates = kind == "alu" and rng.random() < 0.2
         edges += [ValueEdge(k, k, 1)] * accumulates
         if kind == "store":
-            orders += [OrderEdge(0, k, 0), OrderEdge(k, 0, 1, 2)]
+            orders += [order_edge(0, k, 0), order_edge(k, 0, 1, 2)]
         nodes.append(
             PlacementNode(
                 f"{kind}{k}",

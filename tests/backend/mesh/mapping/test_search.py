@@ -18,7 +18,7 @@ from tests.backend.mesh.mapping.problems import QUICK, chain, mesh, plain, rando
 @pytest.mark.parametrize("seed", range(40))
 def test_random_problems_map_and_pass_the_verifier(seed):
     outcome = map_graph(random_problem(seed), MapperOptions(steps=3000))
-    assert outcome.mapping.ii >= outcome.bounds.mii
+    assert outcome.mapping.ii >= outcome.bounds.lower_bound
 
 
 def test_a_chain_fills_the_grid_at_ii_1():
@@ -40,7 +40,7 @@ def test_a_long_distance_is_a_line_of_copies():
 
 def test_the_bound_counts_copies():
     bounds = lower_bounds(MappingProblem(mesh(2, 2), plain(2), (ValueEdge(0, 1), ValueEdge(0, 1, 4))))
-    assert (bounds.res_mii, bounds.rec_mii, bounds.mii) == (1, 1, 2)
+    assert (bounds.res_mii, bounds.rec_mii, bounds.lower_bound) == (1, 1, 2)
     assert "routing needs 4 slots" in bounds.cause
 
 
@@ -69,13 +69,13 @@ def test_a_failure_under_a_ceiling_says_why():
     )
     outcome = map_graph(ring, MapperOptions(max_ii=1, steps=500))
     assert outcome.mapping is None
-    assert [attempt.ii for attempt in outcome.attempts if attempt.failure] == [1]
+    assert [attempt.ii for attempt in outcome.attempts] == [1]
 
 
 def test_an_impossible_node_is_refused_at_once():
     outcome = map_graph(MappingProblem(mesh(), (PlacementNode("x[i]", pes=frozenset({3}), reads=1),)), QUICK)
     assert outcome.mapping is None
-    assert [(a.steps, a.failure) for a in outcome.attempts] == [(0, "no PE can run `x[i]`")]
+    assert [attempt.reason for attempt in outcome.attempts] == ["no PE can run `x[i]`"]
 
 
 def test_the_same_seed_gives_the_same_mapping():
@@ -85,7 +85,7 @@ def test_the_same_seed_gives_the_same_mapping():
 
 def test_paths_of_odd_difference_need_ii_2_unless_there_are_diagonals():
     edges = (ValueEdge(0, 1), ValueEdge(0, 1, 1))
-    assert lower_bounds(MappingProblem(mesh(), plain(2), edges)).mii == 2
+    assert lower_bounds(MappingProblem(mesh(), plain(2), edges)).lower_bound == 2
     assert map_graph(MappingProblem(mesh(diagonal=True), plain(2), edges), QUICK).mapping.ii == 1
 
 
@@ -94,11 +94,11 @@ def test_no_mapping_beats_the_bound(seed):
     """A trial knows nothing of the bound, so it is asked for one II less."""
     problem = random_problem(seed)
     outcome = map_graph(problem, MapperOptions(effort="low", steps=2000))
-    if outcome.bounds.mii > 1:
+    if outcome.bounds.lower_bound > 1:
         assert (
-            NegotiationRun(problem, outcome.bounds.mii - 1, StartingPlacement.of(outcome.mapping), 0).run(
-                1000
-            )
+            NegotiationRun(
+                problem, outcome.bounds.lower_bound - 1, StartingPlacement.of(outcome.mapping), 0
+            ).run(1000)
             is None
         )
 
@@ -133,10 +133,11 @@ import sys
 from importlib.machinery import FileFinder, SourceFileLoader
 from backend.mesh.mapping import native
 sys.path_importer_cache[native.__path__[0]] = FileFinder(native.__path__[0], (SourceFileLoader, [".py"]))
-from backend.mesh.mapping.search import Search, map_graph
+from backend.mesh.mapping.model import MapperOptions
+from backend.mesh.mapping.search import map_graph
 from tests.backend.mesh.mapping.problems import random_problem
 for seed in range(5):
-    print(map_graph(random_problem(seed), Search(effort="low", steps=100)))
+    print(map_graph(random_problem(seed), MapperOptions(effort="low", steps=100)))
 """
 
 

@@ -5,10 +5,10 @@ from backend.mesh.mapping.model import (
     Mapping,
     MappingProblem,
     OperandSource,
-    OrderEdge,
     Placement,
     PlacementNode,
     ValueEdge,
+    order_edge,
 )
 from backend.mesh.mapping.registers import Tap, Writer, allocate
 from backend.mesh.mapping.verify import verify_mapping
@@ -24,7 +24,7 @@ PROBLEM = MappingProblem(
         PlacementNode("store", yields=False, writes=1, group="a"),
     ),
     (ValueEdge(0, 1), ValueEdge(1, 1, 1), ValueEdge(1, 2)),
-    (OrderEdge(0, 2, 1),),
+    (order_edge(0, 2, 1),),
 )
 GOOD = Mapping(
     3,
