@@ -26,9 +26,8 @@ class TripCounts:
         """Put the scenario's number in place of a run-time count among an operation's operands."""
         if loop not in self._expected:
             return
-        registers = {index for index, _ in decoded.registers}
-        for position, source in enumerate(decoded.sources):
-            if source in registers and not isinstance(operands[position], int):
+        for position in decoded.register_positions:
+            if not isinstance(operands[position], int):
                 self._read.setdefault((decoded, position, loop), []).append(operands[position])
                 operands[position] = self._trips[loop].count
 

@@ -27,6 +27,12 @@ class Decoded:
     writes: list[tuple[Function | None, list[int], Operand]]  # without a function, it leaves them undefined
     bank: int
 
+    @property
+    def register_positions(self) -> list[int]:
+        """Return where in `sources` the registers stand."""
+        registers = {index for index, _ in self.registers}
+        return [position for position, source in enumerate(self.sources) if source in registers]
+
 
 class Decoder:
     def __init__(self, machine: Machine, interface: Interface, table: SemanticsTable) -> None:

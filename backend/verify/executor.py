@@ -82,8 +82,9 @@ class Executor:
             operands += self._access(decoded, operands)
         if isinstance(hint := decoded.operation.hint, CountsLoop):
             self._counts.substitute(decoded, hint.loop, operands)
-        elif isinstance(hint, ExitsLoop):
-            operands = [self._decide_break(hint.loop, operand) for operand in operands]
+        elif isinstance(hint, ExitsLoop) and not decoded.semantics.control:
+            for position in decoded.register_positions:
+                operands[position] = self._decide_break(hint.loop, operands[position])
         return operands
 
     def _decide_break(self, loop: ir.LoopInfo, operand: Value) -> Value:

@@ -159,3 +159,11 @@ def test_the_work_depends_on_neither_the_counts_nor_two_to_the_depth(monkeypatch
     text = f"kernel deep(n: i32, inout a: i32[4]) {{ {heads} a[a[0] & 3] += i{depth - 1} {'}' * depth} }}"
     compile_kernel(check(Source("deep.k", text)), load_machine(target), Options(effort="low", unroll=1))
     assert 0 < sum(iterations) < 2**depth
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "openedge"])
+def test_a_break_that_is_always_taken_raises_no_false_alarm(target):
+    """Its condition is then the constant 0, the very term that the branch compares it with."""
+    text = "kernel k(n: i32, inout a: i32[n]) { for i in 0..n { a[i] += 1; if 1 { break } } }"
+    compilation = compile_kernel(check(Source("k.k", text)), load_machine(target), Options(unroll=1))
+    assert verify(compilation, compilation.generated.program)
