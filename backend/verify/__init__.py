@@ -19,8 +19,9 @@ What is proved, for each scenario and for all data:
 What is not proved:
 
 - Other trip counts. A pipelined kernel makes at most three passes and any other loop two, so a fault that
-  first shows later is missed, as is one that needs a mix of counts that no scenario has. A long constant loop
-  is checked with the same number of passes taken off its count in the code and in the program.
+  first shows later is missed, as is one that needs a mix of counts that no scenario has, or that confuses two
+  indices which are equal in every iteration that is run. A long constant loop is checked with the same number
+  of passes taken off its count in the code and in the program.
 - Anything before selection ends. The selected code is the specification, with its memory edges, its bounds
   on counts, its fused operations taken apart, and its promise that iterations after a `break` are harmless.
 

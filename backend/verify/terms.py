@@ -116,7 +116,9 @@ class Terms:
             return self.apply("ne", (right, self.zero))
         if self._is_neutral(opcode, left, number_of(right)):
             return left
-        if OPCODES[opcode].commutative and self._is_neutral(opcode, right, number_of(left)):
+        # On the left only a literal counts. A computed 0 there is more often an offset in a first iteration.
+        is_literal = isinstance(left, Term) and not left.args
+        if is_literal and OPCODES[opcode].commutative and self._is_neutral(opcode, right, number_of(left)):
             return right
         return None
 
