@@ -21,6 +21,7 @@ from asm.printer import format_directives, in_printed_order
 from asm.program import Bundle, Operation, Program
 from asm.validate import validate
 from isa.encoding import decode, encode
+from isa.load import load_released
 from isa.model import PE, Label, LabelKind, Machine, Value
 from lang import files
 from lang.diagnostics import Diagnostic
@@ -101,12 +102,7 @@ def disassemble(data: bytes, name: str, machine: Machine | None = None) -> Progr
     if zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
         raise damaged
     directives, code = files.decode(name, data[_HEADER.size :][:length]), data[_HEADER.size + length : -4]
-    machine = machine or named_machine(directives)
-    if fingerprint.hex() != machine.fingerprint:
-        message = (
-            f"{name} was assembled for ISA {fingerprint.hex()}, but {machine.name} is {machine.fingerprint}"
-        )
-        raise Diagnostic(message, hint="assemble it again, or give the ISA file that it was made for")
+    machine = _machine_as_assembled(machine or named_machine(directives), fingerprint.hex(), name)
     size = machine.loops.depth + slots * _word_bytes(machine)
     pes: tuple[PE | None, ...] = machine.grid.pes if machine.grid else (None,) * slots
     if not machine.word_bits or not slots or slots != len(pes) or len(code) != count * size:
@@ -119,6 +115,16 @@ def disassemble(data: bytes, name: str, machine: Machine | None = None) -> Progr
         evolve(b, labels=(f"L{n}",)) if Label(f"L{n}") in targets else b for n, b in enumerate(bundles)
     )
     return evolve(parse_interface(directives, machine), bundles=tuple(labelled))
+
+
+def _machine_as_assembled(machine: Machine, fingerprint: str, name: str) -> Machine:
+    """Return the version of a machine that has a binary's fingerprint: today's, or a released one."""
+    if fingerprint == machine.fingerprint:
+        return machine
+    if released := load_released(machine.reference, fingerprint):
+        return released
+    message = f"{name} was assembled for ISA {fingerprint}, but {machine.name} is {machine.fingerprint}"
+    raise Diagnostic(message, hint="assemble it again, or give the ISA file that it was made for")
 
 
 def _word_bytes(machine: Machine) -> int:

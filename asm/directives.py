@@ -12,7 +12,7 @@ from attrs import evolve
 from asm.matcher import register_names
 from asm.program import FORMAT, AddressOf, Argument, ColumnRegister, Location, Program, Scalar, Storage, Word
 from asm.tokens import LineScanner
-from isa.load import builtin_names, load_machine
+from isa.load import builtin_names, load_machine, load_released
 from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.middle.opcodes import Number, round_f32
@@ -41,7 +41,10 @@ def named_machine(source: Source) -> Machine:
     fingerprint = line.match(re.compile("[0-9a-f]{16}"))
     paths = _isa_files(name, source.name)
     for path in paths:
-        if fingerprint in (None, (machine := load_machine(path)).fingerprint):
+        # The release comes first, because a file that suited it need not load on today's built-in files.
+        machine = load_released(path, fingerprint) if fingerprint else None
+        machine = machine or load_machine(path)
+        if fingerprint in (None, machine.fingerprint):
             return machine
     if paths:
         message = f"{paths[0]} has changed since this code was made for it"

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from asm.memory import READ_ONLY, UNDEFINED, WRITABLE, MappedRegion
 from asm.program import (
     ARRAY_ALIGNMENT,
     GAP,
@@ -29,6 +28,21 @@ from lang.sizes import shape_of
 
 STACK_BYTES = 1 << 18
 STACK_ARGUMENT_BYTES = 4096  # above them
+
+# The states of a byte of memory. The simulator relies on their order: from READ_ONLY up, it can be loaded.
+UNMAPPED, UNDEFINED, READ_ONLY, WRITABLE = range(4)
+
+
+class MappedRegion(NamedTuple):
+    name: str
+    start: int
+    size: int
+    banks: tuple[int, ...]
+    state: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
 
 
 class MemoryMap(NamedTuple):

@@ -66,20 +66,20 @@ def parse(source: Source) -> TomlNode:
         raise Diagnostic("a value is nested too deeply or is too long", Span(source, 1)) from None
 
 
-def located(value: Any, span: Span) -> TomlNode:
+def from_plain(value: Any, span: Span) -> TomlNode:
     """Plain data that comes from no file of its own."""
     if isinstance(value, dict):
-        value = {name: located(item, span) for name, item in value.items()}
+        value = {name: from_plain(item, span) for name, item in value.items()}
     elif isinstance(value, list | tuple):
-        value = [located(item, span) for item in value]
+        value = [from_plain(item, span) for item in value]
     return TomlNode(value, span, span)
 
 
-def merged(base: TomlNode, over: TomlNode) -> TomlNode:
+def merge(base: TomlNode, over: TomlNode) -> TomlNode:
     """Tables are merged key by key, and anything else is replaced."""
     if not (isinstance(base.value, dict) and isinstance(over.value, dict)):
         return over
-    changed = {key: merged(base[key], node) if key in base else node for key, node in over.items()}
+    changed = {key: merge(base[key], node) if key in base else node for key, node in over.items()}
     return evolve(over, value=base.value | changed)
 
 

@@ -13,6 +13,7 @@ from itertools import product
 from attrs import evolve, frozen
 
 from isa.document import TomlNode
+from isa.model import Instruction
 from isa.schema import FORM_KEYS
 from lang.diagnostics import Diagnostic, suggestion
 
@@ -53,7 +54,10 @@ class InstructionForm:
         return text
 
 
-def forms(document: TomlNode) -> Iterator[InstructionForm]:
+BuiltForm = tuple[InstructionForm, Instruction]  # a form, and the instruction that was built from it
+
+
+def expand_forms(document: TomlNode) -> Iterator[InstructionForm]:
     total = 0
     for entry in document.each("instruction"):
         tables = [_own_rows(entry), *(_find(document, "tables", name).value for name in entry.each("for"))]

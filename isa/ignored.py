@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from isa.defaults import EXPORT_NEEDS
 from isa.document import TomlNode
-from isa.forms import InstructionForm
-from isa.model import HazardPolicy, Instruction, LabelKind, Machine, Operand, SourceKind
+from isa.forms import BuiltForm, InstructionForm
+from isa.model import ExportFormat, HazardPolicy, Instruction, LabelKind, Machine, Operand, SourceKind
 from lang.diagnostics import Span
 
 # A table, a key that it may hold, whether that key has an effect there, and where it would have none.
 _Rule = tuple[dict[str, TomlNode], str, bool, str]
 
 
-def ignored_keys(
-    whole: TomlNode, machine: Machine, built: Sequence[tuple[InstructionForm, Instruction]]
-) -> dict[Span, str]:
+def ignored_keys(whole: TomlNode, machine: Machine, built: Sequence[BuiltForm]) -> dict[Span, str]:
     """Return a message for each ignored key, by its place.
 
     A key that several instructions share is ignored only if it has no effect on any of them.
@@ -40,7 +39,11 @@ def ignored_keys(
 
 
 def _machine_rules(whole: TomlNode, machine: Machine) -> Iterator[_Rule]:
+    if "export" in whole:
+        stated = ExportFormat(whole.get("export"))
+        yield whole.value, "export", machine.export is stated, f"without {EXPORT_NEEDS.get(stated)}"
     is_mesh = machine.grid is not None
+    yield whole.table("memory").value, "column_order", is_mesh, "without a [grid]"
     for section, key in (("memory", "checkerboard"), ("energy", "hop"), ("encoding", "immediate")):
         yield whole.table(section).value, key, is_mesh, "without a [grid]"
     interlocks = machine.pipeline is HazardPolicy.INTERLOCKED

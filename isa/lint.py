@@ -25,6 +25,14 @@ def overlapping_encodings(machine: Machine) -> Iterator[Diagnostic]:
             yield Diagnostic(message, second.span, hint, [Note("the other", first.span)])
 
 
+def unselectable_forms(machine: Machine) -> Iterator[Diagnostic]:
+    """Report the forms that only hand-written code can use. They are no mistake, but may be a surprise."""
+    for instruction in machine.instructions:
+        if any(operand.forwarded for operand in instruction.operands):
+            message = f"the compiler never chooses `{instruction.text}`, since it has a `forwarded` operand"
+            yield Diagnostic(message, instruction.span)
+
+
 def unreachable_pes(machine: Machine) -> Iterator[Diagnostic]:
     grid = machine.grid
     if grid is None:

@@ -322,10 +322,6 @@ class Memory:
     interleave: int = 0  # cores stall when they meet at one of this many word-interleaved banks
     host_bytes_per_cycle: int = 4  # per bank
 
-    @property
-    def shared_bus(self) -> bool:
-        return self.eager_stores
-
     def bank_of(self, pe: PE | None) -> int | None:
         return 0 if pe is None else next((n for n, bank in enumerate(self.banks) if pe in bank.pes), None)
 

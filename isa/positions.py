@@ -1,11 +1,11 @@
 """Where each key and value stands in a TOML file, according to tree-sitter.
 
-Most runs report no error in the ISA file, so a position is looked up only when something reads it.
+Most runs report no error in the ISA file, so a position is looked up only when something reads it. The
+parsers are imported only then too, since every cached machine needs this module for its spans.
 """
 
 from __future__ import annotations
 
-import tomllib
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
@@ -85,6 +85,8 @@ class _Positions:
 
     def _add_key(self, path: KeyPath, key: Node) -> KeyPath:
         """Return the path that a key leads to, and record the tables that its dots imply."""
+        import tomllib
+
         nested = tomllib.loads(f"{self._text(key)} = 0")  # undoes the quotes and escapes
         while isinstance(nested, dict):
             name, nested = nested.popitem()

@@ -251,7 +251,7 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 }
 
 
-def faults(node: TomlNode, schema: Schema = SCHEMA, name: str = "the file") -> list[Diagnostic]:
+def find_violations(node: TomlNode, schema: Schema = SCHEMA, name: str = "the file") -> list[Diagnostic]:
     options = schema.get("anyOf", [schema])
     fitting = [option for option in options if type(node.value) in _TYPES[option["type"]][0]]
     if not fitting:
@@ -259,12 +259,14 @@ def faults(node: TomlNode, schema: Schema = SCHEMA, name: str = "the file") -> l
         return [Diagnostic(f"{name} must be {wanted}", node.span)]
     schema = fitting[0]
     if isinstance(node.value, dict):
-        return _table_faults(node, schema, name)
+        return _table_violations(node, schema, name)
     if isinstance(node.value, list):
         if len(node.value) != schema.get("minItems", len(node.value)):
             return [Diagnostic(f"{name} must have {schema['minItems']} entries", node.span)]
         return [
-            fault for item in node.value for fault in faults(item, schema["items"], f"an entry of {name}")
+            fault
+            for item in node.value
+            for fault in find_violations(item, schema["items"], f"an entry of {name}")
         ]
     if node.value not in schema.get("enum", [node.value]):
         choices = [str(choice) for choice in schema["enum"]]
@@ -279,12 +281,12 @@ def faults(node: TomlNode, schema: Schema = SCHEMA, name: str = "the file") -> l
     return []
 
 
-def _table_faults(node: TomlNode, schema: Schema, name: str) -> list[Diagnostic]:
+def _table_violations(node: TomlNode, schema: Schema, name: str) -> list[Diagnostic]:
     known = schema.get("properties", {})
     found = []
     for key, child in node.items():
         if rule := known.get(key, schema["additionalProperties"]):
-            found += faults(child, rule, f"`{key}`")
+            found += find_violations(child, rule, f"`{key}`")
         else:
             hint = suggestion(key, known) or f"the keys here are {', '.join(known)}"
             found.append(Diagnostic(f"unknown key `{key}`", child.key, hint))

@@ -31,7 +31,7 @@ _DIAGONALS = {"northwest": [-1, -1], "northeast": [-1, 1], "southwest": [1, -1],
 _NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 
 
-def bare_machine(whole: TomlNode, *, name: str, reference: str, fingerprint: str) -> Machine:
+def read_settings(whole: TomlNode, *, name: str, reference: str, fingerprint: str) -> Machine:
     registers, grid, core = _registers(whole.table("registers")), _grid(whole), whole.get("core", {})
     machine = Machine(
         name,

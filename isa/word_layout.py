@@ -12,7 +12,7 @@ from itertools import count
 from attrs import evolve
 
 from isa.document import TomlNode
-from isa.forms import InstructionForm
+from isa.forms import BuiltForm
 from isa.model import (
     BitField,
     ImmediateKind,
@@ -60,8 +60,8 @@ def uses_shared_field(machine: Machine, kind: OperandKind) -> bool:
     return is_immediate and machine.grid is not None
 
 
-def laid_out(
-    machine: Machine, encoding: TomlNode, built: Sequence[tuple[InstructionForm, Instruction]]
+def assign_encodings(
+    machine: Machine, encoding: TomlNode, built: Sequence[BuiltForm]
 ) -> Iterator[Instruction]:
     layout = _Layout(machine, encoding)
     numbered = {form.whole("opcode", 1) for form, _ in built if "opcode" in form.settings}

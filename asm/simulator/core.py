@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 from asm import unit_automaton
 from asm.def_use import cell_name
-from asm.memory import UNDEFINED, WRITABLE, BankImage, MachineFault
+from asm.host import UNDEFINED, WRITABLE
+from asm.simulator.memory import BankImage, MachineFault
 from asm.simulator.sequencer import ELAPSED, ENERGY, FROZEN
 from asm.simulator.source import Translation
 from asm.simulator.vector_units import VectorUnits
@@ -73,7 +74,7 @@ class Core:
         scope |= RUNTIME | {"float_bits": float_bits, "bits_float": bits_float}
         scope |= {name: getattr(self, name) for name in _CALLED}
         if self.program.machine.scratchpads:
-            scope["bulk"] = VectorUnits(self.program, self.state, self.banks[0])
+            scope["vectors"] = VectorUnits(self.program, self.state, self.banks[0])
         for number, alignment in self.translation.accesses:
             bank = self.banks[number]
             scope |= {f"S{number}": bank.states, f"X{number}_{alignment}": -bank.size | alignment - 1}

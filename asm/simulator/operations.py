@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from asm.def_use import Cell, cell_of, cells_of, is_shared
-from asm.memory import READ_ONLY, WRITABLE
+from asm.host import READ_ONLY, WRITABLE
 from asm.program import Bundle, Operation
 from asm.simulator.sequencer import COUNTS, ENERGY, LAST_COUNT
 from asm.simulator.source import Translation
@@ -120,7 +120,7 @@ class OperationWriter:
             case Store():
                 self._store(operation, effect, guard)
             case VectorOp():
-                self._bulk(operation, effect, guard)
+                self._vector_op(operation, effect, guard)
             case SetCount():
                 count = self._strict(operation, effect.count)
                 self.commits.append(
@@ -134,12 +134,12 @@ class OperationWriter:
             case Barrier():
                 self.commits.append((guard, "barrier()", operation))
 
-    def _bulk(self, operation: Operation, effect: VectorOp, guard: str) -> None:
+    def _vector_op(self, operation: Operation, effect: VectorOp, guard: str) -> None:
         named = dict.fromkeys(refs(*inputs(effect)))
         values = "".join(f"{self._strict(operation, ref)}, " for ref in named)
         position = next(n for n, other in enumerate(self.bundle.operations) if other is operation)
-        started = self.temp(f"bulk.start(step, {self.number}, {position}, ({values}))")
-        self.commits.append((guard, f"bulk.finish(step, {started})", operation))
+        started = self.temp(f"vectors.start(step, {self.number}, {position}, ({values}))")
+        self.commits.append((guard, f"vectors.finish(step, {started})", operation))
 
     def _assign(self, operation: Operation, target: Ref, value: str, guard: str) -> None:
         operand, held = operation.instruction.operand(target.name), operation[target.name]
@@ -161,7 +161,7 @@ class OperationWriter:
             f"{'first_store' if stores else 'bad_load'}({bank}, {address}, {size}, {alignment})", failed
         )
         if self.machine.scratchpads:
-            self.emit(f"bulk.before_access(step, {address}, {size}, {stores})", "bulk.claims")
+            self.emit(f"vectors.before_access(step, {address}, {size}, {stores})", "vectors.claims")
         if self.program.cores > 1:
             self.emit(f"touch({address}, {size}, {stores})")
         if guard:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from attrs import frozen
 
 from asm.def_use import cell_name, reads, writes
-from asm.memory import BankImage, MachineFault
 from asm.simulator.core import NOTHING, Core, TooLong
+from asm.simulator.memory import BankImage, MachineFault
 from asm.simulator.sequencer import ELAPSED, FROZEN, HALTED
 from asm.simulator.shared_memory import SharedMemory
 from asm.simulator.translate import duration

@@ -6,7 +6,8 @@ overlap, include a store, and have no barrier between them, whatever order they 
 
 from __future__ import annotations
 
-from asm.memory import WRITABLE, BankImage, MachineFault
+from asm.host import WRITABLE
+from asm.simulator.memory import BankImage, MachineFault
 
 _SEVERAL = -1
 

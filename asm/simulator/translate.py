@@ -139,7 +139,7 @@ class _BundleWriter(OperationWriter):
                 self.emit(sequencer.branch(self.number, operation, effect), guard)
             else:
                 self.emit(
-                    "bulk.before_halt(step); " * bool(self.machine.scratchpads) + f"return {HALTED}", guard
+                    "vectors.before_halt(step); " * bool(self.machine.scratchpads) + f"return {HALTED}", guard
                 )
         self.origin = None
         for line in sequencer.onward(self.number):

@@ -13,8 +13,9 @@ from functools import partial, reduce
 from operator import mul
 from typing import Any, NamedTuple
 
-from asm.memory import READ_ONLY, UNDEFINED, WRITABLE, BankImage, MachineFault
+from asm.host import READ_ONLY, UNDEFINED, WRITABLE
 from asm.program import Program
+from asm.simulator.memory import BankImage, MachineFault
 from asm.simulator.sequencer import ELAPSED, ENERGY, FROZEN
 from isa.meaning import Apply, Expr, Extent, Literal, Ref, VectorOp, inputs, refs
 from isa.model import Instruction

@@ -161,7 +161,7 @@ class _Builder:
         nodes = tuple(self._node(n, operation) for n, operation in enumerate(self.operations))
         accesses = {op.access: n for n, op in enumerate(self.operations) if op.access}
         for edge in loop.block.memory:
-            delay = int(edge.source.store or self.hardware.machine.memory.shared_bus)
+            delay = int(edge.source.store or self.hardware.machine.memory.eager_stores)
             self.orders.append(order_edge(accesses[edge.source], accesses[edge.sink], delay, edge.distance))
         file = self.hardware.machine.registers[self.hardware.file]
         reserved = frozenset((pe, n) for pe in range(self.hardware.fabric.size) for n in file.reserved)

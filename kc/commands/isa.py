@@ -8,6 +8,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from isa.lint import unselectable_forms
 from isa.load import builtin_names, load_machine
 from isa.schema import SCHEMA
 from kc import authoring
@@ -75,6 +76,8 @@ def _check(args: Namespace) -> int:
     show(
         fact("ok", f"{machine.name} loads, with {count(len(machine.instructions), 'instruction form')}", GOOD)
     )
+    for message in {note.span: note.message for note in unselectable_forms(machine)}.values():
+        show(fact("note", message))
     for claim, check in CHECKS.items():
         with progress() as tell:
             tell(f"checking that {claim}")

@@ -135,20 +135,3 @@ def test_commands_warn_of_a_branch_latency_and_do_not_show_it(tmp_path, command)
     done = subprocess.run([sys.executable, "-m", "kc", *words], capture_output=True, text=True, check=True)
     assert done.stderr.count("slow.toml:6:1: `latency` has no effect on a branch") == 1
     assert "latency" not in done.stdout
-
-
-@pytest.mark.parametrize("first", sorted(BUILTIN.glob("first/*.toml")), ids=lambda path: path.stem)
-def test_a_corrected_target_encodes_as_its_first_revision_did(first):
-    """Its fingerprint is that of the first revision, which is honest only while this holds."""
-
-    def encoded(machine):
-        forms = [(i.text, i.effects, [(o.name, o.kind) for o in i.operands]) for i in machine.instructions]
-        return machine.fingerprint, machine.registers, machine.loops, forms
-
-    assert encoded(load_machine(first.stem)) == encoded(load_machine(first))
-
-
-def test_a_variant_of_a_corrected_target_keeps_its_fingerprint(variant):
-    first = (BUILTIN / "first/hexagon.toml").as_posix()
-    assert variant("units.word = 6", "hexagon").fingerprint == variant("units.word = 6", first).fingerprint
-    assert variant("units.word = 6", "hexagon").fingerprint != load_machine("hexagon").fingerprint

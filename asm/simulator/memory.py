@@ -4,31 +4,17 @@ from __future__ import annotations
 
 import array
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from asm.host import READ_ONLY, UNDEFINED, WRITABLE, MappedRegion
 from lang.middle.opcodes import Number
 from lang.signature import Element
-
-# A byte can be loaded if its state is at least READ_ONLY, and stored if it is odd.
-UNMAPPED, UNDEFINED, READ_ONLY, WRITABLE = 0, 1, 2, 3
 
 _CODES: dict[Element, Any] = dict(zip(Element, "bBhHif", strict=True))
 
 
 class MachineFault(Exception):
     """The running program broke a rule. The simulator adds the place."""
-
-
-class MappedRegion(NamedTuple):
-    name: str
-    start: int
-    size: int
-    banks: tuple[int, ...]
-    state: int
-
-    @property
-    def end(self) -> int:
-        return self.start + self.size
 
 
 class BankImage:

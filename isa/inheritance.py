@@ -1,0 +1,99 @@
+"""Reads an ISA file and the files that it `extends`, and merges them into one checked document.
+
+Tables merge key by key. The `instruction` and `remove` lists are joined, with the inherited entries first.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+from attrs import evolve
+
+from isa import document
+from isa.catalog import builtin_names, builtin_path
+from isa.document import TomlNode
+from isa.schema import FORMAT, find_violations
+from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
+from lang.files import decode, read_bytes, read_source
+
+# A file after all that it extends, each under its built-in name or its real path.
+Chain = dict[str, TomlNode]
+
+_MAX_REPORTED = 10  # violations of the schema in one error
+_MAX_CHAIN = 32
+_FINGERPRINT_DIGITS = 16
+_NOT_INHERITED = ("name", "description")
+
+
+def read_chain(target: str, release: str | None = None) -> Chain:
+    """Read a target and its bases. The built-in files are today's, or else those of the given release."""
+    newest_first: Chain = {}
+    named_at: Span | None = None
+    while True:
+        source, identity = _read_file(target, named_at, release)
+        if identity in newest_first:
+            raise Diagnostic(f"`{target}` extends itself", named_at)
+        if len(newest_first) > _MAX_CHAIN:
+            raise Diagnostic(f"`extends` is limited to a chain of {_MAX_CHAIN} files", named_at)
+        file = document.parse(source)
+        _check_schema(file)
+        newest_first[identity] = file
+        if "extends" not in file:
+            return dict(reversed(newest_first.items()))
+        target, named_at = file["extends"].value, file["extends"].span
+
+
+def merge(chain: Chain, overrides: Mapping[str, Any] | None = None) -> TomlNode:
+    """Merge the files of a chain, and then apply the overrides, which go by dotted key."""
+    whole = reduce(_extend, chain.values())
+    if not whole.value:
+        raise Diagnostic("this ISA file is empty", whole.span, "`kc isa new` writes one to start from")
+    for key, value in (overrides or {}).items():
+        span = Span(Source("setting", f"{key}={value}"), 1, 1, len(key))
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        whole = evolve(document.merge(whole, document.from_plain(value, span)), span=whole.span)
+        _check_schema(whole)
+    return whole
+
+
+def fingerprint(whole: TomlNode) -> str:
+    """Hash the settings and instructions of a merged document. Stored code relies on this never changing."""
+    unhashed = (*_NOT_INHERITED, "extends")
+    content = sorted((key, value) for key, value in whole.plain().items() if key not in unhashed)
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:_FINGERPRINT_DIGITS]
+
+
+def _read_file(target: str, named_at: Span | None, release: str | None) -> tuple[Source, str]:
+    """Return a target's text, and its key in a chain. A path starts from the file that names it."""
+    if target in builtin_names():
+        return decode(f"{target}.toml", read_bytes(builtin_path(target, release))), target
+    path = os.path.join(os.path.dirname(named_at.source.name), target) if named_at else target
+    if not os.path.exists(path):
+        hint = suggestion(target, builtin_names()) or f"the built-in targets are {', '.join(builtin_names())}"
+        raise Diagnostic(f"`{target}` is neither a built-in target nor a file", named_at, hint)
+    return read_source(path), os.path.realpath(path)
+
+
+def _extend(base: TomlNode, variant: TomlNode) -> TomlNode:
+    inherited = {key: node for key, node in base.items() if key not in _NOT_INHERITED}
+    whole = document.merge(evolve(base, value=inherited), variant)
+    joined = {}
+    for key in ("instruction", "remove"):
+        joined[key] = evolve(variant.table(key), value=base.each(key) + variant.each(key))
+    return evolve(whole, value=whole.value | joined)
+
+
+def _check_schema(file: TomlNode) -> None:
+    version = file.get("format")
+    if type(version) is int and version > FORMAT:
+        raise Diagnostic(f"this kc reads ISA files up to format {FORMAT}", file["format"].span, "upgrade kc")
+    if violations := find_violations(file):
+        first, *others = violations[:_MAX_REPORTED]
+        notes = [Note(f"also: {other.message}", other.span) for other in others]
+        raise Diagnostic(first.message, first.span, first.hint, notes)
