@@ -3,8 +3,7 @@
     python bench/cycles.py [--target T]... [KERNEL.k]...
 
 A rate is the growth in cycles between two sizes, so set-up is left out. Every run is checked against the
-reference interpreter. The bound is the MII of the optimised loop, and the time is the CPU time of a whole
-`kc compile` process. The output is Markdown.
+reference interpreter. The bound is the MII of the optimised loop. The output is Markdown.
 """
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from common import SAMPLES, run_kc, table
+from common import SAMPLES, table
 
 from asm.simulator import Simulator
 from backend.driver import Compilation
@@ -31,7 +30,7 @@ from lang.random_inputs import seeded_case
 
 SMALL, LARGE = 96, 576  # both multiples of every factor that the compiler unrolls by
 LEVELS = (Options(pipeline=False), Options(unroll=1), Options())
-HEADINGS = ("kernel", "`--no-pipeline`", "`--unroll 1`", "default", "bound", "bundles", "seconds")
+HEADINGS = ("kernel", "`--no-pipeline`", "`--unroll 1`", "default", "bound", "bundles")
 
 
 def cycles(kernel: typed.Kernel, compiled: Compilation, n: int) -> int:
@@ -42,14 +41,9 @@ def cycles(kernel: typed.Kernel, compiled: Compilation, n: int) -> int:
     return outcome.cycles
 
 
-def compile_seconds(path: Path, target: str, *flags: str) -> float:
-    return run_kc("compile", path, "--target", target, *flags).cpu
-
-
 def report(paths: list[Path], target: str) -> None:
     machine = load_machine(target)
     rates: list[list[float]] = []
-    seconds: list[float] = []
 
     def rows() -> Iterator[Sequence[object]]:
         for path in paths:
@@ -58,20 +52,15 @@ def report(paths: list[Path], target: str) -> None:
             rates.append(
                 [(cycles(kernel, c, LARGE) - cycles(kernel, c, SMALL)) / (LARGE - SMALL) for c in levels]
             )
-            seconds.append(compile_seconds(path, target))
             best = levels[-1].generated
             loop = next(loop for loop in best.loops if not loop.loop.info.is_remainder)
             bound = loop.bounds.mii / loop.loop.info.unrolled
-            yield path.stem, *rates[-1], bound, len(best.program.bundles), seconds[-1]
-        yield "geometric mean", *map(statistics.geometric_mean, zip(*rates, strict=True)), "", "", ""
+            yield path.stem, *rates[-1], bound, len(best.program.bundles)
+        yield "geometric mean", *map(statistics.geometric_mean, zip(*rates, strict=True)), "", ""
 
     print(f"### `{target}`\n")
     table(HEADINGS, rows())
-    hasty = statistics.median(compile_seconds(path, target, "--effort", "low") for path in paths)
-    print(
-        f"\nCompile time: median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s;"
-        f" with `--effort low`, median {hasty:.2f} s."
-    )
+    print()
 
 
 def main() -> None:
