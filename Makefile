@@ -5,7 +5,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # pip compiles what it copies, but not an editable install, and PYTHONDONTWRITEBYTECODE would leave it so.
 PRECOMPILE := $(BIN)/python -m compileall -q lang isa asm backend kc
 # The editable install also builds the mapper's native module, so it is redone when that changes.
-BUILD_INPUTS := pyproject.toml constraints.txt $(wildcard setup.py backend/mesh/mapping/*.py backend/mesh/mapping/*.pxd)
+# What it imports from outside its own folder stays Python, and is not compiled in.
+NATIVE := backend/mesh/mapping/native
+BUILD_INPUTS := pyproject.toml constraints.txt setup.py $(wildcard $(NATIVE)/*.py $(NATIVE)/*.pxd)
 
 .PHONY: demo test lint clean
 

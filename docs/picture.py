@@ -8,9 +8,9 @@ from rich.text import Text
 from backend.options import Options
 from isa.load import load_machine
 from kc.build import build
-from kc.terminal import WIDTH, console
 from kc.views.html.markup import Markup, tag
 from kc.views.listing import listing
+from kc.views.terminal import WIDTH, console
 from kc.views.text import STAGE_COLOURS
 from lang.check import check
 from lang.files import read_source, write_whole

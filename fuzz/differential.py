@@ -26,9 +26,9 @@ from fuzz.tree import Block, with_simpler_expressions, without_statements
 from fuzz.verdicts import Kind, Verdict, guarded
 from isa.model import Machine
 from kc.build import Build, build
-from kc.terminal import WIDTH, plain
 from kc.views.html.page import page
 from kc.views.listing import listing
+from kc.views.terminal import WIDTH, plain
 from lang import typed
 from lang.arithmetic import Number, single
 from lang.check import check

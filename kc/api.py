@@ -12,16 +12,16 @@ from attrs import frozen
 
 from backend.options import Effort, Objective, Options, Placer, Scheduler
 from isa.load import load_machine
-from kc.advice import advise
+from kc.analysis.advice import advise
 from kc.build import Build, build
 from kc.flags import check_options
 from kc.measurement import Measurement
-from kc.terminal import plain
 from kc.views.html.markup import tag
 from kc.views.html.page import page
 from kc.views.listing import listing
 from kc.views.report import report
 from kc.views.summary import overview
+from kc.views.terminal import plain
 from lang.check import check
 from lang.diagnostics import Diagnostic
 from lang.files import read_source, source_of

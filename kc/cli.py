@@ -10,12 +10,11 @@ import io
 import os
 import sys
 import warnings
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
 
 from kc import __version__
-from kc.commands import COMMANDS, UsageError
+from kc.commands import COMMANDS, UsageError, new_parser, parser_for
 
 BAD_INPUT, BAD_USAGE, FAULT, INTERRUPTED, BROKEN_PIPE = 1, 2, 70, 130, 141
 
@@ -40,13 +39,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def parser_for(command: str) -> ArgumentParser:
-    module = import_module(f"kc.commands.{command}")
-    parser = _parser(f"kc {command}", module.__doc__)
-    module.configure(parser)
-    return parser
-
-
 def execute(words: list[str]) -> int:
     """Runs a command, and lets whatever it raises through."""
     parser = parser_for(words[0])
@@ -66,7 +58,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _without_command(words: list[str]) -> int:
-    parser = _parser("kc", "A retargetable software-pipelining compiler and assembler toolchain.")
+    parser = new_parser("kc", "A retargetable software-pipelining compiler and assembler toolchain.")
     parser.usage = "kc COMMAND [ARGUMENTS]"
     parser.epilog = "\n".join(
         [
@@ -85,13 +77,6 @@ def _without_command(words: list[str]) -> int:
     parser.parse_args(words)
     parser.print_help(sys.stderr)
     return BAD_USAGE
-
-
-def _parser(name: str, description: str | None) -> ArgumentParser:
-    # An abbreviation that works today would stop working when a flag is added.
-    return ArgumentParser(
-        name, description=description, allow_abbrev=False, formatter_class=RawDescriptionHelpFormatter
-    )
 
 
 def _prepare_process() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
@@ -10,7 +9,6 @@ from typing import Any, get_args
 from attrs import fields_dict
 
 from backend.options import Effort, Objective, Options, Placer, Scheduler
-from kc.commands import UsageError
 from lang.signature import Signature
 
 
@@ -138,15 +136,3 @@ def settings_for(signatures: Sequence[Signature], args: Namespace) -> list[dict[
     return [
         {name: value for name, value in args.settings if name in own or name not in known} for own in names
     ]
-
-
-def check_outputs(inputs: Sequence[str | None], *outputs: str | None) -> None:
-    """Refuses to write over a file that is read, or to write one file twice."""
-    taken = {os.path.realpath(path): "is also an input" for path in inputs if path and os.path.isfile(path)}
-    for path in outputs:
-        if path == "-":
-            raise UsageError("an output is a file, so `-` is not taken; /dev/stdout is standard output")
-        if path and (os.path.isfile(path) or not os.path.exists(path)):
-            if (real := os.path.realpath(path)) in taken:
-                raise UsageError(f"the output {path} {taken[real]}")
-            taken[real] = "is named twice"

@@ -10,8 +10,8 @@ from asm.printer import format_program
 from backend.options import Options
 from isa.load import load_machine
 from kc.build import build
-from kc.terminal import WIDTH, plain
 from kc.views.listing import listing
+from kc.views.terminal import WIDTH, plain
 from lang.check import check
 from lang.diagnostics import Source
 from lang.files import read_source

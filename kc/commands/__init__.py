@@ -9,6 +9,9 @@ Results go to standard output. Bad input raises a `Diagnostic`; flags that do no
 `UsageError`. The module's docstring is the description that `kc COMMAND --help` prints.
 """
 
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from importlib import import_module
+
 # Each command's name, which is also its module's, and its line in `kc --help`.
 COMMANDS = {
     "compile": "compile a kernel, and print its annotated listing",
@@ -31,3 +34,18 @@ COMMANDS = {
 
 class UsageError(Exception):
     """Arguments that each parse, but make no sense together."""
+
+
+def new_parser(name: str, description: str | None) -> ArgumentParser:
+    """Return a parser that takes no abbreviations, since adding a flag could break one that works today."""
+    return ArgumentParser(
+        name, description=description, allow_abbrev=False, formatter_class=RawDescriptionHelpFormatter
+    )
+
+
+def parser_for(command: str) -> ArgumentParser:
+    """Import a command, and return the parser of its arguments."""
+    module = import_module(f"kc.commands.{command}")
+    parser = new_parser(f"kc {command}", module.__doc__)
+    module.configure(parser)
+    return parser

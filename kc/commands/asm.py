@@ -11,7 +11,8 @@ from asm.binary import assemble, hex_of
 from asm.data_image import data_images
 from asm.program import Program
 from asm.validate import validate
-from kc import flags, programs
+from kc.commands.common import programs
+from kc.commands.common.outputs import check_outputs
 from lang.files import is_stream, write_together, write_whole
 
 
@@ -26,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    flags.check_outputs([args.file, args.target], args.output)
+    check_outputs([args.file, args.target], args.output)
     program = programs.program_from(args)
     if args.hex or (args.output and args.output.lower().endswith(".hex")):
         _write_hex(program, args)
@@ -42,7 +43,7 @@ def _write_hex(program: Program, args: Namespace) -> None:
     code, images = hex_of(program), data_images(program)
     if args.output and not is_stream(args.output):
         files = {_image_path(program, args.output, bank): image for bank, image in images.items()}
-        flags.check_outputs([args.file, args.target], args.output, *files)
+        check_outputs([args.file, args.target], args.output, *files)
         write_together({args.output: code, **files})
         for path in files:
             print(f"note: the code needs the data in {path}", file=sys.stderr)

@@ -19,13 +19,13 @@ from backend.options import Options, Progress
 from isa.load import load_machine
 from isa.model import Machine
 from kc import flags
+from kc.analysis.comparison import ComparisonRow, Measure, measure_graph, measure_kernel, totals
 from kc.build import seeded_inputs
 from kc.commands import UsageError
-from kc.comparison import ComparisonRow, Measure, measure_graph, measure_kernel, totals
-from kc.graph_files import print_remarks
-from kc.progress import progress
-from kc.terminal import show
+from kc.commands.common.graph_files import print_remarks
 from kc.views.comparison import comparison
+from kc.views.progress import progress
+from kc.views.terminal import show
 from lang.check import check
 from lang.diagnostics import Diagnostic
 from lang.files import read_source

@@ -7,12 +7,14 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from asm.printer import format_program
-from kc import compiling, flags
-from kc.advice import advise
-from kc.progress import progress
-from kc.terminal import show
+from kc import flags
+from kc.analysis.advice import advise
+from kc.commands.common import compiling
+from kc.commands.common.outputs import check_outputs
 from kc.views.listing import listing
+from kc.views.progress import progress
 from kc.views.report import report
+from kc.views.terminal import show
 from lang.files import write_together
 
 
@@ -26,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    flags.check_outputs([args.file, args.target], args.output, args.report, args.html)
+    check_outputs([args.file, args.target], args.output, args.report, args.html)
     built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr if args.json else sys.stdout)
     lists = not (args.json or args.emit)
     with progress() as tell:

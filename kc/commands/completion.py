@@ -13,8 +13,7 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from isa.load import builtin_names
-from kc.cli import parser_for
-from kc.commands import COMMANDS
+from kc.commands import COMMANDS, parser_for
 
 
 @frozen

@@ -5,7 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from asm.printer import format_program
-from kc import flags, programs
+from kc.commands.common import programs
+from kc.commands.common.outputs import check_outputs
 from lang.files import write_whole
 
 
@@ -15,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    flags.check_outputs([args.file, args.target], args.output)
+    check_outputs([args.file, args.target], args.output)
     text = format_program(programs.program_from(args), args.output)
     if args.output:
         write_whole(args.output, text)

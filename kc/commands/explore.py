@@ -15,13 +15,14 @@ from contextlib import closing
 from pathlib import Path
 
 from kc import flags
+from kc.commands.common.outputs import check_outputs
 from kc.explore.jobs import Cache, Job, Result
 from kc.explore.space import Design, designs
 from kc.explore.summary import summarise
 from kc.explore.workers import locally, on_cluster
-from kc.progress import progress
-from kc.terminal import show
 from kc.views import sweep
+from kc.views.progress import progress
+from kc.views.terminal import show
 from lang.check import check
 from lang.diagnostics import Diagnostic
 from lang.files import read_source, write_together
@@ -54,7 +55,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    flags.check_outputs([*args.files, args.target], args.csv, args.plot)
+    check_outputs([*args.files, args.target], args.csv, args.plot)
     space = designs(args.target, args.vary)
     files = list(dict.fromkeys(args.files))
     results = _evaluate(_points(space, files, args), args)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from asm.printer import format_program
 from isa.model import ExportFormat
-from kc import compiling, flags
 from kc.build import Build
+from kc.commands.common import compiling
+from kc.commands.common.outputs import check_outputs
 from kc.export.c_source import c_files
 from kc.export.cgra import cgra_files
 from kc.export.gnu import gnu_assembly
@@ -26,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
     files = {str(Path(args.output, name)): content for name, content in _files(built, args).items()}
-    flags.check_outputs([args.file, args.target, args.input], *files)
+    check_outputs([args.file, args.target, args.input], *files)
     try:
         Path(args.output).mkdir(parents=True, exist_ok=True)
     except OSError as problem:

@@ -16,8 +16,10 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
 from isa.load import load_machine
-from kc import compiling, flags
+from kc.analysis.loops import main_loops
 from kc.commands import UsageError
+from kc.commands.common import compiling
+from kc.commands.common.outputs import check_outputs
 from kc.views.drawing import Drawing, to_dot, to_svg
 from kc.views.graphs import ddg
 from kc.views.mesh_graphs import architecture, loads_and_stores
@@ -36,7 +38,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    flags.check_outputs([args.file, args.target], args.output)
+    check_outputs([args.file, args.target], args.output)
     if args.output and args.output.lower().endswith((".png", ".pdf", ".jpg", ".jpeg")):
         raise UsageError("-o writes DOT or SVG; Graphviz makes other formats from the DOT")
     drawings = _drawings(args)
@@ -56,7 +58,7 @@ def _drawings(args: Namespace) -> list[Drawing]:
     if not args.file:
         raise UsageError(f"--kind {args.kind} needs a kernel file")
     built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
-    loops = [result for result in built.compilation.generated.loops if not result.loop.info.is_remainder]
+    loops = main_loops(built.compilation.generated)
     if not loops:
         hint = "--unroll 1 keeps short loops"
         raise Diagnostic("this kernel compiles to no loop", built.kernel.function.span, hint)

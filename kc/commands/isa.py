@@ -13,9 +13,9 @@ from isa.load import builtin_names, load_machine
 from isa.schema import SCHEMA
 from kc import authoring
 from kc.commands import UsageError
-from kc.progress import progress
-from kc.terminal import show
 from kc.views.machine import instructions, reference
+from kc.views.progress import progress
+from kc.views.terminal import show
 from kc.views.text import GOOD, POOR, count, fact
 from lang.diagnostics import Diagnostic, suggestion
 from lang.files import write_whole

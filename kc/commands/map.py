@@ -20,9 +20,9 @@ from backend.dot.syntax import read_dot_source
 from backend.mesh.mapping.model import MapperOptions, MappingProblem, MappingResult
 from backend.mesh.mapping.search import map_graph, step_budget
 from isa.load import load_machine
+from kc.commands.common.graph_files import add_opcode_flag, print_remarks
 from kc.flags import add_flags, add_target
-from kc.graph_files import add_opcode_flag, print_remarks
-from kc.progress import progress
+from kc.views.progress import progress
 from lang.diagnostics import Diagnostic
 
 PATIENCE = 8  # a compilation maps many candidate loops, and this command only one
@@ -53,8 +53,8 @@ def run(args: Namespace) -> int:
     if args.json:
         print(json.dumps(_fields(problem, outcome, remarks.proviso)))
     else:
-        from kc.terminal import show
         from kc.views.mapping import mapping_listing
+        from kc.views.terminal import show
 
         show(mapping_listing(args.graph, problem, outcome, machine, remarks.proviso))
     return 0

@@ -21,11 +21,12 @@ from backend.handwritten.hazards import insert_nops
 from backend.handwritten.rewrite import pipeline_program
 from isa.load import load_machine
 from kc import flags
+from kc.analysis.equivalence import compared, made_up_cases, slowdown
 from kc.commands import UsageError
-from kc.equivalence import compared, made_up_cases, slowdown
-from kc.progress import progress
-from kc.terminal import show
+from kc.commands.common.outputs import check_outputs
 from kc.views.pipeline import pipeline_listing, pipeline_report
+from kc.views.progress import progress
+from kc.views.terminal import show
 from kc.views.text import count
 from lang.diagnostics import Source
 from lang.files import read_source, write_together
@@ -47,7 +48,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     if args.input and args.settings:
         raise UsageError("--set shapes made-up data, so it cannot go with --input")
-    flags.check_outputs([args.file, args.target, args.input], args.output, args.report)
+    check_outputs([args.file, args.target, args.input], args.output, args.report)
     written = parse_program(read_source(args.file), load_machine(args.target) if args.target else None)
     program = insert_nops(written)
     original = Simulator(program)

@@ -8,13 +8,13 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser, Namespace
 
-from kc import compiling
 from kc.build import Build
 from kc.commands import UsageError
+from kc.commands.common import compiling
 from kc.measurement import Measurement, measurement
-from kc.progress import progress
-from kc.terminal import show
+from kc.views.progress import progress
 from kc.views.results import result_line, result_lines
+from kc.views.terminal import show
 from kc.views.text import GOOD, fact, heading
 from lang import typed
 from lang.diagnostics import Diagnostic

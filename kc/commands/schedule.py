@@ -22,9 +22,9 @@ from backend.dot.syntax import read_dot_source
 from backend.schedule.result import max_live
 from backend.schedule.search import modulo_schedule
 from isa.load import load_machine
+from kc.commands.common.graph_files import add_opcode_flag, print_remarks
 from kc.flags import add_flags, add_target
-from kc.graph_files import add_opcode_flag, print_remarks
-from kc.progress import progress
+from kc.views.progress import progress
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -57,8 +57,8 @@ def run(args: Namespace) -> int:
         }
         print(json.dumps(fields))
     else:
-        from kc.terminal import show
         from kc.views.schedule import schedule_listing
+        from kc.views.terminal import show
 
         show(schedule_listing(args.graph, graph, outcome, remarks.proviso))
     return 0

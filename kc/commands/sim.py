@@ -10,12 +10,13 @@ from argparse import ArgumentParser, Namespace
 
 from asm.simulator import MAX_CYCLES, Simulator
 from asm.simulator.run import TraceStep
-from kc import flags, programs
+from kc import flags
 from kc.commands import UsageError
+from kc.commands.common import programs
 from kc.measurement import measurement
-from kc.progress import progress
-from kc.terminal import show
+from kc.views.progress import progress
 from kc.views.results import result_line, result_lines
+from kc.views.terminal import show
 from kc.views.text import GOOD, fact, heading
 from kc.views.trace import trace_lines
 from lang.diagnostics import Diagnostic

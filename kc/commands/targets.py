@@ -6,7 +6,7 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from isa.load import builtin_names, read_document
-from kc.terminal import show
+from kc.views.terminal import show
 from kc.views.text import fact
 
 

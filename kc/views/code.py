@@ -8,7 +8,7 @@ from rich.text import Text
 from asm.printer import format_placed, in_printed_order
 from asm.program import Bundle, Operation, Origin, Program
 from isa.model import AsmStyle
-from kc.terminal import WIDTH
+from kc.views.terminal import WIDTH
 from kc.views.text import FAINT, Lines, clip, paragraph, stage_style
 
 _GUTTER = len(" 0000 │ ")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from isa.model import Machine
-from kc.comparison import ComparisonRow, Measure, totals
+from kc.analysis.comparison import ComparisonRow, Measure, totals
 from kc.views.text import Lines, banner, columns, count, decimal, fact, heading
 from lang.diagnostics import Diagnostic
 

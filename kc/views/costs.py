@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from backend.result import LoopReport
+from kc.analysis.loops import rate
 from kc.views.text import Lines, count, cycles, fact, heading
-from kc.views.verdict import rate
 
 
 def costs(result: LoopReport) -> Lines:

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from backend.result import Position, ScheduledOp
 from isa.model import Grid, Machine
-from kc.terminal import WIDTH
+from kc.views.terminal import WIDTH
 from kc.views.text import FAINT, Lines, count, fit, heading, paragraph, stage_style
 
 MOST_CYCLES = 12  # a longer kernel is easier to read as code

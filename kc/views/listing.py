@@ -9,7 +9,7 @@ from rich.text import Text
 from backend.driver import Compilation
 from backend.result import LoopReport
 from isa.model import Machine
-from kc.advice import Advice
+from kc.analysis.advice import Advice
 from kc.measurement import Measurement
 from kc.views.code import code
 from kc.views.costs import costs

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import asdict
 
 from backend.result import GeneratedCode
-from kc.equivalence import Check
+from kc.analysis.equivalence import Check
 from kc.views.code import code
 from kc.views.listing import loop_listing
 from kc.views.recurrence import recurrences

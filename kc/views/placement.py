@@ -12,7 +12,7 @@ from asm.host import bank_bytes
 from asm.program import Program, Storage
 from backend.result import GeneratedCode
 from isa.model import PE, Grid
-from kc.terminal import WIDTH
+from kc.views.terminal import WIDTH
 from kc.views.text import FAINT, Lines, fact, heading, wrapped
 from lang.diagnostics import Diagnostic
 from lang.limits import MAX_ELEMENTS

@@ -8,8 +8,8 @@ from attrs import asdict
 
 from backend.driver import Compilation
 from backend.result import GeneratedCode, LoopReport
+from kc.analysis.loops import lower_bound, rate
 from kc.measurement import Measurement
-from kc.views.verdict import lower_bound, rate
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from backend.result import ScheduledOp
-from kc.terminal import WIDTH
+from kc.views.terminal import WIDTH
 from kc.views.text import FAINT, Lines, fit, heading, stage_style
 
 _NARROWEST, _WIDEST = 11, 28

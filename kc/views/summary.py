@@ -5,12 +5,13 @@ from __future__ import annotations
 from rich.text import Text
 
 from backend.driver import Compilation
+from kc.analysis.loops import lower_bound, rate
 from kc.flags import words_for
 from kc.measurement import Measurement
-from kc.terminal import WIDTH
 from kc.views.results import measured_facts
+from kc.views.terminal import WIDTH
 from kc.views.text import FAINT, GOOD, POOR, Lines, clip, columns, count, decimal, fact, paragraph
-from kc.views.verdict import headline, limit, lower_bound, qualified, rate, standing
+from kc.views.verdict import headline, limit, qualified, standing
 
 
 def overview(compilation: Compilation) -> Lines:

@@ -9,7 +9,7 @@ from fractions import Fraction
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from kc.terminal import WIDTH
+from kc.views.terminal import WIDTH
 
 Lines = Iterator[Text]
 

@@ -2,23 +2,10 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
-
 from backend.result import LoopReport
 from backend.schedule.bounds import Bounds
+from kc.analysis.loops import lower_bound, rate
 from kc.views.text import GOOD, POOR, Lines, count, cycles, fact
-
-
-def lower_bound(result: LoopReport) -> int:
-    """The greatest II below which there is proven to be no schedule."""
-    return result.ii if result.optimal else max(result.bounds.mii, result.lower_bound)
-
-
-def rate(result: LoopReport) -> Fraction:
-    """Return the cycles for each iteration of the loop as it was written."""
-    if result.formula:
-        return result.formula.rate
-    return Fraction(result.ii + result.stalls, result.loop.info.unrolled)
 
 
 def qualified(result: LoopReport, figure: str) -> str:

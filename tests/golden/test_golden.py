@@ -11,7 +11,7 @@ from typing import get_args
 
 import pytest
 
-from kc import compiling
+from kc.commands.common import compiling
 from kc.views.stages import Stage, dump
 
 HERE = Path(__file__).parent

@@ -13,9 +13,9 @@ from backend.options import Options
 from fuzz.cycles import miscount
 from isa.load import load_machine
 from kc.build import build
-from kc.terminal import plain
 from kc.views.listing import listing
 from kc.views.report import report
+from kc.views.terminal import plain
 from lang.check import check
 from lang.diagnostics import Source
 

@@ -1,9 +1,9 @@
 from backend.result import ScheduledOp
 from isa.load import load_machine
-from kc.terminal import WIDTH, plain
 from kc.views.drawing import Box, Drawing, Line, to_dot, to_svg
 from kc.views.grid import grids
 from kc.views.reservation import reservation_table
+from kc.views.terminal import WIDTH, plain
 from kc.views.text import columns
 
 

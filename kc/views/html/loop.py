@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from backend.result import LoopReport, ScheduledOp
 from backend.schedule.graph import EdgeKind
 from isa.model import Machine
-from kc.terminal import plain
 from kc.views.costs import costs
 from kc.views.drawing import to_svg
 from kc.views.graphs import ddg
@@ -16,6 +15,7 @@ from kc.views.html.mesh import mesh
 from kc.views.pressure import attempts, pressure
 from kc.views.recurrence import recurrences
 from kc.views.reservation import reservation_columns
+from kc.views.terminal import plain
 from kc.views.verdict import loop_title, verdict
 
 

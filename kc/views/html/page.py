@@ -14,11 +14,11 @@ from backend.driver import Compilation
 from backend.result import GeneratedCode
 from kc.lexer import KernelLexer
 from kc.measurement import Measurement
-from kc.terminal import plain
 from kc.views.html.loop import loop_section
 from kc.views.html.markup import Markup, links, stage_class, tag
 from kc.views.placement import placement
 from kc.views.summary import totals
+from kc.views.terminal import plain
 from lang.diagnostics import Source
 
 

@@ -9,7 +9,7 @@ from isa.load import load_machine
 from kc import flags
 from kc.build import Build, build, seeded_inputs
 from kc.commands import UsageError
-from kc.progress import progress
+from kc.views.progress import progress
 from kc.views.stages import Stage, dump
 from lang import typed
 from lang.check import check

@@ -15,8 +15,8 @@ from attrs import evolve, frozen
 from backend.options import Options, Progress, quiet
 from backend.result import LoopReport
 from isa.load import load_machine
+from kc.analysis.loops import main_loops, rate
 from kc.build import Build, build
-from kc.views.verdict import rate
 from lang.diagnostics import Diagnostic
 from lang.middle import ir
 from lang.types import F32
@@ -44,16 +44,16 @@ def advise(built: Build, progress: Progress = quiet) -> list[Advice]:
     return advice
 
 
-def _main_loops(built: Build) -> list[LoopReport]:
-    return [result for result in built.compilation.generated.loops if not result.loop.info.is_remainder]
-
-
 def _rates(built: Build) -> dict[int, Fraction]:
-    return {result.loop.info.span.line: rate(result) for result in _main_loops(built)}
+    return {result.loop.info.span.line: rate(result) for result in main_loops(built.compilation.generated)}
 
 
 def _ideas(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
-    options, machine, loops = built.compilation.options, built.compilation.machine, _main_loops(built)
+    options, machine, loops = (
+        built.compilation.options,
+        built.compilation.machine,
+        main_loops(built.compilation.generated),
+    )
     if options.effort == "low":
         return
     recurrent = [result for result in loops if result.bounds.rec_mii > result.bounds.res_mii]

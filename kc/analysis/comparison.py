@@ -15,8 +15,8 @@ from backend.schedule.graph import DependenceGraph
 from backend.schedule.result import max_live
 from backend.schedule.search import modulo_schedule
 from isa.model import Machine
+from kc.analysis.loops import main_loops, rate
 from kc.build import build
-from kc.views.verdict import rate
 from lang import typed
 from lang.diagnostics import Diagnostic
 from lang.signature import Values
@@ -84,7 +84,7 @@ def measure_kernel(
     except Diagnostic as refusal:
         return refusal
     seconds = time.process_time() - began
-    loops = [result for result in built.compilation.generated.loops if not result.loop.info.is_remainder]
+    loops = main_loops(built.compilation.generated)
     if not machine.grid:
         seconds = sum(measure_graph(result.graph, options).seconds for result in loops if result.pipelined)
     outcome = built.verified(inputs)

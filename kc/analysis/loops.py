@@ -1,0 +1,24 @@
+"""The figures of one loop that the listing, the report and the comparisons must agree on."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from backend.result import GeneratedCode, LoopReport
+
+
+def main_loops(generated: GeneratedCode) -> list[LoopReport]:
+    """Return the loops, without those that run the iterations that unrolling leaves over."""
+    return [result for result in generated.loops if not result.loop.info.is_remainder]
+
+
+def lower_bound(result: LoopReport) -> int:
+    """The greatest II below which there is proven to be no schedule."""
+    return result.ii if result.optimal else max(result.bounds.mii, result.lower_bound)
+
+
+def rate(result: LoopReport) -> Fraction:
+    """Return the cycles for each iteration of the loop as it was written."""
+    if result.formula:
+        return result.formula.rate
+    return Fraction(result.ii + result.stalls, result.loop.info.unrolled)

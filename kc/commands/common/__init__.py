@@ -1,0 +1,1 @@
+"""The arguments that several commands share, and the reading of the files that they name."""
