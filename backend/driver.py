@@ -8,8 +8,6 @@ is kept, is decided in `backend.strategies`.
 
 from __future__ import annotations
 
-from functools import partial
-
 from attrs import evolve, frozen
 
 from backend.cycles.loop_timing import with_formulas
@@ -92,15 +90,7 @@ def compile_once(
     kernel, options, core_notes = _parallelise(kernel, options)
 
     backend = make_backend(machine, options, progress)
-    kernel = tune(
-        kernel,
-        machine,
-        options,
-        partial(select_instructions, machine=machine),
-        backend,
-        progress,
-        strategy.unroll_room,
-    )
+    kernel = tune(kernel, backend, options, strategy.unroll_room, progress)
     verify_ir(kernel)
 
     code = select_instructions(kernel, machine, strategy.compact)

@@ -9,6 +9,7 @@ from attrs import field, frozen
 
 from asm.program import Program
 from backend import mir
+from backend.cost_model import CostModel
 from backend.cycles.formula import CycleFormula
 from backend.schedule.bounds import Bounds
 from backend.schedule.graph import DependenceGraph
@@ -89,6 +90,10 @@ class TrialSchedule:
 
 class Backend(Protocol):
     """One compilation's code generator, made from the machine, a `Toolbox`, the options and a `Progress`."""
+
+    @property
+    def cost_model(self) -> CostModel:
+        """The estimates by which the tuner compares code that it has not scheduled."""
 
     def bound(self, loop: mir.Loop) -> int:
         """A cheap lower bound on the II of an innermost loop."""

@@ -12,6 +12,7 @@ from backend import mir
 from backend.mesh import loop_report
 from backend.mesh.block_scheduler import BlockScheduler
 from backend.mesh.codegen import MeshCodeGenerator
+from backend.mesh.cost_model import MeshCostModel
 from backend.mesh.data_placement import DataPlacer
 from backend.mesh.frame import BankFrame
 from backend.mesh.loop_body import mesh_loop_body
@@ -31,6 +32,7 @@ from isa.model import Machine
 
 class MeshBackend:
     def __init__(self, machine: Machine, builder: InstrBuilder, options: Options, progress: Progress) -> None:
+        self.cost_model = MeshCostModel(machine)
         self.machine = machine
         self.options = options
         self.hardware = MeshTarget(machine, builder)

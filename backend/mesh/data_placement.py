@@ -22,9 +22,9 @@ from backend.mesh.mapping.model import MappingProblem, MappingResult
 from backend.mesh.prolog_epilog import MappedLoop
 from backend.mir import Loop, MachineFunction
 from lang.diagnostics import Diagnostic
+from lang.middle.analysis.trip_counts import ranking_trip_count
 from lang.middle.ir import Array
 
-ASSUMED_COUNT = 64  # of a loop whose count is not known
 AMPLE = 4096  # for the parameters that size arrays, a value that the banks should have room for
 COLD = 16  # a loop that runs this many times less than the hottest gets a shorter search and no copies
 FEW = 8  # a loop that is known to stay below this many iterations, but not how far, is not worth mapping
@@ -169,8 +169,6 @@ def _heat(body: mir.Body, outer: int) -> Iterator[tuple[Loop, int]]:
     """About how many iterations each loop runs in all."""
     for part in body:
         if isinstance(part, Loop):
-            info = part.info
-            guess = min(info.max_trips or ASSUMED_COUNT, max(1, ASSUMED_COUNT // info.unrolled))
-            count = outer * (max(0, part.count) if isinstance(part.count, int) else guess)
+            count = outer * ranking_trip_count(part.count if isinstance(part.count, int) else None, part.info)
             yield part, count
             yield from _heat(part.body, count)

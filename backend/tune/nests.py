@@ -6,37 +6,23 @@ and not with their number squared.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 
 from attrs import evolve, frozen
 
+from backend.tune.heuristics import HEURISTICS
+from lang.middle import ir
 from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, written_arrays
 from lang.middle.analysis.ranges import Range
+from lang.middle.analysis.trip_counts import estimate_trip_counts
 from lang.middle.builder import IRBuilder, Substitution, fresh
-from lang.middle.ir import (
-    Array,
-    Body,
-    Const,
-    Kernel,
-    Loop,
-    Node,
-    Operand,
-    Place,
-    Store,
-    Value,
-    has_fence,
-    operands,
-    results,
-    walk,
-)
+from lang.middle.ir import Array, Body, Const, Kernel, Loop, Node, Operand, Place, Store, Value
 from lang.middle.optimise import cleanup
 from lang.middle.transforms.simplify import Simplifier
 from lang.signature import Element, Role
-from lang.types import I32
-
-MOST_FLATTENED = 400  # operations in a body whose inner loops have been unrolled in full
 
 
 @frozen
@@ -45,109 +31,142 @@ class Nest:
 
     kernel: Kernel
     inputs: Mapping[Value, Value]  # each stand-in, and what it stands for
-    outputs: Mapping[Array, Value]
-
-
-def children(loop: Loop) -> list[Loop]:
-    return [node for node in loop.body if isinstance(node, Loop)]
+    outputs: Mapping[Array, Value]  # each one-element array, and the result that is stored to it
 
 
 def height(loop: Loop) -> int:
-    """0 for an innermost loop, 1 for the loop around it, and so on."""
-    return max((height(child) + 1 for child in children(loop)), default=0)
+    """Return 0 for an innermost loop, 1 for the loop around it, and so on."""
+    return max((height(child) + 1 for child in ir.child_loops(loop.body)), default=0)
 
 
-def flat_size(loop: Loop) -> float:
-    """The operations in its body with every inner loop unrolled in full; infinite where one cannot be."""
-    counts = (
-        (constant_int(child.count) if child.info.requested_unroll is None else None, child)
-        for child in children(loop)
-    )
-    return len(loop.body) + sum((count or float("inf")) * flat_size(child) for count, child in counts)
+def can_unroll_inner_loops(loop: Loop) -> bool:
+    """Return whether every loop within this one can be unrolled in full, and leave a short enough body."""
+    return _fully_unrolled_size(loop) <= HEURISTICS.max_fully_unrolled
 
 
-def roots(body: Body) -> Iterator[Loop]:
-    """The outermost loops that one plan can describe: a chain of loops, or a loop over a few short ones."""
-    for loop in (node for node in body if isinstance(node, Loop) and not node.info.is_remainder):
-        if _one_plan(loop) and not has_fence(loop):
+def find_nests(body: Body) -> Iterator[Loop]:
+    """Yield the outermost loops that can be tuned as a whole."""
+    for loop in ir.child_loops(body):
+        if loop.info.is_remainder:
+            continue
+        if _suits_one_plan(loop) and not ir.has_fence(loop):
             yield loop
         else:
-            yield from roots(loop.body)
+            yield from find_nests(loop.body)
 
 
-def isolated(root: Loop, affine: AffineAnalysis) -> Nest:
-    kernel, new = affine.kernel, Substitution()
+def work_shares(kernel: Kernel, roots: list[Loop], assumed_size: int) -> dict[Loop, float]:
+    """Return each nest's fraction of the operations that all of them run."""
+    trips = estimate_trip_counts(kernel, assumed_size)
+    frequency = dict(trips)  # how often each loop's body runs in one call
+    for loop in ir.loops(kernel.body):
+        for child in ir.child_loops(loop.body):
+            frequency[child] = frequency[loop] * trips[child]
+    work = {}
+    for root in roots:
+        work[root] = 1 + sum(frequency[loop] * len(loop.body) for loop in ir.loops((root,)))
+    total = sum(work.values())
+    return {root: operations / total for root, operations in work.items()}
+
+
+def extract_nest(root: Loop, affine: AffineAnalysis) -> Nest:
+    """Copy a loop into a kernel of its own, with all that is known about the values that it reads."""
+    kernel = affine.kernel
     build = IRBuilder(root.span, affine.ranges)
-    inputs, scalars = {}, dict(kernel.scalars)
-    for value in _sources(root, affine):
+    new = Substitution()
+    scalars = dict(kernel.scalars)
+    inputs = {}
+    for value in _live_ins(root, affine):
         if value in affine.definitions:
             build.copy([affine.definitions[value]], new)
-        elif value in affine.nests:
+        elif value in affine.nests:  # a load or a loop defines it, so it is not a parameter already
             stand_in = scalars[f"%{len(scalars)}"] = fresh(value)
             inputs[stand_in] = value
-            new[value] = _confined(build, stand_in, affine.ranges(value))
+            new[value] = _assume_range(build, stand_in, affine.ranges(value))
     build.copy([root], new)
-    shown = {result: new(result) for result in results(root)}
+
+    live_outs = {result: new(result) for result in ir.results(root)}
     for place in _shared_locals(root, kernel):  # reading one at an unknown place keeps its stores alive
         anywhere = scalars[f"%{len(scalars)}"] = Value()
-        shown[Value()] = build.load(evolve(place, subscripts=(anywhere,) * place.array.rank))
+        live_outs[Value()] = build.load(evolve(place, subscripts=(anywhere,) * place.array.rank))
     outputs = {}
-    for number, (result, final) in enumerate(shown.items()):
+    for number, (result, final) in enumerate(live_outs.items()):
         array = Array(f"%{number}", Element.of(final.type), 1, Role.OUT, root.span, (1,))
         outputs[array] = result
         build.store(final, Place(array, (ZERO,), (ONE,)))
+
     arrays = (*kernel.arrays, *outputs)
-    alone = evolve(kernel, scalars=scalars, arrays=arrays, body=build.finish(), result=None)
-    return Nest(alone, inputs, outputs)
+    extracted = evolve(kernel, scalars=scalars, arrays=arrays, body=build.finish(), result=None)
+    return Nest(extracted, inputs, outputs)
 
 
-def spliced(kernel: Kernel, tuned: Mapping[Loop, Nest]) -> Kernel:
+def splice_nests(kernel: Kernel, tuned: Mapping[Loop, Nest]) -> Kernel:
+    """Return the kernel with each of these loops replaced by its nest."""
     return cleanup(_Splicer(kernel, tuned).run()) if tuned else kernel
 
 
-def _one_plan(loop: Loop) -> bool:
-    inner = children(loop)
-    return (len(inner) <= 1 and all(map(_one_plan, inner))) or flat_size(loop) <= MOST_FLATTENED
+def _fully_unrolled_size(loop: Loop) -> float:
+    """Return the body's operations with every inner loop unrolled in full, or infinity if one cannot be."""
+    size: float = len(loop.body)
+    for child in ir.child_loops(loop.body):
+        count = constant_int(child.count)
+        if not count or child.info.requested_unroll is not None:
+            return math.inf
+        size += count * _fully_unrolled_size(child)
+    return size
+
+
+def _suits_one_plan(loop: Loop) -> bool:
+    """Return whether the loop heads a chain of loops, or is a loop over a few short ones."""
+    children = ir.child_loops(loop.body)
+    is_chain = len(children) <= 1 and all(map(_suits_one_plan, children))
+    return is_chain or can_unroll_inner_loops(loop)
 
 
 def _shared_locals(root: Loop, kernel: Kernel) -> list[Place]:
-    """A place in each local array that the loop stores to and that the rest of the kernel uses."""
-    inside = list(walk(root.body))
-    outside = {
-        node.place.array
-        for node in set(walk(kernel.body)).difference(inside)
-        if isinstance(node, MemoryAccess)
-    }
-    written = written_arrays(inside).items()
-    return [accesses[0].place for array, accesses in written if array.role is Role.LOCAL and array in outside]
+    """Return a place in each local array that the loop stores to and that the rest of the kernel uses."""
+    inside = list(ir.walk(root.body))
+    outside = set(ir.walk(kernel.body)).difference(inside)
+    used_outside = {node.place.array for node in outside if isinstance(node, MemoryAccess)}
+    places = []
+    for array, accesses in written_arrays(inside).items():
+        if array.role is Role.LOCAL and array in used_outside:
+            places.append(accesses[0].place)
+    return places
 
 
-def _sources(root: Loop, affine: AffineAnalysis) -> list[Value]:
-    """What the loop reads from outside and the arithmetic behind that, each after its own operands."""
+def _live_ins(root: Loop, affine: AffineAnalysis) -> list[Value]:
+    """Return what the loop reads from outside and the arithmetic behind that, each after its own operands."""
     found: set[Value] = set()
-    pending = [operand for node in walk((root,)) for operand in operands(node)]
+    pending = list(ir.all_operands((root,)))
     while pending:
         value = pending.pop()
         if isinstance(value, Value) and value not in found and not affine.varies(value, root):
             found.add(value)
-            pending += affine.definitions[value].args if value in affine.definitions else ()
-    defined = [value for value in affine.definitions if value in found]
-    return [*sorted(found.difference(defined), key=lambda value: value.serial), *defined]
+            if value in affine.definitions:
+                pending += affine.definitions[value].args
+    computed = [value for value in affine.definitions if value in found]
+    leaves = sorted(found.difference(computed), key=lambda value: value.serial)
+    return leaves + computed
 
 
-def _confined(build: IRBuilder, value: Value, known: Range) -> Operand:
-    """The value, through operations that show its range here and fold away once it is back in place."""
-    if value.type is not I32:
+def _assume_range(build: IRBuilder, value: Value, known: Range) -> Operand:
+    """Return the value through operations that show its range here, and fold away once it is spliced back."""
+    kind = value.type
+    if kind.is_float:
         return value
-    clamped = build.op("min", build.op("max", value, Const(known.low)), Const(known.high))
-    return build.op("and", clamped, Const(-1 << min(known.zeros, 31)))
+    clamped = build.op("min", build.op("max", value, Const(known.low, kind)), Const(known.high, kind))
+    alignment_mask = kind.wrap(-1 << min(known.zeros, kind.bits - 1))
+    return build.op("and", clamped, Const(alignment_mask, kind))
 
 
 class _Splicer(Simplifier):
     def __init__(self, kernel: Kernel, tuned: Mapping[Loop, Nest]) -> None:
         super().__init__(kernel)
         self.tuned = tuned
-        self.outputs = {array: value for nest in tuned.values() for array, value in nest.outputs.items()}
+        self.outputs: dict[Array, Value] = {}
+        for nest in tuned.values():
+            self.outputs.update(nest.outputs)
 
     def visit(self, node: Node, new: Substitution) -> None:
         if isinstance(node, Loop) and node in self.tuned:

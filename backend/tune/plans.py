@@ -1,133 +1,192 @@
-"""The rewrites that a nest may be given, the order they are applied in, and what the listing calls them."""
+"""Lists the rewrites that a nest may be given, in the order of application, and applies plans of them.
+
+To add a rewrite, give `RewritePlan` a field, give `STEPS` a row in the same position, and let
+`search._Search._neighbours` propose values for it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from backend.tune.nests import MOST_FLATTENED, flat_size, height
+from attrs import frozen
+
+from backend.tune.nests import can_unroll_inner_loops, height
 from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.structural_key import structural_key
 from lang.middle.ir import Kernel, Loop, is_innermost, loops
-from lang.middle.optimise import ALWAYS_PROMOTED, cleanup
-from lang.middle.printer import format_kernel
+from lang.middle.optimise import cleanup, promote_few_elements
 from lang.middle.transforms.interchange import interchange
 from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate
 from lang.middle.transforms.recurrences import shorten_recurrences
 from lang.middle.transforms.scalar_promotion import promote_elements
-from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
+from lang.middle.transforms.unroll import FULL_UNROLLING, Unrolling, can_jam, unroll_loops
 
 
 class RewritePlan(NamedTuple):
-    """In the order of application. The defaults leave the nest as written."""
+    """A setting for each of `STEPS`. The defaults leave the nest as written."""
 
     interchange: bool = False
-    flatten: int = 0  # levels of inner loops unrolled in full
+    full_unroll: int = 0  # levels of inner loops unrolled in full
     jam_outer: int = 1  # the factor for the second loop out from the innermost
     jam: int = 1  # and for the first
     promote: int = 0  # further array elements kept in registers
-    reach: int = 0  # iterations for which a loaded or stored value is carried
+    reuse: int = 0  # iterations for which a loaded or stored value is carried
     shorten: bool = False  # recurrences through a condition or a product
     chains: int = 0  # into which a sum is reassociated
     unroll: tuple[int, int] = (1, 1)  # the innermost loop's factor, and its accumulators per reduction
 
     @property
     def shape(self) -> RewritePlan:
-        """Just the rewrites that decide which loop is innermost."""
-        return RewritePlan(self.interchange, self.flatten)
+        """Return a plan of just those rewrites that decide which loop is innermost."""
+        return RewritePlan(self.interchange, self.full_unroll)
 
-    def steps(self) -> Iterator[tuple[str, RewritePlan]]:
-        """Each rewrite in use, with the plan that goes as far as it."""
-        for at, name in enumerate(self._fields):
-            if self[at] != AS_WRITTEN[at]:
-                yield name, RewritePlan._make(self[: at + 1] + AS_WRITTEN[at + 1 :])
+    def steps(self) -> Iterator[tuple[Step, RewritePlan]]:
+        """Yield each step in use, with the plan that goes as far as it."""
+        for position, step in enumerate(STEPS):
+            if self[position] != AS_WRITTEN[position]:
+                yield step, RewritePlan._make(self[: position + 1] + AS_WRITTEN[position + 1 :])
 
 
 AS_WRITTEN = RewritePlan()
 
 
-def description(step: str, plan: RewritePlan) -> str:
-    factor, accumulators = plan.unroll
-    return {
-        "interchange": "interchanged with the loops around it",
-        "flatten": "inner loops unrolled in full",
-        "jam_outer": f"the loop two levels out unrolled by {plan.jam_outer} and jammed",
-        "jam": f"the enclosing loop unrolled by {plan.jam} and jammed",
-        "promote": "array elements kept in registers",
-        "reach": "values reused from earlier iterations",
-        "shorten": "conditions and products taken off its recurrences",
-        "chains": "reassociated" + f" into {plan.chains} chains" * (plan.chains > 1),
-        "unroll": f"unrolled by {factor}" + ", with its recurrences computed in parts" * (accumulators > 1),
-    }[step]
+@frozen
+class Step:
+    """One rewrite that a plan may ask for."""
+
+    name: str  # of its field in `RewritePlan`
+    run: Callable[[Kernel, RewritePlan, bool], Kernel]  # the last argument allows fast math
+    describe: Callable[[RewritePlan], str]  # for the listing
+
+
+STEPS = (
+    Step(
+        "interchange",
+        lambda kernel, _plan, _fast_math: _interchange(kernel),
+        lambda _plan: "interchanged with the loops around it",
+    ),
+    Step(
+        "full_unroll",
+        lambda kernel, plan, _fast_math: _unroll_fully(kernel, plan.full_unroll),
+        lambda _plan: "inner loops unrolled in full",
+    ),
+    Step(
+        "jam_outer",
+        lambda kernel, plan, fast_math: _unroll_and_jam(kernel, 2, plan.jam_outer, fast_math),
+        lambda plan: f"the loop two levels out unrolled by {plan.jam_outer} and jammed",
+    ),
+    Step(
+        "jam",
+        lambda kernel, plan, fast_math: _unroll_and_jam(kernel, 1, plan.jam, fast_math),
+        lambda plan: f"the enclosing loop unrolled by {plan.jam} and jammed",
+    ),
+    Step(
+        "promote",
+        lambda kernel, plan, _fast_math: promote_elements(kernel, plan.promote),
+        lambda _plan: "array elements kept in registers",
+    ),
+    Step(
+        "reuse",
+        lambda kernel, plan, _fast_math: reuse_loads(kernel, plan.reuse),
+        lambda _plan: "values reused from earlier iterations",
+    ),
+    Step(
+        "shorten",
+        lambda kernel, _plan, _fast_math: shorten_recurrences(kernel),
+        lambda _plan: "conditions and products taken off its recurrences",
+    ),
+    Step(
+        "chains",
+        lambda kernel, plan, fast_math: reassociate(kernel, plan.chains, fast_math),
+        lambda plan: f"reassociated into {plan.chains} chains" if plan.chains > 1 else "reassociated",
+    ),
+    Step(
+        "unroll",
+        lambda kernel, plan, fast_math: _unroll_innermost(kernel, *plan.unroll, fast_math),
+        lambda plan: _describe_unrolling(*plan.unroll),
+    ),
+)
+assert tuple(step.name for step in STEPS) == RewritePlan._fields
 
 
 class Rewriter:
     """Applies plans to one nest. Plans that come to the same code give the very same `Kernel`."""
 
     def __init__(self, nest: Kernel, fast_math: bool) -> None:
-        self.nest, self.fast_math = nest, fast_math
-        self._by_text = {format_kernel(nest): nest}
-        self._done: dict[tuple[Kernel, str, object], Kernel] = {}
-        self._passes: dict[str, Callable[[Kernel, RewritePlan], Kernel]] = {
-            "interchange": lambda kernel, _: _interchanged(kernel),
-            "flatten": lambda kernel, plan: self._flatten(kernel, plan.flatten),
-            "jam_outer": lambda kernel, plan: self._jam(kernel, 2, plan.jam_outer),
-            "jam": lambda kernel, plan: self._jam(kernel, 1, plan.jam),
-            "promote": lambda kernel, plan: promote_elements(kernel, plan.promote),
-            "reach": lambda kernel, plan: reuse_loads(kernel, plan.reach),
-            "shorten": lambda kernel, _: shorten_recurrences(kernel),
-            "chains": lambda kernel, plan: reassociate(kernel, plan.chains, fast_math),
-            "unroll": lambda kernel, plan: self._unroll(kernel, *plan.unroll),
-        }
+        self.nest = nest
+        self._fast_math = fast_math
+        self._by_structure = {structural_key(nest): nest}
+        self._results: dict[tuple[Kernel, str, Hashable], Kernel] = {}  # by input, step and setting
 
-    def __call__(self, plan: RewritePlan) -> tuple[RewritePlan, Kernel]:
-        """The plan without the steps that did nothing, and the code."""
+    def rewrite(self, plan: RewritePlan) -> Kernel:
+        """Return the nest as the plan rewrites it."""
+        return self.apply(plan)[1]
+
+    def apply(self, plan: RewritePlan) -> tuple[RewritePlan, Kernel]:
+        """Return the plan without the steps that changed nothing, and the nest as it rewrites it."""
         kernel = self.nest
         for step, _ in plan.steps():
-            key = (kernel, step, getattr(plan, step))
-            if key not in self._done:
-                self._done[key] = self._canonical(kernel, self._passes[step](kernel, plan))
-            if self._done[key] is kernel:
-                plan = plan._replace(**{step: getattr(AS_WRITTEN, step)})
-            kernel = self._done[key]
+            key = (kernel, step.name, getattr(plan, step.name))
+            if key not in self._results:
+                self._results[key] = self._run(step, kernel, plan)
+            if self._results[key] is kernel:
+                plan = plan._replace(**{step.name: getattr(AS_WRITTEN, step.name)})
+            kernel = self._results[key]
         return plan, kernel
 
-    def _canonical(self, before: Kernel, after: Kernel) -> Kernel:
-        if after is before:
-            return before
-        after = cleanup(after)
-        return self._by_text.setdefault(format_kernel(after), after)
-
-    def _flatten(self, kernel: Kernel, levels: int) -> Kernel:
-        around = [loop for loop in loops(kernel.body) if height(loop) == levels]
-        small = [loop for loop in around if flat_size(loop) <= MOST_FLATTENED]
-        return unroll_loops(kernel, {inner: Unrolling(0) for loop in small for inner in loops(loop.body)})
-
-    def _jam(self, kernel: Kernel, level: int, factor: int) -> Kernel:
-        affine, plan = AffineAnalysis(kernel), Unrolling(factor, jam=True, fast_math=self.fast_math)
-        chosen = (loop for loop in _free(kernel) if height(loop) == level)
-        return unroll_loops(kernel, {loop: plan for loop in chosen if can_jam(loop, affine, self.fast_math)})
-
-    def _unroll(self, kernel: Kernel, factor: int, accumulators: int) -> Kernel:
-        """Independent copies are interleaved, so that what they share is soon done with."""
-        affine, plans = AffineAnalysis(kernel), {}
-        for loop in filter(is_innermost, _free(kernel)):
-            interleave = (accumulators == factor or not loop.carried) and can_jam(
-                loop, affine, self.fast_math
-            )
-            plans[loop] = Unrolling(factor, accumulators, interleave, self.fast_math)
-        return unroll_loops(kernel, plans)
+    def _run(self, step: Step, kernel: Kernel, plan: RewritePlan) -> Kernel:
+        rewritten = step.run(kernel, plan, self._fast_math)
+        if rewritten is kernel:
+            return kernel
+        rewritten = cleanup(rewritten)
+        return self._by_structure.setdefault(structural_key(rewritten), rewritten)
 
 
-def _interchanged(kernel: Kernel) -> Kernel:
-    turned = interchange(kernel)
-    return kernel if turned is kernel else promote_elements(turned, ALWAYS_PROMOTED)
+def _interchange(kernel: Kernel) -> Kernel:
+    """Interchange loops, and promote the elements that this leaves in one place."""
+    interchanged = interchange(kernel)
+    return kernel if interchanged is kernel else promote_few_elements(interchanged)
 
 
-def _free(kernel: Kernel) -> list[Loop]:
-    """The loops whose unrolling is ours to choose."""
-    return [
-        loop
-        for loop in loops(kernel.body)
-        if loop.info.requested_unroll is None and not loop.info.is_remainder
-    ]
+def _unroll_fully(kernel: Kernel, levels: int) -> Kernel:
+    """Unroll in full the innermost `levels` levels of loops, wherever the result is small enough."""
+    unrollings: dict[Loop, Unrolling] = {}
+    for loop in loops(kernel.body):
+        if height(loop) == levels and can_unroll_inner_loops(loop):
+            unrollings.update(dict.fromkeys(loops(loop.body), FULL_UNROLLING))
+    return unroll_loops(kernel, unrollings)
+
+
+def _unroll_and_jam(kernel: Kernel, level: int, factor: int, fast_math: bool) -> Kernel:
+    affine = AffineAnalysis(kernel)
+    unrollings = {}
+    for loop in _tunable_loops(kernel):
+        if height(loop) == level and can_jam(loop, affine, fast_math):
+            unrollings[loop] = Unrolling(factor, jam=True, fast_math=fast_math)
+    return unroll_loops(kernel, unrollings)
+
+
+def _unroll_innermost(kernel: Kernel, factor: int, accumulators: int, fast_math: bool) -> Kernel:
+    """Unroll each innermost loop. Independent copies are interleaved, so that shared values die soon."""
+    affine = AffineAnalysis(kernel)
+    unrollings = {}
+    for loop in filter(is_innermost, _tunable_loops(kernel)):
+        shares_no_variable = accumulators == factor or not loop.carried
+        interleave = shares_no_variable and can_jam(loop, affine, fast_math)
+        unrollings[loop] = Unrolling(factor, accumulators, interleave, fast_math)
+    return unroll_loops(kernel, unrollings)
+
+
+def _describe_unrolling(factor: int, accumulators: int) -> str:
+    if accumulators > 1:
+        return f"unrolled by {factor}, with its recurrences computed in parts"
+    return f"unrolled by {factor}"
+
+
+def _tunable_loops(kernel: Kernel) -> Iterator[Loop]:
+    """Yield the loops whose unrolling is ours to choose."""
+    for loop in loops(kernel.body):
+        if loop.info.requested_unroll is None and not loop.info.is_remainder:
+            yield loop

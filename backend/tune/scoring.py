@@ -6,28 +6,25 @@ A score is cycles, or energy, with a small surcharge for size. Lower is better.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from attrs import frozen
 
 from backend import mir
+from backend.cost_model import Cost, LoopTiming
 from backend.options import Objective
 from backend.result import Backend
-from backend.tune.cost_model import Cost, Estimator, Timing
+from backend.select import select_instructions
+from backend.tune.heuristics import HEURISTICS
 from backend.tune.plans import RewritePlan
-from backend.tune.trips import guessed_trips
 from lang.middle import ir
-from lang.middle.transforms.unroll import count_nodes
-
-Select = Callable[[ir.Kernel], mir.MachineFunction]
-
-_DOUBLING = 0.02  # a nest twice as long must gain this share of the time
-_LONG = 200  # a loop of this many operations must be twice as fast, since it is so slow to schedule
-_SHORT = 8  # a remainder of fewer iterations is not worth scheduling to find its cost
+from lang.middle.analysis.trip_counts import estimate_trip_counts
 
 
 @frozen(eq=False)
 class Candidate:
+    """A nest as one plan rewrites it, with its selected code."""
+
     plan: RewritePlan
     kernel: ir.Kernel
     body: mir.Body
@@ -35,75 +32,94 @@ class Candidate:
     bounds: Mapping[mir.Loop, int]  # on the II of each innermost loop that will be pipelined
 
     @property
-    def hot(self) -> list[mir.Loop]:
+    def hot_loops(self) -> list[mir.Loop]:
+        """Return the innermost loops that are not remainders. Only these are ever scheduled."""
         return [loop for loop in self.bounds if not loop.info.is_remainder]
 
     @property
     def operations(self) -> int:
-        return sum(len(loop.block.operations) for loop in self.hot)
+        """Return the number of operations in the hot loops, which is what scheduling them costs."""
+        return sum(len(loop.block.operations) for loop in self.hot_loops)
 
 
-@frozen
 class Scorer:
-    estimator: Estimator
-    select: Select
-    backend: Backend
-    objective: Objective
-    typical: int  # the size assumed where one is unknown
+    """Prices candidates with a back end's bounds, cost model and scheduler."""
 
-    def candidate(self, plan: RewritePlan, kernel: ir.Kernel) -> Candidate:
-        body = self.select(kernel).body
-        guesses = {loop.info.id: trips for loop, trips in guessed_trips(kernel, self.typical).items()}
-        # Selection may add loops of its own, such as one that divides.
-        trips = {
-            loop: loop.count if isinstance(loop.count, int) else guesses.get(loop.info.id, 1)
-            for loop in mir.loops(body)
-        }
-        bounds = {loop: self.backend.bound(loop) for loop in trips if loop.innermost and not _short(loop)}
+    def __init__(self, backend: Backend, objective: Objective, assumed_size: int) -> None:
+        self._backend = backend
+        self._model = backend.cost_model
+        self._objective = objective
+        self._assumed_size = assumed_size
+
+    def make_candidate(self, plan: RewritePlan, kernel: ir.Kernel) -> Candidate:
+        """Select instructions for a rewritten nest, and find each loop's trip count and lower bound."""
+        body = select_instructions(kernel, self._model.machine).body
+        estimates = estimate_trip_counts(kernel, self._assumed_size)
+        by_id = {loop.info.id: count for loop, count in estimates.items()}
+        trips: dict[mir.Loop, float] = {}
+        bounds: dict[mir.Loop, int] = {}
+        for loop in mir.loops(body):
+            # Selection may add loops of its own, such as one that divides. They have no estimate.
+            trips[loop] = loop.count if isinstance(loop.count, int) else by_id.get(loop.info.id, 1)
+            if loop.innermost and not _is_short_remainder(loop.info):
+                bounds[loop] = self._backend.bound(loop)
         return Candidate(plan, kernel, body, trips, bounds)
 
-    def bounded(self, candidate: Candidate) -> Cost:
-        return self._cost(candidate, self._at_bounds(candidate))
+    def cost_at_bounds(self, candidate: Candidate) -> Cost:
+        """Return the cost if every loop reaches the lower bound on its II."""
+        timings = {loop: self._model.timing_at(loop, bound) for loop, bound in candidate.bounds.items()}
+        return self._cost(candidate, timings)
 
-    def likely(self, candidate: Candidate) -> Cost:
-        return self._cost(candidate, self._as_likely(candidate))
+    def likely_cost(self, candidate: Candidate) -> Cost:
+        """Return the cost if every loop reaches the II that the cost model expects."""
+        return self._cost(candidate, self._likely_timings(candidate))
 
-    def scheduled(self, candidate: Candidate, record: float) -> Cost | None:
-        """The cost with its loops really scheduled, or None as soon as its score cannot beat the record."""
-        timings = self._as_likely(candidate) | {
-            loop: self.estimator.at(loop, candidate.bounds[loop]) for loop in candidate.hot
-        }
-        for loop in candidate.hot:
-            bound = candidate.bounds[loop]
-            ceiling = bound - 1
-            while ceiling < 2 * bound + 8 and self.score(candidate, self._cost(candidate, timings)) < record:
-                ceiling += 1
-                timings[loop] = self.estimator.at(loop, ceiling + 1)
-            trial = self.backend.trial(loop, ceiling) if ceiling >= bound else None
+    def scheduled_cost(self, candidate: Candidate, score_to_beat: float) -> Cost | None:
+        """Return the cost with the hot loops really scheduled, or None as soon as it cannot win."""
+        timings = self._likely_timings(candidate)
+        for loop in candidate.hot_loops:  # until it is scheduled, a loop has the benefit of the doubt
+            timings[loop] = self._model.timing_at(loop, candidate.bounds[loop])
+        for loop in candidate.hot_loops:
+            ceiling = self._highest_winning_ii(candidate, loop, timings, score_to_beat)
+            trial = None if ceiling is None else self._backend.trial(loop, ceiling)
             if trial is None:
                 return None
-            timings[loop] = Timing(trial.ii, trial.ii * trial.stages, trial.size)
+            timings[loop] = LoopTiming(trial.ii, trial.ii * trial.stages, trial.size)
         return self._cost(candidate, timings)
 
     def score(self, candidate: Candidate, cost: Cost) -> float:
-        energy = cost.energy + cost.cycles * self.estimator.machine.energy.cycle
-        measure = energy if self.objective == "energy" and energy else cost.cycles
-        surcharge = _DOUBLING * math.log2(1 + count_nodes(candidate.kernel.body))
-        surcharge += (candidate.operations / _LONG) ** 2
+        """Return the figure that the tuner minimises."""
+        energy = cost.energy + cost.cycles * self._model.machine.energy.cycle
+        # A machine whose ISA file gives no energies is tuned for time, whatever the objective.
+        measure = energy if self._objective == "energy" and energy else cost.cycles
+        surcharge = HEURISTICS.doubling_surcharge * math.log2(1 + ir.count_nodes(candidate.kernel.body))
+        surcharge += (candidate.operations / HEURISTICS.long_loop) ** 2
         return measure * (1 + surcharge)
 
-    def _at_bounds(self, candidate: Candidate) -> dict[mir.Loop, Timing]:
-        return {loop: self.estimator.at(loop, bound) for loop, bound in candidate.bounds.items()}
+    def _highest_winning_ii(
+        self, candidate: Candidate, loop: mir.Loop, timings: dict[mir.Loop, LoopTiming], score_to_beat: float
+    ) -> int | None:
+        """Return the highest II of this loop at which the candidate still wins, if it does at any."""
+        bound = candidate.bounds[loop]
+        highest = None
+        for ii in range(bound, HEURISTICS.ceiling_factor * bound + HEURISTICS.ceiling_slack + 1):
+            cost = self._cost(candidate, timings | {loop: self._model.timing_at(loop, ii)})
+            if self.score(candidate, cost) >= score_to_beat:
+                break
+            highest = ii
+        return highest
 
-    def _as_likely(self, candidate: Candidate) -> dict[mir.Loop, Timing]:
-        estimator = self.estimator
+    def _likely_timings(self, candidate: Candidate) -> dict[mir.Loop, LoopTiming]:
         return {
-            loop: estimator.at(loop, estimator.likely_ii(loop, ii)) for loop, ii in candidate.bounds.items()
+            loop: self._model.timing_at(loop, self._model.likely_ii(loop, bound))
+            for loop, bound in candidate.bounds.items()
         }
 
-    def _cost(self, candidate: Candidate, timings: Mapping[mir.Loop, Timing]) -> Cost:
-        return self.estimator.cost(candidate.body, candidate.trips, timings)
+    def _cost(self, candidate: Candidate, timings: Mapping[mir.Loop, LoopTiming]) -> Cost:
+        return self._model.cost(candidate.body, candidate.trips, timings)
 
 
-def _short(loop: mir.Loop) -> bool:
-    return loop.info.is_remainder and (loop.info.max_trips or _SHORT) < _SHORT
+def _is_short_remainder(info: ir.LoopInfo) -> bool:
+    if not info.is_remainder or not info.max_trips:
+        return False
+    return info.max_trips < HEURISTICS.short_remainder

@@ -1,7 +1,7 @@
-"""Finds the best plan for each nest: a best-first search by estimates, then real schedules for the finalists.
+"""Finds the best plan for each nest: hill climbing on estimates, then real schedules for the finalists.
 
-A candidate is scheduled only as far as it could beat the best so far. Both stages are budgeted in operations,
-so the choice is repeatable, and the nest as written is always among the candidates.
+A finalist is scheduled only as far as it could beat the best so far (branch and bound). Both stages are
+budgeted in operations, so the choice is repeatable, and the nest as written is always among the candidates.
 """
 
 from __future__ import annotations
@@ -10,201 +10,217 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from backend.options import Options, Progress
 from backend.result import Backend
-from backend.tune.cost_model import Estimator
-from backend.tune.nests import Nest, height, isolated, roots, spliced
-from backend.tune.plans import AS_WRITTEN, RewritePlan, Rewriter, description
-from backend.tune.scoring import Candidate, Scorer, Select
-from backend.tune.trips import shares, typical_size
-from isa.model import Machine
+from backend.tune.heuristics import HEURISTICS, TuningBudget
+from backend.tune.nests import Nest, extract_nest, find_nests, height, splice_nests, work_shares
+from backend.tune.plans import AS_WRITTEN, RewritePlan, Rewriter
+from backend.tune.scoring import Candidate, Scorer
 from lang.middle import ir
 from lang.middle.analysis.affine import AffineAnalysis
-from lang.middle.transforms.unroll import count_nodes
-
-
-@frozen
-class TuningBudget:
-    """In operations. The first two are for a whole kernel, and its nests share them by how long they run."""
-
-    estimated: float  # over all the candidates of one shape
-    scheduled: float  # over the finalists
-    largest: int  # in a loop body that unrolling makes
-
-    def share(self, fraction: float) -> TuningBudget:
-        part = fraction ** (2 / 3)
-        return TuningBudget(self.estimated * part, self.scheduled * part, self.largest)
-
-
-_BUDGETS = {
-    "low": TuningBudget(200, 0, 48),
-    "normal": TuningBudget(1600, 100, 220),
-    "high": TuningBudget(10000, 1000, 400),
-}
-_CHEAP = 10  # operations in a loop that takes no time to schedule
-_USUAL_GAIN = 4  # climbing seldom gains more, so a shape further behind is left alone
-_ALL = 64  # as many elements, or chains, as there may be
-_FAR = 16  # iterations
+from lang.middle.analysis.trip_counts import assumed_size
 
 
 def tune(
-    kernel: ir.Kernel,
-    machine: Machine,
-    options: Options,
-    select: Select,
-    backend: Backend,
-    progress: Progress,
-    size_limit: int,
+    kernel: ir.Kernel, backend: Backend, options: Options, size_limit: int, progress: Progress
 ) -> ir.Kernel:
-    """`size_limit` is how many bundles the loops may take; a nest as written is allowed whatever it takes."""
-    affine, typical = AffineAnalysis(kernel), typical_size(kernel.body)
-    judge = Scorer(Estimator(machine), select, backend, options.objective, typical)
-    weights = shares(kernel, list(roots(kernel.body)), typical)
-    room = float(size_limit)
+    """Return the kernel with each loop nest rewritten as best suits the back end's machine.
+
+    The loops may take `size_limit` bundles in all, but a nest as written is allowed whatever it takes.
+    """
+    affine = AffineAnalysis(kernel)
+    size = assumed_size(kernel.body)
+    scorer = Scorer(backend, options.objective, size)
+    shares = work_shares(kernel, list(find_nests(kernel.body)), size)
+    bundles_left = float(size_limit)
     tuned: dict[ir.Loop, Nest] = {}
-    for root in sorted(weights, key=weights.__getitem__):  # what the cold ones leave goes to the hot ones
+    for root in sorted(shares, key=shares.__getitem__):  # what the cold nests leave goes to the hot ones
         progress(f"choosing how to unroll the loop at line {root.span.line}")
-        nest, budget = isolated(root, affine), _BUDGETS[options.effort].share(weights[root])
-        search = _Search(nest.kernel, judge, options, budget, room / (len(weights) - len(tuned)))
+        nest = extract_nest(root, affine)
+        budget = HEURISTICS.budgets[options.effort].share(shares[root])
+        nests_left = len(shares) - len(tuned)
+        search = _Search(nest.kernel, scorer, options, budget, bundles_left / nests_left)
         best = search.run()
-        tuned[root] = evolve(nest, kernel=_noted(best.kernel, search.gains(best.plan)))
-        room -= judge.likely(best).size
-    return spliced(kernel, tuned)
+        tuned[root] = evolve(nest, kernel=_add_notes(best.kernel, search.describe(best.plan)))
+        bundles_left -= scorer.likely_cost(best).size
+    return splice_nests(kernel, tuned)
 
 
 class _Search:
+    """The search for one nest's plan."""
+
     def __init__(
-        self, nest: ir.Kernel, judge: Scorer, options: Options, budget: TuningBudget, room: float
+        self, nest: ir.Kernel, scorer: Scorer, options: Options, budget: TuningBudget, size_limit: float
     ) -> None:
         self.rewriter = Rewriter(nest, options.fast_math)
-        self.judge, self.options, self.budget, self.room = judge, options, budget, room
+        self.scorer = scorer
+        self.options = options
+        self.budget = budget
+        self.size_limit = size_limit
         self.candidates: dict[ir.Kernel, Candidate] = {}
-        self.likely: dict[Candidate, float] = {}  # the score of each that fits
-        self.actual: dict[Candidate, float] = {}  # and of each that was scheduled
-        self.expanded: set[Candidate] = set()
-        self.estimated: Counter[RewritePlan] = Counter()  # by shape
-        self.scheduled = 0.0
+        self.likely_scores: dict[Candidate, float] = {}  # of each candidate that fits
+        self.actual_scores: dict[Candidate, float] = {}  # of each that was scheduled; infinite if that failed
+        self.expanded: set[Candidate] = set()  # those whose neighbours have been considered
+        self.spent_estimating: Counter[RewritePlan] = Counter()  # by shape
+        self.spent_scheduling = 0.0
         self.start = self._candidate(RewritePlan(unroll=(options.unroll or 1, 1)))
 
     def run(self) -> Candidate:
+        """Return the best candidate that the budget lets the search find."""
         if not self.options.pipeline or self.options.unroll == 1:
             return self.start
         self._seed()
-        self._climb(lambda: min(self.likely.values()))
-        if not self.budget.scheduled or len(self.likely) == 1:
-            return self._ranked()[0]
-        self._schedule()
+        self._climb(lambda: min(self.likely_scores.values()))
+        if not self.budget.scheduled or len(self.likely_scores) == 1:
+            return self._ranking()[0]
+        self._schedule_finalists()
         # Where the favourites fell short, the shapes that were left behind get their chance.
-        self._climb(lambda: self._record() / 2)
-        self._schedule()
-        return min(self.actual, key=self.actual.__getitem__) if self._record() < math.inf else self.start
+        self._climb(lambda: self._best_score() / HEURISTICS.second_round_margin)
+        self._schedule_finalists()
+        if self._best_score() == math.inf:
+            return self.start
+        return min(self.actual_scores, key=self.actual_scores.__getitem__)
 
-    def gains(self, plan: RewritePlan) -> Iterator[str]:
-        """What each step gained over those before it, going by the lower bounds."""
-        single = plan._replace(unroll=(plan.unroll[0], 1))
-        if self.rewriter(single)[1] is self.rewriter(plan)[1]:  # there was no recurrence to compute in parts
-            plan = single
+    def describe(self, plan: RewritePlan) -> list[str]:
+        """Return a note on each step of the plan, with its gain over those before it by the lower bounds."""
+        unsplit = plan._replace(unroll=(plan.unroll[0], 1))
+        if self.rewriter.rewrite(unsplit) is self.rewriter.rewrite(plan):
+            plan = unsplit  # there was no recurrence to compute in parts
+        notes = []
         before = AS_WRITTEN
         for step, after in plan.steps():
-            slow, fast = (max(1, self.judge.bounded(self._candidate(p)).cycles) for p in (before, after))
-            yield description(step, plan) + f" ({slow / fast:.1f}x by the bounds)" * (slow >= 1.05 * fast)
+            note = step.describe(plan)
+            slow, fast = self._cycles_at_bounds(before), self._cycles_at_bounds(after)
+            if slow >= HEURISTICS.least_quoted_gain * fast:
+                note += f" ({slow / fast:.1f}x by the bounds)"
+            notes.append(note)
             before = after
+        return notes
+
+    def _cycles_at_bounds(self, plan: RewritePlan) -> float:
+        return max(1, self.scorer.cost_at_bounds(self._candidate(plan)).cycles)
+
+    def _ranking(self) -> list[Candidate]:
+        return sorted(self.likely_scores, key=self.likely_scores.__getitem__)
+
+    def _best_score(self) -> float:
+        return min(self.actual_scores.values(), default=math.inf)
+
+    # Estimating
 
     def _seed(self) -> None:
-        levels = max(map(height, ir.loops(self.rewriter.nest.body)), default=0)
+        """Consider each shape twice: with the rewrites that usually pay, and with none."""
+        levels = max(map(height, ir.child_loops(self.rewriter.nest.body)), default=0)
         shapes = [self.start.plan]
         if levels and not self.options.unroll:
             shapes = [RewritePlan(swap, level) for swap in (False, True) for level in range(levels + 1)]
         for shape in shapes:
-            self._consider(shape._replace(promote=_ALL, reach=_FAR, chains=1))
+            self._consider(
+                shape._replace(promote=HEURISTICS.unlimited, reuse=HEURISTICS.long_reuse, chains=1)
+            )
             self._consider(shape)
 
-    def _climb(self, target: Callable[[], float]) -> None:
+    def _climb(self, score_to_beat: Callable[[], float]) -> None:
         """Try the neighbours of each shape's best candidate, since the shapes call for different rewrites."""
         while True:
-            leaders = {candidate.plan.shape: candidate for candidate in reversed(self._ranked())}
+            leaders = {candidate.plan.shape: candidate for candidate in reversed(self._ranking())}
             waiting = [leader for leader in leaders.values() if leader not in self.expanded]
-            centre = min(waiting, key=self.likely.__getitem__, default=None)
-            if centre is None or self.likely[centre] > _USUAL_GAIN * target():
+            if not waiting:
+                return
+            centre = min(waiting, key=self.likely_scores.__getitem__)
+            if self.likely_scores[centre] > HEURISTICS.max_climbing_gain * score_to_beat():
                 return
             self.expanded.add(centre)
             for plan in self._neighbours(centre.plan):
                 self._consider(plan)
 
-    def _ranked(self) -> list[Candidate]:
-        return sorted(self.likely, key=self.likely.__getitem__)
-
-    def _record(self) -> float:
-        return min(self.actual.values(), default=math.inf)
-
     def _neighbours(self, plan: RewritePlan) -> Iterator[RewritePlan]:
-        """The likeliest to pay come first, in case the budget ends."""
+        """Yield the plans that differ in one choice. The likeliest come first, in case the budget ends."""
         yield plan._replace(chains=0 if plan.chains else 1)
         yield plan._replace(shorten=not plan.shorten)
-        yield plan._replace(reach=0 if plan.reach else _FAR)
-        yield plan._replace(promote=0 if plan.promote else _ALL)
-        for outer, inner in () if self.options.unroll else ((1, 1), (2, 4), (1, 4), (2, 2), (1, 2)):
-            yield plan._replace(jam_outer=outer, jam=inner)
-        for factor in (self.options.unroll,) if self.options.unroll else (1, 2, 4):
-            yield from (plan._replace(unroll=(factor, accumulators)) for accumulators in (factor, 1))
-        yield from (plan._replace(reach=reach) for reach in (1, 3))
-        yield from (plan._replace(chains=chains) for chains in (2, _ALL))
+        yield plan._replace(reuse=0 if plan.reuse else HEURISTICS.long_reuse)
+        yield plan._replace(promote=0 if plan.promote else HEURISTICS.unlimited)
+        factors = HEURISTICS.unroll_factors
+        if self.options.unroll:
+            factors = (self.options.unroll,)
+        else:
+            for outer, inner in HEURISTICS.jam_factors:
+                yield plan._replace(jam_outer=outer, jam=inner)
+        for factor in factors:
+            yield plan._replace(unroll=(factor, factor))
+            yield plan._replace(unroll=(factor, 1))
+        for distance in HEURISTICS.short_reuses:
+            yield plan._replace(reuse=distance)
+        yield plan._replace(chains=2)
+        yield plan._replace(chains=HEURISTICS.unlimited)
 
     def _consider(self, plan: RewritePlan) -> None:
-        shape, plain = self.rewriter(plan.shape)
-        if self.estimated[shape] > self.budget.estimated:
+        """Make the plan a candidate, unless its shape's budget is spent or it makes too long a loop."""
+        shape, shaped = self.rewriter.apply(plan.shape)
+        if self.spent_estimating[shape] > self.budget.estimated:
             return
+        # A factor that the user gave is not ours to refuse.
         copies = 1 if self.options.unroll else plan.unroll[0] * plan.jam * plan.jam_outer
-        if copies > 1 and copies * _largest(plain) > 2 * self.budget.largest:
+        if copies > 1 and copies * _longest_body(shaped) > HEURISTICS.max_shrinkage * self.budget.max_body:
             return
-        if (copies == 1 and not plan.flatten) or _largest(self.rewriter(plan)[1]) <= self.budget.largest:
+        grows = copies > 1 or plan.full_unroll > 0
+        if not grows or _longest_body(self.rewriter.rewrite(plan)) <= self.budget.max_body:
             self._candidate(plan)
 
     def _candidate(self, plan: RewritePlan) -> Candidate:
-        plan, kernel = self.rewriter(plan)
+        """Return the plan's candidate, which is estimated the first time that its code is met."""
+        plan, kernel = self.rewriter.apply(plan)
         if kernel not in self.candidates:
-            self.estimated[plan.shape] += count_nodes(kernel.body)
-            found = self.candidates[kernel] = self.judge.candidate(plan, kernel)
-            cost = self.judge.likely(found)
-            if cost.size <= self.room or not self.likely:
-                self.likely[found] = self.judge.score(found, cost)
+            self.spent_estimating[plan.shape] += ir.count_nodes(kernel.body)
+            candidate = self.candidates[kernel] = self.scorer.make_candidate(plan, kernel)
+            cost = self.scorer.likely_cost(candidate)
+            is_start = not self.likely_scores
+            if cost.size <= self.size_limit or is_start:
+                self.likely_scores[candidate] = self.scorer.score(candidate, cost)
         return self.candidates[kernel]
 
-    def _schedule(self) -> None:
-        if self.start.operations <= _CHEAP:  # its score then limits the search for every other
-            self._try(self.start)
-        for candidate in self._ranked():
-            # Short loops are quick to schedule, so they get their turn even after long ones have failed.
-            allowance = self.budget.scheduled * (2 if candidate.operations <= 3 * _CHEAP else 1)
-            tied = any(
-                self.likely[c] == self.likely[candidate] and s < math.inf for c, s in self.actual.items()
-            )
-            if (self.scheduled <= allowance or candidate is self.start) and not tied:
-                self.scheduled += self._try(candidate)
+    # Scheduling
 
-    def _try(self, candidate: Candidate) -> float:
+    def _schedule_finalists(self) -> None:
+        if self.start.operations <= HEURISTICS.trivial_operations:
+            self._schedule(self.start)  # for free, and its score then limits the search for every other
+        for candidate in self._ranking():
+            allowance = self.budget.scheduled
+            if candidate.operations <= HEURISTICS.quick_operations:
+                allowance *= HEURISTICS.quick_allowance
+            affordable = self.spent_scheduling <= allowance or candidate is self.start
+            if affordable and not self._ties_with_a_success(candidate):
+                self.spent_scheduling += self._schedule(candidate)
+
+    def _ties_with_a_success(self, candidate: Candidate) -> bool:
+        """Return whether a candidate with the same estimate, and so much the same code, has a schedule."""
+        estimate = self.likely_scores[candidate]
+        return any(
+            score < math.inf and self.likely_scores[other] == estimate
+            for other, score in self.actual_scores.items()
+        )
+
+    def _schedule(self, candidate: Candidate) -> float:
         """Schedule the candidate if it might win, and return what that takes from the budget."""
-        if candidate in self.actual or self.likely[candidate] >= self._record():
+        if candidate in self.actual_scores or self.likely_scores[candidate] >= self._best_score():
             return 0
-        cost = self.judge.scheduled(candidate, self._record())
-        fits = cost and (cost.size <= self.room or candidate is self.start)
-        self.actual[candidate] = self.judge.score(candidate, cost) if cost and fits else math.inf
-        return min(candidate.operations + _CHEAP, self.budget.scheduled + 1)
+        cost = self.scorer.scheduled_cost(candidate, self._best_score())
+        if cost is not None and (cost.size <= self.size_limit or candidate is self.start):
+            self.actual_scores[candidate] = self.scorer.score(candidate, cost)
+        else:
+            self.actual_scores[candidate] = math.inf
+        # One long loop may end the budget, but it leaves the quick ones their allowance.
+        return min(candidate.operations + HEURISTICS.trivial_operations, self.budget.scheduled + 1)
 
 
-def _largest(kernel: ir.Kernel) -> int:
+def _longest_body(kernel: ir.Kernel) -> int:
     return max((len(loop.body) for loop in ir.loops(kernel.body) if ir.is_innermost(loop)), default=0)
 
 
-def _noted(kernel: ir.Kernel, gains: Iterator[str]) -> ir.Kernel:
-    notes = tuple(gains)
+def _add_notes(kernel: ir.Kernel, notes: list[str]) -> ir.Kernel:
+    def annotate(loop: ir.Loop) -> ir.Loop:
+        return loop.with_notes(*notes) if ir.is_hot_innermost(loop) else loop
 
-    def noted(node: ir.Node) -> ir.Node:
-        if not isinstance(node, ir.Loop) or node.info.is_remainder:
-            return node
-        more = notes if ir.is_innermost(node) else ()
-        return evolve(node, body=tuple(map(noted, node.body))).with_notes(*more)
-
-    return evolve(kernel, body=tuple(map(noted, kernel.body)))
+    return evolve(kernel, body=ir.map_loops(kernel.body, annotate))

@@ -15,6 +15,7 @@ from backend.select import InstrBuilder
 from backend.vliw import verify
 from backend.vliw.calling_convention import call_for
 from backend.vliw.condition_flags import rematerialise_flags
+from backend.vliw.cost_model import VliwCostModel
 from backend.vliw.frame import Area, Frame
 from backend.vliw.lir import Line
 from backend.vliw.loop_lowering import Decision, LoopLowering
@@ -30,6 +31,7 @@ from isa.model import Machine
 
 class VliwBackend:
     def __init__(self, machine: Machine, builder: InstrBuilder, options: Options, progress: Progress) -> None:
+        self.cost_model = VliwCostModel(machine)
         self._machine, self._builder, self._options, self._progress = machine, builder, options, progress
         self._memory: Memory = {}
         self._frame = Frame(machine, builder, Area())

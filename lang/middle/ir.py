@@ -1,4 +1,4 @@
-"""The IR: SSA values, predicated straight-line operations, and counted loops. Nothing else.
+"""Defines the IR: SSA values, predicated straight-line operations, and structured, counted loops.
 
 Lowering removes every `if`. Arithmetic is speculated, accesses carry a guard, variables merge through
 `select`, and a loop under a false condition has a count of zero. So a body is a list of operations and loops,
@@ -24,11 +24,16 @@ _LOOP_IDS = itertools.count()
 
 @frozen(eq=False)
 class Value:
-    """Defined once: by an operation, by a loop, or as a scalar parameter."""
+    """An SSA value. It is defined once: by an operation, by a loop, or as a scalar parameter."""
 
     type: Type = I32
     name: str = ""  # what the source calls it, such as `acc` or `x[i]`; only for people to read
     serial: int = field(factory=itertools.count().__next__, init=False, repr=False)  # a repeatable order
+
+    @property
+    def variable(self) -> str:
+        """Return the source variable that holds the value, or "" if its name is an expression."""
+        return self.name if self.name.isidentifier() else ""
 
 
 @frozen
@@ -60,7 +65,7 @@ class Array:
 
 @frozen(eq=False)
 class Op:
-    """Pure arithmetic, by a name in `opcodes.OPCODES`."""
+    """A pure arithmetic operation, whose opcode is a name in `opcodes.OPCODES`."""
 
     result: Value
     opcode: str
@@ -76,10 +81,14 @@ class Place:
     subscripts: tuple[Operand, ...]
     sizes: tuple[Operand, ...]
 
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.subscripts + self.sizes
+
 
 @frozen(eq=False)
 class Load:
-    """When the guard is zero, touches nothing and yields 0."""
+    """Reads an element. When the guard is zero, it touches nothing and yields 0."""
 
     result: Value
     place: Place
@@ -89,7 +98,7 @@ class Load:
 
 @frozen(eq=False)
 class Store:
-    """Keeps the value's low bits. When the guard is zero, touches nothing."""
+    """Writes the value's low bits to an element. When the guard is zero, it touches nothing."""
 
     value: Operand
     place: Place
@@ -163,7 +172,7 @@ class Barrier:
 
 @frozen
 class Region:
-    """What a `Intrinsic` touches, all within `length` elements from `place`."""
+    """The memory that an `Intrinsic` touches, all within `length` elements from `place`."""
 
     operand: str  # the one that takes its address
     place: Place
@@ -199,12 +208,15 @@ class Intrinsic:
 
 
 Fence = Barrier | Intrinsic  # no access may move across one
+Compound = Loop  # the kinds of node that hold bodies
 Node = Op | Load | Store | Loop | Barrier | Intrinsic
 Body = tuple[Node, ...]
 
 
 @frozen(eq=False)
 class Kernel:
+    """A whole function, with every helper inlined."""
+
     signature: Signature
     scalars: dict[str, Value]  # the scalar parameters, by name
     arrays: tuple[Array, ...]  # parameters first, then tables and locals; a local starts undefined
@@ -214,64 +226,116 @@ class Kernel:
     core: Value | None = None  # where several cores run the body, the number of this one
 
 
+# Traversal. Passes reach nested bodies only through these functions and `IRBuilder`, so a new kind of node
+# that holds bodies needs a case here, in the builder, and wherever its meaning matters.
+
+
+def child_bodies(node: Node) -> tuple[Body, ...]:
+    """Return the bodies that the node holds."""
+    return (node.body,) if isinstance(node, Loop) else ()
+
+
+def map_bodies(node: Node, change: Callable[[Body], Body]) -> Node:
+    """Return the node with `change` applied to each body that it holds."""
+    return evolve(node, body=change(node.body)) if isinstance(node, Loop) else node
+
+
+def block_arguments(node: Node) -> tuple[Value, ...]:
+    """Return the values that the node defines for its own bodies."""
+    if isinstance(node, Loop):
+        return (node.index, *(carried.value for carried in node.carried))
+    return ()
+
+
+def operands(node: Node) -> tuple[Operand, ...]:
+    """Return what the node itself reads. That leaves out what the nodes of its bodies read."""
+    if isinstance(node, Op):
+        return node.args
+    found: list[Operand] = []
+    if isinstance(node, Load | Store):
+        if isinstance(node, Store):
+            found.append(node.value)
+        found += node.place.operands
+        if node.guard is not None:
+            found.append(node.guard)
+    elif isinstance(node, Loop):
+        found.append(node.count)
+        for carried in node.carried:
+            found += (carried.init, carried.next)
+        if node.keep_going is not None:
+            found.append(node.keep_going)
+    elif isinstance(node, Intrinsic):
+        for region in node.regions:
+            found += region.place.operands
+        found += (operand for _, operand in (*node.sizes, *node.scalars))
+    return tuple(found)
+
+
+def results(node: Node) -> tuple[Value, ...]:
+    """Return what the node defines for the nodes after it."""
+    if isinstance(node, (Op, Load)):
+        return (node.result,)
+    if isinstance(node, Loop):
+        return tuple(carried.result for carried in node.carried)
+    return ()
+
+
 def walk(body: Body) -> Iterator[Node]:
-    """Every node at any depth, a loop before its contents."""
+    """Yield every node at any depth, each before its contents."""
     for node in body:
         yield node
-        if isinstance(node, Loop):
-            yield from walk(node.body)
+        if isinstance(node, Compound):
+            for child in child_bodies(node):
+                yield from walk(child)
 
 
-def map_loops(body: Body, change: Callable[[Loop], Loop]) -> Body:
-    """Return the body with `change` applied to every loop, inner before outer."""
-    nodes = []
-    for node in body:
-        if isinstance(node, Loop):
-            node = change(evolve(node, body=map_loops(node.body, change)))
-        nodes.append(node)
-    return tuple(nodes)
+def all_operands(body: Body) -> Iterator[Operand]:
+    """Yield every operand of every node at any depth, once for each use."""
+    for node in walk(body):
+        yield from operands(node)
 
 
-def is_innermost(loop: Loop) -> bool:
-    return not any(isinstance(node, Loop) for node in loop.body)
+def count_nodes(body: Body) -> int:
+    """Return the number of nodes at any depth."""
+    return sum(1 for _ in walk(body))
 
 
 def loops(body: Body) -> list[Loop]:
-    """Every loop at any depth, outer before inner."""
+    """Return every loop at any depth, outer before inner."""
     return [node for node in walk(body) if isinstance(node, Loop)]
 
 
 def child_loops(body: Body) -> list[Loop]:
-    """Return the body's outermost loops."""
-    return [node for node in body if isinstance(node, Loop)]
+    """Return the loops that no other loop of the body surrounds."""
+    found = []
+    for node in body:
+        if isinstance(node, Loop):
+            found.append(node)
+        elif isinstance(node, Compound):
+            for child in child_bodies(node):
+                found += child_loops(child)
+    return found
+
+
+def map_loops(body: Body, change: Callable[[Loop], Loop]) -> Body:
+    """Return the body with `change` applied to a copy of every loop, inner before outer."""
+    nodes = []
+    for node in body:
+        node = map_bodies(node, lambda child: map_loops(child, change))
+        nodes.append(change(node) if isinstance(node, Loop) else node)
+    return tuple(nodes)
+
+
+def is_innermost(loop: Loop) -> bool:
+    """Return whether the loop holds no other."""
+    return not child_loops(loop.body)
+
+
+def is_hot_innermost(loop: Loop) -> bool:
+    """Return whether the loop is innermost and no remainder, so that making it faster is worth more code."""
+    return not loop.info.is_remainder and is_innermost(loop)
 
 
 def has_fence(loop: Loop) -> bool:
+    """Return whether the loop holds, at any depth, a node that no access may move across."""
     return any(isinstance(node, Fence) for node in walk(loop.body))
-
-
-def operands(node: Node) -> tuple[Operand, ...]:
-    """What the node itself reads. For a loop, that leaves out what the nodes of its body read."""
-    if isinstance(node, Op):
-        return node.args
-    if isinstance(node, Loop):
-        ends = (end for carried in node.carried for end in (carried.init, carried.next))
-        return (node.count, *ends, *_present(node.keep_going))
-    if isinstance(node, Intrinsic):
-        places = (x for region in node.regions for x in (*region.place.subscripts, *region.place.sizes))
-        return (*places, *(operand for _, operand in (*node.sizes, *node.scalars)))
-    if isinstance(node, Barrier):
-        return ()
-    stored = (node.value,) if isinstance(node, Store) else ()
-    return (*stored, *node.place.subscripts, *node.place.sizes, *_present(node.guard))
-
-
-def results(node: Node) -> tuple[Value, ...]:
-    """What the node defines for the nodes after it."""
-    if isinstance(node, Loop):
-        return tuple(carried.result for carried in node.carried)
-    return () if isinstance(node, Store | Fence) else (node.result,)
-
-
-def _present(operand: Operand | None) -> tuple[Operand, ...]:
-    return () if operand is None else (operand,)

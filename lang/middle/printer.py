@@ -1,4 +1,4 @@
-"""The IR as text, for `--emit ir`. Each value is its source name, where it has one, and a number."""
+"""Prints the IR as text, for `--emit ir`. Each value is its source name, where it has one, and a number."""
 
 from __future__ import annotations
 
@@ -21,31 +21,34 @@ from lang.middle.ir import (
 
 
 def format_kernel(kernel: Kernel) -> str:
+    """Return the kernel as text, with a line for each node."""
     name = _Names((value, spelling) for spelling, value in kernel.scalars.items())
     lines = [f"kernel {kernel.signature.name}({', '.join(kernel.scalars)}) {{"]
     for array in kernel.arrays:
         sizes = "".join(f"[{size}]" for size in array.shape or ["?"] * array.rank)
         lines.append(f"  {array.role.value} {array.name}: {array.element.value}{sizes}")
-    lines += _body(kernel.body, name, "  ")
+    lines += _format_body(kernel.body, name, "  ")
     if kernel.result is not None:
         lines.append(f"  return {name(kernel.result)}")
     return "\n".join([*lines, "}", ""])
 
 
 class _Names(dict[Value, str]):
+    """Spells operands, and numbers each value when it is first met."""
+
     def __call__(self, operand: Operand) -> str:
         if isinstance(operand, Const):
             return str(operand.value)
-        return self.setdefault(operand, f"{operand.name if operand.name.isidentifier() else ''}%{len(self)}")
+        return self.setdefault(operand, f"{operand.variable}%{len(self)}")
 
     def access(self, place: Place) -> str:
         return place.array.name + "".join(f"[{self(subscript)}]" for subscript in place.subscripts)
 
 
-def _body(body: Body, name: _Names, indent: str) -> Iterator[str]:
+def _format_body(body: Body, name: _Names, indent: str) -> Iterator[str]:
     for node in body:
         if isinstance(node, Loop):
-            yield from _loop(node, name, indent)
+            yield from _format_loop(node, name, indent)
         elif isinstance(node, Op):
             yield f"{indent}{name(node.result)} = {node.opcode} {', '.join(map(name, node.args))}"
         elif isinstance(node, Intrinsic):
@@ -55,22 +58,25 @@ def _body(body: Body, name: _Names, indent: str) -> Iterator[str]:
         elif isinstance(node, Barrier):
             yield indent + "barrier"
         else:
-            yield indent + _access(node, name)
+            yield indent + _format_access(node, name)
 
 
-def _access(node: Load | Store, name: _Names) -> str:
+def _format_access(node: Load | Store, name: _Names) -> str:
     guard = "" if node.guard is None else f" if {name(node.guard)}"
     if isinstance(node, Load):
         return f"{name(node.result)} = {name.access(node.place)}{guard}"
     return f"{name.access(node.place)} = {name(node.value)}{guard}"
 
 
-def _loop(loop: Loop, name: _Names, indent: str) -> Iterator[str]:
-    remarks = [f"line {loop.span.line}", *["remainder"] * loop.info.is_remainder, *loop.info.notes]
+def _format_loop(loop: Loop, name: _Names, indent: str) -> Iterator[str]:
+    remarks = [f"line {loop.span.line}"]
+    if loop.info.is_remainder:
+        remarks.append("remainder")
+    remarks += loop.info.notes
     yield f"{indent}for {name(loop.index)} in 0..{name(loop.count)} {{  # {'; '.join(remarks)}"
     for carried in loop.carried:
         yield f"{indent}  carry {name(carried.value)} from {name(carried.init)}"
-    yield from _body(loop.body, name, indent + "  ")
+    yield from _format_body(loop.body, name, indent + "  ")
     for carried in loop.carried:
         yield f"{indent}  next {name(carried.value)} = {name(carried.next)}, finally {name(carried.result)}"
     if loop.keep_going is not None:

@@ -20,7 +20,7 @@ from lang.middle.ir import Array, Body, Fence, Kernel, Load, Loop, Node, Operand
 from lang.middle.transforms.simplify import Simplifier
 
 
-def forward_memory(kernel: Kernel) -> Kernel:
+def forward_stores(kernel: Kernel) -> Kernel:
     return _Forwarder(kernel).run()
 
 

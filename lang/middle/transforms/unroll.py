@@ -27,10 +27,10 @@ from lang.middle.ir import (
     Op,
     Operand,
     Value,
+    count_nodes,
     has_fence,
     loops,
     map_loops,
-    walk,
 )
 from lang.middle.transforms.simplify import Simplifier
 
@@ -45,11 +45,14 @@ class Unrolling:
     fast_math: bool = False
 
 
+FULL_UNROLLING = Unrolling(0)
+
+
 def unroll_loops(kernel: Kernel, plans: Mapping[Loop, Unrolling]) -> Kernel:
     return _Unroller(kernel, plans).run() if plans else kernel
 
 
-def unroll_as_asked(kernel: Kernel) -> Kernel:
+def unroll_as_requested(kernel: Kernel) -> Kernel:
     """Do what each `unroll` in the source says."""
     asked = {
         loop: loop.info.requested_unroll
@@ -78,10 +81,6 @@ def can_jam(loop: Loop, affine: AffineAnalysis, fast_math: bool) -> bool:
         and not has_fence(loop)
         and not carried_by(loop, affine)
     )
-
-
-def count_nodes(body: Body) -> int:
-    return sum(1 for _ in walk(body))
 
 
 class _Unroller(Simplifier):

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from backend.options import Options
 from backend.strategies import compile_kernel
-from backend.tune.nests import isolated, roots, spliced
+from backend.tune.nests import extract_nest, find_nests, splice_nests
 from backend.tune.plans import RewritePlan, Rewriter
 from isa.load import load_machine
 from lang.check import check
@@ -36,9 +36,11 @@ def rate(compilation):
 def test_nests_rewritten_on_their_own_fit_back_in(seed):
     kernel = optimise(lowered(random_kernel(seed)))
     plan, affine = RewritePlan(True, seed % 2, 1, 2, 64, 16, True, 1, (2, 2)), AffineAnalysis(kernel)
-    nests = {root: isolated(root, affine) for root in roots(kernel.body)}
-    tuned = {root: evolve(nest, kernel=Rewriter(nest.kernel, False)(plan)[1]) for root, nest in nests.items()}
-    assert_same(kernel, verify_ir(spliced(kernel, tuned)), (0, 1, 5))
+    nests = {root: extract_nest(root, affine) for root in find_nests(kernel.body)}
+    tuned = {
+        root: evolve(nest, kernel=Rewriter(nest.kernel, False).rewrite(plan)) for root, nest in nests.items()
+    }
+    assert_same(kernel, verify_ir(splice_nests(kernel, tuned)), (0, 1, 5))
 
 
 @pytest.mark.parametrize(

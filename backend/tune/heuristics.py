@@ -1,0 +1,84 @@
+"""Holds every figure that steers the tuner, with the reason for each. None of them affects correctness."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from attrs import frozen
+
+
+@frozen
+class TuningBudget:
+    """How much work the tuner may do. It is counted in operations, so that a search is repeatable."""
+
+    estimated: float  # over all the candidates of one shape
+    scheduled: float  # over the finalists
+    max_body: int  # in a loop body that unrolling makes
+
+    def share(self, fraction: float) -> TuningBudget:
+        """Return the budget of a nest that does this fraction of its kernel's work."""
+        part = fraction**HEURISTICS.share_exponent
+        return TuningBudget(self.estimated * part, self.scheduled * part, self.max_body)
+
+
+@frozen
+class Heuristics:
+    """The constants of the search for a nest's best plan."""
+
+    # Budgets
+
+    # For a whole kernel, by `--effort`. At low effort nothing is scheduled, and the estimates decide.
+    budgets: Mapping[str, TuningBudget] = {
+        "low": TuningBudget(estimated=200, scheduled=0, max_body=48),
+        "normal": TuningBudget(estimated=1600, scheduled=100, max_body=220),
+        "high": TuningBudget(estimated=10000, scheduled=1000, max_body=400),
+    }
+    # A nest's budget falls more slowly than its share of the work, so that a cool nest still gets a search.
+    share_exponent: float = 2 / 3
+    # A loop of this many operations takes no time to schedule. Every trial is charged this much extra.
+    trivial_operations: int = 10
+    # Loops up to this size are quick to schedule, so they get their turn even after long ones have failed...
+    quick_operations: int = 30
+    # ...until this multiple of the budget is spent.
+    quick_allowance: float = 2
+
+    # The plans that are tried, each list with the likeliest to pay first
+
+    # The factors for the second loop out from the innermost, and for the first.
+    jam_factors: tuple[tuple[int, int], ...] = ((1, 1), (2, 4), (1, 4), (2, 2), (1, 2))
+    # Powers of two need no division to find the remainder, and match the widths of loads.
+    unroll_factors: tuple[int, ...] = (1, 2, 4)
+    # This many promoted elements, or chains, stands for all that there are.
+    unlimited: int = 64
+    # Reuse is first tried over this many iterations, which covers the delay line of a short filter...
+    long_reuse: int = 16
+    # ...and then over these, which take fewer registers.
+    short_reuses: tuple[int, ...] = (1, 3)
+    # Beyond this many operations, a body with its inner loops unrolled in full is too slow to schedule.
+    max_fully_unrolled: int = 400
+
+    # Pruning
+
+    # Copies of a body share work, but seldom shrink by more than this factor, so larger ones are not built.
+    max_shrinkage: float = 2
+    # Hill climbing seldom gains more than this factor, so a shape that is further behind is left alone.
+    max_climbing_gain: float = 4
+    # Once a real schedule is known, a shape must promise to beat it by this factor to be climbed again.
+    second_round_margin: float = 2
+    # A trial gives up above `ceiling_factor * bound + ceiling_slack`, where pipelining has plainly failed.
+    ceiling_factor: int = 2
+    ceiling_slack: int = 8
+    # A remainder loop of fewer iterations than this is priced as if it were not pipelined.
+    short_remainder: int = 8
+
+    # Scoring
+
+    # Code size is not free: a nest that is twice as long must gain this share of the time.
+    doubling_surcharge: float = 0.02
+    # A loop of this many operations must be twice as fast, because it is so slow to schedule.
+    long_loop: int = 200
+    # A smaller speed-up is within the error of the estimates, so the listing does not quote it.
+    least_quoted_gain: float = 1.05
+
+
+HEURISTICS = Heuristics()
