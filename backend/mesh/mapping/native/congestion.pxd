@@ -3,7 +3,7 @@ cimport cython
 ctypedef long long[::1] Ints
 
 cdef long long OUT, REG, ISSUE, READ, WRITE, KINDS
-cdef long long SLOT_PRICE, STAY_PRICE, CROWD_PRICE, HISTORY_STEP, FADE
+cdef long long SLOT_PRICE, STAY_PRICE, OVERUSE_PRICE, HISTORY_STEP, HISTORY_FADE
 
 
 @cython.final
@@ -15,5 +15,5 @@ cdef class Congestion:
     cdef void add(self, Py_ssize_t cell, long long count) noexcept nogil
     cdef bint is_overused(self, Py_ssize_t cell) noexcept nogil
     cdef void reprice(self, Py_ssize_t cell) noexcept nogil
-    cdef void remember(self) noexcept nogil
-    cdef long long aged(self, long long history, bint at_fault) noexcept nogil
+    cdef void update_history(self) noexcept nogil
+    cdef long long next_history(self, long long history, bint at_fault) noexcept nogil

@@ -9,6 +9,8 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterable
 
+from backend.mesh.mapping.heuristics import NEGOTIATION
+
 # The kinds of cell: a PE's output register, its private registers, its issue slot, and a bank's ports.
 OUT = 0
 REG = 1
@@ -17,11 +19,12 @@ READ = 3
 WRITE = 4
 KINDS = 5
 
-SLOT_PRICE = 1000
-STAY_PRICE = 10  # for one cycle in a private register
-CROWD_PRICE = 2000  # for each user too many
-HISTORY_STEP = 260  # what a fault adds to its history in each sweep
-FADE = 170  # and how many 4096ths of any history a sweep forgets
+# The compiled code needs these as C variables.
+SLOT_PRICE = NEGOTIATION.slot_price
+STAY_PRICE = NEGOTIATION.stay_price
+OVERUSE_PRICE = NEGOTIATION.overuse_price
+HISTORY_STEP = NEGOTIATION.history_step
+HISTORY_FADE = NEGOTIATION.history_fade
 
 
 def ints(values: Iterable[int]) -> array[int]:
@@ -33,13 +36,13 @@ def filled(count: int, value: int = 0) -> array[int]:
 
 
 class Congestion:
-    """Cells run by kind, then by cycle modulo II, then by PE or bank."""
+    """The use, history and price of each cell. Cells run by kind, then cycle modulo II, then PE or bank."""
 
     def __init__(self, ii: int, capacities: list[list[int]]) -> None:
-        """`capacities` gives a row for each kind of cell."""
+        """Make an empty table. `capacities` has a row for each kind of cell."""
         self.ii = ii
         self.size = len(capacities[0])
-        self.overuse = 0
+        self.overuse = 0  # the uses beyond capacity, over all cells
         self.capacity = ints([limit for row in capacities for limit in row * ii])
         cells = len(self.capacity)
         self.use = filled(cells)
@@ -53,6 +56,7 @@ class Congestion:
         return (kind * self.ii + time % self.ii) * self.size + pe
 
     def add(self, cell: int, count: int) -> None:
+        """Book `count` more uses of a cell, or give some back if it is negative."""
         self.overuse -= max(0, self.use[cell] - self.capacity[cell])
         self.use[cell] += count
         self.overuse += max(0, self.use[cell] - self.capacity[cell])
@@ -62,17 +66,18 @@ class Congestion:
         return self.use[cell] > self.capacity[cell]
 
     def reprice(self, cell: int) -> None:
-        """Work out what one more use would cost."""
+        """Work out what one more use would cost. History counts even while the cell has room."""
         excess = max(0, self.use[cell] + 1 - self.capacity[cell])
         history = self.history[cell]
-        self.price[cell] = self.base[cell] + (3 * history >> 1) + excess * (CROWD_PRICE + history)
+        self.price[cell] = self.base[cell] + (3 * history >> 1) + excess * (OVERUSE_PRICE + history)
 
-    def remember(self) -> None:
-        """End a sweep."""
+    def update_history(self) -> None:
+        """End a sweep: overused cells become dearer, and the others recover."""
         for cell in range(KINDS * self.ii * self.size):
             if self.history[cell] or self.is_overused(cell):
-                self.history[cell] = self.aged(self.history[cell], self.is_overused(cell))
+                self.history[cell] = self.next_history(self.history[cell], self.is_overused(cell))
                 self.reprice(cell)
 
-    def aged(self, history: int, at_fault: bool) -> int:
-        return (history * (4096 - FADE) >> 12) + (HISTORY_STEP if at_fault else 0)
+    def next_history(self, history: int, at_fault: bool) -> int:
+        """Return a history one sweep later."""
+        return (history * (4096 - HISTORY_FADE) >> 12) + (HISTORY_STEP if at_fault else 0)

@@ -4,7 +4,7 @@ from backend.mesh.mapping.native.congestion cimport ISSUE, OUT, READ, REG, SLOT_
 from backend.mesh.mapping.native.router cimport FAR, Router
 from backend.mesh.mapping.native.routes cimport Routes
 
-cdef long long REACH, SHORT_PRICE, IDLE_MOVES, SOURCE_MOVES
+cdef long long MOVE_REACH, LATENESS_PRICE, IDLE_MOVE_PERCENT, SOURCE_MOVE_PERCENT
 
 
 @cython.final
@@ -12,32 +12,32 @@ cdef class Negotiation:
     cdef readonly Congestion table
     cdef readonly Routes routes
     cdef Router router
-    cdef Py_ssize_t size, ii, nodes, links, values, keys, groups
+    cdef Py_ssize_t size, ii, nodes, deps, value_edges, keys, groups
     cdef readonly Py_ssize_t opens, closes, moves, least
     cdef public long long temperature
     cdef long long state
-    cdef bint staggered
-    cdef Ints allowed, latency, busy, reads, writes, last, group, bank, first_key, key
-    cdef Ints source, sink, lag, delay, direct, first_link, link
+    cdef bint multicycle
+    cdef Ints allowed, latency, issue_cycles, reads, writes, last, group, bank, first_key, key
+    cdef Ints source, sink, lag, delay, direct, first_dep, dep
     cdef readonly Ints pe, time, link_history, group_history
-    cdef Ints holders, members, order, total, noise, queue
+    cdef Ints holders, members, order, spot_price, noise, queue
 
     cdef Py_ssize_t random(self, Py_ssize_t limit) noexcept nogil
     cdef void book(self, Py_ssize_t node, Py_ssize_t count) noexcept nogil
-    cdef void lift(self, Py_ssize_t node) noexcept nogil
-    cdef void put(self, Py_ssize_t node, Py_ssize_t pe, Py_ssize_t time) noexcept nogil
+    cdef void rip_up(self, Py_ssize_t node) noexcept nogil
+    cdef void place(self, Py_ssize_t node, Py_ssize_t pe, Py_ssize_t time) noexcept nogil
     cdef void move(self, Py_ssize_t node) noexcept nogil
-    cdef void settle(self, Py_ssize_t node, Py_ssize_t first, Py_ssize_t count) noexcept nogil
-    cdef long long rent(self, Py_ssize_t node, Py_ssize_t pe) noexcept nogil
+    cdef void place_cheapest(self, Py_ssize_t node, Py_ssize_t first, Py_ssize_t count) noexcept nogil
+    cdef long long price_pe(self, Py_ssize_t node, Py_ssize_t pe) noexcept nogil
     cdef void price_spots(self, Py_ssize_t node, Py_ssize_t first, Py_ssize_t count) noexcept nogil
-    cdef void price_operand(self, Py_ssize_t link, Py_ssize_t first, Py_ssize_t count) noexcept nogil
-    cdef void price_result(self, Py_ssize_t link, Py_ssize_t first, Py_ssize_t count, Py_ssize_t readers) noexcept nogil
-    cdef void price_order(self, Py_ssize_t link, Py_ssize_t node, Py_ssize_t first, Py_ssize_t count) noexcept nogil
-    cdef long long fine(self, Py_ssize_t link, Py_ssize_t hops, Py_ssize_t slack) noexcept nogil
-    cdef bint is_broken(self, Py_ssize_t link) noexcept nogil
+    cdef void price_operand(self, Py_ssize_t dep, Py_ssize_t first, Py_ssize_t count) noexcept nogil
+    cdef void price_result(self, Py_ssize_t dep, Py_ssize_t first, Py_ssize_t count, Py_ssize_t readers) noexcept nogil
+    cdef void price_order(self, Py_ssize_t dep, Py_ssize_t node, Py_ssize_t first, Py_ssize_t count) noexcept nogil
+    cdef long long price_lateness(self, Py_ssize_t dep, Py_ssize_t hops, Py_ssize_t slack) noexcept nogil
+    cdef bint is_broken(self, Py_ssize_t dep) noexcept nogil
     cdef bint is_split(self, Py_ssize_t group) noexcept nogil
-    cdef bint is_troubled(self, Py_ssize_t node) noexcept nogil
-    cdef Py_ssize_t faults(self) noexcept nogil
+    cdef bint should_move(self, Py_ssize_t node) noexcept nogil
+    cdef Py_ssize_t count_faults(self) noexcept nogil
     cdef void sweep(self, bint everything) noexcept nogil
     cpdef Py_ssize_t waste(self) noexcept nogil
     cpdef bint run(self, Py_ssize_t steps, Py_ssize_t goal)

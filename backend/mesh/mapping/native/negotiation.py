@@ -1,19 +1,22 @@
 """Scheduling and placement by negotiated congestion (after Friedman et al. 2009, SPR).
 
-A move lifts one node with its routes, prices every PE in the cycles nearby, puts the node down on the
+A move rips up one node with its routes, prices every PE in the cycles nearby, puts the node down on the
 cheapest spot, give or take some noise, and routes it again. Anything may be violated on the way: a
-cell overused, a link too short, a group split over banks. Each fault costs more the longer it lasts.
+cell overused, a dependence unmet, a group split over banks. Each fault costs more the longer it lasts.
 
-A *link* is an edge or an order; the edges come first. Times stay far above zero.
+A `dep` numbers one of the problem's dependences: the value edges come first, then the orders. A *spot* is a
+PE in one cycle. Times stay far above zero, so that C and Python take the same remainders.
 """
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
 from itertools import accumulate
 from math import log
 
 import cython
 
+from backend.mesh.mapping.heuristics import NEGOTIATION
 from backend.mesh.mapping.model import MappingProblem
 from backend.mesh.mapping.native.congestion import Congestion, filled, ints
 from backend.mesh.mapping.native.router import Router
@@ -25,25 +28,27 @@ if not cython.compiled:
 
 COMPILED = cython.compiled
 
-REACH = 4  # cycles that a move looks either way
-SHORT_PRICE = 2500  # for each cycle that a link lacks
-# How often in 100 a node moves though it is in nobody's way, and though only its result's route is.
-IDLE_MOVES = 1
-SOURCE_MOVES = 14
+# The compiled code needs these as C variables.
+MOVE_REACH = NEGOTIATION.move_reach
+LATENESS_PRICE = NEGOTIATION.lateness_price
+IDLE_MOVE_PERCENT = NEGOTIATION.idle_move_percent
+SOURCE_MOVE_PERCENT = NEGOTIATION.source_move_percent
 
 # Gumbel noise, in 256ths and shifted above zero: the cheapest spot after adding it is a Boltzmann draw.
 GUMBEL = [int(256 * (7.7 + log(-log((k + 0.5) / 1024)))) for k in range(1024)]
 
 
-def numbered(names: list[object]) -> list[int]:
-    """Equal names get equal numbers, counting from 0, and None gets -1."""
-    numbers: dict[object, int] = {}
+def assign_numbers(names: Iterable[Hashable]) -> list[int]:
+    """Give equal names equal numbers, counting from 0. None gets -1."""
+    numbers: dict[Hashable, int] = {}
     return [-1 if name is None else numbers.setdefault(name, len(numbers)) for name in names]
 
 
 class Negotiation:
-    def __init__(self, problem: MappingProblem, ii: int, seed: int, longest: int) -> None:
-        """No value will wait more than `longest` cycles. Nothing is placed until `start`."""
+    """A placement at one II, which may be illegal, and the moves that mend it."""
+
+    def __init__(self, problem: MappingProblem, ii: int, seed: int, max_wait: int) -> None:
+        """Prepare for values that wait at most `max_wait` cycles. Nothing is placed until `start`."""
         fabric = problem.fabric
         nodes = problem.nodes
         self.size = fabric.size
@@ -53,22 +58,24 @@ class Negotiation:
         self.noise = ints(GUMBEL)
         self.moves = 0
         self.least = 1 << 30  # the fewest faults after any sweep
-        self.staggered = any(node.latency > 1 or node.busy > 1 for node in nodes)
+        self.multicycle = any(node.latency > 1 or node.busy > 1 for node in nodes)
         self.describe_nodes(problem)
-        self.describe_links(problem)
+        self.describe_dependences(problem)
         registers = [len(problem.free_registers(pe)) for pe in range(fabric.size)]
         ports = [[FAR if n is None else n] * self.size for n in (fabric.bank_reads, fabric.bank_writes)]
+        # The rows are for OUT, REG, ISSUE, READ and WRITE.
         self.table = Congestion(ii, [[1] * self.size, registers, [1] * self.size, *ports])
         self.routes = Routes(
-            self.table, [node.home is not None for node in nodes], self.values, self.staggered
+            self.table, [node.home is not None for node in nodes], self.value_edges, self.multicycle
         )
         sources = [list(row) for row in fabric.neighbours]
         self.router = Router(
-            self.table, self.routes, sources, [n for row in fabric.hops for n in row], longest
+            self.table, self.routes, sources, [n for row in fabric.hops for n in row], max_wait
         )
-        self.total = filled((2 * REACH + 1) * self.size)
+        self.spot_price = filled((2 * MOVE_REACH + 1) * self.size)
 
     def describe_nodes(self, problem: MappingProblem) -> None:
+        """Copy what is known of the nodes into flat arrays."""
         nodes = problem.nodes
         self.nodes = len(nodes)
         self.allowed = filled(self.nodes * self.size)
@@ -76,39 +83,42 @@ class Negotiation:
             for pe in problem.pes_for(node):
                 self.allowed[number * self.size + pe] = 1
         self.latency = ints([node.latency for node in nodes])
-        self.busy = ints([node.busy for node in nodes])
+        # If every operation takes one cycle, issue slots mirror the output registers, and are not booked.
+        self.issue_cycles = ints([node.busy if self.multicycle else 0 for node in nodes])
         self.reads = ints([node.reads for node in nodes])
         self.writes = ints([node.writes for node in nodes])
         self.last = ints([node.last for node in nodes])
-        self.bank = ints(numbered(list(problem.fabric.bank_of)))
-        self.group = ints(numbered([node.group for node in nodes]))
+        self.bank = ints(assign_numbers(problem.fabric.bank_of))
+        self.group = ints(assign_numbers([node.group for node in nodes]))
         self.groups = len({node.group for node in nodes} - {None})
         self.members = filled(self.groups * (self.size + 1))  # in each bank, then in all
         self.group_history = filled(self.groups)
-        self.key = ints(numbered([key for node in nodes for key in node.keys]))
+        self.key = ints(assign_numbers([key for node in nodes for key in node.keys]))
         self.first_key = ints(accumulate([len(node.keys) for node in nodes], initial=0))
-        self.holders = filled(len(self.key) * self.size)
-        self.pe = filled(self.nodes, -1)
+        self.holders = filled(len(self.key) * self.size)  # by key and PE, the nodes that share its register
+        self.pe = filled(self.nodes, -1)  # -1 while a node is not placed
         self.time = filled(self.nodes)
         self.order = ints(range(self.nodes))
 
-    def describe_links(self, problem: MappingProblem) -> None:
-        links = problem.dependences
-        self.links = len(links)
-        self.values = len(problem.edges)
-        self.source = ints([link.source for link in links])
-        self.sink = ints([link.sink for link in links])
-        self.delay = ints([link.delay for link in links])
-        self.lag = ints([link.distance * self.ii for link in links])
+    def describe_dependences(self, problem: MappingProblem) -> None:
+        """Copy the dependences into flat arrays. A `lag` is a distance in cycles."""
+        deps = problem.dependences
+        self.deps = len(deps)
+        self.value_edges = len(problem.edges)
+        self.source = ints([dep.source for dep in deps])
+        self.sink = ints([dep.sink for dep in deps])
+        self.delay = ints([dep.delay for dep in deps])
+        self.lag = ints([dep.distance * self.ii for dep in deps])
         self.direct = ints([edge.direct for edge in problem.edges])
-        self.link_history = filled(self.links)
+        self.link_history = filled(self.deps)
         touching: list[list[int]] = [[] for _ in problem.nodes]
-        for number, link in enumerate(links):
-            for end in {link.source, link.sink}:
+        for number, dep in enumerate(deps):
+            for end in {dep.source, dep.sink}:
                 touching[end].append(number)
-        self.link = ints([n for row in touching for n in row])
-        self.first_link = ints(accumulate(map(len, touching), initial=0))
-        self.queue = filled(self.links)
+        # Node `n` touches `dep[first_dep[n] : first_dep[n + 1]]`. Keys are stored in the same way.
+        self.dep = ints([n for row in touching for n in row])
+        self.first_dep = ints(accumulate(map(len, touching), initial=0))
+        self.queue = filled(self.deps)
 
     def start(self, pes: list[int], times: list[int], opens: int, closes: int) -> None:
         """Put each node down where told, or if its PE is -1, on the best spot near its time."""
@@ -117,105 +127,118 @@ class Negotiation:
         self.time = ints(times)
         for node in sorted(range(self.nodes), key=lambda node: (pes[node] < 0, times[node])):
             if pes[node] >= 0:
-                self.put(node, pes[node], times[node])
+                self.place(node, pes[node], times[node])
             else:
                 self.move(node)
         self.confine(opens, closes)
 
     def confine(self, opens: int, closes: int) -> None:
-        """From now on every node issues at `opens` or later, and its result is ready by `closes`."""
+        """Make every node issue at `opens` or later and have its result by `closes`, from now on."""
         self.opens = opens
         self.closes = closes
         for node in range(self.nodes):
             time = self.time[node]
-            if (
-                time < opens
-                or time + self.latency[node] > closes
-                or (self.last[node] and (time + 1) % self.ii)
-            ):
+            outside = time < opens or time + self.latency[node] > closes
+            if outside or (self.last[node] and (time + 1) % self.ii):
                 self.move(node)
 
     def run(self, steps: int, goal: int) -> bool:
         """Negotiate until nothing is at fault and `waste` is under `goal`, or `steps` in all are taken."""
         with cython.nogil:
-            faults = self.faults()
+            faults = self.count_faults()
             while (faults or self.waste() >= goal) and self.steps() < steps:
                 self.sweep(faults == 0)
-                faults = self.faults()
+                faults = self.count_faults()
                 self.least = min(self.least, faults)
         return faults == 0 and self.waste() < goal
 
     def waste(self) -> int:
-        """What routing spends, counted in register writes."""
+        """Return what routing spends, counted in register writes. A copy counts as four."""
         return 4 * self.routes.copies + self.routes.stays
 
     def steps(self) -> int:
-        """The work done so far. A step is about one move on a 4x4 grid, and takes as long on any other."""
+        """Return the work done so far, in steps that take about as long on any grid.
+
+        A step is about one move on a 4x4 grid: 512 entries of the router's tables, of which the rest of a
+        move is worth 128.
+        """
         return (self.router.work + 128 * self.moves) >> 9
 
     def shake(self) -> None:
+        """Move every node once, to leave a placement that is legal here but that the caller cannot use."""
         self.sweep(True)
 
     def random(self, limit: int) -> int:
+        """Return a number below `limit`, from the upper 24 bits of a linear congruential generator."""
         self.state = (self.state * 1103515245 + 12345) & 0x7FFFFFFF
         return (self.state >> 7) * limit >> 24
 
     def sweep(self, everything: bool) -> None:
+        """Move the nodes that are at fault, or all of them, and then update every history."""
         for done in range(self.nodes):
+            # The order is shuffled as it is used (Fisher and Yates).
             pick = done + self.random(self.nodes - done)
             node = self.order[pick]
             self.order[pick] = self.order[done]
             self.order[done] = node
-            if everything or self.random(100) < IDLE_MOVES or self.is_troubled(node):
+            if everything or self.random(100) < IDLE_MOVE_PERCENT or self.should_move(node):
                 self.move(node)
         self.moves += 1
-        self.table.remember()
-        for link in range(self.links):
-            self.link_history[link] = self.table.aged(self.link_history[link], self.is_broken(link))
+        self.table.update_history()
+        for dep in range(self.deps):
+            self.link_history[dep] = self.table.next_history(self.link_history[dep], self.is_broken(dep))
         for group in range(self.groups):
-            self.group_history[group] = self.table.aged(self.group_history[group], self.is_split(group))
+            self.group_history[group] = self.table.next_history(
+                self.group_history[group], self.is_split(group)
+            )
 
-    def faults(self) -> int:
+    def count_faults(self) -> int:
         count = self.table.overuse
-        for link in range(self.links):
-            count += self.is_broken(link)
+        for dep in range(self.deps):
+            if self.is_broken(dep):
+                count += 1
         for group in range(self.groups):
-            count += self.is_split(group)
+            if self.is_split(group):
+                count += 1
         return count
 
-    def is_broken(self, link: int) -> bool:
-        if link < self.values:
-            return self.routes.writer[link] < 0
-        return self.time[self.sink[link]] + self.lag[link] < self.time[self.source[link]] + self.delay[link]
+    def is_broken(self, dep: int) -> bool:
+        """Return whether a value edge has no route, or an order is not met."""
+        if dep < self.value_edges:
+            return self.routes.writer[dep] < 0
+        return self.time[self.sink[dep]] + self.lag[dep] < self.time[self.source[dep]] + self.delay[dep]
 
     def is_split(self, group: int) -> bool:
+        """Return whether the accesses of a group are beside more than one bank."""
         row = group * (self.size + 1)
         for bank in range(self.size):
             if self.members[row + bank]:
                 return self.members[row + bank] < self.members[row + self.size]
         return False
 
-    def is_troubled(self, node: int) -> bool:
+    def should_move(self, node: int) -> bool:
+        """Return whether a node has a part in some fault."""
         pe = self.pe[node]
         time = self.time[node]
         if self.table.is_overused(self.table.cell(OUT, pe, time + self.latency[node])):
             return True
-        for index in range(self.first_link[node], self.first_link[node + 1]):
-            link = self.link[index]
-            if self.is_broken(link):
+        for index in range(self.first_dep[node], self.first_dep[node + 1]):
+            dep = self.dep[index]
+            if self.is_broken(dep):
                 return True
             if (
-                link < self.values
-                and self.routes.is_congested(link)
-                and (self.sink[link] == node or self.random(100) < SOURCE_MOVES)
+                dep < self.value_edges
+                and self.routes.is_congested(dep)
+                and (self.sink[dep] == node or self.random(100) < SOURCE_MOVE_PERCENT)
             ):
                 return True
-        for cycle in range(time, time + (self.busy[node] if self.staggered else 0)):
+        for cycle in range(time, time + self.issue_cycles[node]):
             if self.table.is_overused(self.table.cell(ISSUE, pe, cycle)):
                 return True
-        for cycle in range(self.ii if self.first_key[node] < self.first_key[node + 1] else 0):
-            if self.table.is_overused(self.table.cell(REG, pe, cycle)):
-                return True
+        if self.first_key[node] < self.first_key[node + 1]:
+            for cycle in range(self.ii):
+                if self.table.is_overused(self.table.cell(REG, pe, cycle)):
+                    return True
         if self.reads[node] and self.table.is_overused(self.table.cell(READ, self.bank[pe], time)):
             return True
         if self.writes[node] and self.table.is_overused(self.table.cell(WRITE, self.bank[pe], time)):
@@ -226,7 +249,7 @@ class Negotiation:
         """Take (1) or give back (-1) all that a node needs, its output register apart."""
         pe = self.pe[node]
         time = self.time[node]
-        for cycle in range(time, time + (self.busy[node] if self.staggered else 0)):
+        for cycle in range(time, time + self.issue_cycles[node]):
             self.table.add(self.table.cell(ISSUE, pe, cycle), count)
         if self.reads[node]:
             self.table.add(self.table.cell(READ, self.bank[pe], time), count * self.reads[node])
@@ -238,94 +261,96 @@ class Negotiation:
         for index in range(self.first_key[node], self.first_key[node + 1]):
             at = self.key[index] * self.size + pe
             self.holders[at] += count
-            if self.holders[at] == max(count, 0):
+            if self.holders[at] == max(count, 0):  # the first holder has come, or the last has gone
                 for cycle in range(self.ii):
                     self.table.add(self.table.cell(REG, pe, cycle), count)
 
-    def lift(self, node: int) -> None:
-        for index in range(self.first_link[node], self.first_link[node + 1]):
-            link = self.link[index]
-            if link < self.values:
-                self.routes.detach(self.source[link], link)
-        self.routes.uproot(node)
+    def rip_up(self, node: int) -> None:
+        """Take a node off the grid, with the routes to and from it."""
+        for index in range(self.first_dep[node], self.first_dep[node + 1]):
+            dep = self.dep[index]
+            if dep < self.value_edges:
+                self.routes.detach(self.source[dep], dep)
+        self.routes.remove_writer(node)
         self.book(node, -1)
         self.pe[node] = -1
 
-    def put(self, node: int, pe: int, time: int) -> None:
+    def place(self, node: int, pe: int, time: int) -> None:
         """Book a spot, and route the node's edges in a random order."""
         self.pe[node] = pe
         self.time[node] = time
         self.book(node, 1)
-        self.routes.plant(node, pe, time + self.latency[node])
+        self.routes.add_writer(node, pe, time + self.latency[node])
         count = 0
-        for index in range(self.first_link[node], self.first_link[node + 1]):
-            link = self.link[index]
-            if link < self.values and self.pe[self.source[link]] >= 0 and self.pe[self.sink[link]] >= 0:
+        for index in range(self.first_dep[node], self.first_dep[node + 1]):
+            dep = self.dep[index]
+            if dep < self.value_edges and self.pe[self.source[dep]] >= 0 and self.pe[self.sink[dep]] >= 0:
                 pick = self.random(count + 1)
                 self.queue[count] = self.queue[pick]
-                self.queue[pick] = link
+                self.queue[pick] = dep
                 count += 1
         for index in range(count):
-            link = self.queue[index]
-            sink = self.sink[link]
+            dep = self.queue[index]
+            sink = self.sink[dep]
             self.router.route(
-                link,
-                self.source[link],
+                dep,
+                self.source[dep],
                 self.pe[sink],
-                self.time[sink] + self.lag[link],
-                self.direct[link] > 0,
+                self.time[sink] + self.lag[dep],
+                self.direct[dep] > 0,
             )
 
     def move(self, node: int) -> None:
+        """Put a node on the cheapest spot near its present time."""
         self.moves += 1
         if self.pe[node] >= 0:
-            self.lift(node)
-        # The cycles worth pricing: those within reach that leave no link more than one cycle short.
+            self.rip_up(node)
+        # The cycles worth pricing: those within reach that leave no dependence more than one cycle short.
         now = self.time[node]
-        early = now - REACH
-        late = now + REACH
-        for index in range(self.first_link[node], self.first_link[node + 1]):
-            link = self.link[index]
-            if self.pe[self.source[link]] >= 0:
-                early = max(early, self.time[self.source[link]] + self.delay[link] - self.lag[link] - 1)
-            elif self.pe[self.sink[link]] >= 0:
-                late = min(late, self.time[self.sink[link]] + self.lag[link] - self.delay[link] + 1)
+        early = now - MOVE_REACH
+        late = now + MOVE_REACH
+        for index in range(self.first_dep[node], self.first_dep[node + 1]):
+            dep = self.dep[index]
+            if self.pe[self.source[dep]] >= 0:
+                early = max(early, self.time[self.source[dep]] + self.delay[dep] - self.lag[dep] - 1)
+            elif self.pe[self.sink[dep]] >= 0:
+                late = min(late, self.time[self.sink[dep]] + self.lag[dep] - self.delay[dep] + 1)
         final = self.closes - self.latency[node]
-        first = max(self.opens, min(final, max(now - REACH, min(early, late, now))))
-        final = max(first, min(final, now + REACH, max(early, late, now)))
+        first = max(self.opens, min(final, max(now - MOVE_REACH, min(early, late, now))))
+        final = max(first, min(final, now + MOVE_REACH, max(early, late, now)))
         if self.last[node]:
             first = final = min(now - now % self.ii + self.ii, self.closes - self.closes % self.ii) - 1
-        self.settle(node, first, final - first + 1)
+        self.place_cheapest(node, first, final - first + 1)
 
-    def settle(self, node: int, first: int, count: int) -> None:
-        """Put a lifted node on the cheapest spot in `count` cycles from `first`."""
+    def place_cheapest(self, node: int, first: int, count: int) -> None:
+        """Put an unplaced node on the cheapest spot, after noise, in `count` cycles from `first`."""
         self.price_spots(node, first, count)
         readers = 0
-        for index in range(self.first_link[node], self.first_link[node + 1]):
-            if self.link[index] < self.values and self.source[self.link[index]] == node:
+        for index in range(self.first_dep[node], self.first_dep[node + 1]):
+            if self.dep[index] < self.value_edges and self.source[self.dep[index]] == node:
                 readers += 1
-        for index in range(self.first_link[node], self.first_link[node + 1]):
-            link = self.link[index]
-            if self.pe[self.source[link]] < 0 and self.pe[self.sink[link]] < 0:
+        for index in range(self.first_dep[node], self.first_dep[node + 1]):
+            dep = self.dep[index]
+            if self.pe[self.source[dep]] < 0 and self.pe[self.sink[dep]] < 0:
                 continue
-            if link >= self.values:
-                self.price_order(link, node, first, count)
-            elif self.sink[link] == node:
-                self.price_operand(link, first, count)
+            if dep >= self.value_edges:
+                self.price_order(dep, node, first, count)
+            elif self.sink[dep] == node:
+                self.price_operand(dep, first, count)
             else:
-                self.price_result(link, first, count, readers)
+                self.price_result(dep, first, count, readers)
         best = 0
         lowest = 2 * FAR
         for spot in range(count * self.size):
-            if self.total[spot] < lowest:
-                price = self.total[spot] + (self.noise[self.random(1024)] * self.temperature >> 8)
+            if self.spot_price[spot] < lowest:
+                price = self.spot_price[spot] + (self.noise[self.random(1024)] * self.temperature >> 8)
                 if price < lowest:
                     lowest = price
                     best = spot
-        self.put(node, best % self.size, first + best // self.size)
+        self.place(node, best % self.size, first + best // self.size)
 
-    def rent(self, node: int, pe: int) -> int:
-        """The part of a spot's price that is the same in every cycle."""
+    def price_pe(self, node: int, pe: int) -> int:
+        """Return the part of a spot's price that is the same in every cycle: registers and the bank."""
         price = 0
         for index in range(self.first_key[node], self.first_key[node + 1]):
             if not self.holders[self.key[index] * self.size + pe]:
@@ -335,73 +360,83 @@ class Negotiation:
         if group >= 0:
             row = group * (self.size + 1)
             apart = self.members[row + self.size] - self.members[row + self.bank[pe]]
-            price += apart * (SHORT_PRICE + self.group_history[group])
+            price += apart * (LATENESS_PRICE + self.group_history[group])
         return price
 
     def price_spots(self, node: int, first: int, count: int) -> None:
+        """Fill `spot_price` with the price of what the node itself would occupy."""
         for pe in range(self.size):
-            self.total[pe] = self.rent(node, pe) if self.allowed[node * self.size + pe] else FAR
+            self.spot_price[pe] = self.price_pe(node, pe) if self.allowed[node * self.size + pe] else FAR
+        # The first row holds the PEs' own prices, so it is the last to be overwritten.
         for step in range(count - 1, -1, -1):
             time = first + step
             outs = self.table.cell(OUT, 0, time + self.latency[node])
             for pe in range(self.size):
-                self.total[step * self.size + pe] = self.total[pe] + self.table.price[outs + pe]
-            for cycle in range(time, time + (self.busy[node] if self.staggered else 0)):
+                self.spot_price[step * self.size + pe] = self.spot_price[pe] + self.table.price[outs + pe]
+            for cycle in range(time, time + self.issue_cycles[node]):
                 issues = self.table.cell(ISSUE, 0, cycle)
                 for pe in range(self.size):
-                    self.total[step * self.size + pe] += self.table.price[issues + pe]
+                    self.spot_price[step * self.size + pe] += self.table.price[issues + pe]
             if self.reads[node] or self.writes[node]:
                 reads = self.table.cell(READ, 0, time)
                 writes = self.table.cell(WRITE, 0, time)
                 for pe in range(self.size):
                     bank = max(0, self.bank[pe])
-                    self.total[step * self.size + pe] += (
+                    self.spot_price[step * self.size + pe] += (
                         self.reads[node] * self.table.price[reads + bank]
                         + self.writes[node] * self.table.price[writes + bank]
                     )
 
-    def fine(self, link: int, hops: int, slack: int) -> int:
-        """The price of an edge that has `slack` cycles to cross `hops` links, and cannot be routed."""
+    def price_lateness(self, dep: int, hops: int, slack: int) -> int:
+        """Return the price of an unroutable edge that has `slack` cycles to cross `hops` links."""
         copies = max(0, hops - 1)
-        return copies * SLOT_PRICE + max(1, copies - slack) * (SHORT_PRICE + 2 * self.link_history[link])
+        return copies * SLOT_PRICE + max(1, copies - slack) * (LATENESS_PRICE + 2 * self.link_history[dep])
 
-    def price_operand(self, link: int, first: int, count: int) -> None:
-        source = self.source[link]
-        offset = first + self.lag[link] - self.routes.ready[source]
+    def price_operand(self, dep: int, first: int, count: int) -> None:
+        """Add to each spot the price of bringing an operand there."""
+        source = self.source[dep]
+        offset = first + self.lag[dep] - self.routes.ready[source]
         layers = min(offset + count, self.router.layers)
-        self.router.spread(source, layers, -1)
+        self.router.price_forward(source, layers, -1)
         for step in range(count):
             layer = offset + step
             for pe in range(self.size):
                 price = self.router.read[layer * self.size + pe] if 0 <= layer < layers else FAR
-                if self.direct[link] and price < FAR:
-                    price = self.router.choose(pe, layer, 0, True)
+                if self.direct[dep] and price < FAR:
+                    price = self.router.choose_source(pe, layer, 0, True)
                 if price >= FAR:
-                    price = self.fine(link, self.router.hops[self.pe[source] * self.size + pe], layer)
-                self.total[step * self.size + pe] += price
+                    price = self.price_lateness(
+                        dep, self.router.hops[self.pe[source] * self.size + pe], layer
+                    )
+                self.spot_price[step * self.size + pe] += price
 
-    def price_result(self, link: int, first: int, count: int, readers: int) -> None:
-        """Routes to several readers share copies, so each is charged only a part of its price."""
-        sink = self.sink[link]
-        due = self.time[sink] + self.lag[link]
-        offset = due - first - self.delay[link]
+    def price_result(self, dep: int, first: int, count: int, readers: int) -> None:
+        """Add to each spot the price of taking the result from there to one reader.
+
+        Routes to several readers share copies, so each is charged only a part of its price.
+        """
+        sink = self.sink[dep]
+        due = self.time[sink] + self.lag[dep]
+        offset = due - first - self.delay[dep]
         layers = min(offset + 1, self.router.layers)
-        self.router.gather(self.pe[sink], due, layers, self.direct[link] > 0)
-        share = 256 * 16 // (15 + readers)
+        self.router.price_backward(self.pe[sink], due, layers, self.direct[dep] > 0)
+        share = 256 * 16 // (15 + readers)  # in 256ths: all of it for one reader, and half for 17
         for step in range(count):
             layer = offset - step
             for pe in range(self.size):
                 price = self.router.write[layer * self.size + pe] if 0 <= layer < layers else FAR
                 if price >= FAR:
-                    price = self.fine(link, self.router.hops[pe * self.size + self.pe[sink]], layer)
+                    price = self.price_lateness(dep, self.router.hops[pe * self.size + self.pe[sink]], layer)
                 else:
                     price = price * share >> 8
-                self.total[step * self.size + pe] += price
+                self.spot_price[step * self.size + pe] += price
 
-    def price_order(self, link: int, node: int, first: int, count: int) -> None:
+    def price_order(self, dep: int, node: int, first: int, count: int) -> None:
+        """Add a penalty to the spots whose cycle would break an order."""
         for step in range(count):
-            before = first + step if self.source[link] == node else self.time[self.source[link]]
-            after = first + step if self.sink[link] == node else self.time[self.sink[link]]
-            slack = after + self.lag[link] - before - self.delay[link]
-            for pe in range(self.size if slack < 0 else 0):
-                self.total[step * self.size + pe] += self.fine(link, 0, slack)
+            before = first + step if self.source[dep] == node else self.time[self.source[dep]]
+            after = first + step if self.sink[dep] == node else self.time[self.sink[dep]]
+            slack = after + self.lag[dep] - before - self.delay[dep]
+            if slack < 0:
+                for pe in range(self.size):
+                    self.spot_price[step * self.size + pe] += self.price_lateness(dep, 0, slack)

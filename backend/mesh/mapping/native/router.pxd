@@ -15,14 +15,14 @@ cdef class Router:
     cdef Ints sources, sinks, hops
     cdef Ints write, read, out, reg, out_since, reg_since, owner, via
 
-    cdef void spread(self, Py_ssize_t value, Py_ssize_t layers, Py_ssize_t goal) noexcept nogil
+    cdef void price_forward(self, Py_ssize_t value, Py_ssize_t layers, Py_ssize_t goal) noexcept nogil
     cdef void advance(self, Py_ssize_t start, Py_ssize_t layer) noexcept nogil
-    cdef void advance_toward(self, Py_ssize_t start, Py_ssize_t layer, Py_ssize_t goal, Py_ssize_t left) noexcept nogil
-    cdef void keep(self, Py_ssize_t pe, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t outs, Py_ssize_t regs) noexcept nogil
-    cdef void restay(self, Py_ssize_t pe, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t step) noexcept nogil
-    cdef void seed(self, Py_ssize_t value, Py_ssize_t layer) noexcept nogil
-    cdef void gather(self, Py_ssize_t pe, Py_ssize_t time, Py_ssize_t layers, bint direct) noexcept nogil
-    cdef long long choose(self, Py_ssize_t pe, Py_ssize_t layer, Py_ssize_t at, bint direct) noexcept nogil
-    cdef bint clashes(self, Py_ssize_t way, Py_ssize_t pe, Py_ssize_t layer) noexcept nogil
+    cdef void advance_toward(self, Py_ssize_t start, Py_ssize_t layer, Py_ssize_t goal, Py_ssize_t remaining) noexcept nogil
+    cdef void price_stays(self, Py_ssize_t pe, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t outs, Py_ssize_t regs) noexcept nogil
+    cdef void restart_stay(self, Py_ssize_t pe, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t step) noexcept nogil
+    cdef void seed_from_tree(self, Py_ssize_t value, Py_ssize_t layer) noexcept nogil
+    cdef void price_backward(self, Py_ssize_t pe, Py_ssize_t time, Py_ssize_t layers, bint direct) noexcept nogil
+    cdef long long choose_source(self, Py_ssize_t pe, Py_ssize_t layer, Py_ssize_t at, bint direct) noexcept nogil
+    cdef bint clashes(self, Py_ssize_t source, Py_ssize_t pe, Py_ssize_t layer) noexcept nogil
     cdef bint tap_directly(self, Py_ssize_t tap, Py_ssize_t value, Py_ssize_t pe, Py_ssize_t time, bint direct) noexcept nogil
     cdef bint route(self, Py_ssize_t tap, Py_ssize_t value, Py_ssize_t pe, Py_ssize_t time, bint direct) noexcept nogil

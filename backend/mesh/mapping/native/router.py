@@ -1,43 +1,51 @@
 """Cheapest routes at today's prices, by dynamic programming over (cycle, PE).
 
-`spread` prices a value's way from its tree to every PE, `gather` the way from every PE to one reader,
-and `route` books the cheapest. The tables have a layer for each cycle and a place in it for each PE.
+`price_forward` prices a value's way from its tree to every PE, `price_backward` the way from every PE to one
+reader, and `route` books the cheapest. The tables have a layer for each cycle and a place in it for each PE.
+A *source* names a register at one place: it is twice the place, plus OUT or REG.
 """
 
 from __future__ import annotations
 
 import cython
 
+from backend.mesh.mapping.heuristics import NEGOTIATION
 from backend.mesh.mapping.native.congestion import Congestion, filled, ints
 from backend.mesh.mapping.native.routes import Routes
 
 if not cython.compiled:
     from backend.mesh.mapping.native.congestion import ISSUE, OUT, REG, SLOT_PRICE
 
-FAR = 1 << 40
-COPY_PRICE = 50  # over that of its slot, so that waiting is preferred
-CLASH_PRICE = 100_000
+FAR = 1 << 40  # the price of the impossible; sums of it do not overflow
+COPY_PRICE = NEGOTIATION.copy_price
+CLASH_PRICE = NEGOTIATION.clash_price
 
 
-def padded(rows: list[list[int]], width: int) -> list[int]:
+def pad_rows(rows: list[list[int]], width: int) -> list[int]:
+    """Flatten each PE's neighbours to rows of one width, padded with the PE itself."""
     return [other for pe, row in enumerate(rows) for other in row + [pe] * (width - len(row))]
 
 
 class Router:
+    """Prices and books routes. Its tables are scratch space, which each query overwrites."""
+
     def __init__(
         self, table: Congestion, routes: Routes, sources: list[list[int]], hops: list[int], layers: int
     ) -> None:
-        """`sources` lists the outputs that each PE reads, and `hops[a * size + b]` the links from a to b."""
+        """Make tables for routes of up to `layers` cycles.
+
+        `sources` lists the outputs that each PE reads, and `hops[a * size + b]` counts the links from a to b.
+        """
         self.table = table
         self.routes = routes
         self.size = table.size
         self.ii = table.ii
         self.layers = layers
-        self.work = 0
+        self.work = 0  # table entries filled so far
         sinks = [[other for other, row in enumerate(sources) if pe in row] for pe in range(len(sources))]
         self.degree = max(map(len, sources + sinks))
-        self.sources = ints(padded(sources, self.degree))
-        self.sinks = ints(padded(sinks, self.degree))
+        self.sources = ints(pad_rows(sources, self.degree))
+        self.sinks = ints(pad_rows(sinks, self.degree))
         self.hops = ints(hops)
         places = (layers + 1) * self.size
         self.write = filled(places)  # the price of a writer whose result is ready here
@@ -47,10 +55,10 @@ class Router:
         self.out_since = filled(places)  # the layer at the far end of that stay
         self.reg_since = filled(places)
         self.owner = filled(places)  # the writer that is here already, or -1
-        self.via = filled(places)  # whence a copy would read: twice the place, plus the kind
+        self.via = filled(places)  # the source that a copy here would read
 
-    def spread(self, value: int, layers: int, goal: int) -> None:
-        """Fill `read`, with layer 0 the cycle in which `value` is ready; or `via`, if a PE is the goal."""
+    def price_forward(self, value: int, layers: int, goal: int) -> None:
+        """Fill `read`, or `via` if `goal` is a PE. Layer 0 is the cycle in which `value` is ready."""
         size = self.size
         start = self.routes.ready[value]
         self.work += layers * size
@@ -62,7 +70,7 @@ class Router:
                 self.advance(start, layer)
             elif layer:
                 self.advance_toward(start, layer, goal, layers - layer)
-            self.seed(value, layer)
+            self.seed_from_tree(value, layer)
             if goal < 0:
                 row = layer * size
                 for pe in range(size):
@@ -72,6 +80,7 @@ class Router:
                     self.read[row + pe] = best
 
     def advance(self, start: int, layer: int) -> None:
+        """Fill a layer from the one before it."""
         outs = self.table.cell(OUT, 0, start + layer)
         regs = self.table.cell(REG, 0, start + layer)
         issues = self.table.cell(ISSUE, 0, start + layer - 1)
@@ -79,24 +88,25 @@ class Router:
         for pe in range(self.size):
             copy = self.table.price[outs + pe] + self.table.price[issues + pe] + COPY_PRICE
             self.write[row + pe] = self.read[row - self.size + pe] + copy
-            self.keep(pe, layer, start, outs, regs)
+            self.price_stays(pe, layer, start, outs, regs)
 
-    def advance_toward(self, start: int, layer: int, goal: int, left: int) -> None:
+    def advance_toward(self, start: int, layer: int, goal: int, remaining: int) -> None:
+        """Fill a layer with its sources, for the PEs that can still reach `goal` in time."""
         outs = self.table.cell(OUT, 0, start + layer)
         regs = self.table.cell(REG, 0, start + layer)
         issues = self.table.cell(ISSUE, 0, start + layer - 1)
         for pe in range(self.size):
             at = layer * self.size + pe
             self.owner[at] = -1
-            if self.hops[pe * self.size + goal] > left:
+            if self.hops[pe * self.size + goal] > remaining:
                 self.write[at] = self.out[at] = self.reg[at] = FAR
             else:
                 copy = self.table.price[outs + pe] + self.table.price[issues + pe] + COPY_PRICE
-                self.write[at] = self.choose(pe, layer - 1, at, False) + copy
-                self.keep(pe, layer, start, outs, regs)
+                self.write[at] = self.choose_source(pe, layer - 1, at, False) + copy
+                self.price_stays(pe, layer, start, outs, regs)
 
-    def keep(self, pe: int, layer: int, start: int, outs: int, regs: int) -> None:
-        """In each register, the cheaper of the value that was there and one just written."""
+    def price_stays(self, pe: int, layer: int, start: int, outs: int, regs: int) -> None:
+        """Keep in each register the cheaper of the value that was there and one just written."""
         at = layer * self.size + pe
         before = at - self.size
         write = self.write[at]
@@ -109,10 +119,10 @@ class Router:
         self.reg[at] = min(held, write) + self.table.price[regs + pe]
         self.reg_since[at] = since if held < write else layer
         if layer - since >= self.ii and held < write:
-            self.restay(pe, layer, start, 1)
+            self.restart_stay(pe, layer, start, 1)
 
-    def restay(self, pe: int, layer: int, start: int, step: int) -> None:
-        """The cheapest stay has lasted a whole II, so find the cheapest that is younger."""
+    def restart_stay(self, pe: int, layer: int, start: int, step: int) -> None:
+        """Find the cheapest younger stay, once the cheapest of all has lasted a whole II."""
         at = layer * self.size + pe
         stay = 0
         self.reg[at] = FAR
@@ -124,8 +134,8 @@ class Router:
                 self.reg[at] = price
                 self.reg_since[at] = layer - age
 
-    def seed(self, value: int, layer: int) -> None:
-        """What the tree has paid for is free."""
+    def seed_from_tree(self, value: int, layer: int) -> None:
+        """Make free, in one layer, the registers that the value's tree has already booked."""
         writer = value
         while writer >= 0:
             since = self.routes.ready[writer] - self.routes.ready[value]
@@ -137,16 +147,16 @@ class Router:
                     self.table.cell(REG, self.routes.pe[writer], self.routes.ready[writer])
                 ]
                 self.reg_since[at] = since
-            if since <= layer < since + self.routes.paid(writer, OUT):
+            if since <= layer < since + self.routes.booked_cycles(writer, OUT):
                 self.out[at] = 0
                 self.out_since[at] = since
-            if since <= layer < since + self.routes.paid(writer, REG):
+            if since <= layer < since + self.routes.booked_cycles(writer, REG):
                 self.reg[at] = 0
                 self.reg_since[at] = since
             writer = self.routes.following[writer]
 
-    def gather(self, pe: int, time: int, layers: int, direct: bool) -> None:
-        """Fill `write` with the price of reaching a reader, with layers counting back from its `time`."""
+    def price_backward(self, pe: int, time: int, layers: int, direct: bool) -> None:
+        """Fill `write` with the price of reaching a reader. Layers count back from its `time`."""
         size = self.size
         self.work += layers * size
         for other in range(size):
@@ -173,41 +183,42 @@ class Router:
                 self.reg[at] = min(held, own) + self.table.price[regs + other]
                 self.reg_since[at] = since if held < own else layer
                 if layer - since >= self.ii and held < own:
-                    self.restay(other, layer, time, -1)
+                    self.restart_stay(other, layer, time, -1)
                 best = min(best, self.reg[at])
                 self.write[at] = best
                 copy = self.table.price[outs + other] + self.table.price[issues + other] + COPY_PRICE
                 self.read[at + size] = best + copy
 
-    def choose(self, pe: int, layer: int, at: int, direct: bool) -> int:
-        """The price of the cheapest operand for `pe`, whose source is left in `via[at]`."""
+    def choose_source(self, pe: int, layer: int, at: int, direct: bool) -> int:
+        """Return the price of the cheapest operand for `pe`, and leave its source in `via[at]`."""
         row = layer * self.size
         best = FAR
+        # Link -2 stands for the PE's private registers, and -1 for its own output register.
         for link in range(-1 if direct else -2, self.degree):
             place = row + (pe if link < 0 else self.sources[pe * self.degree + link])
             price = self.reg[place] if link == -2 else self.out[place]
             if price < best:
-                way = 2 * place + (REG if link == -2 else OUT)
-                if at and layer >= self.ii and self.clashes(way, pe, layer + 1):
+                source = 2 * place + (REG if link == -2 else OUT)
+                if at and layer >= self.ii and self.clashes(source, pe, layer + 1):
                     price += CLASH_PRICE
                 if price < best:
                     best = price
-                    self.via[at] = way
+                    self.via[at] = source
         return best
 
-    def clashes(self, way: int, pe: int, layer: int) -> bool:
-        """Whether a route that ends in `way` already needs this output register, some IIs earlier."""
+    def clashes(self, source: int, pe: int, layer: int) -> bool:
+        """Return whether the route to `source` already needs this output register, some IIs earlier."""
         while True:
-            place = way >> 1
+            place = source >> 1
             other = place % self.size
-            since = self.reg_since[place] if way & 1 else self.out_since[place]
-            until = since if way & 1 else place // self.size
+            since = self.reg_since[place] if source & 1 else self.out_since[place]
+            until = since if source & 1 else place // self.size
             at = since * self.size + other
             if self.owner[at] >= 0:
                 return False
             if other == pe and (layer - since) % self.ii <= until - since:
                 return True
-            way = self.via[at]
+            source = self.via[at]
 
     def tap_directly(self, tap: int, value: int, pe: int, time: int, direct: bool) -> bool:
         """Read a writer that is there already, if no new copy could be cheaper."""
@@ -218,9 +229,10 @@ class Router:
             ready = self.routes.ready[writer]
             other = self.routes.pe[writer]
             for kind in range(1 if direct else 2):
+                # An output register (kind 0) is read from one hop away, and a private one from none.
                 if 0 <= time - ready < self.ii and self.hops[other * self.size + pe] <= 1 - kind:
-                    price = -1 if kind == REG and self.routes.homed[writer] else 0
-                    for cycle in range(ready + self.routes.paid(writer, kind), time + 1):
+                    price = -1 if kind == REG and self.routes.has_home[writer] else 0
+                    for cycle in range(ready + self.routes.booked_cycles(writer, kind), time + 1):
                         price += self.table.price[self.table.cell(kind, other, cycle)]
                     if price < best:
                         best = price
@@ -238,19 +250,23 @@ class Router:
             return False
         if self.tap_directly(tap, value, pe, time, direct):
             return True
-        self.spread(value, layer + 1, pe)
-        if self.choose(pe, layer, 0, direct) >= FAR or self.routes.copies + layer > self.routes.spare:
+        self.price_forward(value, layer + 1, pe)
+        if (
+            self.choose_source(pe, layer, 0, direct) >= FAR
+            or self.routes.copies + layer > self.routes.max_copies
+        ):
             return False
+        # Walk back from the reader, adding copies until the route meets the value's tree.
         at = 0
         while True:
-            way = self.via[at]
-            place = way >> 1
-            since = self.reg_since[place] if way & 1 else self.out_since[place]
+            source = self.via[at]
+            place = source >> 1
+            since = self.reg_since[place] if source & 1 else self.out_since[place]
             at = since * self.size + place % self.size
             writer = self.owner[at]
             if writer < 0:
                 writer = self.routes.add_copy(value, place % self.size, start + since)
-            self.routes.attach(tap, writer, way & 1, start + place // self.size)
+            self.routes.attach(tap, writer, source & 1, start + place // self.size)
             if self.owner[at] >= 0:
                 return True
             tap = self.routes.edges + writer

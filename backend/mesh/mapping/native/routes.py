@@ -2,7 +2,8 @@
 
 A *writer* puts a value in its PE's output register: the node that makes it, or a copy. A *tap* reads
 a writer's result, from the output register or a private one: an edge's sink does, and so does a copy.
-A writer keeps each of the two registers until its last tap, and the table is charged for that.
+A writer keeps each of the two registers until its last tap, and the table is charged for that. Its time in
+the private register is a *stay*.
 
 Writers are numbered nodes first, then copies. Taps are numbered edges first, then one for each writer.
 """
@@ -18,54 +19,60 @@ if not cython.compiled:
 
 
 class Routes:
-    def __init__(self, table: Congestion, homed: list[bool], edges: int, staggered: bool) -> None:
-        """Issue slots are booked only if `staggered`: with one-cycle operations they mirror the outputs."""
+    """Every value's writers and taps, as linked lists in flat arrays."""
+
+    def __init__(self, table: Congestion, has_home: list[bool], edges: int, multicycle: bool) -> None:
+        """Start with no routes. A copy books an issue slot only if some operation is `multicycle`."""
         self.table = table
-        self.staggered = staggered
-        self.nodes = len(homed)
+        self.multicycle = multicycle
+        self.nodes = len(has_home)
         self.edges = edges
-        self.spare = 2 * table.size * table.ii + edges
+        self.max_copies = 2 * table.size * table.ii + edges
         self.copies = 0
-        self.stays = 0
-        writers = self.nodes + self.spare
+        self.stays = 0  # writers that take a private register other than a home
+        writers = self.nodes + self.max_copies
         self.pe = filled(writers, -1)
         self.ready = filled(writers)
         self.span = filled(2 * writers)  # cycles kept, in the output register and in a private one
-        self.homed = ints(homed) + filled(self.spare)
+        self.has_home = ints(has_home) + filled(self.max_copies)
         self.first_tap = filled(writers, -1)
         # Each node heads the list of its value's writers. The spare copies form one more list.
         self.following = filled(self.nodes, -1) + ints(range(self.nodes + 1, writers + 1))
         self.free = self.nodes
+        # These four are by tap. A tap with no writer has no route.
         self.writer = filled(edges + writers, -1)
         self.kind = filled(edges + writers)
         self.time = filled(edges + writers)
         self.next_tap = filled(edges + writers)
 
-    def plant(self, node: int, pe: int, ready: int) -> None:
+    def add_writer(self, node: int, pe: int, ready: int) -> None:
+        """Book the output register for the cycle in which a result is ready."""
         self.pe[node] = pe
         self.ready[node] = ready
         self.resize(node, OUT, 1)
 
-    def uproot(self, node: int) -> None:
+    def remove_writer(self, node: int) -> None:
         """Take away a writer that has no taps left."""
         self.resize(node, OUT, 0)
         self.pe[node] = -1
 
     def add_copy(self, value: int, pe: int, ready: int) -> int:
+        """Add a spare copy to a value's tree, and return its number."""
         copy = self.free
         self.free = self.following[copy]
         self.following[copy] = self.following[value]
         self.following[value] = copy
         self.copies += 1
-        self.plant(copy, pe, ready)
-        if self.staggered:
+        self.add_writer(copy, pe, ready)
+        if self.multicycle:
             self.table.add(self.table.cell(ISSUE, pe, ready - 1), 1)
         return copy
 
     def drop_copy(self, value: int, copy: int) -> None:
-        if self.staggered:
+        """Return a copy that has no taps left to the spares."""
+        if self.multicycle:
             self.table.add(self.table.cell(ISSUE, self.pe[copy], self.ready[copy] - 1), -1)
-        self.uproot(copy)
+        self.remove_writer(copy)
         before = value
         while self.following[before] != copy:
             before = self.following[before]
@@ -75,6 +82,7 @@ class Routes:
         self.copies -= 1
 
     def attach(self, tap: int, writer: int, kind: int, time: int) -> None:
+        """Make a tap read one of a writer's registers, which is then kept until `time`."""
         self.writer[tap] = writer
         self.kind[tap] = kind
         self.time[tap] = time
@@ -105,22 +113,23 @@ class Routes:
                 tap = self.edges + writer
 
     def resize(self, writer: int, kind: int, span: int) -> None:
+        """Make a writer keep a register for `span` cycles, booking or giving back the difference."""
         old = self.span[2 * writer + kind]
         self.span[2 * writer + kind] = span
         if kind == REG:
-            if self.homed[writer]:
+            if self.has_home[writer]:
                 return
             self.stays += min(span, 1) - min(old, 1)
         for age in range(min(old, span), max(old, span)):
             cell = self.table.cell(kind, self.pe[writer], self.ready[writer] + age)
             self.table.add(cell, 1 if span > old else -1)
 
-    def paid(self, writer: int, kind: int) -> int:
-        """For how many cycles one more tap would cost nothing."""
-        return self.table.ii if kind == REG and self.homed[writer] else self.span[2 * writer + kind]
+    def booked_cycles(self, writer: int, kind: int) -> int:
+        """Return the number of cycles in which one more tap would cost nothing."""
+        return self.table.ii if kind == REG and self.has_home[writer] else self.span[2 * writer + kind]
 
     def is_congested(self, tap: int) -> bool:
-        """Whether the way to this tap crosses an overused cell, other than the one where it starts."""
+        """Return whether the route to a tap crosses an overused cell other than its first."""
         while self.writer[tap] >= 0:
             writer = self.writer[tap]
             kind = self.kind[tap]

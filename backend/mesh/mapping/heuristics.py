@@ -1,0 +1,129 @@
+"""The constants that steer the mapper's searches. They trade compile time for quality, never legality.
+
+Budgets count steps rather than seconds, so one problem gets the same mapping on every machine. A step is
+about one move of one node on a 4x4 grid.
+"""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+
+@frozen
+class SearchHeuristics:
+    """The constants of the search for the lowest II."""
+
+    # One II may take this many steps for each pair of nodes, at each level of effort.
+    low_effort: int = 10
+    normal_effort: int = 50
+    high_effort: int = 500
+    # The nodes are counted within these limits, so a small graph is searched well and a large one ends.
+    min_counted_nodes: int = 20
+    max_counted_nodes: int = 64
+    # Budgets are stated for a grid of this side, and grow in proportion to a longer one.
+    base_side: int = 4
+    # A search spreads thin over a large grid, so its corners of these sides are tried first.
+    subgrid_sides: tuple[int, ...] = (4, 8)
+
+    # A probe takes this many steps for each node, which is enough at an II that is easy.
+    probe_steps: int = 100
+    # The stride upwards gains one for this many IIs already passed, and one for this much of the II itself.
+    stride_per_passed: int = 2
+    stride_per_ii: int = 16
+    # With no ceiling given, the climb ends at an II with this many cycles for each node and each cycle of
+    # the starting schedule, and this many for each row and column. Past that, room is not what is lacking.
+    ceiling_per_node: int = 2
+    ceiling_per_side: int = 4
+    # No lower II is begun once the way down has taken this many budgets.
+    descent_budgets: int = 2
+
+    # The first round at an II takes one part in this many, and shows whether the rest is worth spending.
+    first_round_divisor: int = 8
+    # Even a tiny graph needs this many steps in a round to cool.
+    min_round_steps: int = 600
+    # One round in this many starts afresh, in case the mapping one II higher is a dead end.
+    fresh_start_period: int = 3
+    # An II is given up when no round has come within this many faults, and one more for this many nodes.
+    hopeless_faults: int = 3
+    nodes_per_hopeless_fault: int = 24
+
+    # Stretching a starting schedule makes room for routes but lengthens lifetimes, so it has this limit.
+    max_stretch: int = 2
+    # With more values alive than this for each PE, a starting schedule has no hope of being routed.
+    max_live_per_pe: int = 3
+    # Removing copies never lowers the II, so it gets only one part in this many of a probe.
+    copy_removal_divisor: int = 4
+    # The runs of one search take consecutive seeds, so the user's seeds are spread this far apart.
+    seed_spacing: int = 7919
+
+    def steps_per_pair(self, effort: str) -> int:
+        return {"low": self.low_effort, "normal": self.normal_effort, "high": self.high_effort}[effort]
+
+
+@frozen
+class NegotiationHeuristics:
+    """The prices and the cooling schedule of negotiated congestion. The native modules read them once."""
+
+    slot_price: int = 1000  # for one cycle of an output register: the scale of all the other prices
+    stay_price: int = 10  # for one cycle in a private register, which keeps no operation from running
+    copy_price: int = 50  # over that of the copy's slot, so that waiting is preferred
+    overuse_price: int = 2000  # for each user too many, so that a short detour is cheaper
+    lateness_price: int = 2500  # for each cycle that a dependence lacks, which no detour mends
+    clash_price: int = 100_000  # for a route that overwrites itself, which no negotiation resolves
+
+    # A fault adds this to its history in each sweep, so that a lasting one outweighs a slot in a few.
+    history_step: int = 260
+    # A sweep forgets this many 4096ths of any history, so that old faults stop repelling.
+    history_fade: int = 170
+
+    # A move looks this many cycles either way. Its cost grows in proportion.
+    move_reach: int = 4
+    # A node that is in nobody's way still moves this often in 100, which can make room for others.
+    idle_move_percent: int = 1
+    # A congested route always moves its reader, and this often its writer, which disturbs more routes.
+    source_move_percent: int = 14
+
+    # The noise in a move's choice falls between these, so that a run first explores and then settles.
+    initial_temperature: int = 420
+    final_temperature: int = 100
+    min_cooling_levels: int = 10
+    # Native code does not hear Ctrl-C, so it returns after this many steps.
+    batch_steps: int = 20_000
+    # Negotiating on is cheaper than a long search for registers, which ends after this many backtracks.
+    colouring_backtracks: int = 2000
+
+
+@frozen
+class SatHeuristics:
+    """The limits of the SAT mapper, which finishes placements that negotiation has nearly made legal."""
+
+    # On a larger graph, or one left with more faults, the solver seldom repays its time.
+    max_nodes: int = 48
+    max_faults: int = 2
+    # It gets one conflict for this many steps of the negotiation's budget.
+    steps_per_conflict: int = 20
+    # A node may move this many cycles either way, which keeps the formula small.
+    window: int = 1
+    # A formula with more (value, PE, cycle) triples takes long to build and is rarely decided.
+    max_places: int = 12_000
+
+
+@frozen
+class ExhaustiveHeuristics:
+    """The limits of `--placer exhaustive`."""
+
+    # It refuses a loop that has more assignments, or needs more steps, rather than seem to hang.
+    max_assignments: int = 200_000
+    max_steps: int = 5_000_000
+    # This many are tried even for a tie, and before the rest are counted, since a win prunes most of them.
+    first_tries: int = 24
+    # Symmetries only save work, so no more than this many are listed.
+    max_symmetries: int = 400
+    # There are many assignments, so each gets little more than a probe.
+    steps_per_node: int = 150
+
+
+SEARCH = SearchHeuristics()
+NEGOTIATION = NegotiationHeuristics()
+SAT = SatHeuristics()
+EXHAUSTIVE = ExhaustiveHeuristics()
