@@ -12,27 +12,32 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from lang import typed
-from lang.arithmetic import ArithmeticFault, Meaning, Number, meaning, narrowing
+from lang.arithmetic import ArithmeticFault, Meaning, meaning, narrowing
 from lang.diagnostics import Diagnostic, Span
 from lang.limits import MAX_STEPS, deep_recursion
-from lang.signature import Element, Role, Values
+from lang.signature import Role, Values
+from lang.types import Number, Type
 
-Code = Callable[[], Any]  # a statement's gives True if it leaves its loop
+Code = Callable[[], Any]  # an expression gives its value; a statement gives True if it leaves its loop
 
 
 class _Row(NamedTuple):
+    """An array, or a row of one: the elements of `data` from `start` on."""
+
     data: list[Any]
     start: int
     shape: tuple[int, ...]
 
 
 def interpret(kernel: typed.Kernel, inputs: Mapping[str, Number | list[Number]]) -> Values:
-    """`inputs` are as `lang.inputs` gives them, and are left unchanged."""
+    """Run the kernel and return its outputs. `inputs`, as `lang.inputs` gives them, are left unchanged."""
     with deep_recursion():
         return _Interpreter().run(kernel.function, inputs)
 
 
 class _Interpreter:
+    """Compiles each node to a closure that runs it, and holds the state of one run."""
+
     def __init__(self) -> None:
         # No helper is recursive, so each name has one value at a time.
         self.values: dict[typed.Variable | typed.Array, Any] = {}
@@ -58,7 +63,8 @@ class _Interpreter:
             self.helpers[function] = lambda: body() or result()
         return self.helpers[function]
 
-    def spend(self, steps: int, span: Span, ahead: int = 0) -> None:
+    def count_steps(self, steps: int, span: Span, ahead: int = 0) -> None:
+        """Count work done, and stop the run if it passes the limit, or must within `ahead` more steps."""
         self.steps += steps
         if self.steps + ahead > MAX_STEPS:
             raise Diagnostic(f"this run takes more than the limit of {MAX_STEPS:,} steps", span)
@@ -74,7 +80,10 @@ class _Interpreter:
                     return True
             return False
 
-        return statements[0] if len(block) == 1 and not isinstance(block[0], typed.Invoke) else run
+        # A lone statement needs no loop, unless it is a call, whose result might pass for a `break`.
+        if len(block) == 1 and not isinstance(block[0], typed.Invoke):
+            return statements[0]
+        return run
 
     def statement(self, node: typed.Statement) -> Code:
         values = self.values
@@ -82,8 +91,8 @@ class _Interpreter:
             case typed.Let(variable) | typed.Assign(variable):
                 value = self.expression(node.value)
                 return lambda: values.__setitem__(variable, value())
-            case typed.Zero():
-                return self.zero(node)
+            case typed.DeclareArray():
+                return self.declare_array(node)
             case typed.Store():
                 return self.store(node)
             case typed.For():
@@ -96,21 +105,22 @@ class _Interpreter:
                 return lambda: True
         return self.invoke(node)
 
-    def zero(self, node: typed.Zero) -> Code:
+    def declare_array(self, node: typed.DeclareArray) -> Code:
         shape = typed.constant_shape(node.array.sizes) or ()
-        zero = 0.0 if node.array.element is Element.F32 else 0
+        zero = node.array.element.promoted.number(0)
 
         def run() -> None:
-            self.spend(math.prod(shape), node.span)
+            self.count_steps(math.prod(shape), node.span)
             self.values[node.array] = _Row([zero] * math.prod(shape), 0, shape)
 
         return run
 
     def store(self, node: typed.Store) -> Code:
-        target, value = node.target, self.expression(node.value)
+        target = node.target
+        value = self.expression(node.value)
         view = target if isinstance(target, typed.View) else target.view
         place = self.place(target) if isinstance(target, typed.View) else self.places(target)
-        narrow = narrowing(view.array.element)
+        narrow = narrowing(view.array.element.storage)
 
         def store_element() -> None:
             data, at = place()
@@ -124,15 +134,17 @@ class _Interpreter:
         return store_element if view is target else store_slice
 
     def loop(self, node: typed.For) -> Code:
-        values, variable, body = self.values, node.variable, self.block(node.body)
-        indices, ahead = self.indices(node), self.steps_within(node, {node.variable})
+        values, variable = self.values, node.variable
+        body = self.block(node.body)
+        indices = self.indices(node)
+        steps_per_iteration = self.least_steps(node, {node.variable})
 
         def run() -> None:
-            todo = indices()
-            if not node.breaks and todo:
-                self.spend(0, node.span, len(todo) * ahead())
-            for values[variable] in todo:
-                self.spend(1, node.span)
+            remaining = indices()
+            if not node.breaks and remaining:
+                self.count_steps(0, node.span, ahead=len(remaining) * steps_per_iteration())
+            for values[variable] in remaining:
+                self.count_steps(1, node.span)
                 if body():
                     break
 
@@ -142,22 +154,23 @@ class _Interpreter:
         low, high = self.expression(node.low), self.expression(node.high)
         return lambda: range(low(), high(), node.step)
 
-    def steps_within(self, node: typed.For, unknown: set[typed.Variable]) -> Callable[[], int]:
-        """The fewest steps that an iteration takes, so that a hopeless nest is refused before it runs."""
+    def least_steps(self, node: typed.For, unknown: set[typed.Variable]) -> Callable[[], int]:
+        """Bound the steps of one iteration from below, so that a hopeless nest is refused before it runs."""
         unknown = unknown | {
             statement.variable for statement in node.body if isinstance(statement, typed.Let)
         }
-        inner = [
-            (self.indices(loop), self.steps_within(loop, unknown | {loop.variable}))
-            for loop in node.body
-            if isinstance(loop, typed.For) and not loop.breaks and _foreseen(unknown, loop.low, loop.high)
-        ]
+        inner = []
+        for loop in node.body:
+            if not isinstance(loop, typed.For) or loop.breaks:
+                continue
+            if _known_on_entry(unknown, loop.low, loop.high):
+                inner.append((self.indices(loop), self.least_steps(loop, unknown | {loop.variable})))
         return lambda: 1 + sum(len(indices()) * steps() for indices, steps in inner)
 
     # Arrays
 
     def place(self, view: typed.View) -> Code:
-        """The array's storage, and the position in it at which the view starts."""
+        """Return code that gives the array's storage, and the position in it at which the view starts."""
         values, array = self.values, view.array
         if array.data is not None and array not in values:
             values[array] = _Row(list(array.data), 0, typed.constant_shape(array.sizes) or ())
@@ -170,29 +183,34 @@ class _Interpreter:
             for axis, subscript in subscripts:
                 index, size = subscript(), shape[axis]
                 if not 0 <= index < size:
-                    raise _out_of_range(f"index {index}", f"`{array.name}`", size, view.subscripts[axis].span)
+                    raise _range_error(f"index {index}", f"`{array.name}`", size, view.subscripts[axis].span)
                 at = at * size + index
             return data, start + (at if rank == len(shape) else at * math.prod(shape[rank:]))
 
         return run
 
     def row(self, view: typed.View) -> Callable[[], _Row]:
-        place, rank = self.place(view), len(view.subscripts)
+        place = self.place(view)
+        rank = len(view.subscripts)
         return lambda: _Row(*place(), self.values[view.array].shape[rank:])  # type: ignore[call-arg]
 
     def places(self, node: typed.Slice) -> Code:
-        row, lengths = self.row(node.view), node.type.shape
-        starts, name = [self.expression(start) for start in node.starts], f"`{node.view.array.name}`"
+        """Return code that gives the array's storage, and the position of each element of the slice."""
+        row = self.row(node.view)
+        lengths = node.type.shape
+        starts = [self.expression(start) for start in node.starts]
+        name = f"`{node.view.array.name}`"
 
         def run() -> tuple[list[Any], list[int]]:
             data, base, shape = row()
             if not starts and shape != lengths:
                 raise Diagnostic(f"{node.type} does not fill {name}{typed.bracketed(shape)}", node.span)
-            self.spend(math.prod(lengths), node.span)
+            self.count_steps(math.prod(lengths), node.span)
             positions = [0]
-            for first, length, size in zip([s() for s in starts] or [0, 0], lengths, shape, strict=False):
+            firsts = [start() for start in starts] or [0] * len(lengths)
+            for first, length, size in zip(firsts, lengths, shape, strict=True):
                 if not 0 <= first <= size - length:
-                    raise _out_of_range(f"a run of {length} from {first}", name, size, node.span)
+                    raise _range_error(f"a run of {length} from {first}", name, size, node.span)
                 positions = [at * size + first + k for at in positions for k in range(length)]
             return data, [base + at for at in positions]
 
@@ -212,17 +230,17 @@ class _Interpreter:
                 return lambda: list.__getitem__(*place())
             case typed.Slice():
                 places = self.places(node)
-                return lambda: _gathered(*places())
+                return lambda: _gather(*places())
             case typed.Apply():
                 return self.apply(node)
-            case typed.Combine():
-                return self.combine(node)
-            case typed.Pick():
-                return self.pick(node)
+            case typed.VectorCall():
+                return self.vector_call(node)
+            case typed.ExtractElement():
+                return self.extract_element(node)
         return self.invoke(node)
 
     def apply(self, node: typed.Apply) -> Code:
-        function = _meaning(node.name, len(node.args), node.floating)
+        function = _meaning(node.name, len(node.args), node.operand_type)
         if node.name == "?:" and not node.args[0].type.shape:
             test = self.expression(node.args[0])
             then, otherwise = (self.broadcast(arg, node.type) for arg in node.args[1:])
@@ -233,12 +251,13 @@ class _Interpreter:
             return lambda: 1 if first() and last() else 0
         if node.name == "||":
             return lambda: 1 if first() or last() else 0
-        shape, binary = node.type.shape, len(args) == 2
+        shape = node.type.shape
+        binary = len(args) == 2  # the commonest case, which is worth a direct call
 
         def run() -> Any:
             try:
                 if shape:
-                    self.spend(math.prod(shape), node.span)
+                    self.count_steps(math.prod(shape), node.span)
                     return list(map(function, *[arg() for arg in args]))
                 return function(first(), last()) if binary else function(*[arg() for arg in args])
             except ArithmeticFault as fault:
@@ -246,66 +265,69 @@ class _Interpreter:
 
         return run
 
-    def broadcast(self, node: typed.Expression, to: typed.Type) -> Code:
+    def broadcast(self, node: typed.Expression, to: typed.ValueType) -> Code:
+        """Return code for the node, repeated to fill the shape of `to` if it is a scalar."""
         value = self.expression(node)
         return value if node.type.shape == to.shape else lambda: [value()] * math.prod(to.shape)
 
-    def combine(self, node: typed.Combine) -> Code:
+    def vector_call(self, node: typed.VectorCall) -> Code:
         if node.name == "VSPLAT":
             return self.broadcast(node.args[0], node.type)
         args = [self.expression(arg) for arg in node.args]
         steps = max(math.prod(part.type.shape) for part in (node, *node.args))
 
         def run() -> Any:
-            self.spend(steps, node.span)
-            return _combined(node, [arg() for arg in args])
+            self.count_steps(steps, node.span)
+            return _vector_result(node, [arg() for arg in args])
 
         return run
 
-    def pick(self, node: typed.Pick) -> Code:
-        whole, subscripts = self.expression(node.whole), [self.expression(s) for s in node.subscripts]
+    def extract_element(self, node: typed.ExtractElement) -> Code:
+        whole = self.expression(node.whole)
+        subscripts = [self.expression(subscript) for subscript in node.subscripts]
 
         def run() -> Any:
-            elements, at = whole(), 0
+            elements = whole()
+            at = 0
             for subscript, size in zip(subscripts, node.whole.type.shape, strict=True):
-                if not 0 <= (index := subscript()) < size:
-                    raise _out_of_range(f"index {index}", f"this {node.whole.type}", size, node.span)
+                index = subscript()
+                if not 0 <= index < size:
+                    raise _range_error(f"index {index}", f"this {node.whole.type}", size, node.span)
                 at = at * size + index
             return elements[at]
 
         return run
 
     def invoke(self, node: typed.Invoke) -> Code:
-        pairs = list(zip(node.helper.parameters, node.args, strict=True))
-        args = [
-            self.row(arg)
-            if isinstance(to, typed.Array) and isinstance(arg, typed.View)
-            else self.expression(arg)
-            for to, arg in pairs
-        ]
-        arrays = [
-            (to, [self.expression(size) for size in to.sizes], arg.span)
-            for to, arg in pairs
-            if isinstance(to, typed.Array)
-        ]
-        body, values = self.function(node.helper), self.values
+        args: list[Code] = []
+        arrays = []
+        for parameter, arg in zip(node.helper.parameters, node.args, strict=True):
+            if isinstance(parameter, typed.Array):
+                assert isinstance(arg, typed.View)
+                args.append(self.row(arg))
+                arrays.append((parameter, [self.expression(size) for size in parameter.sizes], arg.span))
+            else:
+                args.append(self.expression(arg))
+        body = self.function(node.helper)
+        values = self.values
 
         def run() -> Any:
             values.update(zip(node.helper.parameters, [arg() for arg in args], strict=True))
             for array, sizes, span in arrays:
-                values[array] = _passed(values[array], tuple(size() for size in sizes), array.name, span)
+                values[array] = _pass_row(values[array], tuple(size() for size in sizes), array.name, span)
             return body()
 
         return run
 
 
-def _meaning(name: str, arity: int, floating: bool) -> Meaning:
-    function = meaning(name, arity, floating)
+def _meaning(name: str, arity: int, operand_type: Type) -> Meaning:
+    function = meaning(name, arity, operand_type)
     assert function, f"the checker let `{name}` through"
     return function
 
 
-def _foreseen(unknown: set[typed.Variable], *bounds: typed.Expression) -> bool:
+def _known_on_entry(unknown: set[typed.Variable], *bounds: typed.Expression) -> bool:
+    """Return whether the bounds can be evaluated before the nest runs, without any fault."""
     return all(
         isinstance(node, typed.Constant)
         or (isinstance(node, typed.Read) and not node.variable.mutable and node.variable not in unknown)
@@ -314,13 +336,16 @@ def _foreseen(unknown: set[typed.Variable], *bounds: typed.Expression) -> bool:
     )
 
 
-def _gathered(data: list[Number], positions: list[int]) -> list[Number]:
+def _gather(data: list[Number], positions: list[int]) -> list[Number]:
     return [data[at] for at in positions]
 
 
-def _combined(node: typed.Combine, args: list[list[Number]]) -> Any:
-    floating, first, last = node.type.floating, args[0], args[-1]
-    zero, mac = 0.0 if floating else 0, _meaning("mac", 3, floating)
+def _vector_result(node: typed.VectorCall, args: list[list[Number]]) -> Any:
+    """Return the result of a product or a reduction. Sums are taken in the order of their indices."""
+    first, last = args[0], args[-1]
+    scalar = node.type.scalar
+    zero = scalar.number(0)
+    mac = _meaning("mac", 3, scalar)
 
     def dot(a: Sequence[Number], b: Sequence[Number]) -> Number:
         return reduce(lambda total, pair: mac(total, *pair), zip(a, b, strict=True), zero)
@@ -329,24 +354,24 @@ def _combined(node: typed.Combine, args: list[list[Number]]) -> Any:
         case "VDOT":
             return dot(first, last)
         case "VSUM":
-            return reduce(_meaning("+", 2, floating), first, zero)
+            return reduce(_meaning("+", 2, scalar), first, zero)
         case "VMAX":
-            return reduce(_meaning("max", 2, floating), first)
+            return reduce(_meaning("max", 2, scalar), first)
         case "MMV":
             return [dot(first[r * len(last) : (r + 1) * len(last)], last) for r in range(node.type.shape[0])]
         case "VMM":
             return [dot(first, last[c :: node.type.shape[0]]) for c in range(node.type.shape[0])]
-    times = _meaning("*", 2, floating)
+    times = _meaning("*", 2, scalar)
     return [times(a, b) for a in first for b in last]
 
 
-def _passed(row: _Row, declared: tuple[int, ...], name: str, span: Span) -> _Row:
-    """A helper may be given more rows than it declares, and then sees only the first."""
+def _pass_row(row: _Row, declared: tuple[int, ...], name: str, span: Span) -> _Row:
+    """Return the row as a helper sees it. Given more rows than it declares, it sees only the first."""
     if not 0 <= declared[0] <= row.shape[0] or declared[1:] != row.shape[1:]:
         wanted, given = typed.bracketed(declared), typed.bracketed(row.shape)
         raise Diagnostic(f"the argument for `{name}` must have size {wanted}, not {given}", span)
     return _Row(row.data, row.start, declared)
 
 
-def _out_of_range(what: str, whole: str, size: int, span: Span) -> Diagnostic:
+def _range_error(what: str, whole: str, size: int, span: Span) -> Diagnostic:
     return Diagnostic(f"{what} is out of range for {whole}, whose size is {size}", span)

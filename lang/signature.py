@@ -33,6 +33,11 @@ class Element(Enum):
         return cls(str(storage))
 
     @property
+    def is_narrow(self) -> bool:
+        """Return whether a store keeps only part of a value."""
+        return self.storage is not self.promoted
+
+    @property
     def size(self) -> int:
         """Return the size in bytes."""
         return self.storage.bits // 8
@@ -44,6 +49,8 @@ class Element(Enum):
 
 
 class Role(Enum):
+    """What an array is for, which says who gives it its contents and who reads them."""
+
     IN = "in"
     OUT = "out"
     INOUT = "inout"
@@ -58,6 +65,8 @@ class Role(Enum):
 
 @frozen
 class Parameter:
+    """A scalar or an array that the caller passes."""
+
     name: str
     element: Element
     role: Role = Role.IN
@@ -66,6 +75,8 @@ class Parameter:
 
 @frozen
 class Signature:
+    """A kernel's name, parameters and result."""
+
     name: str
     parameters: tuple[Parameter, ...]
     returns: Element | None = None

@@ -7,19 +7,20 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from lang import syntax
-from lang.arithmetic import ArithmeticFault, Number, meaning, single, wrap
+from lang.arithmetic import ArithmeticFault, meaning, single
 from lang.diagnostics import Diagnostic, Source, Span
 from lang.limits import MAX_ELEMENTS, deep_recursion
 from lang.signature import Parameter
+from lang.types import F32, I32, Number
 
 
 def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, ...]:
-    """Refuses a size that is negative, faults, is too large, or is not an expression of `scalars`."""
+    """Return the parameter's sizes. Refuse one that is negative or too large, or that has no value."""
     shape = []
     for text in parameter.sizes:
         try:
             with deep_recursion():
-                size = _evaluate(_parsed(text), scalars)
+                size = _evaluate(_parse_size(text), scalars)
         except (ArithmeticFault, RecursionError) as fault:
             raise Diagnostic(f"the size of `{parameter.name}`, `{text}`, has no value: {fault}") from None
         if not isinstance(size, int) or size < 0:
@@ -34,8 +35,8 @@ def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, 
 
 
 @lru_cache(maxsize=256)
-def _parsed(text: str) -> syntax.Expression:
-    from lang.parser import parse_expression
+def _parse_size(text: str) -> syntax.Expression:
+    from lang.parser import parse_expression  # here, so that lark is loaded only when it is needed
 
     return parse_expression(text, Span(Source("size", text), 1))
 
@@ -43,17 +44,19 @@ def _parsed(text: str) -> syntax.Expression:
 def _evaluate(node: syntax.Expression, scalars: Mapping[str, Number]) -> Number:
     match node:
         case syntax.Number(value):
-            return wrap(value) if isinstance(value, int) else single(value)
+            return I32.wrap(value) if isinstance(value, int) else single(value)
         case syntax.Name(name) if name in scalars:
             return scalars[name]
         case syntax.Operator("?:", (condition, then, otherwise)):
             return _evaluate(then if _evaluate(condition, scalars) else otherwise, scalars)
         case syntax.Operator("&&" | "||" as name, (left, right)):
-            decided = bool(_evaluate(left, scalars)) == (name == "||")
-            return int(name == "||" if decided else bool(_evaluate(right, scalars)))
+            if name == "&&":
+                return int(bool(_evaluate(left, scalars) and _evaluate(right, scalars)))
+            return int(bool(_evaluate(left, scalars) or _evaluate(right, scalars)))
         case syntax.Operator(name, args) | syntax.Call(name, args) if args:
             values = [_evaluate(arg, scalars) for arg in args]
-            if function := meaning(name, len(values), any(isinstance(value, float) for value in values)):
+            operand_type = F32 if any(isinstance(value, float) for value in values) else I32
+            if function := meaning(name, len(values), operand_type):
                 result: Number = function(*values)
                 return result
     raise ArithmeticFault(f"`{node.span.text}` is not made of constants and scalar parameters")

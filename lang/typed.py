@@ -10,42 +10,50 @@ from collections.abc import Iterable, Iterator
 
 from attrs import field, frozen
 
-from lang.arithmetic import Number
 from lang.diagnostics import Span
 from lang.signature import Element, Role, Signature
+from lang.types import I32, Number, Type
 
 Shape = tuple[int, ...]
 
 
 @frozen
-class Type:
-    floating: bool
-    shape: Shape = ()  # none for a scalar, one size for a vector, two for a matrix
+class ValueType:
+    """The type of an expression: a scalar, or a vector or matrix of scalars."""
+
+    scalar: Type
+    shape: Shape = ()  # empty for a scalar, one size for a vector, two for a matrix
+
+    @property
+    def is_float(self) -> bool:
+        return self.scalar.is_float
 
     def __str__(self) -> str:
-        element = "f32" if self.floating else "i32"
         if not self.shape:
-            return element
-        return f"{'vector' if len(self.shape) == 1 else 'matrix'} {element}" + bracketed(self.shape)
-
-
-I32, F32 = Type(False), Type(True)
+            return str(self.scalar)
+        noun = "vector" if len(self.shape) == 1 else "matrix"
+        return f"{noun} {self.scalar}{bracketed(self.shape)}"
 
 
 def bracketed(sizes: Iterable[object]) -> str:
+    """Return the sizes as the language writes them, as in `[4][n]`."""
     return "".join(f"[{size}]" for size in sizes)
 
 
 @frozen(eq=False)
 class Variable:
+    """A scalar parameter, a loop variable, or a name declared by `let` or `var`."""
+
     name: str
-    type: Type
+    type: ValueType
     span: Span
     mutable: bool = False
 
 
 @frozen(eq=False)
 class Array:
+    """An array parameter, a constant table or a local array."""
+
     name: str
     element: Element
     role: Role
@@ -64,32 +72,34 @@ class View:
 
     @property
     def sizes(self) -> tuple[Expression, ...]:
+        """Return the sizes of the dimensions that have no subscript."""
         return self.array.sizes[len(self.subscripts) :]
 
     @property
-    def type(self) -> Type:
-        """Of one element, once loaded."""
-        return Type(self.array.element is Element.F32)
+    def type(self) -> ValueType:
+        """Return the type of one element, once it is loaded."""
+        return ValueType(self.array.element.promoted)
 
 
 @frozen(eq=False)
 class Constant:
+    """A number that is known at compile time."""
+
     value: Number
+    type: ValueType
     span: Span
     literal: int | None = None  # an integer as it was written, which may yet become an `f32`
-
-    @property
-    def type(self) -> Type:
-        return Type(isinstance(self.value, float))
 
 
 @frozen(eq=False)
 class Read:
+    """The current value of a variable."""
+
     variable: Variable
     span: Span
 
     @property
-    def type(self) -> Type:
+    def type(self) -> ValueType:
         return self.variable.type
 
 
@@ -99,22 +109,22 @@ class Apply:
 
     name: str
     args: tuple[Expression, ...]
-    type: Type
+    type: ValueType
     span: Span
 
     @property
-    def floating(self) -> bool:
-        """Whether it works on `f32`, whatever it gives."""
-        return self.args[-1].type.floating
+    def operand_type(self) -> Type:
+        """Return the scalar type that it works on, which a comparison or a conversion does not give."""
+        return self.args[-1].type.scalar
 
 
 @frozen(eq=False)
-class Combine:
-    """`VSPLAT`, `VDOT`, `VSUM`, `VMAX`, `MMV`, `VMM` or `OP`."""
+class VectorCall:
+    """A built-in on whole vectors: `VSPLAT`, `VDOT`, `VSUM`, `VMAX`, `MMV`, `VMM` or `OP`."""
 
     name: str
     args: tuple[Expression, ...]
-    type: Type
+    type: ValueType
     span: Span
 
 
@@ -124,17 +134,17 @@ class Slice:
 
     view: View
     starts: tuple[Expression, ...]
-    type: Type
+    type: ValueType
     span: Span
 
 
 @frozen(eq=False)
-class Pick:
+class ExtractElement:
     """One element of a vector or matrix."""
 
     whole: Expression
     subscripts: tuple[Expression, ...]
-    type: Type
+    type: ValueType
     span: Span
 
 
@@ -147,16 +157,18 @@ class Invoke:
     span: Span
 
     @property
-    def type(self) -> Type:
-        return self.helper.result.type if self.helper.result else I32
+    def type(self) -> ValueType:
+        return self.helper.result.type if self.helper.result else ValueType(I32)
 
 
 # As an expression, a `View` has all its subscripts and loads that element.
-Expression = Constant | Read | View | Apply | Combine | Slice | Pick | Invoke
+Expression = Constant | Read | View | Apply | VectorCall | Slice | ExtractElement | Invoke
 
 
 @frozen(eq=False)
 class Let:
+    """The declaration of a variable, by `let` or `var`."""
+
     variable: Variable
     value: Expression
     span: Span
@@ -164,14 +176,16 @@ class Let:
 
 @frozen(eq=False)
 class Assign:
+    """An assignment to a `var`."""
+
     variable: Variable
     value: Expression
     span: Span
 
 
 @frozen(eq=False)
-class Zero:
-    """Declares a local array."""
+class DeclareArray:
+    """The declaration of a local array, which starts as zeros."""
 
     array: Array
     span: Span
@@ -179,6 +193,8 @@ class Zero:
 
 @frozen(eq=False)
 class Store:
+    """A store of one element, or of a whole vector or matrix."""
+
     target: View | Slice
     value: Expression
     span: Span
@@ -186,18 +202,20 @@ class Store:
 
 @frozen(eq=False)
 class For:
+    """A loop from `low` to just before `high`. Both are evaluated once, before it starts."""
+
     variable: Variable
     low: Expression
     high: Expression
     step: int
     unroll: int | None  # 0 asks for full unrolling
     body: Block
-    breaks: bool
+    breaks: bool  # whether a `break` leaves this loop
     span: Span
 
     @property
     def indices(self) -> range | None:
-        """The variable's values, if they are known before the kernel runs."""
+        """Return the variable's values, if they are known before the kernel runs."""
         if isinstance(self.low, Constant) and isinstance(self.high, Constant) and not self.breaks:
             return range(int(self.low.value), int(self.high.value), self.step)
         return None
@@ -205,6 +223,8 @@ class For:
 
 @frozen(eq=False)
 class If:
+    """A conditional statement. `otherwise` is empty where there is no `else`."""
+
     condition: Expression
     then: Block
     otherwise: Block
@@ -213,16 +233,20 @@ class If:
 
 @frozen(eq=False)
 class Break:
+    """An exit from the innermost loop."""
+
     span: Span
 
 
-Statement = Let | Assign | Zero | Store | For | If | Break | Invoke
+Statement = Let | Assign | DeclareArray | Store | For | If | Break | Invoke
 Block = tuple[Statement, ...]
 Node = Expression | Statement
 
 
 @frozen(eq=False)
 class Function:
+    """A kernel or a helper. It evaluates `result` after its body."""
+
     name: str
     parameters: tuple[Variable | Array, ...]
     body: Block
@@ -232,20 +256,22 @@ class Function:
 
 @frozen(eq=False)
 class Kernel:
+    """The function to compile, with the signature that its callers see."""
+
     function: Function
     signature: Signature
 
 
 def children(node: Node) -> tuple[Node, ...]:
-    """In the order in which they are evaluated. A helper's body is not a child of its calls."""
+    """Return the node's children in order of evaluation. A helper's body is not a child of its calls."""
     match node:
-        case Apply() | Combine() | Invoke():
+        case Apply() | VectorCall() | Invoke():
             return node.args
         case View():
             return node.subscripts
         case Slice():
             return (node.view, *node.starts)
-        case Pick():
+        case ExtractElement():
             return (node.whole, *node.subscripts)
         case Let() | Assign():
             return (node.value,)
@@ -259,7 +285,7 @@ def children(node: Node) -> tuple[Node, ...]:
 
 
 def walk(*nodes: Node) -> Iterator[Node]:
-    """Every node at any depth, each before its children."""
+    """Yield every node at any depth, each before its children."""
     pending = list(reversed(nodes))
     while pending:
         node = pending.pop()
@@ -268,7 +294,7 @@ def walk(*nodes: Node) -> Iterator[Node]:
 
 
 def written(*nodes: Node) -> list[Variable | Array]:
-    """What the nodes assign or store to, directly or through helpers."""
+    """Return what the nodes assign or store to, directly or through helpers."""
     found: dict[Variable | Array, None] = {}
     for node in walk(*nodes):
         if isinstance(node, Assign):
@@ -283,5 +309,10 @@ def written(*nodes: Node) -> list[Variable | Array]:
 
 
 def constant_shape(sizes: Iterable[Expression]) -> Shape | None:
-    shape = [int(size.value) if isinstance(size, Constant) else -1 for size in sizes]
-    return None if -1 in shape else tuple(shape)
+    """Return the sizes as numbers, or None unless all are constants."""
+    shape = []
+    for size in sizes:
+        if not isinstance(size, Constant):
+            return None
+        shape.append(int(size.value))
+    return tuple(shape)

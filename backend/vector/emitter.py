@@ -20,7 +20,7 @@ from lang.middle.ir import Array, Const, Intrinsic, Operand, Region
 from lang.middle.lower.emitter import Emitter, SubArray
 from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window
 from lang.signature import Element, Role
-from lang.typed import Shape, Type
+from lang.typed import Shape, ValueType
 from lang.types import literal_type
 
 
@@ -30,14 +30,17 @@ class VectorEmitter:
         self.build, self.natives, self.shares = build, natives, shares
         self.buffers: dict[Array, str] = {}  # with the scratchpad that each is in
 
-    def buffer(self, kind: Type, span: Span, name: str = "") -> Window:
+    def buffer(self, kind: ValueType, span: Span, name: str = "") -> Window:
         shape = kind.shape or (1,)
         array = Array(
             name or ("vector", "matrix")[len(shape) - 1], Element.I32, len(shape), Role.LOCAL, span, shape
         )
         self.buffers[array] = self.natives.spaces[len(shape)]
         return Window(
-            SubArray(array, tuple(map(Const, shape))), (ZERO,) * len(shape), Type(kind.floating, shape), span
+            SubArray(array, tuple(map(Const, shape))),
+            (ZERO,) * len(shape),
+            ValueType(kind.scalar, shape),
+            span,
         )
 
     def space(self, window: Window) -> str:
@@ -56,7 +59,7 @@ class VectorEmitter:
 
         args = [self.term(arg) if deep or isinstance(arg, Splat) else arg for arg in value.args]
         whole = decompose(
-            value.name, args, value.args[-1].type.floating, emit, lambda n: Const(n, literal_type(n))
+            value.name, args, value.args[-1].type.is_float, emit, lambda n: Const(n, literal_type(n))
         )
         assert whole is not None
         return whole
@@ -92,7 +95,7 @@ class VectorEmitter:
 
     def reduced(self, name: str, args: Sequence[Tensor], chunk: int, span: Span) -> Window:
         """`VDOT`, `VSUM` or `VMAX`, as a vector of one element."""
-        into = self.buffer(Type(args[0].type.floating), span)
+        into = self.buffer(ValueType(args[0].type.scalar), span)
 
         def pieces(start: Operand, size: int) -> list[Tensor]:
             return [cut(self.build, arg, 0, start, size) for arg in args]
@@ -137,14 +140,14 @@ class VectorEmitter:
         in_tiles(self.build, length - chunk, chunk, join)
 
     def _combine(self, name: str, into: Window, args: Sequence[Tensor], span: Span) -> None:
-        native = self.natives.combining(name, into.type.floating)
+        native = self.natives.combining(name, into.type.is_float)
         assert native
         # The larger transfer goes first, so that the scalar core can set up the other meanwhile.
         order = sorted(range(len(args)), key=lambda k: -len(args[k].type.shape))
         held = {k: self.held(args[k]) for k in order}
         self._emit(native, into, [held[k] for k in range(len(args))], {}, span)
 
-    def _computed(self, part: Part, kind: Type, span: Span, into: Window | None = None) -> Window:
+    def _computed(self, part: Part, kind: ValueType, span: Span, into: Window | None = None) -> Window:
         if isinstance(part, Tensor):
             return self.held(part, into)
         space = self.natives.spaces[len(kind.shape)]

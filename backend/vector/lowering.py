@@ -22,7 +22,7 @@ from lang.middle.lower.emitter import Emitter
 from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window, parts
 from lang.middle.lower.vectors import VectorLowering
 from lang.signature import Element
-from lang.typed import Apply, Combine, For, Node, Slice, Type, children
+from lang.typed import Apply, For, Node, Slice, ValueType, VectorCall, children
 
 # About how long one tile's transfer takes. Short tiles start computation early and keep schedules small,
 # and at this length the latencies between them are still hidden.
@@ -67,7 +67,7 @@ class VectorUnitLowering(VectorLowering):
     def reduce(self, name: str, args: Sequence[Tensor]) -> Operand:
         span, kind = self.build.span, args[0].type
         whole = 0 < kind.shape[0] <= self.shares[1]
-        if not (self.natives.combining(name, kind.floating) and (whole or self._can_join(name, kind))):
+        if not (self.natives.combining(name, kind.is_float) and (whole or self._can_join(name, kind))):
             args = [self._in_memory(arg) for arg in args]
             self.build.span = span
             return self._scalar.reduce(name, args)
@@ -155,8 +155,8 @@ class VectorUnitLowering(VectorLowering):
 
     def _multiplies(self, product: Product) -> bool:
         name = product_name(product)
-        if not self.natives.combining(name, product.type.floating) or name == "OP":
-            return bool(self.natives.combining(name, product.type.floating))
+        if not self.natives.combining(name, product.type.is_float) or name == "OP":
+            return bool(self.natives.combining(name, product.type.is_float))
         matrix, inner = (
             product.args[matrix_side(product)],
             product.args[1 - matrix_side(product)].type.shape[0],
@@ -165,12 +165,12 @@ class VectorUnitLowering(VectorLowering):
         loads = not isinstance(matrix, Window) or self._on_unit(matrix)
         return inner > 0 and loads and (whole or self._can_join(name, product.type))
 
-    def _can_join(self, name: str, kind: Type) -> bool:
+    def _can_join(self, name: str, kind: ValueType) -> bool:
         """Whether it may be done in chunks. Joining those of an `f32` sum would change its order."""
         half = Splat(ZERO, kind, self.build.span)
         vector = Conditional(ZERO, (half, half), kind, half.span)  # stands for any vector
         joins = self._on_unit(Map(joiner(name), (vector, vector), kind, half.span))
-        return joins and kind.shape != (0,) and (self.options.fast_math or not kind.floating)
+        return joins and kind.shape != (0,) and (self.options.fast_math or not kind.is_float)
 
     def _from_memory(self, value: Tensor) -> Tensor:
         """The outermost operation, on operands that the scalar core can read."""
@@ -186,9 +186,9 @@ class VectorUnitLowering(VectorLowering):
             return matrix
         if isinstance(matrix, Window):
             return window_row(self.build, matrix, row)
-        kind = Type(matrix.type.floating, matrix.type.shape[1:])
+        kind = ValueType(matrix.type.scalar, matrix.type.shape[1:])
         if isinstance(matrix, Product):
-            factor = Splat(self.element(matrix.args[0], (row,)), Type(kind.floating), matrix.span)
+            factor = Splat(self.element(matrix.args[0], (row,)), ValueType(kind.scalar), matrix.span)
             return Map("*", (factor, matrix.args[1]), kind, matrix.span)
         return evolve(self._with_args(matrix, lambda arg: self._row(arg, row)), type=kind)
 
@@ -212,4 +212,4 @@ def _flat_operations(node: Node) -> float:
     if isinstance(node, For):
         short = node.indices is not None and len(node.indices) <= FEW_TRIPS and not node.unroll
         return len(node.indices or ()) * inside if short else math.inf
-    return inside + (isinstance(node, Slice | Apply | Combine) and bool(node.type.shape))
+    return inside + (isinstance(node, Slice | Apply | VectorCall) and bool(node.type.shape))

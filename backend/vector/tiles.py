@@ -10,7 +10,7 @@ from lang.middle.algebra import ZERO
 from lang.middle.ir import Const, Operand
 from lang.middle.lower.emitter import Emitter
 from lang.middle.lower.tensors import Product, Splat, Tensor, Window
-from lang.typed import Type
+from lang.typed import ValueType
 
 
 def in_tiles(
@@ -70,8 +70,8 @@ def product_name(product: Product) -> str:
 
 def window_row(build: Emitter, window: Window, row: Operand) -> Window:
     first = window.row.at(build.op("add", window.starts[0], row))
-    return Window(first, window.starts[1:], Type(window.type.floating, window.type.shape[1:]), window.span)
+    return Window(first, window.starts[1:], ValueType(window.type.scalar, window.type.shape[1:]), window.span)
 
 
-def _resized(kind: Type, axis: int, size: int) -> Type:
-    return Type(kind.floating, (*kind.shape[:axis], size, *kind.shape[axis + 1 :]))
+def _resized(kind: ValueType, axis: int, size: int) -> ValueType:
+    return ValueType(kind.scalar, (*kind.shape[:axis], size, *kind.shape[axis + 1 :]))

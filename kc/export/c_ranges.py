@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from lang import typed
 from lang.limits import MAX_ELEMENTS
+from lang.types import I32
 
 
 class Interval(NamedTuple):
@@ -50,7 +51,7 @@ class Intervals:
 
     def of(self, node: typed.Expression) -> Interval:
         """Return an interval that holds the expression's value."""
-        if node.type != typed.I32:
+        if node.type != typed.ValueType(I32):
             return INT32
         match node:
             case typed.Constant(value):

@@ -16,10 +16,10 @@ from kc.export.c_runtime import definitions
 from kc.export.c_terms import ATOM, SUM, TYPES, Term, call, literal
 from kc.export.c_values import Values, c_type, everything, is_fixed, tables
 from lang import typed
-from lang.arithmetic import wrap
 from lang.diagnostics import Diagnostic
 from lang.limits import deep_recursion
 from lang.signature import Element, Parameter, Role
+from lang.types import I32
 
 _USES = {
     Role.IN: "read",
@@ -168,7 +168,7 @@ class _Function(Values):
                 )
             case typed.Assign(variable, value):
                 self.write(f"{self.names[variable]} = {self.scalar(value)};")
-            case typed.Zero(array):
+            case typed.DeclareArray(array):
                 length = max(1, math.prod(typed.constant_shape(array.sizes) or ()))
                 self.write(f"{TYPES[array.element]} {self.declare(array.name, array)}[{length}] = {{0}};")
             case typed.Store(target, value):
@@ -203,7 +203,7 @@ class _Function(Values):
     def loop(self, node: typed.For) -> None:
         low, high = self.positions([node.low, node.high], within=INT32)
         if not is_fixed(node.high):
-            high = self.kept(high, typed.I32, "end")
+            high = self.kept(high, node.variable.type, "end")
         self.intervals.learn_loop(node)
         name, step = self.declare(node.variable.name, node.variable), literal(node.step)
         declared = [name]
@@ -216,7 +216,7 @@ class _Function(Values):
             left = self.declare("left")
             declared.append(left)
             ends = [Term(name), high] if node.step > 0 else [high, Term(name)]
-            trips = call("trips", [*ends, literal(wrap(abs(node.step)))])
+            trips = call("trips", [*ends, literal(I32.wrap(abs(node.step)))])
             advance = f"{name} = {call('add', [Term(name), step])}"
             countdown = f"{left} = {call('sub', [Term(left), literal(1)])}"
             head = f"int32_t {name} = {low}, {left} = {trips}; {left}; {advance}, {countdown}"

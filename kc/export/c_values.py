@@ -13,15 +13,15 @@ from itertools import count
 
 from kc.export.c_names import escaped, is_reserved
 from kc.export.c_ranges import IN_ARRAY, Interval, Intervals
-from kc.export.c_terms import Term, applied, infix, literal, loaded
+from kc.export.c_terms import TYPES, Term, applied, infix, literal, loaded
 from lang import typed
-from lang.signature import Role
+from lang.signature import Element, Role
 
 Elements = Callable[[Sequence[Term]], Term]  # a vector or matrix, as its element at given subscripts
 
 
-def c_type(kind: typed.Type) -> str:
-    return "float" if kind.floating else "int32_t"
+def c_type(kind: typed.ValueType) -> str:
+    return TYPES[Element.of(kind.scalar)]
 
 
 class Values:
@@ -57,7 +57,7 @@ class Values:
         self.scopes[-1].add(self.names[thing])
         return self.names[thing]
 
-    def kept(self, term: Term, kind: typed.Type, name: str = "t") -> Term:
+    def kept(self, term: Term, kind: typed.ValueType, name: str = "t") -> Term:
         if term.constant is not None:
             return term
         name = self.declare(name)
@@ -80,15 +80,15 @@ class Values:
             case typed.Apply("?:" | "&&" | "||") if _needs_statements(*node.args):
                 return self.choice(node)(())
             case typed.Apply(name, args):
-                return applied(name, self.operands(args), node.floating)
-            case typed.Pick(whole, subscripts):
+                return applied(name, self.operands(args), node.operand_type.is_float)
+            case typed.ExtractElement(whole, subscripts):
                 # A subscript that writes runs after the whole is loaded, and exactly once.
                 writes = bool(typed.written(*subscripts))
                 elements = self.snapshot(whole) if writes else self.elements(whole)
                 return elements(self.operands(subscripts, keep=writes))
             case typed.Invoke():
                 return self.invocation(node)
-        assert isinstance(node, typed.Combine)
+        assert isinstance(node, typed.VectorCall)
         return self.combination(node)(())
 
     def position(self, node: typed.Expression, within: Interval) -> Term:
@@ -135,9 +135,9 @@ class Values:
             case typed.Apply("?:", (condition, *_)) if not condition.type.shape:
                 return self.choice(node)
             case typed.Apply(name, args):
-                parts, floating = self.all_elements(args), node.floating
+                parts, floating = self.all_elements(args), node.operand_type.is_float
                 return lambda at: applied(name, [part(at) for part in parts], floating)
-        assert isinstance(node, typed.Combine)
+        assert isinstance(node, typed.VectorCall)
         return self.combination(node)
 
     def all_elements(self, nodes: Sequence[typed.Expression]) -> list[Elements]:
@@ -152,7 +152,7 @@ class Values:
             f"{name}[{_flattened([*rows, *map(_plus, starts, at)], sizes)}]", array.element
         )
 
-    def variable(self, kind: typed.Type, name: str = "t", thing: object = None) -> Elements:
+    def variable(self, kind: typed.ValueType, name: str = "t", thing: object = None) -> Elements:
         name = self.declare(name, thing)
         length = f"[{max(1, math.prod(kind.shape))}]" if kind.shape else ""
         self.write(f"{c_type(kind)} {name}{length};")
@@ -191,8 +191,8 @@ class Values:
                 self.write(f"{result(())} = {infix('!=', self.scalar(node.args[1]), literal(0))};")
         return result
 
-    def combination(self, node: typed.Combine) -> Elements:
-        name, floating = node.name, node.type.floating
+    def combination(self, node: typed.VectorCall) -> Elements:
+        name, floating = node.name, node.type.is_float
         parts = self.all_elements(node.args)
         if name == "VSPLAT":
             return parts[0]
@@ -230,11 +230,11 @@ def everything(function: typed.Function) -> Iterator[typed.Node]:
 
 
 def _needs_statements(*nodes: typed.Expression) -> bool:
-    vectors = any(isinstance(node, typed.Combine | typed.Pick) for node in typed.walk(*nodes))
+    vectors = any(isinstance(node, typed.VectorCall | typed.ExtractElement) for node in typed.walk(*nodes))
     return vectors or bool(typed.written(*nodes))
 
 
-def _stored(name: str, kind: typed.Type) -> Elements:
+def _stored(name: str, kind: typed.ValueType) -> Elements:
     sizes = [literal(size) for size in kind.shape]
     return lambda at: Term(f"{name}[{_flattened(at, sizes)}]" if sizes else name)
 

@@ -8,78 +8,87 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve
 
 from lang import syntax, typed
-from lang.arithmetic import single, wrap
-from lang.check.operators import ARITIES, applied, constant, exactly, within_limit
-from lang.check.scope import InlinedSize, Scope
-from lang.check.sizes import describe
+from lang.arithmetic import single
+from lang.check.operators import ARITIES, check_operator, check_shape, require_constant, require_type
+from lang.check.scope import Binding, InlinedSize, Scope
+from lang.check.sizes import describe_view
 from lang.diagnostics import Diagnostic, Note, Span
 from lang.limits import MAX_RANK
 from lang.signature import Role
-from lang.typed import I32, Constant, Expression, Type, View
+from lang.typed import Constant, Expression, ValueType, View
+from lang.types import F32, I32
 
 
 class ExpressionChecker:
-    def __init__(self, scope: Scope, extents: Mapping[typed.Function, InlinedSize]) -> None:
+    """Turns the expressions of one function or constant into typed ones."""
+
+    def __init__(self, scope: Scope, helper_sizes: Mapping[typed.Function, InlinedSize]) -> None:
         self.scope = scope
-        self._extents = extents
+        self._helper_sizes = helper_sizes
 
     def value(self, node: syntax.Expression) -> Expression:
+        """Check an expression that must give a scalar, a vector or a matrix."""
         with self.scope.node(node.span):
             match node:
                 case syntax.Number():
                     return _number(node)
                 case syntax.Operator():
-                    return applied(node.name, [self.value(arg) for arg in node.args], node.span)
+                    return check_operator(node.name, [self.value(arg) for arg in node.args], node.span)
                 case syntax.Call():
                     return self._call(node)
-            return self._named(node)
+            return self._name_or_element(node)
 
     def integer(self, node: syntax.Expression, what: str) -> Expression:
-        return exactly(self.value(node), I32, what)
+        """Check an expression that must give an `i32`. `what` names it in messages."""
+        return require_type(self.value(node), ValueType(I32), what)
 
-    def whole_number(self, node: syntax.Expression, what: str, least: int | None = 0) -> int:
-        value = int(constant(self.integer(node, what), what).value)
+    def constant_integer(self, node: syntax.Expression, what: str, least: int | None = 0) -> int:
+        """Return the value of an expression that must be an integer constant, no less than `least`."""
+        value = int(require_constant(self.integer(node, what), what).value)
         if least is not None and value < least:
             raise Diagnostic(f"{what} must be {least} or more, not {value}", node.span)
         return value
 
     def view(self, node: syntax.Expression) -> View | None:
-        """The array, or the part of one, that the node names."""
-        base, indices = unchained(node)
+        """Return the array, or the part of one, that the node names, if it names one."""
+        base, indices = split_indices(node)
         array = self.scope.lookup(base) if isinstance(base, syntax.Name) else None
         if not isinstance(array, typed.Array):
             return None
         if len(indices) > len(array.sizes):
-            raise _wrong_rank(f"`{array.name}`", len(array.sizes), len(indices), node.span)
+            raise _rank_error(f"`{array.name}`", len(array.sizes), len(indices), node.span)
         return View(array, tuple(self.integer(index, "an index") for index in indices), node.span)
 
-    def built_in(self, node: syntax.Call) -> bool:
-        """Whether the call is of a built-in. If so, its number of arguments is right."""
+    def is_builtin_call(self, node: syntax.Call) -> bool:
+        """Return whether the call is of a built-in. If so, refuse a wrong number of arguments."""
         if node.name not in ARITIES or self.scope.find(_callee(node)):
             return False
         _check_arity(node, ARITIES[node.name])
         return True
 
     def slice_view(self, node: syntax.Call) -> View:
-        """The first argument of a vector or matrix load or store."""
-        rank, view = 1 if node.name[0] == "V" else 2, self.view(node.args[0])
+        """Check the first argument of a vector or matrix load or store."""
+        rank = 1 if node.name in ("VLOAD", "VSTORE") else 2
+        view = self.view(node.args[0])
         if view is None or len(view.sizes) != rank:
-            given = describe(view) if view else "a value"
+            given = describe_view(view) if view else "a value"
             raise Diagnostic(f"`{node.name}` takes a {rank}-D array or row, not {given}", node.args[0].span)
         return view
 
     def invoke(self, node: syntax.Call) -> typed.Invoke:
+        """Check a call of a helper, and count the helper's body as inlined here."""
         if node.name in self.scope.kernels and not self.scope.find(_callee(node)):
             hint = "move its body into a helper, declared with `fn`, and call that"
             raise Diagnostic(f"`{node.name}` is a kernel, and only a helper can be called", node.span, hint)
         helper = self.scope.lookup(_callee(node), also=ARITIES)
         if not isinstance(helper, typed.Function):
-            what = self.scope.kind(node.name)
+            binding = self.scope.binding(node.name)
+            what = binding.value
             advice = None
             if isinstance(helper, typed.Array):
                 what = "a table" if helper.role is Role.TABLE else "an array"
                 advice = f"index it with square brackets: `{node.name}[...]`"
-            elif "let" in what:
+            elif binding is Binding.LET:
                 what = "a value"
             if node.name in ARITIES:
                 advice = f"it hides the built-in `{node.name}`: rename it"
@@ -87,14 +96,14 @@ class ExpressionChecker:
                 f"`{node.name}` is {what}, not a helper, so it cannot be called", node.span, advice
             )
         _check_arity(node, [len(helper.parameters)])
-        self.scope.include(self._extents[helper], node.span)
+        self.scope.include(self._helper_sizes[helper], node.span)
         args = [self._argument(arg, to) for arg, to in zip(node.args, helper.parameters, strict=True)]
         _check_aliases(helper, args)
         return typed.Invoke(helper, tuple(args), node.span)
 
-    def _named(self, node: syntax.Name | syntax.Index) -> Expression:
+    def _name_or_element(self, node: syntax.Name | syntax.Index) -> Expression:
         if view := self.view(node):
-            return _loaded(view)
+            return _load_element(view)
         if isinstance(node, syntax.Name):
             entity = self.scope.lookup(node)
             if isinstance(entity, typed.Variable):
@@ -104,15 +113,15 @@ class ExpressionChecker:
             raise Diagnostic(
                 f"`{node.name}` is a helper, not a value", node.span, f"call it: `{node.name}(...)`"
             )
-        base, indices = unchained(node)
+        base, indices = split_indices(node)
         whole = self.value(base)
         if len(indices) != len(whole.type.shape):
-            raise _wrong_rank(f"`{base.span.text}`", len(whole.type.shape), len(indices), node.span)
+            raise _rank_error(f"`{base.span.text}`", len(whole.type.shape), len(indices), node.span)
         subscripts = tuple(self.integer(index, "an index") for index in indices)
-        return typed.Pick(whole, subscripts, Type(whole.type.floating), node.span)
+        return typed.ExtractElement(whole, subscripts, ValueType(whole.type.scalar), node.span)
 
     def _call(self, node: syntax.Call) -> Expression:
-        if not self.built_in(node):
+        if not self.is_builtin_call(node):
             call = self.invoke(node)
             if call.helper.result:
                 return call
@@ -120,32 +129,33 @@ class ExpressionChecker:
             return self._load(node)
         elif node.name == "VSPLAT":
             scalar = self.value(node.args[0])
-            exactly(scalar, Type(scalar.type.floating), "what `VSPLAT` repeats")
-            shape = within_limit((self.whole_number(node.args[1], "a length"),), node.span)
-            return typed.Combine("VSPLAT", (scalar,), Type(scalar.type.floating, shape), node.span)
+            require_type(scalar, ValueType(scalar.type.scalar), "what `VSPLAT` repeats")
+            shape = check_shape((self.constant_integer(node.args[1], "a length"),), node.span)
+            return typed.VectorCall("VSPLAT", (scalar,), ValueType(scalar.type.scalar, shape), node.span)
         elif node.name not in ("VSTORE", "MSTORE"):
-            return applied(node.name, [self.value(arg) for arg in node.args], node.span)
+            return check_operator(node.name, [self.value(arg) for arg in node.args], node.span)
         raise Diagnostic(f"`{node.name}` gives no value", node.span)
 
     def _load(self, node: syntax.Call) -> typed.Slice:
         view = self.slice_view(node)
         rank = len(view.sizes)
         starts = tuple(self.integer(arg, "a position") for arg in node.args[1 : 1 + rank])
-        lengths = tuple(self.whole_number(arg, "a length") for arg in node.args[1 + rank :])
+        lengths = tuple(self.constant_integer(arg, "a length") for arg in node.args[1 + rank :])
         shape = lengths or typed.constant_shape(view.sizes)
         if shape is None:
-            message = f"a vector or matrix has a constant shape, but this is {describe(view)}"
+            message = f"a vector or matrix has a constant shape, but this is {describe_view(view)}"
             raise Diagnostic(message, view.span, "give a position and a constant length")
-        return typed.Slice(view, starts, Type(view.type.floating, within_limit(shape, node.span)), node.span)
+        check_shape(shape, node.span)
+        return typed.Slice(view, starts, ValueType(view.type.scalar, shape), node.span)
 
     def _argument(self, node: syntax.Expression, parameter: typed.Variable | typed.Array) -> Expression:
         what = f"the argument for `{parameter.name}`"
         if isinstance(parameter, typed.Variable):
-            return exactly(self.value(node), parameter.type, what)
+            return require_type(self.value(node), parameter.type, what)
         view = self.view(node)
-        if view is None or not _suits(view, parameter):
-            wanted = describe(View(parameter, (), node.span))
-            given = describe(view) if view else "a value"
+        if view is None or not _matches_parameter(view, parameter):
+            wanted = describe_view(View(parameter, (), node.span))
+            given = describe_view(view) if view else "a value"
             note = Note("the parameter is declared here", parameter.span)
             raise Diagnostic(f"{what} must be an array {wanted}, not {given}", node.span, notes=[note])
         if parameter.role.writable:
@@ -153,8 +163,8 @@ class ExpressionChecker:
         return view
 
 
-def unchained(node: syntax.Expression) -> tuple[syntax.Expression, list[syntax.Expression]]:
-    """`a[i][j]` as `a` and `[i, j]`."""
+def split_indices(node: syntax.Expression) -> tuple[syntax.Expression, list[syntax.Expression]]:
+    """Split `a[i][j]` into `a` and `[i, j]`."""
     indices: list[syntax.Expression] = []
     while isinstance(node, syntax.Index):
         if len(indices) == MAX_RANK:
@@ -165,13 +175,15 @@ def unchained(node: syntax.Expression) -> tuple[syntax.Expression, list[syntax.E
 
 
 def check_element(view: View) -> None:
+    """Refuse a view that is a whole row or array, where one element is needed."""
     if view.sizes:
         hint = {1: "index it, or use `VLOAD` or `VSTORE`", 2: "index it, or use `MLOAD` or `MSTORE`"}
-        message = f"`{view.span.text}` is an array {describe(view)}, not a value"
+        message = f"`{view.span.text}` is an array {describe_view(view)}, not a value"
         raise Diagnostic(message, view.span, hint.get(len(view.sizes)))
 
 
 def check_writable(view: View) -> None:
+    """Refuse a view of a table or of a read-only parameter."""
     array = view.array
     if array.role is Role.TABLE:
         raise Diagnostic(f"`{array.name}` is a constant table, so it cannot be written", view.span)
@@ -182,14 +194,14 @@ def check_writable(view: View) -> None:
 
 def _number(node: syntax.Number) -> Constant:
     if isinstance(node.value, int):
-        return Constant(wrap(node.value), node.span, node.value)
+        return Constant(I32.wrap(node.value), ValueType(I32), node.span, literal=node.value)
     if math.isinf(single(node.value)):
         raise Diagnostic("this number is too large for an f32", node.span)
-    return Constant(single(node.value), node.span)
+    return Constant(single(node.value), ValueType(F32), node.span)
 
 
-def _loaded(view: View) -> Expression:
-    """A table's entry at a constant place is itself a constant."""
+def _load_element(view: View) -> Expression:
+    """Return the load of an element. A table's entry at a constant place is itself a constant."""
     check_element(view)
     if view.array.data is None:
         return view
@@ -198,7 +210,7 @@ def _loaded(view: View) -> Expression:
         if not (isinstance(index, Constant) and 0 <= index.value < size):
             return view
         position = position * size + int(index.value)
-    return Constant(view.array.data[position], view.span)
+    return Constant(view.array.data[position], view.type, view.span)
 
 
 def _callee(node: syntax.Call) -> syntax.Name:
@@ -211,13 +223,14 @@ def _check_arity(node: syntax.Call, arities: Sequence[int]) -> None:
         raise Diagnostic(f"`{node.name}` takes {wanted}, not {len(node.args)}", node.span)
 
 
-def _wrong_rank(what: str, rank: int, given: int, span: Span) -> Diagnostic:
+def _rank_error(what: str, rank: int, given: int, span: Span) -> Diagnostic:
     if rank == 0:
         return Diagnostic(f"{what} is a scalar, so it cannot be indexed", span)
     return Diagnostic(f"{what} takes {rank} {'index' if rank == 1 else 'indices'}, not {given}", span)
 
 
-def _suits(view: View, parameter: typed.Array) -> bool:
+def _matches_parameter(view: View, parameter: typed.Array) -> bool:
+    """Return whether the element and the rank agree, and every size that is known on both sides."""
     if view.array.element is not parameter.element or len(view.sizes) != len(parameter.sizes):
         return False
     pairs = zip(view.sizes, parameter.sizes, strict=True)
@@ -225,16 +238,17 @@ def _suits(view: View, parameter: typed.Array) -> bool:
 
 
 def _check_aliases(helper: typed.Function, args: list[Expression]) -> None:
+    """Refuse a call that passes one array twice, if the helper may write it."""
     seen: dict[typed.Array, list[tuple[View, bool]]] = {}
     for parameter, view in zip(helper.parameters, args, strict=True):
         if isinstance(parameter, typed.Array) and isinstance(view, View):
             for other, writes in seen.setdefault(view.array, []):
-                if (writes or parameter.role.writable) and _overlap(view, other):
+                if (writes or parameter.role.writable) and _may_overlap(view, other):
                     message = f"`{view.array.name}` is passed twice to `{helper.name}`, which may write it"
                     raise Diagnostic(message, view.span)
             seen[view.array].append((view, parameter.role.writable))
 
 
-def _overlap(a: View, b: View) -> bool:
-    """Rows that are spelt differently are taken to be different arrays."""
+def _may_overlap(a: View, b: View) -> bool:
+    """Return whether two views of an array start alike. Rows that are spelt differently count as apart."""
     return all(i.span.text == j.span.text for i, j in zip(a.subscripts, b.subscripts, strict=False))

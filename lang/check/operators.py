@@ -1,4 +1,7 @@
-"""The types of operators and built-ins, applied to arguments that are already checked."""
+"""Gives operators and built-ins their types, and folds those whose arguments are constants.
+
+The arguments are already checked. Nothing is converted silently but an integer literal that meets an `f32`.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +11,20 @@ from contextlib import suppress
 
 from attrs import evolve
 
-from lang.arithmetic import ON_FLOATS, ON_INTEGERS, ArithmeticFault, meaning, single
+from lang.arithmetic import ArithmeticFault, meaning, meanings, single
 from lang.diagnostics import Diagnostic, Span
 from lang.limits import MAX_ELEMENTS
 from lang.syntax import RANKS
-from lang.typed import F32, I32, Apply, Combine, Constant, Expression, Shape, Type, walk
+from lang.typed import Apply, Constant, Expression, Shape, ValueType, VectorCall, walk
+from lang.types import F32, I32, Type
 
-_GIVES = {"f32": F32, **dict.fromkeys(("i32", "==", "!=", "<", "<=", ">", ">=", "!"), I32)}
+# Any other operator gives the type of its operands.
+_RESULT_TYPES = {"f32": F32, **dict.fromkeys(("i32", "==", "!=", "<", "<=", ">", ">=", "!"), I32)}
 RANK_NAMES = ("a scalar", "a vector", "a matrix")
 
 # The numbers of arguments that each built-in may take.
 ARITIES: dict[str, tuple[int, ...]] = {
-    **{name: (arity,) for name, arity in (*ON_INTEGERS, *ON_FLOATS) if name.isidentifier()},
+    **{name: (arity,) for name, arity in (*meanings(I32), *meanings(F32)) if name.isidentifier()},
     **{name: (len(ranks),) for name, ranks in RANKS.items()},
     "VSPLAT": (2,),
     "VLOAD": (1, 3),
@@ -29,86 +34,98 @@ ARITIES: dict[str, tuple[int, ...]] = {
 }
 
 
-def applied(name: str, args: Sequence[Expression], span: Span) -> Expression:
+def check_operator(name: str, args: Sequence[Expression], span: Span) -> Expression:
+    """Return the typed, folded node for an operator or built-in on these arguments."""
     if name in RANKS:
-        return _combined(name, _unified(name, args, span), span)
+        return _check_vector_call(name, _unify(name, args, span), span)
     if name == "?:":
-        args = [condition(args[0]), *_unified(name, args[1:], span)]
+        args = [as_condition(args[0]), *_unify(name, args[1:], span)]
     elif name in ("&&", "||"):
         if any(arg.type.shape for arg in args):
             raise Diagnostic(
                 f"`{name}` takes scalars only", span, f"on comparisons of vectors, use `{name[0]}`"
             )
-        args = [condition(arg) for arg in args]
-    elif meaning(name, len(args), floating=False) is None:
-        args = [converted(arg, F32, f"the argument of `{name}`") for arg in args]
-    elif meaning(name, len(args), floating=True) is None and any(arg.type.floating for arg in args):
+        args = [as_condition(arg) for arg in args]
+    elif meaning(name, len(args), I32) is None:
+        args = [convert(arg, F32, f"the argument of `{name}`") for arg in args]
+    elif meaning(name, len(args), F32) is None and any(arg.type.is_float for arg in args):
         raise Diagnostic(
             f"`{name}` is for integers only, and this is given an f32", span, "convert with `i32(x)`"
         )
     else:
-        args = _unified(name, args, span)
-    floating = _GIVES.get(name, args[-1].type).floating
-    return _folded(Apply(name, tuple(args), Type(floating, _common_shape(name, args, span)), span))
+        args = _unify(name, args, span)
+    scalar = _RESULT_TYPES.get(name, args[-1].type.scalar)
+    result_type = ValueType(scalar, _common_shape(name, args, span))
+    return _fold(Apply(name, tuple(args), result_type, span))
 
 
-def condition(value: Expression) -> Expression:
-    return applied("!=", [value, Constant(0.0, value.span)], value.span) if value.type.floating else value
-
-
-def converted(value: Expression, wanted: Type, what: str) -> Expression:
-    """The value with elements of the wanted type. Only integer literals change to suit."""
-    if value.type.floating == wanted.floating:
+def as_condition(value: Expression) -> Expression:
+    """Return an integer that is non-zero where the value is."""
+    if not value.type.is_float:
         return value
-    if wanted.floating and (literal := _as_float(value)):
+    zero = Constant(0.0, ValueType(value.type.scalar), value.span)
+    return check_operator("!=", [value, zero], value.span)
+
+
+def convert(value: Expression, wanted: Type, what: str) -> Expression:
+    """Return the value with elements of the wanted type. Only integer literals change to suit."""
+    if value.type.scalar is wanted:
+        return value
+    if wanted.is_float and (literal := _literal_as_float(value)):
         return literal
-    element = Type(wanted.floating)
-    raise Diagnostic(
-        f"{what} must be {element}, not {value.type}", value.span, f"convert with `{element}(x)`"
-    )
+    raise Diagnostic(f"{what} must be {wanted}, not {value.type}", value.span, f"convert with `{wanted}(x)`")
 
 
-def exactly(value: Expression, wanted: Type, what: str) -> Expression:
+def require_type(value: Expression, wanted: ValueType, what: str) -> Expression:
+    """Return the value with exactly the wanted type, or refuse it. `what` names it in the message."""
     if value.type.shape != wanted.shape:
         raise Diagnostic(f"{what} must be {wanted}, not {value.type}", value.span)
-    return converted(value, wanted, what)
+    return convert(value, wanted.scalar, what)
 
 
-def constant(value: Expression, what: str) -> Constant:
+def require_constant(value: Expression, what: str) -> Constant:
+    """Return the value if it is a constant, or else say why it is not."""
     if isinstance(value, Constant):
         return value
     for node in walk(value):
         if isinstance(node, Apply):
             try:
-                _value(node)
+                _evaluate(node)
             except ArithmeticFault as fault:
                 raise Diagnostic(str(fault), node.span) from None
     raise Diagnostic(f"{what} must be a constant", value.span)
 
 
-def within_limit(shape: Shape, span: Span) -> Shape:
+def check_shape(shape: Shape, span: Span) -> Shape:
+    """Return the shape, unless it has more elements than the limit allows."""
     if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
         sizes = " x ".join(f"{size:,}" for size in shape)
         raise Diagnostic(f"{sizes} elements is more than the limit of {MAX_ELEMENTS:,}", span)
     return shape
 
 
-def _as_float(value: Expression) -> Expression | None:
-    floating = Type(True, value.type.shape)
+def _literal_as_float(value: Expression) -> Expression | None:
+    """Return the expression as an `f32`, if every value that it can have is an integer literal."""
+    float_type = ValueType(F32, value.type.shape)
     match value:
         case Constant(literal=int(literal)):
-            return Constant(single(literal), value.span)
-        case Apply("?:", (test, first, second)) if (a := _as_float(first)) and (b := _as_float(second)):
-            return evolve(value, args=(test, a, b), type=floating)
-        case Combine("VSPLAT", (scalar,)) if element := _as_float(scalar):
-            return evolve(value, args=(element,), type=floating)
+            return Constant(single(literal), float_type, value.span)
+        case Apply("?:", (test, then, otherwise)):
+            yes = _literal_as_float(then)
+            no = yes and _literal_as_float(otherwise)
+            if yes and no:
+                return evolve(value, args=(test, yes, no), type=float_type)
+        case VectorCall("VSPLAT", (scalar,)):
+            if element := _literal_as_float(scalar):
+                return evolve(value, args=(element,), type=float_type)
     return None
 
 
-def _unified(name: str, args: Sequence[Expression], span: Span) -> list[Expression]:
-    if not any(arg.type.floating for arg in args):
+def _unify(name: str, args: Sequence[Expression], span: Span) -> list[Expression]:
+    """Give all the arguments one scalar type, by making integer literals floats if need be."""
+    if not any(arg.type.is_float for arg in args):
         return list(args)
-    floats = [arg if arg.type.floating else _as_float(arg) for arg in args]
+    floats = [arg if arg.type.is_float else _literal_as_float(arg) for arg in args]
     if None in floats:
         types = " and ".join(str(arg.type) for arg in args)
         raise Diagnostic(f"`{name}` mixes {types}", span, "convert one side with `f32(x)` or `i32(x)`")
@@ -116,6 +133,7 @@ def _unified(name: str, args: Sequence[Expression], span: Span) -> list[Expressi
 
 
 def _common_shape(name: str, args: Sequence[Expression], span: Span) -> Shape:
+    """Return the shape that the vector or matrix arguments share. Scalars are broadcast to it."""
     types = [arg.type for arg in args if arg.type.shape]
     for other in types[1:]:
         if other.shape != types[0].shape:
@@ -123,42 +141,52 @@ def _common_shape(name: str, args: Sequence[Expression], span: Span) -> Shape:
     return types[0].shape if types else ()
 
 
-def _combined(name: str, args: list[Expression], span: Span) -> Combine:
+def _check_vector_call(name: str, args: list[Expression], span: Span) -> VectorCall:
+    """Return the typed node for a product or a reduction."""
     given = " and ".join(str(arg.type) for arg in args)
     if tuple(len(arg.type.shape) for arg in args) != RANKS[name]:
         wanted = " and ".join(RANK_NAMES[rank] for rank in RANKS[name])
         raise Diagnostic(f"`{name}` takes {wanted}, not {given}", span)
     first, last = args[0].type.shape, args[-1].type.shape
     if name == "OP":
-        shape = within_limit(first + last, span)
-    elif first[-1] == last[0]:
+        shape = check_shape(first + last, span)
+    elif first[-1] == last[0]:  # the dimension that is summed over drops out
         shape = first[:-1] + last[1:]
     else:
         raise Diagnostic(f"`{name}` cannot multiply {given}: {first[-1]} is not {last[0]}", span)
     if name == "VMAX" and first == (0,):
         raise Diagnostic("an empty vector has no greatest element", span)
-    return Combine(name, tuple(args), Type(args[0].type.floating, shape), span)
+    return VectorCall(name, tuple(args), ValueType(args[0].type.scalar, shape), span)
 
 
-def _folded(node: Apply) -> Expression:
+def _fold(node: Apply) -> Expression:
+    """Return the node's value if its operands are constants, or if a constant condition decides it."""
     first = node.args[0]
     if isinstance(first, Constant):
-        if node.name == "?:" and (chosen := node.args[1 if first.value else 2]).type == node.type:
-            both_literals = all(_as_float(arm) for arm in node.args[1:])
-            return (
-                evolve(chosen, literal=None) if isinstance(chosen, Constant) and not both_literals else chosen
-            )
-        if node.name == ("||" if first.value else "&&"):
-            return Constant(int(node.name == "||"), node.span)
+        if node.name == "?:":
+            chosen = node.args[1 if first.value else 2]
+            if chosen.type == node.type:
+                # Folding must not let the result pass for a literal where the whole would not have.
+                both_literals = all(_literal_as_float(arm) for arm in node.args[1:])
+                if isinstance(chosen, Constant) and not both_literals:
+                    return evolve(chosen, literal=None)
+                return chosen
+        if node.name == "||" and first.value:
+            return Constant(1, node.type, node.span)
+        if node.name == "&&" and not first.value:
+            return Constant(0, node.type, node.span)
     with suppress(ArithmeticFault):  # a fault is an error only if it is reached
-        return _value(node) or node
+        return _evaluate(node) or node
     return node
 
 
-def _value(node: Apply) -> Constant | None:
+def _evaluate(node: Apply) -> Constant | None:
+    """Return the node's value if all its operands are constants. Raise `ArithmeticFault` if it has none."""
     constants = [arg for arg in node.args if isinstance(arg, Constant)]
-    function = meaning(node.name, len(node.args), node.floating)
+    function = meaning(node.name, len(node.args), node.operand_type)
     if function is None or len(constants) < len(node.args):
         return None
-    written = constants[0].literal if (node.name, len(constants)) == ("-", 1) else None
-    return Constant(function(*(arg.value for arg in constants)), node.span, written and -written)
+    literal = None
+    if node.name == "-" and len(constants) == 1 and constants[0].literal is not None:
+        literal = -constants[0].literal  # a negated literal is still a literal
+    return Constant(function(*(arg.value for arg in constants)), node.type, node.span, literal)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from enum import Enum
 
-from attrs import define
+from attrs import define, frozen
 
 from lang import syntax, typed, unsupported
 from lang.check.operators import ARITIES
@@ -15,16 +16,36 @@ from lang.limits import MAX_INLINED_SIZE, MAX_LOOP_DEPTH, MAX_TREE_DEPTH
 Entity = typed.Constant | typed.Variable | typed.Array | typed.Function
 
 
+class Binding(Enum):
+    """How a name came to be declared. The value is what a message calls it."""
+
+    CONSTANT = "a constant"
+    HELPER = "a helper"
+    PARAMETER = "a parameter"
+    LOOP_VARIABLE = "a loop variable"
+    ARRAY = "an array"
+    LET = "fixed by `let`"
+
+
+@frozen
+class _Declaration:
+    entity: Entity
+    span: Span
+    binding: Binding
+
+
 @define
 class InlinedSize:
     """How large a function is with its helpers inlined."""
 
-    size: int = 0
-    depth: int = 0
-    loops: int = 0
+    size: int = 0  # in operators and statements
+    depth: int = 0  # of its tree
+    loops: int = 0  # in its deepest nest
 
 
 class Scope:
+    """The symbol table of one function or constant, which also holds its code to the stated limits."""
+
     def __init__(
         self,
         items: Collection[str],
@@ -32,29 +53,31 @@ class Scope:
         resolve: Callable[[syntax.Name], Entity],
         depth: int,
     ) -> None:
-        """`resolve` checks one of the file's `items` on its first use, which is `depth` deep in another."""
-        self._items, self._resolve = items, resolve
+        """Start `depth` deep in the item that uses this one. `resolve` checks an item on its first use."""
+        self._items = items
+        self._resolve = resolve
         self.kernels = kernels  # the file's, which are not in scope: they are known only for messages
-        self._blocks: list[dict[str, tuple[Entity, Span, str]]] = [{}]
+        self._blocks: list[dict[str, _Declaration]] = [{}]
         self._base = depth
         self.depth = depth
         self.loops = 0
-        self.extent = InlinedSize()
+        self.inlined = InlinedSize()
 
-    def declare(self, name: syntax.Name, entity: Entity, kind: str) -> None:
-        """`kind` says what it is in a message, as in `a loop variable`."""
+    def declare(self, name: syntax.Name, entity: Entity, binding: Binding) -> None:
+        """Add a name to the innermost block, which must not have it already."""
         if name.name in self._blocks[-1]:
-            raise declared_twice(name, self._blocks[-1][name.name][1])
-        self._blocks[-1][name.name] = (entity, name.span, kind)
+            raise redeclaration_error(name, self._blocks[-1][name.name].span)
+        self._blocks[-1][name.name] = _Declaration(entity, name.span, binding)
 
     def find(self, name: syntax.Name) -> Entity | None:
+        """Return what the name means here, if anything."""
         for block in reversed(self._blocks):
             if name.name in block:
-                return block[name.name][0]
+                return block[name.name].entity
         return self._resolve(name) if name.name in self._items else None
 
     def lookup(self, name: syntax.Name, also: Iterable[str] = ()) -> Entity:
-        """`also` are further names that a misspelt one may have been meant for."""
+        """Return what the name means, or refuse it. `also` are further names to suggest for a misspelling."""
         if entity := self.find(name):
             return entity
         if name.name in ARITIES:
@@ -62,20 +85,28 @@ class Scope:
             raise Diagnostic(f"`{name.name}` is a built-in, not a value", name.span, hint)
         if name.name in unsupported.NAMES:
             raise Diagnostic(f"`{name.name}` is not in the language", name.span, unsupported.NAMES[name.name])
-        known = [*also, *self._items, *(declared for block in self._blocks for declared in block)]
+        known = [*also, *self._items]
+        for block in self._blocks:
+            known += block
         raise Diagnostic(f"`{name.name}` is not defined", name.span, suggestion(name.name, known))
 
-    def kind(self, name: str) -> str:
-        return next((block[name][2] for block in reversed(self._blocks) if name in block), "a constant")
+    def binding(self, name: str) -> Binding:
+        """Return how a name was declared, taking any of the file's own items for a constant."""
+        for block in reversed(self._blocks):
+            if name in block:
+                return block[name].binding
+        return Binding.CONSTANT
 
     @contextmanager
     def block(self) -> Iterator[None]:
+        """Open a block, whose names are forgotten when it ends."""
         self._blocks.append({})
         yield
         self._blocks.pop()
 
     @contextmanager
     def node(self, span: Span) -> Iterator[None]:
+        """Count one operator or statement, and check its children one level deeper."""
         self.depth += 1
         self.include(InlinedSize(size=1), span)
         yield
@@ -83,23 +114,24 @@ class Scope:
 
     def include(self, inner: InlinedSize, span: Span) -> None:
         """Count code that stands here, and refuse it if that passes a limit."""
-        extent = self.extent
-        extent.size += inner.size
-        extent.depth = max(extent.depth, self.depth - self._base + inner.depth)
-        extent.loops = max(extent.loops, self.loops + inner.loops)
-        if extent.size > MAX_INLINED_SIZE:
+        inlined = self.inlined
+        inlined.size += inner.size
+        inlined.depth = max(inlined.depth, self.depth - self._base + inner.depth)
+        inlined.loops = max(inlined.loops, self.loops + inner.loops)
+        if inlined.size > MAX_INLINED_SIZE:
             raise Diagnostic(
                 f"with helpers inlined, this passes the limit of {MAX_INLINED_SIZE:,} operations", span
             )
-        if self._base + extent.depth > MAX_TREE_DEPTH:
+        if self._base + inlined.depth > MAX_TREE_DEPTH:
             raise Diagnostic(
                 f"this nests deeper than the limit of {MAX_TREE_DEPTH:,}", span, "split it with `let`"
             )
-        if extent.loops > MAX_LOOP_DEPTH:
+        if inlined.loops > MAX_LOOP_DEPTH:
             raise Diagnostic(f"loops nest deeper than the limit of {MAX_LOOP_DEPTH}", span)
 
 
-def declared_twice(name: syntax.Name, first: Span) -> Diagnostic:
+def redeclaration_error(name: syntax.Name, first: Span) -> Diagnostic:
+    """Return the error for a name that was already declared at `first`."""
     return Diagnostic(
         f"`{name.name}` is declared twice", name.span, notes=[Note("first declared here", first)]
     )

@@ -7,19 +7,22 @@ import math
 from lang.diagnostics import Diagnostic
 from lang.typed import Apply, Constant, Expression, Read, View, bracketed
 
+# The binary operators, from the loosest to the tightest.
 _LEVELS = ("?:", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >> >>>", "+ -", "* / %")
 _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
 
 
-def describe(view: View) -> str:
+def describe_view(view: View) -> str:
+    """Return the type of an array or a row as it is written, as in `i16[n][4]`."""
     return view.array.element.value + bracketed(map(size_text, view.sizes))
 
 
 def size_text(node: Expression, context: int = 0) -> str:
-    """With constants filled in, and parentheses only where the precedence `context` needs them."""
+    """Return a size as source text, in parentheses only if the precedence `context` needs them."""
     match node:
         case Constant(value):
-            return repr(value).replace("inf", "1e39") if not math.isnan(value) else "(0.0 / 0.0)"
+            # The language has no literal for NaN or infinity, so write what evaluates to them.
+            return "(0.0 / 0.0)" if math.isnan(value) else repr(value).replace("inf", "1e39")
         case Read(variable):
             return variable.name
         case Apply(name, args) if name.isidentifier():

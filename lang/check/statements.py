@@ -7,25 +7,31 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from lang import syntax, typed, unsupported
-from lang.check.expressions import ExpressionChecker, check_element, check_writable, unchained
-from lang.check.operators import RANK_NAMES, applied, condition, converted, exactly, within_limit
-from lang.check.scope import InlinedSize, Scope
-from lang.check.sizes import describe, size_text
+from lang.check.expressions import ExpressionChecker, check_element, check_writable, split_indices
+from lang.check.operators import RANK_NAMES, as_condition, check_operator, check_shape, convert, require_type
+from lang.check.scope import Binding, InlinedSize, Scope
+from lang.check.sizes import describe_view, size_text
 from lang.diagnostics import Diagnostic, suggestion
 from lang.limits import MAX_RANK
 from lang.signature import Element, Role
-from lang.typed import I32, Constant, Expression, Statement, Type, Variable
+from lang.typed import Constant, Expression, Statement, ValueType, Variable
+from lang.types import I32
 
 _ELEMENTS = {element.value: element for element in Element}
 
 
 class StatementChecker(ExpressionChecker):
-    def __init__(self, scope: Scope, extents: Mapping[typed.Function, InlinedSize]) -> None:
-        super().__init__(scope, extents)
-        self._breaks: list[bool] = []  # for each open loop, whether it has one
+    """Turns the statements and declarations of one function into typed ones."""
+
+    def __init__(self, scope: Scope, helper_sizes: Mapping[typed.Function, InlinedSize]) -> None:
+        super().__init__(scope, helper_sizes)
+        self._breaks: list[bool] = []  # for each open loop, whether it has a `break`
 
     def function(self, node: syntax.Function) -> typed.Function:
-        name, body, result = node.name.name, node.body, None
+        """Check a kernel or a helper."""
+        name = node.name.name
+        body = node.body
+        result = None
         parameters = self._parameters(node.parameters)
         returns = node.returns and self.scalar_type(node.returns, "a result")
         last = body[-1] if body and isinstance(body[-1], syntax.Return) else None
@@ -38,28 +44,31 @@ class StatementChecker(ExpressionChecker):
             if returns and not last:
                 raise Diagnostic(f"`{name}` declares a result, so it must end with `return`", node.name.span)
             if returns and last:
-                result = exactly(self.value(last.value), returns, f"the result of `{name}`")
+                result = require_type(self.value(last.value), returns, f"the result of `{name}`")
         return typed.Function(name, parameters, statements, result, node.name.span)
 
-    def scalar_type(self, node: syntax.Type, what: str) -> Type:
+    def scalar_type(self, node: syntax.Type, what: str) -> ValueType:
+        """Check a written type that must be a scalar. `what` names its owner in messages."""
         element = _element(node)
-        if node.sizes or element not in (Element.I32, Element.F32):
+        if node.sizes or element.is_narrow:
             hint = None if node.sizes else f"{element.value} is for array elements"
             raise Diagnostic(f"{what} is i32 or f32", node.element.span, hint)
-        return Type(element is Element.F32)
+        return ValueType(element.promoted)
 
     def array(self, name: syntax.Name, node: syntax.Type, role: Role) -> typed.Array:
+        """Check an array's declaration. Only a parameter's sizes may depend on other parameters."""
         if len(node.sizes) > MAX_RANK:
             raise Diagnostic(f"an array has at most {MAX_RANK} dimensions", node.sizes[MAX_RANK].span)
-        element, sizes = _element(node), []
+        element = _element(node)
+        sizes = []
         for written in node.sizes:
             size = self.integer(written, "a size")
             size_text(size)  # refuses loads and calls of helpers
             fixed = not any(isinstance(part, typed.Read) for part in typed.walk(size))
             if fixed or role in (Role.LOCAL, Role.TABLE):
-                self.whole_number(written, f"the size of `{name.name}`")
+                self.constant_integer(written, f"the size of `{name.name}`")
             sizes.append(size)
-        within_limit(tuple(int(size.value) for size in sizes if isinstance(size, Constant)), name.span)
+        check_shape(tuple(int(size.value) for size in sizes if isinstance(size, Constant)), name.span)
         return typed.Array(name.name, element, role, tuple(sizes), name.span)
 
     def _parameters(self, nodes: tuple[syntax.Parameter, ...]) -> tuple[Variable | typed.Array, ...]:
@@ -69,7 +78,8 @@ class StatementChecker(ExpressionChecker):
                 checked.append(self._parameter(node))
             except Diagnostic as problem:
                 word = problem.span.text if problem.span else None
-                if any(later.name.name == word != node.name.name for later in nodes[k + 1 :]):
+                later_names = [later.name.name for later in nodes[k + 1 :]]
+                if word in later_names and word != node.name.name:
                     problem.hint = (
                         f"a size can use only earlier parameters: put `{word}` before `{node.name.name}`"
                     )
@@ -87,7 +97,7 @@ class StatementChecker(ExpressionChecker):
         else:
             hint = "return the value, or use an array of one element"
             raise Diagnostic(f"only an array can be `{node.role.value}`", node.name.span, hint)
-        self.scope.declare(node.name, entity, "a parameter")
+        self.scope.declare(node.name, entity, Binding.PARAMETER)
         return entity
 
     def _block(self, nodes: syntax.Block) -> typed.Block:
@@ -110,7 +120,7 @@ class StatementChecker(ExpressionChecker):
             case syntax.For():
                 return [self._loop(node)]
             case syntax.If():
-                test = exactly(condition(self.value(node.condition)), I32, "a condition")
+                test = require_type(as_condition(self.value(node.condition)), ValueType(I32), "a condition")
                 return [typed.If(test, self._block(node.then), self._block(node.otherwise), node.span)]
             case syntax.Break():
                 if not self._breaks:
@@ -118,35 +128,38 @@ class StatementChecker(ExpressionChecker):
                 self._breaks[-1] = True
                 return [typed.Break(node.span)]
             case syntax.Call():
-                return [self._store_slice(node) if self.built_in(node) else self.invoke(node)]
+                return [self._store_slice(node) if self.is_builtin_call(node) else self.invoke(node)]
         hint = "set a variable, and return that at the end"
         raise Diagnostic("`return` can only be the last statement of a kernel or helper", node.span, hint)
 
     def _declare(self, node: syntax.Declare) -> list[Statement]:
+        """Check a `let` or a `var`. A `let` of a constant leaves no statement, since its uses are folded."""
         name = node.name.name
         if node.value is None:
             if not (node.mutable and node.type and node.type.sizes):
                 hint = f"write `var {name} = 0`, or `var {name}: i32[8]` for an array"
                 raise Diagnostic(f"`{name}` needs a value", node.name.span, hint)
             array = self.array(node.name, node.type, Role.LOCAL)
-            self.scope.declare(node.name, array, "an array")
-            return [typed.Zero(array, node.span)]
+            self.scope.declare(node.name, array, Binding.ARRAY)
+            return [typed.DeclareArray(array, node.span)]
         value = self.value(node.value)
         if node.type:
-            floating = self.scalar_type(evolve(node.type, sizes=()), "a value").floating
-            shape = tuple(self.whole_number(size, "a size") for size in node.type.sizes)
-            value = exactly(value, Type(floating, shape or value.type.shape), f"the value of `{name}`")
+            scalar = self.scalar_type(evolve(node.type, sizes=()), "a value").scalar
+            shape = tuple(self.constant_integer(size, "a size") for size in node.type.sizes)
+            value = require_type(
+                value, ValueType(scalar, shape or value.type.shape), f"the value of `{name}`"
+            )
         if isinstance(value, Constant) and not node.mutable:
-            self.scope.declare(node.name, evolve(value, literal=None), "fixed by `let`")
+            self.scope.declare(node.name, evolve(value, literal=None), Binding.LET)
             return []
         variable = Variable(name, value.type, node.name.span, node.mutable)
-        self.scope.declare(node.name, variable, "fixed by `let`")
+        self.scope.declare(node.name, variable, Binding.LET)
         return [typed.Let(variable, value, node.span)]
 
     def _assign(self, node: syntax.Assign) -> list[Statement]:
         if view := self.view(node.target):
             return self._store(view, node)
-        base, indices = unchained(node.target)
+        base, indices = split_indices(node.target)
         assert isinstance(base, syntax.Name)
         variable = self.scope.lookup(base)
         if indices:
@@ -154,10 +167,11 @@ class StatementChecker(ExpressionChecker):
             hint = "store the whole value in an array, and change that"
             raise Diagnostic("an element of a vector or matrix cannot be assigned", node.target.span, hint)
         if not (isinstance(variable, Variable) and variable.mutable):
-            kind = "a helper" if isinstance(variable, typed.Function) else self.scope.kind(base.name)
-            hint = "declare it with `var`" if "let" in kind else "copy it into a `var`"
-            raise Diagnostic(f"`{base.name}` is {kind}, so it cannot be assigned", base.span, hint)
-        value = exactly(self.value(node.value), variable.type, f"a new value of `{base.name}`")
+            is_helper = isinstance(variable, typed.Function)
+            binding = Binding.HELPER if is_helper else self.scope.binding(base.name)
+            hint = "declare it with `var`" if binding is Binding.LET else "copy it into a `var`"
+            raise Diagnostic(f"`{base.name}` is {binding.value}, so it cannot be assigned", base.span, hint)
+        value = require_type(self.value(node.value), variable.type, f"a new value of `{base.name}`")
         return [typed.Assign(variable, value, node.span)]
 
     def _store(self, view: typed.View, node: syntax.Assign) -> list[Statement]:
@@ -166,16 +180,17 @@ class StatementChecker(ExpressionChecker):
         before: list[Statement] = []
         if isinstance(node.value, syntax.Operator) and node.value.args[0] is node.target:
             # `a[i] += e` works out its place once, although it both loads and stores there.
-            names = [Variable("", I32, index.span) for index in view.subscripts]
+            names = [Variable("", ValueType(I32), index.span) for index in view.subscripts]
             before += [typed.Let(name, i, i.span) for name, i in zip(names, view.subscripts, strict=True)]
             view = evolve(view, subscripts=tuple(typed.Read(name, name.span) for name in names))
-            value = applied(node.value.name, [view, self.value(node.value.args[1])], node.span)
+            value = check_operator(node.value.name, [view, self.value(node.value.args[1])], node.span)
         else:
             value = self.value(node.value)
-        value = exactly(value, view.type, f"an element of `{view.array.name}`")
+        value = require_type(value, view.type, f"an element of `{view.array.name}`")
         return [*before, typed.Store(view, value, node.span)]
 
     def _store_slice(self, node: syntax.Call) -> typed.Store:
+        """Check a built-in that stands as a statement, which only `VSTORE` and `MSTORE` may."""
         if node.name not in ("VSTORE", "MSTORE"):
             raise Diagnostic(f"the value of `{node.name}` is not used", node.span, "assign it to something")
         view = self.slice_view(node)
@@ -186,28 +201,29 @@ class StatementChecker(ExpressionChecker):
             raise Diagnostic(
                 f"`{node.name}` stores {RANK_NAMES[len(view.sizes)]}, not {value.type}", value.span
             )
-        value = converted(value, view.type, f"an element of `{view.array.name}`")
+        value = convert(value, view.type.scalar, f"an element of `{view.array.name}`")
         pairs = zip(view.sizes, value.type.shape, strict=True)
         if not starts and any(isinstance(size, Constant) and size.value != length for size, length in pairs):
-            message = f"{value.type} does not fill `{view.span.text}`, which is {describe(view)}"
+            message = f"{value.type} does not fill `{view.span.text}`, which is {describe_view(view)}"
             raise Diagnostic(message, node.span, "to store into a part of an array, give a position")
         return typed.Store(typed.Slice(view, starts, value.type, view.span), value, node.span)
 
     def _loop(self, node: syntax.For) -> typed.For:
-        low, high = self.integer(node.low, "a loop's bound"), self.integer(node.high, "a loop's bound")
-        step = self.whole_number(node.step, "a step", least=None) if node.step else 1
+        low = self.integer(node.low, "a loop's bound")
+        high = self.integer(node.high, "a loop's bound")
+        step = self.constant_integer(node.step, "a step", least=None) if node.step else 1
         if node.step and step == 0:
             raise Diagnostic("a step cannot be 0", node.step.span)
         unroll = None
         if node.unroll:
             factor = node.unroll.factor
-            unroll = self.whole_number(factor, "an unroll factor", least=1) if factor else 0
-        variable = Variable(node.variable.name, I32, node.variable.span)
+            unroll = self.constant_integer(factor, "an unroll factor", least=1) if factor else 0
+        variable = Variable(node.variable.name, ValueType(I32), node.variable.span)
         self._breaks.append(False)
         self.scope.loops += 1
         self.scope.include(InlinedSize(), node.span)
         with self.scope.block():
-            self.scope.declare(node.variable, variable, "a loop variable")
+            self.scope.declare(node.variable, variable, Binding.LOOP_VARIABLE)
             body = self._block(node.body)
         self.scope.loops -= 1
         return typed.For(variable, low, high, step, unroll, body, self._breaks.pop(), node.span)

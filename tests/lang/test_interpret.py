@@ -1,10 +1,11 @@
 import itertools
 import math
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from lang.arithmetic import ON_FLOATS, ON_INTEGERS, ArithmeticFault, single
+from lang.arithmetic import ArithmeticFault, meanings, single
 from lang.check import check
 from lang.diagnostics import Diagnostic
 from lang.files import read_source
@@ -13,6 +14,7 @@ from lang.interpreter import interpret
 from lang.middle.decompose import decompose
 from lang.middle.opcodes import evaluate
 from lang.outputs import difference
+from lang.types import F32, I32, Kind, Type
 from tests.lang.support import run
 
 SAMPLES = sorted(path.with_suffix(".k") for path in (Path(__file__).parents[2] / "samples").glob("*/*.jsonl"))
@@ -51,17 +53,22 @@ def test_expressions(expression, value):
     assert run(f"kernel k(n: i32) -> i32 {{ return {expression} }}", n=1) == {"return": value}
 
 
-@pytest.mark.parametrize("floating", [False, True])
-def test_the_compilers_opcodes_mean_what_the_language_does(floating):
-    integers = [0, 1, -1, 5, 31, 200, -32768, 40000, 2**31 - 1, -(2**31)]
+@pytest.mark.parametrize("scalar", [I32, F32, Type(Kind.SIGNED, 64)], ids=str)
+def test_the_compilers_opcodes_mean_what_the_language_does(scalar):
+    floating = scalar.is_float
+    integer = I32 if floating else scalar
+    integers = [0, 1, -1, 5, 31, 200, -32768, 40000, integer.max, integer.min]
     floats = [0.0, -0.0, 1.5, -2.25, single(3e38), single(1e-40), 95.0, math.inf, -math.inf, math.nan]
-    for (name, arity), function in (ON_FLOATS if floating else ON_INTEGERS).items():
+    for (name, arity), function in meanings(scalar).items():
+        if scalar.bits > 32 and name in ("i32", "qmul31"):
+            continue  # the language defines these on words alone
         for args in itertools.product(floats if floating else integers, repeat=arity):
             try:
                 wanted = function(*args)
             except ArithmeticFault:
                 continue
-            assert repr(decompose(name, args, floating, evaluate, lambda n: n)) == repr(wanted), (name, args)
+            got = decompose(name, args, floating, partial(evaluate, integer=integer), lambda n: n)
+            assert repr(got) == repr(wanted), (name, args)
 
 
 def test_layout_is_free_where_the_language_says():

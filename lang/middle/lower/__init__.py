@@ -15,7 +15,6 @@ from lang.middle.lower.emitter import Emitter, SubArray
 from lang.middle.lower.statements import StatementLowering
 from lang.middle.lower.vectors import VectorLowering
 from lang.middle.transforms.dead_code import eliminate_dead_code
-from lang.types import F32, I32
 
 
 def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = VectorLowering) -> ir.Kernel:
@@ -27,7 +26,7 @@ def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = V
     with deep_recursion():
         for parameter in function.parameters:
             if isinstance(parameter, typed.Variable):
-                value = ir.Value(F32 if parameter.type.floating else I32, parameter.name)
+                value = ir.Value(parameter.type.scalar, parameter.name)
                 lowering.fixed[parameter] = scalars[parameter.name] = value
             else:
                 lowering.rows[parameter] = _array(parameter, lowering)

@@ -19,7 +19,7 @@ from lang.middle.ir import Array, Carried, Const, Loop, LoopInfo, Operand, Place
 from lang.middle.lower.bounds_checks import BoundsChecker, IndexExtent
 from lang.middle.opcodes import Number
 from lang.signature import Element, Role
-from lang.types import literal_type
+from lang.types import Type
 
 # A loop this short stays guarded inside rather than skipped, so that its count remains a constant.
 _SHORT = 8
@@ -123,7 +123,7 @@ class Emitter(IRBuilder):
 
     # Operations and accesses
 
-    def apply(self, spelling: str, args: Sequence[Operand], floating: bool, name: str = "") -> Operand:
+    def apply(self, spelling: str, args: Sequence[Operand], operand_type: Type, name: str = "") -> Operand:
         """An operator or built-in. Of the operations that it takes, only the last is given the name."""
 
         def ready(operand: Operand) -> _Pending:
@@ -132,9 +132,10 @@ class Emitter(IRBuilder):
         def emit(opcode: str, *parts: _Pending) -> _Pending:
             return lambda name: self.op(opcode, *(part("") for part in parts), name=name)
 
-        pending = decompose(
-            spelling, [ready(arg) for arg in args], floating, emit, lambda n: ready(Const(n, literal_type(n)))
-        )
+        def constant(number: Number) -> _Pending:
+            return ready(Const(number, operand_type))
+
+        pending = decompose(spelling, [ready(arg) for arg in args], operand_type.is_float, emit, constant)
         assert pending, f"the checker let `{spelling}` through"
         return pending(name)
 

@@ -14,7 +14,6 @@ from lang.middle.ir import Const, Operand, Value
 from lang.middle.lower.emitter import Emitter, SubArray
 from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window
 from lang.middle.lower.vectors import VectorLowering
-from lang.types import literal_type
 
 _LONGEST_NAME = 18
 
@@ -34,7 +33,7 @@ class ExpressionLowering(ABC):
     def scalar(self, node: typed.Expression, name: str = "") -> Operand:
         match node:
             case typed.Constant():
-                return Const(node.value, literal_type(node.value))
+                return Const(node.value, node.type.scalar)
             case typed.Read(variable):
                 return (self.state if variable.mutable else self.fixed)[variable]
             case typed.View():
@@ -45,12 +44,12 @@ class ExpressionLowering(ABC):
                 args = [self.scalar(arg) for arg in node.args]
                 self._check_operand(node, args[-1])
                 self.build.span = node.span
-                return self.build.apply(node.name, args, node.floating, name or _label(node.span))
-            case typed.Combine():
+                return self.build.apply(node.name, args, node.operand_type, name or _label(node.span))
+            case typed.VectorCall():
                 tensors = self._tensors(node.args)
                 self.build.span = node.span
                 return self.vectors.reduce(node.name, tensors)
-            case typed.Pick():
+            case typed.ExtractElement():
                 whole = self._tensor_before(node.whole, node.subscripts)
                 sizes = [Const(size) for size in whole.type.shape]
                 return self.vectors.element(whole, self._indices(node.subscripts, sizes, node.whole.span))
@@ -93,9 +92,9 @@ class ExpressionLowering(ABC):
                 return self.tensors[variable]
             case typed.Slice():
                 return self.window(node)
-            case typed.Combine("VSPLAT", (value,)):
+            case typed.VectorCall("VSPLAT", (value,)):
                 return Splat(self.scalar(value), node.type, node.span)
-            case typed.Combine():
+            case typed.VectorCall():
                 left, right = (
                     self.vectors.reusable(factor) if len(factor.type.shape) == 1 else factor
                     for factor in self._tensors(node.args)
@@ -161,9 +160,10 @@ class ExpressionLowering(ABC):
             return
         if node.name in ("/", "%") and last == ZERO:
             raise Diagnostic("division by zero", node.span)
-        if node.name in ("<<", ">>", ">>>") and self.build.bounds.overrun(last, Const(32), 1):
+        bits = node.type.scalar.bits
+        if node.name in ("<<", ">>", ">>>") and self.build.bounds.overrun(last, Const(bits), 1):
             count = "a count that goes" if isinstance(last, Value) else f"{last.value}, which is"
-            raise Diagnostic(f"a shift by {count} outside 0..31", node.span)
+            raise Diagnostic(f"a shift by {count} outside 0..{bits - 1}", node.span)
 
     def _reached(self, operand: typed.Expression) -> bool:
         """Whether a bad value here is a mistake. A condition may be there to keep out any but a literal."""

@@ -95,7 +95,7 @@ class StatementLowering(ExpressionLowering):
                 self._loop(node)
             case typed.Invoke():
                 self.invoke(node)
-            case typed.Zero():
+            case typed.DeclareArray():
                 self._zero(node)
             case typed.Assign(variable) if variable.type.shape:
                 target = self.tensors[variable]
@@ -112,7 +112,7 @@ class StatementLowering(ExpressionLowering):
                 self.build.write(element, value)
         return ONE
 
-    def _zero(self, node: typed.Zero) -> None:
+    def _zero(self, node: typed.DeclareArray) -> None:
         build, array = self.build, node.array
         build.span, shape = node.span, typed.constant_shape(array.sizes) or ()
         guard, nothing = build.guard, zero(array.element.promoted)

@@ -12,7 +12,7 @@ from attrs import frozen
 from lang.diagnostics import Span
 from lang.middle.ir import Operand
 from lang.middle.lower.emitter import SubArray
-from lang.typed import Type
+from lang.typed import ValueType
 
 
 @frozen(eq=False)
@@ -21,14 +21,14 @@ class Window:
 
     row: SubArray
     starts: tuple[Operand, ...]
-    type: Type
+    type: ValueType
     span: Span
 
 
 @frozen(eq=False)
 class Splat:
     value: Operand
-    type: Type
+    type: ValueType
     span: Span
 
 
@@ -38,7 +38,7 @@ class Map:
 
     name: str
     args: tuple[Tensor, ...]
-    type: Type
+    type: ValueType
     span: Span
 
 
@@ -48,7 +48,7 @@ class Conditional:
 
     condition: Operand
     args: tuple[Tensor, Tensor]
-    type: Type
+    type: ValueType
     span: Span
 
 
@@ -57,7 +57,7 @@ class Product:
     """Matrix by vector, vector by matrix, or the outer product of two vectors."""
 
     args: tuple[Tensor, Tensor]
-    type: Type
+    type: ValueType
     span: Span
 
 

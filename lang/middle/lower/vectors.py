@@ -15,10 +15,8 @@ from lang.middle.builder import zero
 from lang.middle.ir import Const, Operand
 from lang.middle.lower.emitter import Emitter, LoopHead
 from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window, parts
-from lang.middle.opcodes import INT_MIN
 from lang.signature import Element
 from lang.typed import For
-from lang.types import F32, I32
 
 
 class VectorLowering:
@@ -43,7 +41,8 @@ class VectorLowering:
 
     def copied(self, value: Tensor, name: str = "") -> Window:
         """The value, computed now into an array of its own."""
-        shape, element = value.type.shape, Element.F32 if value.type.floating else Element.I32
+        shape = value.type.shape
+        element = Element.of(value.type.scalar)
         self.build.span = value.span
         row = self.build.new_array(name or ("vector", "matrix")[len(shape) - 1], element, shape)
         target = Window(row, (ZERO,) * len(shape), value.type, value.span)
@@ -87,7 +86,7 @@ class VectorLowering:
             case Map():
                 args = [self.element(arg, indices) for arg in value.args]
                 build.span = value.span
-                return build.apply(value.name, args, value.args[-1].type.floating)
+                return build.apply(value.name, args, value.args[-1].type.scalar)
             case Conditional():
                 with build.under(value.condition):
                     yes = self.element(value.args[0], indices)
@@ -102,7 +101,7 @@ class VectorLowering:
         if len(indices) == 2:
             factors = [self.element(left, indices[:1]), self.element(right, indices[1:])]
             self.build.span = value.span
-            return self.build.apply("*", factors, value.type.floating)
+            return self.build.apply("*", factors, value.type.scalar)
         if len(left.type.shape) == 2:
             return self._fold(
                 "mac", right, lambda k: [self.element(left, (*indices, k)), self.element(right, (k,))]
@@ -113,16 +112,20 @@ class VectorLowering:
 
     def _fold(self, spelling: str, vector: Tensor, operands: Callable[[Operand], list[Operand]]) -> Operand:
         """Accumulates `operands(k)` for each index of the vector, in order."""
-        build, span, floating = self.build, self.build.span, vector.type.floating
-        start = zero(F32 if floating else I32)
-        name = "greatest" if spelling == "max" else "sum"
+        build = self.build
+        span = build.span
+        scalar = vector.type.scalar
         if spelling == "max":
-            start = Const(-math.inf, F32) if floating else Const(INT_MIN)
+            name = "greatest"
+            start = Const(-math.inf if scalar.is_float else scalar.min, scalar)
+        else:
+            name = "sum"
+            start = zero(scalar)
 
         def body(index: Operand, carried: Sequence[Operand]) -> list[Operand]:
             args = [*carried, *operands(index)]
             build.span = span
-            return [build.apply(spelling, args, floating, name)]
+            return [build.apply(spelling, args, scalar, name)]
 
         return build.loop(LoopHead(Const(vector.type.shape[0]), "k"), [(name, start)], body)[0]
 
