@@ -3,12 +3,12 @@
 from itertools import takewhile
 from pathlib import Path
 
+from htpy import Element, rect, svg, text, tspan
 from rich.text import Text
 
 from backend.options import Options
 from isa.load import load_machine
 from kc.build import build
-from kc.views.html.markup import Markup, tag
 from kc.views.listing import listing
 from kc.views.terminal import WIDTH, console
 from kc.views.text import STAGE_COLOURS
@@ -24,7 +24,7 @@ INKS = dict(
 )
 
 
-def row(line: Text, number: int) -> Markup:
+def row(line: Text, number: int) -> Element:
     """Every character gets its own place, so that the boxes line up in any font."""
     spans, column = [], 0
     for words, style, _ in line.render(SCREEN):
@@ -33,11 +33,9 @@ def row(line: Text, number: int) -> Markup:
         ink = INKS.get(style.color.name) if style.color else "#8b93a3" if style.dim else None
         if places:
             weight = "bold" if style.bold else None
-            spans.append(
-                tag("tspan", words.replace(" ", ""), x=" ".join(places), fill=ink, font_weight=weight)
-            )
+            spans.append(tspan(x=" ".join(places), fill=ink, font_weight=weight)[words.replace(" ", "")])
         column += len(words)
-    return tag("text", spans, y=MARGIN + ROW * (number + 1))
+    return text(y=MARGIN + ROW * (number + 1))[spans]
 
 
 if __name__ == "__main__":
@@ -45,15 +43,15 @@ if __name__ == "__main__":
     shown = takewhile(lambda line: "━━ Code" not in line.plain, listing(built.compilation, None, ()))
     lines = [Text(f"$ kc compile {KERNEL} --target {TARGET} --unroll 1", "bold"), *shown]
     width, height = round(2 * MARGIN + COLUMN * WIDTH), MARGIN + ROW * len(lines)
-    picture = tag(
-        "svg",
-        tag("rect", width=width, height=height, rx=8, fill="#1b1e25"),
-        (row(line, number) for number, line in enumerate(lines)),
+    picture = svg(
         xmlns="http://www.w3.org/2000/svg",
         viewBox=f"0 0 {width} {height}",
         width=width,
         fill="#e6e8ee",
         font_family="DejaVu Sans Mono, Menlo, Consolas, monospace",
         font_size=13,
-    )
-    write_whole(DOCS / "listing.svg", picture + "\n")
+    )[
+        rect(width=width, height=height, rx=8, fill="#1b1e25"),
+        [row(line, number) for number, line in enumerate(lines)],
+    ]
+    write_whole(DOCS / "listing.svg", f"{picture}\n")

@@ -16,8 +16,6 @@ from kc.analysis.advice import advise
 from kc.build import Build, build
 from kc.flags import check_options
 from kc.measurement import Measurement
-from kc.views.html.markup import tag
-from kc.views.html.page import page
 from kc.views.listing import listing
 from kc.views.report import report
 from kc.views.summary import overview
@@ -74,6 +72,8 @@ class CompiledKernel:
     @property
     def html(self) -> str:
         """The page that `kc compile --html` writes."""
+        from kc.views.html.page import page  # imported late, to keep start-up light
+
         return page(self._built.compilation, self._measured)
 
     def run(self, /, **inputs: Any) -> Result:
@@ -99,8 +99,11 @@ class CompiledKernel:
         return plain(overview(self._built.compilation)).rstrip()
 
     def _repr_html_(self) -> str:
+        from htpy import iframe  # imported late, to keep start-up light
+
         style = "width:100%;height:640px;border:1px solid #d9dce3"
-        return str(tag("iframe", srcdoc=self.html, sandbox="allow-scripts", style=style))
+        frame = iframe(srcdoc=self.html, sandbox="allow-scripts", style=style)
+        return f"{frame}\n"
 
 
 def compile(

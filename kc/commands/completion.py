@@ -7,21 +7,16 @@ fish    kc completion fish | source
 
 from __future__ import annotations
 
-from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Iterator
+from argparse import Action, ArgumentParser, Namespace
+from importlib import import_module
+from typing import Any
 
-from attrs import frozen
+import shtab
 
 from isa.load import builtin_names
-from kc.commands import COMMANDS, parser_for
+from kc.commands import COMMANDS
 
-
-@frozen
-class _Vocabulary:
-    """What may follow one command."""
-
-    words: tuple[str, ...]  # subcommands, and the choices of positional arguments
-    flags: dict[str, tuple[str, ...]]  # each flag with its choices, if it has any
+_PATHS = ("FILE", "DIR", "G.dot", "LOOP.s")  # the metavars of arguments that name a file or a folder
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,53 +24,45 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    vocabularies = {command: _vocabulary(parser_for(command)) for command in COMMANDS}
+    parser = _CompletingParser("kc")
+    parser.add_argument("--version", action="version")
+    commands = parser.add_subparsers()
+    for name, summary in COMMANDS.items():
+        import_module(f"kc.commands.{name}").configure(commands.add_parser(name, help=summary))
     if args.shell == "zsh":
-        print("autoload -U +X compinit bashcompinit && compinit && bashcompinit")
-    print("\n".join((_fish if args.shell == "fish" else _bash)(vocabularies)))
+        print("(( $+functions[compdef] )) || { autoload -U compinit && compinit }")
+    print(shtab.complete(parser, args.shell))
     return 0
 
 
-def _vocabulary(parser: ArgumentParser) -> _Vocabulary:
-    words: list[str] = []
-    flags: dict[str, tuple[str, ...]] = {}
-    for action in parser._actions:  # argparse has no public way to list them
-        choices = tuple(map(str, action.choices or (builtin_names() if action.dest == "target" else ())))
-        if not action.option_strings:
-            words += choices
-        elif action.help != SUPPRESS:
-            flags |= dict.fromkeys(action.option_strings, choices)
-        if isinstance(action.choices, dict):
-            for inner in action.choices.values():
-                if isinstance(inner, ArgumentParser):
-                    flags |= _vocabulary(inner).flags
-    return _Vocabulary(tuple(words), flags)
+class _CompletingParser(ArgumentParser):
+    """A parser that is only described to shtab, and never parses."""
+
+    def __init__(self, *args: Any, **details: Any) -> None:
+        super().__init__(*args, **details)
+        self.register("action", None, _CompletedValue)
 
 
-def _bash(vocabularies: dict[str, _Vocabulary]) -> Iterator[str]:
-    yield "_kc() {"
-    yield '  local now="${COMP_WORDS[COMP_CWORD]}" before="${COMP_WORDS[COMP_CWORD-1]}" words=""'
-    yield '  case "${COMP_WORDS[1]} $before $now" in'
-    yield f'    *\\ kc\\ *|*/kc\\ *) words="{" ".join(vocabularies)} --help --version" ;;'
-    for command, vocabulary in vocabularies.items():
-        for flag, choices in vocabulary.flags.items():
-            if choices:
-                yield f'    "{command} {flag} "*) words="{" ".join(choices)}" ;;'
-        yield f'    "{command} "*" -"*) words="{" ".join(vocabulary.flags)}" ;;'
-        if vocabulary.words:
-            yield f'    "{command} {command} "*) words="{" ".join(vocabulary.words)}" ;;'
-    yield "  esac"
-    yield '  COMPREPLY=($(compgen -W "$words" -- "$now"))'
-    yield "}"
-    yield "complete -o default -F _kc kc"
+class _CompletedValue(Action):
+    """An argument that takes a value. Its metavar says what the shell offers for it."""
+
+    def __init__(self, **details: Any) -> None:
+        super().__init__(**details)
+        if self.metavar in _PATHS:
+            self.complete = shtab.FILE
+        elif self.metavar == "T":
+            self.complete = _targets_and_files()
 
 
-def _fish(vocabularies: dict[str, _Vocabulary]) -> Iterator[str]:
-    for command, vocabulary in vocabularies.items():
-        yield f'complete -c kc -f -n __fish_use_subcommand -a {command} -d "{COMMANDS[command]}"'
-        start = f"complete -c kc -n '__fish_seen_subcommand_from {command}'"
-        if vocabulary.words:
-            yield f"{start} -a '{' '.join(vocabulary.words)}'"
-        for flag, choices in vocabulary.flags.items():
-            name = f"-l {flag[2:]}" if flag.startswith("--") else f"-s {flag[1:]}"
-            yield f"{start} {name}" + (f" -r -a '{' '.join(choices)}'" if choices else "")
+def _targets_and_files() -> Any:
+    """Return shtab's description, for each shell, of how to offer the built-in targets beside files."""
+    names = " ".join(builtin_names())
+    return {
+        "bash": "_kc_targets_and_files",
+        "zsh": "_kc_targets_and_files",
+        "fish": f"{names} {shtab.FILE['fish']}",
+        "preamble": {
+            "bash": f'_kc_targets_and_files() {{ compgen -f -W "{names}" -- "$1"; }}',
+            "zsh": f"_kc_targets_and_files() {{ compadd -- {names}; _files; }}",
+        },
+    }

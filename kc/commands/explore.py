@@ -67,8 +67,14 @@ def run(args: Namespace) -> int:
         show(sweep.table(rows))
     if all(isinstance(result, str) for result in results):
         raise Diagnostic("every point of the sweep failed")
-    views = {args.csv: sweep.as_csv, args.plot: sweep.plot}
-    write_together({path: view(rows) for path, view in views.items() if path})
+    outputs = {}
+    if args.csv:
+        outputs[args.csv] = sweep.as_csv(rows)
+    if args.plot:
+        from kc.views.sweep_plot import plot  # imported late, to keep start-up light
+
+        outputs[args.plot] = plot(rows)
+    write_together(outputs)
     return 0
 
 

@@ -20,9 +20,11 @@ from kc.analysis.loops import main_loops
 from kc.commands import UsageError
 from kc.commands.common import compiling
 from kc.commands.common.outputs import check_outputs
-from kc.views.drawing import Drawing, to_dot, to_svg
-from kc.views.graphs import ddg
-from kc.views.mesh_graphs import architecture, loads_and_stores
+from kc.views.drawing.ddg import ddg
+from kc.views.drawing.dot import to_dot
+from kc.views.drawing.mesh_graphs import architecture, loads_and_stores
+from kc.views.drawing.model import Drawing
+from kc.views.drawing.svg import to_svg
 from lang.diagnostics import Diagnostic
 from lang.files import write_whole
 
@@ -73,4 +75,4 @@ def _svg(drawings: list[Drawing]) -> str:
             return subprocess.run(
                 [dot, "-Tsvg"], input=source, capture_output=True, check=True
             ).stdout.decode()
-    return to_svg(drawings)
+    return f"{to_svg(drawings)}\n"

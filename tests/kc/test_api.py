@@ -34,7 +34,7 @@ def test_it_gives_what_the_command_line_does(cli, tmp_path):
         assert (kernel.listing, kernel.assembly) == (listing, (tmp_path / "dot.s").read_text())
     assert kernel.report["loops"][0]["pipelined"] is False
     assert repr(kernel).startswith("dot on sc140")
-    assert kernel._repr_html_().startswith('<iframe srcdoc="&lt;!DOCTYPE html&gt;')
+    assert kernel._repr_html_().startswith('<iframe srcdoc="&lt;!doctype html&gt;')
 
 
 def test_mistakes_raise_errors_that_name_them():

@@ -112,10 +112,15 @@ def test_an_ascii_terminal_gets_an_ascii_listing():
         ("kc run k.k --scheduler s", {"sms", "slack"}),
         ("kc run k.k --target mesh", {"mesh4x4", "mesh8x8"}),
         ("kc completion f", {"fish"}),
+        ("kc isa show mesh4", {"mesh4x4"}),
+        ("kc compile mi", {"mine.toml"}),
+        ("kc run k.k --target mi", {"mine.toml"}),
+        ("kc explore k.k --cache mi", {"mine.toml"}),
     ],
 )
-def test_completion(typed, offered, cli):
+def test_completion(typed, offered, cli, tmp_path):
+    (tmp_path / "mine.toml").touch()
     script = cli("completion", "bash").out
-    script += f'COMP_WORDS=({typed}); COMP_CWORD={typed.count(" ")}; _kc; echo "${{COMPREPLY[@]}}"'
-    found = set(subprocess.check_output(["bash", "-c", script], text=True).split())
+    script += f'COMP_WORDS=({typed}); COMP_CWORD={typed.count(" ")}; _shtab_kc; echo "${{COMPREPLY[@]}}"'
+    found = set(subprocess.check_output(["bash", "-c", script], text=True, cwd=tmp_path).split())
     assert found - {"compare"} == offered

@@ -1,14 +1,17 @@
 import csv
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from kc.explore.summary import pareto_front
+from kc.explore.space import Design
+from kc.explore.summary import DesignSummary, pareto_front
 from kc.explore.workers import locally
+from kc.views.sweep_plot import plot
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 DOT = SAMPLES / "dsp/dot.k"
@@ -97,3 +100,16 @@ def test_a_cluster_gives_the_same_figures(cli):
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address=None) as cluster:
         remote = points(cli(*words, "--cluster", cluster.scheduler_address))
     assert remote == points(cli(*words))
+
+
+@pytest.mark.parametrize("costs", [[(9.0, 5.0)], [(0.0, 0.0), None], [(9.0, 5.0), (7.0, 8.0), (9.0, 8.0)]])
+def test_the_plot_is_repeatable_inert_and_names_every_design(costs):
+    front = pareto_front([cost for cost in costs if cost])
+    rows = [
+        DesignSummary(Design({"<script>&": k}, None), {}, cost, cost in front) for k, cost in enumerate(costs)
+    ]
+    picture = plot(rows)
+    assert picture == plot(rows)
+    assert not re.search(r"<script|<!--|href=|@import|url\(", picture)
+    tooltips = {title.text for title in ElementTree.fromstring(picture).findall(".//{*}title")}
+    assert tooltips >= {row.design.name for row in rows if row.cost}

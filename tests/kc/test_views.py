@@ -1,6 +1,14 @@
+import random
+from itertools import pairwise
+
+import pytest
+
 from backend.result import ScheduledOp
 from isa.load import load_machine
-from kc.views.drawing import Box, Drawing, Line, to_dot, to_svg
+from kc.views.drawing.dot import to_dot
+from kc.views.drawing.layout import lay_out
+from kc.views.drawing.model import Box, Drawing, Line
+from kc.views.drawing.svg import to_svg
 from kc.views.grid import grids
 from kc.views.reservation import reservation_table
 from kc.views.terminal import WIDTH, plain
@@ -63,5 +71,24 @@ def test_wide_tables_are_cut_or_continued_to_fit():
 def test_labels_stay_text_in_dot_and_svg():
     drawing = Drawing("t", (Box('a"]; <b> &c \\N', 0), Box("b", 1)), (Line(0, 1, "<i>"),))
     assert r'label="a\"]; <b> &amp;c \\N"' in to_dot([drawing])
-    assert "<b>" not in to_svg([drawing])
-    assert "<i>" not in to_svg([drawing])
+    assert "<b>" not in str(to_svg([drawing]))
+    assert "<i>" not in str(to_svg([drawing]))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_layout_keeps_its_rows_and_no_boxes_overlap(seed):
+    chance = random.Random(seed)
+    size = chance.randrange(1, 60)
+    boxes = tuple(Box("", chance.randrange(14)) for _ in range(size))
+    lines = tuple(Line(chance.randrange(size), chance.randrange(size)) for _ in range(2 * size))
+    widths = [chance.randrange(30, 190) for _ in boxes]
+    drawing = Drawing("t", boxes, lines, directed=seed % 2 == 0)
+    layout = lay_out(drawing, widths)
+    assert layout == lay_out(drawing, widths)
+    placed = sorted((box.rank, x, y, w) for box, (x, y), w in zip(boxes, layout.centres, widths, strict=True))
+    for (rank, x, y, width), (next_rank, next_x, next_y, next_width) in pairwise(placed):
+        if rank == next_rank:
+            assert y == next_y
+            assert x + width / 2 <= next_x - next_width / 2
+        else:
+            assert y < next_y

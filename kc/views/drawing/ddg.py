@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from backend.result import LoopReport, ScheduledOp
 from backend.schedule.graph import Edge, EdgeKind
-from kc.views.drawing import STAGE_FILLS, Box, Drawing, Line
+from kc.views.drawing.model import STAGE_FILLS, Attributes, Box, Drawing, Line
 
 
-def ddg(result: LoopReport, attributes: Callable[[ScheduledOp], str] = lambda _: "") -> Drawing:
+def ddg(result: LoopReport, attributes: Callable[[ScheduledOp], Attributes] = lambda _: {}) -> Drawing:
     """Operations stand in the order of their cycles, filled by stage. The critical recurrence is red."""
     slots = {slot.node: slot for slot in result.slots}
     boxes = []
@@ -25,9 +25,9 @@ def ddg(result: LoopReport, attributes: Callable[[ScheduledOp], str] = lambda _:
             edge.source,
             edge.sink,
             _label(edge),
-            edge.kind is not EdgeKind.TRUE,
-            edge in critical,
-            edge.distance > 0,
+            dashed=edge.kind is not EdgeKind.TRUE,
+            critical=edge in critical,
+            loop_carried=edge.distance > 0,
         )
         for edge in result.graph.edges
     )

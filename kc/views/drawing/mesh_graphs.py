@@ -11,7 +11,7 @@ from backend.mesh.target import MeshTarget
 from backend.mir import Loop
 from backend.select import InstrBuilder
 from isa.model import Machine
-from kc.views.drawing import STAGE_FILLS, Box, Drawing, Line
+from kc.views.drawing.model import STAGE_FILLS, Box, Drawing, Line
 
 _FILLS = {"pe": "#ffffff", "load": STAGE_FILLS[0], "store": STAGE_FILLS[1], "memory": STAGE_FILLS[2]}
 
@@ -24,7 +24,7 @@ def architecture(machine: Machine) -> Drawing:
     for node, facts in graph.nodes(data=True):
         row, column = fabric.position(node if facts["kind"] == "pe" else min(graph[node]))
         if facts["kind"] != "pe":
-            column = -1 - sum(box.rank == row and (box.order or 0) < 0 for box in boxes)
+            column = -1 - sum(box.rank == row and (box.column or 0) < 0 for box in boxes)
         boxes.append(Box(facts["label"], row, _FILLS[facts["kind"]], column))
     numbers = {node: number for number, node in enumerate(graph)}
     lines = (Line(numbers[a], numbers[b], dashed=max(a, b) >= fabric.size) for a, b in graph.edges)

@@ -1,0 +1,1 @@
+"""The compiler's graphs as drawings, and the two forms in which a drawing is written: DOT and SVG."""
