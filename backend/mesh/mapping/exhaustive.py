@@ -10,52 +10,53 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations, islice
-from math import prod
+from math import ceil, prod
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from backend.mesh.mapping.bounds import dependence_graph, lower_bounds
+from backend.mesh.mapping.heuristics import EXHAUSTIVE
 from backend.mesh.mapping.model import MapperOptions, MappingProblem, MappingResult
 from backend.mesh.mapping.placement_graphs import architecture_graph, distances, load_store_graph
 from backend.mesh.mapping.search import map_graph
-from backend.schedule.paths import depths, heights
+from backend.schedule.paths import FAR, depths, heights
 from lang.diagnostics import Diagnostic
 
-MOST_LISTED = 200_000
-MOST_STEPS = 5_000_000
-FIRST_LOOK = 24  # assignments that are tried for a tie, and before the rest are counted against that limit
-MOST_SYMMETRIES = 400
-STEPS_PER_NODE = 150
-
 Assignment = tuple[int, ...]  # a PE for each access
-Time = tuple[int, int]  # II and stages
+Cost = tuple[int, int]  # II and stages
 
 
-def exhaustive(problem: MappingProblem, search: MapperOptions, best: MappingResult) -> MappingResult:
-    """`best` is the outcome to beat, which lets the bounds prune from the start."""
-    space = _Space(problem)
-    listed = list(islice(space.assignments((), space.symmetries()), MOST_LISTED + 1))
-    if len(listed) > MOST_LISTED:
-        raise space.refusal()
-    ranked = sorted((space.least_time(pes), space.length(pes), pes) for pes in listed)
-    steps = STEPS_PER_NODE * len(problem.nodes)
-    brief = evolve(search, effort="low", steps=steps, progress=None)
-    time = (best.mapping.ii, best.mapping.stages) if best.mapping else (search.max_ii or 1 << 30, 1 << 30)
+def place_exhaustively(problem: MappingProblem, options: MapperOptions, best: MappingResult) -> MappingResult:
+    """Return a better result than `best`, if any assignment gives one. `best` lets the bounds prune."""
+    space = _AssignmentSpace(problem)
+    listed = list(islice(space.assignments((), space.symmetries()), EXHAUSTIVE.max_assignments + 1))
+    if len(listed) > EXHAUSTIVE.max_assignments:
+        raise space.too_many_error()
+    ranked = sorted((space.least_cost(pes), space.wire_length(pes), pes) for pes in listed)
+    steps = EXHAUSTIVE.steps_per_node * len(problem.nodes)
+    quick = evolve(options, effort="low", steps=steps, progress=None)
+    to_beat = (best.mapping.ii, best.mapping.stages) if best.mapping else (options.max_ii or FAR, FAR)
     tried = 0
     for bound, _, pes in ranked:
-        if tried >= FIRST_LOOK and best.mapping:
-            time = best.mapping.ii, 0
-        if bound >= time:
+        if tried >= EXHAUSTIVE.first_tries and best.mapping:
+            to_beat = best.mapping.ii, 0  # from now on, only a lower II wins
+        if bound >= to_beat:
             break
-        if tried == FIRST_LOOK and steps * sum(other < time for other, _, _ in ranked) > MOST_STEPS:
-            raise space.refusal()
+        if tried == EXHAUSTIVE.first_tries:
+            contenders = [other for other, _, _ in ranked if other < to_beat]
+            if steps * len(contenders) > EXHAUSTIVE.max_steps:
+                raise space.too_many_error()
         tried += 1
-        if search.progress:
-            search.progress(f"mapping placement {tried:,} of at most {len(ranked):,}")
+        if options.progress:
+            options.progress(f"mapping placement {tried:,} of at most {len(ranked):,}")
         pinned = problem.pinned(dict(zip(space.accesses, pes, strict=True)))
-        found = map_graph(pinned, evolve(brief, max_ii=time[0] - (not time[1])) if best.mapping else brief)
-        if found.mapping and (found.mapping.ii, found.mapping.stages) < time:
-            best, time = found, (found.mapping.ii, found.mapping.stages)
+        if best.mapping:
+            ii, stages = to_beat
+            quick = evolve(quick, max_ii=ii if stages else ii - 1)
+        found = map_graph(pinned, quick)
+        if found.mapping and (found.mapping.ii, found.mapping.stages) < to_beat:
+            best = found
+            to_beat = found.mapping.ii, found.mapping.stages
     note = (
         f"exhaustive placement tried {tried:,} of {space.count():,} assignments: "
         f"{space.count() - len(ranked):,} are mirror images, and {len(ranked) - tried:,} cannot lower the II"
@@ -63,80 +64,104 @@ def exhaustive(problem: MappingProblem, search: MapperOptions, best: MappingResu
     return evolve(MappingResult.of(best.mapping, space.bounds, best.attempts), note=note)
 
 
-class _Space:
+@frozen
+class _Meeting:
+    """Two accesses, of which one feeds the other or both feed a third, so their distance costs cycles."""
+
+    one: int
+    other: int
+    lead: int  # the cycles before their values set out
+    speed: int  # the links closed in a cycle: 2 if both values travel
+    tail: int  # the longest chain after they meet
+
+
+class _AssignmentSpace:
+    """The ways to give each load and store a PE. An access is known by its position in `accesses`."""
+
     def __init__(self, problem: MappingProblem) -> None:
-        self.problem, self.bounds = problem, lower_bounds(problem)
-        self.architecture, graph = architecture_graph(problem.fabric), load_store_graph(problem)
+        self.problem = problem
+        self.bounds = lower_bounds(problem)
+        self.architecture = architecture_graph(problem.fabric)
+        graph = load_store_graph(problem)
         self.accesses = list(graph)
         self.allowed = [problem.pes_for(problem.nodes[access]) for access in graph]
         self.groups = [problem.nodes[access].group for access in graph]
-        self.apart = distances(self.architecture, {pe for pes in self.allowed for pe in pes})
+        self.hops = distances(self.architecture, {pe for pes in self.allowed for pe in pes})
         index = {access: k for k, access in enumerate(graph)}
         self.weights = [(index[a], index[b], edge["weight"]) for a, b, edge in graph.edges(data=True)]
-        self.span, self.meetings = self._meetings()
+        self.latency, self.meetings = self._find_meetings()
 
     def count(self) -> int:
+        """Return the number of assignments, mirror images included."""
         bank_of = self.problem.fabric.bank_of
         total = prod(len(pes) for pes, group in zip(self.allowed, self.groups, strict=True) if group is None)
         for group in set(self.groups) - {None}:
             members = [pes for pes, other in zip(self.allowed, self.groups, strict=True) if other == group]
-            total *= sum(prod(sum(bank_of[pe] == b for pe in pes) for pes in members) for b in set(bank_of))
+            choices = [Counter(bank_of[pe] for pe in pes) for pes in members]
+            total *= sum(prod(by_bank[bank] for by_bank in choices) for bank in set(bank_of))
         return total
 
-    def refusal(self) -> Diagnostic:
+    def too_many_error(self) -> Diagnostic:
         count = self.count()
         amount = f"{count:,}" if count < 10**15 else f"over 10^{len(str(count)) - 1}"
         message = f"{len(self.accesses)} loads and stores can be placed in {amount} ways, too many to try"
         return Diagnostic(message, hint="use `--placer auto`, or `--unroll 1` if the loop was unrolled")
 
     def symmetries(self) -> list[dict[int, int]]:
-        """Automorphisms of the architecture graph under which every PE keeps its abilities."""
-        import networkx as nx
+        """Return the automorphisms of the architecture graph under which every PE keeps its abilities."""
+        import networkx as nx  # here, to keep start-up light
 
-        problem, graph = self.problem, self.architecture.copy()
+        problem = self.problem
+        graph = self.architecture.copy()
         areas = {frozenset(problem.pes_for(node)) for node in problem.nodes}
-        pes, links = range(problem.fabric.size), problem.fabric.neighbours
+        pes = range(problem.fabric.size)
+        links = problem.fabric.neighbours
         roles = {pe: (len(problem.free_registers(pe)), *(pe in area for area in areas)) for pe in pes}
         nx.set_node_attributes(graph, roles, "role")
-        found = islice(nx.vf2pp_all_isomorphisms(graph, graph, node_label="role"), MOST_SYMMETRIES)
-        return [to for to in found if all({to[n] for n in links[pe]} == set(links[to[pe]]) for pe in pes)]
+        found = islice(nx.vf2pp_all_isomorphisms(graph, graph, node_label="role"), EXHAUSTIVE.max_symmetries)
+        # The architecture graph is undirected, but a link may run one way only.
+        return [
+            image
+            for image in found
+            if all({image[n] for n in links[pe]} == set(links[image[pe]]) for pe in pes)
+        ]
 
     def assignments(self, prefix: Assignment, symmetries: list[dict[int, int]]) -> Iterator[Assignment]:
-        """Of the PEs that the symmetries left by `prefix` exchange, only the first is taken."""
-        depth, bank_of = len(prefix), self.problem.fabric.bank_of
+        """Yield the completions of `prefix`. Of PEs that its symmetries exchange, only the first is taken."""
+        depth = len(prefix)
+        bank_of = self.problem.fabric.bank_of
         if depth == len(self.accesses):
             yield prefix
             return
         first = depth if self.groups[depth] is None else self.groups.index(self.groups[depth])
         for pe in self.allowed[depth]:
-            if (first == depth or bank_of[pe] == bank_of[prefix[first]]) and all(
-                to[pe] >= pe for to in symmetries
-            ):
-                yield from self.assignments((*prefix, pe), [to for to in symmetries if to[pe] == pe])
+            with_its_group = first == depth or bank_of[pe] == bank_of[prefix[first]]
+            if with_its_group and all(image[pe] >= pe for image in symmetries):
+                yield from self.assignments((*prefix, pe), [image for image in symmetries if image[pe] == pe])
 
-    def length(self, pes: Assignment) -> int:
-        """Of the load/store graph's edges, by weight: the shorter, the sooner an assignment is tried."""
-        return sum(weight * self.apart[pes[one]][pes[other]] for one, other, weight in self.weights)
+    def wire_length(self, pes: Assignment) -> int:
+        """Return the weighted length of the load/store graph's edges. Short assignments are tried first."""
+        return sum(weight * self.hops[pes[one]][pes[other]] for one, other, weight in self.weights)
 
-    def least_time(self, pes: Assignment) -> Time:
-        """Accesses on one PE take turns, and values cross one link a cycle on their way to meet."""
-        span = self.span
-        for one, other, lead, speed, tail in self.meetings:
-            span = max(span, -(-(lead + self.apart[pes[one]][pes[other]]) // speed) + tail)
+    def least_cost(self, pes: Assignment) -> Cost:
+        """Return a true bound on the II and the stages of an assignment.
+
+        Accesses on one PE take turns, and values cross one link a cycle on their way to meet.
+        """
+        latency = self.latency
+        for meeting in self.meetings:
+            hops = self.hops[pes[meeting.one]][pes[meeting.other]]
+            latency = max(latency, ceil((meeting.lead + hops) / meeting.speed) + meeting.tail)
         ii = max([self.bounds.lower_bound, *Counter(pes).values()])
         if self.problem.max_stages:
-            ii = max(ii, span // self.problem.max_stages + 1)
-        return ii, span // ii + 1
+            ii = max(ii, latency // self.problem.max_stages + 1)
+        return ii, latency // ii + 1
 
-    def _meetings(self) -> tuple[int, list[tuple[int, int, int, int, int]]]:
-        """The longest chain, and the pairs of accesses of which one feeds the other or both feed a third.
+    def _find_meetings(self) -> tuple[int, list[_Meeting]]:
+        """Return the length of the longest chain, and every meeting of two accesses."""
+        import networkx as nx  # here, to keep start-up light
 
-        For each pair: the cycles before they set out, the links closed in a cycle, and the chain after.
-        """
-        import networkx as nx
-
-        graph = dependence_graph(self.problem)
-        graph = evolve(graph, edges=tuple(edge for edge in graph.edges if not edge.distance))
+        graph = dependence_graph(self.problem).without_carried_edges()
         depth, height = depths(graph, 0), heights(graph, 0)
         flow = nx.DiGraph((edge.source, edge.sink) for edge in self.problem.edges if not edge.distance)
         after = [nx.descendants(flow, access) if access in flow else set() for access in self.accesses]
@@ -144,7 +169,7 @@ class _Space:
         for (one, a), (other, b) in combinations(enumerate(self.accesses), 2):
             if b in after[one] or a in after[other]:
                 first, second = (a, b) if b in after[one] else (b, a)
-                meetings.append((one, other, depth[first], 1, height[second]))
+                meetings.append(_Meeting(one, other, depth[first], 1, height[second]))
             elif shared := after[one] & after[other]:
-                meetings.append((one, other, depth[a] + depth[b], 2, max(height[n] for n in shared)))
+                meetings.append(_Meeting(one, other, depth[a] + depth[b], 2, max(height[n] for n in shared)))
         return max(depth, default=0), meetings

@@ -1,4 +1,4 @@
-"""The mapper's view of a machine."""
+"""Extracts what the mapper needs from a machine, so that the rest of the mapper knows no instruction."""
 
 from __future__ import annotations
 
@@ -7,19 +7,20 @@ from isa.model import Machine, ResultKind
 
 
 def fabric_of(machine: Machine) -> Fabric:
-    """Banks that differ are all given the ports of the poorest."""
+    """Return a mesh's geometry. Banks that differ are all given the ports of the poorest."""
     grid, memory = machine.grid, machine.memory
     assert grid, "only a mesh has a fabric"
     number = {pe: k for k, pe in enumerate(grid.pes)}
     kinds = (operand.kind for instruction in machine.instructions for operand in instruction.operands)
     file = next((kind.file for kind in kinds if isinstance(kind, ResultKind) and kind.file), None)
+    neighbours = []
+    for pe in grid.pes:
+        visible = {number[other] for other in grid.visible(pe).values() if other != pe}
+        neighbours.append(tuple(sorted(visible)))
     return Fabric(
         grid.rows,
         grid.columns,
-        tuple(
-            tuple(sorted({number[other] for other in grid.visible(pe).values() if other != pe}))
-            for pe in grid.pes
-        ),
+        tuple(neighbours),
         machine.registers[file].count if file else 0,
         tuple(memory.bank_of(pe) for pe in grid.pes),
         min((bank.reads for bank in memory.banks if bank.reads is not None), default=None),
@@ -28,8 +29,11 @@ def fabric_of(machine: Machine) -> Fabric:
 
 
 def energy_weights(machine: Machine) -> EnergyWeights:
-    """A copy is taken to be the cheapest instruction that has a result."""
+    """Return a mesh's energy figures. A copy is taken to be the cheapest instruction that has a result."""
     energy = machine.energy
-    yielding = (i for i in machine.instructions if any(isinstance(o.kind, ResultKind) for o in i.operands))
-    copy = min((instruction.energy for instruction in yielding), default=0.0)
+    costs = []
+    for instruction in machine.instructions:
+        if any(isinstance(operand.kind, ResultKind) for operand in instruction.operands):
+            costs.append(instruction.energy)
+    copy = min(costs, default=0.0)
     return EnergyWeights(energy.cycle, copy, energy.hop, energy.register_read, energy.register_write)

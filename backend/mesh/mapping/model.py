@@ -41,11 +41,12 @@ class Fabric:
         return self.rows * self.columns
 
     def position(self, pe: int) -> tuple[int, int]:
+        """Return a PE's row and column."""
         return divmod(pe, self.columns)
 
     @cached_property
     def hops(self) -> list[list[int]]:
-        """`hops[a][b]` is the fewest links that take a value from PE `a` to PE `b`."""
+        """Return a table in which `[a][b]` is the fewest links that take a value from PE `a` to PE `b`."""
         hops = [[UNREACHABLE] * self.size for _ in range(self.size)]
         for goal in range(self.size):
             hops[goal][goal] = 0
@@ -82,7 +83,7 @@ class PlacementNode:
 
     @property
     def keys(self) -> tuple[Hashable, ...]:
-        """Every register that it holds, each once."""
+        """Return the key of every register that the node holds, each once."""
         return tuple(dict.fromkeys(self.holds if self.home is None else (*self.holds, self.home)))
 
 
@@ -119,19 +120,21 @@ class MappingProblem:
 
     @cached_property
     def dependences(self) -> tuple[Edge, ...]:
-        """What the edges ask of a schedule, then the orders."""
+        """Return what the value edges ask of a schedule, followed by the orders."""
         flows = (Edge(e.source, e.sink, self.nodes[e.source].latency, e.distance) for e in self.edges)
         return (*flows, *self.orders)
 
     def pes_for(self, node: PlacementNode) -> list[int]:
-        """Where `node` can run: an access needs a bank as well."""
+        """Return the PEs on which a node can run. An access needs a bank as well."""
         pes = range(self.fabric.size) if node.pes is None else sorted(node.pes)
         needs_bank = node.reads or node.writes or node.group is not None
         return [pe for pe in pes if not needs_bank or self.fabric.bank_of[pe] is not None]
 
     def pinned(self, pes: dict[int, int]) -> MappingProblem:
-        """With each of these nodes on its given PE."""
-        nodes = (evolve(n, pes=frozenset([pes[k]])) if k in pes else n for k, n in enumerate(self.nodes))
+        """Return the problem with each of these nodes fixed to its given PE."""
+        nodes = list(self.nodes)
+        for number, pe in pes.items():
+            nodes[number] = evolve(nodes[number], pes=frozenset([pe]))
         return evolve(self, nodes=tuple(nodes))
 
     def free_registers(self, pe: int) -> list[int]:
@@ -172,7 +175,7 @@ class Mapping:
 
     @property
     def copies(self) -> int:
-        return sum(slot.copy_of is not None for slot in self.slots)
+        return sum(1 for slot in self.slots if slot.copy_of)
 
 
 @frozen
@@ -186,22 +189,25 @@ class EnergyWeights:
     register_write: float
 
     def cost(self, problem: MappingProblem, mapping: Mapping) -> float:
-        """Of one iteration."""
+        """Return the energy of one iteration."""
         slots = mapping.slots
         reads = [(read, slots[edge.sink]) for read, edge in zip(mapping.reads, problem.edges, strict=True)]
         reads += [(slot.copy_of, slot) for slot in slots if slot.copy_of]
+        remote_reads = [read for read, reader in reads if slots[read.slot].pe != reader.pe]
+        register_reads = [read for read, _ in reads if read.register is not None]
+        register_writes = [slot for slot in slots if slot.register is not None]
         return (
             self.cycle * mapping.ii
             + self.copy * mapping.copies
-            + self.hop * sum(slots[read.slot].pe != reader.pe for read, reader in reads)
-            + self.register_read * sum(read.register is not None for read, _ in reads)
-            + self.register_write * sum(slot.register is not None for slot in slots)
+            + self.hop * len(remote_reads)
+            + self.register_read * len(register_reads)
+            + self.register_write * len(register_writes)
         )
 
 
 @frozen
 class MapperOptions:
-    """How hard to look, and for what. The same problem and search always give the same outcome."""
+    """How hard to look, and for what. The same problem and options always give the same result."""
 
     effort: str = "normal"  # low, normal or high
     seed: int = 0

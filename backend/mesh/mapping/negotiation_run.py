@@ -1,4 +1,8 @@
-"""One negotiation at one II: started from a layout, run in instalments, and read out as a mapping."""
+"""One negotiation at one II: started from a placement, run in batches, and read out as a mapping.
+
+This is the only module that drives the native engine. It adds the cooling schedule of simulated annealing
+(Kirkpatrick et al. 1983), and accepts a placement only once its registers have been allocated.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 from attrs import frozen
 
+from backend.mesh.mapping.heuristics import NEGOTIATION
 from backend.mesh.mapping.model import Mapping, MappingProblem
 from backend.mesh.mapping.native.negotiation import Negotiation
-from backend.mesh.mapping.registers import Tap, Writer, allocate
+from backend.mesh.mapping.registers import Tap, Writer, allocate_registers
 
 EPOCH = 1 << 12  # stages before the first, so that times can drift either way and stay positive
-ANY_WASTE = 1 << 30
-UNPLACED = -1
-HOT, COLD = 420, 100  # where a slot costs 1000
-INSTALMENT = 20_000  # steps, between which Ctrl-C is heard
+ANY_WASTE = 1 << 30  # more than any mapping spends on copies and registers
+UNPLACED = -1  # in place of a PE, leaves the choice to the negotiation
 
 
 @frozen
 class StartingPlacement:
-    """Where and when the nodes might run: a starting point, which need not be legal."""
+    """A cycle and a PE for each node, from which a search starts. It need not be legal."""
 
     ii: int
     times: tuple[int, ...]
@@ -34,28 +37,45 @@ class StartingPlacement:
 
 
 class NegotiationRun:
-    def __init__(self, problem: MappingProblem, ii: int, layout: StartingPlacement, seed: int) -> None:
-        """The layout's cycles are stretched or squeezed to this II, so that its shape survives."""
-        self.problem, self.ii = problem, ii
-        first = min(layout.times) // layout.ii * layout.ii
-        times = [((time - first) * ii + seed % layout.ii) // layout.ii for time in layout.times]
+    """The native engine's state for one problem, II and seed."""
+
+    def __init__(self, problem: MappingProblem, ii: int, start: StartingPlacement, seed: int) -> None:
+        """Place every node. The start's cycles are stretched or squeezed to this II, keeping its shape."""
+        self.problem = problem
+        self.ii = ii
+        first = min(start.times) // start.ii * start.ii
+        rounding = seed % start.ii  # so that runs differ in which cycles are merged or parted
+        times = [((time - first) * ii + rounding) // start.ii for time in start.times]
+        # The router's tables must hold the longest wait, even after the schedule has spread and detoured.
         distance = max((edge.distance for edge in problem.edges), default=0)
-        reach = 2 * (max(times) + problem.fabric.rows + problem.fabric.columns) + (distance + 2) * ii
+        max_wait = 2 * (max(times) + problem.fabric.rows + problem.fabric.columns) + (distance + 2) * ii
         opens = EPOCH * ii
-        self.window = (
-            (opens, opens + problem.max_stages * ii) if problem.max_stages else (ii, 2 * opens + reach)
-        )
-        self.engine = Negotiation(problem, ii, seed, reach)
-        self.engine.temperature = COLD
-        self.engine.start(list(layout.pes), [opens + time for time in times], *self.window)
+        if problem.max_stages:
+            self.window = opens, opens + problem.max_stages * ii
+        else:
+            self.window = ii, 2 * opens + max_wait
+        self.engine = Negotiation(problem, ii, seed, max_wait)
+        self.set_temperature(NEGOTIATION.final_temperature)
+        self.engine.start(list(start.pes), [opens + time for time in times], *self.window)
         self.legal = self.window, ANY_WASTE  # the extent and the waste of the last mapping found
 
+    @property
+    def steps(self) -> int:
+        return self.engine.steps()
+
+    @property
+    def fewest_faults(self) -> int:
+        return self.engine.least
+
+    def set_temperature(self, temperature: int) -> None:
+        self.engine.temperature = temperature
+
     def run(self, steps: int, waste: int = ANY_WASTE) -> Mapping | None:
-        """Go on for at most `steps` more, to a mapping that wastes less than `waste`."""
+        """Negotiate for at most `steps` more, and return a mapping that wastes less than `waste`, or None."""
         limit = self.engine.steps() + steps
         while True:
-            if self.engine.run(min(limit, self.engine.steps() + INSTALMENT), waste):
-                if mapping := self._mapping():
+            if self.engine.run(min(limit, self.engine.steps() + NEGOTIATION.batch_steps), waste):
+                if mapping := self._extract_mapping():
                     window = self.window if self.problem.max_stages else self.extent()
                     self.legal = window, self.engine.waste()
                     return mapping
@@ -63,56 +83,62 @@ class NegotiationRun:
             if self.engine.steps() >= limit:
                 return None
 
-    def shortened(self, mapping: Mapping, shortest: int, steps: int) -> Mapping:
+    def shorten(self, mapping: Mapping, shortest: int, steps: int) -> Mapping:
         """Squeeze the schedule of the mapping in hand, a cycle at a time from alternate ends."""
-        engine, limit = self.engine, self.engine.steps() + steps
+        engine = self.engine
+        limit = engine.steps() + steps
         while True:
             opens, closes = self.extent()
             if closes - opens <= shortest or engine.steps() >= limit:
                 return mapping
-            early = (closes - opens) % 2
-            engine.confine(opens + early, closes - 1 + early)
-            if not (shorter := self.run(limit - engine.steps())):
+            if (closes - opens) % 2:
+                engine.confine(opens + 1, closes)
+            else:
+                engine.confine(opens, closes - 1)
+            shorter = self.run(limit - engine.steps())
+            if not shorter:
                 return mapping
             mapping = shorter
 
-    def thinned(self, mapping: Mapping, steps: int) -> Mapping:
+    def remove_copies(self, mapping: Mapping, steps: int) -> Mapping:
         """Look for mappings with fewer copies and register writes, and a schedule no longer."""
-        engine, limit = self.engine, self.engine.steps() + steps
+        engine = self.engine
+        limit = engine.steps() + steps
         window, waste = self.legal
         engine.confine(*window)
-        while waste and (thinner := self.run(limit - engine.steps(), waste)):
-            if thinner.stages <= mapping.stages and thinner.copies <= mapping.copies:
-                mapping = thinner
+        while waste and (leaner := self.run(limit - engine.steps(), waste)):
+            if leaner.stages <= mapping.stages and leaner.copies <= mapping.copies:
+                mapping = leaner
             waste = engine.waste()
         return mapping
 
     def extent(self) -> tuple[int, int]:
-        """From the first issue to the last result."""
+        """Return the cycles of the first issue and the last result."""
         spans = zip(self.engine.time, self.problem.nodes, strict=True)
         return min(self.engine.time), max(time + node.latency for time, node in spans)
 
-    def layout(self) -> StartingPlacement:
+    def placement(self) -> StartingPlacement:
         return StartingPlacement(self.ii, tuple(self.engine.time), tuple(self.engine.pe))
 
-    def complaint(self) -> str:
-        """What has been at fault most, of late."""
+    def describe_failure(self) -> str:
+        """Return, in words, the resource or dependence that has been at fault most of late."""
         engine, problem = self.engine, self.problem
-        cells = self.ii * problem.fabric.size
+        cells_per_kind = self.ii * problem.fabric.size
         history = list(engine.table.history)
         cell = max(range(len(history)), key=history.__getitem__)
-        kind, index = cell // cells, cell % problem.fabric.size
-        pe = f"PE {problem.fabric.position(index)}"
-        scarce = [f"slots on {pe}", f"registers on {pe}", f"slots on {pe}", "read ports", "write ports"][kind]
-        complaints = [(history[cell], f"too few {scarce}")]
-        for link, weight in zip(problem.dependences, engine.link_history, strict=True):
-            source, sink = problem.nodes[link.source].name, problem.nodes[link.sink].name
-            complaints.append((weight, f"`{source}` does not reach `{sink}` in time"))
-        complaints += [(weight, "an array's accesses do not fit one bank") for weight in engine.group_history]
-        return max(complaints, key=lambda pair: pair[0])[1]
+        pe = f"PE {problem.fabric.position(cell % problem.fabric.size)}"
+        by_kind = [f"slots on {pe}", f"registers on {pe}", f"slots on {pe}", "read ports", "write ports"]
+        causes = [(history[cell], f"too few {by_kind[cell // cells_per_kind]}")]
+        for edge, weight in zip(problem.dependences, engine.link_history, strict=True):
+            source, sink = problem.nodes[edge.source].name, problem.nodes[edge.sink].name
+            causes.append((weight, f"`{source}` does not reach `{sink}` in time"))
+        causes += [(weight, "an array's accesses do not fit one bank") for weight in engine.group_history]
+        return max(causes, key=lambda pair: pair[0])[1]
 
-    def _mapping(self) -> Mapping | None:
-        routes, count = self.engine.routes, len(self.problem.nodes)
+    def _extract_mapping(self) -> Mapping | None:
+        """Read out a placement that has no faults. Return None if the registers do not suffice."""
+        routes = self.engine.routes
+        count = len(self.problem.nodes)
         copies = []
         for value in range(count):
             copy = routes.following[value]
@@ -127,23 +153,24 @@ class NegotiationRun:
 
         writers = [Writer(node, self.engine.pe[node], self.engine.time[node]) for node in range(count)]
         writers += [Writer(value, routes.pe[c], time, tap(routes.edges + c)) for value, time, c in copies]
-        return allocate(self.problem, self.ii, writers, [tap(edge) for edge in range(routes.edges)])
+        return allocate_registers(self.problem, self.ii, writers, [tap(edge) for edge in range(routes.edges)])
 
 
-def race(trials: list[NegotiationRun], steps: int) -> tuple[NegotiationRun, Mapping | None]:
-    """Cool the trials side by side, each on a thread. Gives the first to succeed, or else the nearest.
+def anneal(runs: list[NegotiationRun], steps: int) -> tuple[NegotiationRun, Mapping | None]:
+    """Cool the runs side by side, each on a thread. Return the first to succeed, or else the nearest.
 
-    They are compared only after whole instalments, so the winner does not depend on the threads' speed.
+    They are compared only after whole batches, so the winner does not depend on the threads' speed.
     """
-    rounds = max(10, steps // INSTALMENT)
+    hot, cold = NEGOTIATION.initial_temperature, NEGOTIATION.final_temperature
+    levels = max(NEGOTIATION.min_cooling_levels, steps // NEGOTIATION.batch_steps)
     with ThreadPoolExecutor() as pool:
-        each = pool.map if len(trials) > 1 else map
-        for done in range(rounds):
-            for trial in trials:
-                trial.engine.temperature = HOT + (COLD - HOT) * done // (rounds - 1)
-            mappings = list(each(lambda trial: trial.run(steps // rounds), trials))
-            for trial, mapping in zip(trials, mappings, strict=True):
+        map_runs = pool.map if len(runs) > 1 else map
+        for level in range(levels):
+            for run in runs:
+                run.set_temperature(hot + (cold - hot) * level // (levels - 1))
+            mappings = list(map_runs(lambda run: run.run(steps // levels), runs))
+            for run, mapping in zip(runs, mappings, strict=True):
                 if mapping:
-                    trial.engine.temperature = COLD
-                    return trial, mapping
-    return min(trials, key=lambda trial: trial.engine.least), None
+                    run.set_temperature(cold)
+                    return run, mapping
+    return min(runs, key=lambda run: run.fewest_faults), None

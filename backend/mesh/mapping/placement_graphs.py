@@ -1,6 +1,7 @@
 """The two graphs of data placement: the machine's architecture graph and a loop's load/store graph.
 
 Mapping the second onto the first says where each access runs, and so which bank holds its array.
+networkx is slow to import, so each function imports it to keep start-up light.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def architecture_graph(fabric: Fabric) -> nx.Graph[int]:
-    """PEs under their own numbers, then the banks. Each node has a `label` and a `kind`."""
+    """Return the PEs under their own numbers, then the banks. Each node has a `label` and a `kind`."""
     import networkx as nx
 
     graph: nx.Graph[int] = nx.Graph()
@@ -30,7 +31,7 @@ def architecture_graph(fabric: Fabric) -> nx.Graph[int]:
 
 
 def load_store_graph(problem: MappingProblem) -> nx.Graph[int]:
-    """The accesses under their node numbers, with the arithmetic between them as the edges' `weight`.
+    """Return the accesses under their node numbers, with the arithmetic between them as `weight`.
 
     Two loads are joined by the operations that depend on both. A store is joined to the loads of its own
     array or, if there are none, to those that feed it, by the operations on the way.
@@ -43,24 +44,24 @@ def load_store_graph(problem: MappingProblem) -> nx.Graph[int]:
     flow.add_edges_from((edge.source, edge.sink) for edge in problem.edges)
     loads = [n for n, node in enumerate(nodes) if node.reads and not node.writes]
     stores = [n for n, node in enumerate(nodes) if node.writes]
-    after = {load: nx.descendants(flow, load) for load in loads}
+    descendants_of = {load: nx.descendants(flow, load) for load in loads}
     arithmetic = set(flow).difference(loads, stores)
     graph: nx.Graph[int] = nx.Graph()
     for access in sorted(loads + stores):
         graph.add_node(access, label=nodes[access].name, kind="store" if nodes[access].writes else "load")
     for one, other in combinations(loads, 2):
-        if shared := after[one] & after[other] & arithmetic:
+        if shared := descendants_of[one] & descendants_of[other] & arithmetic:
             graph.add_edge(one, other, weight=len(shared))
     for store in stores:
-        before, group = nx.ancestors(flow, store), nodes[store].group
+        ancestors_of_store, group = nx.ancestors(flow, store), nodes[store].group
         own = [load for load in loads if group is not None and nodes[load].group == group]
-        for load in own or [load for load in loads if load in before]:
-            graph.add_edge(load, store, weight=len(after[load] & before & arithmetic))
+        for load in own or [load for load in loads if load in ancestors_of_store]:
+            graph.add_edge(load, store, weight=len(descendants_of[load] & ancestors_of_store & arithmetic))
     return graph
 
 
 def distances(architecture: nx.Graph[int], pes: set[int]) -> dict[int, dict[int, int]]:
-    """The links from each of these PEs to every other. No value travels through a bank."""
+    """Return the number of links between each two of these PEs. No value travels through a bank."""
     import networkx as nx
 
     mesh = architecture.subgraph(n for n in architecture if architecture.nodes[n]["kind"] == "pe").copy()

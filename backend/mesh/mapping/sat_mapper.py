@@ -1,4 +1,4 @@
-"""Maps a small graph at one II by SAT, in narrow windows around a layout that nearly works.
+"""Maps a small graph at one II by SAT, in narrow windows around a placement that nearly works.
 
 There is a variable for each value, PE and cycle (after Tirelli et al. 2023, SAT-MapIt, but with routing
 in the formula). Only held registers are counted: stays are fitted in afterwards, and seldom fail to fit.
@@ -10,26 +10,25 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
+from backend.mesh.mapping.heuristics import SAT
 from backend.mesh.mapping.model import Mapping, MappingProblem
 from backend.mesh.mapping.negotiation_run import StartingPlacement
-from backend.mesh.mapping.registers import Tap, Writer, allocate
+from backend.mesh.mapping.registers import Tap, Writer, allocate_registers
 from backend.schedule.sat import FALSE, Formula
-
-SLACK = 1  # cycles that a node may move either way
-MOST_PLACES = 12_000  # (value, PE, cycle) triples; a larger formula takes long to build and rarely ends
 
 Place = tuple[int, int, int]  # value, PE, cycle
 
 
-def map_by_sat(problem: MappingProblem, layout: StartingPlacement, conflicts: int) -> Mapping | None:
-    encoding = _Encoding(problem, layout)
-    if sum(map(len, encoding.lives)) * problem.fabric.size > MOST_PLACES:
+def map_by_sat(problem: MappingProblem, start: StartingPlacement, conflicts: int) -> Mapping | None:
+    """Return a mapping near `start` and at its II, or None if none is found within `conflicts`."""
+    encoding = _Encoding(problem, start)
+    if sum(map(len, encoding.lifetimes)) * problem.fabric.size > SAT.max_places:
         return None
     encoding.place_nodes()
     encoding.route_values()
     encoding.meet_dependences()
     encoding.share_resources()
-    spots = zip(layout.pes, layout.times, strict=True)
+    spots = zip(start.pes, start.times, strict=True)
     wanted = {encoding.runs.get((node, pe, time)) for node, (pe, time) in enumerate(spots)}
     phases = [v if v in wanted else -v for v in (*encoding.runs.values(), *encoding.copies.values())]
     model = encoding.formula.solve(conflicts, phases).model
@@ -37,10 +36,14 @@ def map_by_sat(problem: MappingProblem, layout: StartingPlacement, conflicts: in
 
 
 class _Encoding:
-    def __init__(self, problem: MappingProblem, layout: StartingPlacement) -> None:
-        self.problem, self.fabric, self.ii = problem, problem.fabric, layout.ii
+    """The formula, and the meaning of its variables."""
+
+    def __init__(self, problem: MappingProblem, start: StartingPlacement) -> None:
+        self.problem = problem
+        self.fabric = problem.fabric
+        self.ii = start.ii
         self.formula = Formula()
-        self.windows = [self._window(number, layout) for number in range(len(problem.nodes))]
+        self.windows = [self._window(number, start) for number in range(len(problem.nodes))]
         ready = [
             min(w, default=0) + node.latency for w, node in zip(self.windows, problem.nodes, strict=True)
         ]
@@ -48,23 +51,26 @@ class _Encoding:
         for edge in problem.edges:
             due = max(self.windows[edge.sink], default=0) + edge.distance * self.ii
             ends[edge.source] = max(ends[edge.source], due)
-        self.lives = [range(first, last + 1) for first, last in zip(ready, ends, strict=True)]
+        self.lifetimes = [range(first, last + 1) for first, last in zip(ready, ends, strict=True)]
         self.runs: dict[Place, int] = {}  # the node issues here
         self.copies: dict[Place, int] = {}  # a copy issues here
-        self.shows: dict[Place, int] = {}  # the output register has the value
+        self.in_output: dict[Place, int] = {}  # the output register has the value
         self.users: dict[tuple[str, int | None, int], list[int]] = defaultdict(list)
 
-    def _window(self, number: int, layout: StartingPlacement) -> list[int]:
-        node, stages, time = self.problem.nodes[number], self.problem.max_stages, layout.times[number]
-        opens = min(layout.times) // self.ii * self.ii
-        return [
-            t
-            for t in range(time - SLACK, time + SLACK + 1)
-            if not (node.last and (t + 1) % self.ii)
-            and not (stages and not opens <= t <= opens + stages * self.ii - node.latency)
-        ]
+    def _window(self, number: int, start: StartingPlacement) -> list[int]:
+        """Return the cycles in which a node may issue."""
+        node = self.problem.nodes[number]
+        stages = self.problem.max_stages
+        opens = min(start.times) // self.ii * self.ii
+        times = list(range(start.times[number] - SAT.window, start.times[number] + SAT.window + 1))
+        if node.last:
+            times = [time for time in times if time % self.ii == self.ii - 1]
+        if stages:
+            times = [time for time in times if opens <= time <= opens + stages * self.ii - node.latency]
+        return times
 
     def place_nodes(self) -> None:
+        """Require each node to issue exactly once, with its held registers and its group's bank."""
         formula = self.formula
         holds: dict[tuple[int, Hashable], int] = defaultdict(formula.variable)
         banks: dict[Hashable, dict[int | None, int]] = defaultdict(lambda: defaultdict(formula.variable))
@@ -73,7 +79,8 @@ class _Encoding:
             for pe in self.problem.pes_for(node):
                 bank = self.fabric.bank_of[pe]
                 needs = [holds[pe, key] for key in node.keys]
-                needs += [] if node.group is None else [banks[node.group][bank]]
+                if node.group is not None:
+                    needs.append(banks[node.group][bank])
                 for time in self.windows[number]:
                     here = self.runs[number, pe, time] = formula.variable()
                     spots.append(here)
@@ -92,33 +99,39 @@ class _Encoding:
             formula.at_most(keys, len(self.problem.free_registers(pe)))
 
     def route_values(self) -> None:
+        """Let an output register have a value only if it had it before, or it has just been written."""
         formula = self.formula
-        for value, life in enumerate(self.lives):
-            for time in life:
+        for value, lifetime in enumerate(self.lifetimes):
+            for time in lifetime:
                 for pe in range(self.fabric.size):
-                    if time > life.start:
+                    if time > lifetime.start:
                         copy = self.copies[value, pe, time - 1] = formula.variable()
                         self.users["issue", pe, (time - 1) % self.ii].append(copy)
                         formula.add(-copy, *self.sources(value, pe, time - 1))
-                    shown = self.shows[value, pe, time] = formula.variable()
-                    self.users["output", pe, time % self.ii].append(shown)
+                    visible = self.in_output[value, pe, time] = formula.variable()
+                    self.users["output", pe, time % self.ii].append(visible)
                     writers = self.writers(value, pe, time)
-                    formula.add(-shown, self.shows.get((value, pe, time - 1), FALSE), *writers)
+                    formula.add(-visible, self.in_output.get((value, pe, time - 1), FALSE), *writers)
                     formula.at_most(writers, 1)
                     for writer in writers:
-                        formula.add(-writer, shown)
+                        formula.add(-writer, visible)
 
     def writers(self, value: int, pe: int, ready: int) -> list[int]:
+        """Return the literals of the node and the copy that could give `pe` the value in cycle `ready`."""
         issued = ready - self.problem.nodes[value].latency
         return [v for v in (self.runs.get((value, pe, issued)), self.copies.get((value, pe, ready - 1))) if v]
 
     def sources(self, value: int, pe: int, time: int, direct: bool = False) -> list[int]:
-        """The literals of which any one lets `pe` read `value` in this cycle."""
-        near = [self.shows.get((value, other, time)) for other in (pe, *self.fabric.neighbours[pe])]
-        kept = [] if direct else [w for age in range(self.ii) for w in self.writers(value, pe, time - age)]
-        return [*filter(None, near), *kept]
+        """Return the literals of which any one lets `pe` read `value` in this cycle."""
+        near = [self.in_output.get((value, other, time)) for other in (pe, *self.fabric.neighbours[pe])]
+        literals = [literal for literal in near if literal]
+        if not direct:
+            for age in range(self.ii):
+                literals += self.writers(value, pe, time - age)
+        return literals
 
     def meet_dependences(self) -> None:
+        """Require every operand to be within reach, and every order to be kept."""
         for edge in self.problem.edges:
             for pe in self.problem.pes_for(self.problem.nodes[edge.sink]):
                 for time in self.windows[edge.sink]:
@@ -135,9 +148,10 @@ class _Encoding:
                 self.formula.add(-here, issues[node, time])
 
     def share_resources(self) -> None:
-        staggered = any(node.latency > 1 or node.busy > 1 for node in self.problem.nodes)
+        """Limit the users of each resource in each cycle modulo II."""
+        multicycle = any(node.latency > 1 or node.busy > 1 for node in self.problem.nodes)
         limits = {
-            "issue": int(staggered),
+            "issue": 1 if multicycle else None,  # otherwise issue slots mirror the output registers
             "output": 1,
             "read": self.fabric.bank_reads,
             "write": self.fabric.bank_writes,
@@ -154,6 +168,7 @@ class _Encoding:
         }
 
         def writer_before(value: int, pe: int, time: int) -> int | None:
+            """Return the latest writer of the value on `pe` that is still good at `time`."""
             for ready in range(time, time - self.ii, -1):
                 if (value, pe, ready) not in known and self.copies.get((value, pe, ready - 1)) in model:
                     source = tap(value, pe, ready - 1, False)
@@ -164,17 +179,19 @@ class _Encoding:
             return None
 
         def tap(value: int, pe: int, time: int, direct: bool) -> Tap:
-            near = (q for q in (pe, *self.fabric.neighbours[pe]) if self.shows.get((value, q, time)) in model)
-            shown = next(near, None)
-            writer = writer_before(value, pe if shown is None else shown, time)
+            near = (
+                q for q in (pe, *self.fabric.neighbours[pe]) if self.in_output.get((value, q, time)) in model
+            )
+            visible = next(near, None)
+            writer = writer_before(value, pe if visible is None else visible, time)
             assert writer is not None
-            homed = (
+            has_home = (
                 writer == value and writers[writer].pe == pe and self.problem.nodes[value].home is not None
             )
-            return Tap(writer, shown is None or (homed and not direct))
+            return Tap(writer, visible is None or (has_home and not direct))
 
         taps = [
             tap(e.source, writers[e.sink].pe, writers[e.sink].time + e.distance * self.ii, e.direct)
             for e in self.problem.edges
         ]
-        return allocate(self.problem, self.ii, writers, taps)
+        return allocate_registers(self.problem, self.ii, writers, taps)

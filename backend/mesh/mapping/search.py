@@ -1,20 +1,21 @@
-"""The search for the lowest II at which a graph maps.
+"""The search for the lowest II at which a graph maps, which is the entry point to the mapper.
 
-Short trials climb from the lower bound until one succeeds. Long ones then work downwards, two at a time:
-one from the mapping above, one from a modulo schedule. So only one II ever fails after a whole budget, and
-SAT has the last word on it. The winner is then shortened, and rid of copies that it can do without.
+Short runs, called probes, climb from the lower bound until one succeeds. Long ones then work downwards, two
+at a time: one from the mapping above, one from a modulo schedule. So only one II ever fails after a whole
+budget, and SAT has the last word on it. The winner is then shortened, and rid of copies that it can do
+without. Every mapping returned has been verified.
 """
 
 from __future__ import annotations
 
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
-from math import isqrt
+from math import ceil, isqrt
 
-from attrs import define, evolve, field
+from attrs import evolve
 
-from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds, obstacle
+from backend.mesh.mapping.bounds import critical_path, dependence_graph, find_obstacle, lower_bounds
+from backend.mesh.mapping.heuristics import SAT, SEARCH
 from backend.mesh.mapping.initial_schedule import starting_schedule
 from backend.mesh.mapping.model import (
     METHOD,
@@ -25,7 +26,7 @@ from backend.mesh.mapping.model import (
     MappingResult,
 )
 from backend.mesh.mapping.native.negotiation import COMPILED
-from backend.mesh.mapping.negotiation_run import UNPLACED, NegotiationRun, StartingPlacement, race
+from backend.mesh.mapping.negotiation_run import UNPLACED, NegotiationRun, StartingPlacement, anneal
 from backend.mesh.mapping.sat_mapper import map_by_sat
 from backend.mesh.mapping.subgrid import subgrids
 from backend.mesh.mapping.verify import verify_mapping
@@ -33,178 +34,193 @@ from backend.schedule.bounds import Bounds
 from backend.schedule.result import Attempt
 
 UNCOMPILED = "the mesh mapper is not compiled, so it is very slow: install a C compiler, then reinstall kc"
-EFFORTS = {"low": 10, "normal": 50, "high": 500}  # steps at one II, for each pair of nodes
-PROBE = 100  # steps for each node in a short trial
-DESCENT = 2  # budgets, after which no lower II is begun
-FIRST_ROUND = 8  # takes this fraction of the budget, and shows whether the rest is worth spending
-SHORTEST_ROUND = 600  # steps
-MOST_STRETCH = 2  # of the schedule that a trial starts from
-SAT_NODES = 48
-SAT_FAULTS = 2  # the most that a trial may be left with, for SAT to be worth its time
-STEPS_PER_CONFLICT = 20
 
 Hints = Callable[[MappingProblem], dict[int, int]]  # the PEs on which some of the nodes should start
+Failures = dict[int, str | None]  # by II, why the last run there failed, or None if it succeeded
 
 
 def step_budget(problem: MappingProblem, effort: str) -> int:
-    """The steps that one II may take."""
-    pairs = min(max(len(problem.nodes), 20), 64) ** 2
-    return EFFORTS[effort] * pairs * max(4, isqrt(problem.fabric.size)) // 4
+    """Return the number of steps that one II may take."""
+    nodes = min(max(len(problem.nodes), SEARCH.min_counted_nodes), SEARCH.max_counted_nodes)
+    return _scale_to_grid(SEARCH.steps_per_pair(effort) * nodes**2, problem)
 
 
-def map_graph(problem: MappingProblem, search: MapperOptions, hints: Hints | None = None) -> MappingResult:
-    """A verified mapping, unless every II up to the ceiling fails."""
+def _scale_to_grid(steps: int, problem: MappingProblem) -> int:
+    return steps * max(SEARCH.base_side, isqrt(problem.fabric.size)) // SEARCH.base_side
+
+
+def map_graph(problem: MappingProblem, options: MapperOptions, hints: Hints | None = None) -> MappingResult:
+    """Return the best mapping found on the grid or on any of its subgrids."""
     if not COMPILED:
         warnings.warn(UNCOMPILED, RuntimeWarning, stacklevel=1)
-    if reason := obstacle(problem):
-        return MappingResult.refused(Bounds((), None, cause=reason), search.min_ii, reason)
-    parts = [(lower_bounds(part.problem), part) for part in subgrids(problem) if not obstacle(part.problem)]
-    bounds = parts[-1][0]
+    if reason := find_obstacle(problem):
+        return MappingResult.refused(Bounds((), None, cause=reason), options.min_ii, reason)
+    grids = [
+        (lower_bounds(grid.problem), grid) for grid in subgrids(problem) if not find_obstacle(grid.problem)
+    ]
+    bounds, _ = grids[-1]  # of the whole grid
     if not problem.nodes:
-        return MappingResult.of(Mapping(search.min_ii, (), (), {}), bounds)
+        return MappingResult.of(Mapping(options.min_ii, (), (), {}), bounds)
+
     best = None
-    log = _Log()
-    for least, part in sorted(parts, key=lambda pair: pair[0].lower_bound):
-        first = max(least.lower_bound, bounds.lower_bound, search.min_ii)
-        if search.max_ii is None or first <= search.max_ii:
-            state = _Search(part.problem, search, first, hints(part.problem) if hints else {}, log)
-            if mapping := state.run():
-                mapping, weights = part.widened(mapping), search.energy
-                verify_mapping(problem, mapping)
-                if not (best and weights) or weights.cost(problem, mapping) < weights.cost(problem, best):
-                    best = mapping
-                search = evolve(search, max_ii=mapping.ii - 1)
-    failed = sorted(ii for ii in log.failures if not best or ii <= best.ii)
-    return MappingResult.of(best, bounds, tuple(Attempt(ii, METHOD, log.failures[ii]) for ii in failed))
+    failures: Failures = {}
+    weights = options.energy
+    for own_bounds, grid in sorted(grids, key=lambda pair: pair[0].lower_bound):
+        first_ii = max(own_bounds.lower_bound, bounds.lower_bound, options.min_ii)
+        if options.max_ii is not None and first_ii > options.max_ii:
+            continue
+        search = _MappingSearch(grid.problem, options, first_ii, hints(grid.problem) if hints else {})
+        found = search.run()
+        failures |= search.failures
+        if found:
+            mapping = grid.to_whole_grid(found)
+            verify_mapping(problem, mapping)
+            if not best or not weights or weights.cost(problem, mapping) < weights.cost(problem, best):
+                best = mapping
+            options = evolve(options, max_ii=mapping.ii - 1)
+
+    attempts = []
+    for ii, reason in sorted(failures.items()):
+        if reason and (not best or ii <= best.ii):
+            attempts.append(Attempt(ii, METHOD, reason))
+    return MappingResult.of(best, bounds, tuple(attempts))
 
 
-@define
-class _Log:
-    """What has happened at each II, on all the subgrids together."""
+class _MappingSearch:
+    """The search on one grid."""
 
-    steps: Counter[int] = field(factory=Counter)
-    failures: dict[int, str] = field(factory=dict)  # why the last run failed, if it did
-
-
-class _Search:
     def __init__(
-        self,
-        problem: MappingProblem,
-        search: MapperOptions,
-        first: int,
-        hints: dict[int, int],
-        log: _Log,
+        self, problem: MappingProblem, options: MapperOptions, first_ii: int, hints: dict[int, int]
     ) -> None:
-        self.problem, self.search, self.first, self.log = problem, search, first, log
+        self.problem = problem
+        self.options = options
+        self.first_ii = first_ii
         self.graph = dependence_graph(problem)
-        count, fabric = len(problem.nodes), problem.fabric
-        self.hints = tuple(hints.get(node, UNPLACED) for node in range(count))
+        self.hints = tuple(hints.get(node, UNPLACED) for node in range(len(problem.nodes)))
         self.starts: dict[int, StartingPlacement] = {}
-        self.steps = search.steps or step_budget(problem, search.effort)
-        self.probe = min(self.steps, PROBE * count * max(4, isqrt(fabric.size)) // 4)
-        self.ceiling = search.max_ii or 2 * (self.cold(first).ii + count) + 4 * (fabric.rows + fabric.columns)
+        self.budget = options.steps or step_budget(problem, options.effort)
+        self.probe_steps = min(self.budget, _scale_to_grid(SEARCH.probe_steps * len(problem.nodes), problem))
+        self.ceiling = options.max_ii or self.default_ceiling()
         self.best: tuple[NegotiationRun, Mapping] | None = None
-        self.seed, self.trials = 7919 * search.seed, 0
+        self.failures: Failures = {}
+        self.steps_spent = 0
+        self.runs_started = 0
 
-    def cold(self, ii: int) -> StartingPlacement:
-        """A modulo schedule to start from. Stretching one makes room for routes, but lengthens lifetimes."""
-        start = max(self.first, -(-ii // MOST_STRETCH))
-        if start not in self.starts:
-            schedule = starting_schedule(self.problem, self.graph, self.search.scheduler, start)
-            self.starts[start] = StartingPlacement(schedule.ii, schedule.times, (UNPLACED,) * len(self.hints))
-        return self.starts[start]
+    def default_ceiling(self) -> int:
+        length = self.scheduled_start(self.first_ii).ii + len(self.problem.nodes)
+        sides = self.problem.fabric.rows + self.problem.fabric.columns
+        return SEARCH.ceiling_per_node * length + SEARCH.ceiling_per_side * sides
 
-    def hinted(self, ii: int) -> StartingPlacement:
-        return evolve(self.cold(ii), pes=self.hints)
+    def scheduled_start(self, ii: int) -> StartingPlacement:
+        """Return a modulo schedule, with no PEs chosen, that can be stretched to this II."""
+        lowest = max(self.first_ii, ceil(ii / SEARCH.max_stretch))
+        if lowest not in self.starts:
+            schedule = starting_schedule(self.problem, self.graph, self.options.scheduler, lowest)
+            self.starts[lowest] = StartingPlacement(
+                schedule.ii, schedule.times, (UNPLACED,) * len(self.hints)
+            )
+        return self.starts[lowest]
+
+    def hinted_start(self, ii: int) -> StartingPlacement:
+        return evolve(self.scheduled_start(ii), pes=self.hints)
+
+    def new_run(self, ii: int, start: StartingPlacement) -> NegotiationRun:
+        seed = SEARCH.seed_spacing * self.options.seed + self.runs_started
+        return NegotiationRun(self.problem, ii, start, seed)
 
     def run(self) -> Mapping | None:
         self.climb()
         ii = self.best[1].ii - 1 if self.best else self.ceiling
-        limit = self.spent() + DESCENT * self.steps
-        while ii >= self.first and self.spent() <= limit and self.persist(ii):
+        limit = self.steps_spent + SEARCH.descent_budgets * self.budget
+        while ii >= self.first_ii and self.steps_spent <= limit and self.try_in_full(ii):
             ii -= 1
         if not self.best:
             return None
         mapping = self.polish(*self.best)
-        return self.economise(mapping, self.search.energy) if self.search.energy else mapping
-
-    def spent(self) -> int:
-        return self.log.steps.total()
+        return self.minimise_energy(mapping, self.options.energy) if self.options.energy else mapping
 
     def climb(self) -> None:
-        """Go up in growing strides to an II that works, then bisect the last stride."""
-        ii, failed = self.first, self.first - 1
-        while not self.attempt(ii, [self.hinted(ii)], self.probe)[1] and ii < self.ceiling:
-            failed, ii = ii, min(self.ceiling, ii + 1 + (ii - self.first) // 2 + ii // 16)
-        while self.best and self.best[1].ii - failed > 1:
-            middle = (failed + self.best[1].ii) // 2
-            if not self.attempt(middle, [StartingPlacement.of(self.best[1])], self.probe)[1]:
-                failed = middle
+        """Probe upwards in growing strides to an II that works, then bisect the last stride."""
+        ii = self.first_ii
+        failed_ii = ii - 1
+        while not self.probe(ii, self.hinted_start(ii)) and ii < self.ceiling:
+            stride = 1 + (ii - self.first_ii) // SEARCH.stride_per_passed + ii // SEARCH.stride_per_ii
+            failed_ii = ii
+            ii = min(self.ceiling, ii + stride)
+        while self.best and self.best[1].ii - failed_ii > 1:
+            middle = (failed_ii + self.best[1].ii) // 2
+            if not self.probe(middle, StartingPlacement.of(self.best[1])):
+                failed_ii = middle
 
-    def persist(self, ii: int) -> bool:
-        """Spend the budget, unless a first round ends far off.
+    def probe(self, ii: int, start: StartingPlacement) -> bool:
+        _, mapping = self.negotiate(ii, [start], self.probe_steps)
+        return mapping is not None
+
+    def try_in_full(self, ii: int) -> bool:
+        """Spend the whole budget on one II, unless the first round ends far off. Return whether it mapped."""
+        nodes = len(self.problem.nodes)
+        from_above = StartingPlacement.of(self.best[1]) if self.best else self.scheduled_start(ii)
+        near_misses = []
+        for number, steps in enumerate(self.round_lengths(), start=1):
+            start = from_above if number % SEARCH.fresh_start_period else self.scheduled_start(ii)
+            run, mapping = self.negotiate(ii, [start, self.hinted_start(ii)], steps)
+            if mapping:
+                return True
+            near_misses.append((run.fewest_faults, number, run.placement()))
+            faults, _, nearest = min(near_misses)
+            if faults > SEARCH.hopeless_faults + nodes // SEARCH.nodes_per_hopeless_fault:
+                return False
+        promising = nodes <= SAT.max_nodes and faults <= SAT.max_faults and self.options.effort != "low"
+        return promising and self.finish_by_sat(nearest)
+
+    def round_lengths(self) -> list[int]:
+        """Divide the budget into rounds, each of which is one cooling of two runs side by side.
 
         A small graph gains most from many fresh starts, and a large one from a single slow cooling.
         """
-        count, lane = len(self.problem.nodes), self.steps // 2
-        longest = max(SHORTEST_ROUND, count**3 // 2)
-        first = min(longest, lane // FIRST_ROUND)
-        rounds = -(-(lane - first) // longest)
-        warm = StartingPlacement.of(self.best[1]) if self.best else self.cold(ii)
-        failed = []
-        for turn, steps in enumerate([first, *[(lane - first) // max(1, rounds)] * rounds]):
-            trial, mapping = self.attempt(
-                ii, [self.cold(ii) if turn % 3 == 2 else warm, self.hinted(ii)], steps
-            )
-            if mapping:
-                return True
-            failed.append((trial.engine.least, turn, trial.layout()))
-            if min(failed)[0] > 3 + count // 24:
-                return False
-        faults, _, nearest = min(failed)
-        promising = count <= SAT_NODES and faults <= SAT_FAULTS and self.search.effort != "low"
-        return promising and self.finish(nearest)
+        total = self.budget // 2
+        longest = max(SEARCH.min_round_steps, len(self.problem.nodes) ** 3 // 2)
+        first = min(longest, total // SEARCH.first_round_divisor)
+        rounds = ceil((total - first) / longest)
+        return [first] + [(total - first) // max(1, rounds)] * rounds
 
-    def finish(self, nearest: StartingPlacement) -> bool:
-        mapping = map_by_sat(self.problem, nearest, self.steps // STEPS_PER_CONFLICT)
+    def finish_by_sat(self, nearest: StartingPlacement) -> bool:
+        mapping = map_by_sat(self.problem, nearest, self.budget // SAT.steps_per_conflict)
         if mapping:
-            self.best = (
-                NegotiationRun(self.problem, mapping.ii, StartingPlacement.of(mapping), self.search.seed),
-                mapping,
-            )
-            self.log.failures.pop(mapping.ii, None)
+            run = NegotiationRun(self.problem, mapping.ii, StartingPlacement.of(mapping), self.options.seed)
+            self.best = run, mapping
+            self.failures[mapping.ii] = None
         return mapping is not None
 
-    def attempt(
-        self, ii: int, layouts: list[StartingPlacement], steps: int
+    def negotiate(
+        self, ii: int, starts: list[StartingPlacement], steps: int
     ) -> tuple[NegotiationRun, Mapping | None]:
-        if self.search.progress:
-            self.search.progress(f"mapping {len(self.problem.nodes)} operations at II {ii}")
-        seeds = range(self.trials, self.trials + len(layouts))
-        self.trials = seeds.stop
-        trials = [
-            NegotiationRun(self.problem, ii, layout, self.seed + seed)
-            for layout, seed in zip(layouts, seeds, strict=True)
-        ]
-        trial, mapping = race(trials, steps)
-        self.log.steps[ii] += sum(t.engine.steps() for t in trials)
+        """Anneal one run from each start, and record the outcome. Return the best run and its mapping."""
+        if self.options.progress:
+            self.options.progress(f"mapping {len(self.problem.nodes)} operations at II {ii}")
+        runs = []
+        for start in starts:
+            runs.append(self.new_run(ii, start))
+            self.runs_started += 1
+        winner, mapping = anneal(runs, steps)
+        self.steps_spent += sum(run.steps for run in runs)
+        self.failures[ii] = None if mapping else winner.describe_failure()
         if mapping:
-            self.best = trial, mapping
-            self.log.failures.pop(ii, None)
-        else:
-            self.log.failures[ii] = trial.complaint()
-        return trial, mapping
+            self.best = winner, mapping
+        return winner, mapping
 
-    def polish(self, trial: NegotiationRun, mapping: Mapping) -> Mapping:
+    def polish(self, run: NegotiationRun, mapping: Mapping) -> Mapping:
+        """Shorten a mapping's schedule and remove copies, at the same II."""
         if not self.problem.max_stages:
             shortest = critical_path(self.problem, self.graph, mapping.ii)
-            mapping = trial.shortened(mapping, shortest, self.probe)
-        return trial.thinned(mapping, self.probe // 4)
+            mapping = run.shorten(mapping, shortest, self.probe_steps)
+        return run.remove_copies(mapping, self.probe_steps // SEARCH.copy_removal_divisor)
 
-    def economise(self, fastest: Mapping, weights: EnergyWeights) -> Mapping:
+    def minimise_energy(self, fastest: Mapping, weights: EnergyWeights) -> Mapping:
         """Map again and again, and at higher IIs while they save more in routing than their cycles cost."""
 
         def rank(mapping: Mapping) -> tuple[float, int, int, int]:
+            # Rounding keeps the error of a floating-point sum from breaking a tie.
             return round(weights.cost(self.problem, mapping), 6), mapping.ii, mapping.stages, mapping.copies
 
         best = fastest
@@ -213,19 +229,19 @@ class _Search:
             if best.ii < ii:
                 break
         for ii in range(fastest.ii, best.ii):
-            self.log.steps[ii] = 0
-            self.log.failures[ii] = f"II {best.ii} uses less energy"
-        self.log.failures.pop(best.ii, None)
+            self.failures[ii] = f"II {best.ii} uses less energy"
+        self.failures[best.ii] = None
         return best
 
     def variations(self, ii: int, model: Mapping) -> Iterator[Mapping]:
+        """Yield the mappings that half a budget of probes finds, from each kind of start in turn."""
+        starts = StartingPlacement.of(model), self.hinted_start(ii), self.scheduled_start(ii)
         spent = 0
-        while spent < self.steps // 2:
-            self.trials += 1
-            layout = (StartingPlacement.of(model), self.hinted(ii), self.cold(ii))[self.trials % 3]
-            trial, mapping = race(
-                [NegotiationRun(self.problem, ii, layout, self.seed + self.trials)], self.probe
+        while spent < self.budget // 2:
+            self.runs_started += 1
+            run, mapping = anneal(
+                [self.new_run(ii, starts[self.runs_started % len(starts)])], self.probe_steps
             )
             if mapping:
-                yield trial.thinned(self.polish(trial, mapping), self.probe)
-            spent += max(self.probe, trial.engine.steps())
+                yield run.remove_copies(self.polish(run, mapping), self.probe_steps)
+            spent += max(self.probe_steps, run.steps)

@@ -1,4 +1,4 @@
-"""A large grid's top left corner as a problem of its own.
+"""Cuts out a large grid's top left corner as a problem of its own.
 
 A search spreads thin over many PEs, so a grid could do worse than a smaller one that it contains. Trying
 that smaller one too prevents it, and is quicker when it is enough.
@@ -8,26 +8,30 @@ from __future__ import annotations
 
 from attrs import evolve, frozen
 
+from backend.mesh.mapping.heuristics import SEARCH
 from backend.mesh.mapping.model import Mapping, MappingProblem
-
-SIDES = (4, 8)
 
 
 @frozen
 class Subgrid:
+    """A problem confined to a corner of its grid."""
+
     problem: MappingProblem
     pes: tuple[int, ...]  # the number of each of its PEs in the whole grid
 
-    def widened(self, mapping: Mapping) -> Mapping:
+    def to_whole_grid(self, mapping: Mapping) -> Mapping:
+        """Renumber the PEs of a mapping that was found on this subgrid."""
         slots = tuple(evolve(slot, pe=self.pes[slot.pe]) for slot in mapping.slots)
         held = {(self.pes[pe], key): register for (pe, key), register in mapping.held.items()}
         return evolve(mapping, slots=slots, held=held)
 
 
 def subgrids(problem: MappingProblem) -> list[Subgrid]:
-    """By rising size; the last is the whole grid."""
+    """Return the grids to try, by rising size. The last is the whole grid."""
     fabric = problem.fabric
-    shapes = dict.fromkeys((min(side, fabric.rows), min(side, fabric.columns)) for side in SIDES)
+    shapes = dict.fromkeys(
+        (min(side, fabric.rows), min(side, fabric.columns)) for side in SEARCH.subgrid_sides
+    )
     smaller = [_corner(problem, *shape) for shape in shapes if shape != (fabric.rows, fabric.columns)]
     return [*smaller, Subgrid(problem, tuple(range(fabric.size)))]
 

@@ -4,7 +4,7 @@ import pytest
 
 from backend.mesh.mapping.model import MappingProblem, PlacementNode, ValueEdge
 from backend.mesh.mapping.placement_graphs import architecture_graph, load_store_graph
-from backend.mesh.mapping.placers import embedding, in_program_order, place
+from backend.mesh.mapping.placers import embed_accesses, pin_in_program_order, place
 from backend.options import Options
 from backend.strategies import compile_kernel
 from isa.load import load_machine
@@ -52,17 +52,17 @@ def test_a_store_is_joined_only_to_the_load_of_its_own_array():
 
 
 def test_the_embedding_puts_joined_accesses_side_by_side():
-    pes, hops = embedding(ADD_MUL_DIV), ADD_MUL_DIV.fabric.hops
+    pes, hops = embed_accesses(ADD_MUL_DIV), ADD_MUL_DIV.fabric.hops
     assert (hops[pes[0]][pes[1]], pes[1] ^ pes[5]) == (1, 1)
 
 
 def test_the_embedding_spreads_hundreds_of_accesses_evenly():
-    pes = list(embedding(sum_of_loads(200)).values())
+    pes = list(embed_accesses(sum_of_loads(200)).values())
     assert {pes.count(pe) for pe in pes} == {25}
 
 
 def test_naive_goes_row_by_row_and_keeps_an_array_in_its_bank():
-    assert in_program_order(ADD_MUL_DIV) == {0: 0, 1: 1, 2: 2, 3: 3, 4: 4, 5: 0}
+    assert pin_in_program_order(ADD_MUL_DIV) == {0: 0, 1: 1, 2: 2, 3: 3, 4: 4, 5: 0}
 
 
 def test_exhaustive_accounts_for_every_assignment():

@@ -10,7 +10,7 @@ from backend.mesh.mapping.model import (
     ValueEdge,
     order_edge,
 )
-from backend.mesh.mapping.registers import Tap, Writer, allocate
+from backend.mesh.mapping.registers import Tap, Writer, allocate_registers
 from backend.mesh.mapping.verify import verify_mapping
 from backend.verify.error import VerificationError
 from tests.backend.mesh.mapping.problems import mesh, plain
@@ -91,6 +91,8 @@ def test_a_broken_demand_is_noticed(fields, fault):
 def test_three_stays_round_the_circle_need_three_registers_though_only_two_overlap():
     edges = (ValueEdge(0, 2), ValueEdge(1, 0, 1), ValueEdge(2, 1, 1))
     writers, taps = [Writer(k, 0, k) for k in range(3)], [Tap(k, True) for k in range(3)]
-    assert allocate(MappingProblem(mesh(1, 1, registers=2), plain(3), edges), 3, writers, taps) is None
+    assert (
+        allocate_registers(MappingProblem(mesh(1, 1, registers=2), plain(3), edges), 3, writers, taps) is None
+    )
     roomy = MappingProblem(mesh(1, 1, registers=3), plain(3), edges)
-    verify_mapping(roomy, allocate(roomy, 3, writers, taps))
+    verify_mapping(roomy, allocate_registers(roomy, 3, writers, taps))
