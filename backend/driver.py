@@ -11,9 +11,10 @@ from __future__ import annotations
 from attrs import evolve, frozen
 
 from backend.cycles.loop_timing import with_formulas
+from backend.interface import Backend
 from backend.mir import MachineFunction
 from backend.options import Options, Progress
-from backend.result import Backend, GeneratedCode
+from backend.result import GeneratedCode
 from backend.select import InstrBuilder, check_floats, select_instructions
 from backend.tune import tune
 from backend.verify.checker import verify_program

@@ -1,15 +1,13 @@
-"""What a back end gives back: the program, and for each innermost loop the evidence that the views show."""
+"""What a back end returns: the program, and for each innermost loop the report that the views show."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Protocol
 
 from attrs import field, frozen
 
 from asm.program import Program
 from backend import mir
-from backend.cost_model import CostModel
 from backend.cycles.formula import CycleFormula
 from backend.schedule.bounds import Bounds
 from backend.schedule.graph import DependenceGraph
@@ -46,6 +44,8 @@ class Split:
 
 @frozen
 class LoopReport:
+    """How one innermost loop was scheduled, and what kept it from being faster."""
+
     loop: mir.Loop
     graph: DependenceGraph  # the DDG that was scheduled
     bounds: Bounds  # of `graph`
@@ -71,38 +71,11 @@ class LoopReport:
 
 @frozen
 class GeneratedCode:
+    """A finished program, with the reports on its loops and the places of its arrays."""
+
     program: Program
     loops: tuple[LoopReport, ...]  # the innermost loops, in program order
     banks: Mapping[str, tuple[int, ...]] = field(factory=dict)  # by array, where memory is banked
     notes: tuple[str, ...] = ()  # about the whole kernel, such as a fallback or spills
     # The local arrays that lie on the stack, each with its offset from the caller's stack pointer.
     on_stack: Mapping[str, int] = field(factory=dict)
-
-
-@frozen
-class TrialSchedule:
-    """What scheduling one innermost loop on its own gave."""
-
-    ii: int
-    stages: int
-    size: int  # bundles, with the prolog, the epilog and any short loop
-
-
-class Backend(Protocol):
-    """One compilation's code generator, made from the machine, a `Toolbox`, the options and a `Progress`."""
-
-    @property
-    def cost_model(self) -> CostModel:
-        """The estimates by which the tuner compares code that it has not scheduled."""
-
-    def bound(self, loop: mir.Loop) -> int:
-        """A cheap lower bound on the II of an innermost loop."""
-
-    def trial(self, loop: mir.Loop, ceiling: int) -> TrialSchedule | None:
-        """Schedule an innermost loop, or give up above an II of `ceiling`.
-
-        Results are remembered by the loop's structure, since `generate` will meet the winner again.
-        """
-
-    def generate(self, selected: mir.MachineFunction, max_stages: int | None = None) -> GeneratedCode:
-        """Return the whole program, however long. A mesh keeps its pipelines within `max_stages`."""

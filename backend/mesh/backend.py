@@ -9,6 +9,7 @@ from attrs import evolve
 
 from asm.program import Program, Word
 from backend import mir
+from backend.interface import TrialSchedule
 from backend.mesh import loop_report
 from backend.mesh.block_scheduler import BlockScheduler
 from backend.mesh.codegen import MeshCodeGenerator
@@ -25,7 +26,7 @@ from backend.mesh.stalls import stall
 from backend.mesh.target import MeshTarget
 from backend.mir import Loop, MachineFunction
 from backend.options import Options, Progress
-from backend.result import GeneratedCode, TrialSchedule
+from backend.result import GeneratedCode
 from backend.select import InstrBuilder
 from isa.model import Machine
 

@@ -12,8 +12,8 @@ from attrs import frozen
 
 from backend import mir
 from backend.cost_model import Cost, LoopTiming
+from backend.interface import Backend
 from backend.options import Objective
-from backend.result import Backend
 from backend.select import select_instructions
 from backend.tune.heuristics import HEURISTICS
 from backend.tune.plans import RewritePlan

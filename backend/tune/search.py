@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 
 from attrs import evolve
 
+from backend.interface import Backend
 from backend.options import Options, Progress
-from backend.result import Backend
 from backend.tune.heuristics import HEURISTICS, TuningBudget
 from backend.tune.nests import Nest, extract_nest, find_nests, height, splice_nests, work_shares
 from backend.tune.plans import AS_WRITTEN, RewritePlan, Rewriter

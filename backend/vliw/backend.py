@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 from asm.program import Program
 from backend import mir
+from backend.interface import TrialSchedule
 from backend.options import Options, Progress
-from backend.result import GeneratedCode, TrialSchedule
+from backend.result import GeneratedCode
 from backend.select import InstrBuilder
 from backend.vliw import verify
 from backend.vliw.calling_convention import call_for
