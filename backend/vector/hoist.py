@@ -15,43 +15,48 @@ from lang.middle.ir import Array, Intrinsic, Kernel, Loop, Node, Operand, Store,
 
 
 def hoist_intrinsics(kernel: Kernel) -> Kernel:
+    """Return the kernel with each loop-invariant intrinsic moved out as far as it can go."""
     return _Hoister(kernel).rewrite(kernel)
 
 
 class _Hoister(IRBuilder):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel.span)
-        self._writers = _writes(kernel.body)
-        self._open: list[tuple[Operand, Counter[Array]]] = []  # each loop's count, and what it still writes
+        self._writers = _count_writes(kernel.body)
+        self._open_loops: list[tuple[Operand, Counter[Array]]] = []  # a count, and what is still written
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        self._open.append((new(loop.count), _writes(loop.body)))
+        self._open_loops.append((new(loop.count), _count_writes(loop.body)))
         super().visit_loop(loop, new)
-        self._open.pop()
+        self._open_loops.pop()
 
     def visit(self, node: Node, new: Substitution) -> None:
         if not isinstance(node, Intrinsic):
             super().visit(node, new)
             return
-        node, depth = new.intrinsic(node), self.level
-        target = node.writes
-        while depth and target.space and self._writers[target.place.array] == 1 and self._steady(node, depth):
+        node = new.intrinsic(node)
+        depth = self.level
+        buffer = node.writes.place.array
+        # Only the sole writer of a scratchpad buffer may move: nothing else can change what it leaves there.
+        movable = bool(node.writes.space) and self._writers[buffer] == 1
+        while movable and depth and self._is_invariant(node, depth):
             depth -= 1
-            count, written = self._open[depth]
-            del written[target.place.array]
+            count, written = self._open_loops[depth]
+            del written[buffer]
             runs = self.op("gt", count, ZERO)  # where the loop would not have run, nothing may be touched
-            node = evolve(
-                node, sizes=tuple((n, self.op("select", runs, size, ZERO)) for n, size in node.sizes)
-            )
+            sizes = tuple((name, self.op("select", runs, size, ZERO)) for name, size in node.sizes)
+            node = evolve(node, sizes=sizes)
         self.emit(node, depth)
 
-    def _steady(self, node: Intrinsic, depth: int) -> bool:
-        written = self._open[depth - 1][1]
-        return all(self.depth(operand) < depth for operand in operands(node)) and not any(
-            source.place.array in written for source in node.reads
-        )
+    def _is_invariant(self, node: Intrinsic, depth: int) -> bool:
+        """Return whether the open loop at this depth changes nothing that the instruction reads."""
+        _, written = self._open_loops[depth - 1]
+        if any(source.place.array in written for source in node.reads):
+            return False
+        return all(self.depth(operand) < depth for operand in operands(node))
 
 
-def _writes(body: tuple[Node, ...]) -> Counter[Array]:
+def _count_writes(body: tuple[Node, ...]) -> Counter[Array]:
+    """Count the stores and intrinsics that write each array."""
     nodes = (node for node in walk(body) if isinstance(node, Store | Intrinsic))
     return Counter((node.writes if isinstance(node, Intrinsic) else node).place.array for node in nodes)

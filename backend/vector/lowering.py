@@ -13,13 +13,22 @@ from collections.abc import Callable, Mapping, Sequence
 from attrs import evolve
 
 from backend.options import Options
-from backend.vector.emitter import VectorEmitter, joiner
-from backend.vector.tiles import cut, cut_window, in_tiles, matrix_side, product_name, window_row
-from backend.vector.vector_patterns import MEMORY, VectorPatterns, VectorTerm
+from backend.vector.emitter import VectorEmitter, join_operator
+from backend.vector.tiles import (
+    MATRIX,
+    VECTOR,
+    cut,
+    cut_window,
+    for_each_tile,
+    matrix_side,
+    product_name,
+    window_row,
+)
+from backend.vector.vector_patterns import MEMORY, VectorPatternTable, VectorTerm
 from lang.middle.algebra import ZERO
 from lang.middle.ir import Operand
 from lang.middle.lower.emitter import Emitter
-from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window, parts
+from lang.middle.lower.tensors import Conditional, Elementwise, Product, Splat, Tensor, Window, subtensors
 from lang.middle.lower.vectors import VectorLowering
 from lang.signature import Element
 from lang.typed import Apply, For, Node, Slice, ValueType, VectorCall, children
@@ -28,188 +37,235 @@ from lang.typed import Apply, For, Node, Slice, ValueType, VectorCall, children
 # and at this length the latencies between them are still hidden.
 TILE_CYCLES = 48
 # A loop of a few trips is all prolog and epilog, so it is unrolled, up to this many operations.
-FEW_TRIPS, FLAT_OPERATIONS = 4, 64
+MAX_UNROLLED_TRIPS = 4
+MAX_UNROLLED_OPERATIONS = 64
 
 
 class VectorUnitLowering(VectorLowering):
+    """Lowers vectors and matrices to intrinsics where the machine can, and to scalar loops elsewhere."""
+
     def __init__(
-        self, build: Emitter, natives: VectorPatterns, shares: Mapping[int, int], options: Options
+        self, build: Emitter, patterns: VectorPatternTable, tile_limits: Mapping[int, int], options: Options
     ) -> None:
         super().__init__(build)
-        self.natives, self.shares, self.options = natives, shares, options
-        self.issuer = VectorEmitter(build, natives, shares)
+        self.patterns = patterns
+        self.tile_limits = tile_limits
+        self.options = options
+        self.emitter = VectorEmitter(build, patterns, tile_limits)
         self._scalar = VectorLowering(build)
 
-    def flattens(self, loop: For) -> bool:
-        """Done here, and not by the unroller, so that each copy gets its own buffers."""
-        return self.options.unroll is None and 0 < _flat_operations(loop) <= FLAT_OPERATIONS
+    def should_unroll(self, loop: For) -> bool:
+        """Unroll a short loop here, and not in the unroller, so that each copy gets its own buffers."""
+        return self.options.unroll is None and 0 < _unrolled_operations(loop) <= MAX_UNROLLED_OPERATIONS
 
-    def copied(self, value: Tensor, name: str = "") -> Window:
-        if len(value.type.shape) == 2 or not 0 < value.type.shape[0] <= self.shares[1]:
-            return super().copied(value, name)
-        return self.issuer.held(self._prepared(value), self.issuer.buffer(value.type, value.span, name))
+    def materialise(self, value: Tensor, name: str = "") -> Window:
+        if len(value.type.shape) == MATRIX or not 0 < value.type.shape[0] <= self.tile_limits[VECTOR]:
+            return super().materialise(value, name)
+        return self.emitter.to_buffer(
+            self._legalise(value), self.emitter.new_buffer(value.type, value.span, name)
+        )
 
     def fill(self, target: Window, value: Tensor, backward: bool) -> None:
-        build, issuer, shape = self.build, self.issuer, value.type.shape
+        shape = value.type.shape
         if 0 in shape:
             return
-        pad = self.natives.spaces.get(len(shape))
-        stores = pad and (issuer.space(target) == pad or issuer.mover(MEMORY, pad, target))
-        if len(shape) == 2 and not (stores and shape[1] <= self.shares[1] and self._whole_on_unit(value)):
-            build.nest(
-                shape[:1], lambda r: self.fill(window_row(build, target, r), self._row(value, r), False)
-            )
-        elif not stores:
-            self._scalar.fill(target, self._in_memory(value), backward)
+
+        def fill_row(row: Operand) -> None:
+            self.fill(window_row(self.build, target, row), self._row(value, row), backward=False)
+
+        can_store = self._can_store(target, len(shape))
+        if len(shape) == MATRIX:
+            row_fits = shape[1] <= self.tile_limits[VECTOR]
+            if not (can_store and row_fits and self._is_wholly_legal(value)):
+                self.build.nest(shape[:1], fill_row)
+                return
+        if can_store:
+            self._stream(target, self._legalise(value), backward)
         else:
-            self._stream(target, self._prepared(value), backward)
+            self._scalar.fill(target, self._to_memory(value), backward)
+
+    def _can_store(self, target: Window, rank: int) -> bool:
+        """Return whether a result of this rank can get from its scratchpad to the target."""
+        scratchpad = self.patterns.scratchpads.get(rank)
+        if scratchpad is None:
+            return False
+        return self.emitter.space(target) == scratchpad or bool(
+            self.emitter.find_move(MEMORY, scratchpad, target)
+        )
 
     def reduce(self, name: str, args: Sequence[Tensor]) -> Operand:
-        span, kind = self.build.span, args[0].type
-        whole = 0 < kind.shape[0] <= self.shares[1]
-        if not (self.natives.combining(name, kind.is_float) and (whole or self._can_join(name, kind))):
-            args = [self._in_memory(arg) for arg in args]
+        span = self.build.span
+        value_type = args[0].type
+        whole = 0 < value_type.shape[0] <= self.tile_limits[VECTOR]
+        if not (
+            self.patterns.find_vector_call(name, value_type.scalar)
+            and (whole or self._can_chunk(name, value_type))
+        ):
+            args = [self._to_memory(arg) for arg in args]
             self.build.span = span
             return self._scalar.reduce(name, args)
-        args = [self._prepared(arg) for arg in args]
-        return self.element(self.issuer.reduced(name, args, min(map(self._tile, args)), span), (ZERO,))
+        args = [self._legalise(arg) for arg in args]
+        return self.element(
+            self.emitter.emit_reduction(name, args, min(map(self._tile_size, args)), span), (ZERO,)
+        )
 
     def element(self, value: Tensor, indices: Sequence[Operand]) -> Operand:
-        """The scalar core reads only main memory, so an element of a buffer goes there first."""
-        if isinstance(value, Window) and self.issuer.space(value) != MEMORY:
-            value, indices = self._in_memory(cut_window(self.build, value, 0, indices[0], 1)), (ZERO,)
+        """Read one element. The scalar core reads only main memory, so one of a buffer goes there first."""
+        if isinstance(value, Window) and self.emitter.space(value) != MEMORY:
+            value = self._to_memory(cut_window(self.build, value, 0, indices[0], 1))
+            indices = (ZERO,)
         return super().element(value, indices)
 
     def _stream(self, target: Window, value: Tensor, backward: bool) -> None:
-        build, issuer = self.build, self.issuer
+        """Compute the value into the target, a tile at a time."""
+        build, emitter = self.build, self.emitter
 
         def tile(start: Operand, size: int) -> None:
-            into, piece = cut_window(build, target, 0, start, size), cut(build, value, 0, start, size)
-            if issuer.space(target) == MEMORY:
-                issuer.move(into, issuer.held(piece))
+            into = cut_window(build, target, 0, start, size)
+            piece = cut(build, value, 0, start, size)
+            if emitter.space(target) == MEMORY:
+                emitter.emit_move(into, emitter.to_buffer(piece))
             else:
-                issuer.held(piece, into)
+                emitter.to_buffer(piece, into)
 
         build.span = value.span
-        in_tiles(build, value.type.shape[0], self._tile(value), tile, backward)
+        for_each_tile(build, value.type.shape[0], self._tile_size(value), tile, backward)
 
-    def _tile(self, value: Tensor) -> int:
-        """How many elements of a vector, or rows of a matrix, to do at a time."""
-        length, *rest = value.type.shape
-        columns = math.prod(rest)
-        tile = min(length, self.shares[1], self.shares[1 + len(rest)] // columns)
-        if tile < length:
-            tile = min(tile, self._short_run(value) // columns)
-        for product in self._products(value) if not rest else ():
-            side = matrix_side(product)
-            inner = product.args[1 - side].type.shape[0]
-            if tile * inner > self.shares[2]:
-                # The columns that a vector by a matrix takes are short rows, each a transfer of its own.
-                least = self._short_run(product.args[side]) // TILE_CYCLES if side else 1
-                tile = min(tile, max(least, -(-self._short_run(product.args[side]) // inner)))
-                tile = min(tile, self.shares[2] // inner or tile)
+    def _tile_size(self, value: Tensor) -> int:
+        """Return how many elements of a vector, or rows of a matrix, to do at a time."""
+        shape = value.type.shape
+        columns = math.prod(shape[1:])
+        tile = min(shape[0], self.tile_limits[VECTOR], self.tile_limits[len(shape)] // columns)
+        if tile < shape[0]:  # it must be streamed, and short tiles stream best
+            tile = min(tile, self._elements_per_transfer(value) // columns)
+        if len(shape) == VECTOR:
+            for part, aligned in subtensors(value):
+                if aligned and isinstance(part, Product):
+                    tile = self._limit_by_matrix(tile, part)
         return max(1, tile)
 
-    def _short_run(self, value: Tensor) -> int:
-        """The elements of its widest array that a transfer moves in `TILE_CYCLES`."""
+    def _limit_by_matrix(self, tile: int, product: Product) -> int:
+        """Shorten a tile of a product's result if the part of the matrix that it needs would not fit."""
+        side = matrix_side(product)
+        inner = product.args[1 - side].type.shape[0]
+        if tile * inner <= self.tile_limits[MATRIX]:
+            return tile
+        per_transfer = self._elements_per_transfer(product.args[side])
+        # The columns that a vector by a matrix takes are short rows, each a transfer of its own.
+        least = per_transfer // TILE_CYCLES if side == 1 else 1
+        tile = min(tile, max(least, math.ceil(per_transfer / inner)))
+        fitting = self.tile_limits[MATRIX] // inner
+        return min(tile, fitting) if fitting else tile
+
+    def _elements_per_transfer(self, value: Tensor) -> int:
+        """Return how many elements of the value's widest array a transfer moves in `TILE_CYCLES`."""
         sizes = (
             part.row.array.element.size
-            for part, aligned in parts(value)
+            for part, aligned in subtensors(value)
             if isinstance(part, Window) and aligned
         )
-        load = self.natives.move(self.natives.spaces[1], MEMORY, Element.I32, 1)
+        load = self.patterns.find_move(self.patterns.scratchpads[VECTOR], MEMORY, Element.I32, VECTOR)
         assert load
-        return max(TILE_CYCLES, TILE_CYCLES * load.instruction.rate // max(sizes, default=4))
+        return max(TILE_CYCLES, TILE_CYCLES * load.instruction.rate // max(sizes, default=Element.I32.size))
 
-    def _products(self, value: Tensor) -> list[Product]:
-        return [part for part, aligned in parts(value) if aligned and isinstance(part, Product)]
+    # Legalisation: working round what the units lack
 
-    # What the units lack
-
-    def _prepared(self, value: Tensor) -> Tensor:
-        """The same value, with every part that has no instruction computed beforehand."""
-        if len(value.type.shape) == 2:
-            if self._whole_on_unit(value):
+    def _legalise(self, value: Tensor) -> Tensor:
+        """Return the same value, with every part that has no instruction computed beforehand."""
+        if len(value.type.shape) == MATRIX:
+            if self._is_wholly_legal(value):
                 return value
-            return super().copied(value)
-        if not self._on_unit(value):
-            return self._scalar.copied(self._from_memory(value))
-        return self._with_args(value, self._prepared)
+            return super().materialise(value)
+        if not self._is_legal(value):
+            return self._scalar.materialise(self._map_args(value, self._to_memory))
+        return self._map_args(value, self._legalise)
 
-    def _whole_on_unit(self, matrix: Tensor) -> bool:
-        return 2 in self.natives.spaces and all(self._on_unit(part) for part, _ in parts(matrix))
+    def _is_wholly_legal(self, matrix: Tensor) -> bool:
+        return MATRIX in self.patterns.scratchpads and all(
+            self._is_legal(part) for part, _ in subtensors(matrix)
+        )
 
-    def _on_unit(self, value: Tensor) -> bool:
-        """Whether there are instructions for its outermost operation."""
+    def _is_legal(self, value: Tensor) -> bool:
+        """Return whether there are instructions for the value's outermost operation."""
         if not value.type.shape:
             return True
-        natives, pad = self.natives, self.natives.spaces[len(value.type.shape)]
+        patterns = self.patterns
+        scratchpad = self.patterns.scratchpads[len(value.type.shape)]
         if isinstance(value, Window):
-            return self.issuer.space(value) == pad or bool(self.issuer.mover(pad, MEMORY, value))
+            return self.emitter.space(value) == scratchpad or bool(
+                self.emitter.find_move(scratchpad, MEMORY, value)
+            )
         if isinstance(value, Product):
-            return self._multiplies(value)
+            return self._is_legal_product(value)
         if isinstance(value, Conditional):
-            return all(side.type.shape for side in value.args) or bool(natives.splat(pad))
-        term = self.issuer.term(value, deep=False)
-        return bool(natives.cover(term, pad) if isinstance(term, VectorTerm) else natives.splat(pad))
-
-    def _multiplies(self, product: Product) -> bool:
-        name = product_name(product)
-        if not self.natives.combining(name, product.type.is_float) or name == "OP":
-            return bool(self.natives.combining(name, product.type.is_float))
-        matrix, inner = (
-            product.args[matrix_side(product)],
-            product.args[1 - matrix_side(product)].type.shape[0],
+            return all(side.type.shape for side in value.args) or bool(patterns.find_splat(scratchpad))
+        term = self.emitter.to_term(value, deep=False)
+        return bool(
+            patterns.cover(term, scratchpad)
+            if isinstance(term, VectorTerm)
+            else patterns.find_splat(scratchpad)
         )
-        whole = inner <= min(self.shares.values())
-        loads = not isinstance(matrix, Window) or self._on_unit(matrix)
-        return inner > 0 and loads and (whole or self._can_join(name, product.type))
 
-    def _can_join(self, name: str, kind: ValueType) -> bool:
-        """Whether it may be done in chunks. Joining those of an `f32` sum would change its order."""
-        half = Splat(ZERO, kind, self.build.span)
-        vector = Conditional(ZERO, (half, half), kind, half.span)  # stands for any vector
-        joins = self._on_unit(Map(joiner(name), (vector, vector), kind, half.span))
-        return joins and kind.shape != (0,) and (self.options.fast_math or not kind.is_float)
+    def _is_legal_product(self, product: Product) -> bool:
+        name = product_name(product)
+        if not self.patterns.find_vector_call(name, product.type.scalar):
+            return False
+        if name == "OP":
+            return True
+        side = matrix_side(product)
+        matrix = product.args[side]
+        inner = product.args[1 - side].type.shape[0]
+        fits = inner <= min(self.tile_limits.values())
+        loads = not isinstance(matrix, Window) or self._is_legal(matrix)
+        return inner > 0 and loads and (fits or self._can_chunk(name, product.type))
 
-    def _from_memory(self, value: Tensor) -> Tensor:
-        """The outermost operation, on operands that the scalar core can read."""
-        return self._with_args(value, self._in_memory)
+    def _can_chunk(self, name: str, value_type: ValueType) -> bool:
+        """Return whether a reduction may be done in chunks, which changes the order of an `f32` sum."""
+        half = Splat(ZERO, value_type, self.build.span)
+        vector = Conditional(ZERO, (half, half), value_type, half.span)  # stands for any vector
+        joins = self._is_legal(Elementwise(join_operator(name), (vector, vector), value_type, half.span))
+        return joins and value_type.shape != (0,) and (self.options.fast_math or not value_type.is_float)
 
-    def _in_memory(self, value: Tensor) -> Tensor:
-        if isinstance(value, Splat) or (isinstance(value, Window) and self.issuer.space(value) == MEMORY):
+    def _to_memory(self, value: Tensor) -> Tensor:
+        """Return the value in a form that the scalar core can read."""
+        if isinstance(value, Splat) or (isinstance(value, Window) and self.emitter.space(value) == MEMORY):
             return value
-        return super().copied(value)
+        return super().materialise(value)
 
     def _row(self, matrix: Tensor, row: Operand) -> Tensor:
+        """Return the vector expression for one row of a matrix expression."""
         if not matrix.type.shape:
             return matrix
         if isinstance(matrix, Window):
             return window_row(self.build, matrix, row)
-        kind = ValueType(matrix.type.scalar, matrix.type.shape[1:])
+        value_type = ValueType(matrix.type.scalar, matrix.type.shape[1:])
         if isinstance(matrix, Product):
-            factor = Splat(self.element(matrix.args[0], (row,)), ValueType(kind.scalar), matrix.span)
-            return Map("*", (factor, matrix.args[1]), kind, matrix.span)
-        return evolve(self._with_args(matrix, lambda arg: self._row(arg, row)), type=kind)
+            factor = Splat(self.element(matrix.args[0], (row,)), ValueType(value_type.scalar), matrix.span)
+            return Elementwise("*", (factor, matrix.args[1]), value_type, matrix.span)
+        return evolve(self._map_args(matrix, lambda arg: self._row(arg, row)), type=value_type)
 
-    def _with_args(self, value: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
-        """Changes each argument, under the condition that it is read."""
+    def _map_args(self, value: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return the value with each argument changed, under the condition that it is read."""
         if isinstance(value, Window | Splat):
             return value
-        if isinstance(value, Map):
+        if isinstance(value, Elementwise):
             return evolve(value, args=tuple(change(arg) for arg in value.args))
         if isinstance(value, Product):
             return evolve(value, args=(change(value.args[0]), change(value.args[1])))
-        with self.build.under(value.condition):
+        with self.build.guarded_by(value.condition):
             yes = change(value.args[0])
-        with self.build.under(self.build.negated(value.condition)):
+        with self.build.guarded_by(self.build.negate(value.condition)):
             return evolve(value, args=(yes, change(value.args[1])))
 
 
-def _flat_operations(node: Node) -> float:
-    """The vector and matrix operations with every loop unrolled; infinite if one is not to be."""
-    inside = sum(_flat_operations(child) for child in children(node))
+def _unrolled_operations(node: Node) -> float:
+    """Count the vector and matrix operations with every loop unrolled; infinity if one must stay a loop."""
+    inside = sum(_unrolled_operations(child) for child in children(node))
     if isinstance(node, For):
-        short = node.indices is not None and len(node.indices) <= FEW_TRIPS and not node.unroll
-        return len(node.indices or ()) * inside if short else math.inf
-    return inside + (isinstance(node, Slice | Apply | VectorCall) and bool(node.type.shape))
+        indices = node.indices
+        if indices is None or len(indices) > MAX_UNROLLED_TRIPS or node.unroll:
+            return math.inf
+        return len(indices) * inside
+    if isinstance(node, Slice | Apply | VectorCall) and node.type.shape:
+        return inside + 1
+    return inside

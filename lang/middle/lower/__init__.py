@@ -18,7 +18,7 @@ from lang.middle.transforms.dead_code import eliminate_dead_code
 
 
 def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = VectorLowering) -> ir.Kernel:
-    """`vectors` makes what computes vector and matrix values: by default, scalar loops."""
+    """Return the IR of a kernel. `vectors` makes what lowers vectors and matrices: by default, to loops."""
     function = kernel.function
     build = Emitter(function.span)
     lowering = StatementLowering(build, vectors(build))
@@ -27,9 +27,9 @@ def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = V
         for parameter in function.parameters:
             if isinstance(parameter, typed.Variable):
                 value = ir.Value(parameter.type.scalar, parameter.name)
-                lowering.fixed[parameter] = scalars[parameter.name] = value
+                lowering.immutables[parameter] = scalars[parameter.name] = value
             else:
-                lowering.rows[parameter] = _array(parameter, lowering)
+                lowering.rows[parameter] = _array_parameter(parameter, lowering)
         result = lowering.body(function)
     arrays = tuple(build.arrays.values())
     return eliminate_dead_code(
@@ -37,7 +37,7 @@ def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = V
     )
 
 
-def _array(parameter: typed.Array, lowering: StatementLowering) -> SubArray:
+def _array_parameter(parameter: typed.Array, lowering: StatementLowering) -> SubArray:
     sizes = tuple(lowering.scalar(size) for size in parameter.sizes)
     for size in sizes:
         lowering.build.bounds.note_size(size)

@@ -22,11 +22,11 @@ from lang.signature import Element, Role
 from lang.types import Type
 
 # A loop this short stays guarded inside rather than skipped, so that its count remains a constant.
-_SHORT = 8
-_MOST_FACTORS = 8  # a longer conjunction counts as one condition, which keeps deep chains linear
+_MAX_GUARDED_TRIPS = 8
+_MAX_FACTORS = 8  # a longer conjunction counts as one condition, which keeps deep chains linear
 _OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 
-_Pending = Callable[[str], Operand]
+_Unnamed = Callable[[str], Operand]  # an operation that is emitted once it is told its name
 LoopBody = Callable[[Value, Sequence[Value]], Sequence[Operand]]
 
 
@@ -39,10 +39,12 @@ class SubArray:
     subscripts: tuple[Operand, ...] = ()
 
     def at(self, *subscripts: Operand) -> SubArray:
+        """Return the row or the element that further subscripts pick."""
         return SubArray(self.array, self.sizes, self.subscripts + subscripts)
 
     @property
     def open_sizes(self) -> tuple[Operand, ...]:
+        """Return the sizes of the dimensions that have no subscript yet."""
         return self.sizes[len(self.subscripts) :]
 
     @property
@@ -62,60 +64,63 @@ class LoopHead:
 
 
 class Emitter(IRBuilder):
+    """An IR builder that puts everything under the current guard."""
+
     def __init__(self, span: Span) -> None:
         super().__init__(span)
         self.bounds = BoundsChecker(self)
         self.arrays: dict[str, Array] = {}
-        self.guard: Operand = ONE
-        self._skippable = 0  # how many open loops took a guard into their count
-        self._factors: dict[Operand, tuple[Operand, ...]] = {ONE: ()}
-        self._unfilled: set[Array] = set()  # locals that were given their contents under a guard
-        self._idle: dict[Operand, tuple[Operand, Operand]] = {}  # a skippable loop's result: guard, and init
+        self.guard: Operand = ONE  # the condition that control reaches this point
+        self._in_skippable_loop = False  # whether an open loop took a guard into its count
+        self._factors: dict[Operand, tuple[Operand, ...]] = {ONE: ()}  # of each conjunction
+        self._maybe_undefined: set[Array] = set()  # locals that were given their contents under a guard
+        self._skippable_results: dict[Operand, tuple[Operand, Operand]] = {}  # each with its guard and init
 
     # Conditions
 
     @property
-    def certain(self) -> bool:
-        """Whether no condition stands between the kernel's start and this point."""
-        return self.guard == ONE and not self._skippable
+    def is_unconditional(self) -> bool:
+        """Return whether no condition stands between the kernel's start and this point."""
+        return self.guard == ONE and not self._in_skippable_loop
 
     @contextmanager
-    def under(self, condition: Operand) -> Iterator[None]:
+    def guarded_by(self, condition: Operand) -> Iterator[None]:
+        """Add a condition to the guard of whatever is emitted within."""
         before = self.guard
-        self.guard = self.both(before, condition)
+        self.guard = self.conjoin(before, condition)
         yield
         self.guard = before
 
-    def truth(self, value: Operand) -> Operand:
+    def to_boolean(self, value: Operand) -> Operand:
         return self.op("ne", value, ZERO)
 
-    def negated(self, condition: Operand) -> Operand:
+    def negate(self, condition: Operand) -> Operand:
         return self.op("eq", condition, ZERO)
 
-    def opposite(self, condition: Operand) -> Operand:
-        """The negation, for where the condition itself is likely to have no other use."""
+    def invert(self, condition: Operand) -> Operand:
+        """Negate a condition by reversing its comparison, which suits one that has no other use."""
         op = self.definition(condition)
-        return (
-            self.op(_OPPOSITE[op.opcode], *op.args)
-            if op and op.opcode in _OPPOSITE
-            else self.negated(condition)
-        )
+        if op and op.opcode in _OPPOSITE:
+            return self.op(_OPPOSITE[op.opcode], *op.args)
+        return self.negate(condition)
 
-    def both(self, first: Operand, second: Operand) -> Operand:
-        """Always associated to the left, so that one set of conditions is computed once."""
+    def conjoin(self, first: Operand, second: Operand) -> Operand:
+        """Return the conjunction, associated to the left so that one set of conditions is computed once."""
         for factor in self._factors_of(second):
-            if factor not in (factors := self._factors_of(first)):
+            factors = self._factors_of(first)
+            if factor not in factors:
                 first = self.op("and", first, factor) if factors else factor
-                if first != ZERO and len(factors) < _MOST_FACTORS:
+                if first != ZERO and len(factors) < _MAX_FACTORS:
                     self._factors.setdefault(first, (*factors, factor))
         return first
 
     def merge(self, condition: Operand, yes: Operand, no: Operand, name: str) -> Operand:
-        guard, init = self._idle.get(yes, (None, None))
+        """Return the value of a variable where two paths join: `yes` if the condition holds, or else `no`."""
+        guard, init = self._skippable_results.get(yes, (None, None))
         if init == no and condition in self._factors_of(guard):
-            return yes
+            return yes  # the loop is skipped when the condition fails, and so already gives `no`
         if (inner := self.match(yes, "select")) and inner[2] == no and self.ranges(inner[0]).boolean:
-            condition, yes = self.both(condition, inner[0]), inner[1]
+            condition, yes = self.conjoin(condition, inner[0]), inner[1]
         return self.op("select", condition, yes, no, name=name)
 
     def _factors_of(self, condition: Operand | None) -> tuple[Operand, ...]:
@@ -124,15 +129,15 @@ class Emitter(IRBuilder):
     # Operations and accesses
 
     def apply(self, spelling: str, args: Sequence[Operand], operand_type: Type, name: str = "") -> Operand:
-        """An operator or built-in. Of the operations that it takes, only the last is given the name."""
+        """Emit an operator or built-in. Of the operations that it takes, only the last is given the name."""
 
-        def ready(operand: Operand) -> _Pending:
+        def ready(operand: Operand) -> _Unnamed:
             return lambda _: operand
 
-        def emit(opcode: str, *parts: _Pending) -> _Pending:
+        def emit(opcode: str, *parts: _Unnamed) -> _Unnamed:
             return lambda name: self.op(opcode, *(part("") for part in parts), name=name)
 
-        def constant(number: Number) -> _Pending:
+        def constant(number: Number) -> _Unnamed:
             return ready(Const(number, operand_type))
 
         pending = decompose(spelling, [ready(arg) for arg in args], operand_type.is_float, emit, constant)
@@ -140,10 +145,10 @@ class Emitter(IRBuilder):
         return pending(name)
 
     def read(self, element: SubArray, name: str) -> Operand:
-        """Unguarded wherever that cannot fault, for then the load need not wait for its condition."""
+        """Load an element, unguarded if that cannot fault, for then it need not wait for its condition."""
         pairs = zip(element.subscripts, element.sizes, strict=True)
-        harmless = self.guard != ZERO and element.array not in self._unfilled
-        if self.guard == ONE or (harmless and all(self.bounds.always_inside(*pair) for pair in pairs)):
+        speculable = self.guard != ZERO and element.array not in self._maybe_undefined
+        if self.guard == ONE or (speculable and all(self.bounds.always_inside(*pair) for pair in pairs)):
             return self.load(element.place, None, name)
         return self.load(element.place, self.guard, name)
 
@@ -153,15 +158,16 @@ class Emitter(IRBuilder):
     def new_array(
         self, name: str, element: Element, shape: tuple[int, ...], data: tuple[Number, ...] | None = None
     ) -> SubArray:
-        """A table, or a local that the caller fills at once."""
-        unique, copies = name, 1
+        """Declare a table, or a local array that the caller fills at once."""
+        unique = name
+        copies = 1
         while unique in self.arrays:
             copies += 1
             unique = f"{name}_{copies}"
         role = Role.LOCAL if data is None else Role.TABLE
         self.arrays[unique] = array = Array(unique, element, len(shape), role, self.span, shape, data)
         if data is None and self.guard != ONE:
-            self._unfilled.add(array)
+            self._maybe_undefined.add(array)
         return SubArray(array, tuple(map(Const, shape)))
 
     # Loops
@@ -169,30 +175,40 @@ class Emitter(IRBuilder):
     def loop(
         self, head: LoopHead, variables: Sequence[tuple[str, Operand]], body: LoopBody
     ) -> Sequence[Operand]:
-        """`body` takes the index and the variables' values, and gives their next ones. Returns their last."""
+        """Emit a loop that carries the variables, and return their last values.
+
+        `body` takes the index and the variables' values, and returns their next ones.
+        """
         inits = [init for _, init in variables]
         if self.guard == ZERO or self.ranges(head.count).high <= 0:
             return inits
-        span, guard, trips = self.span, self.guard, constant_int(head.count)
-        skippable = guard != ONE and not (trips and (trips <= _SHORT or head.unroll == 0))
+        span, guard = self.span, self.guard
+        trips = constant_int(head.count)
+        keeps_count = bool(trips and (trips <= _MAX_GUARDED_TRIPS or head.unroll == 0))
+        skippable = guard != ONE and not keeps_count
         count = self.op("select", guard, head.count, ZERO) if skippable else head.count
-        index, values = Value(name=head.name), [Value(init.type, name) for name, init in variables]
+        index = Value(name=head.name)
+        values = [Value(init.type, name) for name, init in variables]
         self.enter(count, index, values)
         self.bounds.loops[index] = head.extent or IndexExtent(self.bounds.exact_form(head.count).plus(-1))
-        self.guard, self._skippable = ONE if skippable else guard, self._skippable + skippable
+        was_skippable = self._in_skippable_loop
+        if skippable:  # the count now stands for the guard
+            self.guard = ONE
+            self._in_skippable_loop = True
         nexts = body(index, values)
-        self.guard, self._skippable = guard, self._skippable - skippable
+        self.guard = guard
+        self._in_skippable_loop = was_skippable
         del self.bounds.loops[index]
         carried = tuple(Carried(v, i, n, fresh(v)) for v, i, n in zip(values, inits, nexts, strict=True))
         loop = Loop(index, count, carried, self.leave(), LoopInfo(span, requested_unroll=head.unroll))
         self.emit(evolve(loop, keep_going=nexts[-1]) if head.breaks else loop)
         if skippable:
-            self._idle.update((c.result, (guard, c.init)) for c in carried)
+            self._skippable_results.update((c.result, (guard, c.init)) for c in carried)
         self.span = span
         return [c.result for c in carried]
 
     def nest(self, shape: Sequence[int], body: Callable[..., None], *outer: Operand) -> None:
-        """Calls `body` with one index for each size, in loops over all of them."""
+        """Call `body` with one index for each size, in loops over all of them."""
         if not shape:
             body(*outer)
             return

@@ -18,18 +18,17 @@ from lang.middle.analysis.local_arrays import MOST_ELEMENTS
 from lang.middle.analysis.ranges import BOOLEAN
 from lang.middle.builder import zero
 from lang.middle.ir import Const, Operand, Value
-from lang.middle.lower.emitter import LoopHead
+from lang.middle.lower.emitter import LoopHead, SubArray
 from lang.middle.lower.expressions import ExpressionLowering
-from lang.middle.lower.tensors import Splat, Tensor, Window, parts
+from lang.middle.lower.tensors import Splat, Tensor, Window, subtensors
 from lang.middle.lower.trip_count import trip_count
-from lang.middle.opcodes import wrap
 
-_LARGEST_FUSION = 100  # operations that one delayed value may gather
+_MAX_FUSED_OPERATIONS = 100  # operations that one delayed value may gather
 
 _State = dict[typed.Variable, Operand]
 
 
-class _Uses:
+class _TensorUses:
     """Where, among a block's statements and the result that follows them, each vector or matrix is read."""
 
     def __init__(self, nodes: Sequence[typed.Node]) -> None:
@@ -37,7 +36,7 @@ class _Uses:
 
     @cached_property
     def positions(self) -> dict[typed.Variable, list[int]]:
-        """A read in a loop is listed more than once."""
+        """Return the statements that read each variable. A read in a loop is listed more than once."""
         found: dict[typed.Variable, list[int]] = {}
         for position, statement in enumerate(self.nodes):
             inside = list(typed.walk(statement))
@@ -48,23 +47,27 @@ class _Uses:
         return found
 
     def written(self, after: int, last: int) -> list[typed.Variable | typed.Array]:
-        """Leaves out the last statement's own store, which looks after what it reads."""
+        """Return what is written between two statements, bar the last's own store, which orders its reads."""
         final = self.nodes[last]
         tail = typed.children(final) if isinstance(final, typed.Store | typed.Assign) else [final]
         return typed.written(*self.nodes[after + 1 : last], *tail)
 
 
 class StatementLowering(ExpressionLowering):
+    """Lowers a function's statements, keeping the current value of each variable in `state`."""
+
     def body(self, function: typed.Function) -> Operand | None:
-        outer, self.state = self.state, {}
+        outer = self.state
+        self.state = {}
         self._block(function.body, function.result)
         result = self.scalar(function.result, function.name) if function.result else None
         self.state = outer
         return result
 
     def _block(self, block: typed.Block, result: typed.Expression | None = None) -> Operand:
-        """Returns the condition that, once entered, it is not left by a `break`."""
-        build, uses = self.build, _Uses([*block, result] if result else block)
+        """Lower a block, and return the condition that, once entered, it is not left by a `break`."""
+        build = self.build
+        uses = _TensorUses([*block, result] if result else block)
         exits: list[tuple[Operand, _State]] = []
         with ExitStack() as guards:
             for position, statement in enumerate(block):
@@ -72,38 +75,41 @@ class StatementLowering(ExpressionLowering):
                     break
                 if isinstance(statement, typed.Let) and statement.variable.type.shape:
                     self._let_tensor(statement, uses, position)
-                elif (stays := self._statement(statement)) != ONE:
+                    continue
+                stays = self._statement(statement)
+                if stays != ONE:
                     exits.append((stays, dict(self.state)))
-                    guards.enter_context(build.under(stays))
+                    guards.enter_context(build.guarded_by(stays))
         whole: Operand = ONE
         for stays, before in reversed(exits):
-            self._freeze(stays, before)
-            whole = build.both(stays, whole)
+            self._undo_after_break(stays, before)
+            whole = build.conjoin(stays, whole)
         return whole
 
     def _statement(self, node: typed.Statement) -> Operand:
+        """Lower a statement, and return the condition that it does not `break`."""
         match node:
             case typed.Break():
                 return ZERO
             case typed.If():
                 return self._branch(node)
-            case typed.For() if self.vectors.flattens(node):
+            case typed.For() if self.vectors.should_unroll(node):
                 for index in node.indices or ():
-                    self.fixed[node.variable] = Const(index)
+                    self.immutables[node.variable] = Const(index)
                     self._block(node.body)
             case typed.For():
                 self._loop(node)
             case typed.Invoke():
                 self.invoke(node)
             case typed.DeclareArray():
-                self._zero(node)
+                self._declare_array(node)
             case typed.Assign(variable) if variable.type.shape:
                 target = self.tensors[variable]
                 assert isinstance(target, Window)
                 self.vectors.store(target, self.tensor(node.value))
             case typed.Let(variable) | typed.Assign(variable):
                 value = self.scalar(node.value, variable.name)
-                (self.state if variable.mutable else self.fixed)[variable] = value
+                (self.state if variable.mutable else self.immutables)[variable] = value
             case typed.Store(typed.Slice() as target):
                 self.vectors.store(self.window(target), self.tensor(node.value))
             case typed.Store(typed.View() as target):
@@ -112,64 +118,79 @@ class StatementLowering(ExpressionLowering):
                 self.build.write(element, value)
         return ONE
 
-    def _zero(self, node: typed.DeclareArray) -> None:
+    def _declare_array(self, node: typed.DeclareArray) -> None:
         build, array = self.build, node.array
-        build.span, shape = node.span, typed.constant_shape(array.sizes) or ()
-        guard, nothing = build.guard, zero(array.element.promoted)
+        build.span = node.span
+        shape = typed.constant_shape(array.sizes) or ()
+        guard = build.guard
+        nothing = zero(array.element.promoted)
         if math.prod(shape) <= MOST_ELEMENTS and guard != ZERO:
             build.guard = ONE  # nothing else can see the array, and unguarded it may end up in registers
         self.rows[array] = row = build.new_array(array.name, array.element, shape)
         build.nest(shape, lambda *indices: build.write(row.at(*indices), nothing))
         build.guard = guard
 
-    def _let_tensor(self, node: typed.Let, uses: _Uses, position: int) -> None:
+    def _let_tensor(self, node: typed.Let, uses: _TensorUses, position: int) -> None:
         value = self.tensor(node.value)
-        delayed = not node.variable.mutable and self._can_wait(value, node.variable, uses, position)
-        self.tensors[node.variable] = value if delayed else self.vectors.copied(value, node.variable.name)
+        delayed = not node.variable.mutable and self._can_delay(value, node.variable, uses, position)
+        self.tensors[node.variable] = (
+            value if delayed else self.vectors.materialise(value, node.variable.name)
+        )
 
-    def _can_wait(self, value: Tensor, variable: typed.Variable, uses: _Uses, position: int) -> bool:
+    def _can_delay(self, value: Tensor, variable: typed.Variable, uses: _TensorUses, position: int) -> bool:
+        """Return whether a named vector may be computed where it is read, rather than stored."""
         reads = uses.positions.get(variable, [])
-        pieces = [part for part, _ in islice(parts(value), _LARGEST_FUSION + 1)]
-        if len(pieces) > _LARGEST_FUSION or (len(reads) > 1 and not isinstance(value, Window | Splat)):
+        pieces = [part for part, _ in islice(subtensors(value), _MAX_FUSED_OPERATIONS + 1)]
+        if len(pieces) > _MAX_FUSED_OPERATIONS or (len(reads) > 1 and not isinstance(value, Window | Splat)):
             return False
+        if not reads:
+            return True
         loaded = {part.row.array for part in pieces if isinstance(part, Window)}
-        for target in uses.written(position, reads[-1]) if reads else ():
+        for target in uses.written(position, reads[-1]):
             held = self.rows.get(target) if isinstance(target, typed.Array) else self.tensors.get(target)
             row = held.row if isinstance(held, Window) else held
-            if getattr(row, "array", None) in loaded:
+            if isinstance(row, SubArray) and row.array in loaded:
                 return False
         return True
 
     def _branch(self, node: typed.If) -> Operand:
-        build, condition, before = self.build, self.condition(node.condition), self.state
+        """Lower both sides of an `if` and merge their variables. Return the condition of no `break`."""
+        build = self.build
+        condition = self.condition(node.condition)
+        before = self.state
         sides = []
-        for taken, block in ((condition, node.then), (build.negated(condition), node.otherwise)):
+        for taken, block in ((condition, node.then), (build.negate(condition), node.otherwise)):
             self.state = dict(before)
-            with build.under(taken):
+            with build.guarded_by(taken):
                 sides.append((self._block(block), self.state))
         (stays, then), (stays_otherwise, otherwise) = sides
         build.span = node.span
-        self.state = {
-            v: then[v] if then[v] == otherwise[v] else build.merge(condition, then[v], otherwise[v], v.name)
-            for v in before
-        }
+        self.state = {}
+        for variable in before:
+            yes, no = then[variable], otherwise[variable]
+            self.state[variable] = yes if yes == no else build.merge(condition, yes, no, variable.name)
         if stays_otherwise == ONE:
-            return ONE if stays == ONE else build.op("or", build.opposite(condition), stays)
+            return ONE if stays == ONE else build.op("or", build.invert(condition), stays)
         if stays == ONE:
             return build.op("or", condition, stays_otherwise)
         return build.op("select", condition, stays, stays_otherwise)
 
-    def _freeze(self, stays: Operand, before: _State) -> None:
+    def _undo_after_break(self, stays: Operand, before: _State) -> None:
         """Undo the assignments made since `before`, unless control stayed in the loop."""
-        self.state = {v: self._frozen(stays, self.state[v], old, v.name) for v, old in before.items()}
+        self.state = {
+            v: self._merge_after_break(stays, self.state[v], old, v.name) for v, old in before.items()
+        }
 
-    def _frozen(self, stays: Operand, new: Operand, old: Operand, name: str) -> Operand:
+    def _merge_after_break(self, stays: Operand, new: Operand, old: Operand, name: str) -> Operand:
+        """Return `new` where control stayed in the loop, and `old` where it left."""
         build = self.build
         for opcode in ("add", "sub", "xor", "or"):
             # Switching the increment off keeps the merge out of the variable's recurrence.
             if (args := build.match(new, opcode)) and args[0] == old:
-                amount, counts = args[1], build.ranges(args[1]).boolean
-                amount = build.both(stays, amount) if counts else build.merge(stays, amount, ZERO, "")
+                if build.ranges(args[1]).boolean:
+                    amount = build.conjoin(stays, args[1])
+                else:
+                    amount = build.merge(stays, args[1], ZERO, "")
                 return build.op(opcode, old, amount, name=name)
         return new if new == old else build.merge(stays, new, old, name)
 
@@ -182,23 +203,29 @@ class StatementLowering(ExpressionLowering):
         name = node.variable.name
 
         def body(index: Value, values: Sequence[Value]) -> list[Operand]:
-            self.fixed[node.variable] = self._counter(low, index, node.step, name)
+            self.immutables[node.variable] = self._loop_variable(low, index, node.step, name)
             entry = before | dict(zip(assigned, values, strict=False))
-            self.state, alive = dict(entry), values[-1] if node.breaks else ONE
+            self.state = dict(entry)
+            alive = values[-1] if node.breaks else ONE
             if isinstance(alive, Value):
                 build.ranges.known[alive] = BOOLEAN
-            with build.under(alive):
+            with build.guarded_by(alive):
                 stays = self._block(node.body)
             build.span = node.span
-            if node.breaks:
-                self._freeze(alive, entry)
-            return [*(self.state[v] for v in assigned), *[build.both(alive, stays)] * node.breaks]
+            if not node.breaks:
+                return [self.state[variable] for variable in assigned]
+            self._undo_after_break(alive, entry)
+            return [*(self.state[variable] for variable in assigned), build.conjoin(alive, stays)]
 
+        # The index takes the variable's name only if it has the same values.
         plain = constant_int(low) == 0 and node.step == 1
         head = LoopHead(count, name if plain else f"{name}'", extent, node.unroll, node.breaks)
-        variables = [*((v.name, before[v]) for v in assigned), *[("alive", ONE)] * node.breaks]
+        variables = [(variable.name, before[variable]) for variable in assigned]
+        if node.breaks:
+            variables.append(("alive", ONE))
         self.state = before | dict(zip(assigned, build.loop(head, variables, body), strict=False))
 
-    def _counter(self, low: Operand, index: Value, step: int, name: str) -> Operand:
-        distance = self.build.op("mul", index, Const(wrap(abs(step))), name=name)
+    def _loop_variable(self, low: Operand, index: Value, step: int, name: str) -> Operand:
+        """Return the source's loop variable, given the index, which counts from 0 in steps of 1."""
+        distance = self.build.op("mul", index, Const(low.type.wrap(abs(step)), low.type), name=name)
         return self.build.op("add" if step > 0 else "sub", low, distance, name=name)

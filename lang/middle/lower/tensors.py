@@ -17,7 +17,7 @@ from lang.typed import ValueType
 
 @frozen(eq=False)
 class Window:
-    """The elements of `row` from `starts` on."""
+    """The elements of `row` from `starts` on, as they lie in memory."""
 
     row: SubArray
     starts: tuple[Operand, ...]
@@ -27,13 +27,15 @@ class Window:
 
 @frozen(eq=False)
 class Splat:
+    """One scalar in every element."""
+
     value: Operand
     type: ValueType
     span: Span
 
 
 @frozen(eq=False)
-class Map:
+class Elementwise:
     """An operator or scalar built-in on each element."""
 
     name: str
@@ -44,7 +46,7 @@ class Map:
 
 @frozen(eq=False)
 class Conditional:
-    """Only the side that the scalar condition picks may be read."""
+    """One of two tensors. Only the side that the scalar condition picks may be read."""
 
     condition: Operand
     args: tuple[Tensor, Tensor]
@@ -54,19 +56,19 @@ class Conditional:
 
 @frozen(eq=False)
 class Product:
-    """Matrix by vector, vector by matrix, or the outer product of two vectors."""
+    """A matrix by a vector, a vector by a matrix, or the outer product of two vectors."""
 
     args: tuple[Tensor, Tensor]
     type: ValueType
     span: Span
 
 
-Tensor = Window | Splat | Map | Conditional | Product
+Tensor = Window | Splat | Elementwise | Conditional | Product
 
 
-def parts(tensor: Tensor, aligned: bool = True) -> Iterator[tuple[Tensor, bool]]:
-    """Itself and all its parts, each with whether element k of the whole reads only its element k."""
+def subtensors(tensor: Tensor, aligned: bool = True) -> Iterator[tuple[Tensor, bool]]:
+    """Yield the tensor and its parts, each with whether element k of the whole reads only its own k."""
     yield tensor, aligned
     if not isinstance(tensor, Window | Splat):
         for arg in tensor.args:
-            yield from parts(arg, aligned and not isinstance(tensor, Product))
+            yield from subtensors(arg, aligned and not isinstance(tensor, Product))

@@ -1,8 +1,8 @@
-"""Computes how many times `for i in low..high step s` runs, wherever in `i32` the bounds lie.
+"""Computes how many times `for i in low..high step s` runs, wherever in their type the bounds lie.
 
-The span `high - low` needs 33 bits. Where what is known of the bounds keeps it within 32, the count is a
-subtraction and a division; only other loops pay for more. A count saturates at the greatest `i32`, which is
-the stated limit on the iterations of one loop.
+The span `high - low` needs one bit more than its bounds. Where what is known of them shows that it fits, the
+count is a subtraction and a division; only other loops pay for more. A count saturates at the greatest value
+of its type, which is the stated limit on the iterations of one loop.
 """
 
 from __future__ import annotations
@@ -12,33 +12,36 @@ from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.ir import Const, Operand
 from lang.middle.lower.bounds_checks import IndexExtent
 from lang.middle.lower.emitter import Emitter
-from lang.middle.opcodes import INT_MAX, INT_MIN, wrap
 
 
 def trip_count(
     build: Emitter, loop: typed.For, low: Operand, high: Operand
 ) -> tuple[Operand, IndexExtent | None]:
     """Return the count, which is zero or less for an empty range, and any bound on the index."""
-    step, bounds = abs(loop.step), build.bounds
+    step = abs(loop.step)
+    bounds = build.bounds
+    counter = loop.variable.type.scalar
     if loop.step < 0:
         low, high = high, low
     first, last = constant_int(low), constant_int(high)
     if first is not None and last is not None:
-        return Const(min(len(range(first, last, step)), INT_MAX)), None
+        return Const(min(len(range(first, last, step)), counter.max)), None
 
-    (least_low, greatest_low), (least_high, greatest_high) = bounds.limits(low), bounds.limits(high)
-    shortest, longest = least_high - greatest_low, greatest_high - least_low
+    least_low, greatest_low = bounds.limits(low)
+    least_high, greatest_high = bounds.limits(high)
+    shortest = least_high - greatest_low
+    longest = greatest_high - least_low
     distance = bounds.distance(high, low)
-    span_fits = shortest >= INT_MIN and longest <= INT_MAX
+    span_fits = shortest >= counter.min and longest <= counter.max
     if span_fits and distance is not None:
         return Const(len(range(0, distance, step))), None
     extent = None
     if span_fits:
         extent = IndexExtent(bounds.exact_form(high).plus(bounds.exact_form(low), -1).plus(-1), step)
-    if span_fits and longest + step - 1 <= INT_MAX:
+    if span_fits and longest + step - 1 <= counter.max:
         return _quotient(build, build.op("add", build.op("sub", high, low), Const(step - 1)), step), extent
 
-    may_saturate = longest > INT_MAX * step and not _walks_an_array(loop)
+    may_saturate = longest > counter.max * step and not _walks_an_array(loop)
     if distance is not None and distance >= 0:
         may_saturate = False  # the range is that long, or else `high` has wrapped and it is empty
     if step == 1 and may_saturate:
@@ -46,7 +49,7 @@ def trip_count(
     if step == 1:
         return build.op("sub", build.op("max", high, low), low), extent
     gap = build.op("sub", build.op("sub", high, low), ONE)
-    whole = _unsigned_quotient(build, gap, step, longest <= INT_MAX)
+    whole = _unsigned_quotient(build, gap, step, longest <= counter.max)
     count = build.op("sadd" if may_saturate else "add", whole, ONE)
     return build.op("select", build.op("gt", high, low), count, ZERO), extent
 
@@ -87,13 +90,14 @@ def _follows(index: typed.Expression, counters: set[typed.Variable]) -> bool:
 
 
 def _quotient(build: Emitter, value: Operand, step: int) -> Operand:
-    """Rounds a negative value either way."""
+    """Divide by the step. A negative value may round either way, since its loop is empty."""
     if step.bit_count() == 1:
         return build.op("sar", value, Const(step.bit_length() - 1))
     return build.op("div", value, Const(step))
 
 
 def _unsigned_quotient(build: Emitter, value: Operand, step: int, small: bool) -> Operand:
+    """Divide an unsigned value by the step. `small` says that its sign bit is clear."""
     if step.bit_count() == 1:
         return build.op("shr", value, Const(step.bit_length() - 1))
     if small:
@@ -101,4 +105,4 @@ def _unsigned_quotient(build: Emitter, value: Operand, step: int, small: bool) -
     # Halving brings the value within signed division's reach, and leaves the quotient at most one short.
     estimate = build.op("shl", build.op("div", build.op("shr", value, ONE), Const(step)), ONE)
     rest = build.op("sub", value, build.op("mul", estimate, Const(step)))
-    return build.op("add", estimate, build.op("ult", Const(wrap(step - 1)), rest))
+    return build.op("add", estimate, build.op("ult", Const(value.type.wrap(step - 1)), rest))

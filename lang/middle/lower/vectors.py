@@ -14,67 +14,74 @@ from lang.middle.algebra import ZERO
 from lang.middle.builder import zero
 from lang.middle.ir import Const, Operand
 from lang.middle.lower.emitter import Emitter, LoopHead
-from lang.middle.lower.tensors import Conditional, Map, Product, Splat, Tensor, Window, parts
+from lang.middle.lower.tensors import Conditional, Elementwise, Product, Splat, Tensor, Window, subtensors
 from lang.signature import Element
 from lang.typed import For
 
 
 class VectorLowering:
-    """A machine with vector instructions has a subclass that uses them."""
+    """Lowers vectors and matrices to scalar loops. A machine with a vector unit has a subclass."""
 
     def __init__(self, build: Emitter) -> None:
         self.build = build
 
-    def flattens(self, loop: For) -> bool:
-        """Whether to write out the body once for each of `loop.indices`, rather than loop over it."""
+    def should_unroll(self, loop: For) -> bool:
+        """Return whether to write out the body once for each of `loop.indices`, rather than loop."""
         return False
 
     def store(self, target: Window, value: Tensor) -> None:
-        """As if all of the value were read before any is written."""
-        leads = [
-            self._lead(part, aligned, target) for part, aligned in parts(value) if isinstance(part, Window)
-        ]
-        known = [lead for lead in leads if lead is not None]
-        if len(known) < len(leads) or min(known, default=0) < 0 < max(known, default=0):
-            value, known = self.copied(value), []
-        self.fill(target, value, backward=min(known, default=0) < 0)
+        """Store the value as if all of it were read before any is written."""
+        leads = []
+        for part, aligned in subtensors(value):
+            if isinstance(part, Window):
+                leads.append(self._read_lead(part, aligned, target))
+        reads_ahead = any(lead is not None and lead > 0 for lead in leads)
+        reads_behind = any(lead is not None and lead < 0 for lead in leads)
+        if None in leads or (reads_ahead and reads_behind):  # neither direction is safe
+            self.fill(target, self.materialise(value), backward=False)
+        else:
+            self.fill(target, value, backward=reads_behind)
 
-    def copied(self, value: Tensor, name: str = "") -> Window:
-        """The value, computed now into an array of its own."""
+    def materialise(self, value: Tensor, name: str = "") -> Window:
+        """Compute the value now, into an array of its own."""
         shape = value.type.shape
         element = Element.of(value.type.scalar)
         self.build.span = value.span
-        row = self.build.new_array(name or ("vector", "matrix")[len(shape) - 1], element, shape)
+        name = name or ("vector" if len(shape) == 1 else "matrix")
+        row = self.build.new_array(name, element, shape)
         target = Window(row, (ZERO,) * len(shape), value.type, value.span)
         self.fill(target, value, backward=False)
         return target
 
-    def reusable(self, value: Tensor) -> Tensor:
-        """The same value, at no more than a load for each reading."""
-        return value if isinstance(value, Window | Splat) else self.copied(value)
+    def make_reusable(self, value: Tensor) -> Tensor:
+        """Return the same value in a form that costs no more than a load for each reading."""
+        return value if isinstance(value, Window | Splat) else self.materialise(value)
 
     def fill(self, target: Window, value: Tensor, backward: bool) -> None:
-        build, shape = self.build, value.type.shape
+        """Write each element of the value to the target, from the last to the first if `backward`."""
+        build = self.build
+        shape = value.type.shape
 
         def body(*indices: Operand) -> None:
             if backward:
                 indices = (build.op("sub", Const(shape[0] - 1), indices[0]),)
             element = self.element(value, indices)
             build.span = target.span
-            build.write(target.row.at(*self._shifted(target, indices)), element)
+            build.write(target.row.at(*self._offset_indices(target, indices)), element)
 
         build.span = value.span
         build.nest(shape, body)
 
     def reduce(self, name: str, args: Sequence[Tensor]) -> Operand:
-        """`VDOT`, `VSUM` or `VMAX`."""
-        return self._fold(
+        """Emit `VDOT`, `VSUM` or `VMAX`, and return the result."""
+        return self._accumulate(
             {"VDOT": "mac", "VSUM": "+", "VMAX": "max"}[name],
             args[0],
             lambda k: [self.element(arg, (k,)) for arg in args],
         )
 
     def element(self, value: Tensor, indices: Sequence[Operand]) -> Operand:
+        """Emit the computation of one element of the value."""
         build = self.build
         match value:
             case Splat():
@@ -82,15 +89,15 @@ class VectorLowering:
             case Window():
                 build.span = value.span
                 name = value.row.array.name + "[..]" * len(indices)
-                return build.read(value.row.at(*self._shifted(value, indices)), name)
-            case Map():
+                return build.read(value.row.at(*self._offset_indices(value, indices)), name)
+            case Elementwise():
                 args = [self.element(arg, indices) for arg in value.args]
                 build.span = value.span
                 return build.apply(value.name, args, value.args[-1].type.scalar)
             case Conditional():
-                with build.under(value.condition):
+                with build.guarded_by(value.condition):
                     yes = self.element(value.args[0], indices)
-                with build.under(build.negated(value.condition)):
+                with build.guarded_by(build.negate(value.condition)):
                     no = self.element(value.args[1], indices)
                 return build.op("select", value.condition, yes, no)
         return self._product(value, indices)
@@ -103,15 +110,17 @@ class VectorLowering:
             self.build.span = value.span
             return self.build.apply("*", factors, value.type.scalar)
         if len(left.type.shape) == 2:
-            return self._fold(
+            return self._accumulate(
                 "mac", right, lambda k: [self.element(left, (*indices, k)), self.element(right, (k,))]
             )
-        return self._fold(
+        return self._accumulate(
             "mac", left, lambda k: [self.element(left, (k,)), self.element(right, (k, *indices))]
         )
 
-    def _fold(self, spelling: str, vector: Tensor, operands: Callable[[Operand], list[Operand]]) -> Operand:
-        """Accumulates `operands(k)` for each index of the vector, in order."""
+    def _accumulate(
+        self, spelling: str, vector: Tensor, operands: Callable[[Operand], list[Operand]]
+    ) -> Operand:
+        """Emit a loop that accumulates `operands(k)` for each index of the vector, in order."""
         build = self.build
         span = build.span
         scalar = vector.type.scalar
@@ -129,13 +138,13 @@ class VectorLowering:
 
         return build.loop(LoopHead(Const(vector.type.shape[0]), "k"), [(name, start)], body)[0]
 
-    def _shifted(self, window: Window, indices: Sequence[Operand]) -> list[Operand]:
+    def _offset_indices(self, window: Window, indices: Sequence[Operand]) -> list[Operand]:
         return [
             self.build.op("add", start, index) for start, index in zip(window.starts, indices, strict=True)
         ]
 
-    def _lead(self, source: Window, aligned: bool, target: Window) -> int | None:
-        """How far reading runs ahead of writing: 0 if any order will do, and None if none is known to."""
+    def _read_lead(self, source: Window, aligned: bool, target: Window) -> int | None:
+        """Return how far reading runs ahead of writing: 0 if any order will do, and None if none may."""
         distance = self.build.bounds.distance
         rows = zip(source.row.subscripts, target.row.subscripts, strict=False)
         if source.row.array is not target.row.array or any(distance(*pair) for pair in rows):
@@ -145,5 +154,6 @@ class VectorLowering:
         leads = [distance(*pair) for pair in zip(source.starts, target.starts, strict=True)]
         for lead, reads, writes in zip(leads, source.type.shape, target.type.shape, strict=True):
             if lead is not None and not -reads < lead < writes:
-                return 0
+                return 0  # the two do not overlap
+        # Only an element-wise read of a vector, or of the very same matrix, has an order that is safe.
         return leads[0] if aligned and (len(leads) == 1 or leads == [0, 0]) else None
