@@ -1,4 +1,4 @@
-"""What is slow to make from kc's own files, kept beside its bytecode and trusted as far as that is."""
+"""Caches what is slow to make from kc's own files, beside its bytecode and trusted as far as that is."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def cached(
     dump: Callable[[T, IO[bytes]], object] = pickle.dump,
     load: Callable[[IO[bytes]], T] = pickle.load,
 ) -> T:
-    """The value made from the file `origin`. `key` must change whenever the value would."""
+    """Return the value made from the file `origin`. `key` must change whenever the value would."""
     path = origin.with_name("__pycache__") / f"{origin.name}.pickle"
     stamp = hashlib.sha256(f"{key}{sys.version}".encode()).digest()
     with suppress(Exception), path.open("rb") as file:  # a missing or damaged cache is made again

@@ -26,10 +26,10 @@ _RESEMBLES = {
 def find_misleading(line: str, start: int, end: int) -> tuple[int, str] | None:
     """Return the index of the first misleading character in `line[start:end]`, and what to say of it."""
     for index in range(max(start, 0), min(end, len(line))):
-        if trouble := _trouble(line, index):
+        if explanation := _explain(line, index):
             character = line[index]
             name = f"{_code_point(character)} {unicodedata.name(character, '')}".rstrip()
-            return index, f"{name} {trouble}"
+            return index, f"{name} {explanation}"
     return None
 
 
@@ -38,7 +38,8 @@ def reveal_invisible(text: str) -> str:
     return "".join(f"<{_code_point(c)}>" if _is_invisible(c) else c for c in text)
 
 
-def _trouble(line: str, index: int) -> str | None:
+def _explain(line: str, index: int) -> str | None:
+    """Return what is misleading about the character at this index, if anything is."""
     character = line[index]
     if character == "\x1b":
         return "starts a terminal's colour code: save the text without colours"

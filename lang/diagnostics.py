@@ -23,10 +23,12 @@ class Source:
     text: str = field(repr=False)
 
     def line(self, number: int) -> str:
+        """Return a line by its number from 1, or nothing if there is no such line."""
         lines = self.text.split("\n", number)
         return lines[number - 1] if 0 < number <= len(lines) else ""
 
     def span_at(self, offset: int, length: int = 1) -> Span:
+        """Return the span that starts at an offset into the text."""
         line = self.text.count("\n", 0, offset) + 1
         return Span(self, line, offset - self.text.rfind("\n", 0, offset), length)
 
@@ -48,7 +50,7 @@ class Span:
         return self.source.line(self.line)[self.column - 1 : self.column - 1 + self.length]
 
     def excerpt(self) -> list[str]:
-        """The line, cut to fit a terminal, over carets that mark the span."""
+        """Return the line, cut to fit a terminal, over carets that mark the span."""
         line = self.source.line(self.line)
         start = max(0, self.column - 1 - EXCERPT_WIDTH * 2 // 3) if len(line) > EXCERPT_WIDTH else 0
         shown = "".join(c if c.isprintable() else " " for c in line[start : start + EXCERPT_WIDTH])
@@ -121,8 +123,8 @@ def _misleading_character(span: Span, start: int, end: int) -> Note | None:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:
-    """A hint naming what a misspelt `name` was probably meant to be."""
-    import difflib
+    """Return a hint that names what a misspelt `name` was probably meant to be."""
+    import difflib  # here, because only an error needs it
 
     by_case = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), by_case, n=1)
@@ -134,4 +136,9 @@ def _paragraph(kind: str, message: str, span: Span | None) -> list[str]:
 
 
 def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    """Return how many columns of a terminal the text takes."""
+    columns = 0
+    for character in text:
+        if not unicodedata.combining(character):
+            columns += 2 if unicodedata.east_asian_width(character) in "WF" else 1
+    return columns

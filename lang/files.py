@@ -16,6 +16,7 @@ MAX_TEXT_BYTES = 4 << 20
 
 
 def read_bytes(path: str | Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """Return a file's contents, or refuse it if it is unreadable or longer than `limit`."""
     try:
         with open(path, "rb") as file:
             data = file.read(limit + 1)
@@ -27,6 +28,7 @@ def read_bytes(path: str | Path, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 
 def read_source(path: str | Path, limit: int = MAX_TEXT_BYTES) -> Source:
+    """Return a text file's contents, under its path as the name."""
     return decode(str(path), read_bytes(path, limit))
 
 
@@ -53,6 +55,7 @@ def _undecodable(name: str, problem: UnicodeDecodeError) -> Diagnostic:
 
 
 def source_of(name: str, text: str) -> Source:
+    """Return the text as a source, without a byte order mark and with newlines for line endings."""
     return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
 
 
@@ -62,9 +65,10 @@ def write_whole(path: str | Path, content: str | bytes) -> None:
 
 
 def write_together(files: Mapping[str, str | bytes]) -> None:
-    """No file is replaced until every one has been drafted beside it."""
+    """Write several files, replacing none until every one has been drafted beside its place."""
     drafts: dict[str, Path] = {}
     try:
+        # Streams go last, since what is written to them cannot be taken back.
         for path, content in sorted(files.items(), key=lambda file: is_stream(file[0])):
             data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
             if is_stream(path):
@@ -74,7 +78,8 @@ def write_together(files: Mapping[str, str | bytes]) -> None:
                 continue
             real = Path(os.path.realpath(path))
             writer = f"{os.getpid()}.{threading.get_native_id()}"  # others may be writing the same file
-            drafts[path] = draft = real.with_name(f".{real.name}.{writer}.tmp")
+            draft = real.with_name(f".{real.name}.{writer}.tmp")
+            drafts[path] = draft
             draft.write_bytes(data)
             if real.exists():
                 draft.chmod(stat.S_IMODE(real.stat().st_mode))
@@ -96,11 +101,12 @@ def output_folder(path: str | None) -> str:
 
 
 def is_stream(path: str) -> bool:
-    """A device, a pipe, or the file that a standard stream is going to: none can be replaced."""
+    """Return whether the path cannot be replaced: a device, a pipe, or where a standard stream goes."""
     return (os.path.exists(path) and not os.path.isfile(path)) or _standard_stream(path) is not None
 
 
 def _standard_stream(path: str) -> int | None:
+    """Return the descriptor of standard output or standard error, if that is going to this path."""
     for descriptor in (1, 2):
         with suppress(OSError):
             if os.path.samestat(os.stat(path), os.fstat(descriptor)):

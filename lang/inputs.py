@@ -15,7 +15,7 @@ from typing import Any
 
 from attrs import frozen
 
-from lang.arithmetic import Number, single
+from lang.arithmetic import single
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.files import decode, read_bytes
 from lang.json_positions import Keys, locate, parse_json
@@ -23,28 +23,39 @@ from lang.limits import MAX_DATA_BYTES
 from lang.outputs import output_shapes
 from lang.signature import Element, Role, Signature, Values
 from lang.sizes import shape_of
+from lang.types import Number
+
+_BEYOND_F32 = 1e39  # a greater integer might be too large even to convert to a Python float
+_MAX_PRINTED = 1e40  # a greater integer is too long to quote in a message
 
 
 @frozen
 class Case:
+    """The inputs of one run, with its place in its file."""
+
     inputs: Values
     expected: Values | None = None  # those outputs that the file gives
     span: Span | None = None
 
 
-class _Mistake(Exception):
+class _InputError(Exception):
+    """A wrong value, with the keys that lead to it, from which a reader works out its place."""
+
     def __init__(self, message: str, keys: Keys, hint: str | None = None) -> None:
-        self.message, self.keys, self.hint = message, keys, hint
+        self.message = message
+        self.keys = keys
+        self.hint = hint
 
 
 def read_cases(path: str | Path, signature: Signature) -> list[Case]:
+    """Return every case in the file, checked against the signature."""
     data = read_bytes(path, MAX_DATA_BYTES)
     suffix = Path(path).suffix.lower()
     if data.startswith(b"\x93NUMPY"):
         message = f"{path} is a .npy file: one array, with no name to say which parameter it is"
         raise Diagnostic(message, hint=_savez_hint(signature))
     if data.startswith(b"PK") or suffix == ".npz":
-        arrays = _unzipped(str(path), data)
+        arrays = _read_npz(str(path), data)
         if "arr_0" in arrays and all(parameter.name != "arr_0" for parameter in signature.parameters):
             raise Diagnostic(f"the arrays in {path} were saved without names", hint=_savez_hint(signature))
         try:
@@ -52,7 +63,7 @@ def read_cases(path: str | Path, signature: Signature) -> list[Case]:
         except Diagnostic as problem:
             raise Diagnostic(f"{path}: {problem.message}", hint=problem.hint) from None
     source = _json_source(str(path), data, suffix)
-    cases = [_case(document, source, offset, signature) for offset, document in parse_json(source)]
+    cases = [_read_case(document, source, offset, signature) for offset, document in parse_json(source)]
     if not cases:
         raise Diagnostic(
             "the file holds no input", Span(source, 1), 'write an object, as in {"n": 2, "x": [5, 7]}'
@@ -79,40 +90,39 @@ def _savez_hint(signature: Signature) -> str:
 
 
 def checked_inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
-    """From numbers, nested lists and NumPy arrays."""
+    """Return inputs that were given as numbers, nested lists or NumPy arrays, checked and flattened."""
     try:
-        return _inputs(signature, given)
-    except _Mistake as mistake:
-        raise Diagnostic(mistake.message, hint=mistake.hint) from None
+        return _check_inputs(signature, given)
+    except _InputError as error:
+        raise Diagnostic(error.message, hint=error.hint) from None
 
 
-def _case(document: Any, source: Source, offset: int, signature: Signature) -> Case:
+def _read_case(document: Any, source: Source, offset: int, signature: Signature) -> Case:
+    """Check one JSON document: inputs by name, or an object with `input` and perhaps `outputs`."""
     section: Keys = ()
     try:
         if not isinstance(document, dict):
-            raise _Mistake(f"expected an object of inputs by name, found {_described(document)}", ())
+            raise _InputError(f"expected an object of inputs by name, found {_describe(document)}", ())
         if not isinstance(document.get("input"), dict):
-            return Case(_inputs(signature, document), None, source.span_at(offset))
+            return Case(_check_inputs(signature, document), None, source.span_at(offset))
         for key in document:
             if key != "outputs" and (hint := suggestion(key, ["outputs"])):
-                raise _Mistake(f"a case has no `{key}`", (key,), hint)
+                raise _InputError(f"a case has no `{key}`", (key,), hint)
         section = ("input",)
-        inputs = _inputs(signature, document["input"])
+        inputs = _check_inputs(signature, document["input"])
         section = ("outputs",)
-        expected = _expected(signature, inputs, document["outputs"]) if "outputs" in document else None
+        expected = _check_outputs(signature, inputs, document["outputs"]) if "outputs" in document else None
         return Case(inputs, expected, source.span_at(offset))
-    except _Mistake as mistake:
-        raise Diagnostic(
-            mistake.message, locate(source, offset, section + mistake.keys), mistake.hint
-        ) from None
+    except _InputError as error:
+        raise Diagnostic(error.message, locate(source, offset, section + error.keys), error.hint) from None
 
 
-def _inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
+def _check_inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
     names = [parameter.name for parameter in signature.parameters]
     for name in given:
         if name not in names:
             hint = suggestion(name, names) or f"it takes {', '.join(names) or 'nothing'}"
-            raise _Mistake(f"`{signature.name}` has no parameter `{name}`", (name,), hint)
+            raise _InputError(f"`{signature.name}` has no parameter `{name}`", (name,), hint)
     inputs: Values = {}
     scalars: dict[str, Number] = {}
     for parameter in signature.parameters:
@@ -121,55 +131,62 @@ def _inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
             shape = shape_of(parameter, scalars)
         except Diagnostic as problem:
             cause = [scalar for scalar in scalars if scalar in "".join(parameter.sizes)]
-            raise _Mistake(problem.message, tuple(cause[-1:]), problem.hint) from None
+            raise _InputError(problem.message, tuple(cause[-1:]), problem.hint) from None
         declared = element.value + "".join(f"[{size}]" for size in parameter.sizes)
         if name in given and parameter.role is Role.SCRATCH:
-            raise _Mistake(f"`{name}` is scratch space, not an input", (name,), "leave it out")
+            raise _InputError(f"`{name}` is scratch space, not an input", (name,), "leave it out")
         if name in given:
-            entries = _flat(given[name], shape, element, (name,), declared)
+            entries = _flatten(given[name], shape, element, (name,), declared)
         elif parameter.role in (Role.OUT, Role.SCRATCH):
-            entries = [0.0 if element is Element.F32 else 0] * math.prod(shape)
+            entries = [element.promoted.number(0)] * math.prod(shape)
         else:
-            raise _Mistake(f"the input lacks `{name}`, which is {declared}", ())
-        inputs[name] = entries if shape else scalars.setdefault(name, entries[0])
+            raise _InputError(f"the input lacks `{name}`, which is {declared}", ())
+        if shape:
+            inputs[name] = entries
+        else:
+            inputs[name] = scalars[name] = entries[0]
     return inputs
 
 
-def _expected(signature: Signature, inputs: Values, given: Any) -> Values:
+def _check_outputs(signature: Signature, inputs: Values, given: Any) -> Values:
     if not isinstance(given, dict):
-        raise _Mistake(f"expected an object of outputs by name, found {_described(given)}", ())
-    shapes, expected = output_shapes(signature, inputs), Values()
+        raise _InputError(f"expected an object of outputs by name, found {_describe(given)}", ())
+    shapes = output_shapes(signature, inputs)
+    expected: Values = {}
     for name, value in given.items():
         if name not in shapes:
-            raise _Mistake(f"`{signature.name}` has no output `{name}`", (name,), suggestion(name, shapes))
+            raise _InputError(f"`{signature.name}` has no output `{name}`", (name,), suggestion(name, shapes))
         element, shape = shapes[name]
-        entries = _flat(value, shape, element, (name,), element.value + "".join(f"[{n}]" for n in shape))
+        entries = _flatten(value, shape, element, (name,), element.value + "".join(f"[{n}]" for n in shape))
         expected[name] = entries if shape else entries[0]
     return expected
 
 
-def _flat(value: Any, shape: tuple[int, ...], element: Element, keys: Keys, declared: str) -> list[Number]:
+def _flatten(value: Any, shape: tuple[int, ...], element: Element, keys: Keys, declared: str) -> list[Number]:
+    """Return the entries in row-major order, checked against the shape and the element."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if not shape:
-        return [_number(value, element, keys)]
+        return [_check_number(value, element, keys)]
     if not isinstance(value, list | tuple) or len(value) != shape[0]:
-        wanted = f"`{_spelt(keys)}` must be a list of {shape[0]}"
-        raise _Mistake(f"{wanted}, not {_described(value)}", keys, f"`{keys[0]}` is {declared}")
+        wanted = f"`{_format_keys(keys)}` must be a list of {shape[0]}"
+        raise _InputError(f"{wanted}, not {_describe(value)}", keys, f"`{keys[0]}` is {declared}")
     least, greatest = element.limits
-    plain = len(shape) == 1 and element is not Element.F32
-    if plain and all(type(entry) is int and least <= entry <= greatest for entry in value):
+    # A row of integers in range, which is most data, needs no look at each entry's place.
+    integer_row = len(shape) == 1 and not element.storage.is_float
+    if integer_row and all(type(entry) is int and least <= entry <= greatest for entry in value):
         return list(value)
-    return [
-        entry for k, row in enumerate(value) for entry in _flat(row, shape[1:], element, (*keys, k), declared)
-    ]
+    entries = []
+    for index, row in enumerate(value):
+        entries += _flatten(row, shape[1:], element, (*keys, index), declared)
+    return entries
 
 
-def _number(value: Any, element: Element, keys: Keys) -> Number:
+def _check_number(value: Any, element: Element, keys: Keys) -> Number:
     numeric = isinstance(value, int | float) and not isinstance(value, bool)
     least, greatest = element.limits
     if element is Element.F32:
         wanted = "an f32: a number no larger than 3.4e38"
-        if numeric and (not abs(value) > 1e39 or abs(value) == math.inf):
+        if numeric and (not abs(value) > _BEYOND_F32 or abs(value) == math.inf):
             rounded = single(value)
             if math.isinf(rounded) == math.isinf(value):
                 return rounded
@@ -177,24 +194,25 @@ def _number(value: Any, element: Element, keys: Keys) -> Number:
         wanted = f"{element.value}: a whole number from {least} to {greatest}"
         if numeric and least <= value <= greatest and value == int(value):
             return int(value)
-    raise _Mistake(f"`{_spelt(keys)}` must be {wanted}, not {_described(value)}", keys)
+    raise _InputError(f"`{_format_keys(keys)}` must be {wanted}, not {_describe(value)}", keys)
 
 
-def _spelt(keys: Keys) -> str:
+def _format_keys(keys: Keys) -> str:
     return f"{keys[0]}" + "".join(f"[{key}]" for key in keys[1:])
 
 
-def _described(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"a list of {len(value)}"
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, int | float):
-        return repr(value) if not abs(value) > 1e40 or isinstance(value, float) else "a huge number"
+        return "a huge number" if isinstance(value, int) and abs(value) > _MAX_PRINTED else repr(value)
     return f"the text {value[:20]!r}" if isinstance(value, str) else "an object"
 
 
-def _unzipped(name: str, data: bytes) -> dict[str, Any]:
+def _read_npz(name: str, data: bytes) -> dict[str, Any]:
+    # These are slow to import, and most inputs are JSON.
     import zipfile
 
     import numpy as np

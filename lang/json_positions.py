@@ -16,8 +16,9 @@ _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
 def parse_json(source: Source) -> Iterator[tuple[int, Any]]:
-    """Each document of the text, with the offset at which it starts."""
-    text, offset = source.text, 0
+    """Yield each document of the text, after the offset at which it starts."""
+    text = source.text
+    offset = 0
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen: dict[str, Any] = {}
@@ -44,10 +45,12 @@ def parse_json(source: Source) -> Iterator[tuple[int, Any]]:
 
 
 def locate(source: Source, offset: int, keys: Keys) -> Span:
-    """Where the value at `keys` stands, in the well-formed document that starts at `offset`."""
-    text, decode = source.text, json.JSONDecoder().raw_decode
+    """Return where the value at `keys` stands, in the well-formed document that starts at `offset`."""
+    text = source.text
+    decode = json.JSONDecoder().raw_decode
     for key in keys:
-        offset, position = _skip(_SPACE, text, offset + 1), 0
+        offset = _skip(_SPACE, text, offset + 1)  # past the opening bracket
+        position = 0
         while True:
             name: str | int = position
             if isinstance(key, str):
@@ -55,7 +58,9 @@ def locate(source: Source, offset: int, keys: Keys) -> Span:
                 offset = _skip(_PUNCTUATION, text, end)
             if name == key:
                 break
-            offset, position = _skip(_PUNCTUATION, text, decode(text, offset)[1]), position + 1
+            _, end = decode(text, offset)
+            offset = _skip(_PUNCTUATION, text, end)
+            position += 1
     return source.span_at(offset, decode(text, offset)[1] - offset if keys else 1)
 
 

@@ -17,7 +17,8 @@ MAX_ELEMENTS = 1 << 24  # in one array, vector or matrix
 MAX_DATA_BYTES = 128 << 20  # in an input file
 MAX_STEPS = 50_000_000  # loop iterations and vector elements in one interpreted run
 
-_FRAMES_PER_LEVEL = 10
+_FRAMES_PER_LEVEL = 10  # Python calls that a walker makes for one level of a tree
+_CALLER_FRAMES = 1000  # Python's usual limit, left for whoever calls the walker
 
 
 class _RecursionLimit:
@@ -33,7 +34,7 @@ class _RecursionLimit:
         with self.lock:
             if self.users == 0:
                 self.original = sys.getrecursionlimit()
-                self.raised = max(self.original, 1000 + _FRAMES_PER_LEVEL * MAX_TREE_DEPTH)
+                self.raised = max(self.original, _CALLER_FRAMES + _FRAMES_PER_LEVEL * MAX_TREE_DEPTH)
                 sys.setrecursionlimit(self.raised)
             self.users += 1
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lang.arithmetic import Number
 from lang.signature import Element, Role, Signature, Values
 from lang.sizes import shape_of
+from lang.types import Number
 
 # `exp` and `log` are not exact and --fast-math reorders sums, so `f32` results are compared within these:
 # a part of the value itself, or of the largest in its array, for what is left when large terms cancel.
-RELATIVE, OF_LARGEST = 1e-4, 1e-6
+RELATIVE_TOLERANCE = 1e-4
+TOLERANCE_OF_LARGEST = 1e-6
 
 
 def output_shapes(signature: Signature, inputs: Values) -> dict[str, tuple[Element, tuple[int, ...]]]:
+    """Return the element and the shape of each output, by name. The result is called `return`."""
     scalars = {name: value for name, value in inputs.items() if not isinstance(value, list)}
     shapes = {
         parameter.name: (parameter.element, shape_of(parameter, scalars))
@@ -25,39 +27,45 @@ def output_shapes(signature: Signature, inputs: Values) -> dict[str, tuple[Eleme
 
 
 def nested(signature: Signature, inputs: Values, outputs: Values) -> dict[str, Any]:
+    """Return the outputs with each flat array as nested lists."""
     return {
-        name: _nested(outputs[name], shape) for name, (_, shape) in output_shapes(signature, inputs).items()
+        name: _nest(outputs[name], shape) for name, (_, shape) in output_shapes(signature, inputs).items()
     }
 
 
 def difference(signature: Signature, inputs: Values, got: Values, want: Values) -> str | None:
-    """The first place at which `got` is not `want`, in words. Outputs that `want` lacks are not compared."""
+    """Describe the first place at which `got` is not `want`. Outputs that `want` lacks are not compared."""
     for name, (_, shape) in output_shapes(signature, inputs).items():
         if name not in want or got[name] == want[name]:
             continue
-        ours, theirs = _listed(got[name]), _listed(want[name])
-        floor = OF_LARGEST * max((abs(value) for value in theirs if math.isfinite(value)), default=0)
+        ours, theirs = _as_list(got[name]), _as_list(want[name])
+        floor = TOLERANCE_OF_LARGEST * max(
+            (abs(value) for value in theirs if math.isfinite(value)), default=0
+        )
         wrong = [k for k, pair in enumerate(zip(ours, theirs, strict=True)) if not _agree(*pair, floor)]
         if wrong:
-            first, more = wrong[0], f" ({len(wrong)} of {len(ours)} elements differ)" * (len(wrong) > 1)
+            first = wrong[0]
+            more = f" ({len(wrong)} of {len(ours)} elements differ)" if len(wrong) > 1 else ""
             indices = (first // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
             place = name + "".join(f"[{index}]" for index in indices)
             return f"{place} is {ours[first]}, but should be {theirs[first]}{more}"
     return None
 
 
-def _nested(flat: Any, shape: tuple[int, ...]) -> Any:
+def _nest(flat: Any, shape: tuple[int, ...]) -> Any:
     if len(shape) < 2:
         return flat
     stride = math.prod(shape[1:])
-    return [_nested(flat[row * stride : (row + 1) * stride], shape[1:]) for row in range(shape[0])]
+    return [_nest(flat[row * stride : (row + 1) * stride], shape[1:]) for row in range(shape[0])]
 
 
-def _listed(value: Number | list[Number]) -> list[Number]:
+def _as_list(value: Number | list[Number]) -> list[Number]:
     return value if isinstance(value, list) else [value]
 
 
 def _agree(got: Number, want: Number, floor: float) -> bool:
     if isinstance(want, int):
         return got == want
-    return math.isclose(got, want, rel_tol=RELATIVE, abs_tol=floor) or (math.isnan(got) and math.isnan(want))
+    if math.isnan(want):
+        return math.isnan(got)
+    return math.isclose(got, want, rel_tol=RELATIVE_TOLERANCE, abs_tol=floor)

@@ -23,15 +23,19 @@ from lang.cache import cached
 from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.limits import MAX_BRACKET_DEPTH, MAX_TOKENS
 from lang.signature import Role
+from lang.types import I32
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _KEYWORDS = ("const", "fn", "kernel", "let", "var", "for", "unroll", "break", "return", "if", "else")
 _ROUGH_TOKEN = re.compile(r"(?:#|//).*|(\w+|\S)")  # enough to count them without parsing
+_MAX_DIGITS = 100  # a longer literal is refused before Python spends time on converting it
+_MAX_CHOICES = 6  # of the tokens that a message lists as expected
 _INTEGER = re.compile(r"0|[1-9][0-9]*|0[xX][0-9a-fA-F]+")
 _FLOAT = re.compile(r"[0-9]+(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)")
 
 
 def parse(source: Source) -> tuple[syntax.Item, ...]:
+    """Return the constants, helpers and kernels of a file."""
     if directive := re.search(r"^[ \t]*(\.target)\b", source.text, re.MULTILINE):
         hint = "`kc sim`, `kc asm` and `kc pipeline` take assembly"
         raise Diagnostic("this looks like assembly, not a kernel", source.span_at(directive.start(1)), hint)
@@ -39,43 +43,47 @@ def parse(source: Source) -> tuple[syntax.Item, ...]:
     if excess := next(islice(tokens, MAX_TOKENS, None), None):
         message = f"the file is longer than the limit of {MAX_TOKENS:,} tokens"
         raise Diagnostic(message, source.span_at(excess.start()), "pass a large table as a parameter")
-    return cast(tuple[syntax.Item, ...], _Parse(source.text, Span(source, 1)).run("file"))
+    return cast(tuple[syntax.Item, ...], _Parser(source.text, Span(source, 1)).run("file"))
 
 
 def parse_statements(text: str, at: Span) -> syntax.Block:
-    """Statements without braces. `at` is where the text starts within some other file."""
-    return cast(syntax.Block, _Parse(text, at).run("statements"))
+    """Parse statements without braces. `at` is where the text starts within some other file."""
+    return cast(syntax.Block, _Parser(text, at).run("statements"))
 
 
 def parse_expression(text: str, at: Span) -> syntax.Expression:
-    return cast(syntax.Expression, _Parse(text, at).run("formula"))
+    """Parse one expression. `at` is where the text starts within some other file."""
+    return cast(syntax.Expression, _Parser(text, at).run("formula"))
 
 
 @cache
-def _parser() -> Lark:
+def _grammar() -> Lark:
     path = Path(__file__).with_name("grammar.lark")
     grammar = path.read_text(encoding="utf-8")
     make = partial(Lark, grammar, parser="lalr", lexer="basic", start=["file", "statements", "formula"])
     return cached(path, grammar + lark.__version__, make, Lark.save, Lark.load)
 
 
-class _Parse:
+class _Parser:
+    """Feeds tokens to the grammar one at a time, remembering enough of them to explain an error."""
+
     def __init__(self, text: str, at: Span) -> None:
-        self.text, self.at = text, at
-        self.open: list[Token] = []
+        self.text = text
+        self.at = at  # where the text starts in its file
+        self.open: list[Token] = []  # the brackets that are not yet closed
         self.seen: list[Token] = []
 
     def run(self, start: str) -> object:
-        machine: Any = _parser().parse_interactive(self.text, start=start)
+        parser: Any = _grammar().parse_interactive(self.text, start=start)
         try:
-            for token in self._significant(machine.lexer_thread.lex(None)):
-                machine.feed_token(token)
+            for token in self._drop_newlines(parser.lexer_thread.lex(None)):
+                parser.feed_token(token)
                 self._track(token)
-            return _Tree(self).transform(machine.feed_eof())
+            return _TreeBuilder(self).transform(parser.feed_eof())
         except UnexpectedCharacters as problem:
-            raise self._stray(problem) from None
+            raise self._character_error(problem) from None
         except UnexpectedToken as problem:
-            raise self._unexpected(problem.token, set(problem.expected)) from None
+            raise self._token_error(problem.token, set(problem.expected)) from None
         except VisitError as problem:
             raise problem.orig_exc from None
 
@@ -86,8 +94,8 @@ class _Parse:
         indent = self.at.column - 1 if line == 1 else 0
         return Span(self.at.source, self.at.line + line - 1, indent + column, length)
 
-    def _significant(self, tokens: Iterator[Token]) -> Iterator[Token]:
-        """Drops newlines inside `()` and `[]`, before `{`, and on either side of `else`."""
+    def _drop_newlines(self, tokens: Iterator[Token]) -> Iterator[Token]:
+        """Drop newlines inside `()` and `[]`, before `{`, and on either side of `else`."""
         held = None
         for token in tokens:
             if token[0] != "\n":
@@ -95,8 +103,11 @@ class _Parse:
                     yield held
                 held = None
                 yield token
-            elif not (self.open and self.open[-1] != "{") and self.seen[-1:] != ["else"]:
+            elif not self._inside_expression() and self.seen[-1:] != ["else"]:
                 held = held or token.update(value="\n")
+
+    def _inside_expression(self) -> bool:
+        return bool(self.open) and self.open[-1] != "{"
 
     def _track(self, token: Token) -> None:
         self.seen.append(token)
@@ -107,10 +118,11 @@ class _Parse:
         if len(self.open) > MAX_BRACKET_DEPTH:
             raise Diagnostic(f"brackets nest deeper than the limit of {MAX_BRACKET_DEPTH}", self.span(token))
 
-    def _stray(self, problem: UnexpectedCharacters) -> Diagnostic:
+    def _character_error(self, problem: UnexpectedCharacters) -> Diagnostic:
         character = problem.char
         shown = f"`{character}`" if character.isprintable() else "character"
-        shown += "" if character.isascii() and character.isprintable() else f" (U+{ord(character):04X})"
+        if not (character.isascii() and character.isprintable()):
+            shown += f" (U+{ord(character):04X})"
         hint = None
         if character == ".":
             hint = "write an f32 with digits on both sides, as in `0.5`, and a range as `0..n`"
@@ -120,20 +132,21 @@ class _Parse:
             hint = "outside comments, only ASCII is allowed"
         return Diagnostic(f"unexpected {shown}", self._span(problem.line, problem.column), hint)
 
-    def _unexpected(self, token: Token, expected: set[str]) -> Diagnostic:
+    def _token_error(self, token: Token, expected: set[str]) -> Diagnostic:
+        """Return the error for a token that cannot stand here, by the likeliest cause."""
         last = self.seen[-1] if self.seen else token
         opener = self.open[-1] if self.open else None
         if token.type == "$END":
             if opener:
                 return Diagnostic(f"this `{opener}` is never closed", self.span(opener))
-            return Diagnostic(f"expected {self._wanted(expected)} after `{last}`", self.span(last))
-        if opener and opener != "{" and last.line != token.line and _closes(opener, expected):
+            return Diagnostic(f"expected {self._describe_expected(expected)} after `{last}`", self.span(last))
+        if opener and opener != "{" and last.line != token.line and _can_close(opener, expected):
             note = Note(f"without a `{_CLOSERS[opener]}` or a comma, this cannot follow", self.span(token))
             return Diagnostic(f"this `{opener}` is not closed", self.span(opener), notes=[note])
         found = "the end of the line" if token == "\n" else f"`{token}`"
         if token in _KEYWORDS and "NAME" in expected:
             found = f"the keyword {found}"
-        if foreign := self._foreign_word(token):
+        if foreign := self._foreign_word_error(token):
             return foreign
         word = next((t for t in (last, token) if t.type == "NAME" and self._starts_statement(t)), None)
         if word and (hint := suggestion(word, _KEYWORDS)):
@@ -141,10 +154,12 @@ class _Parse:
         rest = self.text[token.start_pos :]
         if rest.startswith("/*") or (last, token) == ("/", "*"):
             return Diagnostic("a comment starts with `#` or `//`, and ends with its line", self.span(token))
-        hint = _habit(last, token, rest, opener)
-        return Diagnostic(f"expected {self._wanted(expected)}, found {found}", self.span(token), hint)
+        hint = _foreign_syntax_hint(last, token, rest, opener)
+        return Diagnostic(
+            f"expected {self._describe_expected(expected)}, found {found}", self.span(token), hint
+        )
 
-    def _foreign_word(self, token: Token) -> Diagnostic | None:
+    def _foreign_word_error(self, token: Token) -> Diagnostic | None:
         """Return the error for another language's keyword, if one is why the token cannot stand here."""
         start = len(self.seen)
         while start and self.seen[start - 1] not in ("\n", ";", "{", "}"):
@@ -166,24 +181,27 @@ class _Parse:
         before = self.seen[-2:-1] if self.seen and self.seen[-1] is token else self.seen[-1:]
         return not before or before[0] in ("\n", ";", "{")
 
-    def _wanted(self, expected: set[str]) -> str:
-        """What the grammar would take next, in a few words."""
+    def _describe_expected(self, expected: set[str]) -> str:
+        """Say in a few words what the grammar would take next."""
         for terminal, words in (("KERNEL", "`kernel`, `fn` or `const`"), ("LET", "a statement")):
             if terminal in expected:
                 return words
         if "NAME" in expected:
             return "an expression" if "NUMBER" in expected else "a name"
-        if self.open and self.open[-1] != "{" and "PLUS" in expected:
+        if self._inside_expression() and "PLUS" in expected:
             return f"`{_CLOSERS[self.open[-1]]}` or an operator"
         if "PLUS" in expected:
             return "an operator or the end of the expression"
-        terminals = [terminal for terminal in _parser().terminals if terminal.name in expected]
+        terminals = [terminal for terminal in _grammar().terminals if terminal.name in expected]
         choices = sorted(f"`{t.pattern.value}`" for t in terminals if t.pattern.type == "str")
-        return " or ".join(choices[:6] + ["the end of the line"] * ("_SEPARATOR" in expected))
+        del choices[_MAX_CHOICES:]
+        if "_SEPARATOR" in expected:
+            choices.append("the end of the line")
+        return " or ".join(choices)
 
 
-def _habit(last: Token, token: Token, rest: str, opener: Token | None) -> str | None:
-    """How to write here what other languages write so."""
+def _foreign_syntax_hint(last: Token, token: Token, rest: str, opener: Token | None) -> str | None:
+    """Return how to write it here, if the mistake is another language's way of writing something."""
     if (last, token) in (("for", "("), ("..", "=")):
         return "write `for i in 0..n`, which stops before n"
     if token == ".." and opener == "[":
@@ -203,21 +221,21 @@ def _habit(last: Token, token: Token, rest: str, opener: Token | None) -> str | 
     return None
 
 
-def _closes(opener: Token, expected: set[str]) -> bool:
+def _can_close(opener: Token, expected: set[str]) -> bool:
     return ("RPAR" if opener == "(" else "RSQB") in expected
 
 
-def _joined(first: Span, last: Span) -> Span:
-    """From one through the other, or to the end of the first one's line."""
+def _join(first: Span, last: Span) -> Span:
+    """Return the span from one through the other, or the first alone if they are on different lines."""
     end = last.column + last.length if last.line == first.line else first.column + first.length
     return Span(first.source, first.line, first.column, end - first.column)
 
 
 @v_args(inline=True)
-class _Tree(Transformer_NonRecursive[Token, Any]):
-    """One method for each rule of the grammar, taking that rule's parts."""
+class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
+    """Builds the syntax tree, with one method for each rule of the grammar, taking that rule's parts."""
 
-    def __init__(self, parse: _Parse) -> None:
+    def __init__(self, parse: _Parser) -> None:
         super().__init__(visit_tokens=False)
         self._span = parse.span
 
@@ -248,7 +266,7 @@ class _Tree(Transformer_NonRecursive[Token, Any]):
         return syntax.Declare(name, keyword == "var", parts[0], parts[1], self._span(keyword))
 
     def assign(self, target: Any, sign: Token, value: syntax.Expression) -> syntax.Assign:
-        span = _joined(target.span, value.span)
+        span = _join(target.span, value.span)
         if sign != "=":
             value = syntax.Operator(sign[:-1], (target, value), span)
         return syntax.Assign(target, value, span)
@@ -257,7 +275,7 @@ class _Tree(Transformer_NonRecursive[Token, Any]):
         self, unroll: syntax.Unroll | None, keyword: Token, name: syntax.Name, *parts: Any
     ) -> syntax.For:
         _, low, high, step, body = parts
-        return syntax.For(name, low, high, step, unroll, body, _joined(self._span(keyword), high.span))
+        return syntax.For(name, low, high, step, unroll, body, _join(self._span(keyword), high.span))
 
     def unroll(self, _: Token, factor: syntax.Expression | None) -> syntax.Unroll:
         return syntax.Unroll(factor)
@@ -272,27 +290,27 @@ class _Tree(Transformer_NonRecursive[Token, Any]):
         self, keyword: Token, condition: syntax.Expression, then: syntax.Block, rest: Any
     ) -> syntax.If:
         otherwise = (rest,) if isinstance(rest, syntax.If) else rest or ()
-        return syntax.If(condition, then, otherwise, _joined(self._span(keyword), condition.span))
+        return syntax.If(condition, then, otherwise, _join(self._span(keyword), condition.span))
 
     def conditional(self, *args: syntax.Expression) -> syntax.Operator:
-        return syntax.Operator("?:", args, _joined(args[0].span, args[-1].span))
+        return syntax.Operator("?:", args, _join(args[0].span, args[-1].span))
 
     def binary(self, left: syntax.Expression, sign: Token, right: syntax.Expression) -> syntax.Operator:
-        return syntax.Operator(str(sign), (left, right), _joined(left.span, right.span))
+        return syntax.Operator(str(sign), (left, right), _join(left.span, right.span))
 
     def unary(self, sign: Token, operand: syntax.Expression) -> syntax.Operator:
-        return syntax.Operator(str(sign), (operand,), _joined(self._span(sign), operand.span))
+        return syntax.Operator(str(sign), (operand,), _join(self._span(sign), operand.span))
 
     def group(self, left: Token, inner: syntax.Expression, right: Token) -> syntax.Expression:
         if isinstance(inner, syntax.Operator):
-            return evolve(inner, span=_joined(self._span(left), self._span(right)))
+            return evolve(inner, span=_join(self._span(left), self._span(right)))
         return inner
 
     def index(self, base: syntax.Expression, index: syntax.Expression, bracket: Token) -> syntax.Index:
-        return syntax.Index(base, index, _joined(base.span, self._span(bracket)))
+        return syntax.Index(base, index, _join(base.span, self._span(bracket)))
 
     def call(self, name: syntax.Name, *parts: Any) -> syntax.Call:
-        return syntax.Call(name.name, parts[:-1], _joined(name.span, self._span(parts[-1])))
+        return syntax.Call(name.name, parts[:-1], _join(name.span, self._span(parts[-1])))
 
     def name(self, token: Token) -> syntax.Name:
         return syntax.Name(str(token), self._span(token))
@@ -304,6 +322,6 @@ class _Tree(Transformer_NonRecursive[Token, Any]):
         if not _INTEGER.fullmatch(token):
             hint = "write it without the leading zero" if token.isdigit() else "write 12, 0xFF, 0.5 or 1e-5"
             raise Diagnostic("this is not a number", span, hint)
-        if len(token) > 100 or int(token, 0) > 0xFFFFFFFF:
-            raise Diagnostic("this number does not fit in 32 bits", span)
+        if len(token) > _MAX_DIGITS or int(token, 0) > I32.mask:
+            raise Diagnostic(f"this number does not fit in {I32.bits} bits", span)
         return syntax.Number(int(token, 0), span)

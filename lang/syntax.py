@@ -13,19 +13,23 @@ RANKS = {"VDOT": (1, 1), "VSUM": (1,), "VMAX": (1,), "MMV": (2, 1), "VMM": (1, 2
 
 @frozen(eq=False)
 class Number:
+    """A literal."""
+
     value: int | float  # as written: neither wrapped nor rounded
     span: Span
 
 
 @frozen(eq=False)
 class Name:
+    """A use or a declaration of a name."""
+
     name: str
     span: Span
 
 
 @frozen(eq=False)
 class Index:
-    """`a[i][j]` is an `Index` of an `Index`."""
+    """One subscript: `a[i][j]` is an `Index` of an `Index`."""
 
     base: Expression
     index: Expression
@@ -34,7 +38,7 @@ class Index:
 
 @frozen(eq=False)
 class Operator:
-    """Unary, binary or `?:`, told apart by the number of arguments."""
+    """A unary or binary operator, or `?:`, told apart by the number of arguments."""
 
     name: str
     args: tuple[Expression, ...]
@@ -43,7 +47,7 @@ class Operator:
 
 @frozen(eq=False)
 class Call:
-    """Of a built-in or a helper; an expression or a statement."""
+    """A call of a built-in or a helper, as an expression or a statement."""
 
     name: str
     args: tuple[Expression, ...]
@@ -55,12 +59,16 @@ Expression = Number | Name | Index | Operator | Call
 
 @frozen(eq=False)
 class Type:
+    """A type as it is written: an element and, for an array, its sizes."""
+
     element: Name
     sizes: tuple[Expression, ...]
 
 
 @frozen(eq=False)
 class Declare:
+    """A `let` or, if it is mutable, a `var`."""
+
     name: Name
     mutable: bool
     type: Type | None
@@ -70,7 +78,7 @@ class Declare:
 
 @frozen(eq=False)
 class Assign:
-    """In `a += e`, `value` is `a + e`, whose first argument is the very node `target`."""
+    """An assignment. In `a += e`, `value` is `a + e`, whose first argument is the very node `target`."""
 
     target: Name | Index
     value: Expression
@@ -79,11 +87,15 @@ class Assign:
 
 @frozen(eq=False)
 class Unroll:
+    """The `unroll` before a loop."""
+
     factor: Expression | None  # none asks for full unrolling
 
 
 @frozen(eq=False)
 class For:
+    """A loop: `for variable in low..high step s`."""
+
     variable: Name
     low: Expression
     high: Expression
@@ -95,6 +107,8 @@ class For:
 
 @frozen(eq=False)
 class If:
+    """A conditional. An `else if` is an `If` alone in `otherwise`."""
+
     condition: Expression
     then: Block
     otherwise: Block
@@ -126,6 +140,8 @@ class Entries:
 
 @frozen(eq=False)
 class Constant:
+    """A `const` item: a number or a table."""
+
     name: Name
     type: Type | None
     value: Expression | Entries
@@ -133,6 +149,8 @@ class Constant:
 
 @frozen(eq=False)
 class Parameter:
+    """A parameter of a kernel or a helper."""
+
     name: Name
     role: Role
     type: Type
@@ -140,6 +158,8 @@ class Parameter:
 
 @frozen(eq=False)
 class Function:
+    """A kernel or a helper."""
+
     name: Name
     is_kernel: bool
     parameters: tuple[Parameter, ...]

@@ -79,6 +79,6 @@ def may_be_macro(name: str) -> bool:
     return name[0].isupper() or name in _LOWER_CASE_MACROS
 
 
-def escaped(name: str) -> str:
+def escape_name(name: str) -> str:
     """Return a name that resembles a taken one, and is free."""
     return f"v_{name.strip('_')}_"

@@ -14,16 +14,18 @@ from lang.types import I32
 
 
 class Interval(NamedTuple):
+    """The integers from `low` to `high`, both included."""
+
     low: int
     high: int
 
 
-INT32 = Interval(-(2**31), 2**31 - 1)
+INT32 = Interval(I32.min, I32.max)
 IN_ARRAY = Interval(0, MAX_ELEMENTS)  # holds any size or subscript of a run that has no error
 
 
 class Intervals:
-    """What is known of the variables that are never assigned."""
+    """Bounds on integer expressions, from what is known of the variables that are never assigned."""
 
     def __init__(self) -> None:
         self._known: dict[typed.Variable, Interval] = {}
@@ -39,10 +41,12 @@ class Intervals:
                     self.learn_size(operand, interval)
 
     def learn_value(self, variable: typed.Variable, value: typed.Expression) -> None:
+        """Record the bounds of a `let` variable's value."""
         if not variable.mutable:
             self._known[variable] = self.of(value)
 
     def learn_loop(self, loop: typed.For) -> None:
+        """Record the bounds of a loop variable within its body."""
         first, end = self.of(loop.low), self.of(loop.high)
         if loop.step > 0:
             self._known[loop.variable] = Interval(first.low, max(first.low, end.high - 1))
@@ -61,10 +65,10 @@ class Intervals:
             case typed.View(array):
                 return Interval(*array.element.limits)
             case typed.Apply("+" | "-" | "*", (_, _)):
-                return _wrapped(self._unwrapped(node))
+                return _wrap(self._exact(node))
             case typed.Apply("&", (_, typed.Constant(mask))) if mask >= 0:
                 return Interval(0, int(mask))
-            case typed.Apply(">>", (left, typed.Constant(count))) if 0 <= count < 32:
+            case typed.Apply(">>", (left, typed.Constant(count))) if 0 <= count < I32.bits:
                 low, high = self.of(left)
                 return Interval(low >> int(count), high >> int(count))
             case typed.Apply("/", (left, typed.Constant(divisor))) if divisor > 0:
@@ -74,9 +78,10 @@ class Intervals:
 
     def cannot_overflow(self, node: typed.Apply, within: Interval) -> bool:
         """Return whether a sum, difference or product is exact, given that its result is `within`."""
-        low, high = self._unwrapped(node)
-        # An overflow moves the result by 2**32 or more, which may be too far for it to end up there.
-        return low + 2**32 > within.high and high - 2**32 < within.low
+        low, high = self._exact(node)
+        # An overflow moves the result by a whole modulus or more, which may be too far to end up there.
+        modulus = 1 << node.type.scalar.bits
+        return low + modulus > within.high and high - modulus < within.low
 
     def of_operands(self, node: typed.Apply, within: Interval) -> tuple[Interval, Interval]:
         """Return what a result that is `within` implies for each of the operation's two operands."""
@@ -84,8 +89,8 @@ class Intervals:
             return INT32, INT32
         left, right = map(self.of, node.args)
         if node.name == "+":
-            return _wrapped(_difference(within, right)), _wrapped(_difference(within, left))
-        return _wrapped(_sum(within, right)), _wrapped(_difference(left, within))
+            return _wrap(_difference(within, right)), _wrap(_difference(within, left))
+        return _wrap(_sum(within, right)), _wrap(_difference(left, within))
 
     def step_cannot_overflow(self, loop: typed.For) -> bool:
         """Return whether the step that takes the variable past the loop's end stays within `i32`."""
@@ -97,7 +102,8 @@ class Intervals:
             return end.high - 1 + loop.step <= INT32.high
         return end.low + 1 + loop.step >= INT32.low
 
-    def _unwrapped(self, node: typed.Apply) -> Interval:
+    def _exact(self, node: typed.Apply) -> Interval:
+        """Return the bounds of a sum, difference or product, if it did not wrap."""
         left, right = self.of(node.args[0]), self.of(node.args[1])
         if node.name == "+":
             return _sum(left, right)
@@ -115,5 +121,6 @@ def _difference(left: Interval, right: Interval) -> Interval:
     return Interval(left.low - right.high, left.high - right.low)
 
 
-def _wrapped(exact: Interval) -> Interval:
+def _wrap(exact: Interval) -> Interval:
+    """Return the interval after wrapping: itself if it fits, or else anything."""
     return exact if INT32.low <= exact.low and exact.high <= INT32.high else INT32

@@ -55,7 +55,7 @@ _INTEGER = {
         "low < high ? (int32_t)(((uint32_t)high - (uint32_t)low - 1) / (uint32_t)step + 1) : 0",
     ),
 }
-_REAL = {
+_FLOAT = {
     "fmac": ("acc a b", "acc + a * b"),
     "fmsu": ("acc a b", "acc - a * b"),
     "fmin": ("a b", "a < b ? a : b"),
@@ -64,19 +64,20 @@ _REAL = {
     "fabs": ("x", "__builtin_fabsf(x)"),
     **{f"f{name}": ("x", f"__builtin_{name}f(x)") for name in ("exp", "log", "sqrt")},
 }
-_UNUSUAL_TYPES = {"wide": "int64_t", "real": "float"}
+# By its name, the type of a parameter that does not have the function's own.
+_PARAMETER_TYPES = {"wide": "int64_t", "real": "float"}
 
 
-def definitions(code: Iterable[str]) -> list[str]:
-    """Those functions that `code` calls, and those that they call."""
-    needed = {name for line in code for name in _calls(line)}
+def runtime_definitions(code: Iterable[str]) -> list[str]:
+    """Return the definitions of the functions that `code` calls, and of those that they call."""
+    needed = set(_calls("\n".join(code)))
     found = []
-    for kind, table in (("float", _REAL), ("int32_t", _INTEGER)):
+    for c_type, table in (("float", _FLOAT), ("int32_t", _INTEGER)):
         for name, (parameters, value) in reversed(table.items()):
             if name in needed:
                 needed.update(_calls(value))
-                declared = ", ".join(f"{_UNUSUAL_TYPES.get(p, kind)} {p}" for p in parameters.split())
-                found.append(f"static inline {kind} {PREFIX}{name}({declared}) {{ return {value}; }}")
+                declared = ", ".join(f"{_PARAMETER_TYPES.get(p, c_type)} {p}" for p in parameters.split())
+                found.append(f"static inline {c_type} {PREFIX}{name}({declared}) {{ return {value}; }}")
     return found[::-1]
 
 

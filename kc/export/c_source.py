@@ -10,17 +10,18 @@ import math
 import textwrap
 
 from asm.program import ARRAY_ALIGNMENT
-from kc.export.c_names import escaped, is_library_name, is_reserved, may_be_macro
+from kc.export.c_names import escape_name, is_library_name, is_reserved, may_be_macro
 from kc.export.c_ranges import INT32
-from kc.export.c_runtime import definitions
+from kc.export.c_runtime import runtime_definitions
 from kc.export.c_terms import ATOM, SUM, TYPES, Term, call, literal
-from kc.export.c_values import Values, c_type, everything, is_fixed, tables
+from kc.export.c_values import Entity, ExpressionWriter, c_type, is_fixed, tables_used, walk_function
 from lang import typed
 from lang.diagnostics import Diagnostic
 from lang.limits import deep_recursion
-from lang.signature import Element, Parameter, Role
+from lang.signature import Parameter, Role
 from lang.types import I32
 
+_LINE_WIDTH = 100
 _USES = {
     Role.IN: "read",
     Role.OUT: "written",
@@ -30,6 +31,7 @@ _USES = {
 
 
 def c_files(kernel: typed.Kernel) -> dict[str, str]:
+    """Return the text of the kernel's header and source, by file name."""
     name = kernel.function.name
     if is_reserved(name) or is_library_name(name):
         owner = "C or C++ reserves it" if is_reserved(name) else "the C or C++ library has that name"
@@ -41,36 +43,38 @@ def c_files(kernel: typed.Kernel) -> dict[str, str]:
 
 def _header(kernel: typed.Kernel) -> str:
     guard = f"KC_{kernel.function.name}_H"
-    arrays = [_described(parameter) for parameter in kernel.signature.parameters if parameter.sizes]
+    arrays = [_describe_array(parameter) for parameter in kernel.signature.parameters if parameter.sizes]
     promise = f"Arrays are row-major, must not overlap, and must start on {ARRAY_ALIGNMENT}-byte boundaries."
     lines = [
         *("/* Written by kc. */", f"#ifndef {guard}", f"#define {guard}", "", "#include <stdint.h>", ""),
         *("#ifdef __cplusplus", 'extern "C" {', "#endif", ""),
         *([f"/* {promise}", " *", *arrays, " */"] if arrays else []),
-        _Function({kernel.function: kernel.function.name}).declaration(kernel.function),
+        _FunctionWriter({kernel.function: kernel.function.name}).declaration(kernel.function),
         *("", "#ifdef __cplusplus", "}", "#endif", "", "#endif", ""),
     ]
     return "\n".join(lines)
 
 
-def _described(parameter: Parameter) -> str:
+def _describe_array(parameter: Parameter) -> str:
     use = _USES[parameter.role]
     return f" *   {parameter.name}{typed.bracketed(parameter.sizes)}: {use}".replace("*/", "* /")
 
 
 def _source(kernel: typed.Function) -> str:
-    functions = _with_helpers(kernel, {})
-    constants = list(dict.fromkeys(table for function in functions for table in tables(function)))
-    namer = Values({kernel: kernel.name})
+    functions = _callees_first(kernel, {})
+    constants: dict[typed.Array, None] = {}  # in order of first use
+    for function in functions:
+        constants |= dict.fromkeys(tables_used(function))
+    namer = ExpressionWriter({kernel: kernel.name})
     outer: list[typed.Array | typed.Function] = [*constants, *functions[:-1]]
-    for thing in outer:
-        namer.declare(escaped(thing.name) if is_library_name(thing.name) else thing.name, thing)
+    for entity in outer:
+        namer.declare(escape_name(entity.name) if is_library_name(entity.name) else entity.name, entity)
     parts = [_table(table, namer.names[table]) for table in constants]
     may_alias = any(map(_passes_an_array_twice, functions))
     for function in functions[:-1]:
-        parts.append(_Function(namer.names, may_alias).definition(function, is_kernel=False))
-    parts.append(_Function(namer.names).definition(kernel, is_kernel=True))
-    runtime = "\n".join(definitions(parts))
+        parts.append(_FunctionWriter(namer.names, may_alias).definition(function, is_kernel=False))
+    parts.append(_FunctionWriter(namer.names).definition(kernel, is_kernel=True))
+    runtime = "\n".join(runtime_definitions(parts))
     opening = f'/* Written by kc. */\n#include "{kernel.name}.h"'
     if any("float" in part for part in parts):
         opening += "\n\n/* Each operation rounds. For GCC, pass -ffp-contract=off. */"
@@ -78,18 +82,18 @@ def _source(kernel: typed.Function) -> str:
     return "\n\n".join(part for part in (opening, runtime, *parts) if part) + "\n"
 
 
-def _with_helpers(function: typed.Function, found: dict[typed.Function, None]) -> list[typed.Function]:
-    """Each function after those that it calls."""
-    for node in everything(function):
+def _callees_first(function: typed.Function, found: dict[typed.Function, None]) -> list[typed.Function]:
+    """Return the function and the helpers that it uses, each after those that it calls."""
+    for node in walk_function(function):
         if isinstance(node, typed.Invoke) and node.helper not in found:
-            _with_helpers(node.helper, found)
+            _callees_first(node.helper, found)
     found[function] = None
     return list(found)
 
 
 def _passes_an_array_twice(function: typed.Function) -> bool:
     """Return whether some call gives a helper two rows of one array, which may be the same row."""
-    for node in everything(function):
+    for node in walk_function(function):
         if isinstance(node, typed.Invoke) and typed.written(node):
             rows = [arg.array for arg in node.args if isinstance(arg, typed.View) and arg.sizes]
             if len(set(rows)) < len(rows):
@@ -100,13 +104,15 @@ def _passes_an_array_twice(function: typed.Function) -> bool:
 def _table(table: typed.Array, name: str) -> str:
     entries = ", ".join(str(literal(entry)) for entry in table.data or (0,))
     wrapped = textwrap.fill(
-        entries, 100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+        entries, _LINE_WIDTH, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
     )
     return f"static const {TYPES[table.element]} {name}[] = {{\n{wrapped}\n}};"
 
 
-class _Function(Values):
-    def __init__(self, outer: dict[object, str], may_alias: bool = False) -> None:
+class _FunctionWriter(ExpressionWriter):
+    """Writes one kernel or helper as a C function."""
+
+    def __init__(self, outer: dict[Entity, str], may_alias: bool = False) -> None:
         super().__init__(outer)
         self.may_alias = may_alias  # whether two array parameters can be the same memory
 
@@ -121,12 +127,14 @@ class _Function(Values):
         return self.prototype(kernel, parameters) + ";"
 
     def prototype(self, function: typed.Function, parameters: list[str]) -> str:
+        """Return the head of the function, with a parameter to a line if it is too long for one."""
         opening = f"{c_type(function.result.type) if function.result else 'void'} {self.names[function]}("
-        one_line = len(opening) + sum(len(parameter) + 2 for parameter in parameters) <= 100
+        one_line = len(opening) + sum(len(parameter) + 2 for parameter in parameters) <= _LINE_WIDTH
         comma = ", " if one_line else ",\n" + " " * len(opening)
         return f"{opening}{comma.join(parameters) or 'void'})"
 
     def definition(self, function: typed.Function, is_kernel: bool) -> str:
+        """Return the whole function. Only the kernel's arrays are promised to be apart and aligned."""
         qualifier = "__restrict " if is_kernel else ""
         parameters = [_parameter(p, qualifier, self.declare(p.name, p)) for p in function.parameters]
         head = ("" if is_kernel else "static ") + self.prototype(function, parameters)
@@ -158,7 +166,8 @@ class _Function(Values):
                 )
             case typed.Let(variable, value):
                 self.intervals.learn_value(variable, value)
-                term, qualifier = self.scalar(value), "" if variable.mutable else "const "
+                term = self.scalar(value)
+                qualifier = "" if variable.mutable else "const "
                 self.write(
                     f"{qualifier}{c_type(variable.type)} {self.declare(variable.name, variable)} = {term};"
                 )
@@ -184,28 +193,31 @@ class _Function(Values):
             case typed.Break():
                 self.write("break;")
             case typed.Invoke():
-                self.write(f"{self.invocation(node)};")
+                self.write(f"{self.helper_call(node)};")
 
     def store(self, target: typed.View | typed.Slice, value: typed.Expression) -> None:
+        """Write a store. A vector that may overlap its target is copied first."""
         if isinstance(target, typed.Slice):
-            window, array = self.window(target), target.view.array
-            loaded = [node.array for node in typed.walk(value) if isinstance(node, typed.View)]
-            overlaps = array in loaded or (self.may_alias and bool(loaded))
+            window = self.window(target)
+            array = target.view.array
+            arrays_read = [node.array for node in typed.walk(value) if isinstance(node, typed.View)]
+            overlaps = array in arrays_read or (self.may_alias and bool(arrays_read))
             self.fill(window, self.snapshot(value) if overlaps else self.elements(value), target.type.shape)
             return
         ordered = bool(typed.written(target, value))
         offset = self.offset(target, keep=ordered)
         (term,) = self.operands([value], keep=ordered)
-        narrow = target.array.element not in (Element.I32, Element.F32)
-        stored = f"({TYPES[target.array.element]}){term.within(ATOM)}" if narrow else term
+        element = target.array.element
+        stored = f"({TYPES[element]}){term.within(ATOM)}" if element.is_narrow else term
         self.write(f"{self.names[target.array]}[{offset}] = {stored};")
 
     def loop(self, node: typed.For) -> None:
         low, high = self.positions([node.low, node.high], within=INT32)
         if not is_fixed(node.high):
-            high = self.kept(high, node.variable.type, "end")
+            high = self.keep_in_variable(high, node.variable.type, "end")
         self.intervals.learn_loop(node)
-        name, step = self.declare(node.variable.name, node.variable), literal(node.step)
+        name = self.declare(node.variable.name, node.variable)
+        step = literal(node.step)
         declared = [name]
         if self.intervals.step_cannot_overflow(node):
             advance = {1: "++", -1: "--"}.get(node.step, f" += {step}")

@@ -11,23 +11,26 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 
-from kc.export.c_names import escaped, is_reserved
+from kc.export.c_names import escape_name, is_reserved
 from kc.export.c_ranges import IN_ARRAY, Interval, Intervals
-from kc.export.c_terms import TYPES, Term, applied, infix, literal, loaded
+from kc.export.c_terms import TYPES, Term, element_term, infix, literal, operation
 from lang import typed
 from lang.signature import Element, Role
 
 Elements = Callable[[Sequence[Term]], Term]  # a vector or matrix, as its element at given subscripts
+Entity = typed.Variable | typed.Array | typed.Function
 
 
-def c_type(kind: typed.ValueType) -> str:
-    return TYPES[Element.of(kind.scalar)]
+def c_type(value_type: typed.ValueType) -> str:
+    """Return the C type of a scalar, or of each element of a vector or matrix."""
+    return TYPES[Element.of(value_type.scalar)]
 
 
-class Values:
-    """`outer` holds the names of helpers and tables."""
+class ExpressionWriter:
+    """Collects the lines of one C function, and gives each of its variables a name."""
 
-    def __init__(self, outer: dict[object, str]) -> None:
+    def __init__(self, outer: dict[Entity, str]) -> None:
+        """Start an empty body. `outer` holds the C names of the helpers and the tables."""
         self.lines: list[str] = []
         self.names = dict(outer)
         self.scopes = [set(outer.values())]
@@ -38,6 +41,7 @@ class Values:
 
     @contextmanager
     def block(self, head: str) -> Iterator[None]:
+        """Write `head {`, whatever is written within, and `}`."""
         if head.startswith("else"):
             self.lines[-1] += f" {head} {{"
         else:
@@ -47,49 +51,52 @@ class Values:
         self.scopes.pop()
         self.write("}")
 
-    def declare(self, wanted: str, thing: object = None) -> str:
-        """A name that hides no other, since sizes and initialisers may still mean the outer one."""
-        wanted = escaped(wanted) if is_reserved(wanted) else wanted or "at"
+    def declare(self, wanted: str, entity: Entity | None = None) -> str:
+        """Return a name that hides no other, since sizes and initialisers may still mean the outer one."""
+        wanted = escape_name(wanted) if is_reserved(wanted) else wanted or "at"
         candidates = (f"{wanted}{k}" if k > 1 else wanted for k in count(1))
-        self.names[thing] = next(
-            name for name in candidates if all(name not in scope for scope in self.scopes)
-        )
-        self.scopes[-1].add(self.names[thing])
-        return self.names[thing]
+        name = next(name for name in candidates if all(name not in scope for scope in self.scopes))
+        self.scopes[-1].add(name)
+        if entity:
+            self.names[entity] = name
+        return name
 
-    def kept(self, term: Term, kind: typed.ValueType, name: str = "t") -> Term:
+    def keep_in_variable(self, term: Term, value_type: typed.ValueType, name: str = "t") -> Term:
+        """Evaluate the term now, and return the constant variable that holds it."""
         if term.constant is not None:
             return term
         name = self.declare(name)
-        self.write(f"const {c_type(kind)} {name} = {term};")
+        self.write(f"const {c_type(value_type)} {name} = {term};")
         return Term(name, term.magnitude)
 
     def operands(self, nodes: Sequence[typed.Expression], keep: bool = False) -> list[Term]:
+        """Return the scalars, each kept in a variable if `keep` or if the order of evaluation matters."""
         if keep or (len(nodes) > 1 and _needs_statements(*nodes)):
-            return [self.kept(self.scalar(node), node.type) for node in nodes]
+            return [self.keep_in_variable(self.scalar(node), node.type) for node in nodes]
         return [self.scalar(node) for node in nodes]
 
     def scalar(self, node: typed.Expression) -> Term:
+        """Return a scalar expression, after writing any statements that it needs."""
         match node:
             case typed.Constant(value):
                 return literal(value)
             case typed.Read(variable):
                 return Term(self.names[variable])
             case typed.View(array):
-                return loaded(f"{self.names[array]}[{self.offset(node)}]", array.element)
+                return element_term(f"{self.names[array]}[{self.offset(node)}]", array.element)
             case typed.Apply("?:" | "&&" | "||") if _needs_statements(*node.args):
-                return self.choice(node)(())
+                return self.conditional(node)(())
             case typed.Apply(name, args):
-                return applied(name, self.operands(args), node.operand_type.is_float)
+                return operation(name, self.operands(args), node.operand_type.is_float)
             case typed.ExtractElement(whole, subscripts):
                 # A subscript that writes runs after the whole is loaded, and exactly once.
                 writes = bool(typed.written(*subscripts))
                 elements = self.snapshot(whole) if writes else self.elements(whole)
                 return elements(self.operands(subscripts, keep=writes))
             case typed.Invoke():
-                return self.invocation(node)
+                return self.helper_call(node)
         assert isinstance(node, typed.VectorCall)
-        return self.combination(node)(())
+        return self.vector_call(node)(())
 
     def position(self, node: typed.Expression, within: Interval) -> Term:
         """Return a fixed subscript, size or bound, whose value is known to be `within`."""
@@ -98,11 +105,12 @@ class Values:
         left, right = map(self.position, node.args, self.intervals.of_operands(node, within))
         if self.intervals.cannot_overflow(node, within):
             return infix(node.name, left, right)
-        return applied(node.name, [left, right], floating=False)
+        return operation(node.name, [left, right], floating=False)
 
     def positions(
         self, nodes: Sequence[typed.Expression], keep: bool = False, within: Interval = IN_ARRAY
     ) -> list[Term]:
+        """Return subscripts, sizes or bounds, with C's own operators wherever they are safe."""
         keep = keep or _needs_statements(*nodes)
         terms = []
         for node in nodes:
@@ -110,11 +118,13 @@ class Values:
         return terms
 
     def offset(self, view: typed.View, keep: bool = False) -> Term:
+        """Return the position in its array at which the view starts."""
         subscripts = self.positions(view.subscripts, keep) + [literal(0)] * len(view.sizes)
-        return _flattened(subscripts, self.positions(view.array.sizes))
+        return _row_major_offset(subscripts, self.positions(view.array.sizes))
 
-    def invocation(self, node: typed.Invoke) -> Term:
-        args, keep = [], _needs_statements(*node.args)
+    def helper_call(self, node: typed.Invoke) -> Term:
+        args = []
+        keep = _needs_statements(*node.args)
         for parameter, arg in zip(node.helper.parameters, node.args, strict=True):
             if isinstance(parameter, typed.Array) and isinstance(arg, typed.View):
                 args.append(_plus(Term(self.names[arg.array]), self.offset(arg, keep)))
@@ -123,43 +133,52 @@ class Values:
         return Term(f"{self.names[node.helper]}({', '.join(map(str, args))})")
 
     def elements(self, node: typed.Expression) -> Elements:
-        """A scalar is worked out now, and is then the same at every subscript."""
+        """Return a vector or matrix. A scalar is worked out now, and is the same at every subscript."""
         if not node.type.shape:
             (term,) = self.operands([node], keep=True)
             return lambda _: term
         match node:
             case typed.Read(variable):
-                return _stored(self.names[variable], node.type)
+                return _variable_elements(self.names[variable], node.type)
             case typed.Slice():
                 return self.window(node)
             case typed.Apply("?:", (condition, *_)) if not condition.type.shape:
-                return self.choice(node)
+                return self.conditional(node)
             case typed.Apply(name, args):
-                parts, floating = self.all_elements(args), node.operand_type.is_float
-                return lambda at: applied(name, [part(at) for part in parts], floating)
+                parts = self.all_elements(args)
+                floating = node.operand_type.is_float
+                return lambda at: operation(name, [part(at) for part in parts], floating)
         assert isinstance(node, typed.VectorCall)
-        return self.combination(node)
+        return self.vector_call(node)
 
     def all_elements(self, nodes: Sequence[typed.Expression]) -> list[Elements]:
+        """Return several operands, each copied first if any of them stores to something."""
         return [self.snapshot(node) if typed.written(*nodes) else self.elements(node) for node in nodes]
 
     def window(self, node: typed.Slice) -> Elements:
+        """Return the slice's elements, which may be read or assigned."""
         array = node.view.array
         rows = self.positions(node.view.subscripts, keep=True)
         starts = self.positions(node.starts, keep=True) or [literal(0)] * len(node.type.shape)
-        sizes, name = self.positions(array.sizes), self.names[array]
-        return lambda at: loaded(
-            f"{name}[{_flattened([*rows, *map(_plus, starts, at)], sizes)}]", array.element
+        sizes = self.positions(array.sizes)
+        name = self.names[array]
+        return lambda at: element_term(
+            f"{name}[{_row_major_offset([*rows, *map(_plus, starts, at)], sizes)}]", array.element
         )
 
-    def variable(self, kind: typed.ValueType, name: str = "t", thing: object = None) -> Elements:
-        name = self.declare(name, thing)
-        length = f"[{max(1, math.prod(kind.shape))}]" if kind.shape else ""
-        self.write(f"{c_type(kind)} {name}{length};")
-        return _stored(name, kind)
+    def variable(
+        self, value_type: typed.ValueType, name: str = "t", entity: Entity | None = None
+    ) -> Elements:
+        """Declare an uninitialised variable, and return its elements."""
+        name = self.declare(name, entity)
+        length = f"[{max(1, math.prod(value_type.shape))}]" if value_type.shape else ""
+        self.write(f"{c_type(value_type)} {name}{length};")
+        return _variable_elements(name, value_type)
 
     def snapshot(self, node: typed.Expression) -> Elements:
-        value, copy = self.elements(node), self.variable(node.type)
+        """Compute the value now, into a variable of its own."""
+        value = self.elements(node)
+        copy = self.variable(node.type)
         self.fill(copy, value, node.type.shape)
         return copy
 
@@ -169,6 +188,7 @@ class Values:
 
     @contextmanager
     def loops(self, shape: typed.Shape, start: int = 0) -> Iterator[list[Term]]:
+        """Write a loop for each size, and give their indices to what is written within."""
         with ExitStack() as nest:
             indices = []
             for size in shape:
@@ -178,41 +198,45 @@ class Values:
                 indices.append(Term(name))
             yield indices
 
-    def choice(self, node: typed.Apply) -> Elements:
-        """`?:`, `&&` or `||` as an `if`, so that what is not needed is not evaluated."""
-        condition, result = self.scalar(node.args[0]), self.variable(node.type)
+    def conditional(self, node: typed.Apply) -> Elements:
+        """Write `?:`, `&&` or `||` as an `if`, so that what is not needed is not evaluated."""
+        condition = self.scalar(node.args[0])
+        result = self.variable(node.type)
         if node.name == "?:":
             for head, arm in zip((f"if ({condition})", "else"), node.args[1:], strict=True):
                 with self.block(head):
                     self.fill(result, self.elements(arm), node.type.shape)
         else:
             self.write(f"{result(())} = {infix('!=', condition, literal(0))};")
-            with self.block(f"if ({'!' * (node.name == '||')}{result(())})"):
+            undecided = f"!{result(())}" if node.name == "||" else result(())
+            with self.block(f"if ({undecided})"):
                 self.write(f"{result(())} = {infix('!=', self.scalar(node.args[1]), literal(0))};")
         return result
 
-    def combination(self, node: typed.VectorCall) -> Elements:
-        name, floating = node.name, node.type.is_float
+    def vector_call(self, node: typed.VectorCall) -> Elements:
+        """Return a splat or an outer product as it stands, and write the loops for any other."""
+        name = node.name
+        floating = node.type.is_float
         parts = self.all_elements(node.args)
         if name == "VSPLAT":
             return parts[0]
         if name == "OP":
-            return lambda at: applied("*", [parts[0](at[:1]), parts[1](at[1:])], floating)
+            return lambda at: operation("*", [parts[0](at[:1]), parts[1](at[1:])], floating)
         result = self.variable(node.type, "best" if name == "VMAX" else "sum")
-        length = node.args[name == "MMV"].type.shape
+        length = node.args[1 if name == "MMV" else 0].type.shape  # of the vector that is run along
         with self.loops(node.type.shape) as at:
-            first = parts[0]([literal(0)]) if name == "VMAX" else literal(0.0 if floating else 0)
+            first = parts[0]([literal(0)]) if name == "VMAX" else literal(node.type.scalar.number(0))
             self.write(f"{result(at)} = {first};")
-            with self.loops(length, start=int(name == "VMAX")) as k:
+            with self.loops(length, start=1 if name == "VMAX" else 0) as k:
                 places = {"MMV": (at + k, k), "VMM": (k, k + at)}.get(name, (k, k))
                 factors = [part(place) for part, place in zip(parts, places, strict=False)]
                 step = {"VMAX": "max", "VSUM": "+"}.get(name, "mac")
-                self.write(f"{result(at)} = {applied(step, [result(at), *factors], floating)};")
+                self.write(f"{result(at)} = {operation(step, [result(at), *factors], floating)};")
         return result
 
 
 def is_fixed(node: typed.Expression) -> bool:
-    """Whether it has the same value wherever it is in scope."""
+    """Return whether the expression has the same value wherever it is in scope."""
     return all(
         isinstance(part, typed.Constant | typed.Apply)
         or (isinstance(part, typed.Read) and not part.variable.mutable)
@@ -220,30 +244,35 @@ def is_fixed(node: typed.Expression) -> bool:
     )
 
 
-def tables(function: typed.Function) -> list[typed.Array]:
-    views = (node for node in everything(function) if isinstance(node, typed.View))
+def tables_used(function: typed.Function) -> list[typed.Array]:
+    """Return the constant tables that the function itself reads."""
+    views = (node for node in walk_function(function) if isinstance(node, typed.View))
     return [view.array for view in views if view.array.role is Role.TABLE]
 
 
-def everything(function: typed.Function) -> Iterator[typed.Node]:
+def walk_function(function: typed.Function) -> Iterator[typed.Node]:
+    """Yield every node of the function's body and result."""
     return typed.walk(*function.body, *([function.result] if function.result else []))
 
 
 def _needs_statements(*nodes: typed.Expression) -> bool:
+    """Return whether any of the nodes needs a loop, or has an effect whose order matters."""
     vectors = any(isinstance(node, typed.VectorCall | typed.ExtractElement) for node in typed.walk(*nodes))
     return vectors or bool(typed.written(*nodes))
 
 
-def _stored(name: str, kind: typed.ValueType) -> Elements:
-    sizes = [literal(size) for size in kind.shape]
-    return lambda at: Term(f"{name}[{_flattened(at, sizes)}]" if sizes else name)
+def _variable_elements(name: str, value_type: typed.ValueType) -> Elements:
+    sizes = [literal(size) for size in value_type.shape]
+    return lambda at: Term(f"{name}[{_row_major_offset(at, sizes)}]" if sizes else name)
 
 
 def _plus(left: Term, right: Term) -> Term:
-    return right if left.constant == 0 else left if right.constant == 0 else infix("+", left, right)
+    if left.constant == 0:
+        return right
+    return left if right.constant == 0 else infix("+", left, right)
 
 
-def _flattened(subscripts: Sequence[Term], sizes: Sequence[Term]) -> Term:
+def _row_major_offset(subscripts: Sequence[Term], sizes: Sequence[Term]) -> Term:
     offset = subscripts[0]
     for subscript, size in zip(subscripts[1:], sizes[1:], strict=True):
         offset = _plus(offset if offset.constant == 0 else infix("*", offset, size), subscript)

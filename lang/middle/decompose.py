@@ -1,4 +1,4 @@
-"""An operator or built-in of the language, as primitive opcodes.
+"""Expands the operators and built-ins of the language into primitive opcodes.
 
 Kernels and the meanings of instructions both pass through here, so the same text gives the same operations
 and selection can match one against the other.
@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from lang.middle.opcodes import OPCODES, Number
+from lang.middle.opcodes import OPCODES
+from lang.types import Number
 
 T = TypeVar("T")
 
@@ -27,23 +28,30 @@ _COMPOUND: dict[tuple[str, int], _Form] = {
     ("&&", 2): ("&", ("!=", 0, [0]), ("!=", 1, [0])),
     ("||", 2): ("|", ("!=", 0, [0]), ("!=", 1, [0])),
 }
-_PRIMITIVE = {
-    (opcode.spelling, len(opcode.takes), floating): opcode.name
-    for opcode in OPCODES.values()
-    for floating in (False, True)
-    if opcode.takes[-1] in ("*", "f" if floating else "i")
-}
+
+
+def _primitives() -> dict[tuple[str, int, bool], str]:
+    """Return the opcodes by spelling, number of operands, and whether the last operand is a float."""
+    table = {}
+    for opcode in OPCODES.values():
+        for floating, letter in ((False, "i"), (True, "f")):
+            if opcode.takes[-1] in ("*", letter):
+                table[opcode.spelling, len(opcode.takes), floating] = opcode.name
+    return table
+
+
+_PRIMITIVE = _primitives()
 
 
 def decompose(
     name: str, args: Sequence[T], floating: bool, emit: Callable[..., T], constant: Callable[[Number], T]
 ) -> T | None:
-    """`name` applied to `args`, built from `emit(opcode, *operands)` and `constant(number)`.
+    """Return `name` applied to `args`, built from `emit(opcode, *operands)` and `constant(number)`.
 
-    `floating` says whether the last argument is an `f32`. Returns None if the language has no such operation.
+    `floating` says whether the last argument is a float. Return None if the language has no such operation.
     """
     if name == ("f32" if floating else "i32") and len(args) == 1:
-        return args[0]
+        return args[0]  # a conversion to the type that it already has
 
     def build(form: str | _Form) -> T:
         if isinstance(form, int):
@@ -53,10 +61,12 @@ def decompose(
         return emit(_PRIMITIVE[str(form[0]), len(form) - 1, floating], *map(build, form[1:]))
 
     whole = _COMPOUND.get((name, len(args)), (name, *range(len(args))))
-    return build(whole) if _exists(whole, floating) else None
+    return build(whole) if _is_defined(whole, floating) else None
 
 
-def _exists(form: str | _Form, floating: bool) -> bool:
+def _is_defined(form: str | _Form, floating: bool) -> bool:
     if not isinstance(form, tuple):
         return True
-    return (form[0], len(form) - 1, floating) in _PRIMITIVE and all(_exists(f, floating) for f in form[1:])
+    return (form[0], len(form) - 1, floating) in _PRIMITIVE and all(
+        _is_defined(f, floating) for f in form[1:]
+    )

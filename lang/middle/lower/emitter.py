@@ -17,9 +17,8 @@ from lang.middle.builder import IRBuilder, fresh
 from lang.middle.decompose import decompose
 from lang.middle.ir import Array, Carried, Const, Loop, LoopInfo, Operand, Place, Value
 from lang.middle.lower.bounds_checks import BoundsChecker, IndexExtent
-from lang.middle.opcodes import Number
 from lang.signature import Element, Role
-from lang.types import Type
+from lang.types import Number, Type
 
 # A loop this short stays guarded inside rather than skipped, so that its count remains a constant.
 _MAX_GUARDED_TRIPS = 8
