@@ -18,7 +18,7 @@ from lang.diagnostics import Diagnostic, Source, Span, syntax_error
 
 @frozen
 class TomlNode:
-    """`value` is a scalar, a list of nodes, or a dict of nodes. `key` is the place of its name."""
+    """A scalar, a list of nodes or a dict of nodes, with its place (`span`) and that of its name (`key`)."""
 
     value: Any
     span: Span
@@ -31,7 +31,7 @@ class TomlNode:
         return key in self.value
 
     def table(self, key: str) -> TomlNode:
-        """An empty one if there is none."""
+        """Return the table under a key, or an empty one if there is none."""
         return self[key] if key in self else evolve(self, value={})
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -41,12 +41,14 @@ class TomlNode:
         yield from self.value.items()
 
     def each(self, key: str) -> list[TomlNode]:
-        """The entries of a list that may be absent, or written as its one entry."""
-        return (
-            [] if key not in self else self[key].value if isinstance(self[key].value, list) else [self[key]]
-        )
+        """Return the entries of a list, which may be absent or be written as its only entry."""
+        if key not in self:
+            return []
+        node = self[key]
+        return node.value if isinstance(node.value, list) else [node]
 
     def plain(self) -> Any:
+        """Return the value as ordinary Python data, without places."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.items()}
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
@@ -67,7 +69,7 @@ def parse(source: Source) -> TomlNode:
 
 
 def from_plain(value: Any, span: Span) -> TomlNode:
-    """Plain data that comes from no file of its own."""
+    """Wrap data that comes from no file, giving every part of it the same place."""
     if isinstance(value, dict):
         value = {name: from_plain(item, span) for name, item in value.items()}
     elif isinstance(value, list | tuple):
@@ -76,7 +78,7 @@ def from_plain(value: Any, span: Span) -> TomlNode:
 
 
 def merge(base: TomlNode, over: TomlNode) -> TomlNode:
-    """Tables are merged key by key, and anything else is replaced."""
+    """Merge tables key by key. Any other value of `over` replaces that of `base`."""
     if not (isinstance(base.value, dict) and isinstance(over.value, dict)):
         return over
     changed = {key: merge(base[key], node) if key in base else node for key, node in over.items()}

@@ -1,4 +1,4 @@
-"""The shorthand of `[[instruction]]`: one entry stands for a form per combination of table rows.
+"""Expands the shorthand of `[[instruction]]`, where an entry stands for a form per combination of table rows.
 
 A row gives variables, which replace `$name` in the entry's text, and may also set any of a form's own keys.
 """
@@ -18,27 +18,32 @@ from isa.schema import FORM_KEYS
 from lang.diagnostics import Diagnostic, suggestion
 
 MAX_FORMS = 20_000
-_MAX_PASSES = 4  # how deeply variables may use variables
-_MAX_TEXT = 2000
+_MAX_EXPANSIONS = 4  # how deeply variables may use variables
+_MAX_TEXT = 2000  # characters of one expanded value
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\(([A-Za-z_]\w*)\))")
 
 
 @frozen
 class InstructionForm:
+    """One instruction as the file gives it, with the variables that its text may use."""
+
     settings: dict[str, TomlNode]  # the entry's keys, over those of its timing and under those of its rows
     operands: dict[str, TomlNode]
     variables: dict[str, str]
 
     def text(self, key: str) -> str:
+        """Return a setting with its variables expanded, or "" if it is absent."""
         return self.expand(self.settings[key]) if key in self.settings else ""
 
-    def whole(self, key: str, default: int) -> int:
+    def integer(self, key: str, default: int) -> int:
         text = self.text(key) or str(default)
         if not re.fullmatch(r"[1-9][0-9]{0,11}", text):
             raise Diagnostic(f"`{key}` must be a whole number, not `{text}`", self.settings[key].span)
         return int(text)
 
     def expand(self, node: TomlNode) -> str:
+        """Return a node's text with every variable replaced by its value."""
+
         def value(match: re.Match[str]) -> str:
             name = match[1] or match[2]
             if name not in self.variables:
@@ -46,10 +51,12 @@ class InstructionForm:
                 raise Diagnostic(f"`${name}` has no value", node.span, hint)
             return self.variables[name]
 
-        text, passes = str(node.value), 0
+        text = str(node.value)
+        expansions = 0
         while "$" in text and _VARIABLE.search(text):
-            text, passes = _VARIABLE.sub(value, text), passes + 1
-            if passes > _MAX_PASSES or len(text) > _MAX_TEXT:
+            text = _VARIABLE.sub(value, text)
+            expansions += 1
+            if expansions > _MAX_EXPANSIONS or len(text) > _MAX_TEXT:
                 raise Diagnostic("the variables here never finish expanding", node.span)
         return text
 
@@ -58,17 +65,22 @@ BuiltForm = tuple[InstructionForm, Instruction]  # a form, and the instruction t
 
 
 def expand_forms(document: TomlNode) -> Iterator[InstructionForm]:
+    """Yield every form of a merged document, in the order in which their opcodes are numbered."""
     total = 0
     for entry in document.each("instruction"):
-        tables = [_own_rows(entry), *(_find(document, "tables", name).value for name in entry.each("for"))]
+        tables = [
+            _rows_of_each(entry),
+            *(_look_up(document, "tables", name).value for name in entry.each("for")),
+        ]
         total += math.prod(len(table) for table in tables)
         if total > MAX_FORMS:
             raise Diagnostic(f"the file expands to more than {MAX_FORMS:,} instructions", entry.span)
         for rows in product(*tables):
-            yield _form(document, (entry, *rows))
+            yield _combine(document, (entry, *rows))
 
 
-def _own_rows(entry: TomlNode) -> list[TomlNode]:
+def _rows_of_each(entry: TomlNode) -> list[TomlNode]:
+    """Return the rows of an entry's `each`. Without one, the entry has a single empty row."""
     each = entry.table("each")
     if isinstance(each.value, list):
         return each.value
@@ -76,7 +88,8 @@ def _own_rows(entry: TomlNode) -> list[TomlNode]:
     return rows or [each]
 
 
-def _form(document: TomlNode, layers: tuple[TomlNode, ...]) -> InstructionForm:
+def _combine(document: TomlNode, layers: tuple[TomlNode, ...]) -> InstructionForm:
+    """Make a form from an entry and its rows, of which the later override the earlier."""
     settings = {key: layers[0][key] for key in ("syntax", "does")}
     operands = dict(document.value["operands"].value) if "operands" in document else {}
     variables = {}
@@ -88,11 +101,11 @@ def _form(document: TomlNode, layers: tuple[TomlNode, ...]) -> InstructionForm:
                 settings[key] = node
             elif layer is not layers[0]:
                 variables[key] = str(node.value)
-    timing = _find(document, "timing", settings["timing"]).value if "timing" in settings else {}
+    timing = _look_up(document, "timing", settings["timing"]).value if "timing" in settings else {}
     return InstructionForm(timing | settings, operands, variables)
 
 
-def _find(document: TomlNode, section: str, name: TomlNode) -> TomlNode:
+def _look_up(document: TomlNode, section: str, name: TomlNode) -> TomlNode:
     known = document.table(section)
     if name.value not in known:
         raise Diagnostic(f"[{section}] has no `{name.value}`", name.span, suggestion(name.value, known.value))

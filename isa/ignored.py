@@ -56,8 +56,8 @@ def _machine_rules(whole: TomlNode, machine: Machine) -> Iterator[_Rule]:
 
 def _instruction_rules(form: InstructionForm, instruction: Instruction, machine: Machine) -> Iterator[_Rule]:
     settings = form.settings
-    if form.whole("latency", 1) > 1:
-        yield settings, "latency", *_latency_counts(form, instruction)
+    if form.integer("latency", 1) > 1:
+        yield settings, "latency", *_latency_has_effect(form, instruction)
     reads = any(operand.read for operand in instruction.operands)
     yield settings, "advance", reads, "on an instruction that reads nothing"
     accesses = instruction.loads or instruction.stores
@@ -66,7 +66,7 @@ def _instruction_rules(form: InstructionForm, instruction: Instruction, machine:
         yield settings, key, machine.word_bits > 0, "without an [encoding]"
 
 
-def _latency_counts(form: InstructionForm, instruction: Instruction) -> tuple[bool, str]:
+def _latency_has_effect(form: InstructionForm, instruction: Instruction) -> tuple[bool, str]:
     """Return whether the form's `latency` has an effect, and the reason to give if it has none."""
     results = [operand.latency for operand in instruction.operands if operand.written]
     delays_result = instruction.latency in results if results else instruction.has_result

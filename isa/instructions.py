@@ -1,4 +1,4 @@
-"""A form of the ISA file as an `Instruction`: its operands' kinds and roles, its units and its PEs.
+"""Builds an `Instruction` from a form of the ISA file: its operands' kinds and roles, its units and its PEs.
 
 A form that the machine cannot have (no such unit, no PE, too few registers) is left out, so that a variant
 may shrink anything without naming what follows from it.
@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from attrs import evolve
 
 from isa.document import TomlNode
 from isa.forms import InstructionForm
-from isa.meaning import Assign, Branch, Effect, Load, SetCount, SkipLoop, Store, VectorOp, inputs, refs
-from isa.meaning_parser import effects_of
+from isa.meaning import Assign, Branch, Effect, Load, Ref, SetCount, SkipLoop, Store, VectorOp, inputs, refs
+from isa.meaning_parser import parse_meaning
 from isa.model import (
     PE,
     SLOT,
+    WORD_BITS,
     Grid,
     HazardPolicy,
     ImmediateKind,
@@ -32,6 +32,7 @@ from isa.model import (
     ResultKind,
     SourceKind,
     UnitUse,
+    fits_word,
 )
 from isa.schema import MAX_LATENCY
 from lang.diagnostics import Diagnostic, Span, suggestion
@@ -42,6 +43,7 @@ _MESH_KINDS = ("source", "output", "result")
 
 
 def immediate_kind(text: str, span: Span) -> ImmediateKind | None:
+    """Parse a range such as `s16`, `u4*2` or `1..8`. Return None if the text is not one."""
     match = _RANGE.fullmatch(text)
     if not match:
         return None
@@ -51,17 +53,18 @@ def immediate_kind(text: str, span: Span) -> ImmediateKind | None:
         low, high = (-size // 2, size // 2 - 1) if match[1] == "s" else (0, size - 1)
     else:
         low, high = int(match[3]), int(match[4])
-    if not -(2**31) <= low * scale <= high * scale < 2**32:
-        raise Diagnostic(f"`{text}` is not a range of 32-bit values", span)
+    if not (low <= high and fits_word(low * scale) and fits_word(high * scale)):
+        raise Diagnostic(f"`{text}` is not a range of {WORD_BITS}-bit values", span)
     return ImmediateKind(low * scale, high * scale, scale)
 
 
 def selected_pes(where: TomlNode, grid: Grid) -> frozenset[PE]:
-    """Indices beyond the grid select nothing."""
+    """Return the PEs that `rows`, `columns` and `checkerboard` pick. An index off the grid picks none."""
 
     def chosen(key: str, size: int) -> set[int]:
-        indices: list[Any] = [node.value for node in where.each(key)] if key in where else ["all"]
-        return set(range(size)) if indices == ["all"] else {n + size if n < 0 else n for n in indices}
+        if where.get(key, "all") == "all":
+            return set(range(size))
+        return {node.value + size if node.value < 0 else node.value for node in where.each(key)}
 
     rows, columns = chosen("rows", grid.rows), chosen("columns", grid.columns)
     period = 2 if where.get("checkerboard") else 1
@@ -69,43 +72,50 @@ def selected_pes(where: TomlNode, grid: Grid) -> frozenset[PE]:
 
 
 class InstructionBuilder:
-    """Builds instructions for a machine that has everything but them."""
+    """Builds the instructions of a machine whose other settings have been read."""
 
     def __init__(self, machine: Machine, immediate: ImmediateKind | None) -> None:
         self.machine = machine
         self.immediate = immediate
-        own = (file.name for file in machine.registers.values() if not file.per_column and file.count)
-        self.private = next(own, None)
-        self.everywhere = frozenset(machine.grid.pes) if machine.grid else frozenset()
-        self.ported = frozenset(pe for bank in machine.memory.banks for pe in bank.pes)
+        private = (file.name for file in machine.registers.values() if not file.per_column and file.count)
+        self.private_class = next(private, None)  # what a mesh's sources and results may name
+        self.all_pes = frozenset(machine.grid.pes) if machine.grid else frozenset()
+        self.ported_pes = frozenset(pe for bank in machine.memory.banks for pe in bank.pes)
         self.kinds: dict[str, OperandKind] = {}
+        # Forms share equal parts, which makes the cached machine smaller and quicker to load.
+        self.shared_operands: dict[Operand, Operand] = {}
+        self.shared_reservations: dict[Reservation, Reservation] = {}
 
     def build(self, form: InstructionForm) -> Instruction | None:
-        syntax, prefix, effects = " ".join(form.text("syntax").split()), form.text("prefix"), _effects(form)
-        latency = form.whole("latency", 1)
+        """Return a form's instruction, or None if this machine cannot have it."""
+        syntax = " ".join(form.text("syntax").split())
+        prefix = form.text("prefix")
+        effects = _parse_effects(form)
+        latency = form.integer("latency", 1)
         if not syntax:
             raise Diagnostic("`syntax` is empty", form.settings["syntax"].span)
         guard, does = form.text("guard"), form.text("does").strip("; \n")
         instruction = Instruction(
-            syntax,
-            tuple(self._operands(form, f"{prefix} {syntax}", effects, latency)),
-            effects,
-            form.settings["syntax"].span,
-            prefix,
-            latency,
-            self._reservations(form, latency),
-            self._pes(form, effects),
-            form.whole("alignment", 1),
-            form.whole("duration", 1),
-            float(form.text("energy") or 0),
+            syntax=syntax,
+            operands=tuple(self._build_operands(form, f"{prefix} {syntax}", effects, latency)),
+            effects=effects,
+            span=form.settings["syntax"].span,
+            prefix=prefix,
+            latency=latency,
+            reservations=self._reservations(form, latency),
+            pes=self._pes(form, effects),
+            alignment=form.integer("alignment", 1),
+            duration=form.integer("duration", 1),
+            energy=float(form.text("energy") or 0),
             spare=self._spare(form, latency),
             does=f"if {guard} {{ {does} }}" if guard else does,
         )
         if "rate" in form.settings or any(isinstance(effect, VectorOp) for effect in effects):
             instruction = self._with_rate(form, instruction)
-        return instruction if self._possible(instruction) else None
+        return instruction if self._is_available(instruction) else None
 
     def _with_rate(self, form: InstructionForm, instruction: Instruction) -> Instruction:
+        """Check a vector instruction, and return it with its rate."""
         does, effect = form.settings["does"], instruction.effects[0]
         if not isinstance(effect, VectorOp) or len(instruction.effects) > 1 or "rate" not in form.settings:
             raise Diagnostic(
@@ -117,20 +127,19 @@ class InstructionBuilder:
         for space in (extent.space for extent in (effect.target, *effect.sources)):
             if not pads or space not in ("", *pads):
                 message = f"[scratchpads] has no `{space}`" if space else "the machine has no [scratchpads]"
-                raise Diagnostic(message, within(does, space), suggestion(space, pads))
-        return evolve(instruction, rate=form.whole("rate", 1))
+                raise Diagnostic(message, _span_of_word(does, space), suggestion(space, pads))
+        return evolve(instruction, rate=form.integer("rate", 1))
 
-    def _possible(self, instruction: Instruction) -> bool:
-        kinds = (operand.kind for operand in instruction.operands)
-        counts = (effect for effect in instruction.effects if isinstance(effect, SetCount))
-        return (
-            bool(instruction.reservations)
-            and instruction.pes != frozenset()
-            and all(
-                self.machine.registers[k.file].count >= k.lanes for k in kinds if isinstance(k, RegisterKind)
-            )
-            and all(count.level < self.machine.loops.depth for count in counts)
-        )
+    def _is_available(self, instruction: Instruction) -> bool:
+        """Return whether the machine has the units, PEs, registers and loop level that it needs."""
+        if not instruction.reservations or instruction.pes == frozenset():
+            return False
+        for operand in instruction.operands:
+            kind = operand.kind
+            if isinstance(kind, RegisterKind) and self.machine.registers[kind.file].count < kind.lanes:
+                return False
+        levels = (effect.level for effect in instruction.effects if isinstance(effect, SetCount))
+        return all(level < self.machine.loops.depth for level in levels)
 
     def _pes(self, form: InstructionForm, effects: tuple[Effect, ...]) -> frozenset[PE] | None:
         grid, where = self.machine.grid, form.settings.get("where")
@@ -138,28 +147,31 @@ class InstructionBuilder:
             if where:
                 raise Diagnostic("`where` picks PEs, but there is no [grid]", where.key)
             return None
-        pes = selected_pes(where, grid) if where else self.everywhere
-        return pes & self.ported if any(isinstance(effect, Load | Store) for effect in effects) else pes
+        pes = selected_pes(where, grid) if where else self.all_pes
+        return pes & self.ported_pes if any(isinstance(effect, Load | Store) for effect in effects) else pes
 
     def _reservations(self, form: InstructionForm, latency: int) -> tuple[Reservation, ...]:
+        """Return those of a form's alternative reservation tables for which there are enough units."""
         uses: list[TomlNode] = form.settings["uses"].value if "uses" in form.settings else []
-        lists = [node.value for node in uses if isinstance(node.value, list)]
-        if 0 < len(lists) < len(uses):
+        alternatives = [node.value for node in uses if isinstance(node.value, list)]
+        if 0 < len(alternatives) < len(uses):
             raise Diagnostic("`uses` is a list of units, or a list of such lists", form.settings["uses"].span)
-        tables = [
-            tuple(use for node in nodes for use in self._uses(form, node, latency))
-            for nodes in lists or [uses]
-        ]
-        tables = [table + self._spare(form, latency) for table in tables]
-        return tuple(t for t in tables if all(t.count(use) <= self.machine.units[use.unit] for use in t))
+        tables = []
+        for nodes in alternatives or [uses]:
+            table = self._parse_uses(form, nodes, latency) + self._spare(form, latency)
+            if all(table.count(use) <= self.machine.units[use.unit] for use in table):
+                tables.append(self.shared_reservations.setdefault(table, table))
+        return tuple(tables)
 
     def _spare(self, form: InstructionForm, latency: int) -> Reservation:
-        uses: list[UnitUse] = []
-        for node in form.settings["spare"].value if "spare" in form.settings else []:
-            uses += self._uses(form, node, latency)
-        return tuple(uses)
+        return (
+            self._parse_uses(form, form.settings["spare"].value, latency) if "spare" in form.settings else ()
+        )
 
-    def _uses(self, form: InstructionForm, node: TomlNode, latency: int) -> list[UnitUse]:
+    def _parse_uses(self, form: InstructionForm, nodes: list[TomlNode], latency: int) -> Reservation:
+        return tuple(use for node in nodes for use in self._parse_use(form, node, latency))
+
+    def _parse_use(self, form: InstructionForm, node: TomlNode, latency: int) -> list[UnitUse]:
         match = _USE.fullmatch(form.expand(node))
         if not match:
             raise Diagnostic("expected a unit, as in `alu`, `bus@2`, `bus@last` or `div@0-last`", node.span)
@@ -173,59 +185,67 @@ class InstructionBuilder:
             raise Diagnostic(f"a unit can be held up to cycle {MAX_LATENCY}", node.span)
         return [UnitUse(match[1], cycle) for cycle in range(first, last + 1)]
 
-    def _operands(
+    def _build_operands(
         self, form: InstructionForm, text: str, effects: tuple[Effect, ...], latency: int
     ) -> Iterator[Operand]:
-        shown = SLOT.findall(text)
+        """Yield the operands in the order of the syntax, and then the implicit ones."""
         syntax, does = form.settings["syntax"], form.settings["does"]
-        read = list(refs(*(expr for effect in effects for expr in (*inputs(effect), effect.guard))))
-        writes = [effect for effect in effects if isinstance(effect, Assign | Load)]
+        shown = SLOT.findall(text)
+        reads: list[Ref] = []
+        for effect in effects:
+            reads += refs(*inputs(effect), effect.guard)
+        read_names = {ref.name for ref in reads}
+        mentions = reads + [effect.target for effect in effects if isinstance(effect, Assign | Load)]
         labels = [e.label for e in effects if isinstance(e, Branch | SkipLoop | SetCount) and e.label]
-        named = [*read, *(write.target for write in writes)]
-        used = [*(ref.name for ref in named), *labels]
-        usual_advance = form.settings["advance"].value if "advance" in form.settings else 0
+        used = [*(ref.name for ref in mentions), *labels]
         for name in dict.fromkeys([*shown, *used]):
             if shown.count(name) > 1:
-                raise Diagnostic(f"`{name}` stands twice in the syntax", within(syntax, name))
+                raise Diagnostic(f"`{name}` stands twice in the syntax", _span_of_word(syntax, name))
             if name not in shown and not self._is_implicit(form, name):
-                raise Diagnostic(
-                    f"`{name}` is not in the syntax", within(does, name), suggestion(name, shown)
-                )
-            own = [write for write in writes if write.target.name == name]
-            details = form.operands.get(name)
-            extra = details.plain() if details and isinstance(details.value, dict) else {}
-            if extra.get("lead") and extra.get("advance"):
-                raise Diagnostic(
-                    f"`{name}` cannot have both a `lead` and an `advance`", form.operands[name].span
-                )
-            kind, is_read = self._kind(form, name), any(ref.name == name for ref in read)
-            inherits_advance = (
-                is_read and isinstance(kind, RegisterKind | SourceKind) and not extra.get("lead")
-            )
-            operand = Operand(
-                name,
-                kind,
-                is_read,
-                bool(own),
-                any(w.guard is not None and not (isinstance(w, Load) and w.zero_when_off) for w in own),
-                extra.get("latency", latency if own and not _is_post_increment(name, effects) else 1),
-                extra.get("lead", 0),
-                extra.get("forwarded", False),
-                extra.get("bypass", False),
-                extra.get("advance", usual_advance if inherits_advance else 0),
-            )
-            if self.machine.pipeline is HazardPolicy.EXPOSED and operand.advance:
-                place = form.operands[name] if "advance" in extra else form.settings["advance"]
-                raise Diagnostic("an exposed pipeline has no `advance`", place.span)
-            if self.machine.pipeline is HazardPolicy.EXPOSED and details and (operand.lead or operand.bypass):
-                raise Diagnostic("an exposed pipeline has no `lead` or `bypass`", details.span)
-            if fault := _misuse(operand, name in labels, {ref.lane for ref in named if ref.name == name}):
-                raise Diagnostic(f"`{name}` {fault}", within(does, name))
-            yield operand
+                hint = suggestion(name, shown)
+                raise Diagnostic(f"`{name}` is not in the syntax", _span_of_word(does, name), hint)
+            operand = self._build_operand(form, name, name in read_names, effects, latency)
+            lanes = {ref.lane for ref in mentions if ref.name == name}
+            if misuse := _describe_misuse(operand, name in labels, lanes):
+                raise Diagnostic(f"`{name}` {misuse}", _span_of_word(does, name))
+            yield self.shared_operands.setdefault(operand, operand)
         if unused := [name for name in shown if name not in used]:
-            raise Diagnostic(f"`does` never uses `{unused[0]}`", within(syntax, unused[0]))
+            raise Diagnostic(f"`does` never uses `{unused[0]}`", _span_of_word(syntax, unused[0]))
+
+    def _build_operand(
+        self, form: InstructionForm, name: str, is_read: bool, effects: tuple[Effect, ...], latency: int
+    ) -> Operand:
+        node = form.operands.get(name)
+        details = node.plain() if node and isinstance(node.value, dict) else {}
+        if details.get("lead") and details.get("advance"):
+            raise Diagnostic(f"`{name}` cannot have both a `lead` and an `advance`", form.operands[name].span)
+        kind = self._kind(form, name)
+        writes = [e for e in effects if isinstance(e, Assign | Load) and e.target.name == name]
+        is_main_result = bool(writes) and not _is_post_increment(name, effects)
+        inherits_advance = is_read and isinstance(kind, RegisterKind | SourceKind) and not details.get("lead")
+        advance = form.settings["advance"].value if inherits_advance and "advance" in form.settings else 0
+        operand = Operand(
+            name,
+            kind,
+            read=is_read,
+            written=bool(writes),
+            conditional=any(map(_may_keep_old_value, writes)),
+            latency=details.get("latency", latency if is_main_result else 1),
+            lead=details.get("lead", 0),
+            forwarded=details.get("forwarded", False),
+            bypass=details.get("bypass", False),
+            advance=details.get("advance", advance),
+        )
+        if self.machine.pipeline is HazardPolicy.EXPOSED:
+            if operand.advance:
+                place = form.operands[name] if "advance" in details else form.settings["advance"]
+                raise Diagnostic("an exposed pipeline has no `advance`", place.span)
+            if operand.lead or operand.bypass:
+                raise Diagnostic("an exposed pipeline has no `lead` or `bypass`", form.operands[name].span)
+        return operand
 
     def _is_implicit(self, form: InstructionForm, name: str) -> bool:
+        """Return whether an operand may be left out of the syntax, since its class has only one register."""
         if name not in form.operands and name not in self.machine.registers:
             return False
         kind = self._kind(form, name)
@@ -237,21 +257,23 @@ class InstructionBuilder:
             if name in self.machine.registers:
                 return RegisterKind(name)
             hint = f'give its kind, as in `operands = {{ {name} = "s16" }}`'
-            raise Diagnostic(f"the operand `{name}` has no kind", within(form.settings["syntax"], name), hint)
-        spelt = node["kind"] if isinstance(node.value, dict) else node
-        text = form.expand(spelt)
+            raise Diagnostic(
+                f"the operand `{name}` has no kind", _span_of_word(form.settings["syntax"], name), hint
+            )
+        kind_node = node["kind"] if isinstance(node.value, dict) else node
+        text = form.expand(kind_node)
         if text not in self.kinds:
-            self.kinds[text] = self._read_kind(text, spelt.span)
+            self.kinds[text] = self._parse_kind(text, kind_node.span)
         kind = self.kinds[text]
         if isinstance(kind, SourceKind) and "immediate" in form.settings.get("fixed", ()):
-            kind = evolve(kind, immediate=None)  # the instruction has spent it
-        if isinstance(kind, SourceKind) and spelt is not node:
+            kind = evolve(kind, immediate=None)  # a constant occupies the field
+        if isinstance(kind, SourceKind) and kind_node is not node:
             return evolve(kind, own=node.get("own", ""))
-        if isinstance(kind, LabelKind) and spelt is not node:
+        if isinstance(kind, LabelKind) and kind_node is not node:
             return LabelKind(node.get("immediate", False))
         return kind
 
-    def _read_kind(self, text: str, span: Span) -> OperandKind:
+    def _parse_kind(self, text: str, span: Span) -> OperandKind:
         file, _, lanes = text.partition("*")
         grid = self.machine.grid
         if file in self.machine.registers and lanes in ("", "2", "4"):
@@ -262,14 +284,18 @@ class InstructionBuilder:
             if grid is None:
                 raise Diagnostic(f"only a machine with a [grid] has operands of kind `{text}`", span)
             if text == "source":
-                return SourceKind(self.private, self.immediate, "grid.zero" in self.machine.rules)
-            return ResultKind(self.private) if text == "result" else SourceKind(None, None)
+                return SourceKind(self.private_class, self.immediate, "grid.zero" in self.machine.rules)
+            return ResultKind(self.private_class) if text == "result" else SourceKind(None, None)
         if kind := immediate_kind(text, span):
             return kind
         hint = suggestion(text, [*self.machine.registers, "label", *_MESH_KINDS])
         raise Diagnostic(
             f"unknown kind `{text}`", span, hint or "use a register class, or a range such as `s16`"
         )
+
+
+def _may_keep_old_value(write: Assign | Load) -> bool:
+    return write.guard is not None and not (isinstance(write, Load) and write.zero_when_off)
 
 
 def _is_post_increment(name: str, effects: tuple[Effect, ...]) -> bool:
@@ -281,7 +307,8 @@ def _is_post_increment(name: str, effects: tuple[Effect, ...]) -> bool:
     return any(ref.name == name for ref in refs(*addresses))
 
 
-def _misuse(operand: Operand, is_target: bool, lanes: set[int]) -> str | None:
+def _describe_misuse(operand: Operand, is_target: bool, lanes: set[int]) -> str | None:
+    """Return how the meaning uses an operand in a way that its kind forbids, if it does."""
     kind = operand.kind
     if is_target != isinstance(kind, LabelKind) or (is_target and lanes):
         return "must be of kind `label` where it is branched to, and nowhere else"
@@ -294,16 +321,17 @@ def _misuse(operand: Operand, is_target: bool, lanes: set[int]) -> str | None:
     return None
 
 
-def _effects(form: InstructionForm) -> tuple[Effect, ...]:
+def _parse_effects(form: InstructionForm) -> tuple[Effect, ...]:
+    """Parse a form's `does` and `guard`, and point any error at its place in the ISA file."""
     floats = tuple(form.settings["floats"].plain()) if "floats" in form.settings else ()
     texts = {key: form.text(key) for key in ("does", "guard")}
     try:
-        effects = effects_of(texts["does"], floats, texts["guard"])
+        effects = parse_meaning(texts["does"], floats, texts["guard"])
     except Diagnostic as problem:
         span = problem.span
         key = "guard" if span and texts["guard"] and span.source.text == texts["guard"] else "does"
         expanded = None if texts[key] == form.settings[key].value else f"this form reads `{texts[key]}`"
-        place = within(form.settings[key], span.text if span else "")
+        place = _span_of_word(form.settings[key], span.text if span else "")
         raise Diagnostic(problem.message, place, problem.hint or expanded) from None
     if not effects:
         raise Diagnostic(
@@ -312,8 +340,8 @@ def _effects(form: InstructionForm) -> tuple[Effect, ...]:
     return effects
 
 
-def within(node: TomlNode, word: str) -> Span:
-    """The place of a word in a string value, or of the whole value if it came from a variable."""
+def _span_of_word(node: TomlNode, word: str) -> Span:
+    """Return the place of a word in a string value, or of the whole value if a variable gave the word."""
     found = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", node.span.text) if word else None
     if not found:
         return node.span

@@ -1,4 +1,4 @@
-"""Mistakes in a machine that loads: encodings that collide, and PEs cut off from memory."""
+"""The checks of `kc isa check` that need only the model: colliding encodings, and useless PEs and forms."""
 
 from __future__ import annotations
 
@@ -9,20 +9,31 @@ from isa.encoding import constant_bits
 from isa.model import PE, Instruction, Machine
 from lang.diagnostics import Diagnostic, Note
 
+_MAX_SHOWN = 8  # PEs in one message
+
 
 def overlapping_encodings(machine: Machine) -> Iterator[Diagnostic]:
-    """One instruction may be a special case of another, which it shows by fixing more of its fields."""
+    """Report the pairs of instructions that a decoder could not tell apart."""
+    if not machine.word_bits:
+        return
     by_opcode: dict[int | str, list[Instruction]] = {}
-    for instruction in machine.instructions if machine.word_bits else ():
+    for instruction in machine.instructions:
         by_opcode.setdefault(instruction.encoding[0].content, []).append(instruction)
-    for first, second in (pair for group in by_opcode.values() for pair in combinations(group, 2)):
-        (one_mask, one), (other_mask, other) = constant_bits(first), constant_bits(second)
-        both = one_mask & other_mask
-        special = one_mask != other_mask and both in (one_mask, other_mask)
-        if not (one ^ other) & both and not special:
-            message = f"the encoding of `{second.text}` overlaps that of `{first.text}`"
-            hint = "give them different opcodes, or tell them apart with `fixed`"
-            yield Diagnostic(message, second.span, hint, [Note("the other", first.span)])
+    for group in by_opcode.values():
+        for first, second in combinations(group, 2):
+            if _collide(first, second):
+                message = f"the encoding of `{second.text}` overlaps that of `{first.text}`"
+                hint = "give them different opcodes, or tell them apart with `fixed`"
+                yield Diagnostic(message, second.span, hint, [Note("the other", first.span)])
+
+
+def _collide(first: Instruction, second: Instruction) -> bool:
+    first_mask, first_bits = constant_bits(first)
+    second_mask, second_bits = constant_bits(second)
+    common = first_mask & second_mask
+    # One may be a special case of the other, which it shows by fixing more of its fields.
+    is_special_case = first_mask != second_mask and common in (first_mask, second_mask)
+    return first_bits & common == second_bits & common and not is_special_case
 
 
 def unselectable_forms(machine: Machine) -> Iterator[Diagnostic]:
@@ -34,6 +45,7 @@ def unselectable_forms(machine: Machine) -> Iterator[Diagnostic]:
 
 
 def unreachable_pes(machine: Machine) -> Iterator[Diagnostic]:
+    """Report the PEs that cannot both receive a loaded value and pass one on to a store."""
     grid = machine.grid
     if grid is None:
         return
@@ -43,15 +55,18 @@ def unreachable_pes(machine: Machine) -> Iterator[Diagnostic]:
             "no PE reaches memory", machine.rules.get("memory.columns") or machine.rules["memory"]
         )
         return
-    reads = [(writer, reader) for reader in grid.pes for writer in grid.visible(reader).values()]
-    useful = _reached(ported, reads) & _reached(ported, [(reader, writer) for writer, reader in reads])
-    if cut := [pe for pe in grid.pes if pe not in useful]:
-        shown = ", ".join(f"({row},{column})" for row, column in cut[:8]) + ", ..." * (len(cut) > 8)
+    forward = [(writer, reader) for reader in grid.pes for writer in grid.visible(reader).values()]
+    backward = [(reader, writer) for writer, reader in forward]
+    useful = _reachable(ported, forward) & _reachable(ported, backward)
+    if cut_off := [pe for pe in grid.pes if pe not in useful]:
+        shown = ", ".join(f"({row},{column})" for row, column in cut_off[:_MAX_SHOWN])
+        if len(cut_off) > _MAX_SHOWN:
+            shown += ", ..."
         message = f"unreachable PEs: no links lead from memory and back through {shown}"
         yield Diagnostic(message, machine.rules.get("grid.links") or machine.rules["grid"])
 
 
-def _reached(start: set[PE], edges: list[tuple[PE, PE]]) -> set[PE]:
+def _reachable(start: set[PE], edges: list[tuple[PE, PE]]) -> set[PE]:
     seen = set(start)
     while further := {sink for source, sink in edges if source in seen} - seen:
         seen |= further

@@ -1,6 +1,6 @@
 """What an instruction does: a list of simultaneous effects over expressions of its operands.
 
-Every expression sees the machine as it was before the bundle. Registers hold 32 untyped bits, so an `f32`
+Every expression sees the machine as it was before the bundle. Registers hold untyped bits, so an `f32`
 travels through the same loads, stores, copies and selects as an `i32`, and a float immediate is its bits.
 
 An effect happens when its `guard` is absent or non-zero. Guards of the opposite polarity are
@@ -27,11 +27,15 @@ class Ref:
 
 @frozen
 class Literal:
+    """A constant."""
+
     value: Number
 
 
 @frozen
 class Apply:
+    """An operation of the IR, applied to its arguments."""
+
     opcode: str  # a name in `lang.middle.opcodes.OPCODES`
     args: tuple[Expr, ...]
 
@@ -46,7 +50,7 @@ Expr = Ref | Literal | Apply | CoreIndex
 
 @frozen
 class Assign:
-    """A plain copy has a bare `Ref` as its value. A post-increment is an `Assign` beside an access."""
+    """A write to a register. A copy's value is a bare `Ref`; a post-increment stands beside an access."""
 
     target: Ref
     value: Expr
@@ -55,7 +59,7 @@ class Assign:
 
 @frozen
 class Load:
-    """Extends to 32 bits. A wide move is several loads at `address`, `address + size`, and so on."""
+    """A load, which extends its element to a word. A wide load is several, at consecutive addresses."""
 
     target: Ref
     element: Element  # never F32: those elements move as I32
@@ -66,7 +70,7 @@ class Load:
 
 @frozen
 class Store:
-    """Keeps the low bits, so `element` is I8, I16 or I32. Loads of the same bundle see the old contents."""
+    """A store of a value's low bits, so `element` is I8, I16 or I32."""
 
     value: Expr
     element: Element
@@ -76,7 +80,7 @@ class Store:
 
 @frozen
 class Branch:
-    """Wins over the end of a hardware loop in the same bundle."""
+    """A jump to a label. It takes priority over the end of a hardware loop in the same bundle."""
 
     label: str  # the name of a label operand
     guard: Expr | None = None
@@ -85,7 +89,7 @@ class Branch:
 
 @frozen
 class SetCount:
-    """Arms one level of hardware loop, in any bundle that runs before the loop's first."""
+    """The setting of a hardware loop's trip count, in any bundle that runs before the loop's first."""
 
     level: int
     count: Expr
@@ -95,7 +99,7 @@ class SetCount:
 
 @frozen
 class SkipLoop:
-    """Branches if the count last set, in an earlier bundle, is zero or less."""
+    """A branch that is taken if the count last set, in an earlier bundle, is zero or less."""
 
     label: str
     guard: Expr | None = None
@@ -103,23 +107,23 @@ class SkipLoop:
 
 @frozen
 class Barrier:
-    """Waits for every core."""
+    """A wait until every core has reached a barrier."""
 
     guard: Expr | None = None
 
 
 @frozen
 class Halt:
-    """Ends the kernel, or this core's part in it, once the rest of the bundle is done."""
+    """The end of the kernel, or of this core's part in it, once the rest of the bundle is done."""
 
     guard: Expr | None = None
 
 
 @frozen
 class Extent:
-    """Elements in a row, or rows of them. The strings name operands.
+    """The memory that a vector instruction reads or writes: a row of elements, or several rows.
 
-    Main memory is addressed in bytes, and a scratchpad in its 32-bit elements.
+    The strings name operands. Main memory is addressed in bytes, and a scratchpad in words.
     """
 
     space: str  # a scratchpad, or "" for main memory
@@ -130,17 +134,20 @@ class Extent:
 
     @property
     def unit(self) -> int:
-        """The addresses that one element takes."""
+        """Return how many addresses one element takes."""
         return 1 if self.space else self.element.size
 
     def measures(self, operands: Mapping[str, int]) -> tuple[int, int, int]:
-        """The number of separate stretches, the addresses in each, and the distance between their starts."""
-        rows, columns = (1, 1, *(operands[size] for size in self.sizes))[-2:]
-        width = columns * self.unit
+        """Return the number of separate rows, the addresses in each, and the pitch between them."""
+        sizes = [operands[size] for size in self.sizes]
+        rows = sizes[0] if len(sizes) == 2 else 1
+        width = (sizes[-1] if sizes else 1) * self.unit
         pitch = operands[self.pitch] if self.pitch else width
         if rows * width == 0:
             return 0, 0, 0
-        return (1, rows * width, 0) if pitch == width else (rows, width, pitch)
+        if pitch == width:  # rows that touch are one long row
+            return 1, rows * width, 0
+        return rows, width, pitch
 
 
 @frozen
@@ -162,7 +169,7 @@ Effect = Assign | Load | Store | VectorOp | Branch | SetCount | SkipLoop | Barri
 
 
 def inputs(effect: Effect) -> tuple[Expr, ...]:
-    """The expressions that an effect evaluates, apart from its guard."""
+    """Return the expressions that an effect evaluates, apart from its guard."""
     match effect:
         case Assign():
             return (effect.value,)
@@ -173,12 +180,17 @@ def inputs(effect: Effect) -> tuple[Expr, ...]:
         case SetCount():
             return (effect.count,)
         case VectorOp():
-            names = (n for e in (effect.target, *effect.sources) for n in (e.address, *e.sizes, e.pitch) if n)
-            return (*map(Ref, names), *(() if isinstance(effect.value, str) else (effect.value,)))
+            exprs: list[Expr] = []
+            for extent in (effect.target, *effect.sources):
+                exprs += (Ref(name) for name in (extent.address, *extent.sizes, extent.pitch) if name)
+            if not isinstance(effect.value, str):
+                exprs.append(effect.value)
+            return tuple(exprs)
     return ()
 
 
 def subexpressions(expr: Expr) -> Iterator[Expr]:
+    """Yield an expression and all its parts, in preorder."""
     yield expr
     if isinstance(expr, Apply):
         for arg in expr.args:
@@ -186,4 +198,9 @@ def subexpressions(expr: Expr) -> Iterator[Expr]:
 
 
 def refs(*exprs: Expr | None) -> Iterator[Ref]:
-    return (part for expr in exprs if expr for part in subexpressions(expr) if isinstance(part, Ref))
+    """Yield every use of an operand in the expressions, from left to right."""
+    for expr in exprs:
+        if isinstance(expr, Ref):
+            yield expr
+        elif isinstance(expr, Apply):
+            yield from refs(*expr.args)

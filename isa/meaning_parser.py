@@ -1,4 +1,4 @@
-"""An instruction's `does`, from statements of the kernel language to effects. The text is never evaluated.
+"""Parses an instruction's `does`, which is in the kernel language, into effects. The text is never run.
 
 d = a + b        d[1] = a        d = i16[p + 2]        d = g ? i16[p] : 0        i16[p] = v
 if g { ... } else { ... }        goto(l)    leave_loop(l)    skip_loop(l)    set_count(0, n)
@@ -28,7 +28,7 @@ from isa.meaning import (
     SkipLoop,
     Store,
 )
-from isa.vector_ops import STORES, vector_effect
+from isa.vector_ops import STORES, parse_vector_op
 from lang import syntax
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.middle.decompose import decompose
@@ -40,7 +40,7 @@ MAX_LENGTH = 600  # characters, which also bounds the depth of an expression
 
 _LOADED = {element.value: element for element in Element} | {"f32": Element.I32}
 _STORED = {1: Element.I8, 2: Element.I16, 4: Element.I32}
-_STATEMENTS = {
+_CALL_FORMS = {
     "goto": "goto(label)",
     "leave_loop": "leave_loop(label)",
     "skip_loop": "skip_loop(label)",
@@ -51,32 +51,37 @@ _STATEMENTS = {
 
 
 @lru_cache(maxsize=4096)
-def effects_of(text: str, floats: tuple[str, ...], guard: str) -> tuple[Effect, ...]:
-    """`floats` names the operands that are read as `f32`. Errors point into the text itself."""
+def parse_meaning(text: str, floats: tuple[str, ...], guard: str) -> tuple[Effect, ...]:
+    """Return the effects of a meaning under a guard, which may be empty. Errors point into the text itself.
+
+    `floats` names the operands that are read as `f32`.
+    """
     if guard:
-        condition = _condition(guard, floats)
-        return tuple(evolve(e, guard=_both(condition, e.guard)) for e in effects_of(text, floats, ""))
-    return tuple(_Reader(floats).block(parse_statements(text, _start(text)), None))
+        condition = _parse_guard(guard, floats)
+        return tuple(evolve(e, guard=_conjoin(condition, e.guard)) for e in parse_meaning(text, floats, ""))
+    return tuple(_MeaningParser(floats).block(parse_statements(text, _start_of(text)), None))
 
 
 @lru_cache(maxsize=64)
-def _condition(text: str, floats: tuple[str, ...]) -> Expr:
-    return _Reader(floats).integer(parse_expression(text, _start(text)))
+def _parse_guard(text: str, floats: tuple[str, ...]) -> Expr:
+    return _MeaningParser(floats).integer(parse_expression(text, _start_of(text)))
 
 
-def _start(text: str) -> Span:
+def _start_of(text: str) -> Span:
     if len(text) > MAX_LENGTH:
         raise Diagnostic(f"a meaning is limited to {MAX_LENGTH} characters")
     return Span(Source("does", text), 1)
 
 
-def _both(outer: Expr | None, inner: Expr | None) -> Expr | None:
+def _conjoin(outer: Expr | None, inner: Expr | None) -> Expr | None:
     if outer is None or inner is None:
         return outer or inner
     return Apply("and", (Apply("ne", (outer, Literal(0))), Apply("ne", (inner, Literal(0)))))
 
 
-class _Reader:
+class _MeaningParser:
+    """Translates the kernel language's syntax tree. Each method is named for the construct that it takes."""
+
     def __init__(self, floats: tuple[str, ...]) -> None:
         self.floats = floats
 
@@ -85,9 +90,9 @@ class _Reader:
             match statement:
                 case syntax.If():
                     condition = self.integer(statement.condition)
-                    yield from self.block(statement.then, _both(guard, condition))
+                    yield from self.block(statement.then, _conjoin(guard, condition))
                     opposite = Apply("eq", (condition, Literal(0)))
-                    yield from self.block(statement.otherwise, _both(guard, opposite))
+                    yield from self.block(statement.otherwise, _conjoin(guard, opposite))
                 case syntax.Assign():
                     yield self.assignment(statement, guard)
                 case syntax.Call():
@@ -98,7 +103,8 @@ class _Reader:
 
     def assignment(self, statement: syntax.Assign, guard: Expr | None) -> Effect:
         if place := self.memory(statement.target):
-            return Store(self.expression(statement.value), _STORED[place[0].size], place[1], guard)
+            element, address = place
+            return Store(self.expression(statement.value), _STORED[element.size], address, guard)
         target = self.ref(statement.target)
         if place := self.memory(statement.value):
             return Load(target, *place, guard)
@@ -123,12 +129,13 @@ class _Reader:
             case "halt", ():
                 return Halt(guard)
             case name, _ if name in STORES:
-                return vector_effect(call, self.floats, self.expression, guard)
-        if call.name in _STATEMENTS:
-            raise Diagnostic(f"this is written {_STATEMENTS[call.name]}", call.span)
-        raise Diagnostic(f"unknown statement `{call.name}`", call.span, suggestion(call.name, _STATEMENTS))
+                return parse_vector_op(call, self.floats, self.expression, guard)
+        if call.name in _CALL_FORMS:
+            raise Diagnostic(f"this is written {_CALL_FORMS[call.name]}", call.span)
+        raise Diagnostic(f"unknown statement `{call.name}`", call.span, suggestion(call.name, _CALL_FORMS))
 
     def memory(self, node: syntax.Expression) -> tuple[Element, Expr] | None:
+        """Return the element and address of an access such as `i16[p]`, or None for anything else."""
         match node:
             case syntax.Index(syntax.Name(name), address) if name in _LOADED:
                 return _LOADED[name], self.integer(address)
@@ -160,12 +167,16 @@ class _Reader:
                 return CoreIndex()
             case syntax.Operator("-", (syntax.Number(int(value)),)):
                 return Literal(wrap(-value))
+        return self.operation(node)
+
+    def operation(self, node: syntax.Call | syntax.Operator) -> Expr:
         args = [self.expression(arg) for arg in node.args]
-        first = 1 if node.name == "?:" else 0
+        has_condition = node.name == "?:"
+        first = 1 if has_condition else 0  # a condition is an integer, whatever the other arguments are
         floating = any(self.is_float(arg) for arg in args[first:])
         if floating:
             args[first:] = [self.as_float(arg, node.span) for arg in args[first:]]
-        if first:
+        if has_condition:
             args[0] = self.integer(node.args[0])
         built = decompose(node.name, args, floating, lambda opcode, *on: Apply(opcode, on), Literal)
         if built is None:

@@ -9,6 +9,7 @@ Instructions and machines compare by identity.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from enum import Enum
@@ -16,13 +17,21 @@ from functools import cached_property
 
 from attrs import field, frozen
 
-from isa.meaning import Branch, Effect, Load, SetCount, SkipLoop, Store, VectorOp
+from isa.meaning import Branch, Effect, Extent, Load, SetCount, SkipLoop, Store, VectorOp
 from lang.diagnostics import Span
 from lang.signature import Element
 
+WORD_BITS = 32  # of an address, a scalar argument, and every register that is not a predicate
+WORD_BYTES = WORD_BITS // 8
+
 PE = tuple[int, int]  # row, column
 SLOT = re.compile(r"\{(\w+)\}")  # an operand in a syntax template
-_WORD = re.compile(r"[^\W\d][\w.]*")
+_MNEMONIC = re.compile(r"[^\W\d][\w.]*")
+
+
+def fits_word(number: int) -> bool:
+    """Return whether a word can hold a number, as either signed or unsigned."""
+    return -(1 << (WORD_BITS - 1)) <= number < 1 << WORD_BITS
 
 
 # What operands hold
@@ -30,7 +39,7 @@ _WORD = re.compile(r"[^\W\d][\w.]*")
 
 @frozen(order=True)
 class Register:
-    """On a mesh, a register of the PE that runs the operation. A pair or quad goes by its lowest register."""
+    """A register, which on a mesh is that of the operation's PE. A pair or quad goes by its lowest."""
 
     file: str  # the name of its class
     index: int
@@ -62,7 +71,7 @@ class RegisterClass:
 
     name: str
     names: tuple[str, ...]  # each register's spelling
-    bits: int = 32  # a one-bit class holds 1 for any non-zero value written to it
+    bits: int = WORD_BITS  # a one-bit class holds 1 for any non-zero value written to it
     reserved: frozenset[int] = frozenset()  # indices that the compiler leaves alone
     per_column: bool = False  # shared by a column's PEs, which use it in turn from the top
 
@@ -76,7 +85,7 @@ class RegisterClass:
 
 @frozen
 class RegisterKind:
-    """A `Register`. With `lanes` of 2 or 4, that many in a row, from an index that is a multiple of it."""
+    """A `Register`, or with 2 or 4 `lanes` an aligned group of that many consecutive registers."""
 
     file: str
     lanes: int = 1
@@ -84,7 +93,7 @@ class RegisterKind:
 
 @frozen
 class ImmediateKind:
-    """An `int`, as the meaning sees it: an offset or stride is in bytes, and a multiple of `scale`."""
+    """An `int` from `low` to `high`, and a multiple of `scale`. Offsets and strides are in bytes."""
 
     low: int
     high: int
@@ -96,7 +105,7 @@ class ImmediateKind:
 
 @frozen
 class LabelKind:
-    """A `Label`."""
+    """A `Label` that names a bundle."""
 
     takes_immediate: bool = False  # on a mesh, it uses up the operation's one immediate
 
@@ -126,7 +135,11 @@ OperandKind = RegisterKind | ImmediateKind | LabelKind | SourceKind | ResultKind
 
 @frozen
 class Operand:
-    """One both read and written is tied. One of a single-register class may be absent from the syntax."""
+    """One operand of an instruction, with its timing.
+
+    An operand that is both read and written is tied. One whose class has a single register may be implicit,
+    that is, absent from the syntax.
+    """
 
     name: str
     kind: OperandKind
@@ -153,7 +166,7 @@ def delay(written: Operand, read: Operand) -> int:
 
 @frozen(order=True)
 class UnitUse:
-    """One unit of a kind, held for one cycle, counted from issue."""
+    """An entry of a reservation table: one unit of a kind, held in one cycle, counted from issue."""
 
     unit: str
     cycle: int = 0
@@ -170,10 +183,14 @@ class BitField:
     width: int
     content: str | int
 
+    @property
+    def mask(self) -> int:
+        return ((1 << self.width) - 1) << self.low
+
 
 @frozen(eq=False)
 class Instruction:
-    """One form: each element width, addressing mode and guard is an instruction of its own."""
+    """One form of an instruction. Each element width, addressing mode and guard makes a form of its own."""
 
     syntax: str  # such as `imac {a},{b},{acc}`; the guard's text is apart, in `prefix`
     operands: tuple[Operand, ...]
@@ -183,67 +200,73 @@ class Instruction:
     latency: int = 1  # of its main result; see `Operand.latency` for each
     reservations: tuple[Reservation, ...] = ((),)  # alternatives, of which any one will do
     pes: frozenset[PE] | None = field(default=None, repr=False)  # those that can run it; None off a mesh
-    alignment: int = (
-        1  # in bytes, of the first access's address; every access is also aligned to its own size
-    )
+    alignment: int = 1  # of the first access, in bytes; every access is also aligned to its own size
     duration: int = 1  # the whole core stalls until its bundle has lasted this many cycles
     energy: float = 0.0  # in picojoules, without its operands' and accesses' share
     encoding: tuple[BitField, ...] = field(default=(), repr=False)
-    rate: int = (
-        0  # of a `VectorOp`: the bytes of main memory, or else the elements, that it gets through in a cycle
-    )
+    rate: int = 0  # what a `VectorOp` handles in a cycle: bytes of main memory, or else elements
     spare: Reservation = ()  # the end of every reservation, which only the compiler has to leave free
     does: str = ""  # the meaning as the file spells it, for people to read
 
-    @property
+    # The schedulers ask for these many times, so each is worked out once.
+
+    @cached_property
     def mnemonic(self) -> str:
-        """Its first word, such as `add` in `{d} = add({a},{b})`. A bare `{d} = {a}` is a `move`."""
-        word = _WORD.search(SLOT.sub(" ", self.syntax))
+        """Return the first word, such as `add` in `{d} = add({a},{b})`. A bare `{d} = {a}` is a `move`."""
+        word = _MNEMONIC.search(SLOT.sub(" ", self.syntax))
         return word[0] if word else "move"
 
-    @property
+    @cached_property
     def text(self) -> str:
-        """The whole template, which no other instruction with the same kinds of operand shares."""
+        """Return the whole template, which is unique among instructions with the same kinds of operand."""
         return f"{self.prefix} {self.syntax}".lstrip()
 
-    @property
+    @cached_property
     def loads(self) -> bool:
         return any(isinstance(effect, Load) for effect in self.effects)
 
-    @property
+    @cached_property
     def stores(self) -> bool:
         return any(isinstance(effect, Store) for effect in self.effects)
 
-    @property
+    @cached_property
     def branches(self) -> bool:
         return any(isinstance(effect, Branch | SkipLoop) for effect in self.effects)
 
     @property
     def has_result(self) -> bool:
-        """Whether it makes anything that a later instruction may have to wait for."""
+        """Return whether it makes anything that a later instruction may have to wait for."""
         writes_register = any(operand.written for operand in self.operands)
         return writes_register or any(isinstance(effect, VectorOp | SetCount) for effect in self.effects)
 
-    @property
+    @cached_property
     def required(self) -> tuple[Reservation, ...]:
-        """The reservations as the machine enforces them, without the spare units."""
+        """Return the reservations as the machine enforces them, without the spare units."""
         return tuple(uses[: len(uses) - len(self.spare)] for uses in self.reservations)
 
     @property
     def busy_unit(self) -> str:
-        """The unit that a `VectorOp` holds for as long as its work takes."""
+        """Return the unit that a `VectorOp` holds for as long as its work takes."""
         return self.required[0][-1].unit
 
     def busy_cycles(self, operands: Mapping[str, int]) -> int:
-        """For a `VectorOp` with these sizes and pitches. Separate rows do not share a cycle."""
-        extents = [
-            e for bulk in self.effects if isinstance(bulk, VectorOp) for e in (bulk.target, *bulk.sources)
-        ]
-        measures = [e.measures(operands) for e in [e for e in extents if not e.space] or extents]
-        return max(1, *(rows * -(-width // self.rate) for rows, width, _ in measures))
+        """Return how long a `VectorOp` with these sizes and pitches holds its unit."""
+        extents: list[Extent] = []
+        for effect in self.effects:
+            if isinstance(effect, VectorOp):
+                extents += (effect.target, *effect.sources)
+        in_main_memory = [extent for extent in extents if not extent.space]
+        cycles = 1
+        for extent in in_main_memory or extents:
+            rows, width, _ = extent.measures(operands)
+            cycles = max(cycles, rows * math.ceil(width / self.rate))  # separate rows never share a cycle
+        return cycles
 
     def operand(self, name: str) -> Operand:
-        return next(operand for operand in self.operands if operand.name == name)
+        for operand in self.operands:
+            if operand.name == name:
+                return operand
+        raise KeyError(name)
 
 
 # The machine
@@ -260,7 +283,10 @@ class Link:
 
 @frozen
 class Grid:
-    """An idle PE keeps its output register. An operation with no result leaves it undefined."""
+    """The PEs of a mesh, and the links between them.
+
+    An idle PE keeps its output register. An operation with no result leaves that register undefined.
+    """
 
     rows: int
     columns: int
@@ -269,7 +295,7 @@ class Grid:
     own: str = "out"  # the spelling of a PE's own output register
     zero: str = "0"  # the spelling of a free zero
 
-    @property
+    @cached_property
     def pes(self) -> tuple[PE, ...]:
         return tuple((row, column) for row in range(self.rows) for column in range(self.columns))
 
@@ -296,13 +322,13 @@ class Grid:
         return seen
 
     def output(self, reader: PE, writer: PE) -> Output | None:
-        """The operand by which one PE reads another's output register, if it can."""
+        """Return the operand by which one PE reads another's output register, or None if it cannot."""
         return next((output for output, pe in self.visible(reader).items() if pe == writer), None)
 
 
 @frozen
 class Bank:
-    """An address space of its own, from 0. A port limit of None is no limit."""
+    """A memory with an address space of its own, which starts at 0. A port count of None is unlimited."""
 
     size: int  # in bytes
     pes: frozenset[PE] = frozenset()  # a PE is wired to one bank at most
@@ -312,7 +338,10 @@ class Bank:
 
 @frozen
 class Memory:
-    """Little-endian and byte-addressed. A store is seen from the next bundle on. A VLIW has one bank."""
+    """Data memory, which is little-endian and byte-addressed.
+
+    A store is seen from the next bundle on. A VLIW has one bank.
+    """
 
     banks: tuple[Bank, ...]
     words_only: bool = False  # every element takes a word, and holds its value already extended
@@ -323,11 +352,14 @@ class Memory:
     host_bytes_per_cycle: int = 4  # per bank
 
     def bank_of(self, pe: PE | None) -> int | None:
-        return 0 if pe is None else next((n for n, bank in enumerate(self.banks) if pe in bank.pes), None)
+        """Return the number of the bank that a PE reaches, or None if it has no port. A VLIW has no PEs."""
+        if pe is None:
+            return 0
+        return next((number for number, bank in enumerate(self.banks) if pe in bank.pes), None)
 
     def stride(self, element: Element) -> int:
-        """The bytes that one element of an array takes."""
-        return 4 if self.words_only else element.size
+        """Return the bytes that one element of an array takes."""
+        return WORD_BYTES if self.words_only else element.size
 
 
 @frozen
@@ -399,10 +431,12 @@ class AsmStyle:
 
 @frozen(eq=False)
 class Machine:
+    """A whole target: everything that the compiler, the assembler and the simulator know about it."""
+
     name: str
     description: str
     reference: str  # what names it in assembly: a built-in name, or the file's absolute path
-    fingerprint: str  # 16 hex digits, which change with anything that may change an encoding
+    fingerprint: str  # 16 hex digits, a hash of all the file's settings and instructions
     span: Span = field(repr=False)
     registers: Mapping[str, RegisterClass] = field(repr=False)
     units: Mapping[str, int]  # how many of each kind; on a mesh, in each PE
@@ -425,7 +459,7 @@ class Machine:
     start_cycles: int = 0  # added once to every run
     zeroed: bool = False  # registers start as 0 rather than undefined
     word_bits: int = 0  # of one operation's encoding; 0 if the file gives none
-    scratchpads: Mapping[str, int] = field(factory=dict)  # the 32-bit elements that each holds
+    scratchpads: Mapping[str, int] = field(factory=dict)  # the words that each holds
     rules: Mapping[str, Span] = field(factory=dict, repr=False)  # each setting's place, by dotted key
 
     @cached_property

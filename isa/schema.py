@@ -5,14 +5,15 @@ The loader applies the few keywords used here itself, since it must name lines a
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from isa.document import TomlNode
+from isa.model import WORD_BITS
 from lang.diagnostics import Diagnostic, suggestion
 
 FORMAT = 1
 MAX_LATENCY = 64
+_MAX_NUMBER = 10**12  # where the schema gives no maximum
 Schema = dict[str, Any]
 
 
@@ -24,11 +25,11 @@ def _flag(about: str) -> Schema:
     return {"type": "boolean", "description": about}
 
 
-def _whole(about: str, low: int, high: int) -> Schema:
+def _integer(about: str, low: int, high: int) -> Schema:
     return {"type": "integer", "minimum": low, "maximum": high, "description": about}
 
 
-def _energy(about: str) -> Schema:
+def _picojoules(about: str) -> Schema:
     return {"type": "number", "minimum": 0, "description": f"Picojoules {about}."}
 
 
@@ -41,14 +42,16 @@ def _list(about: str, items: Schema) -> Schema:
 
 
 def _pair(about: str, low: int, high: int) -> Schema:
-    return _list(about, _whole("", low, high)) | {"minItems": 2, "maxItems": 2}
+    return _list(about, _integer("", low, high)) | {"minItems": 2, "maxItems": 2}
 
 
-def _named(about: str, values: Schema) -> Schema:
+def _mapping(about: str, values: Schema) -> Schema:
+    """Describe a table whose keys the author chooses."""
     return {"type": "object", "additionalProperties": values, "description": about}
 
 
 def _table(about: str, /, **properties: Schema) -> Schema:
+    """Describe a table whose keys are fixed."""
     return {"type": "object", "properties": properties, "additionalProperties": False, "description": about}
 
 
@@ -57,7 +60,7 @@ def _either(*options: Schema) -> Schema:
 
 
 def _indices(about: str) -> Schema:
-    return _either(_list(about, _whole("", -64, 63)), _whole(about, -64, 63), _choice(about, "all"))
+    return _either(_list(about, _integer("", -64, 63)), _integer(about, -64, 63), _choice(about, "all"))
 
 
 _BITS = _pair("The highest and lowest bit.", 0, 255)
@@ -67,7 +70,7 @@ _PES = {
     "columns": _indices("Columns; negative ones count from the right."),
     "checkerboard": _flag("Only PEs whose row and column add up to an even number."),
 }
-_OPERANDS = _named(
+_OPERANDS = _mapping(
     "Each operand's kind, by its name.",
     _either(
         _text(
@@ -76,9 +79,9 @@ _OPERANDS = _named(
         _table(
             "",
             kind=_text("As in the short form."),
-            latency=_whole("If written: its own latency.", 1, MAX_LATENCY),
-            lead=_whole("If read: cycles earlier than usual that it must be ready.", 0, MAX_LATENCY),
-            advance=_whole("If read: cycles of a writer's latency that it need not wait.", 0, MAX_LATENCY),
+            latency=_integer("If written: its own latency.", 1, MAX_LATENCY),
+            lead=_integer("If read: cycles earlier than usual that it must be ready.", 0, MAX_LATENCY),
+            advance=_integer("If read: cycles of a writer's latency that it need not wait.", 0, MAX_LATENCY),
             bypass=_flag("A value takes one cycle from a writer to a reader when both have this."),
             forwarded=_flag(
                 "If read: takes the value written in the same bundle. The compiler never uses it."
@@ -90,18 +93,20 @@ _OPERANDS = _named(
     ),
 )
 _TIMING = {
-    "latency": _whole("Cycles from issue until the result can be read.", 1, MAX_LATENCY),
-    "advance": _whole("The `advance` of every operand that gives neither that nor a `lead`.", 0, MAX_LATENCY),
+    "latency": _integer("Cycles from issue until the result can be read.", 1, MAX_LATENCY),
+    "advance": _integer(
+        "The `advance` of every operand that gives neither that nor a `lead`.", 0, MAX_LATENCY
+    ),
     "uses": _list(
         "The units held: `alu`, `bus@2`, `bus@last`, `div@0-last`. A list of such lists gives alternatives.",
         _either(_text(), _list("", _text())),
     ),
     "spare": _list("Units that the compiler leaves free beside it, though assembly need not.", _text()),
-    "duration": _whole("The core stalls until the bundle has lasted this many cycles.", 1, MAX_LATENCY),
-    "rate": _whole(
+    "duration": _integer("The core stalls until the bundle has lasted this many cycles.", 1, MAX_LATENCY),
+    "rate": _integer(
         "Bytes or elements that a vector instruction does a cycle, on the last unit it uses.", 1, 1 << 20
     ),
-    "energy": _energy("for the operation itself"),
+    "energy": _picojoules("for the operation itself"),
     "where": _table("The PEs that have it.", **_PES),
 }
 FORM_KEYS = {
@@ -111,24 +116,24 @@ FORM_KEYS = {
     "guard": _text("An expression that must be non-zero for anything to happen."),
     "timing": _text("An entry of `[timing]`, whose settings are the defaults."),
     **_TIMING,
-    "alignment": _either(_whole("In bytes, of a wide access.", 1, 64), _text()),
-    "opcode": _whole("Its number; by default the lowest unused.", 1, 2**32),
-    "fixed": _named("Constants for fields of `[encoding]`.", _whole("", 0, 2**63 - 1)),
+    "alignment": _either(_integer("In bytes, of a wide access.", 1, 64), _text()),
+    "opcode": _integer("Its number; by default the lowest unused.", 1, 2**32),
+    "fixed": _mapping("Constants for fields of `[encoding]`.", _integer("", 0, 2**63 - 1)),
 }
-_VARIABLE = _either(_text("A variable, used as `$name`."), _whole("", -(2**31), 2**32))
+_VARIABLE = _either(_text("A variable, used as `$name`."), _integer("", -(2**31), 2**32))
 _ROWS = _list("One form for each row.", _table("", **FORM_KEYS) | {"additionalProperties": _VARIABLE})
 _INSTRUCTION = _table(
     "",
     syntax=_text("Its text, with operands in braces."),
     does=_text("Its meaning, as simultaneous statements of the kernel language."),
-    each=_either(_named("One form for each entry, as `$op` and `$value`.", _text()), _ROWS),
+    each=_either(_mapping("One form for each entry, as `$op` and `$value`.", _text()), _ROWS),
     **{"for": _list("Entries of `[tables]`: one form for each combination of their rows.", _text())},
     **FORM_KEYS,
 ) | {"required": ["syntax", "does"]}
 
 SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kc ISA file"} | _table(
     "A target of the kc compiler.",
-    format=_whole("The version of this format; 1 if left out.", 1, FORMAT),
+    format=_integer("The version of this format; 1 if left out.", 1, FORMAT),
     name=_text("By default, the file's name."),
     description=_text("One line, for `kc targets`."),
     extends=_text("A built-in target, or a path from this file, whose settings are the defaults."),
@@ -137,62 +142,64 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
     linked=_flag("A linker places the arrays, so the compiler gives none a fixed address."),
     core=_table(
         "Issue and control.",
-        count=_whole("The number of cores.", 1, 64),
+        count=_integer("The number of cores.", 1, 64),
         pipeline=_choice("What reading an unfinished result does.", "strict", "exposed", "interlocked"),
-        max_bundles=_whole("The size of the instruction memory.", 1, 1 << 20),
-        min_bundles=_whole("The shortest program that runs.", 1, 64),
-        branch_penalty=_whole("Cycles that a taken branch adds.", 0, MAX_LATENCY),
+        max_bundles=_integer("The size of the instruction memory.", 1, 1 << 20),
+        min_bundles=_integer("The shortest program that runs.", 1, 64),
+        branch_penalty=_integer("Cycles that a taken branch adds.", 0, MAX_LATENCY),
         interlocks_when_off=_flag("An interlock waits for a guarded result even if the guard is false."),
         masks_shifts=_flag("A shift takes its count modulo 32. If not, the compiler masks the count."),
         zeroed=_flag("Registers start as 0 rather than undefined."),
-        start_cycles=_whole("Cycles added once to every run.", 0, 1 << 20),
+        start_cycles=_integer("Cycles added once to every run.", 0, 1 << 20),
     ),
     grid=_table(
         "Makes the machine a mesh.",
-        rows=_whole("PEs from top to bottom.", 1, 32),
-        columns=_whole("PEs from left to right.", 1, 32),
+        rows=_integer("PEs from top to bottom.", 1, 32),
+        columns=_integer("PEs from left to right.", 1, 32),
         wrap=_flag("Links wrap around, as on a torus."),
         diagonal=_flag("Adds the four diagonal links."),
-        links=_named("Each link's row and column offset; by default the compass.", _pair("", -31, 31)),
+        links=_mapping("Each link's row and column offset; by default the compass.", _pair("", -31, 31)),
         immediate=_text("The range of an operation's one immediate."),
         own=_text("The spelling of a PE's own output register."),
         zero=_text("The spelling of a zero that needs no immediate, if there is one."),
     ),
-    registers=_named(
+    registers=_mapping(
         "Register classes.",
         _either(
-            _whole("How many: `d = 16` makes `d0` to `d15`.", 0, 256),
+            _integer("How many: `d = 16` makes `d0` to `d15`.", 0, 256),
             _table(
                 "",
-                count=_whole("How many.", 0, 256),
+                count=_integer("How many.", 0, 256),
                 prefix=_text("What precedes the number; by default the class's name."),
                 names=_list("Each register's spelling, in place of a count.", _text()),
-                bits={"type": "integer", "enum": [1, 32], "description": "1 for predicates."},
+                bits={"type": "integer", "enum": [1, WORD_BITS], "description": "1 for predicates."},
                 reserved=_REGISTERS,
                 per_column=_flag("Shared by the PEs of a column."),
             ),
         ),
     ),
-    units=_named("How many there are of each unit; on a mesh, in each PE.", _whole("", 0, 64)),
+    units=_mapping("How many there are of each unit; on a mesh, in each PE.", _integer("", 0, 64)),
     memory=_table(
         "Data memory, and the PEs that reach it.",
-        size=_whole("Bytes in each bank.", 64, 1 << 28),
+        size=_integer("Bytes in each bank.", 64, 1 << 28),
         banks=_choice("One bank in all, or one for each row or column.", "one", "row", "column"),
         **_PES,
-        reads=_whole("Loads that a bank serves in a cycle; by default any number.", 1, 1024),
-        writes=_whole("Stores that a bank serves in a cycle; by default any number.", 1, 1024),
+        reads=_integer("Loads that a bank serves in a cycle; by default any number.", 1, 1024),
+        writes=_integer("Stores that a bank serves in a cycle; by default any number.", 1, 1024),
         words_only=_flag("Every array element takes a word."),
         bus_stalls=_flag("A bundle with k accesses lasts at least 1 + k cycles."),
         eager_stores=_flag("A store is also seen by the accesses that follow it in its own bundle."),
         column_order=_flag("The accesses of one column of PEs are made from the top down."),
         shared_bus=_flag("The default of `bus_stalls`, `eager_stores` and `column_order`."),
-        interleave=_whole("Word-interleaved banks at which cores stall.", 0, 1024),
-        host_bytes_per_cycle=_whole("How fast the host fills a bank.", 1, 1 << 20),
+        interleave=_integer("Word-interleaved banks at which cores stall.", 0, 1024),
+        host_bytes_per_cycle=_integer("How fast the host fills a bank.", 1, 1 << 20),
     ),
-    scratchpads=_named("The bytes in each memory that vector instructions work on.", _whole("", 64, 1 << 24)),
+    scratchpads=_mapping(
+        "The bytes in each memory that vector instructions work on.", _integer("", 64, 1 << 24)
+    ),
     loops=_table(
         "Zero-overhead loops.",
-        depth=_whole("How deeply they nest.", 0, 8),
+        depth=_integer("How deeply they nest.", 0, 8),
         skips_empty=_flag("A count of zero or less skips the loop."),
         start=_text("The mark before a loop, with `{level}`; empty if the set-up names a label."),
         end=_text("The mark after a loop, with `{level}`."),
@@ -210,12 +217,12 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
     ),
     energy=_table(
         "The energy model.",
-        cycle=_energy("per core and cycle"),
-        hop=_energy("to read a neighbour's output register"),
-        register_read=_energy("to read a register"),
-        register_write=_energy("to write a register"),
-        load=_energy("per load"),
-        store=_energy("per store"),
+        cycle=_picojoules("per core and cycle"),
+        hop=_picojoules("to read a neighbour's output register"),
+        register_read=_picojoules("to read a register"),
+        register_write=_picojoules("to write a register"),
+        load=_picojoules("per load"),
+        store=_picojoules("per store"),
     ),
     style=_table(
         "How assembly is written.",
@@ -229,18 +236,19 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
     ),
     encoding=_table(
         "The word that holds one operation.",
-        bits=_whole("Its width.", 8, 256),
+        bits=_integer("Its width.", 8, 256),
         opcode=_BITS,
         immediate=_BITS,
-        fields=_named("Where operands go, by name; others take the lowest free bits.", _BITS),
+        fields=_mapping("Where operands go, by name; others take the lowest free bits.", _BITS),
     )
     | {"required": ["bits", "opcode"]},
     operands=_OPERANDS,
-    timing=_named("Settings that several instructions share.", _table("", **_TIMING)),
-    tables=_named("Rows that an instruction's `for` runs through.", _ROWS),
+    timing=_mapping("Settings that several instructions share.", _table("", **_TIMING)),
+    tables=_mapping("Rows that an instruction's `for` runs through.", _ROWS),
     instruction=_list("The instruction set.", _INSTRUCTION),
 )
 
+# For each type of JSON Schema, the Python types that have it, and its name in a message.
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text in quotes"),
     "boolean": ((bool,), "true or false"),
@@ -252,33 +260,37 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 
 
 def find_violations(node: TomlNode, schema: Schema = SCHEMA, name: str = "the file") -> list[Diagnostic]:
+    """Return every way in which a value breaks its schema. `name` is what the messages call the value."""
     options = schema.get("anyOf", [schema])
     fitting = [option for option in options if type(node.value) in _TYPES[option["type"]][0]]
     if not fitting:
         wanted = " or ".join(_TYPES[option["type"]][1] for option in options)
         return [Diagnostic(f"{name} must be {wanted}", node.span)]
-    schema = fitting[0]
     if isinstance(node.value, dict):
-        return _table_violations(node, schema, name)
+        return _table_violations(node, fitting[0], name)
     if isinstance(node.value, list):
-        if len(node.value) != schema.get("minItems", len(node.value)):
-            return [Diagnostic(f"{name} must have {schema['minItems']} entries", node.span)]
-        return [
-            fault
-            for item in node.value
-            for fault in find_violations(item, schema["items"], f"an entry of {name}")
-        ]
-    if node.value not in schema.get("enum", [node.value]):
+        return _list_violations(node, fitting[0], name)
+    return _scalar_violations(node, fitting[0], name)
+
+
+def _scalar_violations(node: TomlNode, schema: Schema, name: str) -> list[Diagnostic]:
+    if "enum" in schema and node.value not in schema["enum"]:
         choices = [str(choice) for choice in schema["enum"]]
-        return [
-            Diagnostic(
-                f"{name} must be {' or '.join(choices)}", node.span, suggestion(str(node.value), choices)
-            )
-        ]
-    low, high = schema.get("minimum"), schema.get("maximum", 10**12)
-    if low is not None and not (low <= node.value <= high and math.isfinite(node.value)):
+        hint = suggestion(str(node.value), choices)
+        return [Diagnostic(f"{name} must be {' or '.join(choices)}", node.span, hint)]
+    low, high = schema.get("minimum"), schema.get("maximum", _MAX_NUMBER)
+    if low is not None and not low <= node.value <= high:
         return [Diagnostic(f"{name} must be from {low} to {high}", node.span)]
     return []
+
+
+def _list_violations(node: TomlNode, schema: Schema, name: str) -> list[Diagnostic]:
+    if "minItems" in schema and len(node.value) != schema["minItems"]:  # only lists of fixed length have it
+        return [Diagnostic(f"{name} must have {schema['minItems']} entries", node.span)]
+    found = []
+    for item in node.value:
+        found += find_violations(item, schema["items"], f"an entry of {name}")
+    return found
 
 
 def _table_violations(node: TomlNode, schema: Schema, name: str) -> list[Diagnostic]:

@@ -1,4 +1,4 @@
-"""Everything in an ISA file but its instructions: registers, grid, memory, loops and conventions."""
+"""Reads everything in an ISA file but its instructions: registers, grid, memory, loops and conventions."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from attrs import evolve
 from isa.document import TomlNode
 from isa.instructions import immediate_kind, selected_pes
 from isa.model import (
+    WORD_BITS,
+    WORD_BYTES,
     AsmStyle,
     Bank,
     CallingConvention,
@@ -28,41 +30,46 @@ from lang.diagnostics import Diagnostic, Span, suggestion
 
 _COMPASS = {"north": [-1, 0], "south": [1, 0], "west": [0, -1], "east": [0, 1]}
 _DIAGONALS = {"northwest": [-1, -1], "northeast": [-1, 1], "southwest": [1, -1], "southeast": [1, 1]}
+_DEFAULT_BANK_BYTES = 1 << 20
 _NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 
 
 def read_settings(whole: TomlNode, *, name: str, reference: str, fingerprint: str) -> Machine:
-    registers, grid, core = _registers(whole.table("registers")), _grid(whole), whole.get("core", {})
+    """Return the machine that a merged document describes, as yet without instructions."""
+    registers = _read_registers(whole.table("registers"))
+    grid = _read_grid(whole)
+    core = whole.get("core", {})
     machine = Machine(
-        name,
-        whole.get("description", ""),
-        reference,
-        fingerprint,
-        whole.span,
-        registers,
-        whole.get("units", {}),
-        (),
-        _memory(whole.table("memory"), grid),
-        grid,
-        _loops(whole.table("loops")),
-        _convention(whole.table("convention"), registers),
-        HazardPolicy(core.pop("pipeline", "exposed" if grid else "strict")),
-        EnergyModel(**whole.get("energy", {})),
-        _style(whole.table("style")),
-        core.pop("count", 1),
+        name=name,
+        description=whole.get("description", ""),
+        reference=reference,
+        fingerprint=fingerprint,
+        span=whole.span,
+        registers=registers,
+        units=whole.get("units", {}),
+        instructions=(),
+        memory=_read_memory(whole.table("memory"), grid),
+        grid=grid,
+        loops=_read_loops(whole.table("loops")),
+        convention=_read_convention(whole.table("convention"), registers),
+        pipeline=HazardPolicy(core.pop("pipeline", "exposed" if grid else "strict")),
+        energy=EnergyModel(**whole.get("energy", {})),
+        style=_read_style(whole.table("style")),
+        cores=core.pop("count", 1),
         word_bits=whole.table("encoding").get("bits", 0),
-        scratchpads={name: size // 4 for name, size in whole.get("scratchpads", {}).items()},
-        rules=dict(_places(whole)),
+        scratchpads={name: size // WORD_BYTES for name, size in whole.get("scratchpads", {}).items()},
+        rules=dict(_key_spans(whole)),
     )
     if grid and machine.cores > 1:
         raise Diagnostic("a mesh is one core", whole["core"]["count"].span)
     if machine.scratchpads and (grid or machine.cores > 1 or machine.memory.words_only):
         message = "scratchpads need a single core, with no [grid] and with byte-addressed memory"
         raise Diagnostic(message, machine.rules["scratchpads"])
-    return evolve(machine, **core)
+    return evolve(machine, **core)  # the remaining keys of [core] are named as the machine's fields are
 
 
 def mesh_immediate(whole: TomlNode) -> ImmediateKind | None:
+    """Return the range of the one immediate that a mesh operation has, if the file gives it."""
     if "immediate" not in whole.table("grid"):
         return None
     node = whole["grid"]["immediate"]
@@ -71,7 +78,8 @@ def mesh_immediate(whole: TomlNode) -> ImmediateKind | None:
     raise Diagnostic("expected a range, such as `s16` or `-8..7`", node.span)
 
 
-def _places(whole: TomlNode) -> Iterator[tuple[str, Span]]:
+def _key_spans(whole: TomlNode) -> Iterator[tuple[str, Span]]:
+    """Yield the place of each section and setting by its dotted key, for errors to quote."""
     for section, table in whole.items():
         yield section, table.key
         if isinstance(table.value, dict):
@@ -83,8 +91,9 @@ def _check_name(name: str, span: Span) -> None:
         raise Diagnostic(f"`{name}` is not a name: use letters, digits, `_` and `$`", span)
 
 
-def _registers(table: TomlNode) -> dict[str, RegisterClass]:
-    files, seen = {}, set()
+def _read_registers(table: TomlNode) -> dict[str, RegisterClass]:
+    files = {}
+    seen = set()
     for name, node in table.items():
         node = node if isinstance(node.value, dict) else evolve(node, value={"count": node})
         if ("count" in node) == ("names" in node):
@@ -96,25 +105,35 @@ def _registers(table: TomlNode) -> dict[str, RegisterClass]:
                 raise Diagnostic(f"two registers are named `{spelling}`", node.key)
             seen.add(spelling.lower())
         file = RegisterClass(
-            name, tuple(names), node.get("bits", 32), per_column=node.get("per_column", False)
+            name, tuple(names), node.get("bits", WORD_BITS), per_column=node.get("per_column", False)
         )
-        reserved = _listed(node.each("reserved"), {name: file})
+        reserved = _read_register_list(node.each("reserved"), {name: file})
         files[name] = evolve(file, reserved=frozenset(register.index for register in reserved))
     return files
 
 
-def _listed(nodes: list[TomlNode], files: Mapping[str, RegisterClass]) -> tuple[Register, ...]:
-    """A range stops at the end of its class, so that a variant may have fewer registers."""
-    known = {name: Register(file.name, n) for file in files.values() for n, name in enumerate(file.names)}
+def _read_register_list(nodes: list[TomlNode], files: Mapping[str, RegisterClass]) -> tuple[Register, ...]:
+    """Read registers and ranges such as `d0-d7`.
+
+    A range stops at the end of its class, so that a variant may have fewer registers.
+    """
+    known = {}
+    for file in files.values():
+        known |= {name: Register(file.name, index) for index, name in enumerate(file.names)}
     found = []
     for node in nodes:
         first, _, last = node.value.partition("-")
+        last = last or first
         if first not in known:
             raise Diagnostic(f"there is no register `{first}`", node.span, suggestion(first, known))
-        start, names = known[first], files[known[first].file].names
-        if last and last not in names[start.index :] and (last in known or _stem(last) != _stem(first)):
+        start = known[first]
+        names = files[start.file].names
+        if last in names[start.index :]:
+            end = names.index(last) + 1
+        elif last not in known and _stem(last) == _stem(first):
+            end = len(names)
+        else:
             raise Diagnostic(f"`{last}` does not come after `{first}` in one class", node.span)
-        end = names.index(last or first) + 1 if (last or first) in names else len(names)
         found += [Register(start.file, index) for index in range(start.index, end)]
     return tuple(found)
 
@@ -123,7 +142,7 @@ def _stem(name: str) -> str:
     return name.rstrip("0123456789")
 
 
-def _grid(whole: TomlNode) -> Grid | None:
+def _read_grid(whole: TomlNode) -> Grid | None:
     if "grid" not in whole:
         return None
     node = whole["grid"]
@@ -137,29 +156,32 @@ def _grid(whole: TomlNode) -> Grid | None:
     return Grid(node.get("rows"), node.get("columns"), links, node.get("wrap", False), **spellings)
 
 
-def _memory(node: TomlNode, grid: Grid | None) -> Memory:
+def _read_memory(node: TomlNode, grid: Grid | None) -> Memory:
     split = node.get("banks", "one")
     if grid is None and (split != "one" or "rows" in node or "columns" in node):
         raise Diagnostic("rows and columns of memory need a [grid]", node.key)
-    pes = selected_pes(node, grid) if grid else frozenset()
-    axis = int(split == "column")
-    groups = [frozenset(pe for pe in pes if pe[axis] == line) for line in sorted({pe[axis] for pe in pes})]
-    banks = tuple(
-        Bank(node.get("size", 1 << 20), group, node.get("reads"), node.get("writes"))
-        for group in (groups if groups and split != "one" else [pes])
-    )
+    ported = selected_pes(node, grid) if grid else frozenset()
+    groups = [ported]
+    if ported and split != "one":
+        axis = ("row", "column").index(split)
+        lines = sorted({pe[axis] for pe in ported})
+        groups = [frozenset(pe for pe in ported if pe[axis] == line) for line in lines]
+    size = node.get("size", _DEFAULT_BANK_BYTES)
+    banks = tuple(Bank(size, group, node.get("reads"), node.get("writes")) for group in groups)
     keys = ("words_only", "interleave", "host_bytes_per_cycle")
     return Memory(banks, **{key: node.get(key) for key in keys if key in node})
 
 
-def _loops(node: TomlNode) -> HardwareLoops:
-    for key in ("start", "end"):
-        if key in node and node.get(key).count("{level}") != 1 and (key == "end" or node.get(key)):
-            raise Diagnostic(f"`{key}` must hold `{{level}}`", node[key].span)
-    return HardwareLoops(**node.plain())
+def _read_loops(node: TomlNode) -> HardwareLoops:
+    loops = HardwareLoops(**node.plain())
+    if loops.start and loops.start.count("{level}") != 1:  # it is empty if the set-up names a label
+        raise Diagnostic("`start` must hold `{level}`", node["start"].span)
+    if loops.end.count("{level}") != 1:
+        raise Diagnostic("`end` must hold `{level}`", node["end"].span)
+    return loops
 
 
-def _style(node: TomlNode) -> AsmStyle:
+def _read_style(node: TomlNode) -> AsmStyle:
     for key in ("comment", "open", "close"):
         if key in node and not re.fullmatch(r'[^\w\s$".]+', node.get(key), re.ASCII):
             raise Diagnostic(f"`{key}` must be punctuation", node[key].span)
@@ -170,9 +192,10 @@ def _style(node: TomlNode) -> AsmStyle:
     return AsmStyle(**node.plain())
 
 
-def _convention(node: TomlNode, files: Mapping[str, RegisterClass]) -> CallingConvention:
+def _read_convention(node: TomlNode, files: Mapping[str, RegisterClass]) -> CallingConvention:
     scalars, addresses, result, preserved, stack = (
-        _listed(node.each(key), files) for key in ("scalars", "addresses", "result", "preserved", "stack")
+        _read_register_list(node.each(key), files)
+        for key in ("scalars", "addresses", "result", "preserved", "stack")
     )
     return CallingConvention(
         scalars,
@@ -180,12 +203,12 @@ def _convention(node: TomlNode, files: Mapping[str, RegisterClass]) -> CallingCo
         result[0] if result else None,
         preserved,
         stack[0] if stack else None,
-        data=_word_class(node, "data", files),
-        address=_word_class(node, "address", files),
+        data=_read_word_class(node, "data", files),
+        address=_read_word_class(node, "address", files),
     )
 
 
-def _word_class(table: TomlNode, key: str, files: Mapping[str, RegisterClass]) -> str | None:
+def _read_word_class(table: TomlNode, key: str, files: Mapping[str, RegisterClass]) -> str | None:
     """Return the register class that a key names, which must be able to hold a word."""
     if key not in table:
         return None

@@ -1,4 +1,4 @@
-"""Where each part of an instruction goes in its word, from the file's `[encoding]`.
+"""Decides where each part of an instruction goes in its word, from the file's `[encoding]`.
 
 Opcodes that the file does not number take the lowest unused numbers, in order; 0 is the `nop`. Operands that
 it does not place take the lowest free bits. On a mesh, every immediate goes in the one shared field.
@@ -32,15 +32,19 @@ IMMEDIATE = "#"  # the content of a mesh's shared field
 
 
 def source_codes(machine: Machine, kind: SourceKind) -> list[Value | None]:
-    """What each code of a source selects: zero, the outputs, the registers, then the immediate as None."""
+    """Return what each code of a source operand selects. None stands for the immediate."""
     assert machine.grid
-    registers = (
-        [Register(kind.file, n) for n in range(machine.registers[kind.file].count)] if kind.file else []
-    )
-    return [*[0] * kind.free_zero, *machine.grid.outputs, *registers, *[None] * bool(kind.immediate)]
+    choices: list[Value | None] = [0] if kind.free_zero else []
+    choices += machine.grid.outputs
+    if kind.file:
+        choices += (Register(kind.file, index) for index in range(machine.registers[kind.file].count))
+    if kind.immediate:
+        choices.append(None)
+    return choices
 
 
-def width(machine: Machine, kind: OperandKind) -> int:
+def _code_width(machine: Machine, kind: OperandKind) -> int:
+    """Return how many bits it takes to encode any value of a kind."""
     match kind:
         case RegisterKind():
             return (machine.registers[kind.file].count // kind.lanes - 1).bit_length()
@@ -56,6 +60,7 @@ def width(machine: Machine, kind: OperandKind) -> int:
 
 
 def uses_shared_field(machine: Machine, kind: OperandKind) -> bool:
+    """Return whether an operand is encoded in a mesh operation's one immediate field."""
     is_immediate = isinstance(kind, ImmediateKind) or (isinstance(kind, LabelKind) and kind.takes_immediate)
     return is_immediate and machine.grid is not None
 
@@ -63,16 +68,19 @@ def uses_shared_field(machine: Machine, kind: OperandKind) -> bool:
 def assign_encodings(
     machine: Machine, encoding: TomlNode, built: Sequence[BuiltForm]
 ) -> Iterator[Instruction]:
-    layout = _Layout(machine, encoding)
-    numbered = {form.whole("opcode", 1) for form, _ in built if "opcode" in form.settings}
+    """Yield each instruction with the bit fields of its word."""
+    allocator = _FieldAllocator(machine, encoding)
+    numbered = {form.integer("opcode", 1) for form, _ in built if "opcode" in form.settings}
     unused = (number for number in count(1) if number not in numbered)
     for form, instruction in built:
-        opcode = form.whole("opcode", 1) if "opcode" in form.settings else next(unused)
+        opcode = form.integer("opcode", 1) if "opcode" in form.settings else next(unused)
         fixed = dict(form.settings["fixed"].items()) if "fixed" in form.settings else {}
-        yield evolve(instruction, encoding=layout.fields(instruction, opcode, fixed))
+        yield evolve(instruction, encoding=allocator.allocate(instruction, opcode, fixed))
 
 
-class _Layout:
+class _FieldAllocator:
+    """Places an instruction's fields: first those that the file positions, then the rest by first fit."""
+
     def __init__(self, machine: Machine, encoding: TomlNode) -> None:
         self.machine = machine
         self.bits = encoding["bits"]
@@ -84,52 +92,55 @@ class _Layout:
                 raise Diagnostic(message, node.span)
         self.widths: dict[OperandKind, int] = {}
 
-    def fields(
+    def allocate(
         self, instruction: Instruction, opcode: int, fixed: dict[str, TomlNode]
     ) -> tuple[BitField, ...]:
+        """Return the fields of an instruction's word, with the opcode first."""
         wanted: list[tuple[str, str | int, int]] = [("opcode", opcode, opcode.bit_length())]
         for name, node in fixed.items():
             if name not in self.named:
                 raise Diagnostic(f"[encoding] has no field `{name}`", node.key, suggestion(name, self.named))
             wanted.append((name, node.value, node.value.bit_length()))
-        shared = 0
+        immediate_width = 0
         for operand in instruction.operands:
             if uses_shared_field(self.machine, operand.kind):
-                shared = max(shared, self._width(operand.kind))
+                immediate_width = max(immediate_width, self._width(operand.kind))
             elif self._width(operand.kind):
                 wanted.append((operand.name, operand.name, self._width(operand.kind)))
             if isinstance(operand.kind, SourceKind) and operand.kind.immediate:
-                shared = max(shared, self._width(operand.kind.immediate))
-        if shared and "immediate" not in fixed:
-            wanted.append(("immediate", IMMEDIATE, shared))
-        fields, taken = [], 0
-        for name, content, bits in sorted(wanted, key=lambda want: want[0] not in self.named):
-            low, bits = self._place(instruction, name, bits, taken)
-            taken |= (1 << bits) - 1 << low
-            fields.append(BitField(low, bits, content))
+                immediate_width = max(immediate_width, self._width(operand.kind.immediate))
+        if immediate_width and "immediate" not in fixed:
+            wanted.append(("immediate", IMMEDIATE, immediate_width))
+        fields = []
+        taken = 0
+        for name, content, width in sorted(wanted, key=lambda want: want[0] not in self.named):
+            fields.append(self._place(instruction, name, BitField(0, width, content), taken))
+            taken |= fields[-1].mask
         return tuple(fields)
 
     def _width(self, kind: OperandKind) -> int:
         if kind not in self.widths:
-            self.widths[kind] = width(self.machine, kind)
+            self.widths[kind] = _code_width(self.machine, kind)
         return self.widths[kind]
 
-    def _place(self, instruction: Instruction, name: str, bits: int, taken: int) -> tuple[int, int]:
-        if name not in self.named:
-            for low in range(self.bits.value - bits + 1):
-                if not taken >> low & (1 << bits) - 1:
-                    return low, bits
-            message, rule = f"there is no room for the {bits} bits of `{name}`", self.bits
-        else:
+    def _place(self, instruction: Instruction, name: str, field: BitField, taken: int) -> BitField:
+        """Move a field from bit 0 to its place, clear of the bits in the mask `taken`."""
+        if name in self.named:
             rule = self.named[name]
-            high, low = rule.value[0].value, rule.value[1].value
-            room = high - low + 1
-            if bits <= room and not taken >> low & (1 << room) - 1:
-                return low, room
-            fault = (
-                f"needs {bits} bits, but its field has {room}" if bits > room else "overlaps another field"
-            )
-            message = f"`{name}` {fault}"
+            high, low = rule.plain()
+            placed = BitField(low, high - low + 1, field.content)
+            if field.width > placed.width:
+                cause = f"`{name}` needs {field.width} bits, but its field has {placed.width}"
+            elif placed.mask & taken:
+                cause = f"`{name}` overlaps another field"
+            else:
+                return placed
+        else:
+            rule, mask = self.bits, field.mask
+            for low in range(self.bits.value - field.width + 1):
+                if not (mask << low) & taken:
+                    return BitField(low, field.width, field.content)
+            cause = f"there is no room for the {field.width} bits of `{name}`"
         raise Diagnostic(
-            f"in `{instruction.text}`, {message}", instruction.span, notes=[Note("see", rule.span)]
+            f"in `{instruction.text}`, {cause}", instruction.span, notes=[Note("see", rule.span)]
         )
