@@ -10,14 +10,15 @@ from attrs import evolve, frozen
 
 from backend.dot.dialects import Dependence, Dialect, dialect_of, has_style
 from backend.dot.distances import Inference, find_distances
-from backend.dot.opcodes import BOUNDARY, Reading, label_of, named
+from backend.dot.opcodes import BOUNDARY, Reading, label_of, read_opcode
 from backend.dot.syntax import Dot, text_of
 from lang.diagnostics import suggestion
 
 Overrides = Sequence[tuple[str, str]]  # a shell pattern, and the opcode of the nodes that it matches
 
 PLAIN = Reading("", "")  # a node that does not say what it is
-MOST_LISTED = 4
+MAX_LISTED = 4  # items that a message names before it counts the rest
+MAX_QUOTED = 40  # characters of a user's text in a message
 
 
 @frozen
@@ -35,6 +36,8 @@ class Remarks:
 
 @frozen
 class DataFlowGraph:
+    """The operations and dependences that a DOT graph stands for."""
+
     dot: Dot
     operations: dict[str, Reading]  # the nodes that take a slot, by name
     edges: list[Dependence]
@@ -48,8 +51,9 @@ class DataFlowGraph:
         # A node that only an edge mentions, among others that are declared, is likely a slip of the pen.
         declared = [name for name, node in self.dot.nodes.items() if node.attributes]
         hint = None if self.dot.nodes[unnamed[0]].attributes else suggestion(unnamed[0], declared)
+        names = format_list(map(quote, unnamed))
         warning = (
-            f"no operation is named for {listed(map(quoted, unnamed))}, so each is a plain one that needs no "
+            f"no operation is named for {names}, so each is a plain one that needs no "
             f"memory port; {hint or 'say what they are with `--opcode PATTERN=OP`'}"
         )
         return Remarks(warnings=(warning,))
@@ -81,8 +85,9 @@ def read_dataflow(dot: Dot, overrides: Overrides = (), break_cycles: bool = True
     distances = find_distances(inner, opcodes, dialect, break_cycles)
 
     clauses = _describe_nodes(dialect, nodes) + [_describe(inference) for inference in distances.inferences]
-    if ignored := len(dot.edges) - len(drawn) + len(inner) - len(distances.edges):
-        clauses.append(f"ignored {counted(ignored, 'edge')} drawn only for layout or sequence")
+    ignored = len(dot.edges) - len(drawn) + len(inner) - len(distances.edges)
+    if ignored:
+        clauses.append(f"ignored {format_count(ignored, 'edge')} drawn only for layout or sequence")
     proviso = None
     if distances.ambiguous:
         proviso = "the back edges were guessed rightly"
@@ -92,7 +97,8 @@ def read_dataflow(dot: Dot, overrides: Overrides = (), break_cycles: bool = True
 
 def _apply_overrides(dot: Dot, overrides: Overrides) -> tuple[dict[str, Reading], list[str]]:
     """Return the nodes that the user has corrected, and a warning for each pattern that matches none."""
-    corrected, warnings = {}, []
+    corrected = {}
+    warnings = []
     for pattern, opcode in overrides:
         matches = []
         for name, node in dot.nodes.items():
@@ -103,10 +109,10 @@ def _apply_overrides(dot: Dot, overrides: Overrides) -> tuple[dict[str, Reading]
             )
             if any(fnmatchcase(text, pattern) for text in texts):
                 matches.append(name)
-        corrected.update(dict.fromkeys(matches, named(opcode, "`--opcode`")))
+        corrected.update(dict.fromkeys(matches, read_opcode(opcode, "`--opcode`")))
         if not matches:
             warnings.append(
-                f"`--opcode` pattern {quoted(pattern)} matches no name, label or opcode; "
+                f"`--opcode` pattern {quote(pattern)} matches no name, label or opcode; "
                 "it must match the whole text, and `*` stands for any part"
             )
     return corrected, warnings
@@ -145,40 +151,40 @@ def _describe_nodes(dialect: Dialect, nodes: dict[str, Reading]) -> list[str]:
     if not dialect.tool and literal and set(origins) <= {"`opcode`"}:
         return []
     boundary = sum(opcode in BOUNDARY for opcode in opcodes)
-    clause = f"read {counted(len(nodes) - boundary, 'operation')}"
+    clause = f"read {format_count(len(nodes) - boundary, 'operation')}"
     if dialect.tool:
         clause += f" in the style of {dialect.tool}"
     if origins:
-        clause += f", by {listed(origins)}"
-    clause += (
-        f", with {counted(opcodes.count('load'), 'load')} and {counted(opcodes.count('store'), 'store')}"
-    )
+        clause += f", by {format_list(origins)}"
+    loads = format_count(opcodes.count("load"), "load")
+    stores = format_count(opcodes.count("store"), "store")
+    clause += f", with {loads} and {stores}"
     if not boundary:
         return [clause]
     nouns = {"input": "live-in", "output": "live-out", "const": "constant"}
-    kinds = [counted(opcodes.count(opcode), noun) for opcode, noun in nouns.items() if opcode in opcodes]
-    return [clause, f"no slot for {listed(kinds)}"]
+    kinds = [format_count(opcodes.count(opcode), noun) for opcode, noun in nouns.items() if opcode in opcodes]
+    return [clause, f"no slot for {format_list(kinds)}"]
 
 
 def _describe(inference: Inference) -> str:
-    arrows = [f"{quoted(edge.source)} -> {quoted(edge.sink)}" for edge in inference.edges]
+    arrows = [f"{quote(edge.source)} -> {quote(edge.sink)}" for edge in inference.edges]
     distances = sorted({edge.distance or 0 for edge in inference.edges})
     given = f"distance {' or '.join(map(str, distances))}"
-    return f"{given} for {counted(len(arrows), 'edge')} {inference.reason}: {listed(arrows)}"
+    return f"{given} for {format_count(len(arrows), 'edge')} {inference.reason}: {format_list(arrows)}"
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def quoted(text: str) -> str:
+def quote(text: str) -> str:
     """Return a user's text as it may stand in a message of one line."""
-    return "`" + "".join(c if c.isprintable() else " " for c in text[:40]) + "`"
+    return "`" + "".join(c if c.isprintable() else " " for c in text[:MAX_QUOTED]) + "`"
 
 
-def listed(items: Iterable[str]) -> str:
+def format_list(items: Iterable[str]) -> str:
     """Return the first few items as a phrase."""
     shown = list(items)
-    if len(shown) > MOST_LISTED + 1:
-        shown[MOST_LISTED:] = [f"{len(shown) - MOST_LISTED:,} more"]
+    if len(shown) > MAX_LISTED + 1:
+        shown[MAX_LISTED:] = [f"{len(shown) - MAX_LISTED:,} more"]
     return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]

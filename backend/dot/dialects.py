@@ -11,7 +11,7 @@ from functools import cached_property
 
 from attrs import evolve, frozen
 
-from backend.dot.opcodes import VOCABULARY, Reading, label_of, named, readings
+from backend.dot.opcodes import VOCABULARY, Reading, label_of, read_opcode, readings
 from backend.dot.syntax import Dot, DotEdge, text_of, whole_number
 
 
@@ -51,6 +51,7 @@ class Dialect:
         self.dot = dot
 
     def recognised(self) -> bool:
+        """Return whether the graph shows this tool's habits."""
         return True
 
     def readings(self, name: str) -> list[Reading]:
@@ -95,7 +96,7 @@ class CgraMapper(Dialect):
         # The name is exact, where the label may be only a sign. A fused operation strings names together.
         spelling = self.numbered[name][2].lower()
         fused = re.search(r"(?<=..)(load|store)$|^phi", spelling)
-        by_name = named(fused[0] if fused else spelling, "names")
+        by_name = read_opcode(fused[0] if fused else spelling, "names")
         return [by_name] if by_name.opcode in VOCABULARY else [*super().readings(name), by_name]
 
     def dependence(self, edge: Dependence, opcodes: dict[str, str]) -> Dependence | None:
@@ -137,7 +138,7 @@ class Morpher(Dialect):
             or re.search(r"HyIns=(\w+)", label)
             or re.match(r"([A-Za-z]+?)(?:BB=|\b|_)", label)
         )
-        return [named(word[1], "labels")] if word else super().readings(name)
+        return [read_opcode(word[1], "labels")] if word else super().readings(name)
 
     def dependence(self, edge: Dependence, opcodes: dict[str, str]) -> Dependence | None:
         if colour(edge.written) == "green":
@@ -208,16 +209,16 @@ class Ccf(Dialect):
 
     def readings(self, name: str) -> list[Reading]:
         node = self.dot.nodes[name]
-        label, ink = label_of(node), text_of(node.attributes, "color")
+        label, node_colour = label_of(node), text_of(node.attributes, "color")
         if name in self.accesses:
             return [Reading(self.accesses[name], "colours")]
         if label.startswith("Const"):
             return [Reading("const", "labels")]
         if text_of(node.attributes, "shape") == "diamond":
             return [Reading("select", "colours")]
-        if label.startswith(("gVar", "gPtr")) or ink == "gray":
+        if label.startswith(("gVar", "gPtr")) or node_colour == "gray":
             return [Reading("input", "labels"), Reading("output", "labels")]
-        by_colour = {"red": "phi", "blue": "load"}.get(ink)
+        by_colour = {"red": "phi", "blue": "load"}.get(node_colour)
         return super().readings(name) or ([Reading(by_colour, "colours")] if by_colour and label else [])
 
     def dependence(self, edge: Dependence, opcodes: dict[str, str]) -> Dependence | None:

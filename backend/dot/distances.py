@@ -31,6 +31,8 @@ class Inference:
 
 @frozen
 class Distances:
+    """The dependences of a graph, and how their distances were found."""
+
     edges: list[Dependence]
     inferences: list[Inference]
     ambiguous: bool  # other back edges fit the file as well, and might give a lower RecMII
@@ -40,7 +42,7 @@ def find_distances(
     edges: list[DotEdge], opcodes: dict[str, str], dialect: Dialect, break_cycles: bool
 ) -> Distances:
     """Return the dependences that the edges stand for. A distance that is still None is 0."""
-    finder = _Finder(opcodes)
+    finder = _DistanceFinder(opcodes)
     finder.read_marks(edges, dialect)
     if not break_cycles:
         return Distances(finder.edges, finder.inferences, ambiguous=False)
@@ -54,7 +56,7 @@ def find_distances(
     return Distances(finder.edges, finder.inferences, ambiguous)
 
 
-class _Finder:
+class _DistanceFinder:
     """Holds the edges as their distances are filled in. An edge is known by its position."""
 
     def __init__(self, opcodes: dict[str, str]) -> None:
@@ -70,6 +72,7 @@ class _Finder:
         return self.opcodes[self.edges[index].sink] == "phi"
 
     def carry(self, reason: str, indices: list[int], labelled: bool = False) -> None:
+        """Mark these edges as loop-carried, and record why."""
         for index in indices:
             edge = self.edges[index]
             self.edges[index] = evolve(edge, distance=labelled_distance(edge.written) if labelled else 1)
@@ -85,6 +88,7 @@ class _Finder:
         return DependenceGraph({}, tuple(map(Node, self.opcodes)), tuple(edges)).recurrences
 
     def on_cycles(self) -> set[int]:
+        """Return the edges that lie on a cycle that has no distance yet."""
         indices: set[int] = set()
         for _, component in self.recurrences():
             indices.update(map(_index, component.edges))
@@ -104,7 +108,7 @@ class _Finder:
                 edge = Dependence(written.source, written.sink, written)
             elif edge.distance:
                 marked.append(edge)
-            elif distance := _spelt_otherwise(written):
+            elif distance := _distance_from_label(written):
                 edge = evolve(edge, distance=distance)
                 labelled.append(edge)
             self.edges.append(edge)
@@ -173,7 +177,7 @@ class _Finder:
         return ambiguous
 
 
-def _spelt_otherwise(edge: DotEdge) -> int:
+def _distance_from_label(edge: DotEdge) -> int:
     """Return the distance that `dist=2` or `label="d=2"` gives, or 0."""
     label = _LABELLED.search(text_of(edge.attributes, "label"))
     return whole_number(edge.attributes, "dist", int(label[1]) if label else 0)

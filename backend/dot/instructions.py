@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from backend.dot.dataflow import DataFlowGraph, Remarks, listed, quoted
+from backend.dot.dataflow import DataFlowGraph, Remarks, format_list, quote
 from backend.dot.opcodes import VOCABULARY, Reading
 from isa.meaning import Apply, Assign, Branch, Load, Ref, Store, subexpressions
 from isa.model import ImmediateKind, Instruction, Machine, delay
@@ -30,14 +30,18 @@ def select_instructions(
         substitute = _SUBSTITUTES.get(reading.opcode, reading.opcode)
         return by_opcode[reading.opcode] or by_opcode[substitute] or by_mnemonic[reading.opcode]
 
-    chosen = {reading: _plainest(candidates(reading)) for reading in dict.fromkeys(graph.operations.values())}
+    chosen = {
+        reading: _most_general(candidates(reading)) for reading in dict.fromkeys(graph.operations.values())
+    }
     missing = [reading for reading, found in chosen.items() if reading.opcode and not found]
-    names = dict.fromkeys(quoted(reading.spelling or reading.opcode) for reading in missing)
+    names = dict.fromkeys(quote(reading.spelling or reading.opcode) for reading in missing)
     warnings = []
     if names and machine.grid:
-        warnings.append(f"no PE of {machine.name} has {listed(names)}, so each takes one cycle on any PE")
+        warnings.append(
+            f"no PE of {machine.name} has {format_list(names)}, so each takes one cycle on any PE"
+        )
     elif names:
-        warnings.append(f"{machine.name} has no {listed(names)}, so each takes one cycle and no unit")
+        warnings.append(f"{machine.name} has no {format_list(names)}, so each takes one cycle and no unit")
     selected = {name: chosen[reading] for name, reading in graph.operations.items()}
     return selected, Remarks(warnings=tuple(warnings))
 
@@ -82,13 +86,14 @@ def _opcode(instruction: Instruction) -> str | None:
     return None
 
 
-def _plainest(instructions: list[Instruction]) -> list[Instruction]:
+def _most_general(instructions: list[Instruction]) -> list[Instruction]:
     """Return those with the fewest extras, since a guarded, fused or narrow form cannot do every job."""
-    least = min(map(_extras, instructions), default=0)
-    return [instruction for instruction in instructions if _extras(instruction) == least]
+    least = min(map(_count_extras, instructions), default=0)
+    return [instruction for instruction in instructions if _count_extras(instruction) == least]
 
 
-def _extras(instruction: Instruction) -> int:
+def _count_extras(instruction: Instruction) -> int:
+    """Count an instruction's effects, guards, operators, immediates and accesses to other than words."""
     extras = len(instruction.effects)
     for effect in instruction.effects:
         if isinstance(effect, Branch):
@@ -101,8 +106,7 @@ def _extras(instruction: Instruction) -> int:
             extras += 1
         if isinstance(effect, Assign):
             for part in subexpressions(effect.value):
-                if not isinstance(part, Ref) or isinstance(
-                    instruction.operand(part.name).kind, ImmediateKind
-                ):
+                operand = instruction.operand(part.name) if isinstance(part, Ref) else None
+                if operand is None or isinstance(operand.kind, ImmediateKind):
                     extras += 1
     return extras

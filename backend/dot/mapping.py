@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from backend.dot.dataflow import DataFlowGraph, Overrides, Remarks, quoted, read_dataflow
+from backend.dot.dataflow import DataFlowGraph, Overrides, Remarks, quote, read_dataflow
 from backend.dot.instructions import busy_cycles, latency, select_instructions
 from backend.dot.syntax import read_dot
 from backend.mesh.mapping.fabric import fabric_of
@@ -16,6 +16,7 @@ from backend.mesh.mapping.model import Fabric, MappingProblem, PlacementNode, Va
 from isa.model import Instruction, Machine
 from lang.diagnostics import Diagnostic, Source
 
+# These limits keep the time and the memory of a search within reason.
 MAX_NODES = 2000
 MAX_EDGES = 8000
 MAX_DISTANCE = 64
@@ -32,7 +33,8 @@ def read_problem(
         raise Diagnostic(message, graph.dot.span, hint)
     unconnected, remarks = place_operations(graph, machine)
     number = {name: k for k, name in enumerate(graph.operations)}
-    edges, orders = [], []
+    edges = []
+    orders = []
     for edge in graph.edges:
         distance = edge.distance or 0
         if distance > MAX_DISTANCE:
@@ -63,10 +65,10 @@ def place_operations(graph: DataFlowGraph, machine: Machine) -> tuple[MappingPro
         pes = reachable & _pes([i for i in instructions if _timing(i) == timing], fabric)
         if not pes:
             access = "load" if loads else "store"
-            message = f"{quoted(name)} is a {access}, but no PE that can run one has a memory port"
+            message = f"{quote(name)} is a {access}, but no PE that can run one has a memory port"
             raise Diagnostic(message, graph.dot.nodes[name].span)
         if pes != reachable & _pes(instructions, fabric):
-            remarks += Remarks(proviso=f"{quoted(name)} keeps to the PEs where it is fastest")
+            remarks += Remarks(proviso=f"{quote(name)} keeps to the PEs where it is fastest")
         node = evolve(node, pes=None if pes == reachable else pes, latency=timing[0], busy=timing[1])
         nodes.append(node)
     return MappingProblem(fabric, tuple(nodes)), remarks

@@ -81,7 +81,7 @@ class Reading:
     spelling: str = ""  # as written, which may be one of a machine's mnemonics
 
 
-def named(spelling: str, origin: str) -> Reading:
+def read_opcode(spelling: str, origin: str) -> Reading:
     """Return the reading of a text that is meant as an opcode, whether or not it is a known one."""
     opcodes = opcodes_in(spelling)
     return Reading(opcodes[0] if opcodes else spelling.lower(), origin, spelling.lower())
@@ -91,10 +91,10 @@ def readings(name: str, node: DotNode) -> list[Reading]:
     """Return what a node may be, the likeliest first. An attribute meant for the opcode settles it."""
     for key in ("opcode", "op", "operation"):
         if spelling := text_of(node.attributes, key):
-            return [named(spelling, f"`{key}`")]
+            return [read_opcode(spelling, f"`{key}`")]
     label = label_of(node)
     if instruction := _LLVM_IR.search(label):
-        return [named(instruction[1], "labels")]
+        return [read_opcode(instruction[1], "labels")]
     found = []
     for text, origin in ((text_of(node.attributes, "type"), "`type`"), (label, "labels"), (name, "names")):
         found += [Reading(opcode, origin) for opcode in opcodes_in(text)]
@@ -115,12 +115,12 @@ def opcodes_in(text: str) -> list[str]:
         return [VOCABULARY[text.lower()]]
     # What stands left of an assignment is only a name, and a subscript is only an address.
     target, assigns, value = _SUBSCRIPT.sub(" ", text).partition(" = ")
-    if assigns and "store" not in _mentioned(target):
-        return _mentioned(value) or _mentioned(target)
-    return _mentioned(target)
+    if assigns and "store" not in _mentioned_opcodes(target):
+        return _mentioned_opcodes(value) or _mentioned_opcodes(target)
+    return _mentioned_opcodes(target)
 
 
-def _mentioned(text: str) -> list[str]:
+def _mentioned_opcodes(text: str) -> list[str]:
     words = []
     for word in _WORD.findall(text):
         words += [word] if word.lower() in VOCABULARY else _CAMEL_HUMP.split(word)

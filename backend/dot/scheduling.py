@@ -10,7 +10,7 @@ import re
 
 from attrs import evolve, frozen
 
-from backend.dot.dataflow import PLAIN, DataFlowGraph, Overrides, Remarks, counted, read_dataflow
+from backend.dot.dataflow import PLAIN, DataFlowGraph, Overrides, Remarks, format_count, read_dataflow
 from backend.dot.dialects import Dependence
 from backend.dot.instructions import latency, least_delay, select_instructions
 from backend.dot.mapping import place_operations
@@ -61,9 +61,11 @@ def read_graph(
     _check_cycles(graph, dot, [edge.written for edge in flow.edges])
 
     remarks = flow.remarks + costs.remarks
-    untimed = sum(not text_of(edge.written.attributes, "delay") for edge in flow.edges)
+    untimed = sum(1 for edge in flow.edges if not text_of(edge.written.attributes, "delay"))
     if untimed and machine is None:
-        clause = f"delay 1 for {counted(untimed, 'edge')} with no `delay` (`--target` gives a machine's own)"
+        clause = (
+            f"delay 1 for {format_count(untimed, 'edge')} with no `delay` (`--target` gives a machine's own)"
+        )
         remarks += Remarks(clauses=(clause,))
     return graph, remarks
 
@@ -93,8 +95,10 @@ def _mesh_costs(flow: DataFlowGraph, machine: Machine) -> _Costs:
 
 
 def _vliw_costs(flow: DataFlowGraph, machine: Machine) -> _Costs:
+    """Return the costs on a VLIW, where each operation may take any of its fastest instructions."""
     selected, remarks = select_instructions(flow, machine)
-    nodes, fastest = [], {}
+    nodes = []
+    fastest = {}
     for name, instructions in selected.items():
         least = min(map(latency, instructions), default=1)
         fastest[name] = [instruction for instruction in instructions if latency(instruction) == least]
@@ -115,6 +119,7 @@ def _vliw_costs(flow: DataFlowGraph, machine: Machine) -> _Costs:
 
 
 def _units(dot: Dot) -> dict[str, int]:
+    """Return the units that the file declares, with the number of each."""
     if "units" not in dot.attributes:
         return {}
     attribute = dot.attributes["units"]
@@ -142,6 +147,7 @@ def _with_stated_unit(node: Node, written: DotNode, units: dict[str, int]) -> No
 
 
 def _check_cycles(graph: DependenceGraph, dot: Dot, written: list[DotEdge]) -> None:
+    """Refuse a graph that has no schedule at any II, pointing to the cycle at fault."""
     hint = "give the edge that reaches into the next iteration `distance=1`"
     cycle = critical_cycle(graph)
     if cycle and not cycle.distance:

@@ -12,7 +12,7 @@ from collections.abc import Collection
 from functools import cache
 from itertools import pairwise, product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from attrs import define, field, frozen
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
@@ -34,6 +34,8 @@ _LATIN_1 = re.compile(rb'\bcharset"?\s*=\s*"?(?:latin-?1|l1|iso[-_]?8859-1|iso-i
 
 @frozen
 class Attribute:
+    """An attribute's value, and where it was written."""
+
     text: str
     span: Span
 
@@ -43,12 +45,16 @@ Attributes = dict[str, Attribute]
 
 @frozen
 class DotNode:
+    """A node, with its own attributes and the defaults in force at its first mention."""
+
     attributes: Attributes
     span: Span  # its first mention
 
 
 @frozen
 class DotEdge:
+    """An edge between two nodes, which are known by name."""
+
     source: str
     sink: str
     attributes: Attributes
@@ -57,6 +63,8 @@ class DotEdge:
 
 @frozen
 class Dot:
+    """A parsed graph, with its subgraphs flattened."""
+
     name: str
     attributes: Attributes
     nodes: dict[str, DotNode]  # in order of first mention
@@ -75,27 +83,30 @@ def read_dot_source(path: str) -> Source:
         return source_of(path, data.decode("latin-1"))
 
 
-def read_dot(source: Source, most_nodes: int = MAX_NODES, most_edges: int = MAX_EDGES) -> Dot:
+def read_dot(source: Source, max_nodes: int = MAX_NODES, max_edges: int = MAX_EDGES) -> Dot:
     """Parse a graph. One far past the caller's limits is refused before the slow work of parsing it."""
-    _check_size(source, most_nodes, most_edges)
+    _check_size(source, max_nodes, max_edges)
     strict, keyword, name, statements = _parse(source)
     reader = _Reader(source, strict is not None)
     if keyword.type == "GRAPH":
         hint = "write `digraph`, and `->` for each edge"
         raise Diagnostic("dependences have a direction, but this graph has none", reader.span(keyword), hint)
     root = _Scope({"GRAPH": ChainMap(), "NODE": ChainMap(), "EDGE": ChainMap()})
-    reader.block(statements, root, 0)
+    reader.read_block(statements, root, 0)
     attributes = dict(root.defaults["GRAPH"])
     return Dot(str(name or ""), attributes, reader.nodes, reader.edges, reader.span(keyword))
 
 
-def _check_size(source: Source, most_nodes: int, most_edges: int) -> None:
-    names, edges = set(), 0
+def _check_size(source: Source, max_nodes: int, max_edges: int) -> None:
+    """Refuse a file whose rough count of names or arrows, an overestimate, is over twice the limit."""
+    names = set()
+    edges = 0
     for found in _ROUGH_TOKEN.finditer(source.text):
         names.add(found[2])
-        edges += bool(found[1])
-        if len(names) > 2 * most_nodes or edges > 2 * most_edges:
-            message = f"the graph is far past the limit of {most_nodes:,} nodes and {most_edges:,} edges"
+        if found[1]:
+            edges += 1
+        if len(names) > 2 * max_nodes or edges > 2 * max_edges:
+            message = f"the graph is far past the limit of {max_nodes:,} nodes and {max_edges:,} edges"
             raise Diagnostic(message, source.span_at(found.start()))
 
 
@@ -105,6 +116,7 @@ def text_of(attributes: Attributes, key: str) -> str:
 
 
 def whole_number(attributes: Attributes, key: str, default: int, least: int = 0) -> int:
+    """Return an attribute's value as a number from `least` to `MAX_NUMBER`, or `default` if it is unset."""
     attribute = attributes.get(key)
     if attribute is None or not attribute.text:  # Graphviz writes an unset attribute as ""
         return default
@@ -119,6 +131,8 @@ Pairs = list[tuple[Token, Token]]
 
 @frozen
 class _Defaults:
+    """A statement such as `node [shape=box]`."""
+
     scope: str
     pairs: Pairs
 
@@ -138,7 +152,13 @@ class _Chain:
     pairs: Pairs
 
 
+# The `strict` keyword, the `graph` or `digraph` keyword, the name and the statements.
+_Parsed = tuple[Token | None, Token, Token | None, list[_Defaults | _Chain]]
+
+
 class _Statements(Transformer[Token, Any]):
+    """Builds the statements as the parser goes. Each method is named for a rule in `syntax.lark`."""
+
     def ends(self, parts: list[Any]) -> list[Any]:
         return parts
 
@@ -178,21 +198,24 @@ def _parser() -> Lark:
     return Lark(grammar, parser="lalr", transformer=_Statements())
 
 
-def _parse(source: Source) -> Any:
+def _parse(source: Source) -> _Parsed:
     try:
-        return _parser().parse(source.text)
+        return cast(_Parsed, _parser().parse(source.text))
     except UnexpectedCharacters as problem:
         opened = {'"': "string", "<": "HTML label", "/": "comment"}.get(problem.char)
         message = f"this {opened} is never closed" if opened else f"{problem.char!r} has no meaning in DOT"
         raise Diagnostic(message, Span(source, problem.line, problem.column)) from None
     except UnexpectedToken as problem:
-        token, ended = problem.token, problem.token.type == "$END"
+        token = problem.token
+        ended = token.type == "$END"
         span = source.span_at(len(source.text.rstrip()) if ended else token.start_pos or 0, len(token))
         found = "the end of the file" if ended else f"`{span.text[:40]}`"
-        raise Diagnostic(f"expected {_wanted(problem.expected)}, but found {found}", span) from None
+        raise Diagnostic(
+            f"expected {_describe_expected(problem.expected)}, but found {found}", span
+        ) from None
 
 
-def _wanted(terminals: set[str]) -> str:
+def _describe_expected(terminals: set[str]) -> str:
     phrases = {
         "DIGRAPH": "`digraph`",
         "RBRACE": "a statement or `}`",
@@ -220,6 +243,8 @@ class _Scope:
 
 
 class _Reader:
+    """Collects the nodes and edges that the statements make."""
+
     def __init__(self, source: Source, strict: bool) -> None:
         self.source = source
         self.strict = strict  # then a repeated edge is the same edge
@@ -231,7 +256,7 @@ class _Reader:
         length = (token.end_pos or 0) - (token.start_pos or 0)
         return Span(self.source, token.line or 1, token.column or 1, length)
 
-    def block(self, statements: list[_Defaults | _Chain], scope: _Scope, depth: int) -> None:
+    def read_block(self, statements: list[_Defaults | _Chain], scope: _Scope, depth: int) -> None:
         if depth > MAX_NESTING:
             raise Diagnostic(f"{self.source.name} nests subgraphs deeper than the limit of {MAX_NESTING}")
         for statement in statements:
@@ -239,28 +264,29 @@ class _Reader:
             if isinstance(statement, _Defaults):
                 scope.defaults[statement.scope].update(given)
                 continue
-            groups = [self.group(group, scope, depth) for group in statement.groups]
+            groups = [self.read_group(group, scope, depth) for group in statement.groups]
             for group in groups:
                 scope.members.update(dict.fromkeys(group))
             for arrow, (sources, sinks) in zip(statement.arrows, pairwise(groups), strict=True):
                 for source, sink in product(sources, sinks):
-                    self.edge(source, sink, arrow, scope).attributes.update(given)
+                    self.add_edge(source, sink, arrow, scope).attributes.update(given)
             if not statement.arrows and not isinstance(statement.groups[0], _Subgraph):
                 for name in groups[0]:
                     self.nodes[name].attributes.update(given)
 
-    def group(self, group: list[Token] | _Subgraph, scope: _Scope, depth: int) -> Collection[str]:
+    def read_group(self, group: list[Token] | _Subgraph, scope: _Scope, depth: int) -> Collection[str]:
         """Read one end of an edge, and return the nodes that it stands for."""
         if isinstance(group, _Subgraph):
             inner = scope.child(group.name)
-            self.block(group.statements, inner, depth + 1)
+            self.read_block(group.statements, inner, depth + 1)
             return inner.members
         for name in group:
             if str(name) not in self.nodes:
                 self.nodes[str(name)] = DotNode(dict(scope.defaults["NODE"]), self.span(name))
         return [str(name) for name in group]
 
-    def edge(self, source: str, sink: str, arrow: Token, scope: _Scope) -> DotEdge:
+    def add_edge(self, source: str, sink: str, arrow: Token, scope: _Scope) -> DotEdge:
+        """Return a new edge or, in a strict graph, the one that already joins these nodes."""
         if arrow == "--":
             raise Diagnostic("an edge of a `digraph` is written `->`", self.span(arrow))
         if len(self.edges) == MAX_EDGES:

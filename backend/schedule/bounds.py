@@ -1,4 +1,4 @@
-"""Lower bounds on the initiation interval, each with the evidence for it (Rau 1994).
+"""Lower bounds on the initiation interval, each with what sets it (Rau 1994).
 
 RecMII is the greatest ratio of delay to distance over all cycles. It is found without listing them:
 Bellman-Ford finds some cycle above the ratio so far, whose own ratio is tried next (Dinkelbach 1967).
@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 from fractions import Fraction
+from itertools import combinations
 
 from attrs import frozen
 
 from backend.schedule.graph import DependenceGraph, Edge
+from isa.model import Reservation
 
 
 @frozen
@@ -38,6 +40,8 @@ class Demand:
 
 @frozen
 class Recurrence:
+    """A cycle of dependences."""
+
     edges: tuple[Edge, ...]  # each starts where the one before ends
 
     @property
@@ -86,27 +90,34 @@ def compute_bounds(graph: DependenceGraph) -> Bounds:
     cycle = critical_cycle(graph)
     if cycle and not cycle.distance:
         raise ValueError("a cycle has delay but no distance, so no II fits it")
-    return Bounds(demands(graph), cycle)
+    return Bounds(resource_demands(graph), cycle)
 
 
-def demands(graph: DependenceGraph) -> tuple[Demand, ...]:
-    """Each operation counts with whichever of its alternatives asks least, so every bound is a true one."""
+def resource_demands(graph: DependenceGraph) -> tuple[Demand, ...]:
+    """Return the demand for each unit and each choice of units, the heaviest first.
+
+    Each operation counts with whichever of its alternatives asks least, so every bound is a true one.
+    """
     kinds = Counter(node.alternatives for node in graph.nodes)
     choices = set()
     for alternatives in kinds:
         used = [frozenset(use.unit for use in reservation) for reservation in alternatives]
         choices.add(frozenset.union(*used) - frozenset.intersection(*used))
+    # Every set of units gives a bound. Those tried are single units, choices, and two choices that overlap.
     groups = {frozenset([unit]) for unit in graph.units} | choices
-    groups |= {one | other for one in choices for other in choices if one & other}
+    groups |= {one | other for one, other in combinations(choices, 2) if one & other}
     found = []
     for group in groups:
-        uses = sum(
-            count * min(sum(use.unit in group for use in reservation) for reservation in alternatives)
-            for alternatives, count in kinds.items()
-        )
+        uses = 0
+        for alternatives, count in kinds.items():
+            uses += count * min(_count_uses(reservation, group) for reservation in alternatives)
         if uses:
             found.append(Demand(tuple(sorted(group)), uses, sum(graph.units[unit] for unit in group)))
     return tuple(sorted(found, key=lambda demand: (-demand.ratio, len(demand.units), demand.units)))
+
+
+def _count_uses(reservation: Reservation, units: frozenset[str]) -> int:
+    return sum(1 for use in reservation if use.unit in units)
 
 
 def critical_cycle(graph: DependenceGraph) -> Recurrence | None:
@@ -115,15 +126,16 @@ def critical_cycle(graph: DependenceGraph) -> Recurrence | None:
     A cycle with delay but no distance is the most critical of all, since no II fits it.
     """
     critical = None
-    while cycle := cycle_above(graph, critical.ratio if critical else Fraction(0)):
+    while cycle := find_cycle_above(graph, critical.ratio if critical else Fraction(0)):
         if not cycle.distance:
             return cycle
         critical = cycle
     return critical
 
 
-def cycle_above(graph: DependenceGraph, ii: Fraction | int) -> Recurrence | None:
-    """Some cycle that does not fit in `ii` cycles an iteration, if there is one."""
+def find_cycle_above(graph: DependenceGraph, ii: Fraction | int) -> Recurrence | None:
+    """Return some cycle that does not fit in `ii` cycles an iteration, if there is one."""
+    # The weights are scaled by the denominator, so that the arithmetic is on whole numbers.
     arcs = [
         (edge.source, node, edge.delay * ii.denominator - edge.distance * ii.numerator, edge)
         for node in graph.order
@@ -140,11 +152,12 @@ def cycle_above(graph: DependenceGraph, ii: Fraction | int) -> Recurrence | None
                 settled = False
         if settled:
             return None
-        if cycle := _cycle_among(parents):
+        if cycle := _find_parent_cycle(parents):
             return cycle
 
 
-def _cycle_among(parents: dict[int, Edge]) -> Recurrence | None:
+def _find_parent_cycle(parents: dict[int, Edge]) -> Recurrence | None:
+    """Return a cycle among Bellman-Ford's parent edges, starting at its lowest node, if there is one."""
     reached_from: dict[int, int] = {}
     for start in parents:
         node = start

@@ -16,19 +16,23 @@ from isa.model import Reservation
 
 @frozen
 class Node:
+    """An operation. A reservation names a unit once for each cycle, and each instance, that it holds."""
+
     label: str
     alternatives: tuple[Reservation, ...] = ((),)  # the operation needs any one of these
 
 
 class EdgeKind(Enum):
-    TRUE = "true"
-    ANTI = "anti"
-    OUTPUT = "output"
-    MEMORY = "memory"
+    TRUE = "true"  # read after write
+    ANTI = "anti"  # write after read
+    OUTPUT = "output"  # write after write
+    MEMORY = "memory"  # any order that is not through a register
 
 
 @frozen
 class Edge:
+    """A dependence of `sink` on what `source` did `distance` iterations earlier."""
+
     source: int
     sink: int
     delay: int  # may be zero or negative
@@ -39,12 +43,14 @@ class Edge:
     label: str = ""  # the variable, register or array at stake, for people to read
 
     def weight(self, ii: int) -> int:
-        """The least `time[sink] - time[source]` allowed."""
+        """Return the least `time[sink] - time[source]` allowed at this II."""
         return self.delay - ii * self.distance
 
 
 @frozen
 class DependenceGraph:
+    """The operations of a loop body, their dependences, and the units that they share."""
+
     units: Mapping[str, int]  # how many instances of each there are
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
@@ -69,13 +75,13 @@ class DependenceGraph:
 
     @cached_property
     def order(self) -> list[int]:
-        """Topological within one iteration, but for operations that zero-delay edges tie in a cycle."""
+        """Return the nodes in topological order within one iteration, as far as zero-delay cycles allow."""
         before = [[edge.source for edge in edges if not edge.distance] for edges in self.incoming]
         return _postorder(before)
 
     @cached_property
     def components(self) -> list[list[int]]:
-        """The strongly connected components, in topological order (Kosaraju 1978)."""
+        """Return the strongly connected components, in topological order (Kosaraju 1978)."""
         seen = [False] * len(self.nodes)
         components = []
         for root in reversed(_postorder([[edge.sink for edge in edges] for edges in self.outgoing])):
@@ -92,35 +98,36 @@ class DependenceGraph:
 
     @cached_property
     def recurrences(self) -> list[tuple[list[int], DependenceGraph]]:
-        """The components that hold a cycle: their members, and a graph of those alone, numbered afresh."""
+        """Return each component that holds a cycle: its members, and their subgraph, numbered afresh."""
         found = []
         for members in self.components:
             number = {node: k for k, node in enumerate(members)}
-            edges = tuple(
-                evolve(edge, source=number[node], sink=number[edge.sink])
-                for node in members
-                for edge in self.outgoing[node]
-                if edge.sink in number
-            )
+            edges = []
+            for node in members:
+                for edge in self.outgoing[node]:
+                    if edge.sink in number:
+                        edges.append(evolve(edge, source=number[node], sink=number[edge.sink]))
             if edges:
-                found.append(
-                    (members, DependenceGraph(self.units, tuple(self.nodes[node] for node in members), edges))
-                )
+                nodes = tuple(self.nodes[node] for node in members)
+                found.append((members, DependenceGraph(self.units, nodes, tuple(edges))))
         return found
 
     @cached_property
     def kinds(self) -> tuple[list[tuple[Reservation, ...]], list[int]]:
-        """The few distinct sets of alternatives, and which of them each node has."""
+        """Return the few distinct sets of alternatives, and which of them each node has."""
         number: dict[tuple[Reservation, ...], int] = {}
         kind_of = [number.setdefault(node.alternatives, len(number)) for node in self.nodes]
         return list(number), kind_of
 
 
 def _postorder(neighbours: list[list[int]]) -> list[int]:
+    """Return the nodes in depth-first postorder, without recursion, since graphs may be deep."""
     seen = [False] * len(neighbours)
     order = []
     for root in range(len(neighbours)):
-        stack = [] if seen[root] else [(root, iter(neighbours[root]))]
+        if seen[root]:
+            continue
+        stack = [(root, iter(neighbours[root]))]
         seen[root] = True
         while stack:
             node = next((node for node in stack[-1][1] if not seen[node]), None)

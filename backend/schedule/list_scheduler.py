@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
+from math import ceil
 
 from attrs import evolve
 
@@ -17,7 +18,6 @@ from backend.schedule.ims import schedule_iteratively
 from backend.schedule.paths import FAR, heights
 from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
-from isa.model import UnitUse
 
 
 def list_schedule(graph: DependenceGraph) -> Schedule:
@@ -29,19 +29,13 @@ def list_schedule(graph: DependenceGraph) -> Schedule:
     table = ReservationTable(graph, FAR)
     if table.self_collision():
         raise ValueError("an operation needs more units than there are")
-    parts = {members[0]: part for members, part in graph.recurrences}
-    for members in _by_height(graph):
-        estarts = [
-            max(
-                [0]
-                + [table.times[e.source] + e.delay for e in graph.incoming[node] if e.source in table.times]
-            )
-            for node in members
-        ]
+    subgraphs = {members[0]: subgraph for members, subgraph in graph.recurrences}
+    for members in _groups_by_height(graph):
+        estart = max(map(table.estart, members))
         if len(members) > 1:
-            _place_group(table, members, parts[members[0]], max(estarts))
+            _place_group(table, members, subgraphs[members[0]], estart)
             continue
-        slot = table.first_fit(members[0], range(estarts[0], FAR))
+        slot = table.first_fit(members[0], range(estart, FAR))
         assert slot
         table.place(members[0], *slot)
     schedule = table.schedule()
@@ -53,15 +47,15 @@ def find_unplaceable(graph: DependenceGraph) -> int | None:
     graph = graph.without_carried_edges()
     if collision := ReservationTable(graph, FAR).self_collision():
         return collision[0]
-    parts = {members[0]: part for members, part in graph.recurrences}
-    for members in _by_height(graph):
-        if len(members) > 1 and _arrange(parts[members[0]]) is None:
+    subgraphs = {members[0]: subgraph for members, subgraph in graph.recurrences}
+    for members in _groups_by_height(graph):
+        if len(members) > 1 and _arrange(subgraphs[members[0]]) is None:
             return members[0]
     return None
 
 
 def schedule_without_overlap(graph: DependenceGraph) -> Schedule:
-    """A modulo schedule in which no two iterations overlap. It exists whenever a list schedule does."""
+    """Return a modulo schedule whose iterations do not overlap. It exists if a list schedule does."""
     schedule = list_schedule(graph)
     times = schedule.times
     held = [
@@ -69,21 +63,23 @@ def schedule_without_overlap(graph: DependenceGraph) -> Schedule:
         for node, time, choice in zip(graph.nodes, times, schedule.choices, strict=True)
         for use in node.alternatives[choice]
     ]
-    carried = [
-        -((times[e.sink] - times[e.source] - e.delay) // e.distance) for e in graph.edges if e.distance
-    ]
+    carried = []
+    for edge in graph.edges:
+        if edge.distance:
+            carried.append(ceil((times[edge.source] + edge.delay - times[edge.sink]) / edge.distance))
     return evolve(schedule, ii=max([schedule.ii, *held, *carried]))
 
 
-def _by_height(graph: DependenceGraph) -> Iterator[list[int]]:
-    """The groups, each after all that it depends on, and otherwise the highest first."""
-    height, groups = heights(graph, 0), graph.components
+def _groups_by_height(graph: DependenceGraph) -> Iterator[list[int]]:
+    """Yield the groups, each after all that it depends on, and otherwise the highest first."""
+    height = heights(graph, 0)
+    groups = graph.components
     group_of = {node: k for k, members in enumerate(groups) for node in members}
     keys = [(-max(height[node] for node in members), members[0], k) for k, members in enumerate(groups)]
-    waits = [
-        sum(group_of[e.source] != k for n in members for e in graph.incoming[n])
-        for k, members in enumerate(groups)
-    ]
+    waits = [0] * len(groups)  # the edges into each group from others that are yet to come
+    for edge in graph.edges:
+        if group_of[edge.source] != group_of[edge.sink]:
+            waits[group_of[edge.sink]] += 1
     ready = [key for key, count in zip(keys, waits, strict=True) if not count]
     heapify(ready)
     while ready:
@@ -95,14 +91,14 @@ def _by_height(graph: DependenceGraph) -> Iterator[list[int]]:
                 heappush(ready, keys[other])
 
 
-def _place_group(table: ReservationTable, members: list[int], part: DependenceGraph, start: int) -> None:
+def _place_group(table: ReservationTable, members: list[int], subgraph: DependenceGraph, start: int) -> None:
     """Arrange the group on a table of its own, then slide that arrangement to where it first fits."""
-    shape = _arrange(part)
-    if shape is None:
+    arrangement = _arrange(subgraph)
+    if arrangement is None:
         raise ValueError("a group of tied operations needs more units than there are")
     for shift in range(start, FAR):
         placed = []
-        for node, time, choice in zip(members, shape.times, shape.choices, strict=True):
+        for node, time, choice in zip(members, arrangement.times, arrangement.choices, strict=True):
             if not table.fits(node, shift + time, choice):
                 break
             table.place(node, shift + time, choice)
@@ -113,13 +109,12 @@ def _place_group(table: ReservationTable, members: list[int], part: DependenceGr
             table.remove(node)
 
 
-def _arrange(part: DependenceGraph) -> Schedule | None:
-    """An II longer than any arrangement could be makes modulo scheduling the same as straight-line."""
-    reach = max(
-        use.cycle for node in part.nodes for table in node.alternatives for use in (*table, UnitUse(""))
-    )
-    ii = sum(abs(edge.delay) for edge in part.edges) + reach + 1
-    found = schedule_iteratively(part, ii, HEURISTICS.group_placements)
+def _arrange(subgraph: DependenceGraph) -> Schedule | None:
+    """Schedule a group alone, at an II so long that a modulo schedule is also a straight-line one."""
+    reservations = [reservation for node in subgraph.nodes for reservation in node.alternatives]
+    last_use = max((use.cycle for reservation in reservations for use in reservation), default=0)
+    ii = sum(abs(edge.delay) for edge in subgraph.edges) + last_use + 1
+    found = schedule_iteratively(subgraph, ii, HEURISTICS.group_placements)
     if isinstance(found, Attempt):
-        found = schedule_exactly(part, ii, HEURISTICS.group_conflicts)
+        found = schedule_exactly(subgraph, ii, HEURISTICS.group_conflicts)
     return found if isinstance(found, Schedule) else None

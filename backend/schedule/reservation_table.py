@@ -17,6 +17,8 @@ Folded = tuple[tuple[str, int, int], ...]
 
 
 class ReservationTable:
+    """A partial schedule: the nodes placed so far, and which of them hold each unit in each row."""
+
     def __init__(self, graph: DependenceGraph, ii: int) -> None:
         self.graph = graph
         self.ii = ii
@@ -34,14 +36,22 @@ class ReservationTable:
         return tuple((unit, row, self.graph.units[unit] - need) for (unit, row), need in needs.items())
 
     def self_collision(self) -> tuple[int, str] | None:
-        """An operation that cannot fit even an empty table, and the unit that it overbooks."""
+        """Return an operation that cannot fit even an empty table, and the unit that it overbooks."""
         for node, alternatives in enumerate(self._folded):
             if all(any(room < 0 for _, _, room in folded) for folded in alternatives):
-                return node, self.blocker(node, 0)
+                return node, self.blocking_unit(node, 0)
         return None
 
+    def estart(self, node: int) -> int:
+        """Return the earliest cycle, from 0 on, that the node's placed predecessors allow."""
+        estart = 0
+        for edge in self.graph.incoming[node]:
+            if edge.source in self.times:
+                estart = max(estart, self.times[edge.source] + edge.weight(self.ii))
+        return estart
+
     def first_fit(self, node: int, times: range) -> tuple[int, int] | None:
-        """The first of `times` at which the node fits, and the alternative that it takes."""
+        """Return the first of `times` at which the node fits, and the alternative that it takes."""
         key = self._kind_of[node], times.step
         full = self._full.get(key, range(0))
         known = times.start in full
@@ -65,24 +75,26 @@ class ReservationTable:
         uses = self._folded[node][choice]
         return all(len(self._holders[unit][(time + row) % self.ii]) <= room for unit, row, room in uses)
 
-    def blocker(self, node: int, time: int) -> str:
-        """The unit that keeps the node from `time`, where it does not fit."""
+    def blocking_unit(self, node: int, time: int) -> str:
+        """Return a unit that keeps the node from `time`, where it must not fit."""
         uses = self._folded[node][0]
         return next(
             unit for unit, row, room in uses if len(self._holders[unit][(time + row) % self.ii]) > room
         )
 
-    def rivals(self, node: int, time: int) -> tuple[int, list[int]]:
-        """The alternative that displaces the fewest operations from `time`, and those operations."""
+    def find_victims(self, node: int, time: int) -> tuple[int, list[int]]:
+        """Return the alternative that displaces the fewest operations from `time`, and those operations."""
         options = []
         for choice, folded in enumerate(self._folded[node]):
             if all(room >= 0 for _, _, room in folded):
-                rivals: list[int] = []
+                victims: list[int] = []
                 for unit, row, room in folded:
                     holders = self._holders[unit][(time + row) % self.ii]
-                    while len(staying := [holder for holder in holders if holder not in rivals]) > room:
-                        rivals.append(staying[0])
-                options.append((choice, rivals))
+                    staying = [holder for holder in holders if holder not in victims]
+                    while len(staying) > room:
+                        victims.append(staying[0])
+                        staying = [holder for holder in staying if holder != victims[-1]]
+                options.append((choice, victims))
         return min(options, key=lambda option: len(option[1]))
 
     def place(self, node: int, time: int, choice: int) -> None:
@@ -97,11 +109,14 @@ class ReservationTable:
             self._holders[use.unit][(time + use.cycle) % self.ii].remove(node)
 
     def schedule(self) -> Schedule:
-        nodes, first = range(len(self.graph.nodes)), min(self.times.values(), default=0)
+        """Return the finished schedule, moved so that it starts in cycle 0."""
+        nodes = range(len(self.graph.nodes))
+        first = min(self.times.values(), default=0)
         times = tuple(self.times[node] - first for node in nodes)
         return Schedule(self.ii, times, tuple(self.choices[node] for node in nodes))
 
     def failure(self, scheduler: str, node: int, unit: str | None) -> Attempt:
+        """Return the record of a scheduler's giving up at `node`, for lack of `unit` or else of budget."""
         label = self.graph.nodes[node].label
         reason = f"`{label}` found no free {unit} in time" if unit else f"the budget ran out at `{label}`"
         return Attempt(self.ii, scheduler, reason, node, unit)

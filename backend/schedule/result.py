@@ -14,6 +14,8 @@ from backend.schedule.graph import DependenceGraph, EdgeKind
 
 @frozen
 class Schedule:
+    """An issue cycle and a choice of units for each node."""
+
     ii: int  # for straight-line code, its length
     times: tuple[int, ...]  # by node; the earliest is 0
     choices: tuple[int, ...]  # by node, which of its alternatives it takes
@@ -54,22 +56,24 @@ class ScheduleResult(SearchResult):
 
 
 def lifetimes(graph: DependenceGraph, schedule: Schedule) -> dict[tuple[int, Hashable], tuple[int, int]]:
-    """For each (producer, value), the cycles of its issue and of its last read."""
+    """Return for each (producer, value) the cycles of its issue and of its last read."""
     spans: dict[tuple[int, Hashable], tuple[int, int]] = {}
     for edge in graph.edges:
         if edge.kind is EdgeKind.TRUE:
-            key, born = (edge.source, edge.value), schedule.times[edge.source]
+            key = edge.source, edge.value
+            born = schedule.times[edge.source]
             read = schedule.times[edge.sink] + edge.distance * schedule.ii
             spans[key] = born, max(read, spans.get(key, (born, born))[1])
     return spans
 
 
 def max_live(graph: DependenceGraph, schedule: Schedule) -> int:
-    """The most values alive in any one cycle of the kernel: a lower bound on its registers."""
+    """Return MaxLive: the most values alive in one cycle of the kernel, a lower bound on its registers."""
     ii = schedule.ii
-    always, steps = 0, Counter[int]()
+    at_start = 0  # the values alive as a pass of the kernel begins
+    changes: Counter[int] = Counter()  # by row, the births less the deaths
     for born, read in lifetimes(graph, schedule).values():
-        always += read // ii - born // ii
-        steps[born % ii] += 1
-        steps[read % ii] -= 1
-    return always + max(accumulate((steps[row] for row in sorted(steps)), initial=0))
+        at_start += read // ii - born // ii
+        changes[born % ii] += 1
+        changes[read % ii] -= 1
+    return at_start + max(accumulate((changes[row] for row in sorted(changes)), initial=0))

@@ -11,35 +11,45 @@ from itertools import combinations
 from attrs import frozen
 
 TRUE, FALSE = 1, -1  # literals that are constants
+MAX_PAIRWISE = 5  # up to this many literals, forbidding each pair takes fewer clauses than a counter
 
 
 @frozen
-class Answer:
+class SatResult:
+    """A model, a refutation, or neither if the budget ran out."""
+
     model: frozenset[int] | None  # the literals that hold
-    refuted: bool = False  # there is no model; with neither, the budget ran out
+    refuted: bool = False  # it is proven that there is no model
 
 
 class Formula:
+    """Clauses over numbered variables. A literal is a variable or its negative, as in DIMACS."""
+
     def __init__(self) -> None:
         self.variables = 1
         self.clauses: list[Sequence[int]] = [(TRUE,)]
 
     def variable(self) -> int:
+        """Return a new variable."""
         self.variables += 1
         return self.variables
 
     def add(self, *literals: int) -> None:
+        """Require at least one of the literals to hold."""
         if TRUE not in literals:
             self.clauses.append(literals)
 
     def at_most(self, literals: Sequence[int], count: int) -> None:
-        """A literal that is repeated counts each time. Sequential counters (Sinz 2005)."""
+        """Allow at most `count` of the literals to hold, by a sequential counter (Sinz 2005).
+
+        A literal that is repeated counts each time.
+        """
         if len(literals) <= count:
             return
-        if count == 1 and len(literals) <= 5:
+        if count == 1 and len(literals) <= MAX_PAIRWISE:
             self.clauses += [(-one, -other) for one, other in combinations(literals, 2)]
             return
-        at_least = [TRUE] + [FALSE] * count
+        at_least = [TRUE] + [FALSE] * count  # item `k` holds if `k` of the literals so far do
         for literal in literals:
             self.add(-literal, -at_least[count])
             for k in range(count, 0, -1):
@@ -48,8 +58,9 @@ class Formula:
                     self.add(-before, at_least[k])
                     self.add(-literal, -at_least[k - 1], at_least[k])
 
-    def solve(self, conflicts: int, phases: Iterable[int] = ()) -> Answer:
-        """`phases` are the literals to try first."""
+    def solve(self, conflicts: int, phases: Iterable[int] = ()) -> SatResult:
+        """Search for a model, trying the literals in `phases` first."""
+        # The solver is imported here to keep start-up light.
         import pysolvers  # type: ignore[import-not-found]
         from pysat.solvers import Cadical195
 
@@ -60,4 +71,6 @@ class Formula:
                 satisfied = solver.solve_limited()
             except pysolvers.error:  # how the library reports Ctrl-C
                 raise KeyboardInterrupt from None
-            return Answer(frozenset(solver.get_model())) if satisfied else Answer(None, satisfied is False)
+            return (
+                SatResult(frozenset(solver.get_model())) if satisfied else SatResult(None, satisfied is False)
+            )

@@ -11,14 +11,15 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from backend.schedule.graph import DependenceGraph, Edge, EdgeKind
+from backend.schedule.heuristics import HEURISTICS
 from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Schedule
 
-SWEEPS = 4
-Readers = dict[tuple[int, Hashable], list[Edge]]
+Readers = dict[tuple[int, Hashable], list[Edge]]  # the true edges of each (producer, value)
 
 
 def shorten_lifetimes(graph: DependenceGraph, schedule: Schedule) -> Schedule:
+    """Return a schedule with the same II, whose operations have moved to shorten their values' lives."""
     table = ReservationTable(graph, schedule.ii)
     for node, slot in enumerate(zip(schedule.times, schedule.choices, strict=True)):
         table.place(node, *slot)
@@ -26,26 +27,34 @@ def shorten_lifetimes(graph: DependenceGraph, schedule: Schedule) -> Schedule:
     for edge in graph.edges:
         if edge.kind is EdgeKind.TRUE:
             readers[edge.source, edge.value].append(edge)
-    for sweep in range(SWEEPS):
+    for sweep in range(HEURISTICS.shortening_sweeps):
         order = graph.order if sweep % 2 else graph.order[::-1]
-        if not sum(_move(table, readers, node) for node in order):
+        moved = [node for node in order if _move(table, readers, node)]
+        if not moved:
             break
     return table.schedule()
 
 
 def _move(table: ReservationTable, readers: Readers, node: int) -> bool:
-    ii, times, now = table.ii, table.times, table.times[node]
+    """Move a node as near to its best cycle as the table allows, and return whether it moved."""
+    ii, times = table.ii, table.times
+    now = times[node]
     before = [edge for edge in table.graph.incoming[node] if edge.source != node]
     after = [edge for edge in table.graph.outgoing[node] if edge.sink != node]
     outputs = len({edge.value for edge in after if edge.kind is EdgeKind.TRUE})
     # For each input, the time after which this node would be its last reader.
-    free_until = sorted(
-        max(times[e.source] if e.sink == node else times[e.sink] + e.distance * ii for e in readers[key])
-        - far * ii
-        for key, far in {(e.source, e.value): e.distance for e in before if e.kind is EdgeKind.TRUE}.items()
-    )
+    inputs = {(edge.source, edge.value): edge.distance for edge in before if edge.kind is EdgeKind.TRUE}
+    free_until = []
+    for (source, value), distance in inputs.items():
+        ends = [
+            times[source] if read.sink == node else times[read.sink] + read.distance * ii
+            for read in readers[source, value]
+        ]
+        free_until.append(max(ends) - distance * ii)
+    free_until.sort()
     estart = max((times[edge.source] + edge.weight(ii) for edge in before), default=now)
     lstart = min((times[edge.sink] - edge.weight(ii) for edge in after), default=now)
+    # A cycle later, each output lives a cycle less, and each input that it is the last to read a cycle more.
     if outputs > len(free_until):
         goal = lstart
     elif outputs and now < free_until[outputs - 1]:
@@ -58,5 +67,6 @@ def _move(table: ReservationTable, readers: Readers, node: int) -> bool:
         return False
     choice = table.choices[node]
     table.remove(node)
-    table.place(node, *(table.first_fit(node, range(goal, now, 1 if goal < now else -1)) or (now, choice)))
+    slot = table.first_fit(node, range(goal, now, 1 if goal < now else -1)) or (now, choice)
+    table.place(node, *slot)
     return times[node] != now

@@ -15,7 +15,7 @@ from attrs import evolve
 
 from backend.schedule.bounds import critical_cycle
 from backend.schedule.graph import DependenceGraph
-from backend.schedule.paths import FAR, Front, depths, heights
+from backend.schedule.paths import FAR, StartBounds, depths, heights
 from backend.schedule.reservation_table import ReservationTable
 from backend.schedule.result import Attempt, Schedule
 
@@ -24,8 +24,10 @@ Order = dict[int, bool]  # each node in turn, and whether it was reached top-dow
 
 
 def place_in_order(graph: DependenceGraph, ii: int, order: Order, name: str) -> Schedule | Attempt:
+    """Place each node once, next to those already placed. A failure is recorded under `name`."""
     table = ReservationTable(graph, ii)
-    early, late = Front(graph, ii), Front(graph, ii, backwards=True)
+    early = StartBounds(graph, ii)
+    late = StartBounds(graph, ii, backwards=True)
     asap = depths(graph, ii)
     for node, top_down in order.items():
         estart, lstart = early.bound[node], -late.bound[node]
@@ -37,7 +39,7 @@ def place_in_order(graph: DependenceGraph, ii: int, order: Order, name: str) -> 
             times = range(lstart, max(estart - 1, lstart - ii), -1)
         slot = table.first_fit(node, times)
         if not slot:
-            return table.failure(name, node, table.blocker(node, times[0]))
+            return table.failure(name, node, table.blocking_unit(node, times[0]))
         table.place(node, *slot)
         early.pin(node, slot[0])
         late.pin(node, -slot[0])
@@ -45,77 +47,88 @@ def place_in_order(graph: DependenceGraph, ii: int, order: Order, name: str) -> 
 
 
 def swing_order(graph: DependenceGraph) -> Order:
-    swing = _Swing(graph)
-    for nodes in _node_sets(graph, swing.below, swing.above):
+    """Return the order in which to place the nodes, which is the same at every II."""
+    swing = _SwingOrdering(graph)
+    for nodes in _node_sets(graph, swing.successors, swing.predecessors):
         swing.order_set(nodes)
     return swing.order
 
 
-class _Swing:
+class _SwingOrdering:
+    """The order so far, and the nodes that it reaches in each direction."""
+
     def __init__(self, graph: DependenceGraph) -> None:
         # Ordering looks at the graph without its recurrences' back edges.
         group = {node: k for k, members in enumerate(graph.components) for node in members}
         rank = {node: k for k, node in enumerate(graph.order)}
-        forward = tuple(
-            edge
-            for edge in graph.edges
-            if group[edge.source] != group[edge.sink]
-            or (not edge.distance and rank[edge.source] < rank[edge.sink])
-        )
-        acyclic = evolve(graph, edges=forward)
-        self.below = [[edge.sink for edge in edges] for edges in acyclic.outgoing]
-        self.above = [[edge.source for edge in edges] for edges in acyclic.incoming]
+        forward = []
+        for edge in graph.edges:
+            runs_forward = not edge.distance and rank[edge.source] < rank[edge.sink]
+            if runs_forward or group[edge.source] != group[edge.sink]:
+                forward.append(edge)
+        acyclic = evolve(graph, edges=tuple(forward))
+        self.successors = [[edge.sink for edge in edges] for edges in acyclic.outgoing]
+        self.predecessors = [[edge.source for edge in edges] for edges in acyclic.incoming]
         depth, height = depths(acyclic, 0), heights(acyclic, 0)
         length = max(depth, default=0)
         mobility = [length - down - up for down, up in zip(height, depth, strict=True)]
-        self.keys = {
+        # This and `reached` have one entry for each direction, where True is top-down.
+        self.priority = {
             True: {node: (-height[node], mobility[node], k, node) for node, k in rank.items()},
             False: {node: (-depth[node], mobility[node], -k, node) for node, k in rank.items()},
         }
         self.order: Order = {}
-        self.reached: dict[bool, set[int]] = {True: set(), False: set()}  # below, and above, those ordered
+        self.reached: dict[bool, set[int]] = {True: set(), False: set()}  # next to those ordered
 
     def order_set(self, nodes: set[int]) -> None:
-        deepest = iter(sorted(nodes, key=self.keys[False].__getitem__))
+        """Order one set of nodes, by sweeps in alternate directions. This empties `nodes`."""
+        deepest = iter(sorted(nodes, key=self.priority[False].__getitem__))
         top_down = False
         while nodes:
             if self.reached[top_down].isdisjoint(nodes):
                 top_down = not top_down
             ready = self.reached[top_down] & nodes
             if not ready:
-                top_down, ready = False, {next(node for node in deepest if node in nodes)}
+                top_down = False
+                ready = {next(node for node in deepest if node in nodes)}
             self._sweep(nodes, ready, top_down)
             top_down = not top_down
 
     def _sweep(self, nodes: set[int], ready: set[int], top_down: bool) -> None:
-        keys, ahead = self.keys[top_down], self.below if top_down else self.above
-        heap = sorted(keys[node] for node in ready)
+        """Order all of `nodes` that can be reached from `ready` in one direction, by priority."""
+        priority = self.priority[top_down]
+        ahead = self.successors if top_down else self.predecessors
+        heap = sorted(priority[node] for node in ready)
         while heap:
             node = heappop(heap)[-1]
             if node in nodes:
                 nodes.remove(node)
                 self.order[node] = top_down
-                for way, neighbours in (True, self.below), (False, self.above):
-                    self.reached[way].discard(node)
-                    self.reached[way].update(other for other in neighbours[node] if other not in self.order)
+                for direction, neighbours in (True, self.successors), (False, self.predecessors):
+                    self.reached[direction].discard(node)
+                    self.reached[direction].update(
+                        other for other in neighbours[node] if other not in self.order
+                    )
                 for other in ahead[node]:
                     if other in nodes:
-                        heappush(heap, keys[other])
+                        heappush(heap, priority[other])
 
 
-def _node_sets(graph: DependenceGraph, below: Neighbours, above: Neighbours) -> Iterator[set[int]]:
-    """Recurrences by falling RecMII, each with the paths that join it to earlier ones; then the rest."""
-    cycles = [(critical_cycle(part), members) for members, part in graph.recurrences]
+def _node_sets(
+    graph: DependenceGraph, successors: Neighbours, predecessors: Neighbours
+) -> Iterator[set[int]]:
+    """Yield the recurrences by falling RecMII, each with its paths to earlier ones, and then the rest."""
+    cycles = [(critical_cycle(subgraph), members) for members, subgraph in graph.recurrences]
     taken: set[int] = set()
     for _, members in sorted(cycles, key=lambda pair: -pair[0].ratio if pair[0] else 0):
         joined = taken.union(members)
-        nodes = (_reach(joined, below) & _reach(joined, above)) - taken
+        nodes = (_reachable(joined, successors) & _reachable(joined, predecessors)) - taken
         taken |= nodes
         yield nodes
     yield set(range(len(graph.nodes))) - taken
 
 
-def _reach(starts: Iterable[int], neighbours: Neighbours) -> set[int]:
+def _reachable(starts: Iterable[int], neighbours: Neighbours) -> set[int]:
     seen = set(starts)
     frontier = seen
     while frontier := {other for node in frontier for other in neighbours[node]} - seen:

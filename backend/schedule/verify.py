@@ -10,6 +10,7 @@ from backend.verify.error import VerificationError
 
 
 def verify_schedule(graph: DependenceGraph, schedule: Schedule) -> None:
+    """Raise `VerificationError` if a schedule breaks a dependence or overbooks a unit."""
     ii, times = schedule.ii, schedule.times
     for edge in graph.edges:
         if times[edge.sink] + edge.distance * ii < times[edge.source] + edge.delay:

@@ -106,9 +106,9 @@ def test_damaged_text_gives_a_graph_or_a_diagnostic():
 def test_a_graph_far_past_the_limit_is_refused_before_it_is_parsed():
     chain = "".join(f"n{k} -> n{k + 1}\n" for k in range(50))
     with pytest.raises(Diagnostic, match="far past the limit of 10 nodes"):
-        read_dot(Source("g.dot", f"digraph {{ {chain} ?"), most_nodes=10)
+        read_dot(Source("g.dot", f"digraph {{ {chain} ?"), max_nodes=10)
     remarks = f'digraph {{ a [label="]{chain}"] /* {chain} */ }}'
-    assert list(read_dot(Source("g.dot", remarks), most_nodes=10, most_edges=1).nodes) == ["a"]
+    assert list(read_dot(Source("g.dot", remarks), max_nodes=10, max_edges=1).nodes) == ["a"]
 
 
 def test_a_reopened_subgraph_keeps_its_members_and_defaults():
