@@ -50,7 +50,7 @@ MemoryObject = ir.Array | PseudoSource
 
 @frozen(eq=False)
 class Access(Hint):
-    """What one operation does to memory. It outlives rewrites of the operation, so edges point at it."""
+    """Return the access of a barrier: it has a store's delays, and edges order it against all else."""
 
     array: MemoryObject
     store: bool
@@ -65,20 +65,22 @@ class Access(Hint):
 
     @property
     def arrays(self) -> tuple[MemoryObject, ...]:
+        """Return everything that it reads or writes."""
         return (self.array, *self.sources)
 
     def may_conflict(self, other: Access) -> bool:
+        """Return whether the two share an array and one of them stores."""
         return (self.store or other.store) and any(array in other.arrays for array in self.arrays)
 
 
 @frozen
 class MemoryEdge:
-    """`sink`, `distance` iterations on, may touch what `source` did, and one of them stores."""
+    """A dependence: `sink`, `distance` iterations later, may touch what `source` did, and one stores."""
 
     source: Access
     sink: Access
     distance: int
-    proven: bool
+    proven: bool  # rather than assumed, for want of knowing better
     delay: int = 0  # what a vector instruction needs, where that is more than an ordinary store
 
 
@@ -112,7 +114,7 @@ class Operation:
     access: Access | None = None
     copy: bool = False  # writes exactly what it reads, in the same class, so a back end may remove it
     apart: tuple[Operation, ...] = ()  # for a fused accumulation, the two operations that do the same
-    note: str = ""
+    note: str = ""  # for people to read; logic reads `origin`
     control: CountsLoop | ExitsLoop | None = None
     origin: Origin = Origin.SELECTED
 
@@ -137,6 +139,7 @@ class Operation:
 
     @property
     def hint(self) -> Hint | None:
+        """Return what the verifier needs to be told of the operation."""
         return self.access or self.control
 
     @property
@@ -149,11 +152,11 @@ class Operation:
 
     @property
     def subject(self) -> str:
-        """What it computes or stores to, in the source's words; empty if the source has none for it."""
+        """Return what it computes or stores to, in the source's words, or "" if the source has none."""
         array = self.access.array.name if self.access else ""
         if self.access and self.access.store:
             written = self.span.text if self.span else ""
-            return f"{written if written.startswith(array + '[') else array + '[]'} ="
+            return f"{written} =" if written.startswith(f"{array}[") else f"{array}[] ="
         return next((temp.name for temp in self.defines if temp.name), array)
 
 
@@ -167,7 +170,7 @@ class Block:
 
 @frozen
 class Carried:
-    """As `ir.Carried`. `result` is None when nothing after the loop reads the variable."""
+    """A loop's variable, as in `ir.Carried`. `result` is None when nothing after the loop reads it."""
 
     value: Temp
     init: Temp
@@ -202,7 +205,7 @@ class Loop:
 
     @property
     def block(self) -> Block:
-        """The whole body of an innermost loop."""
+        """Return the whole body of an innermost loop."""
         (block,) = self.body
         assert isinstance(block, Block)
         return block
@@ -223,6 +226,8 @@ class Input:
 
 @frozen(eq=False)
 class MachineFunction:
+    """A whole kernel as selected code."""
+
     signature: Signature
     arrays: tuple[ir.Array, ...]
     inputs: Mapping[Temp, Input]
@@ -232,7 +237,8 @@ class MachineFunction:
     # Small arrays whose addresses are already in immediates. They all lie below `free_address`.
     fixed: Mapping[ir.Array, int] = field(factory=dict)
     free_address: int = 0
-    # Without guards, an access that is off goes to a one-word array, which must share its own array's banks.
+    # Without guards, an access that is off goes to a one-word array. This maps each such slot to the array
+    # that it stands in for, whose banks it must share.
     dummy_slots: Mapping[ir.Array, ir.Array] = field(factory=dict)
 
 

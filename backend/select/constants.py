@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from backend.select.matching import Bindings, Match, bits, fill
+from backend.select.matching import SIGN_BIT, WORD_MASK, Match, bind_presets, bits, fill_operands
 from backend.select.patterns import ComputePattern
 from isa import meaning
 from isa.meaning import Apply, Expr, Literal, Ref
@@ -17,23 +17,24 @@ def approximations(pattern: ComputePattern, wanted: int) -> Iterator[tuple[Match
     operands = set(meaning.refs(pattern.tree))
     if len(operands) > 1 or not all(map(_is_integer, meaning.subexpressions(pattern.tree))):
         return
-    for immediate in dict.fromkeys(_guesses(pattern.tree, wanted)):
-        bound: Bindings = {(name, 0): Const(number) for name, number in pattern.presets}
+    for immediate in dict.fromkeys(_candidate_immediates(pattern.tree, wanted)):
+        bound = bind_presets(pattern.presets)
         bound.update({(ref.name, ref.lane): Const(immediate) for ref in operands})
-        match = fill(pattern.form, bound)
+        match = fill_operands(pattern.desc, bound)
         if match and not match.registers:
             yield match, _evaluate(pattern.tree, immediate)
 
 
-def _guesses(tree: Expr, wanted: int) -> Iterator[int]:
+def _candidate_immediates(tree: Expr, wanted: int) -> Iterator[int]:
+    """Yield the immediates that are worth trying: those that undo a negation, a complement or a shift."""
     yield from (wanted, wrap(-wanted), ~wanted, 0)
     for part in meaning.subexpressions(tree):
         if isinstance(part, Apply) and part.opcode == "shl" and isinstance(part.args[1], Literal):
-            shift = int(part.args[1].value) & 31
+            shift = int(part.args[1].value) & SIGN_BIT
             # Rounding to the nearest leaves a remainder that a signed immediate can add.
             for rounded in (wanted, wanted + (1 << shift >> 1)):
                 yield wrap(rounded) >> shift
-                yield wrap((rounded & 0xFFFFFFFF) >> shift)
+                yield wrap((rounded & WORD_MASK) >> shift)
 
 
 def _is_integer(part: Expr) -> bool:
@@ -44,6 +45,7 @@ def _is_integer(part: Expr) -> bool:
 
 
 def _evaluate(tree: Expr, immediate: int) -> int:
+    """Return the word that a tree gives when its one operand is `immediate`."""
     if isinstance(tree, Apply):
         return bits(evaluate(tree.opcode, *(_evaluate(arg, immediate) for arg in tree.args)))
     return bits(tree.value) if isinstance(tree, Literal) else immediate

@@ -2,180 +2,221 @@
 
 This is tree covering by dynamic programming (Aho, Ganapathi and Tjiang 1989). A value with several readers
 charges each a share of its cost, as in the area flow of technology mapping (Manohararajah et al. 2006).
+Costs are in issue slots.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import frozen
 
-from backend.select.addressing import MemOp
 from backend.select.instr_info import InstrInfo
+from backend.select.legal_code import LegalCode
 from backend.select.matching import Match, PatternMatcher
 from backend.select.patterns import ComputePattern, MemoryPattern
 from isa.meaning import Ref
 from lang.middle.analysis.dependence import MemoryAccess
-from lang.middle.analysis.ranges import Ranges
 from lang.middle.ir import Body, Const, Load, Loop, Node, Op, Operand, Store, Value, is_innermost, operands
 from lang.middle.transforms.dead_code import use_counts
 
-DEEPEST = 3  # levels of operations that one instruction is expected to absorb
-HELD = 0.2  # what it costs to keep a value in a register from outside the block, in issue slots
-ABSORBED = 0.01  # each register read, so that of equals the instruction that reads fewest wins
+MAX_PATTERN_DEPTH = 3  # levels of operations that one instruction is expected to absorb
+LIVE_IN_COST = 0.2  # of keeping a value in a register from outside the block
+REGISTER_READ_COST = 0.01  # so that, of equals, the instruction that reads fewest registers wins
+CONSTANT_LOAD_COST = 2  # of a constant that fits no immediate, and so comes from memory
+HOISTING_GAIN = 16  # how much less a move costs before an innermost loop than in it
 
 
 @frozen(eq=False)
 class BasicBlock:
-    """The nodes between two loops, which become one block."""
+    """The nodes between two loops, which become one `mir.Block`."""
 
     nodes: tuple[Node, ...]
-    repeats: bool  # it is the body of an innermost loop
+    is_loop_body: bool  # it is the whole body of an innermost loop
 
 
 @frozen
 class Tile:
+    """An instruction that covers a node, with the cost of it and of the operands that it needs."""
+
     pattern: ComputePattern | MemoryPattern
     match: Match
     cost: float
 
 
 class CostLabeller:
-    """Made in one pass over `body`. `homes` has the class of each value that no instruction computes."""
+    """Labels each node with its cheapest tile for each register class, in one forward pass over the code."""
 
-    def __init__(
-        self,
-        instr_info: InstrInfo,
-        ranges: Ranges,
-        mem_ops: Mapping[MemoryAccess, MemOp],
-        homes: Mapping[Value, str],
-        body: Body,
-        outputs: Iterable[Operand],
-    ) -> None:
-        self.instr_info, self.ranges, self.mem_ops = instr_info, ranges, mem_ops
-        self.homes = dict(homes)
-        self.parts: dict[Loop | None, list[BasicBlock | Loop]] = {}
-        self.choices: dict[Node, dict[str, Tile]] = {}  # by the class of the result; "" for a store
-        self.runs: dict[Operand, BasicBlock] = {}  # where each value first exists
-        self._definitions: dict[Operand, Op] = {}
-        self.computed: dict[Operand, dict[str, float]] = {}  # each one's whole cost, by class
-        self.steps: set[Op | None] = set()  # the additions that post-increments do
-        self._uses: dict[Operand, int] = {value: n for value, n in use_counts(body, *outputs).items() if n}
-        self._survey(body, None)
+    def __init__(self, code: LegalCode, instr_info: InstrInfo, arriving: Iterable[Value] = ()) -> None:
+        """The `arriving` values exist from the start of the first block, in their own register classes."""
+        self.code, self.instr_info = code, instr_info
+        self.register_classes = dict(code.register_classes)  # where each value is best kept
+        self.parts: dict[Loop | None, list[BasicBlock | Loop]] = {}  # of each loop's body, or of all the code
+        self.tiles: dict[Node, dict[str, Tile]] = {}  # by the class of the result, which is "" for a store
+        self.block_of: dict[Value, BasicBlock] = {}  # where each value first exists
+        self.value_costs: dict[Value, dict[str, float]] = {}  # of each computed value, by class
+        self.matchers: dict[BasicBlock, PatternMatcher] = {}
+        self.post_increments: set[Op] = set()  # the additions that an access does, and so need no tile
+        self._definitions: dict[Value, Op] = {}
+        self._uses = use_counts(code.body, *code.outputs)
+        self._label_body(code.body, None)
+        first = self.parts[None][0]
+        assert isinstance(first, BasicBlock)
+        self.block_of.update(dict.fromkeys(arriving, first))
 
-    def matcher(self, run: BasicBlock) -> PatternMatcher:
-        def inside(operand: Operand) -> Op | None:
-            return self._definitions.get(operand) if self.runs.get(operand) is run else None
+    def match_costs(
+        self, matches: Iterable[Match], roots: Sequence[Operand], block: BasicBlock
+    ) -> list[float]:
+        """Return the cost of each match of one node, whose own operands are `roots`."""
+        known: dict[tuple[Operand, str, bool], float] = {}  # the matches mostly read the same operands
+        costs = []
+        for match in matches:
+            cost = match.desc.cost
+            for name, lanes in match.registers.items():
+                file, tied = match.class_of(name), match.desc.slots[name].tied
+                for operand in lanes:
+                    read = known.get((operand, file, tied))
+                    if read is None:
+                        read = known[operand, file, tied] = self._read_cost(operand, file, tied, roots, block)
+                    cost += REGISTER_READ_COST + read
+            costs.append(cost)
+        return costs
 
-        return PatternMatcher(self.instr_info, self.ranges, inside, self._definitions.get)
-
-    def of_match(self, match: Match, roots: Sequence[Operand], run: BasicBlock) -> float:
-        """`roots` are the operands of the node that was matched."""
-        cost = match.form.cost
-        for name, held in match.registers.items():
-            slot = match.form.slots[name]
-            assert slot.register_class is not None
-            for operand in held:
-                share = self._share(operand, roots, DEEPEST) or 1
-                cost += ABSORBED + self._of_operand(operand, slot.register_class, slot.tied, share, run)
-        return cost
-
-    def of_move(self, value: Operand, source: str, target: str) -> float:
-        """A flag has forgotten all of a value but whether it was zero."""
-        if source != target and source in self.instr_info.flags and not self.ranges(value).boolean:
+    def move_cost(self, value: Value, source: str, target: str) -> float:
+        """Return the cost of moving a value between classes. Only a boolean can come back from a flag."""
+        if source != target and source in self.instr_info.flags and not self.code.ranges(value).boolean:
             return math.inf
         return self.instr_info.route_cost(source, target)
 
-    def _share(self, leaf: Operand, roots: Sequence[Operand], depth: int) -> float | None:
-        """The part of a value's cost that falls to one reader, through whatever that absorbs."""
+    def _read_cost(
+        self, operand: Operand, file: str, tied: bool, roots: Sequence[Operand], block: BasicBlock
+    ) -> float:
+        """Return what one reader pays to have an operand in a register class."""
+        if isinstance(operand, Const):
+            return self._constant_cost(operand, file, tied, block)
+        share = self._share(operand, roots, MAX_PATTERN_DEPTH) or 1
+        is_local = self.block_of.get(operand) is block
+        if not tied:
+            copy = 0.0
+        elif block.is_loop_body and not is_local:
+            copy = 1  # the next iteration needs the value again
+        else:
+            copy = 1 - 1 / self._use_count(operand)  # only the last reader may overwrite it
+        if is_local and operand in self.value_costs:
+            return copy + self.value_costs[operand].get(file, math.inf) * share
+        move = self.move_cost(operand, self.register_classes.get(operand, self.instr_info.data_class), file)
+        if is_local or file in self.instr_info.flags or move == math.inf:
+            return copy + move * share
+        if block.is_loop_body:
+            move /= HOISTING_GAIN
+        return copy + (LIVE_IN_COST + move) * share
+
+    def _constant_cost(self, constant: Const, file: str, tied: bool, block: BasicBlock) -> float:
+        instr_info = self.instr_info
+        moves = instr_info.constant(constant, file)
+        if not moves and instr_info.route_cost(instr_info.data_class, file) == math.inf:
+            return math.inf
+        if block.is_loop_body and not tied and file not in instr_info.flags:
+            return LIVE_IN_COST  # it will be hoisted
+        return sum(move.cost for move in moves) or CONSTANT_LOAD_COST
+
+    def _share(self, leaf: Value, roots: Sequence[Operand], depth: int) -> float | None:
+        """Return the part of a value's cost that falls to one reader, through whatever that absorbs."""
         if leaf in roots:
-            return 1 / self._uses.get(leaf, 1)
-        for op in filter(None, map(self._definitions.get, roots) if depth else ()):
-            if share := self._share(leaf, op.args, depth - 1):
-                return share / self._uses.get(op.result, 1)
+            return 1 / self._use_count(leaf)
+        if depth == 0:
+            return None
+        for root in roots:
+            op = self._definitions.get(root) if isinstance(root, Value) else None
+            if op and (share := self._share(leaf, op.args, depth - 1)):
+                return share / self._use_count(op.result)
         return None
 
-    def _of_operand(self, operand: Operand, file: str, tied: bool, share: float, run: BasicBlock) -> float:
-        instr_info = self.instr_info
-        if isinstance(operand, Const):
-            moves = instr_info.constant(operand, file)
-            if not moves and instr_info.route_cost(instr_info.data_class, file) == math.inf:
-                return math.inf
-            made = sum(move.cost for move in moves) or 2
-            return HELD if run.repeats and not tied and file not in instr_info.flags else made
-        uses = self._uses.get(operand, 1)
-        here = self.runs.get(operand) is run
-        copied = 0.0 if not tied else 1 if run.repeats and not here else 1 - 1 / uses
-        if here and operand in self.computed:
-            return copied + self.computed[operand].get(file, math.inf) * share
-        moved = self.of_move(operand, self.homes.get(operand, instr_info.data_class), file)
-        if here or file in instr_info.flags or moved == math.inf:
-            return copied + moved * share
-        return copied + (HELD + (moved / 16 if run.repeats else moved)) * share
+    def _use_count(self, value: Value) -> int:
+        return self._uses.get(value) or 1
 
-    def _survey(self, body: Body, loop: Loop | None) -> None:
-        parts = self.parts[loop] = list(_parts(body, loop is not None and is_innermost(loop)))
+    def _label_body(self, body: Body, loop: Loop | None) -> None:
+        parts = self.parts[loop] = _split_into_blocks(body, loop is not None and is_innermost(loop))
         arriving = [carried.value for carried in loop.carried] if loop else []
         for part in parts:
-            if isinstance(part, Loop):
-                for carried in part.carried:
-                    home = self.homes.setdefault(carried.value, self.instr_info.data_class)
-                    self.homes[carried.result] = home
-                self._survey(part.body, part)
-                arriving = [carried.result for carried in part.carried]
-            else:
-                self.runs.update(dict.fromkeys(arriving, part))
-                matcher = self.matcher(part)
-                for node in part.nodes:
-                    self._price(node, part, matcher)
+            match part:
+                case BasicBlock():
+                    self.block_of.update(dict.fromkeys(arriving, part))
+                    self._label_block(part)
+                case Loop():
+                    for carried in part.carried:
+                        file = self.register_classes.setdefault(carried.value, self.instr_info.data_class)
+                        self.register_classes[carried.result] = file
+                    self._label_body(part.body, part)
+                    arriving = [carried.result for carried in part.carried]
 
-    def _price(self, node: Node, run: BasicBlock, matcher: PatternMatcher) -> None:
+    def _label_block(self, block: BasicBlock) -> None:
+        block_of = self.block_of
+        self.matchers[block] = PatternMatcher(
+            self.instr_info,
+            self.code.ranges,
+            self._definitions.get,
+            lambda value: block_of.get(value) is block,
+        )
+        for node in block.nodes:
+            self.tiles[node] = self._best_tiles(node, block)
+            if isinstance(node, Op):
+                self._definitions[node.result] = node
+            if isinstance(node, Op | Load):
+                block_of[node.result] = block
+                self._price_value(node.result, self.tiles[node])
+
+    def _best_tiles(self, node: Node, block: BasicBlock) -> dict[str, Tile]:
+        found = list(self._matches(node, self.matchers[block]))
+        costs = self.match_costs([match for _, _, match in found], operands(node), block)
         best: dict[str, Tile] = {}
-        for file, pattern, match in self._matches(node, matcher):
-            cost = self.of_match(match, operands(node), run)
+        for (file, pattern, match), cost in zip(found, costs, strict=True):
             if cost < (best[file].cost if file in best else math.inf):
                 best[file] = Tile(pattern, match, cost)
-        self.choices[node] = best
-        if isinstance(node, Op):
-            self._definitions[node.result] = node
-        if isinstance(node, Op | Load):
-            self.runs[node.result] = run
-            flows = self.computed[node.result] = {}
-            for target in self.instr_info.classes if best else ():
-                flows[target] = min(
-                    c.cost + self.of_move(node.result, file, target) for file, c in best.items()
-                )
-            if flows and flows[self.instr_info.address_class] < flows[self.instr_info.data_class]:
-                self.homes[node.result] = self.instr_info.address_class
+        return best
+
+    def _price_value(self, value: Value, tiles: dict[str, Tile]) -> None:
+        """Find the least cost of a value in each class, where it may be computed in another and moved."""
+        instr_info = self.instr_info
+        costs = self.value_costs[value] = {}
+        if not tiles:
+            return
+        for target in instr_info.classes:
+            costs[target] = min(
+                [tile.cost + self.move_cost(value, file, target) for file, tile in tiles.items()]
+            )
+        if costs[instr_info.address_class] < costs[instr_info.data_class]:
+            self.register_classes[value] = instr_info.address_class
 
     def _matches(
         self, node: Node, matcher: PatternMatcher
     ) -> Iterator[tuple[str, ComputePattern | MemoryPattern, Match]]:
+        """Yield each instruction that covers a node, with the class of its result."""
         if isinstance(node, Op):
-            yield from (
-                (found.into, found, match) for found, match in matcher.computations(node.opcode, node.args)
-            )
+            for computation, match in matcher.match_computation(node.opcode, node.args):
+                yield computation.result_class, computation, match
         elif isinstance(node, MemoryAccess):
-            mem_op = self.mem_ops[node]
-            self.steps.add(mem_op.step)
+            mem_op = self.code.mem_ops[node]
+            if mem_op.increment:
+                self.post_increments.add(mem_op.increment)
+            address = node.place.subscripts[0]
             stored = tuple(lane.value for lane in mem_op.lanes if isinstance(lane, Store))
-            for pattern in self.instr_info.transfers[mem_op.traffic]:
+            for pattern in self.instr_info.accesses[mem_op.kind]:
                 target = pattern.data[0]
-                file = pattern.form.writes[target.name] if isinstance(target, Ref) and not stored else ""
-                matches = matcher.transfers(
-                    pattern, node.place.subscripts[0], stored, node.guard, mem_op.step
-                )
-                yield from ((file, pattern, match) for match in matches)
+                file = pattern.desc.writes[target.name] if isinstance(target, Ref) and not stored else ""
+                for match in matcher.match_access(pattern, address, stored, node.guard, mem_op.increment):
+                    yield file, pattern, match
 
 
-def _parts(body: Body, repeats: bool) -> Iterator[BasicBlock | Loop]:
-    """Runs and loops in turn, with a run at each end."""
+def _split_into_blocks(body: Body, is_loop_body: bool) -> list[BasicBlock | Loop]:
+    """Return blocks and loops in turn, with a block at each end."""
+    parts: list[BasicBlock | Loop] = []
     nodes: list[Node] = []
     for node in body:
         if isinstance(node, Loop):
-            yield from (BasicBlock(tuple(nodes), repeats), node)
+            parts += BasicBlock(tuple(nodes), is_loop_body), node
             nodes = []
         else:
             nodes.append(node)
-    yield BasicBlock(tuple(nodes), repeats)
+    return [*parts, BasicBlock(tuple(nodes), is_loop_body)]

@@ -1,4 +1,4 @@
-"""Chooses the instructions, from the last node to the first.
+"""Chooses the instructions, from the last node to the first. This is the reducing half of tree covering.
 
 By the time that a node is reached, every reader has said which register class it wants the value in. A value
 that all its readers have absorbed is wanted in none, and costs nothing.
@@ -9,16 +9,17 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from attrs import define, evolve, field
 
 from backend import mir
 from backend.mir import Input, Operation, Temp
-from backend.select.addressing import MemOp
 from backend.select.costs import BasicBlock, CostLabeller, Tile
-from backend.select.fusion import taken_apart
-from backend.select.instr_info import MOVED, MovePattern
-from backend.select.intrinsics import access_of, timed
+from backend.select.fusion import unfuse
+from backend.select.instr_info import SOURCE, Moves
+from backend.select.intrinsics import timed_instruction
+from backend.select.legal_code import MemOp
 from backend.select.matching import Match, bits
 from backend.select.multiple_results import explain_missing_move
 from backend.select.patterns import ComputePattern, MemoryPattern
@@ -30,308 +31,366 @@ from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.ir import Barrier, Const, Intrinsic, Load, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 
+_OUTSIDE_LOOPS = BasicBlock((), is_loop_body=False)  # for code that is run once and belongs to no node
+
 
 @define
 class InsertionPoint:
     """Where instructions are going: `code` grows forwards, and stands before all that is already chosen."""
 
-    run: BasicBlock
+    block: BasicBlock
     span: Span
     code: list[Operation] = field(factory=list)
 
 
 class InstrSelector:
-    def __init__(self, costs: CostLabeller, supplied: Mapping[Value, Input]) -> None:
-        self.costs, self.instr_info = costs, costs.instr_info
-        self.supplied = supplied
+    """Turns labelled code into `mir`. Afterwards, `inputs` has what that code needs from its caller."""
+
+    def __init__(
+        self, costs: CostLabeller, supplied: Mapping[Value, Input], accesses: Mapping[Node, mir.Access]
+    ) -> None:
         self.inputs: dict[Temp, Input] = {}
-        self.accesses: dict[MemOp, mir.Access] = {}
-        self.bulks: dict[Intrinsic, mir.Access] = {}
-        self._wanted: defaultdict[Operand, dict[str, Temp]] = defaultdict(dict)
-        self._hoisted: dict[tuple[Operand, str], Temp] = {}  # by the innermost loop in hand
+        self._costs, self._instr_info = costs, costs.instr_info
+        self._supplied, self._accesses = supplied, accesses
+        self._wanted: defaultdict[Operand, dict[str, Temp]] = defaultdict(dict)  # by register class
+        self._selected_mem_ops: set[MemOp] = set()
+        # What has been hoisted out of the current innermost loop, and the code before that loop.
+        self._hoisted: dict[tuple[Operand, str], Temp] = {}
         self._preheader: list[Operation] = []
 
-    def adopt(self, value: Value, temp: Temp) -> None:
-        """Say that a value from outside is already in this temporary."""
+    def select_kernel(self, core: Value | None, span: Span) -> tuple[mir.Body, Temp | None]:
+        """Return a whole kernel's code and its result. `core` stands for the number of the running core."""
+        end = self.end_of(None, span)
+        outputs = self._costs.code.outputs
+        result = self.request(outputs[0], self._instr_info.data_class, end) if outputs else None
+        first, *rest = self._select_body(None, end)
+        assert isinstance(first, mir.Block)
+        if core:
+            first = mir.Block((*self._read_core_number(core, span), *first.operations))
+        return (first, *rest), result
+
+    def _read_core_number(self, value: Value, span: Span) -> list[Operation]:
+        copies = self._instr_info.computations.get(("copy", ""), ())
+        pattern = next((pattern for pattern in copies if pattern.tree == CoreIndex()), None)
+        if pattern is None:
+            raise self._missing_instruction("that tells a core its number", span)
+        temp = self._temp(value, pattern.result_class)
+        read = Operation(pattern.desc.instruction, {}, {pattern.target: (temp,)}, {}, span)
+        point = InsertionPoint(_OUTSIDE_LOOPS, span, [read])
+        self._distribute(value, temp, point)
+        return point.code
+
+    # Operands
+
+    def bind(self, value: Value, temp: Temp) -> None:
+        """Record that a value from outside is already in this temporary."""
         self._wanted[value][temp.register_class] = temp
 
-    def core_number(self, value: Value, span: Span) -> list[Operation]:
-        """The code that gives the core's number to all who have asked for it."""
-        site = InsertionPoint(BasicBlock((), False), span)
-        found = [
-            pattern for pattern in self.instr_info.computations["copy", ""] if pattern.tree == CoreIndex()
-        ]
-        if not found:
-            raise self._refusal("that tells a core its number", span)
-        temp = self._temp(value, found[0].into)
-        site.code.append(Operation(found[0].form.instruction, {}, {found[0].target: (temp,)}, {}, span))
-        self._share(value, temp, site)
-        return site.code
+    def request(self, operand: Operand, file: str, point: InsertionPoint, tied: bool = False) -> Temp:
+        """Return a temporary of a register class that will hold the operand at this point.
 
-    # What readers ask for
-
-    def want(self, operand: Operand, file: str, site: InsertionPoint, tied: bool = False) -> Temp:
-        """A temporary that will hold the operand. Scarce registers are filled as late as can be."""
-        instr_info = self.instr_info
-        lasting = file in (instr_info.data_class, instr_info.address_class)
+        A value may stay in a data or an address register for long. Other classes are scarce, so they are
+        filled as late as can be, though before an innermost loop where the register survives it.
+        """
+        instr_info = self._instr_info
+        is_general = file in (instr_info.data_class, instr_info.address_class)
         if isinstance(operand, Value):
-            if lasting or self.costs.runs.get(operand) is site.run:
+            if is_general or self._costs.block_of.get(operand) is point.block:
                 return self._temp(operand, file)
-        elif not instr_info.constant(operand, file) and lasting:
+        elif is_general and not instr_info.constant(operand, file):
             return self._input(operand, Input(bits(operand.value)), file)
-        if not site.run.repeats or tied or file in instr_info.flags:
-            return self._filled(operand, file, site)
+        if not point.block.is_loop_body or tied or file in instr_info.flags:
+            return self._materialise(operand, file, point)
         if (operand, file) not in self._hoisted:
-            before = InsertionPoint(BasicBlock((), False), site.span, self._preheader)
-            self._hoisted[operand, file] = self._filled(operand, file, before)
+            preheader = InsertionPoint(_OUTSIDE_LOOPS, point.span, self._preheader)
+            self._hoisted[operand, file] = self._materialise(operand, file, preheader)
         return self._hoisted[operand, file]
 
     def _temp(self, value: Value, file: str) -> Temp:
-        if value in self.supplied:
-            return self._input(value, self.supplied[value], file)
-        return self._wanted[value].setdefault(file, Temp(file, value.name))
+        if value in self._supplied:
+            return self._input(value, self._supplied[value], file)
+        return self._wanted_in(value, file)
 
     def _input(self, operand: Operand, what: Input, file: str) -> Temp:
-        name = operand.name if isinstance(operand, Value) else str(operand.value)
-        temp = self._wanted[operand].setdefault(file, Temp(file, name))
+        temp = self._wanted_in(operand, file)
         self.inputs[temp] = what
         return temp
 
-    def _filled(self, operand: Operand, file: str, site: InsertionPoint) -> Temp:
-        target = Temp(file, operand.name if isinstance(operand, Value) else str(operand.value))
-        if isinstance(operand, Const) and (moves := self.instr_info.constant(operand, file)):
-            self._follow(moves, target, target, site)
+    def _wanted_in(self, operand: Operand, file: str) -> Temp:
+        wanted = self._wanted[operand]
+        if file not in wanted:
+            wanted[file] = Temp(file, _name_of(operand))
+        return wanted[file]
+
+    def _materialise(self, operand: Operand, file: str, point: InsertionPoint) -> Temp:
+        """Put the operand in a new temporary, at this very point."""
+        target = Temp(file, _name_of(operand))
+        if isinstance(operand, Const) and (moves := self._instr_info.constant(operand, file)):
+            self._emit_moves(moves, target, target, point)
         else:
-            self.move(self.want(operand, self.instr_info.data_class, site), target, site)
+            self.move(self.request(operand, self._instr_info.data_class, point), target, point)
         return target
 
-    def move(self, source: Temp, target: Temp, site: InsertionPoint) -> None:
-        ends = (source.register_class, target.register_class)
-        moves = self.instr_info.route(*ends)
+    def move(self, source: Temp, target: Temp, point: InsertionPoint) -> None:
+        """Emit the moves from one temporary to another, which may be of another class."""
+        start, end = source.register_class, target.register_class
+        moves = self._instr_info.route(start, end)
         if not moves:
-            explained = explain_missing_move(self.instr_info.machine, ends[1])
-            raise explained or self._refusal(f"to move a value from `{ends[0]}` to `{ends[1]}`", site.span)
-        self._follow(moves, source, target, site)
+            explained = explain_missing_move(self._instr_info.machine, end)
+            raise explained or self._missing_instruction(
+                f"to move a value from `{start}` to `{end}`", point.span
+            )
+        self._emit_moves(moves, source, target, point)
 
-    def _follow(self, moves: Sequence[MovePattern], source: Temp, target: Temp, site: InsertionPoint) -> None:
-        for left, move in zip(range(len(moves), 0, -1), moves, strict=True):
-            written = target if left == 1 else Temp(move.pattern.into, target.name)
-            operation = self._operation(move.match, {move.pattern.target: (written,)}, site, source)
-            plain = operation.uses == [source] and source.register_class == written.register_class
-            site.code.append(evolve(operation, copy=plain and not move.changes_value))
+    def _emit_moves(self, moves: Moves, source: Temp, target: Temp, point: InsertionPoint) -> None:
+        for number, move in enumerate(moves, 1):
+            written = target if number == len(moves) else Temp(move.pattern.result_class, target.name)
+            operation = self._operation(move.match, {move.pattern.target: (written,)}, point, source)
+            within_class = operation.uses == [source] and source.register_class == written.register_class
+            point.code.append(evolve(operation, copy=within_class and not move.changes_value))
             source = written
+
+    def _distribute(self, value: Value, source: Temp, point: InsertionPoint) -> None:
+        """Move a value from where it was made to every other class that it is wanted in."""
+        for target in list(self._wanted[value].values()):
+            if target is not source:
+                self.move(source, target, point)
 
     def _operation(
         self,
         match: Match,
         writes: dict[str, tuple[Temp, ...]],
-        site: InsertionPoint,
-        moved: Temp | None = None,
+        point: InsertionPoint,
+        source: Temp | None = None,
     ) -> Operation:
+        """Return the operation for a match, and request its operands. A move reads `source`."""
         reads = {}
         for name, operands in match.registers.items():
-            slot = match.form.slots[name]
-            assert slot.register_class is not None
-            reads[name] = tuple(
-                moved
-                if moved and operand is MOVED
-                else self.want(operand, slot.register_class, site, slot.tied)
-                for operand in operands
-            )
-        return Operation(match.form.instruction, reads, writes, match.immediates, site.span)
+            file, tied = match.class_of(name), match.desc.slots[name].tied
+            temps = []
+            for operand in operands:
+                temps.append(
+                    source if source and operand is SOURCE else self.request(operand, file, point, tied)
+                )
+            reads[name] = tuple(temps)
+        return Operation(match.desc.instruction, reads, writes, match.immediates, point.span)
 
     # Nodes
 
-    def branch(
-        self, condition: Operand, negated: bool, may_leave: bool, site: InsertionPoint
+    def select_branch(
+        self, condition: Operand, point: InsertionPoint, exits_loop: bool = False
     ) -> Operation | None:
-        """Branch on the condition or its opposite, ending the hardware loop too if `may_leave`."""
-        matcher = self.costs.matcher(site.run)
-        ranked = [
-            (jump.leaves_loop != may_leave, cost, match)
-            for jump in self.instr_info.jumps
-            if may_leave or not jump.leaves_loop
-            for match in matcher.jumps(jump, condition, negated)
-            if (cost := self.costs.of_match(match, [condition], site.run)) < math.inf
-        ]
-        if not ranked:
+        """Emit and return a branch that is taken if the condition holds, or None if the machine has none.
+
+        One that `exits_loop` is taken if the condition fails, and ends the hardware loop too if it can.
+        """
+        matcher = self._costs.matchers[point.block]
+        candidates = []
+        for pattern in self._instr_info.branches:
+            if pattern.leaves_loop and not exits_loop:
+                continue
+            matches = matcher.match_branch(pattern, condition, negated=exits_loop)
+            costs = self._costs.match_costs(matches, [condition], point.block)
+            for match, cost in zip(matches, costs, strict=True):
+                if cost < math.inf:
+                    candidates.append(((pattern.leaves_loop != exits_loop, cost), match))
+        if not candidates:
             return None
-        site.code.append(self._operation(min(ranked, key=lambda found: found[:2])[2], {}, site))
-        return site.code[-1]
+        _, best = min(candidates, key=lambda candidate: candidate[0])
+        branch = self._operation(best, {}, point)
+        point.code.append(branch)
+        return branch
 
-    def run(self, last: InsertionPoint, arriving: Sequence[Value]) -> mir.Block:
-        """The block for a run. `last` has its closing code, and `arriving` what exists at its start."""
-        pieces = [last.code]
-        for node in reversed(last.run.nodes):
-            pieces.append((site := InsertionPoint(last.run, node.span)).code)
-            self._node(node, site)
-        pieces.append((first := InsertionPoint(last.run, last.span)).code)
-        for value in (value for value in arriving if self._wanted[value]):
-            self._share(value, self._temp(value, self.costs.homes[value]), first)
-        return mir.Block(tuple(operation for piece in reversed(pieces) for operation in piece))
+    def select_block(self, end: InsertionPoint, arriving: Sequence[Value]) -> mir.Block:
+        """Return the block that `end` closes. The `arriving` values exist at its start."""
+        pieces = [end.code]
+        for node in reversed(end.block.nodes):
+            point = InsertionPoint(end.block, node.span)
+            self._select_node(node, point)
+            pieces.append(point.code)
+        start = InsertionPoint(end.block, end.span)
+        for value in arriving:
+            if self._wanted[value]:
+                self._distribute(value, self._temp(value, self._costs.register_classes[value]), start)
+        pieces.append(start.code)
+        return mir.Block(tuple(chain.from_iterable(reversed(pieces))))
 
-    def _node(self, node: Node, site: InsertionPoint) -> None:
-        if isinstance(node, MemoryAccess):
-            mem_op = self.costs.mem_ops[node]
-            if mem_op not in self.accesses:
-                self._transfer(node, mem_op, site)
+    def _select_node(self, node: Node, point: InsertionPoint) -> None:
+        if isinstance(node, Op):
+            if self._wanted.get(node.result) and node not in self._costs.post_increments:
+                self._select_computation(node, point)
+        elif isinstance(node, MemoryAccess):
+            self._select_access(node, point)
         elif isinstance(node, Intrinsic):
-            site.code.append(self._bulk(node, site))
-        elif isinstance(node, Barrier):
-            site.code.append(self._barrier(node))
-        elif isinstance(node, Op) and self._wanted.get(node.result) and node not in self.costs.steps:
-            self._computation(node, site)
+            self._select_intrinsic(node, point)
+        else:
+            assert isinstance(node, Barrier)
+            self._select_barrier(point)
 
-    def _computation(self, node: Op, site: InsertionPoint) -> None:
-        wanted = self._wanted[node.result]
-        # A class that no move enters or leaves has the value computed again, for itself alone.
-        isolated = [file for file in wanted if self._is_isolated(file) and file in self.costs.choices[node]]
-        for file in isolated if len(wanted) > 1 else ():
-            self._compute(node, self.costs.choices[node][file], wanted.pop(file), site)
+    def _select_computation(self, node: Op, point: InsertionPoint) -> None:
+        wanted, tiles = self._wanted[node.result], self._costs.tiles[node]
+        if len(wanted) > 1:
+            # A class that no move enters or leaves has the value computed again, for itself alone.
+            for file in list(wanted):
+                if file in tiles and self._is_isolated(file):
+                    self._emit_computation(node, tiles[file], wanted.pop(file), point)
         if wanted:
-            what = f"for `{OPCODES[node.opcode].spelling or node.opcode}`"
-            file, choice = self._cheapest(node, [node.result], what)
+            file = self._cheapest_class(node, [node.result])
+            if file is None:
+                raise self._uncovered(node, f"for `{OPCODES[node.opcode].spelling or node.opcode}`")
             result = self._temp(node.result, file)
-            self._compute(node, choice, result, site)
-            self._share(node.result, result, site)
+            self._emit_computation(node, tiles[file], result, point)
+            self._distribute(node.result, result, point)
 
     def _is_isolated(self, file: str) -> bool:
-        instr_info = self.instr_info
+        instr_info = self._instr_info
         return not instr_info.can_read(file) and not instr_info.route(instr_info.data_class, file)
 
-    def _compute(self, node: Op, choice: Tile, result: Temp, site: InsertionPoint) -> None:
-        assert isinstance(choice.pattern, ComputePattern)
-        operation = self._operation(choice.match, {choice.pattern.target: (result,)}, site)
-        if site.run.repeats:
-            operation = taken_apart(operation, node, choice.match, self.costs.matcher(site.run))
-        site.code.append(operation)
+    def _emit_computation(self, node: Op, tile: Tile, result: Temp, point: InsertionPoint) -> None:
+        assert isinstance(tile.pattern, ComputePattern)
+        operation = self._operation(tile.match, {tile.pattern.target: (result,)}, point)
+        if point.block.is_loop_body:
+            apart = unfuse(operation, node, tile.match, self._costs.matchers[point.block])
+            operation = evolve(operation, apart=apart) if apart else operation
+        point.code.append(operation)
 
-    def _transfer(self, node: MemoryAccess, mem_op: MemOp, site: InsertionPoint) -> None:
+    def _select_access(self, node: MemoryAccess, point: InsertionPoint) -> None:
+        mem_op = self._costs.code.mem_ops[node]
+        if mem_op in self._selected_mem_ops:  # with a later lane
+            return
+        self._selected_mem_ops.add(mem_op)
         loaded = [lane.result for lane in mem_op.lanes if isinstance(lane, Load)]
-        what = f"to {'load' if loaded else 'store'} this `{mem_op.traffic.element.value}`"
-        file, choice = self._cheapest(node, loaded, what)
-        pattern = choice.pattern
+        file = self._cheapest_class(node, loaded)
+        if file is None:
+            raise self._uncovered(
+                node, f"to {'load' if loaded else 'store'} this `{mem_op.kind.element.value}`"
+            )
+        tile = self._costs.tiles[node][file]
+        pattern = tile.pattern
         assert isinstance(pattern, MemoryPattern)
+
         results = {value: self._temp(value, file) for value in loaded}
-        writes = {
-            ref.name: tuple(results.values()) for ref in pattern.data[:1] if loaded and isinstance(ref, Ref)
-        }
-        if pattern.step and mem_op.step:
-            name = pattern.step.target.name
-            results[mem_op.step.result] = self._temp(mem_op.step.result, pattern.form.writes[name])
-            writes[name] = (results[mem_op.step.result],)
-        self.accesses[mem_op] = mir.Access(node.place.array, mem_op.traffic.store)
-        operation = self._operation(choice.match, writes, site)
-        site.code.append(evolve(operation, access=self.accesses[mem_op]))
+        writes = {}
+        if loaded and isinstance(pattern.data[0], Ref):
+            writes[pattern.data[0].name] = tuple(results.values())
+        if pattern.increment and mem_op.increment:
+            name, pointer = pattern.increment.target.name, mem_op.increment.result
+            results[pointer] = self._temp(pointer, pattern.desc.writes[name])
+            writes[name] = (results[pointer],)
+        operation = self._operation(tile.match, writes, point)
+        point.code.append(evolve(operation, access=self._accesses.get(node)))
         for value, temp in results.items():
-            self._share(value, temp, site)
+            self._distribute(value, temp, point)
 
-    def _bulk(self, node: Intrinsic, site: InsertionPoint) -> Operation:
-        instruction, self.bulks[node] = timed(node, self.instr_info.machine), access_of(node)
-        given = dict(
-            (*node.sizes, *node.scalars, *((r.operand, r.place.subscripts[0]) for r in node.regions))
-        )
-        reads: dict[str, tuple[Temp, ...]] = {
-            operand.name: (self.want(given[operand.name], operand.kind.file, site),)
-            for operand in instruction.operands
-            if isinstance(operand.kind, RegisterKind)
-        }
-        return Operation(instruction, reads, {}, {}, node.span, self.bulks[node])
+    def _select_intrinsic(self, node: Intrinsic, point: InsertionPoint) -> None:
+        instruction = timed_instruction(node, self._instr_info.machine)
+        given = dict((*node.sizes, *node.scalars))
+        given.update((region.operand, region.place.subscripts[0]) for region in node.regions)
+        reads: dict[str, tuple[Temp, ...]] = {}
+        for operand in instruction.operands:
+            if isinstance(operand.kind, RegisterKind):
+                reads[operand.name] = (self.request(given[operand.name], operand.kind.file, point),)
+        point.code.append(Operation(instruction, reads, {}, {}, node.span, self._accesses[node]))
 
-    def _barrier(self, node: Barrier) -> Operation:
-        """To the schedulers it is a store, which every access of its block is then ordered against."""
-        if self.instr_info.barrier is None:
-            raise self._refusal("that waits for the other cores", node.span)
-        return Operation(self.instr_info.barrier, {}, {}, {}, node.span, mir.Access.barrier())
+    def _select_barrier(self, point: InsertionPoint) -> None:
+        if self._instr_info.barrier is None:
+            raise self._missing_instruction("that waits for the other cores", point.span)
+        point.code.append(Operation(self._instr_info.barrier, {}, {}, {}, point.span, mir.Access.barrier()))
 
-    def _cheapest(self, node: Node, results: Sequence[Value], what: str) -> tuple[str, Tile]:
-        """The class to compute in, counting the moves to all the others that are wanted."""
-        totals = {
-            file: choice.cost
-            + sum(self.costs.of_move(v, file, to) for v in results for to in self._wanted[v])
-            for file, choice in self.costs.choices[node].items()
-        }
-        if min(totals.values(), default=math.inf) == math.inf:
-            raise self._refusal(what, node.span, self._missing_moves())
-        file = min(totals, key=totals.__getitem__)
-        return file, self.costs.choices[node][file]
+    def _cheapest_class(self, node: Node, results: Sequence[Value]) -> str | None:
+        """Return the class to compute in, counting the moves to all that are wanted, or None if none can."""
+        best, least = None, math.inf
+        for file, tile in self._costs.tiles[node].items():
+            moves = 0.0
+            for value in results:
+                for target in self._wanted[value]:
+                    moves += self._costs.move_cost(value, file, target)
+            if tile.cost + moves < least:
+                best, least = file, tile.cost + moves
+        return best
 
-    def _share(self, value: Value, source: Temp, site: InsertionPoint) -> None:
-        for target in list(self._wanted[value].values()):
-            if target is not source:
-                self.move(source, target, site)
-
-    def _missing_moves(self) -> list[Note]:
-        """Return a note for each register class whose instructions are of no use for want of a move."""
-        instr_info, notes = self.instr_info, []
+    def _uncovered(self, node: Node, what: str) -> Diagnostic:
+        """Return the error for a node that has no tile, with a note on each class that lacks a move."""
+        instr_info = self._instr_info
+        notes = []
         for file in instr_info.classes:
             place = instr_info.machine.rules.get(f"registers.{file}")
             if not instr_info.can_fill(file):
                 notes.append(Note(f"nothing moves a value from `{instr_info.data_class}` to `{file}`", place))
             elif not instr_info.can_read(file):
                 notes.append(Note(f"nothing moves a value from `{file}` to `{instr_info.data_class}`", place))
-        return notes
+        return self._missing_instruction(what, node.span, notes)
 
-    def _refusal(self, what: str, span: Span, notes: Sequence[Note] = ()) -> Diagnostic:
-        message = f"`{self.instr_info.machine.name}` has no instruction {what}"
+    def _missing_instruction(self, what: str, span: Span, notes: Sequence[Note] = ()) -> Diagnostic:
+        message = f"`{self._instr_info.machine.name}` has no instruction {what}"
         return Diagnostic(message, span, "add one to the ISA file", notes=notes)
 
     # Loops
 
-    def body(self, loop: Loop | None, last: InsertionPoint) -> mir.Body:
-        """The parts of a loop's body, or of the whole kernel's, given the code that closes it."""
-        parts = self.costs.parts[loop]
-        built: list[mir.Block | mir.Loop] = []
+    def end_of(self, loop: Loop | None, span: Span) -> InsertionPoint:
+        """Return the point at the end of a loop's body or, without a loop, of all the code."""
+        block = self._costs.parts[loop][-1]
+        assert isinstance(block, BasicBlock)
+        return InsertionPoint(block, span)
+
+    def _select_body(self, loop: Loop | None, end: InsertionPoint) -> mir.Body:
+        """Return a loop's body, or the whole kernel's, given the code that closes it."""
+        parts = self._costs.parts[loop]
+        backwards: list[mir.Block | mir.Loop] = []
         for position in range(len(parts) - 2, 0, -2):
-            inner, before = parts[position], parts[position - 1]
-            assert isinstance(inner, Loop)
+            before, inner = parts[position - 1], parts[position]
             assert isinstance(before, BasicBlock)
-            after = self.run(last, [carried.result for carried in inner.carried])
-            last = InsertionPoint(before, inner.span)
-            built += after, self._loop(inner, last)
-        return (self.run(last, [c.value for c in loop.carried] if loop else []), *reversed(built))
+            assert isinstance(inner, Loop)
+            backwards.append(self.select_block(end, [carried.result for carried in inner.carried]))
+            end = InsertionPoint(before, inner.span)
+            backwards.append(self._select_loop(inner, end))
+        arriving = [carried.value for carried in loop.carried] if loop else []
+        backwards.append(self.select_block(end, arriving))
+        return tuple(reversed(backwards))
 
-    def closing(self, loop: Loop | None, span: Span) -> InsertionPoint:
-        run = self.costs.parts[loop][-1]
-        assert isinstance(run, BasicBlock)
-        return InsertionPoint(run, span)
-
-    def _loop(self, loop: Loop, before: InsertionPoint) -> mir.Loop:
-        self._hoisted, self._preheader = {}, before.code
-        last, homes = self.closing(loop, loop.span), self.costs.homes
-        info = evolve(loop.info)  # copies of an IR loop share theirs
-        leave = loop.keep_going and self.branch(loop.keep_going, True, True, last)
-        if leave:
-            leave = last.code[-1] = evolve(leave, control=mir.ExitsLoop(info))
-        following: list[Temp] = []
+    def _select_loop(self, loop: Loop, preheader: InsertionPoint) -> mir.Loop:
+        self._hoisted = {}
+        self._preheader = preheader.code
+        classes = self._costs.register_classes
+        info = evolve(loop.info)  # copies of an IR loop share theirs, but each `mir.Loop` needs its own
+        end = self.end_of(loop, loop.span)
+        exit_branch = self.select_branch(loop.keep_going, end, exits_loop=True) if loop.keep_going else None
+        if exit_branch:
+            exit_branch = end.code[-1] = evolve(exit_branch, control=mir.ExitsLoop(info))
+        next_values: list[Temp] = []
         for carried in loop.carried:
-            following.append(self._following(carried.next, homes[carried.value], loop, following, last))
-        body = self.body(loop, last)
-        variables = tuple(
-            mir.Carried(
-                self._temp(carried.value, homes[carried.value]),
-                self.want(carried.init, homes[carried.value], before),
-                temp,
-                self._wanted[carried.result].get(homes[carried.value]),
-            )
-            for carried, temp in zip(loop.carried, following, strict=True)
-        )
-        count = constant_int(loop.count)
-        counted = self.want(loop.count, self.instr_info.data_class, before) if count is None else count
-        return mir.Loop(counted, variables, body, info, leave or None, loop.keep_going is not None)
+            next_values.append(self._next_value(carried.next, classes[carried.value], loop, next_values, end))
+        body = self._select_body(loop, end)
 
-    def _following(
-        self, operand: Operand, file: str, loop: Loop, taken: list[Temp], last: InsertionPoint
+        variables = []
+        for carried, following in zip(loop.carried, next_values, strict=True):
+            file = classes[carried.value]
+            value = self._temp(carried.value, file)
+            init = self.request(carried.init, file, preheader)
+            variables.append(mir.Carried(value, init, following, self._wanted[carried.result].get(file)))
+        count: Temp | int | None = constant_int(loop.count)
+        if count is None:
+            count = self.request(loop.count, self._instr_info.data_class, preheader)
+        return mir.Loop(count, tuple(variables), body, info, exit_branch, loop.keep_going is not None)
+
+    def _next_value(
+        self, operand: Operand, file: str, loop: Loop, taken: list[Temp], end: InsertionPoint
     ) -> Temp:
-        """A carried variable's next value: written inside the loop, and for that variable alone."""
-        if isinstance(operand, Const) and self.instr_info.constant(operand, file):
-            return self._filled(operand, file, last)
-        temp = self.want(operand, file, last)
-        if (
-            operand in self.costs.computed
-            and self.costs.runs[operand] in self.costs.parts[loop]
-            and temp not in taken
-        ):
+        """Return a carried variable's next value, written inside the loop and for that variable alone."""
+        if isinstance(operand, Const) and self._instr_info.constant(operand, file):
+            return self._materialise(operand, file, end)
+        temp = self.request(operand, file, end)
+        is_computed_here = (
+            isinstance(operand, Value)
+            and operand in self._costs.value_costs
+            and self._costs.block_of[operand] in self._costs.parts[loop]
+        )
+        if is_computed_here and temp not in taken:
             return temp
-        self.move(temp, copied := Temp(file, temp.name), last)
-        return copied
+        copy = Temp(file, temp.name)
+        self.move(temp, copy, end)
+        return copy
+
+
+def _name_of(operand: Operand) -> str:
+    return operand.name if isinstance(operand, Value) else str(operand.value)

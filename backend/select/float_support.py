@@ -11,26 +11,28 @@ from lang.middle.ir import Kernel, Op, walk
 from lang.middle.opcodes import OPCODES
 from lang.middle.transforms.dead_code import eliminate_dead_code
 
-_FLOATING = {opcode.name for opcode in OPCODES.values() if "f" in opcode.takes + opcode.gives}
+_FLOAT_OPCODES = {opcode.name for opcode in OPCODES.values() if "f" in opcode.takes + opcode.gives}
 
 
 def check_floats(kernel: Kernel, machine: Machine) -> None:
-    """Only moving `f32` values about is allowed anywhere, since they travel as their bits."""
+    """Raise an error for arithmetic that the machine lacks. Any machine can move an `f32`, as its bits."""
     if _has_floats(machine):
         return
     floating = [
         node
         for node in walk(eliminate_dead_code(kernel).body)
-        if isinstance(node, Op) and node.opcode in _FLOATING
+        if isinstance(node, Op) and node.opcode in _FLOAT_OPCODES
     ]
     for op in floating:
         if explained := explain_missing_operation(machine, op.opcode, op.span):
             raise explained
     if floating:
-        able = ", ".join(name for name in builtin_names() if _has_floats(load_machine(name)))
+        capable = ", ".join(name for name in builtin_names() if _has_floats(load_machine(name)))
         first = min((op.span for op in floating), key=lambda span: (span.line, span.column))
-        raise Diagnostic(f"`{machine.name}` has no floating point", first, f"these targets have it: {able}")
+        raise Diagnostic(
+            f"`{machine.name}` has no floating point", first, f"these targets have it: {capable}"
+        )
 
 
 def _has_floats(machine: Machine) -> bool:
-    return any(opcode in _FLOATING for opcode, _ in instr_info_of(machine).computations)
+    return any(opcode in _FLOAT_OPCODES for opcode, _ in instr_info_of(machine).computations)

@@ -4,37 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from attrs import evolve
-
 from backend.mir import Operation, Temp
 from backend.select.matching import Match, PatternMatcher
 from lang.middle.ir import Op, Operand
 
 
-def taken_apart(fused: Operation, root: Op, match: Match, matcher: PatternMatcher) -> Operation:
-    """`fused` with `apart` filled in, if it absorbed one operation and the two need no other registers."""
-    held = {operands[0]: fused.reads[name][0] for name, operands in match.registers.items()}
-    absorbed = [op for arg in root.args if arg not in held and (op := matcher.inside(arg))]
+def unfuse(fused: Operation, root: Op, match: Match, matcher: PatternMatcher) -> tuple[Operation, ...]:
+    """Return two operations that do the work of `fused`, which is the tile of `root`.
+
+    There are none unless it absorbed exactly one operation, and the two need no other registers.
+    """
+    temps = {operands[0]: fused.reads[name][0] for name, operands in match.registers.items()}
+    absorbed = list(filter(None, (matcher.absorbable(arg) for arg in root.args if arg not in temps)))
     if len(absorbed) != 1 or root.opcode == "select":
-        return fused
-    (inner,), (result,) = absorbed, fused.defines
-    held[inner.result] = between = Temp(result.register_class, inner.result.name)
-    alone = PatternMatcher(matcher.patterns, matcher.ranges, lambda _: None, lambda _: None)
-    first, second = _single(inner, between, held, alone), _single(root, result, held, alone)
-    return evolve(fused, apart=(first, second)) if first and second else fused
+        return ()
+    (inner,) = absorbed
+    (result,) = fused.defines
+    temps[inner.result] = Temp(result.register_class, inner.result.name)
+    shallow = PatternMatcher.seeing(matcher.patterns, matcher.ranges)
+    first = _select_alone(inner, temps[inner.result], temps, shallow)
+    second = first and _select_alone(root, result, temps, shallow)
+    return (first, second) if first and second else ()
 
 
-def _single(op: Op, result: Temp, held: Mapping[Operand, Temp], matcher: PatternMatcher) -> Operation | None:
-    found = sorted(matcher.computations(op.opcode, op.args), key=lambda pair: pair[0].form.cost)
-    for pattern, match in found:
-        reads = {
-            name: (held[operands[0]],) for name, operands in match.registers.items() if operands[0] in held
-        }
-        fits = all(
-            temp.register_class == match.form.slots[name].register_class for name, (temp,) in reads.items()
-        )
-        if fits and len(reads) == len(match.registers) and pattern.into == result.register_class:
-            return Operation(
-                match.form.instruction, reads, {pattern.target: (result,)}, match.immediates, op.span
-            )
+def _select_alone(
+    op: Op, result: Temp, temps: Mapping[Operand, Temp], matcher: PatternMatcher
+) -> Operation | None:
+    """Return the cheapest instruction that computes `op` from these temporaries, with no move."""
+    found = matcher.match_computation(op.opcode, op.args)
+    for pattern, match in sorted(found, key=lambda pair: pair[0].desc.cost):
+        reads = {}
+        for name, operands in match.registers.items():
+            temp = temps.get(operands[0])
+            if temp and temp.register_class == match.class_of(name):
+                reads[name] = (temp,)
+        if len(reads) == len(match.registers) and pattern.result_class == result.register_class:
+            writes = {pattern.target: (result,)}
+            return Operation(match.desc.instruction, reads, writes, match.immediates, op.span)
     return None

@@ -1,23 +1,27 @@
-"""Selection for the few operations that a back end adds itself: counts, branches, moves and spills."""
+"""Selects the few operations that a back end adds itself: counts, branches, moves and spills.
+
+Each request is built as a snippet of IR and goes through the same legaliser and tree cover as a kernel. A
+back end asks for the same spill at every attempt, and renaming is far cheaper than selecting again. So each
+snippet is selected once, for placeholders, and every answer is a copy with the caller's temporaries.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from backend.mir import Operation, Temp
-from backend.select.addressing import MemOp
 from backend.select.costs import CostLabeller
 from backend.select.cover import InsertionPoint, InstrSelector
 from backend.select.instr_info import InstrInfo, instr_info_of
+from backend.select.legal_code import LegalCode, MemOp
 from backend.select.legalise import Legaliser
 from backend.select.multiple_results import explain_missing_branch
 from backend.select.patterns import AccessKind
-from backend.select.remember import remembered
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
-from lang.middle.algebra import ZERO
 from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.analysis.ranges import BOOLEAN
 from lang.middle.ir import Array, Const, Load, Loop, Op, Operand, Place, Store, Value
@@ -28,127 +32,204 @@ Computed = tuple[list[Operation], Temp]
 PIECE_BITS = 7  # of a constant too wide for any immediate; what an 8-bit signed field is sure to hold
 
 
+@frozen
+class _Selected:
+    operations: list[Operation]
+    result: Temp | None = None
+
+    def with_result(self) -> Computed:
+        assert self.result is not None
+        return self.operations, self.result
+
+
 class InstrBuilder:
-    """Every result is a new temporary, by default of the class that arithmetic is done in."""
+    """Makes operations for a back end. Every result is a new temporary, by default of the data class."""
 
     def __init__(self, machine: Machine) -> None:
         self.instr_info = instr_info_of(machine)
         self.data_class = self.instr_info.data_class
         self.address_class = self.instr_info.address_class
+        self._templates: dict[Hashable, _Selected] = {}
 
-    @remembered
     def compute(self, opcode: str, *args: Source, into: str | None = None) -> Computed:
-        snippet = _Snippet(self.instr_info)
-        return snippet.giving(snippet.op(opcode, *map(snippet.operand, args)), into)
+        """Return the operations that compute an IR opcode, and their result."""
 
-    @remembered
+        def select(snippet: _Snippet, *sources: Source) -> _Selected:
+            return snippet.select_value(snippet.op(opcode, *map(snippet.operand, sources)), into)
+
+        return self._instantiate(("compute", opcode, into), args, select).with_result()
+
     def move(self, source: Source, into: str | None = None) -> Computed:
-        snippet = _Snippet(self.instr_info)
-        return snippet.giving(snippet.operand(source), into)
+        """Return the operations that copy a temporary or load a constant, and their result."""
 
-    @remembered
+        def select(snippet: _Snippet, source: Source) -> _Selected:
+            return snippet.select_value(snippet.operand(source), into)
+
+        return self._instantiate(("move", into), [source], select).with_result()
+
     def load_word(self, base: Temp | None, offset: int, into: str | None = None) -> Computed:
-        snippet = _Snippet(self.instr_info)
-        snippet.access(load := Load(Value(), snippet.place(base, offset), None, snippet.span))
-        return snippet.giving(load.result, into)
+        """Return the operations that load a word, and their result. Without a base, `offset` is absolute."""
 
-    @remembered
+        def select(snippet: _Snippet, base: Source) -> _Selected:
+            load = Load(Value(), snippet.word_at(base, offset), None, snippet.span)
+            snippet.emit_access(load)
+            return snippet.select_value(load.result, into)
+
+        return self._instantiate(("load", offset, into), [base or 0], select).with_result()
+
     def store_word(self, value: Source, base: Temp | None, offset: int) -> list[Operation]:
-        snippet = _Snippet(self.instr_info)
-        snippet.access(Store(snippet.operand(value), snippet.place(base, offset), None, snippet.span))
-        return snippet.selected([], lambda _cover, _site: None)
+        """Return the operations that store a word. Without a base, `offset` is absolute."""
 
-    @remembered
+        def select(snippet: _Snippet, value: Source, base: Source) -> _Selected:
+            snippet.emit_access(
+                Store(snippet.operand(value), snippet.word_at(base, offset), None, snippet.span)
+            )
+            return snippet.select_effects()
+
+        return self._instantiate(("store", offset), [value, base or 0], select).operations
+
     def branch(self, opcode: str, a: Source, b: Source) -> list[Operation]:
-        """Ends with a branch that is taken if the comparison holds."""
-        for legal in (False, True):  # a machine may branch on a comparison that it cannot compute
-            snippet = _Snippet(self.instr_info)
-            args = snippet.operand(a), snippet.operand(b)
-            if legal:
-                condition = snippet.op(opcode, *args)
-            else:
-                snippet.emit(Op(condition := Value(), opcode, args, snippet.span))
-            operations = snippet.branching(condition)
-            if operations and operations[-1].instruction.branches:
-                return operations
-        raise explain_missing_branch(self.instr_info.machine) or self._lacks("conditional branch")
+        """Return operations that end with a branch, which is taken if the comparison holds."""
+
+        def select(snippet: _Snippet, *sources: Source) -> _Selected:
+            # A machine may branch on a comparison that it cannot compute, so first try it unlegalised.
+            comparison = Op(Value(), opcode, tuple(map(snippet.operand, sources)), snippet.span)
+            snippet.emit(comparison)
+            selected = snippet.select_branch(comparison.result)
+            if selected is None:
+                snippet = _Snippet(self.instr_info)
+                selected = snippet.select_branch(snippet.op(opcode, *map(snippet.operand, sources)))
+            if selected is None:
+                machine = self.instr_info.machine
+                raise explain_missing_branch(machine) or Diagnostic(
+                    f"`{machine.name}` has no conditional branch", machine.span, "add one to the ISA file"
+                )
+            return selected
+
+        return self._instantiate(("branch", opcode), [a, b], select).operations
 
     def jump(self) -> list[Operation]:
-        for jump in self.instr_info.jumps:
-            if jump.guard is None and not jump.leaves_loop:
-                return [Operation(jump.form.instruction, {}, {}, {})]
+        """Return operations that end with a branch that is always taken."""
+        for pattern in self.instr_info.branches:
+            if pattern.guard is None and not pattern.leaves_loop:
+                return [Operation(pattern.desc.instruction, {}, {}, {})]
         return self.branch("eq", 0, 0)
 
-    def _lacks(self, what: str) -> Diagnostic:
-        machine = self.instr_info.machine
-        return Diagnostic(f"`{machine.name}` has no {what}", machine.span, "add one to the ISA file")
+    def _instantiate(
+        self, request: Hashable, sources: Sequence[Source], select: Callable[..., _Selected]
+    ) -> _Selected:
+        """Return a copy of the template for a request, which `select` makes if there is none yet."""
+        placeholders: dict[Source, Temp] = {}
+        renaming = _Renaming()
+        for source in sources:
+            if isinstance(source, Temp) and source not in placeholders:
+                placeholders[source] = _placeholder(len(placeholders), source.register_class)
+                renaming[placeholders[source]] = source
+        arguments = tuple(placeholders.get(source, source) for source in sources)
+        if (request, arguments) not in self._templates:
+            self._templates[request, arguments] = select(_Snippet(self.instr_info), *arguments)
+        return renaming.apply(self._templates[request, arguments])
+
+
+@cache
+def _placeholder(number: int, register_class: str) -> Temp:
+    return Temp(register_class, f"${number}")
+
+
+class _Renaming(dict[Temp, Temp]):
+    """Maps a template's temporaries to the caller's, and makes a new one for each of the rest."""
+
+    def __missing__(self, temp: Temp) -> Temp:
+        # A copy of a placeholder has its name, and so takes the name of what replaces it.
+        namesakes = (new.name for old, new in self.items() if old.name == temp.name)
+        self[temp] = Temp(temp.register_class, next(namesakes, temp.name))
+        return self[temp]
+
+    def apply(self, template: _Selected) -> _Selected:
+        operations = [
+            evolve(operation, reads=self._rename(operation.reads), writes=self._rename(operation.writes))
+            for operation in template.operations
+        ]
+        return _Selected(operations, self[template.result] if template.result else None)
+
+    def _rename(self, operands: Mapping[str, tuple[Temp, ...]]) -> dict[str, tuple[Temp, ...]]:
+        return {name: tuple(self[temp] for temp in temps) for name, temps in operands.items()}
 
 
 class _Snippet(Legaliser):
+    """A few nodes of straight code. Build them, and then call one of the `select` methods, once."""
+
     def __init__(self, instr_info: InstrInfo) -> None:
         super().__init__(instr_info.machine.span, instr_info)
-        self.given: dict[Temp, Value] = {}
-        self.mem_ops: dict[MemoryAccess, MemOp] = {}
+        self._values: dict[Temp, Value] = {}  # for the temporaries that it reads
+        self._mem_ops: dict[MemoryAccess, MemOp] = {}
 
     def operand(self, source: Source) -> Operand:
+        """Return the IR operand for a source. A constant that no instruction loads is built in pieces."""
         if isinstance(source, Temp):
-            value = self.given.setdefault(source, Value(name=source.name))
+            value = self._values.setdefault(source, Value(name=source.name))
             if source.register_class in self.instr_info.flags:
                 self.ranges.known[value] = BOOLEAN
             return value
         # Where not even zero can be loaded, the constant's one chance is to fit an immediate.
-        if self._loads(source) or source in (0, -1) or not self._loads(0):
+        if self._can_load(source) or source in (0, -1) or not self._can_load(0):
             return Const(source)
         high = self.operand(source >> PIECE_BITS)
-        if isinstance(high, Const):
-            self.emit(Op(held := Value(), "copy", (high,), self.span))
-            high = held
+        if isinstance(high, Const):  # hide it in a copy, or the pieces would be folded together again
+            copy = Op(Value(), "copy", (high,), self.span)
+            self.emit(copy)
+            high = copy.result
         return self.raw("add", self.raw("shl", high, Const(PIECE_BITS)), Const(source % (1 << PIECE_BITS)))
 
-    def _loads(self, number: int) -> bool:
+    def _can_load(self, number: int) -> bool:
         return bool(self.instr_info.constant(Const(number), self.instr_info.data_class))
 
-    def place(self, base: Temp | None, offset: int) -> Place:
-        address = self.op("add", self.operand(base) if base else ZERO, self.operand(offset))
-        return Place(Array("", Element.I32, 1, Role.LOCAL, self.span), (address,), ())
+    def word_at(self, base: Source, offset: int) -> Place:
+        """Return the place of a word. Its array only gives the element type, and is not in the result."""
+        address = self.op("add", self.operand(base), self.operand(offset))
+        return Place(Array("words", Element.I32, 1, Role.LOCAL, self.span), (address,), ())
 
-    def access(self, node: MemoryAccess) -> None:
+    def emit_access(self, node: MemoryAccess) -> None:
         self.emit(node)
-        self.mem_ops[node] = MemOp(AccessKind(isinstance(node, Store), Element.I32), (node,))
+        self._mem_ops[node] = MemOp(AccessKind(isinstance(node, Store), Element.I32), (node,))
 
-    def giving(self, result: Operand, into: str | None) -> Computed:
+    def select_value(self, operand: Operand, into: str | None) -> _Selected:
+        selector, end = self._start(operand)
         file = into or self.instr_info.data_class
-        results = []
+        source = next((temp for temp, value in self._values.items() if value is operand), None)
+        if source:  # nothing is computed, but the result must still be a new temporary
+            result = Temp(file, source.name)
+            selector.move(source, result, end)
+        else:
+            result = selector.request(operand, file, end)
+        return _Selected(self._finish(selector, end), result)
 
-        def close(cover: InstrSelector, site: InsertionPoint) -> None:
-            sources = [temp for temp, value in self.given.items() if value is result]
-            results.append(Temp(file, sources[0].name) if sources else cover.want(result, file, site))
-            for source in sources:
-                cover.move(source, results[0], site)
+    def select_effects(self) -> _Selected:
+        return _Selected(self._finish(*self._start()))
 
-        return self.selected([result], close), results[0]
+    def select_branch(self, condition: Operand) -> _Selected | None:
+        selector, end = self._start(condition)
+        branch = selector.select_branch(condition, end)
+        operations = self._finish(selector, end)
+        return _Selected(operations) if branch else None
 
-    def branching(self, condition: Operand) -> list[Operation]:
-        return self.selected([condition], lambda cover, site: cover.branch(condition, False, False, site))
-
-    def selected(
-        self, outputs: list[Operand], close: Callable[[InstrSelector, InsertionPoint], object]
-    ) -> list[Operation]:
+    def _start(self, *outputs: Operand) -> tuple[InstrSelector, InsertionPoint]:
         body = self.finish()
         if any(isinstance(node, Loop) for node in body):
             message = f"`{self.instr_info.machine.name}` lacks the instructions to count a loop's iterations"
             raise Diagnostic(message, self.span, "it needs at least a shift and a comparison")
-        homes = {value: temp.register_class for temp, value in self.given.items()}
-        costs = CostLabeller(self.instr_info, self.ranges, self.mem_ops, homes, body, outputs)
-        cover = InstrSelector(costs, {})
-        site = cover.closing(None, self.span)
-        for temp, value in self.given.items():
-            costs.runs[value] = site.run
-            cover.adopt(value, temp)
-        close(cover, site)
-        operations = cover.run(site, list(homes)).operations
-        for temp, constant in cover.inputs.items():  # the host supplies the kernel's constants, but not these
+        classes = {value: temp.register_class for temp, value in self._values.items()}
+        code = LegalCode(body, outputs, self.ranges, self._mem_ops, classes)
+        selector = InstrSelector(CostLabeller(code, self.instr_info, arriving=classes), {}, {})
+        for temp, value in self._values.items():
+            selector.bind(value, temp)
+        return selector, selector.end_of(None, self.span)
+
+    def _finish(self, selector: InstrSelector, end: InsertionPoint) -> list[Operation]:
+        block = selector.select_block(end, list(self._values.values()))
+        if selector.inputs:  # the host supplies a kernel's constants, but not these
+            temp, constant = next(iter(selector.inputs.items()))
             name, file = self.instr_info.machine.name, temp.register_class
             message = f"`{name}` has no instruction to load the constant {constant.what} into `{file}`"
             raise Diagnostic(message, self.span, "add a move of an immediate to the ISA file")
-        return [evolve(operation, span=None, access=None) for operation in operations]
+        return [evolve(operation, span=None) for operation in block.operations]

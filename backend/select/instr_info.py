@@ -1,9 +1,13 @@
-"""What a machine can do, asked one operation at a time: compute this, move that, reach so far."""
+"""Answers questions about one machine: what an operation costs, how a value moves, how a constant is made.
+
+This is the counterpart of LLVM's `TargetInstrInfo`, but worked out from the patterns alone. Every answer
+depends only on the machine, so one `InstrInfo` serves all compiles for it and caches what it finds.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, product
 
@@ -11,21 +15,27 @@ from attrs import frozen
 
 from backend.select.constants import approximations
 from backend.select.matching import Args, Match, PatternMatcher, bits
-from backend.select.patterns import AccessKind, ComputePattern, InstrPattern, Patterns
+from backend.select.patterns import AccessKind, ComputePattern, InstrDesc, PatternTable
 from isa import meaning
 from isa.model import Machine
 from lang.middle.algebra import ONE, ZERO
-from lang.middle.analysis.ranges import BOOLEAN, Ranges
+from lang.middle.analysis.ranges import BOOLEAN, CONVERSIONS, Ranges
 from lang.middle.ir import Const, Op, Operand, Value
 from lang.middle.opcodes import wrap
-from lang.signature import Element
 
-MOVED = Value()  # stands for the source in a `MovePattern`
+# Pattern variables, which stand for "any value" in a question to the matcher.
+SOURCE = Value(name="source")  # what a move reads
+ANY_STRIDE = Value(name="stride")  # a pointer's stride that is known only at run time
+
+PRESET_COST = 1 / 8  # of each operand that a move must hold at a neutral constant
+OBSCURE_MOVE_COST = 1 / 2  # `or x, x` is a last resort, being the least like a move to a reader
+
+_IDEMPOTENT = ("or", "and", "min", "max")
 
 
 @frozen
 class MovePattern:
-    """One instruction that takes `MOVED`, or a constant, into a register class."""
+    """One instruction that takes `SOURCE`, or a constant, into a register class."""
 
     pattern: ComputePattern
     match: Match
@@ -33,21 +43,29 @@ class MovePattern:
     changes_value: bool = False  # it is a step in building a constant, and so no copy
 
 
-class InstrInfo(Patterns):
-    def __init__(self, machine: Machine, compact: bool) -> None:
+Moves = tuple[MovePattern, ...]  # each reads what the one before it wrote; empty if there is no way
+
+
+class InstrInfo(PatternTable):
+    """A machine's patterns, with the moves between its register classes. Get one from `instr_info_of`."""
+
+    def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
-        self.compact = compact  # short expansions are preferred to fast ones
         self.classes = list(dict.fromkeys([self.data_class, *machine.registers]))
         self._costs: dict[Hashable, float] = {}
-        self._constants: dict[tuple[Const, str], tuple[MovePattern, ...]] = {}
-        self._routes = self._shortest_routes()
+        self._constants: dict[tuple[Const, str], Moves] = {}
+        self._cheapest_accesses: dict[tuple[AccessKind, int, Operand | None], Match | None] = {}
+        self._routes = self._find_routes()
+        self._route_costs = {ends: _total_cost(moves) for ends, moves in self._routes.items()}
         # Any value can be tested into these flags by `== 0`, though no move need reach them.
         self.comparable_flags = self.flags.intersection(
-            pattern.into for pattern, _ in self.alone().computations("eq", (MOVED, ZERO))
+            pattern.result_class for pattern, _ in self.matches("eq", (SOURCE, ZERO))
         )
-        for transfers in self.transfers.values():
-            transfers[:] = [transfer for transfer in transfers if self._is_connected(transfer.form)]
+        for patterns in self.accesses.values():
+            patterns[:] = [pattern for pattern in patterns if self._is_connected(pattern.desc)]
         self.address_class = machine.convention.address or self._choose_address_class()
+
+    # Register classes
 
     def can_fill(self, file: str) -> bool:
         """Return whether a value of the data class can be brought into a register class."""
@@ -57,100 +75,123 @@ class InstrInfo(Patterns):
         """Return whether what a register class holds can be brought into the data class."""
         return self.route_cost(file, self.data_class) < math.inf
 
-    def _is_connected(self, form: InstrPattern) -> bool:
+    def _is_connected(self, desc: InstrDesc) -> bool:
         """Return whether an instruction can be given its operands, and its results can be used."""
-        for slot in form.slots.values():
+        for slot in desc.slots.values():
             if slot.register_class is not None and not self.can_fill(slot.register_class):
                 return False
-        return all(map(self.can_read, form.writes.values()))
+        return all(map(self.can_read, desc.writes.values()))
 
     def _choose_address_class(self) -> str:
         """Return the class that most accesses take their base from, of those that can hold a pointer."""
         files = []
-        for transfers in self.transfers.values():
-            for transfer in transfers:
-                base = next(iter(meaning.refs(transfer.address)), None)
-                file = transfer.form.slots[base.name].register_class if base else None
-                if file is not None and self.can_read(file):
-                    files.append(file)
-        return self.commonest(files) or self.data_class
+        for pattern in chain.from_iterable(self.accesses.values()):
+            base = next(meaning.refs(pattern.address), None)
+            file = pattern.desc.slots[base.name].register_class if base else None
+            if file is not None and self.can_read(file):
+                files.append(file)
+        return self._commonest_class(files) or self.data_class
 
-    def alone(self, ranges: Ranges | None = None, *visible: Op) -> PatternMatcher:
-        """A matcher that sees no definitions but these."""
-        definitions: dict[Operand, Op] = {op.result: op for op in visible}
-        return PatternMatcher(self, ranges or Ranges(), definitions.get, definitions.get)
+    # Single operations
 
-    def cost(self, opcode: str, args: Args, ranges: Ranges | None = None) -> float:
+    def matches(
+        self, opcode: str, args: Args, ranges: Ranges | None = None
+    ) -> Iterator[tuple[ComputePattern, Match]]:
+        """Yield every way to compute an operation in one instruction that absorbs nothing else."""
+        return PatternMatcher.seeing(self, ranges or Ranges()).match_computation(opcode, args)
+
+    def cost(self, opcode: str, args: Args, ranges: Ranges) -> float:
         """Return the cost of the cheapest single instruction for an operation, or infinity.
 
         One that works on registers which no move reaches, such as a flag for branches alone, does not count.
         """
-        facts = ranges or Ranges()
-        known = (
-            arg if isinstance(arg, Const) else (facts(arg).boolean, *map(facts(arg).fits, _NARROW))
-            for arg in args
-        )
-        question = (opcode, len(set(args)), *known)
+        key: list[Hashable] = [opcode, len(set(args))]
+        for arg in args:
+            known = ranges(arg)
+            key.append(arg if isinstance(arg, Const) else _narrow_types(known.low, known.high))
+        question = tuple(key)
         if question not in self._costs:
-            found = self.alone(facts).computations(opcode, args)
-            costs = [pattern.form.cost for pattern, _ in found if self._is_connected(pattern.form)]
-            self._costs[question] = min(costs, default=math.inf)
+            descs = (pattern.desc for pattern, _ in self.matches(opcode, args, ranges))
+            self._costs[question] = min((d.cost for d in descs if self._is_connected(d)), default=math.inf)
         return self._costs[question]
 
-    def computes(self, opcode: str, args: Args, ranges: Ranges | None = None) -> bool:
-        return self.cost(opcode, args, ranges) < math.inf
+    def cheapest_access(
+        self, kind: AccessKind, offset: int = 0, stride: Operand | None = None
+    ) -> Match | None:
+        """Return the best instruction for an access at an offset from a pointer, which it may also step.
 
-    def route(self, source: str, target: str) -> tuple[MovePattern, ...]:
-        """The cheapest moves from one class to another, or within one; none if there is no way."""
-        return self._routes.get((source, target), ())
+        The offset must fit an immediate. The stride is a constant or `ANY_STRIDE`.
+        """
+        question = kind, offset, stride
+        if question not in self._cheapest_accesses:
+            self._cheapest_accesses[question] = min(
+                self._access_matches(kind, offset, stride),
+                key=lambda match: (match.desc.cost, len(match.registers)),
+                default=None,
+            )
+        return self._cheapest_accesses[question]
 
-    def route_cost(self, source: str, target: str) -> float:
-        """Of having in `target` what is in `source`."""
-        return 0 if source == target else _total(self.route(source, target))
+    def _access_matches(self, kind: AccessKind, offset: int, stride: Operand | None) -> Iterator[Match]:
+        pointer, guard, span = Value(), Value(), self.machine.span
+        displaced = Op(Value(), "add", (pointer, Const(offset)), span)
+        address = displaced.result if offset else pointer
+        increment = Op(Value(), "add", (pointer, stride), span) if stride else None
+        stored = tuple(Value() for _ in range(kind.lanes)) if kind.store else ()
+        matcher = PatternMatcher.seeing(self, Ranges(), displaced)
+        for pattern in self.accesses.get(kind, ()):
+            for match in matcher.match_access(pattern, address, stored, guard, increment):
+                in_registers = match.registers.values()
+                if not offset or ((address,) not in in_registers and (Const(offset),) not in in_registers):
+                    yield match
 
-    def constant(self, constant: Const, target: str) -> tuple[MovePattern, ...]:
-        """The cheapest moves that start from an immediate; none if it fits no instruction."""
-        if (constant, target) not in self._constants:
-            moves = self._cheapest_into(target, self._immediate_moves("copy", (constant,)))
-            for opcode in _IDEMPOTENT:  # on a mesh, `or k, k` needs one immediate where `add k, 0` needs two
-                if not moves:
-                    moves = self._cheapest_into(target, self._immediate_moves(opcode, (constant, constant)))
-            # A mesh has no registers set aside for the steps, and a flag is set from a whole register.
-            if not moves and self.machine.grid is None and target not in self.flags:
-                moves = self._cheapest_into(target, self._materialisations(bits(constant.value)))
-            self._constants[constant, target] = moves
-        return self._constants[constant, target]
+    # Constants
 
-    def _cheapest_into(
-        self, target: str, starts: Iterator[tuple[MovePattern, ...]]
-    ) -> tuple[MovePattern, ...]:
+    def constant(self, constant: Const, target: str) -> Moves:
+        """Return the cheapest moves that put a constant in a register class, starting from an immediate."""
+        moves = self._constants.get((constant, target))
+        if moves is None:
+            moves = self._constants[constant, target] = self._materialise(constant, target)
+        return moves
+
+    def _materialise(self, constant: Const, target: str) -> Moves:
+        if moves := self._cheapest_into(target, self._immediate_moves("copy", (constant,))):
+            return moves
+        for opcode in _IDEMPOTENT:  # on a mesh, `or k, k` needs one immediate where `add k, 0` needs two
+            if moves := self._cheapest_into(target, self._immediate_moves(opcode, (constant, constant))):
+                return moves
+        # A mesh has no registers set aside for the steps, and a flag is set from a whole register.
+        if self.machine.grid is None and target not in self.flags:
+            return self._cheapest_into(target, self._constant_sequences(bits(constant.value)))
+        return ()
+
+    def _cheapest_into(self, target: str, starts: Iterable[Moves]) -> Moves:
         """Return the cheapest of some sequences, once each has been continued into the target class."""
         ways = []
         for moves in starts:
-            file = moves[-1].pattern.into
+            file = moves[-1].pattern.result_class
             onward = self.route(file, target)
             if file == target:
                 ways.append(moves)
             elif onward and file not in self.flags and all(map(_reads_only_source, onward)):
                 ways.append(moves + onward)
-        return min(ways, key=_total, default=())
+        return min(ways, key=_total_cost, default=())
 
-    def _immediate_moves(self, opcode: str, args: Args) -> Iterator[tuple[MovePattern, ...]]:
-        for pattern, match in self.alone().computations(opcode, args):
+    def _immediate_moves(self, opcode: str, args: Args) -> Iterator[Moves]:
+        for pattern, match in self.matches(opcode, args):
             if not match.registers:
-                yield (MovePattern(pattern, match, pattern.form.cost),)
+                yield (MovePattern(pattern, match, pattern.desc.cost),)
 
-    def _materialisations(self, wanted: int) -> Iterator[tuple[MovePattern, ...]]:
+    def _constant_sequences(self, wanted: int) -> Iterator[Moves]:
         """Yield an instruction on an immediate alone, followed if need be by one that corrects its result."""
         for pattern in chain.from_iterable(self.computations.values()):
-            if pattern.into in self.flags:
+            if pattern.result_class in self.flags:
                 continue
             for match, value in approximations(pattern, wanted):
-                first = MovePattern(pattern, match, pattern.form.cost)
+                first = MovePattern(pattern, match, pattern.desc.cost)
                 if value == wanted:
                     yield (first,)
                     continue
-                for correction in self._corrections(value, wanted, pattern.into):
+                for correction in self._corrections(value, wanted, pattern.result_class):
                     yield first, correction
 
     def _corrections(self, value: int, wanted: int, file: str) -> Iterator[MovePattern]:
@@ -159,99 +200,94 @@ class InstrInfo(Patterns):
         if value & wanted == value:
             steps.append(("or", wanted ^ value))
         for opcode, operand in steps:
-            for pattern, match in self.alone().computations(opcode, (MOVED, Const(operand))):
-                move = MovePattern(pattern, match, pattern.form.cost, changes_value=True)
-                files = {match.form.slots[name].register_class for name in match.registers}
-                if pattern.into == file and files == {file} and _reads_only_source(move):
+            for pattern, match in self.matches(opcode, (SOURCE, Const(operand))):
+                move = MovePattern(pattern, match, pattern.desc.cost, changes_value=True)
+                files = set(map(match.class_of, match.registers))
+                if pattern.result_class == file and files == {file} and _reads_only_source(move):
                     yield move
 
-    def access(self, traffic: AccessKind, offset: int = 0, stride: Operand | None = None) -> Match | None:
-        """The cheapest instruction for an access at an offset from a pointer, which it may also step."""
-        pointer = Value()
-        displaced = Op(Value(), "add", (pointer, Const(offset)), self.machine.span)
-        step = Op(Value(), "add", (pointer, stride), self.machine.span) if stride else None
-        stored = tuple(Value() for _ in range(traffic.lanes * traffic.store))
-        matches = [
-            match
-            for pattern in self.transfers.get(traffic, ())
-            for match in self.alone(None, displaced).transfers(
-                pattern, displaced.result if offset else pointer, stored, Value(), step
-            )
-            if (displaced.result,) not in match.registers.values()
-            and (not offset or (Const(offset),) not in match.registers.values())
-        ]
-        return min(matches, key=lambda match: (match.form.cost, len(match.registers)), default=None)
+    # Moves
 
-    def _shortest_routes(self) -> dict[tuple[str, str], tuple[MovePattern, ...]]:
-        routes: dict[tuple[str, str], tuple[MovePattern, ...]] = {}
-        for source, move in self._moves():
-            if self._needs_itself(move):
-                continue
-            ends = (source, move.pattern.into)
-            routes[ends] = min(routes.get(ends, ()), (move,), key=_total)
+    def route(self, source: str, target: str) -> Moves:
+        """Return the cheapest moves from one register class to another, or within one."""
+        return self._routes.get((source, target), ())
+
+    def route_cost(self, source: str, target: str) -> float:
+        """Return the cost of having in `target` what is in `source`, which is nothing within one class."""
+        return 0 if source == target else self._route_costs.get((source, target), math.inf)
+
+    def _find_routes(self) -> dict[tuple[str, str], Moves]:
+        """Find the shortest paths between all register classes, by the algorithm of Floyd and Warshall."""
+        routes: dict[tuple[str, str], Moves] = {}
+        for source, move in self._single_moves():
+            if not self._needs_itself(move):
+                ends = source, move.pattern.result_class
+                routes[ends] = min(routes.get(ends, ()), (move,), key=_total_cost)
         for via, source, target in product(self.classes, repeat=3):
+            # A value does not survive a trip through a flag.
             if via not in self.flags and (source, via) in routes and (via, target) in routes:
                 joined = routes[source, via] + routes[via, target]
-                routes[source, target] = min(routes.get((source, target), ()), joined, key=_total)
+                routes[source, target] = min(routes.get((source, target), ()), joined, key=_total_cost)
         return routes
 
     def _needs_itself(self, move: MovePattern) -> bool:
         """Return whether a move, such as `acc = 0 + a`, reads a constant that only it could put in place."""
-        file = move.pattern.into
+        file = move.pattern.result_class
         for name, (operand, *_) in move.match.registers.items():
-            in_target = move.match.form.slots[name].register_class == file
-            if isinstance(operand, Const) and in_target and file != self.data_class:
+            if isinstance(operand, Const) and move.match.class_of(name) == file != self.data_class:
                 loads = self._immediate_moves("copy", (operand,))
-                if not any(load.pattern.into == file for (load,) in loads):
+                if not any(load.pattern.result_class == file for (load,) in loads):
                     return True
         return False
 
-    def _moves(self) -> Iterator[tuple[str, MovePattern]]:
-        """Into a flag, a test against zero will do for a copy; out of one, so will a choice of 1 or 0."""
+    def _single_moves(self) -> Iterator[tuple[str, MovePattern]]:
+        """Yield every instruction that can serve as a move, with the class that it reads."""
+        yield from self._moves_by("copy", (SOURCE,))
+        for opcode in _IDEMPOTENT:
+            yield from self._moves_by(opcode, (SOURCE, SOURCE), penalty=OBSCURE_MOVE_COST)
+        for opcode in ("sar", "shr"):
+            yield from self._moves_by(opcode, (SOURCE, ZERO), penalty=OBSCURE_MOVE_COST)
+        # Into a flag, a test against zero will do for a copy.
+        for source, move in (*self._moves_by("ne", (SOURCE, ZERO)), *self._moves_by("ult", (ZERO, SOURCE))):
+            if move.pattern.result_class in self.flags:
+                yield source, move
+        # Out of a flag, so will a choice between 1 and 0.
+        yield from self._moves_by("copy", (SOURCE,), from_flag=True)
+        yield from self._moves_by("select", (SOURCE, ONE, ZERO), from_flag=True)
+
+    def _moves_by(
+        self, opcode: str, args: Args, penalty: float = 0, from_flag: bool = False
+    ) -> Iterator[tuple[str, MovePattern]]:
         ranges = Ranges()
-        for boolean, opcode, args in (
-            (False, "copy", (MOVED,)),
-            *((False, opcode, (MOVED, MOVED)) for opcode in _IDEMPOTENT),
-            (False, "sar", (MOVED, ZERO)),
-            (False, "shr", (MOVED, ZERO)),
-            (False, "ne", (MOVED, ZERO)),
-            (False, "ult", (ZERO, MOVED)),
-            (True, "copy", (MOVED,)),
-            (True, "select", (MOVED, ONE, ZERO)),
-        ):
-            ranges.known = {MOVED: BOOLEAN} if boolean else {}
-            for pattern, match in self.alone(ranges).computations(opcode, args):
-                filled = [
-                    (match.form.slots[n].register_class, held[0]) for n, held in match.registers.items()
-                ]
-                sources = {file for file, operand in filled if operand is MOVED and file is not None}
-                source = sources.pop() if len(sources) == 1 else None
-                tests = opcode in ("ne", "ult")
-                if (
-                    source is not None
-                    and boolean == (source in self.flags)
-                    and (not tests or pattern.into in self.flags)
-                ):
-                    extra = (
-                        sum(isinstance(operand, Const) for _, operand in filled) + len(pattern.presets) / 8
-                    )
-                    if not boolean and not tests and opcode != "copy":
-                        extra += 1 / 2  # it is a last resort, being the least like a move to a reader
-                    yield source, MovePattern(pattern, match, pattern.form.cost + extra)
-
-
-_IDEMPOTENT = ("or", "and", "min", "max")
-_NARROW = (Element.I8, Element.U8, Element.I16, Element.U16)
-
-
-def _reads_only_source(move: MovePattern) -> bool:
-    return all(held == (MOVED,) for held in move.match.registers.values())
-
-
-def _total(moves: tuple[MovePattern, ...]) -> float:
-    return sum(move.cost for move in moves) if moves else math.inf
+        if from_flag:
+            ranges.known[SOURCE] = BOOLEAN
+        for pattern, match in self.matches(opcode, args, ranges):
+            sources = {match.class_of(name) for name, held in match.registers.items() if held[0] is SOURCE}
+            if len(sources) != 1:
+                continue
+            (source,) = sources
+            if (source in self.flags) == from_flag:
+                constants = [held for held in match.registers.values() if isinstance(held[0], Const)]
+                extra = len(constants) + len(pattern.presets) * PRESET_COST + penalty
+                yield source, MovePattern(pattern, match, pattern.desc.cost + extra)
 
 
 @lru_cache(maxsize=8)
 def instr_info_of(machine: Machine) -> InstrInfo:
-    return InstrInfo(machine, compact=False)
+    """Return the machine's `InstrInfo`, which is built only once."""
+    return InstrInfo(machine)
+
+
+@lru_cache(maxsize=1024)
+def _narrow_types(low: int, high: int) -> tuple[bool, ...]:
+    """Return which narrow types hold a range. Ranges that agree on this get the same instructions."""
+    limits = [(0, 1), *(element.limits for element in CONVERSIONS.values())]
+    return tuple(least <= low and high <= greatest for least, greatest in limits)
+
+
+def _reads_only_source(move: MovePattern) -> bool:
+    return all(held == (SOURCE,) for held in move.match.registers.values())
+
+
+def _total_cost(moves: Moves) -> float:
+    return sum(move.cost for move in moves) if moves else math.inf

@@ -1,30 +1,32 @@
-"""A vector instruction as the schedulers see it: how long it holds its unit, and what it waits for.
+"""Describes an intrinsic, such as a vector instruction, to the schedulers: its timing and its dependences.
 
-The hardware stalls where a schedule is too hopeful, so only the order that these edges give is a matter of
-being right. Their delays are what makes transfers overlap computation.
+The hardware stalls where a schedule is too hopeful, so correctness needs only the order that these
+dependences give. Their delays are what makes transfers overlap computation.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any
 
 from attrs import evolve, frozen
 
-from backend.mir import Access, MemoryEdge
+from backend.mir import Access
 from isa.model import Instruction, Machine, UnitUse
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.affine import AffineAnalysis, Polynomial
 from lang.middle.analysis.distance import dependence_distance
 from lang.middle.ir import Array, Intrinsic, Load, Loop, Node, Place, Store, Value
+from lang.middle.opcodes import INT_MAX
 
-LONGEST = 128  # cycles of one instruction that a schedule plans for; the rest are stalls
+MAX_PLANNED_CYCLES = 128  # of one instruction; a schedule leaves the rest to stalls
 
 
 @frozen
-class Wait:
+class IntrinsicDependence:
+    """A memory dependence with an intrinsic at one end or at both."""
+
     source: Node
     sink: Node
     distance: int
@@ -33,105 +35,119 @@ class Wait:
 
 
 @frozen
-class _Touch:
+class _Footprint:
+    """The elements of one array that a node reads or writes."""
+
     node: Node
-    order: int
+    order: int  # the node's position in its block
     writes: bool
     start: Polynomial
     length: int | None
-    hull: tuple[int, int] | None  # all the elements that it could reach in any iteration
+    hull: range | None  # all the elements that it could reach in any iteration
     alternates: bool  # consecutive iterations touch different elements
 
 
-def timed(bulk: Intrinsic, machine: Machine) -> Instruction:
-    """The instruction, with the reservation table that it has on these operands."""
-    instruction = machine.instructions[bulk.opcode]
-    held = tuple(UnitUse(bulk.unit, cycle) for cycle in range(1, min(bulk.busy, LONGEST)))
+def timed_instruction(intrinsic: Intrinsic, machine: Machine) -> Instruction:
+    """Return an intrinsic's instruction, with the reservation table that it has on these operands."""
+    instruction = machine.instructions[intrinsic.opcode]
+    busy = min(intrinsic.busy, MAX_PLANNED_CYCLES)
+    held = tuple(UnitUse(intrinsic.unit, cycle) for cycle in range(1, busy))
     return evolve(instruction, reservations=tuple(table + held for table in instruction.reservations))
 
 
-def access_of(bulk: Intrinsic) -> Access:
-    target, *sources = (region.place.array for region in bulk.regions)
-    return Access(target, True, tuple(sources), _delay(bulk, writes=True))
+def access_of(intrinsic: Intrinsic) -> Access:
+    """Return what an intrinsic does to memory."""
+    sources = tuple(region.place.array for region in intrinsic.reads)
+    return Access(intrinsic.writes.place.array, True, sources, _delay(intrinsic, writes=True))
 
 
-def memory_edges(found: Iterable[Wait], accesses: Mapping[Any, Access]) -> Iterator[MemoryEdge]:
-    for wait in found:
-        if wait.source in accesses and wait.sink in accesses:
-            yield MemoryEdge(
-                accesses[wait.source], accesses[wait.sink], wait.distance, wait.proven, wait.delay
-            )
-
-
-def waits(nodes: Sequence[Node], affine: AffineAnalysis, loop: Loop | None) -> Iterator[Wait]:
-    """The dependences of the vector instructions in a straight run, or in an innermost loop's body."""
+def intrinsic_dependences(
+    nodes: Sequence[Node], affine: AffineAnalysis, loop: Loop | None
+) -> Iterator[IntrinsicDependence]:
+    """Yield the dependences of the intrinsics in straight code, which may be an innermost loop's body."""
     if not any(isinstance(node, Intrinsic) for node in nodes):
         return
-    touches: defaultdict[Array, list[_Touch]] = defaultdict(list)
+    footprints: defaultdict[Array, list[_Footprint]] = defaultdict(list)
     for order, node in enumerate(nodes):
         for place, length, writes in _places(node):
-            touches[place.array].append(_touch(node, order, writes, place, length, affine, loop))
-    for some in touches.values():
-        for a, b in product(some, repeat=2):
-            related = (a.writes or b.writes) and (
-                isinstance(a.node, Intrinsic) or isinstance(b.node, Intrinsic)
-            )
-            if related and (a.order < b.order or loop) and (found := _meeting(a, b, affine, loop)):
-                yield Wait(a.node, b.node, *found, _delay(a.node, a.writes))
+            start = affine.address(place)
+            hull, alternates = _extent(start, length, affine, loop)
+            footprints[place.array].append(_Footprint(node, order, writes, start, length, hull, alternates))
+    for of_one_array in footprints.values():
+        for a, b in product(of_one_array, repeat=2):
+            has_intrinsic = isinstance(a.node, Intrinsic) or isinstance(b.node, Intrinsic)
+            may_follow = a.order < b.order or loop is not None
+            if not (has_intrinsic and may_follow and (a.writes or b.writes)):
+                continue
+            if overlap := _first_overlap(a, b, affine, loop):
+                distance, proven = overlap
+                yield IntrinsicDependence(a.node, b.node, distance, proven, _delay(a.node, a.writes))
 
 
-def _places(node: Node) -> list[tuple[Place, int | None, bool]]:
+def _places(node: Node) -> Iterator[tuple[Place, int | None, bool]]:
+    """Yield each place that a node touches, with how many elements it touches and whether it writes them."""
     if isinstance(node, Intrinsic):
-        return [(region.place, region.length, k == 0) for k, region in enumerate(node.regions)]
-    return [(node.place, 1, isinstance(node, Store))] if isinstance(node, Load | Store) else []
+        yield node.writes.place, node.writes.length, True
+        for region in node.reads:
+            yield region.place, region.length, False
+    elif isinstance(node, Load | Store):
+        yield node.place, 1, isinstance(node, Store)
 
 
-def _touch(
-    node: Node,
-    order: int,
-    writes: bool,
-    place: Place,
-    length: int | None,
-    affine: AffineAnalysis,
-    loop: Loop | None,
-) -> _Touch:
-    start = affine.address(place)
+def _extent(
+    start: Polynomial, length: int | None, affine: AffineAnalysis, loop: Loop | None
+) -> tuple[range | None, bool]:
+    """Return a footprint's hull, and whether it alternates."""
+    if length is None:
+        return None, False
     low = high = start.offset
     alternates = False
     for monomial, factor in start.symbolic.terms:
-        turns = _turns(monomial[0], affine, loop)
-        ends = turns or (affine.ranges(monomial[0]).low, affine.ranges(monomial[0]).high)
-        if len(monomial) > 1 or length is None:
-            return _Touch(node, order, writes, start, length, None, False)
-        low, high = low + min(factor * end for end in ends), high + max(factor * end for end in ends)
-        alternates = bool(turns) and len(start.variables) == 1 and abs(factor * (ends[0] - ends[1])) >= length
-    hull = (low, high + length) if length and high - low < 2**31 else None
-    return _Touch(node, order, writes, start, length, hull, alternates)
+        if len(monomial) > 1:
+            return None, False
+        (value,) = monomial
+        in_turn = _alternating_values(value, affine, loop)
+        one, other = in_turn or (affine.ranges(value).low, affine.ranges(value).high)
+        low += min(factor * one, factor * other)
+        high += max(factor * one, factor * other)
+        alternates = bool(in_turn) and len(start.variables) == 1 and abs(factor * (one - other)) >= length
+    if length == 0 or high - low > INT_MAX:  # so wide a range may have wrapped
+        return None, alternates
+    return range(low, high + length), alternates
 
 
-def _turns(value: Value, affine: AffineAnalysis, loop: Loop | None) -> tuple[int, int] | None:
-    """The two constants that a carried value takes in turn, as the address of a doubled buffer does."""
-    for carried in loop.carried if loop else ():
-        if carried.value is value and (first := constant_int(carried.init)) is not None:
+def _alternating_values(value: Value, affine: AffineAnalysis, loop: Loop | None) -> tuple[int, int] | None:
+    """Return the two constants that a carried value takes in turn, as a doubled buffer's address does."""
+    if loop is None:
+        return None
+    for carried in loop.carried:
+        if carried.value is value:
+            first = constant_int(carried.init)
             total = (affine(carried.next) + Polynomial.of(value)).constant
-            return None if total is None else (first, total - first)
+            if first is not None and total is not None:
+                return first, total - first
     return None
 
 
-def _meeting(a: _Touch, b: _Touch, affine: AffineAnalysis, loop: Loop | None) -> tuple[int, bool] | None:
-    """The fewest iterations after which `b` may touch what `a` did, and whether it surely does."""
-    least = int(a.order >= b.order)
-    if a.hull and b.hull and (a.hull[1] <= b.hull[0] or b.hull[1] <= a.hull[0]):
+def _first_overlap(
+    a: _Footprint, b: _Footprint, affine: AffineAnalysis, loop: Loop | None
+) -> tuple[int, bool] | None:
+    """Return the fewest iterations after which `b` may touch what `a` did, and whether it surely does."""
+    least = 0 if a.order < b.order else 1
+    if a.hull and b.hull and (a.hull.stop <= b.hull.start or b.hull.stop <= a.hull.start):
         return None
     gap = (b.start - a.start).constant
     if gap is None or a.length is None or b.length is None:
         return least, False
     if a.alternates and b.alternates and gap == 0:
         return 2 * least, True
-    linear = affine.linear(a.start, loop) if loop else None
-    stride = 0 if loop is None else linear[1].constant if linear else None
+    stride: int | None = 0
+    if loop:
+        linear = affine.linear(a.start, loop)
+        stride = linear[1].constant if linear else None
     if stride is None:
-        return (0, True) if least == 0 and -b.length < gap < a.length else (1, False)
+        overlaps_at_once = least == 0 and -b.length < gap < a.length
+        return (0, True) if overlaps_at_once else (1, False)
     distance = dependence_distance(
         gap=gap, stride=stride, source_size=a.length, sink_size=b.length, least=least
     )
@@ -139,6 +155,8 @@ def _meeting(a: _Touch, b: _Touch, affine: AffineAnalysis, loop: Loop | None) ->
 
 
 def _delay(node: Node, writes: bool) -> int:
+    """Return the cycles from a node's issue until it is done with a place that it reads or writes."""
     if not isinstance(node, Intrinsic):
-        return int(writes)
-    return min(node.busy, LONGEST) + node.latency * writes
+        return 1 if writes else 0
+    busy = min(node.busy, MAX_PLANNED_CYCLES)
+    return busy + node.latency if writes else busy

@@ -1,4 +1,8 @@
-"""A builder that emits only operations which the machine has an instruction for."""
+"""A builder that emits only operations which the machine has an instruction for.
+
+Any other operation is strength-reduced if a constant or a range allows it, and is otherwise replaced by its
+cheapest helper from `prelude.k`. A helper's own operations are legalised in turn.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +12,9 @@ from attrs import evolve
 
 from backend.select import strength_reduction
 from backend.select.instr_info import InstrInfo
-from backend.select.matching import Args, bits
+from backend.select.matching import SIGN_BIT, Args, bits
 from backend.select.multiple_results import explain_missing_operation
-from backend.select.prelude import Helper, expansion, upright
+from backend.select.prelude import Helper, cheapest_helper, mirror_greater
 from lang.diagnostics import Diagnostic, Span
 from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import Ranges
@@ -18,16 +22,21 @@ from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Const, Loop, LoopInfo, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 
-# About what `strength.quotient` and `strength.ordering` cost, in issue slots.
-DIVISION_BY_PRODUCT = 5
-COMPARISON_BY_SIGN = 3
+# About what `strength_reduction.divide` and `strength_reduction.compare` cost, in issue slots.
+DIVISION_BY_PRODUCT_COST = 5
+COMPARISON_BY_SIGN_COST = 3
 
 
 class Legaliser(IRBuilder):
-    def __init__(self, span: Span, instr_info: InstrInfo, facts: Ranges | None = None) -> None:
+    """Builds legal IR. With `compact`, it prefers short expansions to fast ones."""
+
+    def __init__(
+        self, span: Span, instr_info: InstrInfo, facts: Ranges | None = None, compact: bool = False
+    ) -> None:
         super().__init__(span, facts)
         self.instr_info = instr_info
-        self._expanding: list[tuple[str, Span]] = []
+        self._compact = compact
+        self._expanding: list[tuple[str, Span]] = []  # the opcodes being replaced, outermost first
         self._name = ""  # of the user's value, which all the parts of its expansion go by
 
     def op(self, opcode: str, *args: Operand, name: str = "") -> Operand:
@@ -39,24 +48,28 @@ class Legaliser(IRBuilder):
         if simpler := super().simplified(opcode, args):
             return simpler
         known = self.ranges.of_op(opcode, args)
-        found = None if known.low == known.high else self._replacement(opcode, args)
+        if known.low == known.high:
+            return None  # `op` makes a constant of it
+        found = self._expand(opcode, args)
+        # An expansion may hide a range that the operation itself shows.
         if isinstance(found, Value) and known.within(self.ranges(found).low, self.ranges(found).high):
             self.ranges.known[found] = known
         return found
 
-    def condition(self, operand: Operand) -> Operand:
-        """The same truth, in a form that can reach a flag even where only comparisons can set one."""
+    def as_condition(self, operand: Operand) -> Operand:
+        """Return the same truth in a form that can reach a flag, even where only comparisons set one."""
         instr_info = self.instr_info
         movable = any(instr_info.route(instr_info.data_class, flag) for flag in instr_info.flags)
         if movable or not instr_info.comparable_flags:
             return operand
-        for _ in range(2):
-            self.emit(op := Op(Value(), "eq", (operand, ZERO), self.span))
-            operand = op.result
+        for _ in range(2):  # `(x == 0) == 0`, emitted directly so that it is not simplified away
+            test = Op(Value(), "eq", (operand, ZERO), self.span)
+            self.emit(test)
+            operand = test.result
         return operand
 
     def visit(self, node: Node, new: Substitution) -> None:
-        if self._expanding:
+        if self._expanding:  # a helper's code belongs to the user's line
             opcode, self.span = self._expanding[0]
             if isinstance(node, Loop):
                 note = f"does `{OPCODES[opcode].spelling}`, for which the machine has no instruction"
@@ -65,58 +78,66 @@ class Legaliser(IRBuilder):
 
     def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:
         if opcode == "select":
-            args = (self.condition(args[0]), *args[1:])
+            args = (self.as_condition(args[0]), *args[1:])
         elif opcode in ("shl", "sar", "shr") and not self.instr_info.machine.masks_shifts:
-            args = (args[0], self.op("and", args[1], Const(31)))
+            args = (args[0], self.op("and", args[1], Const(SIGN_BIT)))
         return super().raw(opcode, *args, name=self._name if self._expanding else name)
 
-    def _replacement(self, opcode: str, args: Args) -> Operand | None:
-        native = self.instr_info.cost(opcode, args, self.ranges)
-        x, constant = args[0], constant_int(args[-1])
-        if opcode in ("div", "rem") and constant and (found := self._divided(opcode, x, constant, native)):
-            return found
-        if native < math.inf:
+    def _expand(self, opcode: str, args: Args) -> Operand | None:
+        """Build an operation from others, or return None if it is best left as it is."""
+        native_cost = self.instr_info.cost(opcode, args, self.ranges)
+        constant = constant_int(args[-1])
+        if opcode in ("div", "rem") and constant:
+            reduced = self._divide_by_constant(opcode, args[0], constant, native_cost)
+            if reduced:
+                return reduced
+        if native_cost < math.inf:
             return None
-        lacking, args = upright(opcode, args)
-        cost, helper = expansion(self.instr_info, lacking)
-        under_way = [name for name, _ in self._expanding]
-        if opcode == "mul" and constant is not None and (constant ^ constant << 1).bit_count() < cost:
-            return strength_reduction.product(self, x, constant)
+
+        missing, args = mirror_greater(opcode, args)
+        helper_cost, helper = cheapest_helper(self.instr_info, missing, self._compact)
         if (
-            lacking in ("lt", "le")
-            and cost > COMPARISON_BY_SIGN
-            and (found := strength_reduction.ordering(self, lacking, *args))
+            opcode == "mul"
+            and constant is not None
+            and strength_reduction.multiply_cost(constant) < helper_cost
         ):
-            return found
+            return strength_reduction.multiply(self, args[0], constant)
+        if missing in ("lt", "le") and helper_cost > COMPARISON_BY_SIGN_COST:
+            reduced = strength_reduction.compare(self, missing, *args)
+            if reduced:
+                return reduced
         if opcode in ("eq", "ne") and self._selects_on_words():
-            return self.raw(
-                "select", self.op("xor", *args), *((ZERO, ONE) if opcode == "eq" else (ONE, ZERO))
-            )
-        if helper is None or lacking in under_way:
-            if any(self.instr_info.alone(self.ranges).computations(lacking, args)):
-                return None  # its result cannot be moved, but a guard or a branch may read it where it is
-            raise self._refusal(under_way[0] if under_way else opcode)
-        return self._inlined(lacking, helper, args)
+            sides = (ZERO, ONE) if opcode == "eq" else (ONE, ZERO)
+            return self.raw("select", self.op("xor", *args), *sides)
+
+        under_way = [name for name, _ in self._expanding]
+        if helper is not None and missing not in under_way:
+            return self._inline(missing, helper, args)
+        if any(self.instr_info.matches(missing, args, self.ranges)):
+            return None  # its result cannot be moved, but a guard or a branch may read it where it is
+        raise self._missing_operation(under_way[0] if under_way else opcode)
 
     def _selects_on_words(self) -> bool:
         """Return whether a choice can test a whole register, so that it needs no comparison first."""
         instr_info = self.instr_info
-        for pattern, _ in instr_info.alone().computations("select", (Value(), ONE, ZERO)):
-            files = {pattern.into, *(slot.register_class for slot in pattern.form.slots.values())}
+        for pattern, _ in instr_info.matches("select", (Value(), ONE, ZERO)):
+            files = {pattern.result_class, *(slot.register_class for slot in pattern.desc.slots.values())}
             if files <= {instr_info.data_class, None}:
                 return True
         return False
 
-    def _divided(self, opcode: str, x: Operand, divisor: int, native: float) -> Operand | None:
+    def _divide_by_constant(
+        self, opcode: str, x: Operand, divisor: int, native_cost: float
+    ) -> Operand | None:
         if divisor > 0 and divisor.bit_count() == 1 and self.ranges(x).low >= 0:
             shift, mask = Const(divisor.bit_length() - 1), Const(divisor - 1)
             return self.op("sar", x, shift) if opcode == "div" else self.op("and", x, mask)
-        if native <= DIVISION_BY_PRODUCT:
+        if native_cost <= DIVISION_BY_PRODUCT_COST:
             return None
-        whole = strength_reduction.quotient(self, x, divisor)
-        return whole if opcode == "div" else self.op("sub", x, self.op("mul", whole, Const(divisor)))
+        quotient = strength_reduction.divide(self, x, divisor)
+        return quotient if opcode == "div" else self.op("sub", x, self.op("mul", quotient, Const(divisor)))
 
-    def _inlined(self, opcode: str, helper: Helper, args: Args) -> Operand:
+    def _inline(self, opcode: str, helper: Helper, args: Args) -> Operand:
         if opcode == "select":  # its helper is on integers, and moves a float as its bits
             args = tuple(Const(bits(arg.value)) if isinstance(arg, Const) else arg for arg in args)
         kernel, span = helper.kernel, self.span
@@ -129,7 +150,7 @@ class Legaliser(IRBuilder):
         self.span = span
         return new(kernel.result)
 
-    def _refusal(self, opcode: str) -> Diagnostic:
+    def _missing_operation(self, opcode: str) -> Diagnostic:
         if explained := explain_missing_operation(self.instr_info.machine, opcode, self.span):
             return explained
         name, spelling = self.instr_info.machine.name, OPCODES[opcode].spelling

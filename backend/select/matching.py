@@ -1,234 +1,360 @@
 """Matches an instruction's meaning against IR values, up to the identities that make no difference.
 
 Operands may commute, comparisons may be mirrored or inverted, a shift is a product by a power of two, and
-`i16(a)` in a meaning accepts any value that is known to fit.
+`i16(a)` in a meaning accepts any value that is known to fit. Matching is top-down, and finds every way in
+which a pattern fits. It is the hottest code in selection, so patterns are first sifted by operand shape.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from attrs import frozen
 
 from backend.select.patterns import (
     BranchPattern,
     ComputePattern,
-    InstrPattern,
+    InstrDesc,
     MemoryPattern,
-    Patterns,
+    PatternTable,
     Presets,
 )
 from isa.meaning import Apply, Expr, Literal, Ref
 from isa.model import ImmediateKind
 from lang.middle.algebra import MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, Ranges
-from lang.middle.ir import Const, Op, Operand
+from lang.middle.ir import Const, Op, Operand, Value
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, Number, float_bits, wrap
 
 Bindings = dict[tuple[str, int], Operand]  # by an operand's name and lane
 Args = tuple[Operand, ...]
+Spelling = tuple[str, Args]  # one way to write an operation: an opcode and its operands
+# What a pattern can find below a root: None for a constant, or else the opcodes that it may absorb there.
+Shape = frozenset[str] | None
+
+WORD_BITS = 32
+SIGN_BIT = WORD_BITS - 1  # also the mask of a shift count
+WORD_MASK = (1 << WORD_BITS) - 1
 
 _INVERSE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
-_ADJACENT = {"lt": ("le", -1), "le": ("lt", 1), "gt": ("ge", 1), "ge": ("gt", -1)}
+_ADJACENT = {"lt": ("le", -1), "le": ("lt", 1), "gt": ("ge", 1), "ge": ("gt", -1)}  # x < k is x <= k - 1
 _MASKS = {"u8": 0xFF, "u16": 0xFFFF}
+_OPAQUE: Shape = frozenset()
+_ZERO_LITERAL = Literal(0)
 
 
 @frozen
 class Match:
     """An instruction with what fills each operand that it reads."""
 
-    form: InstrPattern
+    desc: InstrDesc
     registers: Mapping[str, Args]
     immediates: Mapping[str, int]
 
+    def class_of(self, name: str) -> str:
+        """Return the register class of one of the operands in `registers`."""
+        file = self.desc.slots[name].register_class
+        assert file is not None
+        return file
+
 
 def bits(number: Number) -> int:
-    """What a register holds for a constant."""
+    """Return what a register holds for a constant."""
     return wrap(number) if isinstance(number, int) else float_bits(number)
 
 
 class PatternMatcher:
-    """`inside` gives a value's definition if an instruction here may absorb it, and `anywhere` regardless."""
+    """Matches patterns at one place in the code.
+
+    `definition` gives the operation that defines a value, if that is known. `is_local` says whether it lies
+    in the same block, which an instruction needs in order to absorb it.
+    """
 
     def __init__(
         self,
-        patterns: Patterns,
+        patterns: PatternTable,
         ranges: Ranges,
-        inside: Callable[[Operand], Op | None],
-        anywhere: Callable[[Operand], Op | None],
+        definition: Callable[[Value], Op | None],
+        is_local: Callable[[Value], bool],
     ) -> None:
-        self.patterns, self.ranges, self.inside, self.anywhere = patterns, ranges, inside, anywhere
+        self.patterns, self.ranges = patterns, ranges
+        self._definition, self._is_local = definition, is_local
+        self._spellings: dict[Op, list[Spelling]] = {}
 
-    def computations(self, opcode: str, args: Args) -> Iterator[tuple[ComputePattern, Match]]:
-        """Every way to compute an operation in one instruction."""
-        for seen, operands in _readings(opcode, args):
-            for pattern in self._candidates(seen, operands):
-                tree, start = pattern.tree, _preset(pattern.presets)
+    @staticmethod
+    def seeing(patterns: PatternTable, ranges: Ranges, *visible: Op) -> PatternMatcher:
+        """Return a matcher that knows of no definitions but these."""
+        definitions = {op.result: op for op in visible}
+        return PatternMatcher(patterns, ranges, definitions.get, definitions.__contains__)
+
+    def absorbable(self, operand: Operand) -> Op | None:
+        """Return the operand's definition, if an instruction here may do its work too."""
+        if isinstance(operand, Value) and self._is_local(operand):
+            return self._definition(operand)
+        return None
+
+    def match_computation(self, opcode: str, args: Args) -> Iterator[tuple[ComputePattern, Match]]:
+        """Yield every way to compute an operation in one instruction."""
+        for spelt, operands in _spellings(opcode, args):
+            for pattern in self._candidates(spelt, operands):
+                tree, bound = pattern.tree, bind_presets(pattern.presets)
                 if isinstance(tree, Apply):
-                    found = self._operation(tree, operands, start)
+                    found = self._match_arguments(tree, operands, bound)
                 else:
-                    found = self._value(tree, operands[0], start)
-                yield from ((pattern, match) for match in self._filled(pattern.form, found))
+                    found = self._match_value(tree, operands[0], bound)
+                for match in self._complete(pattern.desc, found):
+                    yield pattern, match
 
-    def transfers(
-        self, pattern: MemoryPattern, address: Operand, stored: Args, guard: Operand | None, step: Op | None
-    ) -> Iterator[Match]:
-        start = _preset(pattern.presets)
+    def match_access(
+        self,
+        pattern: MemoryPattern,
+        address: Operand,
+        stored: Args,
+        guard: Operand | None,
+        increment: Op | None,
+    ) -> list[Match]:
+        """Return every way in which a pattern makes an access, and with it the pointer's increment."""
+        start = bind_presets(pattern.presets)
         if pattern.keeps_target:
             start |= {(target.name, target.lane): ZERO for target in pattern.data if isinstance(target, Ref)}
-        if pattern.step and step:
-            start[pattern.step.target.name, 0] = step.args[0]
-        for addressed in self._address(pattern.address, address, start):
-            found = self._all(pattern.data[: len(stored)], stored, addressed)
-            if pattern.guard and guard:
-                found = iter(
-                    [b for some in found for b in self._condition(pattern.guard, guard, False, some)]
-                )
-            if pattern.step and step:
-                found = iter([b for some in found for b in self._defined(pattern.step.value, step, some)])
-            yield from self._filled(pattern.form, found)
+        if pattern.increment and increment:
+            start[pattern.increment.target.name, 0] = increment.args[0]
+        found = []
+        for bound in self._match_address(pattern.address, address, start):
+            found += self._match_each(pattern.data[: len(stored)], stored, bound)
+        if pattern.guard and guard:
+            unguarded, found = found, []
+            for bound in unguarded:
+                found += self._match_condition(pattern.guard, guard, False, bound)
+        if pattern.increment and increment:
+            unstepped, found = found, []
+            for bound in unstepped:
+                found += self._match_definition(pattern.increment.value, increment, bound)
+        return self._complete(pattern.desc, found)
 
-    def jumps(self, pattern: BranchPattern, condition: Operand, negated: bool) -> Iterator[Match]:
-        if pattern.guard:
-            yield from self._filled(pattern.form, self._condition(pattern.guard, condition, negated, {}))
+    def match_branch(self, pattern: BranchPattern, condition: Operand, negated: bool) -> list[Match]:
+        """Return every way in which a pattern branches on a condition, or on its opposite."""
+        if not pattern.guard:
+            return []
+        return self._complete(pattern.desc, self._match_condition(pattern.guard, condition, negated, {}))
 
-    def _candidates(self, opcode: str, args: Args) -> Iterator[ComputePattern]:
-        sides = [self.inside(arg) for arg in args[1:]] if opcode == "select" else []
-        inner = [seen for op in sides if op for seen, _ in _readings(op.opcode, op.args)]
-        for side in dict.fromkeys(["", *inner]):
-            yield from self.patterns.computations.get((opcode, side), ())
+    def _candidates(self, opcode: str, args: Args) -> Sequence[ComputePattern]:
+        if opcode != "select":
+            return _plausible_patterns(self.patterns, opcode, tuple(map(self._shape, args)))
+        # Every guarded instruction is a `select`, so these are indexed by what their first side computes.
+        sides = [""]
+        for op in filter(None, map(self.absorbable, args[1:])):
+            sides += [spelt for spelt, _ in self._spellings_of(op)]
+        patterns: list[ComputePattern] = []
+        for side in dict.fromkeys(sides):
+            patterns += self.patterns.computations.get((opcode, side), ())
+        return patterns
 
-    def _value(self, expr: Expr, operand: Operand, bound: Bindings) -> Iterator[Bindings]:
+    def _shape(self, operand: Operand) -> Shape:
+        if isinstance(operand, Const):
+            return None
+        op = self.absorbable(operand)
+        return frozenset([spelt for spelt, _ in self._spellings_of(op)]) if op else _OPAQUE
+
+    def _spellings_of(self, op: Op) -> list[Spelling]:
+        if op not in self._spellings:
+            self._spellings[op] = _spellings(op.opcode, op.args)
+        return self._spellings[op]
+
+    # Each `_match` method returns all the ways to extend `bound`, which it leaves as it is.
+
+    def _match_value(self, expr: Expr, operand: Operand, bound: Bindings) -> list[Bindings]:
         if isinstance(expr, Ref):
-            held = bound.get((expr.name, expr.lane))
-            if held is None:
-                yield {**bound, (expr.name, expr.lane): operand}
-            elif held == operand:
-                yield bound
-        elif isinstance(expr, Literal):
-            if isinstance(operand, Const) and bits(operand.value) == bits(expr.value):
-                yield bound
-        elif isinstance(expr, Apply):
-            if op := self.inside(operand):
-                yield from self._defined(expr, op, bound)
-            if self._changes_nothing(expr, operand):
-                yield from self._value(expr.args[0], operand, bound)
+            key = expr.name, expr.lane
+            if key not in bound:
+                return [{**bound, key: operand}]
+            return [bound] if bound[key] == operand else []
+        if isinstance(expr, Apply):
+            op = self.absorbable(operand)
+            found = self._match_definition(expr, op, bound) if op else []
+            limits = _unchanged_range(expr)
+            if limits and self.ranges(operand).within(*limits):
+                found += self._match_value(expr.args[0], operand, bound)
+            return found
+        if isinstance(expr, Literal) and isinstance(operand, Const):
+            return [bound] if bits(operand.value) == bits(expr.value) else []
+        return []
 
-    def _changes_nothing(self, expr: Apply, operand: Operand) -> bool:
-        if expr.opcode in CONVERSIONS:
-            return self.ranges(operand).fits(CONVERSIONS[expr.opcode])
-        mask = int(expr.args[1].value) if expr.opcode == "and" and isinstance(expr.args[1], Literal) else None
-        return mask is not None and mask & (mask + 1) == 0 and self.ranges(operand).within(0, mask)
+    def _match_definition(self, expr: Expr, op: Op, bound: Bindings) -> list[Bindings]:
+        found = []
+        if isinstance(expr, Apply):
+            for opcode, args in self._spellings_of(op):
+                if opcode == expr.opcode:
+                    found += self._match_arguments(expr, args, bound)
+        return found
 
-    def _defined(self, expr: Expr, op: Op, bound: Bindings) -> Iterator[Bindings]:
-        for opcode, args in _readings(op.opcode, op.args):
-            if isinstance(expr, Apply) and opcode == expr.opcode:
-                yield from self._operation(expr, args, bound)
-
-    def _operation(self, expr: Apply, args: Args, bound: Bindings) -> Iterator[Bindings]:
+    def _match_arguments(self, expr: Apply, args: Args, bound: Bindings) -> list[Bindings]:
         if expr.opcode != "select":
-            yield from self._all(expr.args, args, bound)
-            return
-        for negated, sides in ((False, args[1:]), (True, args[:0:-1])):
-            for some in self._all(expr.args[1:], sides, bound):
-                yield from self._condition(expr.args[0], args[0], negated, some)
+            return self._match_each(expr.args, args, bound)
+        condition, if_true, if_false = args
+        found = []
+        for negated, sides in ((False, (if_true, if_false)), (True, (if_false, if_true))):
+            for partial in self._match_each(expr.args[1:], sides, bound):
+                found += self._match_condition(expr.args[0], condition, negated, partial)
+        return found
 
-    def _all(self, exprs: Sequence[Expr], args: Args, bound: Bindings) -> Iterator[Bindings]:
+    def _match_each(self, exprs: Sequence[Expr], args: Args, bound: Bindings) -> list[Bindings]:
         found = [bound]
         for expr, arg in zip(exprs, args, strict=True):
-            found = [more for some in found for more in self._value(expr, arg, some)]
-        return iter(found)
+            partials, found = found, []
+            for partial in partials:
+                found += self._match_value(expr, arg, partial)
+        return found
 
-    def _address(self, expr: Expr, address: Operand, bound: Bindings) -> Iterator[Bindings]:
-        """A constant offset is absorbed wherever it was added, so that one base serves many accesses."""
-        op = self.anywhere(address)
-        if op and not self.inside(address) and op.opcode == "add" and isinstance(op.args[1], Const):
-            yield from self._defined(expr, op, bound)
-        yield from self._value(expr, address, bound)
+    def _match_address(self, expr: Expr, address: Operand, bound: Bindings) -> list[Bindings]:
+        """Absorb a constant offset even from another block, so that one base serves many accesses."""
+        found = []
+        if isinstance(address, Value) and not self._is_local(address):
+            op = self._definition(address)
+            if op and op.opcode == "add" and isinstance(op.args[1], Const):
+                found = self._match_definition(expr, op, bound)
+        return found + self._match_value(expr, address, bound)
 
-    def _condition(self, expr: Expr, operand: Operand, negated: bool, bound: Bindings) -> Iterator[Bindings]:
-        """`expr` is non-zero just when `operand` is, or just when it is not."""
-        if isinstance(expr, Apply) and expr.opcode in ("eq", "ne") and expr.args[1] == Literal(0):
-            negated, expr = negated != (expr.opcode == "eq"), expr.args[0]
-        for tested, flipped in self._tests(operand):
-            test = expr if flipped == negated else _inverse(expr)
+    def _match_condition(
+        self, expr: Expr, operand: Operand, negated: bool, bound: Bindings
+    ) -> list[Bindings]:
+        """Match so that `expr` is non-zero just when `operand` is or, if `negated`, just when it is not."""
+        if isinstance(expr, Apply) and expr.opcode in ("eq", "ne") and expr.args[1] == _ZERO_LITERAL:
+            if expr.opcode == "eq":
+                negated = not negated
+            expr = expr.args[0]
+        found = []
+        for tested, inverted in self._equivalent_conditions(operand):
+            test = expr if inverted == negated else _invert(expr)
             if test:
-                yield from self._value(test, tested, bound)
+                found += self._match_value(test, tested, bound)
             if isinstance(test, Apply) and test.opcode == "ne":
-                yield from self._all(test.args, (tested, ZERO), bound)
+                found += self._match_each(test.args, (tested, ZERO), bound)
+        return found
 
-    def _tests(self, operand: Operand) -> Iterator[tuple[Operand, bool]]:
-        """Values that decide the same as this one, each with whether it says the opposite."""
-        flipped = False
-        yield operand, flipped
-        while op := self.anywhere(operand):
-            operand, rest = op.args[0], op.args[1:]
-            if (op.opcode, rest) in (("eq", (ZERO,)), ("select", (ZERO, ONE))) or (
-                (op.opcode, rest) == ("xor", (ONE,)) and self.ranges(operand).boolean
-            ):
-                flipped = not flipped
-            elif (op.opcode, rest) not in (("ne", (ZERO,)), ("select", (ONE, ZERO))):
+    def _equivalent_conditions(self, operand: Operand) -> Iterator[tuple[Operand, bool]]:
+        """Yield the values that decide the same as this one, each with whether it says the opposite."""
+        inverted = False
+        yield operand, inverted
+        while isinstance(operand, Value) and (op := self._definition(operand)):
+            operand = op.args[0]
+            test = op.opcode, op.args[1:]
+            flips_boolean = test == ("xor", (ONE,)) and self.ranges(operand).boolean
+            if flips_boolean or test in (("eq", (ZERO,)), ("select", (ZERO, ONE))):
+                inverted = not inverted
+            elif test not in (("ne", (ZERO,)), ("select", (ONE, ZERO))):
                 return
-            yield operand, flipped
+            yield operand, inverted
 
-    def _filled(self, form: InstrPattern, found: Iterator[Bindings]) -> Iterator[Match]:
+    def _complete(self, desc: InstrDesc, found: list[Bindings]) -> list[Match]:
+        """Return a match for each set of bindings that the instruction's operands can hold."""
+        matches = []
         for bound in found:
-            match = fill(form, bound)
-            if match and all(self.ranges(bound[name, 0]).boolean for name in form.booleans):
-                yield match
+            if desc.booleans and not all(self._is_boolean(bound.get((name, 0))) for name in desc.booleans):
+                continue
+            if match := fill_operands(desc, bound):
+                matches.append(match)
+        return matches
+
+    def _is_boolean(self, operand: Operand | None) -> bool:
+        return operand is not None and self.ranges(operand).boolean
 
 
-def fill(form: InstrPattern, bound: Bindings) -> Match | None:
-    """Put constants in immediates where they fit, and all else in registers."""
+def bind_presets(presets: Presets) -> Bindings:
+    """Return the bindings from which matching a pattern starts."""
+    return {(name, 0): Const(number) for name, number in presets} if presets else {}
+
+
+def fill_operands(desc: InstrDesc, bound: Bindings) -> Match | None:
+    """Put constants in immediates where they fit, and all else in registers. Return None if that fails."""
     registers: dict[str, Args] = {}
     immediates: dict[str, int] = {}
-    shared: int | None = None
-    for name, slot in form.slots.items():
-        operands = tuple([bound[name, lane] for lane in range(slot.lanes) if (name, lane) in bound])
-        if len(operands) < slot.lanes:
+    shared: int | None = None  # what is in the immediate field, where there is only one
+    for name, slot in desc.slots.items():
+        operand = bound.get((name, 0))
+        if operand is None:
             return None
-        number = _immediate(slot.immediate, operands[0]) if slot.immediate else None
-        if slot.free_zero and operands[0] == ZERO:
-            immediates[name] = 0
-        elif number is not None and not form.immediate_taken and shared in (None, number):
-            immediates[name] = number
-            shared = number if form.one_immediate else None
-        elif slot.register_class is not None:
-            registers[name] = operands
-        else:
+        if isinstance(operand, Const):
+            if slot.free_zero and operand == ZERO:
+                immediates[name] = 0
+                continue
+            number = _as_immediate(slot.immediate, operand) if slot.immediate else None
+            if number is not None and not desc.immediate_taken and shared in (None, number):
+                immediates[name] = number
+                shared = number if desc.one_immediate else None
+                continue
+        if slot.register_class is None:
             return None
-    return Match(form, registers, immediates)
+        registers[name] = (operand,)
+        for lane in range(1, slot.lanes):
+            if (name, lane) not in bound:
+                return None
+            registers[name] += (bound[name, lane],)
+    return Match(desc, registers, immediates)
 
 
-def _immediate(kind: ImmediateKind, operand: Operand) -> int | None:
-    if not isinstance(operand, Const):
-        return None
-    signed = bits(operand.value)
-    return next((number for number in (signed, signed & 0xFFFFFFFF) if kind.holds(number)), None)
+def _as_immediate(kind: ImmediateKind, constant: Const) -> int | None:
+    """Return the constant as the field holds it, signed or else unsigned, or None if it does not fit."""
+    signed = bits(constant.value)
+    for number in (signed, signed & WORD_MASK):
+        if kind.holds(number):
+            return number
+    return None
 
 
-def _preset(presets: Presets) -> Bindings:
-    return {(name, 0): Const(number) for name, number in presets}
+@lru_cache(maxsize=4096)
+def _plausible_patterns(table: PatternTable, opcode: str, shapes: tuple[Shape, ...]) -> list[ComputePattern]:
+    """Return the patterns for an opcode, less those that cannot match operands of these shapes."""
+    plausible = []
+    for pattern in table.computations.get((opcode, ""), ()):
+        exprs = pattern.tree.args if isinstance(pattern.tree, Apply) else (pattern.tree,)
+        if all(_may_match(expr, shape, pattern.desc) for expr, shape in zip(exprs, shapes, strict=True)):
+            plausible.append(pattern)
+    return plausible
 
 
-def _inverse(expr: Expr) -> Expr | None:
-    return (
-        Apply(_INVERSE[expr.opcode], expr.args)
-        if isinstance(expr, Apply) and expr.opcode in _INVERSE
-        else None
-    )
+def _may_match(expr: Expr, shape: Shape, desc: InstrDesc) -> bool:
+    if isinstance(expr, Apply):
+        if shape and expr.opcode in shape:
+            return True
+        return _unchanged_range(expr) is not None and _may_match(expr.args[0], shape, desc)
+    if isinstance(expr, Ref) and desc.slots[expr.name].register_class is not None:
+        return True
+    return shape is None  # a literal or an immediate needs a constant
 
 
-def _readings(opcode: str, args: Args) -> Iterator[tuple[str, Args]]:
-    """The operation, and every other way to write it."""
-    for seen, operands in ((opcode, args), *_synonyms(opcode, args)):
-        yield seen, operands
-        if seen in MIRRORED or (OPCODES[seen].commutative and operands[0] != operands[1]):
-            yield MIRRORED.get(seen, seen), operands[::-1]
+def _unchanged_range(expr: Apply) -> tuple[int, int] | None:
+    """Return the values that a conversion or a mask leaves as they are, or None if `expr` is neither."""
+    if expr.opcode in CONVERSIONS:
+        return CONVERSIONS[expr.opcode].limits
+    if expr.opcode == "and" and isinstance(expr.args[1], Literal):
+        mask = int(expr.args[1].value)
+        if mask & (mask + 1) == 0:  # only low bits are set
+            return 0, mask
+    return None
 
 
-def _synonyms(opcode: str, args: Args) -> Iterator[tuple[str, Args]]:
-    x, constant = args[0], constant_int(args[1]) if len(args) == 2 else None
+def _invert(expr: Expr) -> Expr | None:
+    if isinstance(expr, Apply) and expr.opcode in _INVERSE:
+        return Apply(_INVERSE[expr.opcode], expr.args)
+    return None
+
+
+def _spellings(opcode: str, args: Args) -> list[Spelling]:
+    """Return the operation, and every other way to write it."""
+    spellings = []
+    for spelt, operands in ((opcode, args), *_synonyms(opcode, args)):
+        spellings.append((spelt, operands))
+        if spelt in MIRRORED or (OPCODES[spelt].commutative and operands[0] != operands[1]):
+            spellings.append((MIRRORED.get(spelt, spelt), operands[::-1]))
+    return spellings
+
+
+def _synonyms(opcode: str, args: Args) -> Iterator[Spelling]:
+    """Yield the operations with another opcode that compute the same."""
+    x = args[0]
+    constant = constant_int(args[1]) if len(args) == 2 else None
     if opcode == "neg":
         yield "sub", (ZERO, x)
     elif opcode == "not":
@@ -240,12 +366,12 @@ def _synonyms(opcode: str, args: Args) -> Iterator[tuple[str, Args]]:
     elif opcode == "add":
         yield "sub", (x, Const(wrap(-constant)))
     elif opcode == "shl":
-        yield "mul", (x, Const(wrap(1 << (constant & 31))))
+        yield "mul", (x, Const(wrap(1 << (constant & SIGN_BIT))))
     elif opcode == "mul" and constant > 0 and constant.bit_count() == 1:
         yield "shl", (x, Const(constant.bit_length() - 1))
     elif opcode == "and":
-        yield from ((name, (x,)) for name, mask in _MASKS.items() if mask == constant)
-    elif (opcode, constant) == ("shr", 31):
+        yield from ((conversion, (x,)) for conversion, mask in _MASKS.items() if mask == constant)
+    elif opcode == "shr" and constant == SIGN_BIT:
         yield "lt", (x, ZERO)
     elif opcode in _ADJACENT and INT_MIN < constant < INT_MAX:
         other, change = _ADJACENT[opcode]

@@ -42,7 +42,8 @@ def _explain_unwritten(machine: Machine, kinds: set[OperandKind], goal: str) -> 
     """Return an error if registers of one of these kinds are written, but never as the only result."""
     written_alone = set()
     for instruction in machine.instructions:
-        if len(results := _results(instruction)) == 1:
+        results = _results(instruction)
+        if len(results) == 1:
             written_alone.add(instruction.operand(results[0].target.name).kind)
     for instruction, result in _results_of_several(machine):
         if instruction.operand(result.target.name).kind in kinds - written_alone:
@@ -52,6 +53,7 @@ def _explain_unwritten(machine: Machine, kinds: set[OperandKind], goal: str) -> 
 
 
 def _results_of_several(machine: Machine) -> Iterator[tuple[Instruction, Assign]]:
+    """Yield each result of each instruction that has more than one."""
     for instruction in machine.instructions:
         results = _results(instruction)
         if len(results) > 1:

@@ -1,7 +1,7 @@
-# What a machine lacks, written in terms of what it may have.
+# These helpers build the operations that a machine lacks from those that it may have.
 #
-# A helper's name starts with the opcode that it stands for. The one that costs the machine least is inlined.
-# Like the opcodes, they may be speculated: none faults or runs on for any operand.
+# A helper is named `OPCODE_by_METHOD`. Of an opcode's helpers, the one that costs the machine least is inlined.
+# Like the opcodes, helpers may be speculated, so none may fault or fail to end, whatever its operands.
 
 # Signs and bits
 
@@ -53,7 +53,7 @@ fn ne_by_sign(a: i32, b: i32) -> i32 {
 fn le_by_gt(a: i32, b: i32) -> i32 { return (a > b) ^ 1 }
 fn lt_by_ge(a: i32, b: i32) -> i32 { return (a >= b) ^ 1 }
 
-# The sign of the difference, corrected where it overflowed.
+# This takes the sign of the difference, and corrects it where the subtraction overflowed.
 fn lt_by_sign(a: i32, b: i32) -> i32 {
   let difference = a - b
   return (difference ^ ((a ^ b) & (difference ^ a))) >>> 31
@@ -127,7 +127,7 @@ fn qmul31_by_sadd(a: i32, b: i32) -> i32 {
   return sadd(high, high + ((((a * b) >>> 30) + 1) >> 1))
 }
 
-# Restoring division of the magnitudes, which shifts the quotient in as it shifts the dividend out.
+# This is restoring division of the magnitudes. It shifts the quotient in as it shifts the dividend out.
 fn div_by_subtracting(a: i32, b: i32) -> i32 {
   let divisor = abs(b)
   var quotient = abs(a); var rest = 0

@@ -21,60 +21,66 @@ from lang.middle.ir import Body, Kernel, Loop, Op
 from lang.middle.lower import lower
 from lang.middle.transforms.dead_code import eliminate_dead_code
 
-LOOP_OVERHEAD = 3  # operations that count it
+LOOP_OVERHEAD = 3  # the operations that count a helper's loop
 
 
 @frozen(eq=False)
 class Helper:
+    """A function of the prelude, as IR."""
+
     kernel: Kernel
     ranges: Ranges
 
 
-def upright(opcode: str, args: Args) -> tuple[str, Args]:
-    """`>` and `>=` as their mirror images, which are the ones that have helpers."""
-    return (MIRRORED[opcode], args[::-1]) if opcode.removeprefix("f") in ("gt", "ge") else (opcode, args)
+def mirror_greater(opcode: str, args: Args) -> tuple[str, Args]:
+    """Turn `>` and `>=` into their mirror images, which are the ones that have helpers."""
+    if opcode in ("gt", "ge", "fgt", "fge"):
+        return MIRRORED[opcode], args[::-1]
+    return opcode, args
 
 
 @lru_cache(maxsize=1024)
-def expansion(instr_info: InstrInfo, opcode: str) -> tuple[float, Helper | None]:
-    """The cheapest helper and its cost.
+def cheapest_helper(instr_info: InstrInfo, opcode: str, compact: bool) -> tuple[float, Helper | None]:
+    """Return the cost of an opcode's cheapest helper, and that helper. With `compact`, cost is code size.
 
-    Helpers lean on each other, even in circles, so costs are relaxed until they settle. A circle only adds
-    to a cost, and so the helpers chosen never form one.
+    Helpers lean on each other, even in circles, so costs are relaxed until they settle, as by Bellman and
+    Ford. A circle only adds to a cost, and so the helpers chosen never form one.
     """
     best: dict[str, tuple[float, Helper | None]] = {opcode: (math.inf, None)}
+    trips = 1 if compact else ASSUMED.rough
 
-    def cost(body: Body, ranges: Ranges) -> float:
+    def cost_of(body: Body, ranges: Ranges) -> float:
         total = 0.0
         for node in body:
             if isinstance(node, Loop):
-                total += LOOP_OVERHEAD + cost(node.body, ranges) * (
-                    1 if instr_info.compact else ASSUMED.rough
-                )
+                total += LOOP_OVERHEAD + cost_of(node.body, ranges) * trips
             elif isinstance(node, Op):
-                native = instr_info.cost(node.opcode, node.args, ranges)
-                lacking, _ = upright(node.opcode, node.args)
-                total += native if native < math.inf else best.setdefault(lacking, (math.inf, None))[0]
+                cost = instr_info.cost(node.opcode, node.args, ranges)
+                if cost == math.inf:
+                    missing, _ = mirror_greater(node.opcode, node.args)
+                    cost, _ = best.setdefault(missing, (math.inf, None))
+                total += cost
         return total
 
     before = None
     while best != before:
         before = dict(best)
         for name in reversed(before):
-            priced = ((cost(helper.kernel.body, helper.ranges), helper) for helper in _helpers(name))
+            priced = [(cost_of(helper.kernel.body, helper.ranges), helper) for helper in _helpers(name)]
             best[name] = min([best[name], *priced], key=lambda choice: choice[0])
     return best[opcode]
 
 
 @cache
 def _helpers(opcode: str) -> list[Helper]:
-    checked = _checked()
-    kernels = [
-        eliminate_dead_code(lower(checked[name])) for name in checked if name.startswith(f"{opcode}_by_")
-    ]
-    return [Helper(kernel, value_ranges(kernel)) for kernel in kernels]
+    helpers = []
+    for name, function in _read_prelude().items():
+        if name.startswith(f"{opcode}_by_"):
+            kernel = eliminate_dead_code(lower(function))
+            helpers.append(Helper(kernel, value_ranges(kernel)))
+    return helpers
 
 
 @cache
-def _checked() -> Mapping[str, typed.Kernel]:
+def _read_prelude() -> Mapping[str, typed.Kernel]:
     return check_helpers(read_source(Path(__file__).with_name("prelude.k")))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 
 from attrs import evolve, frozen
 
@@ -22,17 +23,17 @@ _OTHER_SIGN = {
     Element.I16: Element.U16,
     Element.U16: Element.I16,
 }
-_STORED = {1: Element.I8, 2: Element.I16, 4: Element.I32}
+_BY_SIZE = {1: Element.I8, 2: Element.I16, 4: Element.I32}
 
 
 @frozen(eq=False)
 class WideAccess:
-    """The accesses that one instruction makes, by rising address. Most bursts have one."""
+    """The loads or stores that one instruction makes. Most often there is only one."""
 
-    members: tuple[MemoryAccess, ...]
+    members: tuple[MemoryAccess, ...]  # by rising address
     anchor: MemoryAccess  # where it happens: at its first load, or its last store
     position: Polynomial  # of the first member, in bytes from the start of the array
-    traffic: AccessKind
+    kind: AccessKind
 
     @property
     def array(self) -> Array:
@@ -45,24 +46,23 @@ def group_accesses(
     affine: AffineAnalysis,
     instr_info: InstrInfo,
 ) -> list[WideAccess]:
-    """The bursts of a straight run of accesses, in the order that they happen."""
-    memory = instr_info.machine.memory
-    single = [
-        WideAccess(
-            (a,), a, affine.address(a.place) * memory.stride(a.place.array.element), _traffic(a, instr_info)
-        )
-        for a in accesses
-    ]
+    """Group the accesses of straight code by instruction, and return the groups in the order they happen."""
+    singles = []
+    # A row holds the accesses that differ only by a constant offset, under that offset.
+    rows: defaultdict[Hashable, dict[int, WideAccess]] = defaultdict(dict)
+    for access in accesses:
+        position = affine.address(access.place) * instr_info.machine.memory.stride(access.place.array.element)
+        single = WideAccess((access,), access, position, _nearest_kind(access, instr_info))
+        singles.append(single)
+        if not access.guard:
+            rows[single.array, single.kind, position.symbolic].setdefault(position.offset, single)
     order = _Order(accesses, edges)
-    rows: defaultdict[object, dict[int, WideAccess]] = defaultdict(dict)
-    for burst in (burst for burst in single if not burst.anchor.guard):
-        rows[burst.array, burst.traffic, burst.position.symbolic].setdefault(burst.position.offset, burst)
-    wide: list[WideAccess] = []
+    groups: list[WideAccess] = []
     for row in rows.values():
-        wide += _widened(row, order, affine, instr_info)
-    taken = {member for burst in wide for member in burst.members}
-    narrow = [burst for burst in single if burst.anchor not in taken]
-    return sorted([*wide, *narrow], key=lambda burst: order.position[burst.anchor])
+        groups += _widen_row(row, order, affine, instr_info)
+    widened = set(chain.from_iterable(group.members for group in groups))
+    groups += [single for single in singles if single.anchor not in widened]
+    return sorted(groups, key=lambda group: order.position[group.anchor])
 
 
 class _Order:
@@ -92,37 +92,44 @@ class _Order:
         return True
 
 
-def _widened(
+def _widen_row(
     row: dict[int, WideAccess], order: _Order, affine: AffineAnalysis, instr_info: InstrInfo
 ) -> Iterator[WideAccess]:
+    """Yield the wide accesses that can be formed from a row, the widest first, and take them out of it."""
     sample = next(iter(row.values()))
-    store, size = sample.traffic.store, sample.traffic.element.size
-    kinds = [t for t in instr_info.transfers if evolve(t, lanes=1) == sample.traffic and t.lanes > 1]
-    for traffic in sorted(kinds, key=lambda kind: -kind.lanes):
-        alignment = max(pattern.form.instruction.alignment for pattern in instr_info.transfers[traffic])
-        if alignment > min(ARRAY_ALIGNMENT, 1 << sample.position.symbolic.zeros(affine.ranges)):
+    size = sample.kind.element.size
+    kinds = [kind for kind in instr_info.accesses if kind.lanes > 1 and evolve(kind, lanes=1) == sample.kind]
+    for kind in sorted(kinds, key=lambda kind: -kind.lanes):
+        alignment = max(pattern.desc.instruction.alignment for pattern in instr_info.accesses[kind])
+        proven_alignment = min(ARRAY_ALIGNMENT, 1 << sample.position.symbolic.zeros(affine.ranges))
+        if alignment > proven_alignment:
             continue
         for first in sorted(row):
-            offsets = range(first, first + size * traffic.lanes, size)
+            offsets = range(first, first + size * kind.lanes, size)
             if first % alignment or not all(offset in row for offset in offsets):
                 continue
             members = tuple(row[offset].anchor for offset in offsets)
-            anchor = (max if store else min)(members, key=order.position.__getitem__)
+            in_order = sorted(members, key=order.position.__getitem__)
+            anchor = in_order[-1] if kind.store else in_order[0]
             if order.try_move(members, anchor):
-                yield WideAccess(members, anchor, row[first].position, traffic)
+                yield WideAccess(members, anchor, row[first].position, kind)
                 for offset in offsets:
                     del row[offset]
 
 
-def _traffic(access: MemoryAccess, instr_info: InstrInfo) -> AccessKind:
-    """The machine's nearest kind of access. The caller makes up for the other sign, or a missing guard."""
-    store, element = isinstance(access, Store), access.place.array.element
+def _nearest_kind(access: MemoryAccess, instr_info: InstrInfo) -> AccessKind:
+    """Return the machine's nearest kind of access. The caller makes up for the other sign, or no guard."""
+    store = isinstance(access, Store)
+    element = access.place.array.element
     size = instr_info.machine.memory.stride(element)
-    candidates = [_STORED[size]] if store or size == 4 else [element, _OTHER_SIGN[element]]
-    for traffic in (AccessKind(store, candidate) for candidate in candidates):
-        if traffic in instr_info.transfers:
-            guarded = evolve(traffic, guarded=True)
-            return guarded if access.guard and instr_info.access(guarded) else traffic
+    # The sign matters only where a load extends the element.
+    extends = not store and size < Element.I32.size
+    candidates = [element, _OTHER_SIGN[element]] if extends else [_BY_SIZE[size]]
+    for candidate in candidates:
+        kind = AccessKind(store, candidate)
+        if kind in instr_info.accesses:
+            guarded = AccessKind(store, candidate, guarded=True)
+            return guarded if access.guard and instr_info.cheapest_access(guarded) else kind
     machine = instr_info.machine
     if machine.grid and not any(bank.pes for bank in machine.memory.banks):
         notes = [Note("the rule", machine.rules.get("memory.columns") or machine.rules["memory"])]
