@@ -16,7 +16,7 @@ from backend.cycles.stopwatch import Stopwatch
 from backend.result import LoopReport
 from backend.schedule.bounds import compute_bounds
 from backend.schedule.graph import DependenceGraph, EdgeKind
-from backend.vliw.ddg import flow_graph, rewrite_delay, written_by
+from backend.vliw.ddg import flow_graph, output_delay, result_operand
 from backend.vliw.loop_body import LoopBody
 from isa.model import Machine
 
@@ -82,9 +82,9 @@ def baseline_of(bundles: Sequence[Bundle], loop: mir.Loop, machine: Machine) -> 
         key = (edge.sink, edge.value, edge.distance)
         if isinstance(edge.value, mir.Temp) and key in overwritten and key not in needed:
             # A guarded write does not read the old value. It only has to land after it.
-            first = written_by(body.operations[edge.source], edge.value)
+            first = result_operand(body.operations[edge.source], edge.value)
             second = overwritten[edge.sink, edge.value, edge.distance]
-            edges.append(evolve(edge, kind=EdgeKind.OUTPUT, delay=rewrite_delay(first, second, machine)))
+            edges.append(evolve(edge, kind=EdgeKind.OUTPUT, delay=output_delay(first, second, machine)))
         else:
             edges.append(edge)
     return Baseline(

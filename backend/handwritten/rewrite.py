@@ -21,7 +21,6 @@ from backend.handwritten.pipeline_loop import pipeline_loop
 from backend.handwritten.spare_registers import Spares
 from backend.options import Options
 from backend.result import GeneratedCode, LoopReport
-from backend.vliw.remove_nops import remove_nops
 from isa.meaning import Literal, Ref, SetCount, SkipLoop
 from isa.model import HazardPolicy, Label, Register
 from lang.diagnostics import Diagnostic, Span
@@ -90,7 +89,6 @@ def _replaced(
         parts.live - writes(*(operation for bundle in parts.body for operation in bundle.operations))
     )
     new, result = pipeline_loop(lifted.loop, program.machine, options, lifted.homes, keep, loop.level)
-    new = remove_nops(new, program.machine)
     suffix = _label_suffix(new, {label for bundle in bundles for label in bundle.labels})
     *code, ending = _relabelled(new, suffix)
     result = evolve(result, label=f"{result.label}{suffix}")

@@ -1,100 +1,141 @@
-"""The VLIW back end, as its list of passes.
+"""The VLIW back end, as the list of its passes.
 
-selected code -> order -> flags -> plan (pipeline, layout) -> allocate -> pack -> verify -> compact -> program
+    selected code -> reduce pressure -> rematerialise flags -> lower the call and the loops (pipelining them)
+                  -> allocate registers -> packetize -> remove nops -> program
+
+The driver then verifies the finished program, which nothing edits afterwards.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from attrs import frozen
 
 from asm.program import Program
 from backend import mir
+from backend.codegen.loop_control import LoopControl
 from backend.interface import TrialSchedule
 from backend.options import Options, Progress
 from backend.result import GeneratedCode
 from backend.select import InstrBuilder
-from backend.vliw import verify
-from backend.vliw.calling_convention import call_for
+from backend.verify.error import VerificationError
+from backend.vliw.calling_convention import HostCall, lower_call
 from backend.vliw.condition_flags import rematerialise_flags
 from backend.vliw.cost_model import VliwCostModel
-from backend.vliw.frame import Area, Frame
-from backend.vliw.lir import Line
-from backend.vliw.loop_lowering import Decision, LoopLowering
+from backend.vliw.frame import Frame, FrameArea
+from backend.vliw.lir import Instr, Line
+from backend.vliw.loop_lowering import LoopDecision, LoopLowering
 from backend.vliw.loop_report import report_loop
-from backend.vliw.packetizer import Packed, packetize
-from backend.vliw.pipeliner import Memory, Pipeliner
+from backend.vliw.packetizer import packetize
+from backend.vliw.pipeliner import Pipeliner, SearchCache
 from backend.vliw.pressure_scheduler import reduce_pressure
 from backend.vliw.regalloc import allocate_registers
-from backend.vliw.register_state import RegisterState
 from backend.vliw.remove_nops import remove_nops
+from backend.vliw.verify import check_pipelines
 from isa.model import Machine
+from lang.diagnostics import Diagnostic
+
+# One pass finds the frame's size and the next uses it. More are needed only where reaching a larger frame
+# takes a register or an instruction that itself causes spills, and each of those starts from a larger size.
+MAX_FRAME_PASSES = 16
+
+
+@frozen(eq=False)
+class _Allocation:
+    """A function after register allocation, in a frame that holds all its spills."""
+
+    call: HostCall
+    lines: list[Line]
+    decisions: list[LoopDecision]
+    pipeliner: Pipeliner
 
 
 class VliwBackend:
+    """Implements `backend.interface.Backend` for machines without a grid."""
+
     def __init__(self, machine: Machine, builder: InstrBuilder, options: Options, progress: Progress) -> None:
         self.cost_model = VliwCostModel(machine)
-        self._machine, self._builder, self._options, self._progress = machine, builder, options, progress
-        self._memory: Memory = {}
-        self._frame = Frame(machine, builder, Area())
-        self._pipeliner, self._planner = self._passes(self._frame)
+        self._machine = machine
+        self._builder = builder
+        self._options = options
+        self._progress = progress
+        self._control = LoopControl(machine, builder)
+        self._searches: SearchCache = {}
+        # The tuner asks about loops before there is a call, so its answers assume the simplest frame.
+        self._frame = Frame(machine, builder, FrameArea())
+        self._pipeliner = Pipeliner(self._frame, options, self._searches)
+        self._lowering = LoopLowering(self._frame, self._control, self._pipeliner, options, progress)
 
     def bound(self, loop: mir.Loop) -> int:
-        loop = self._prepared(loop)
-        return self._pipeliner.best_bound(self._planner.body_of(loop)) + self._penalty(loop)
+        """Return a cheap lower bound on the cycles of an iteration."""
+        loop = self._prepare(loop)
+        return self._pipeliner.lower_bound(self._lowering.body_of(loop)) + self._branch_penalty(loop)
 
     def trial(self, loop: mir.Loop, ceiling: int) -> TrialSchedule | None:
-        """A taken branch counts in the II of a loop that needs one."""
-        (thin,) = reduce_pressure((loop,), self._frame)
-        loop = self._prepared(thin)
-        (_, length), penalty = self._planner.in_turn(loop), self._penalty(loop)
-        found, _ = self._planner.decide(loop, min(length - 1, ceiling - penalty))
-        if found:
-            ii, stages, copies = found.schedule.ii, found.schedule.stages, found.colouring.copies
-            return TrialSchedule(ii + penalty, stages, ii * (2 * (stages - 1) + copies) + length)
+        """Schedule an innermost loop on its own. The taken branch of a counted loop is part of its II."""
+        (reordered,) = reduce_pressure((loop,), self._frame)
+        assert isinstance(reordered, mir.Loop)
+        loop = self._prepare(reordered)
+        _, length = self._lowering.order_sequentially(loop)
+        penalty = self._branch_penalty(loop)
+        pipelined, _ = self._lowering.try_pipelining(loop, min(length - 1, ceiling - penalty))
+        if pipelined:
+            ii, stages = pipelined.schedule.ii, pipelined.schedule.stages
+            prolog_and_epilog = 2 * (stages - 1) * ii
+            kernel = pipelined.colouring.copies * ii
+            return TrialSchedule(ii + penalty, stages, prolog_and_epilog + kernel + length)
         return TrialSchedule(length + penalty, 1, length) if length + penalty <= ceiling else None
 
     def generate(self, selected: mir.MachineFunction, max_stages: int | None = None) -> GeneratedCode:
-        machine, cores, size = self._machine, self._options.cores, 0
-        body = rematerialise_flags(reduce_pressure(selected.body, self._frame), machine, self._builder)
-        while True:
-            call = call_for(selected, machine, self._builder, cores, size)
-            pipeliner, planner = self._passes(call.frame)
-            plan = (*call.prologue, *planner.plan(body), *call.epilogue, planner.control.halt())
-            lines = allocate_registers(plan, call.frame, call.start)
-            if call.fits:
-                break
-            size = call.needed
-        packed = verified(lines, planner.decisions, call.start, machine)
+        """Return the whole program, however long. `max_stages` concerns only meshes."""
+        machine = self._machine
+        body = reduce_pressure(selected.body, self._frame)
+        body = rematerialise_flags(body, machine, self._builder)
+        allocation = self._lower_and_allocate(selected, body)
+        check_pipelines(allocation.decisions, machine)
+        packed = packetize(allocation.lines, machine)
         bundles = remove_nops(packed.bundles, machine)
+
+        call = allocation.call
         arrays = tuple(call.storage())
-        program = Program(machine, selected.signature, bundles, arrays, call.arguments, call.result, cores)
-        loops = tuple(report_loop(decision, packed, pipeliner, machine) for decision in planner.decisions)
-        notes = (f"{call.needed} bytes of memory hold spilled values",) if call.needed else ()
+        program = Program(
+            machine, selected.signature, bundles, arrays, call.arguments, call.result, self._options.cores
+        )
+        loops = tuple(
+            report_loop(loop, packed, allocation.pipeliner, machine) for loop in allocation.decisions
+        )
+        notes = (f"{call.spill_bytes} bytes of memory hold spilled values",) if call.spill_bytes else ()
         return GeneratedCode(program, loops, notes=notes, on_stack=call.on_stack)
 
-    def _passes(self, frame: Frame) -> tuple[Pipeliner, LoopLowering]:
-        pipeliner = Pipeliner(frame, self._options, self._memory)
-        return pipeliner, LoopLowering(frame, pipeliner, self._options, self._progress)
+    def _lower_and_allocate(self, selected: mir.MachineFunction, body: mir.Body) -> _Allocation:
+        """Lower the function and allocate its registers.
 
-    def _prepared(self, loop: mir.Block | mir.Loop) -> mir.Loop:
-        (part,) = rematerialise_flags((loop,), self._machine, self._builder)
-        assert isinstance(part, mir.Loop)
-        return self._planner.control.with_usable_exit(part)
+        The entry code of a stack or per-core frame holds the frame's size, which only allocation finds. So a
+        function that spills into such a frame is lowered again. Its schedules are cached, so that is cheap.
+        """
+        frame_size = 0
+        for _ in range(MAX_FRAME_PASSES):
+            call = lower_call(selected, self._machine, self._builder, self._options.cores, frame_size)
+            pipeliner = Pipeliner(call.frame, self._options, self._searches)
+            lowering = LoopLowering(call.frame, self._control, pipeliner, self._options, self._progress)
+            region = (*call.prologue, *lowering.lower(body), *call.epilogue, self._halt())
+            lines = allocate_registers(region, call.frame, call.start)
+            if call.frame_fits:
+                return _Allocation(call, lines, lowering.decisions, pipeliner)
+            frame_size = call.spill_bytes
+        raise VerificationError(f"the frame is still growing after {MAX_FRAME_PASSES} allocations")
 
-    def _penalty(self, loop: mir.Loop) -> int:
-        return self._machine.branch_penalty if self._planner.control.level(loop) is None else 0
+    def _halt(self) -> Instr:
+        halt = self._control.halt()
+        if halt is None:
+            message = f"`{self._machine.name}` has no instruction that ends a kernel"
+            raise Diagnostic(message, self._machine.span, "add one that does `halt()`")
+        return Instr(halt)
 
+    def _prepare(self, loop: mir.Loop) -> mir.Loop:
+        """Return a loop as `generate` would hand it to the pipeliner."""
+        (prepared,) = rematerialise_flags((loop,), self._machine, self._builder)
+        assert isinstance(prepared, mir.Loop)
+        return self._lowering.legalise_exit(prepared)
 
-def verified(
-    lines: Sequence[Line], decisions: Sequence[Decision], start: RegisterState, machine: Machine
-) -> Packed:
-    """Packs allocated lines, and checks every step that led to the bundles."""
-    for found in (decision.pipelined for decision in decisions if decision.pipelined):
-        verify.check_loop(found.form.body, found.schedule, found.colouring, machine)
-    verify.check_allocation(
-        lines, [*start.held.items(), *((slot, temp) for temp, slot in start.saved.items())]
-    )
-    packed = packetize(lines, machine)
-    for stretch in packed.stretches:
-        verify.check_stretch(stretch, machine)
-    return packed
+    def _branch_penalty(self, loop: mir.Loop) -> int:
+        return self._machine.branch_penalty if self._control.level(loop) is None else 0

@@ -15,9 +15,8 @@ from attrs import evolve
 from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Location, Scalar, Storage, Word
 from backend.mir import MachineFunction, Operation, Temp
 from backend.select import InstrBuilder
-from backend.vliw.control import defining, steps
-from backend.vliw.frame import WORD, Area, Frame
-from backend.vliw.lir import Instr, Plan, Precoloured, substituted
+from backend.vliw.frame import WORD, Frame, FrameArea
+from backend.vliw.lir import Instr, Precoloured, Region, instrs_defining, substitute, to_instrs
 from backend.vliw.register_state import RegisterState
 from isa.meaning import Assign, CoreIndex
 from isa.model import Machine, Register, RegisterKind
@@ -29,7 +28,7 @@ Given = Scalar | AddressOf | int
 MOST_ON_STACK = 65536  # bytes of local arrays; any more are static
 
 
-def call_for(
+def lower_call(
     selected: MachineFunction, machine: Machine, builder: InstrBuilder, cores: int, size: int
 ) -> HostCall:
     """`size` is the bytes of slots that the frame is guessed to need."""
@@ -72,12 +71,12 @@ class HostCall:
         return tuple(Argument(value, location) for value, location in self._locations.items())
 
     @property
-    def needed(self) -> int:
+    def spill_bytes(self) -> int:
         return self.frame.top - self.frame.area.start
 
     @property
-    def fits(self) -> bool:
-        return self.needed <= self._size or self._cores == 1
+    def frame_fits(self) -> bool:
+        return self.spill_bytes <= self._size or self._cores == 1
 
     @property
     def on_stack(self) -> dict[str, int]:
@@ -85,10 +84,10 @@ class HostCall:
 
     def storage(self) -> Iterator[Storage]:
         yield from map(self._storage, self._code.arrays)
-        if self.needed:
+        if self.spill_bytes:
             taken = {a.name for a in self._code.arrays} | {p.name for p in self._code.signature.parameters}
             name = next(name for n in range(len(taken) + 1) if (name := "spill" + "_" * n) not in taken)
-            length = max(self.needed, self._size) * self._cores // WORD
+            length = max(self.spill_bytes, self._size) * self._cores // WORD
             yield Storage(name, Element.I32, Role.LOCAL, (0,), self._first_slot, length)
 
     def _storage(self, array: ir.Array) -> Storage:
@@ -96,13 +95,13 @@ class HostCall:
         address = self._code.fixed.get(array)
         return Storage(array.name, array.element, array.role, (0,), address, length, array.data or ())
 
-    def _area(self) -> Area:
-        return Area(self._first_slot)
+    def _area(self) -> FrameArea:
+        return FrameArea(self._first_slot)
 
-    def _entry(self) -> Plan:
+    def _entry(self) -> Region:
         return ()
 
-    def _exit(self) -> Plan:
+    def _exit(self) -> Region:
         return ()
 
     def _word(self) -> Word:
@@ -118,7 +117,7 @@ class HostCall:
                 taken.add(register)
                 yield _given(parameter), register
 
-    def _received(self, temp: Temp) -> Plan:
+    def _received(self, temp: Temp) -> Region:
         what = self._code.inputs[temp].what
         given: Given = (
             AddressOf(what.name)
@@ -135,48 +134,50 @@ class HostCall:
         assert isinstance(location, Register)
         same = location.file == temp.register_class
         arrived = self.start.held.setdefault(location, temp if same else Temp(location.file, temp.name))
-        return () if arrived is temp else defining(temp, self._builder.move(arrived, temp.register_class))
+        return (
+            () if arrived is temp else instrs_defining(temp, self._builder.move(arrived, temp.register_class))
+        )
 
-    def _from_word(self, temp: Temp, word: Word) -> Plan:
+    def _from_word(self, temp: Temp, word: Word) -> Region:
         self.start.saved[temp] = word.address
         return ()
 
-    def _returned(self) -> tuple[Location | None, Plan, dict[Register, Temp]]:
+    def _returned(self) -> tuple[Location | None, Region, dict[Register, Temp]]:
         """Return where the result goes, the steps that prepare it, and the register that must hold it."""
         result, register = self._code.result, self._machine.convention.result
         if result is None:
             return None, (), {}
         if register is None or register.index not in self.frame.usable[register.file]:
             word = self._word()
-            return word, steps(self._builder.store_word(result, None, word.address)), {}
+            return word, to_instrs(self._builder.store_word(result, None, word.address)), {}
         operations, moved = self._builder.move(result, register.file)
-        return register, steps(operations), {register: moved}
+        return register, to_instrs(operations), {register: moved}
 
 
 class ClusterCall(HostCall):
     """Each core finds its own frame from its number, and keeps the address in a register."""
 
-    def _area(self) -> Area:
+    def _area(self) -> FrameArea:
         file = self._machine.registers[self._builder.address_class]
         convention = self._machine.convention
         for index in reversed(range(file.count)):
             register = Register(file.name, index)
             if index not in file.reserved and register not in (*convention.preserved, convention.stack):
-                return Area(0, {Temp(file.name, "frame"): register})
+                return FrameArea(0, {Temp(file.name, "frame"): register})
         message = f"`{self._machine.name}` has no `{file.name}` register free to hold each core's frame"
         raise Diagnostic(message, self._machine.rules.get("convention.preserved", self._machine.span))
 
-    def _entry(self) -> Plan:
+    def _entry(self) -> Region:
         ((base, register),) = self.frame.area.base.items()
         number = self._core_number()
         scaling, offset = self._builder.compute("mul", number.defines[0], self._size)
         adding, address = self._builder.compute("add", offset, self._first_slot, into=register.file)
-        return *steps([number, *scaling, *adding]), Precoloured(
+        return *to_instrs([number, *scaling, *adding]), Precoloured(
             {register: address}, {register: base}, (register,)
         )
 
-    def _from_word(self, temp: Temp, word: Word) -> Plan:
-        return defining(temp, self._builder.load_word(None, word.address, temp.register_class))
+    def _from_word(self, temp: Temp, word: Word) -> Region:
+        return instrs_defining(temp, self._builder.load_word(None, word.address, temp.register_class))
 
     def _core_number(self) -> Operation:
         for instruction in self._machine.instructions:
@@ -192,8 +193,8 @@ class StackCall(HostCall):
     """As in C. Upwards from the stack register lie the slots, the local arrays and the caller's arguments."""
 
     @property
-    def fits(self) -> bool:
-        return self.needed <= self._size
+    def frame_fits(self) -> bool:
+        return self.spill_bytes <= self._size
 
     @property
     def on_stack(self) -> dict[str, int]:
@@ -211,7 +212,7 @@ class StackCall(HostCall):
     def _bytes(self, array: ir.Array) -> int:
         return math.prod(array.shape or ()) * self._machine.memory.stride(array.element)
 
-    def _area(self) -> Area:
+    def _area(self) -> FrameArea:
         stack = self._machine.convention.stack
         assert stack
         self._locals: dict[ir.Array, int] = {}
@@ -220,7 +221,7 @@ class StackCall(HostCall):
             if array.role is Role.LOCAL and self._depth - self._size + self._bytes(array) <= MOST_ON_STACK:
                 self._locals[array] = self._depth
                 self._depth += _rounded(self._bytes(array))
-        return Area(0, {Temp(stack.file, "frame"): stack})
+        return FrameArea(0, {Temp(stack.file, "frame"): stack})
 
     def _parameters(self) -> Iterator[tuple[Given, Location]]:
         registers = dict(super()._parameters())
@@ -228,39 +229,39 @@ class StackCall(HostCall):
         yield from registers.items()
         yield from ((given, Word(WORD * n, on_stack=True)) for n, given in enumerate(stacked))
 
-    def _entry(self) -> Plan:
+    def _entry(self) -> Region:
         self.start.held |= {register: base for base, register in self.frame.area.base.items()}
-        return (self.frame.moved_by(-self._depth),) if self._depth else ()
+        return (self.frame.adjust_base(-self._depth),) if self._depth else ()
 
-    def _received(self, temp: Temp) -> Plan:
+    def _received(self, temp: Temp) -> Region:
         what, file = self._code.inputs[temp].what, temp.register_class
         if isinstance(what, int):
-            return defining(temp, self._builder.move(what, file))
+            return instrs_defining(temp, self._builder.move(what, file))
         if isinstance(what, str) or what.role not in (Role.TABLE, Role.LOCAL):
             return super()._received(temp)
         if what in self._locals:
             (base,) = self.frame.area.base
-            return defining(temp, self._builder.compute("add", base, self._locals[what], into=file))
+            return instrs_defining(temp, self._builder.compute("add", base, self._locals[what], into=file))
         return self._address_of(what, temp)
 
-    def _address_of(self, array: ir.Array, temp: Temp) -> Plan:
+    def _address_of(self, array: ir.Array, temp: Temp) -> Region:
         """A linker may put it anywhere, so its label takes the place of a full-width constant."""
         anywhere = 0x12345678
         operations, result = self._builder.move(anywhere, temp.register_class)
-        first, *rest = (substituted(operation, {result: temp}) for operation in operations)
+        first, *rest = (substitute(operation, {result: temp}) for operation in operations)
         moves = self._builder.instr_info.constant(ir.Const(anywhere), temp.register_class)
         if anywhere not in first.immediates.values() or any(move.changes_value for move in moves):
             message = f"`{self._machine.name}` cannot load the address of `{array.name}`"
             raise Diagnostic(message, array.span, "a machine with a stack needs a move of a 32-bit constant")
         others = {name: value for name, value in first.immediates.items() if value != anywhere}
-        return Instr(evolve(first, immediates=others), array.name), *steps(rest)
+        return Instr(evolve(first, immediates=others), array.name), *to_instrs(rest)
 
-    def _from_word(self, temp: Temp, word: Word) -> Plan:
+    def _from_word(self, temp: Temp, word: Word) -> Region:
         self.start.saved[temp] = self._depth + word.address
         return ()
 
-    def _exit(self) -> Plan:
-        return (self.frame.moved_by(self._depth),) if self._depth else ()
+    def _exit(self) -> Region:
+        return (self.frame.adjust_base(self._depth),) if self._depth else ()
 
 
 def _given(parameter: Parameter) -> Given:

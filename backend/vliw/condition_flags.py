@@ -15,7 +15,7 @@ from attrs import evolve
 from backend import mir
 from backend.mir import Block, Operation, Temp
 from backend.select import InstrBuilder
-from backend.vliw.lir import fresh, substituted
+from backend.vliw.lir import fresh, substitute
 from isa.model import Machine
 
 
@@ -61,7 +61,7 @@ class _Flags:
                 self._make_room(flag, held, block.operations[position:])
                 held[flag] = fresh(flag)
                 placed += self._again(flag, held[flag])
-            placed.append(substituted(operation, held) if wanted else operation)
+            placed.append(substitute(operation, held) if wanted else operation)
             for flag in made:
                 self._make_room(flag, held, block.operations[position + 1 :])
                 held[flag] = flag
@@ -73,12 +73,12 @@ class _Flags:
 
     def _again(self, flag: Temp, name: Temp) -> list[Operation]:
         if flag in self._comparisons:
-            return [substituted(self._comparisons[flag], {flag: name})]
+            return [substitute(self._comparisons[flag], {flag: name})]
         return self._moved(self.kept.setdefault(flag, Temp(self._builder.data_class, flag.name)), name)
 
     def _moved(self, source: Temp, target: Temp) -> list[Operation]:
         operations, result = self._builder.move(source, target.register_class)
-        return [substituted(operation, {result: target}) for operation in operations]
+        return [substitute(operation, {result: target}) for operation in operations]
 
     def _make_room(self, flag: Temp, held: dict[Temp, Temp], ahead: Sequence[Operation]) -> None:
         """Forgets the bit whose next reader is farthest away, if every register is taken."""

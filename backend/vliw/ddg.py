@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from backend.mir import Operation, Temp
 from backend.schedule.graph import DependenceGraph, Edge, EdgeKind, Node
 from backend.vliw.loop_body import LoopBody
-from backend.vliw.tied_operands import overwrites
+from backend.vliw.tied_operands import next_writers
 from isa.model import HazardPolicy, Machine, Operand, UnitUse, delay
 
 BRANCH_SLOT = "branch slot"  # a made-up unit, since two branches may not be taken at once
@@ -44,17 +44,17 @@ def label(operation: Operation) -> str:
     return f"{operation.instruction.mnemonic} {operation.subject.removesuffix(' =')}".rstrip()
 
 
-def written_by(operation: Operation, temp: Temp) -> Operand:
+def result_operand(operation: Operation, temp: Temp) -> Operand:
     name = next(name for name, temps in operation.writes.items() if temp in temps)
     return operation.instruction.operand(name)
 
 
-def rewrite_delay(first: Operand, second: Operand, machine: Machine) -> int:
+def output_delay(first: Operand, second: Operand, machine: Machine) -> int:
     """The least number of cycles between two writes of a register, so that the second lands last."""
     return 1 if machine.pipeline is HazardPolicy.INTERLOCKED else max(1, first.latency - second.latency + 1)
 
 
-def least_life(written: Operand, machine: Machine) -> int:
+def min_lifetime(written: Operand, machine: Machine) -> int:
     """The cycles after which any other write may follow, even if nothing reads this one."""
     return 1 if machine.pipeline is HazardPolicy.INTERLOCKED else max(1, written.latency)
 
@@ -63,22 +63,25 @@ def _true_edges(body: LoopBody) -> Iterator[Edge]:
     for read in body.reads:
         if read.temp in body.writer:
             source = body.writer[read.temp]
-            written = written_by(body.operations[source], read.temp)
+            written = result_operand(body.operations[source], read.temp)
             cycles = delay(written, body.operations[read.node].instruction.operand(read.operand))
             name = read.name.name or read.temp.name
             yield Edge(source, read.node, cycles, read.distance, value=read.temp, label=name)
 
 
 def _register_edges(body: LoopBody, expand: bool, machine: Machine) -> Iterator[Edge]:
-    for temp, (new, after) in overwrites(body, expand).items():
+    for temp, (new, after) in next_writers(body, expand).items():
         source, sink, reads = body.writer[temp], body.writer[new], body.readers[temp]
         name = machine.spell(body.homes[temp]) if temp in body.homes else temp.name
         for node, distance in dict.fromkeys((read.node, after - read.distance) for read in reads):
             if node != sink:
                 yield Edge(node, sink, 0, distance, EdgeKind.ANTI, value=temp, label=name)
-        first, second = written_by(body.operations[source], temp), written_by(body.operations[sink], new)
+        first, second = (
+            result_operand(body.operations[source], temp),
+            result_operand(body.operations[sink], new),
+        )
         tied = any(read.tied for read in reads)
-        cycles = rewrite_delay(first, second, machine) if tied else least_life(first, machine)
+        cycles = output_delay(first, second, machine) if tied else min_lifetime(first, machine)
         implied = (delay(first, body.operations[r.node].instruction.operand(r.operand)) for r in reads)
         if cycles > max(implied, default=0):
             yield Edge(source, sink, cycles, after, EdgeKind.OUTPUT, value=temp, label=name)

@@ -28,7 +28,7 @@ FAR = 2048  # an address that only a frame of hundreds of slots reaches
 
 
 @frozen
-class Area:
+class FrameArea:
     """Where the slots lie: upwards from `start`, which counts from the register in `base` if there is one."""
 
     start: int = 0
@@ -37,7 +37,7 @@ class Area:
 
 class Frame:
     def __init__(
-        self, machine: Machine, builder: InstrBuilder, area: Area, keep: Collection[Register] = ()
+        self, machine: Machine, builder: InstrBuilder, area: FrameArea, keep: Collection[Register] = ()
     ) -> None:
         self.machine, self.builder, self.area = machine, builder, area
         self.top = area.start
@@ -56,7 +56,7 @@ class Frame:
             cut = max(0, len(scratch) - needs[name])
             self.usable[name], self._spare[name] = scratch[:cut] + saved, scratch[cut:]
 
-    def emptied(self) -> Frame:
+    def scratch_copy(self) -> Frame:
         """A frame to experiment with."""
         frame = copy(self)
         frame.top = self.area.start
@@ -96,7 +96,7 @@ class Frame:
         *others, last = self._bound(operations, bits)
         return *others, AllocatedInstr(Instr(last.operation, label), last.registers, renames, always=True)
 
-    def moved_by(self, distance: int) -> Move:
+    def adjust_base(self, distance: int) -> Move:
         """Opens or closes a frame on the stack."""
         ((base, register),) = self.area.base.items()
         operations, moved = self.builder.compute("add", base, distance, into=register.file)

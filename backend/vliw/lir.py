@@ -1,13 +1,14 @@
-"""The two forms that a kernel takes between selected code and assembly.
+"""The low-level IR: the two forms that a kernel takes between selected code and assembly.
 
-A *plan* is still SSA and still structured, but has all its loop control, and its pipelined loops are laid out
-as prolog, kernel and epilog. Register allocation turns it into *lines*: a flat, sequential program over
-physical registers, which keeps the temporaries' names so that the verifier can follow them.
+A *region* is still in SSA form and still structured, but it has all its loop control, and its pipelined loops
+are laid out as prolog, kernel and epilog. Register allocation turns it into *lines*: a flat, sequential
+program over physical registers, which keeps the temporaries' names so that they can be checked.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 
 from attrs import evolve, field, frozen
 
@@ -19,52 +20,71 @@ from isa.model import Label, Operand, Register, Reservation, Value
 Distances = Mapping[tuple[Access, Access], int]
 Renames = tuple[tuple[Temp, Temp], ...]  # simultaneous; each is the new name, then the old
 Location = Register | int  # a register, or the address of a word of the frame
+RegisterOperand = tuple[Register, Temp, Operand]  # one lane of an operand, with the value in it
 
 
-def distances(edges: Iterable[MemoryEdge]) -> Distances:
-    return {(e.source, e.sink): e.distance for e in sorted(edges, key=lambda edge: -edge.distance)}
+def min_distances(edges: Iterable[MemoryEdge]) -> Distances:
+    """Return the least distance of the edges between each ordered pair of accesses."""
+    farthest_first = sorted(edges, key=lambda edge: -edge.distance)
+    return {(edge.source, edge.sink): edge.distance for edge in farthest_first}
 
 
-def rewritten(operation: Operation, name: Callable[[Temp], Temp]) -> Operation:
-    """The same operation on other temporaries."""
+def map_temps(operation: Operation, name: Callable[[Temp], Temp]) -> Operation:
+    """Return the operation with every temporary replaced by `name` of it."""
     return evolve(
         operation,
         reads={operand: tuple(map(name, temps)) for operand, temps in operation.reads.items()},
         writes={operand: tuple(map(name, temps)) for operand, temps in operation.writes.items()},
-        apart=tuple(rewritten(part, name) for part in operation.apart),
+        apart=tuple(map_temps(part, name) for part in operation.apart),
     )
 
 
-def substituted(operation: Operation, names: Mapping[Temp, Temp]) -> Operation:
-    return rewritten(operation, lambda temp: names.get(temp, temp))
+def substitute(operation: Operation, names: Mapping[Temp, Temp]) -> Operation:
+    """Return the operation with the temporaries in `names` replaced."""
+    return map_temps(operation, lambda temp: names.get(temp, temp))
 
 
 def ties(operation: Operation) -> Iterator[tuple[Temp, Temp]]:
-    """Each temporary that the operation overwrites, with the one that takes its register."""
+    """Yield each temporary that the operation overwrites, with the one that takes its register."""
     for operand, written in operation.writes.items():
         yield from zip(operation.reads.get(operand, ()), written, strict=False)
 
 
 def fresh(temp: Temp) -> Temp:
+    """Return a new temporary with the same class and name."""
     return Temp(temp.register_class, temp.name)
 
 
 def lanes(base: Register, count: int) -> list[Register]:
+    """Return `count` registers in a row, from `base` upwards."""
+    if count == 1:
+        return [base]
     return [Register(base.file, base.index + lane) for lane in range(count)]
 
 
-# Plans
+# Regions
 
 
 @frozen(eq=False)
 class Instr:
-    """One place where an operation runs. Steps that share `order` know which of their accesses conflict."""
+    """One place where an operation runs. Those that share an `order` know which accesses conflict."""
 
     operation: Operation
     label: str | None = None  # for its label operand
     order: Distances | None = None
-    iteration: int = 0
-    stage: int | None = None
+    iteration: int = 0  # of a pipelined loop
+    stage: int | None = None  # None outside a prolog, kernel or epilog
+
+
+def to_instrs(operations: Iterable[Operation], label: str | None = None) -> tuple[Instr, ...]:
+    """Return an instruction for each operation. Branches among them go to `label`."""
+    return tuple(Instr(op, label if op.instruction.branches else None) for op in operations)
+
+
+def instrs_defining(temp: Temp, computed: tuple[list[Operation], Temp]) -> tuple[Instr, ...]:
+    """Return what `InstrBuilder` computed as instructions that leave the result in `temp`."""
+    operations, result = computed
+    return to_instrs(substitute(operation, {result: temp}) for operation in operations)
 
 
 @frozen(eq=False)
@@ -82,9 +102,9 @@ class SequentialLoop:
     name: str
     carried: tuple[Carried, ...]
     guard: tuple[Instr, ...]  # skips the loop when there is nothing to do
-    body: Plan
+    body: Region
     close: tuple[Instr, ...]  # the branches at the end of an iteration
-    level: int | None  # of its hardware loop
+    level: int | None  # of its hardware loop, or None if a branch repeats it
 
     @property
     def after(self) -> str:
@@ -93,20 +113,23 @@ class SequentialLoop:
 
 @frozen(eq=False)
 class Diamond:
-    """Runs `likely`, unless the last step of `test` branches to `unlikely`, which is laid out of line."""
+    """Runs `likely`, unless `test` ends by branching to `unlikely`, which is laid out of line.
+
+    `from_likely` and `from_unlikely` are the phi nodes of the join.
+    """
 
     name: str
     after: str
     test: tuple[Instr, ...]
-    likely: Plan
-    unlikely: Plan
+    likely: Region
+    unlikely: Region
     from_likely: Renames
     from_unlikely: Renames
 
 
 @frozen(eq=False)
 class Precoloured:
-    """Code whose registers are already chosen: a kernel, or the caller."""
+    """Code whose registers are already chosen: a pipeline's kernel, or the caller."""
 
     inputs: Mapping[Register, Temp] = field(factory=dict)
     outputs: Mapping[Register, Temp] = field(factory=dict)
@@ -120,42 +143,44 @@ class Precoloured:
 
 @frozen(eq=False)
 class AllocatedInstr:
-    """A step with its registers. If it is a branch, `renames` take effect when it is taken."""
+    """An instruction with its registers. A branch's `renames` take effect when it is taken."""
 
-    step: Instr
+    instr: Instr
     registers: Mapping[str, Register]
     renames: Renames = ()
     always: bool = False  # a branch whose condition, if it has one, is made to hold
 
     @property
     def operation(self) -> Operation:
-        return self.step.operation
+        return self.instr.operation
 
-    @property
-    def reads(self) -> list[tuple[Register, Temp, Operand]]:
-        return self._held(self.operation.reads)
+    @cached_property
+    def reads(self) -> list[RegisterOperand]:
+        return self._register_operands(self.operation.reads)
 
-    @property
-    def writes(self) -> list[tuple[Register, Temp, Operand]]:
-        return self._held(self.operation.writes)
+    @cached_property
+    def writes(self) -> list[RegisterOperand]:
+        return self._register_operands(self.operation.writes)
 
-    def _held(self, operands: Mapping[str, tuple[Temp, ...]]) -> list[tuple[Register, Temp, Operand]]:
-        return [
-            (register, temp, self.operation.instruction.operand(name))
-            for name, temps in operands.items()
-            for register, temp in zip(lanes(self.registers[name], len(temps)), temps, strict=True)
-        ]
+    def _register_operands(self, operands: Mapping[str, tuple[Temp, ...]]) -> list[RegisterOperand]:
+        found = []
+        for name, temps in operands.items():
+            operand = self.operation.instruction.operand(name)
+            for register, temp in zip(lanes(self.registers[name], len(temps)), temps, strict=True):
+                found.append((register, temp, operand))
+        return found
 
-    def assembled(self) -> program.Operation:
+    def assemble(self) -> program.Operation:
+        """Return the operation as the assembly program holds it."""
         operation = self.operation
         given: dict[str, Value] = {**operation.immediates, **self.registers}
-        label = Label(self.step.label or "")
+        label = Label(self.instr.label or "")
         values = tuple(given.get(operand.name, label) for operand in operation.instruction.operands)
         line = operation.span.line if operation.span else None
         return program.Operation(
             operation.instruction,
             values,
-            stage=self.step.stage,
+            stage=self.instr.stage,
             line=line,
             note=operation.note,
             hint=operation.hint,
@@ -174,16 +199,22 @@ class Move:
 
 @frozen(eq=False)
 class Rename:
+    """Gives values new names where they are. It emits no code."""
+
     renames: Renames
 
 
 @frozen(eq=False)
 class LoopStart:
+    """Marks the next bundle as the first of a hardware loop."""
+
     level: int
 
 
 @frozen(eq=False)
 class LoopEnd:
+    """Marks the previous bundle as the last of a hardware loop."""
+
     level: int
     head: str
     renames: Renames  # for the next iteration
@@ -191,25 +222,28 @@ class LoopEnd:
 
 @frozen
 class ScheduledInstr:
-    """A bound step in its cycle, with the reservation that it chose."""
+    """An allocated instruction in its cycle, with the reservation that it chose."""
 
-    bound: AllocatedInstr
+    allocated: AllocatedInstr
     time: int
     reservation: Reservation
+
+    @property
+    def operation(self) -> Operation:
+        return self.allocated.instr.operation
 
 
 @frozen(eq=False)
 class SteadyState:
-    """The steady state of a pipelined loop, with every copy that expansion made."""
+    """The kernel of a pipelined loop, with every copy that modulo variable expansion made."""
 
     name: str
-    issues: tuple[ScheduledInstr, ...]
+    instrs: tuple[ScheduledInstr, ...]
     length: int
     level: int | None
-    way_out: tuple[
-        AllocatedInstr, ...
-    ] = ()  # the jump to the epilog, for a `break` that leaves in mid-kernel
+    # The jump to the epilog, for a `break` that leaves in mid-kernel.
+    break_jump: tuple[AllocatedInstr, ...] = ()
 
 
-Plan = tuple[Instr | LabelDef | SequentialLoop | Diamond | Precoloured | Move | AllocatedInstr, ...]
+Region = tuple[Instr | LabelDef | SequentialLoop | Diamond | Precoloured | Move | AllocatedInstr, ...]
 Line = AllocatedInstr | Move | Rename | LabelDef | LoopStart | LoopEnd | Precoloured

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from backend.mir import Operation, Temp
-from backend.vliw.lir import Diamond, Instr, Plan, Precoloured, SequentialLoop, lanes, ties
+from backend.vliw.lir import Diamond, Instr, Precoloured, Region, SequentialLoop, lanes, ties
 from isa.model import Register
 
 NEVER = 1 << 30
@@ -19,7 +19,7 @@ LOOK_AHEAD = 48  # links followed from a value to the one whose register it shou
 
 
 class Liveness:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, region: Region) -> None:
         self.at: dict[object, int] = {}  # where each step, or a loop's entry, stands
         self.back: dict[SequentialLoop, int] = {}  # where a loop hands its variables to the next iteration
         self.end: dict[SequentialLoop | Diamond, int] = {}
@@ -34,7 +34,7 @@ class Liveness:
         self._now = 0
         self._handovers: list[tuple[Temp, Temp, int]] = []
         self._fixed: list[Precoloured] = []
-        self._walk(plan)
+        self._walk(region)
         self._heirs = {old: new for old, new, at in self._handovers if self.last(old) <= at}
         self._claims: dict[Register, list[int]] = defaultdict(list)
         for fixed in self._fixed:
@@ -91,8 +91,8 @@ class Liveness:
         self._born.update(dict.fromkeys(writes, self._now))
         return self._now
 
-    def _walk(self, plan: Plan) -> None:
-        for node in plan:
+    def _walk(self, region: Region) -> None:
+        for node in region:
             if isinstance(node, Instr):
                 self.at[node] = self._advance(node.operation.uses, node.operation.defines)
                 self._note(node, node.operation)
@@ -110,9 +110,9 @@ class Liveness:
                 self.likely[node] = range(fork + 1, self._now + 1)
                 self._handovers += [(old, new, self._now) for new, old in node.from_likely]
 
-    def _note(self, step: Instr, operation: Operation) -> None:
+    def _note(self, instr: Instr, operation: Operation) -> None:
         if operation.is_constant:
-            self.constants[operation.defines[0]] = step
+            self.constants[operation.defines[0]] = instr
         pairs = zip(operation.uses, operation.defines, strict=True) if operation.copy else ties(operation)
         self._handovers += [(old, new, self._now) for old, new in pairs]
         for temps in operation.reads.values():

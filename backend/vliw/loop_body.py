@@ -14,7 +14,7 @@ from attrs import evolve, field, frozen
 from asm.program import Origin
 from backend.mir import Carried, MemoryEdge, Operation, Temp
 from backend.select import InstrBuilder
-from backend.vliw.lir import fresh, substituted, ties
+from backend.vliw.lir import fresh, substitute, ties
 from isa.model import Register
 
 
@@ -35,7 +35,9 @@ class LoopBody:
     carried: tuple[Carried, ...]  # a `next` may be another variable's `value`
     memory: tuple[MemoryEdge, ...]
     homes: Mapping[Temp, Register] = field(factory=dict)  # temporaries that must keep a given register
-    twins: Mapping[Temp, Temp] = field(factory=dict)  # invariants that are another one, in a second register
+    duplicates: Mapping[Temp, Temp] = field(
+        factory=dict
+    )  # invariants that are another one, in a second register
     counted: bool = False  # the last operation is the branch that repeats the loop
 
     @cached_property
@@ -87,7 +89,7 @@ class LoopBody:
     def overwriter(self, read: TempUse) -> Temp:
         return self.operations[read.node].writes[read.operand][read.lane]
 
-    def evicted(self, temp: Temp) -> LoopBody:
+    def release_home(self, temp: Temp) -> LoopBody:
         """The body in which `temp`, and what overwrites it in place, may take any register."""
         homes = dict(self.homes)
         while homes.pop(temp, None):
@@ -95,7 +97,7 @@ class LoopBody:
         return evolve(self, homes=homes)
 
 
-def redirected(
+def redirect_uses(
     body: LoopBody, changes: Iterable[tuple[Sequence[TempUse], Sequence[Operation], Temp]]
 ) -> LoopBody:
     """For each change, its reads take the new temporary, whose operations go before the first of them."""
@@ -107,7 +109,7 @@ def redirected(
         for read in reads:
             operations[read.node] = _reading(operations[read.node], read, temp)
             if read.tied and body.homes:
-                result = result.evicted(body.overwriter(read))
+                result = result.release_home(body.overwriter(read))
     merged = (op for node, last in enumerate(operations) for op in (*added.get(node, ()), last))
     return evolve(result, operations=tuple(merged))
 
@@ -116,19 +118,19 @@ def _reading(operation: Operation, read: TempUse, temp: Temp) -> Operation:
     names = list(operation.reads[read.operand])
     names[read.lane] = temp
     reads = {**operation.reads, read.operand: tuple(names)}
-    apart = tuple(substituted(part, {read.name: temp}) for part in operation.apart)
+    apart = tuple(substitute(part, {read.name: temp}) for part in operation.apart)
     return evolve(operation, reads=reads, apart=apart)
 
 
-def copy_of(
+def make_copy(
     temp: Temp, builder: InstrBuilder, note: str, origin: Origin = Origin.TIED_COPY
 ) -> tuple[list[Operation], Temp]:
     operations, moved = builder.move(temp, temp.register_class)
     named = Temp(temp.register_class, f"{temp.name}'" if temp.name else "")
-    return [evolve(substituted(op, {moved: named}), origin=origin, note=note) for op in operations], named
+    return [evolve(substitute(op, {moved: named}), origin=origin, note=note) for op in operations], named
 
 
-def copied(
+def copy_for_uses(
     body: LoopBody,
     groups: Iterable[Sequence[TempUse]],
     builder: InstrBuilder,
@@ -136,18 +138,20 @@ def copied(
     origin: Origin = Origin.TIED_COPY,
 ) -> LoopBody:
     """Gives each group of reads, which are all of one name, a copy to read instead."""
-    return redirected(body, ((reads, *copy_of(reads[0].name, builder, note, origin)) for reads in groups))
+    return redirect_uses(
+        body, ((reads, *make_copy(reads[0].name, builder, note, origin)) for reads in groups)
+    )
 
 
-def twinned(body: LoopBody, reads: Iterable[TempUse]) -> LoopBody:
+def duplicate_invariants(body: LoopBody, reads: Iterable[TempUse]) -> LoopBody:
     """Gives each read of an invariant a register of its own, which is filled before the loop."""
-    twins = {fresh(read.temp): read for read in reads}
-    originals = {twin: body.twins.get(read.temp, read.temp) for twin, read in twins.items()}
-    body = redirected(body, (([read], (), twin) for twin, read in twins.items()))
-    return evolve(body, twins={**body.twins, **originals})
+    duplicates = {fresh(read.temp): read for read in reads}
+    originals = {twin: body.duplicates.get(read.temp, read.temp) for twin, read in duplicates.items()}
+    body = redirect_uses(body, (([read], (), twin) for twin, read in duplicates.items()))
+    return evolve(body, duplicates={**body.duplicates, **originals})
 
 
-def without_copies(body: LoopBody) -> LoopBody:
+def remove_delay_copies(body: LoopBody) -> LoopBody:
     """Drops the copies that only pass a value down a delay line, which expansion does for nothing."""
     for operation in body.operations:
         if operation.copy:
@@ -168,6 +172,6 @@ def _without(body: LoopBody, copy: Temp) -> LoopBody:
     kept = (op for op in body.operations if op is not body.operations[node])
     return evolve(
         body,
-        operations=tuple(substituted(op, {copy: original}) if copy in op.uses else op for op in kept),
+        operations=tuple(substitute(op, {copy: original}) if copy in op.uses else op for op in kept),
         carried=tuple(evolve(c, next=original) if c.next is copy else c for c in body.carried),
     )

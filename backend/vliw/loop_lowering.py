@@ -1,225 +1,306 @@
-"""Turns selected code into a plan: decides which loops are pipelined, and dispatches on their trip counts.
+"""Lowers selected code to a region: decides which loops are pipelined, and gives every loop its control.
 
-A kernel of `copies` copies and `stages` stages runs `stages - 1 + copies` iterations at least, and then
-`copies` more with each pass. A constant count puts its odd iterations in the prolog. With a count known only
-at run time, they go to a short, unpipelined loop, as does a whole run that is too short for the kernel. So no
-iteration starts that the source does not run, and nothing is loaded from outside an array.
+`backend.codegen.dispatch` divides a pipelined loop's trip count. A constant count puts its leftover
+iterations in the prolog. With a count known only at run time they go to a short sequential loop, as does a
+whole run that is too short for the kernel.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from attrs import evolve, frozen
 
 from backend import mir
+from backend.codegen.dispatch import TripDispatch
+from backend.codegen.loop_control import LoopControl
 from backend.mir import Temp
 from backend.options import Options, Progress
 from backend.vliw.condition_flags import is_flag
-from backend.vliw.control import Control, counting_steps, defining, steps
 from backend.vliw.frame import Frame
-from backend.vliw.lir import Diamond, Instr, Plan, Renames, SequentialLoop, distances, fresh
+from backend.vliw.lir import (
+    Diamond,
+    Instr,
+    Region,
+    SequentialLoop,
+    fresh,
+    instrs_defining,
+    min_distances,
+    to_instrs,
+)
 from backend.vliw.loop_body import LoopBody
 from backend.vliw.packetizer import packetize
-from backend.vliw.pipeliner import Pipelined, Pipeliner
-from backend.vliw.pressure_scheduler import excess, limits_of, outliving, spread
+from backend.vliw.pipeliner import PipelinedLoop, Pipeliner
+from backend.vliw.pressure_scheduler import (
+    live_across_iterations,
+    max_excess,
+    register_limits,
+    schedule_for_pressure,
+)
 from backend.vliw.prolog_epilog import ModuloScheduleExpander
 from backend.vliw.regalloc import allocate_registers
 from backend.vliw.register_state import RegisterState
 from isa.model import Register
 
 FEW_TRIPS = 3  # a loop that never runs longer is not worth a prolog
-SHORT = 8  # bundles, within which the order of a loop body hardly matters
-LONG = 48  # operations, from which it does matter for a block outside the innermost loops
-SPILL_STEP = 3
+
+# The search for the best order of code that is not pipelined. Each try allocates and packs the whole loop.
+SHORT_LOOP = 8  # bundles, within which the order of a loop's body hardly matters
+LONG_BLOCK = 48  # operations, from which the order matters even outside the innermost loops
+ORDER_TRIES = 3  # past these, spills cost more than the freer order gains
+SPILLS_PER_TRY = 3  # the registers by which each try may overrun the one before
+PASSING_REGISTERS = (
+    3  # left to the values that only pass through a long block, which its scheduler cannot see
+)
 
 
 @frozen(eq=False)
-class Decision:
+class LoopDecision:
     """How one innermost loop runs."""
 
     loop: mir.Loop
-    name: str
+    name: str  # the stem of its labels
     body: LoopBody
-    pipelined: Pipelined | None
+    pipelined: PipelinedLoop | None
     why_not: str | None = None
 
 
 class LoopLowering:
+    """Lowers one function, and records in `decisions` what became of each innermost loop.
+
+    `homes` holds the registers that the author of a hand-written loop chose.
+    """
+
     def __init__(
         self,
         frame: Frame,
+        control: LoopControl,
         pipeliner: Pipeliner,
         options: Options,
         progress: Progress,
         homes: Mapping[Temp, Register] | None = None,
     ) -> None:
-        self._frame, self._builder, self._pipeliner = frame, frame.builder, pipeliner
-        self._options, self._progress, self._homes = options, progress, homes or {}
-        self.control = Control(frame.machine, frame.builder)
-        self._limits = limits_of(frame)
-        self.decisions: list[Decision] = []
-        self._lines: Counter[int] = Counter()
+        self._frame = frame
+        self._builder = frame.builder
+        self._control = control
+        self._pipeliner = pipeliner
+        self._options = options
+        self._progress = progress
+        self._homes = homes or {}
+        self._loops_on_line: Counter[int] = Counter()
+        self.decisions: list[LoopDecision] = []
 
-    def plan(self, body: mir.Body) -> Plan:
-        return tuple(node for part in body for node in self._part(part))
+    def lower(self, body: mir.Body) -> Region:
+        """Return the region that runs a body of selected code."""
+        region: Region = ()
+        for part in body:
+            match part:
+                case mir.Block():
+                    region += self._lower_block(part)
+                case mir.Loop():
+                    region += self._lower_loop(part)
+        return region
+
+    def legalise_exit(self, loop: mir.Loop) -> mir.Loop:
+        """Return the loop with the `break` branch that suits its control. The branch must end the body."""
+        branch = self._control.exit_branch(loop)
+        if branch is loop.exit:
+            return loop
+        *earlier, last = loop.body
+        assert isinstance(last, mir.Block)
+        operations = last.operations[:-1]
+        if branch:
+            operations += (branch,)
+        return evolve(loop, body=(*earlier, evolve(last, operations=operations)), exit=branch)
 
     def body_of(self, loop: mir.Loop) -> LoopBody:
-        """An innermost loop with its counter, if it needs one. That is then the last variable."""
+        """Return an innermost loop's body. If it needs a counter, that is its last carried variable."""
         body = LoopBody(loop.block.operations, loop.carried, loop.block.memory, self._homes)
-        if self.control.level(loop) is not None:
+        if self._control.level(loop) is not None:
             return body
-        counter, step, branch = self.control.counter(Temp(self._builder.data_class))
-        operations = (*body.operations, *mir.counting(loop, step), *branch)
-        return evolve(body, operations=operations, carried=(*body.carried, counter), counted=True)
+        counter, decrement = self._control.counter(Temp(self._builder.data_class))
+        closing = (*mir.counting(loop, decrement), *self._control.back_branch(counter.next))
+        return evolve(
+            body, operations=body.operations + closing, carried=(*body.carried, counter), counted=True
+        )
 
-    def decide(self, loop: mir.Loop, ceiling: int) -> tuple[Pipelined | None, str | None]:
-        """The loop pipelined at an II of at most `ceiling`, or why it is not."""
-        most = loop.count if isinstance(loop.count, int) else loop.info.max_trips
+    def try_pipelining(self, loop: mir.Loop, ceiling: int) -> tuple[PipelinedLoop | None, str | None]:
+        """Return the loop pipelined at an II of at most `ceiling`, or else any reason worth reporting."""
+        max_trips = loop.count if isinstance(loop.count, int) else loop.info.max_trips
         if not self._options.pipeline or not loop.block.operations:
             return None, None
-        if most is not None and most <= FEW_TRIPS:
-            return None, f"it runs at most {most} times"
-        if isinstance(loop.count, Temp):  # the short loop goes on from where the kernel stops
+        if max_trips is not None and max_trips <= FEW_TRIPS:
+            return None, f"it runs at most {max_trips} times"
+        if isinstance(loop.count, Temp):  # the short loop needs every variable from where the kernel stops
             carried = (evolve(c, result=c.result or fresh(c.value)) for c in loop.carried)
             loop = evolve(loop, carried=tuple(carried))
-        if loop.exit and any(
-            is_flag(temp, self._frame.machine) for op in self._builder.jump() for temp in op.defines
-        ):
+        if loop.exit and self._jump_sets_flag():
             return None, "its `break` needs a plain jump, which the machine lacks"
-        found = self._pipeliner.pipelined(self.body_of(loop), ceiling)
-        if not found:
+        pipelined = self._pipeliner.pipeline(self.body_of(loop), ceiling)
+        if not pipelined:
             return None, "overlapping its iterations gains nothing within the registers"
-        if most is not None and most < least_trips(found):
-            return None, f"it runs at most {most} times, too few to fill {found.schedule.stages} stages"
-        return found, None
+        if max_trips is not None and max_trips < self._dispatch(pipelined).min_trips:
+            return (
+                None,
+                f"it runs at most {max_trips} times, too few to fill {pipelined.schedule.stages} stages",
+            )
+        return pipelined, None
 
-    def in_turn(self, loop: mir.Loop) -> tuple[mir.Loop, int]:
-        """An innermost loop in the best order for running without overlap, and its bundles then."""
-        best, staying = (loop, self._length(loop)), outliving(loop)
-        if best[1] > SHORT:
-            least = max(0, excess(loop.block.operations, staying, self._limits))
-            for spills in range(least, least + 3 * SPILL_STEP, SPILL_STEP):
-                other = evolve(loop, body=(spread(loop.block, staying, self._frame, spills),))
-                if (length := self._length(other)) >= best[1] + (spills == least):
-                    break
-                best = other, length
-        return best
+    def order_sequentially(self, loop: mir.Loop) -> tuple[mir.Loop, int]:
+        """Return an innermost loop in its best order for running without overlap, and its length."""
+        best, best_length = loop, self._sequential_length(loop)
+        if best_length <= SHORT_LOOP:
+            return best, best_length
+        live_out = live_across_iterations(loop)
+        unavoidable = max(0, max_excess(loop.block.operations, live_out, register_limits(self._frame)))
+        for attempt in range(ORDER_TRIES):
+            spills = unavoidable + attempt * SPILLS_PER_TRY
+            reordered = evolve(loop, body=(schedule_for_pressure(loop.block, live_out, self._frame, spills),))
+            length = self._sequential_length(reordered)
+            # The first try adds no spills, so a tie is enough to go on. A later one must pay for its own.
+            if length > best_length or (length == best_length and attempt > 0):
+                break
+            best, best_length = reordered, length
+        return best, best_length
 
-    def _length(self, loop: mir.Loop) -> int:
-        frame = self._frame.emptied()
-        plan = self.repeated(loop, "alone")
-        body = self.body_of(loop)
-        outside = (*body.invariants, *(carried.init for carried in loop.carried), loop.count)
-        start = RegisterState(saved={temp: frame.new_slot() for temp in outside if isinstance(temp, Temp)})
-        labels = packetize(allocate_registers(plan, frame, start), frame.machine).labels
+    def _sequential_length(self, loop: mir.Loop) -> int:
+        """Return the bundles of one iteration, by allocating and packing the loop on its own."""
+        frame = self._frame.scratch_copy()
+        region = self._lower_sequential(loop, "alone")
+        live_in = (*self.body_of(loop).invariants, *(carried.init for carried in loop.carried), loop.count)
+        start = RegisterState(saved={temp: frame.new_slot() for temp in live_in if isinstance(temp, Temp)})
+        labels = packetize(allocate_registers(region, frame, start), frame.machine).labels
         return labels["alone_end"] - labels["alone"]
 
-    def repeated(self, loop: mir.Loop, name: str) -> Plan:
-        """The loop without overlap."""
-        level, after = self.control.level(loop), f"{name}_end"
-        body, carried = _in_order(loop.block) if loop.innermost else self.plan(loop.body), loop.carried
-        close = steps([loop.exit] if loop.exit else [], after)
-        body = body[: len(body) - len(close)]
+    def _jump_sets_flag(self) -> bool:
+        for operation in self._builder.jump():
+            if any(is_flag(temp, self._frame.machine) for temp in operation.defines):
+                return True
+        return False
+
+    def _dispatch(self, pipelined: PipelinedLoop) -> TripDispatch:
+        return TripDispatch(self._builder, pipelined.schedule.stages, pipelined.colouring.copies)
+
+    def _lower_block(self, block: mir.Block) -> Region:
+        if len(block.operations) >= LONG_BLOCK:
+            block = schedule_for_pressure(block, (), self._frame, -PASSING_REGISTERS)
+        return _in_order(block)
+
+    def _lower_loop(self, loop: mir.Loop) -> Region:
+        loop = self.legalise_exit(loop)
+        line = loop.info.span.line
+        self._loops_on_line[line] += 1
+        name = f"L{line}" if self._loops_on_line[line] == 1 else f"L{line}_{self._loops_on_line[line]}"
+        if not loop.innermost:
+            return self._lower_sequential(loop, f"{name}_outer")
+        self._progress(f"scheduling the loop at line {line}")
+        ordered, length = self.order_sequentially(loop)
+        pipelined, why_not = self.try_pipelining(loop, length - 1)
+        self.decisions.append(LoopDecision(loop, name, self.body_of(loop), pipelined, why_not))
+        if not pipelined:
+            return self._lower_sequential(ordered, f"{name}_loop")
+        if isinstance(loop.count, int):
+            return self._lower_constant_count(ordered, loop.count, pipelined, name)
+        return self._lower_variable_count(ordered, loop.count, pipelined, name)
+
+    def _lower_sequential(self, loop: mir.Loop, name: str) -> Region:
+        """Return the loop with one iteration at a time."""
+        level = self._control.level(loop)
+        after = f"{name}_end"
+        carried = loop.carried
+        body = _in_order(loop.block) if loop.innermost else self.lower(loop.body)
+        close: tuple[Instr, ...] = ()
+        if loop.exit:
+            body = body[:-1]
+            close = to_instrs([loop.exit], after)
         if level is None:
             operations, init = self._builder.move(loop.count)
-            counter, step, branch = self.control.counter(init)
-            before, carried = steps(operations), (*carried, counter)
-            body, close = (*body, *steps(mir.counting(loop, step))), (*close, *steps(branch, name))
+            setup = to_instrs(mir.counting(loop, operations))
+            counter, decrement = self._control.counter(init)
+            carried += (counter,)
+            body += to_instrs(mir.counting(loop, decrement))
+            close += to_instrs(self._control.back_branch(counter.next), name)
         else:
-            before = self.control.arm(level, loop.count, name)
-        guard = counting_steps(loop, self.control.skip(level, loop.count, after))
-        return (*counting_steps(loop, before), SequentialLoop(name, carried, guard, body, close, level))
+            setup = self._arm(loop, level, loop.count, name)
+        guard = to_instrs(mir.counting(loop, self._control.skip(level, loop.count)), after)
+        return (*setup, SequentialLoop(name, carried, guard, body, close, level))
 
-    def overlapped(self, loop: mir.Loop, found: Pipelined, name: str) -> Plan:
-        if isinstance(loop.count, int):
-            passes, extra = divmod(loop.count - found.schedule.stages + 1, found.colouring.copies)
-            plan, finals = self._steady(loop, found, name, passes, loop.count, extra)
-            results = [(c.result, final) for c, final in zip(loop.carried, finals, strict=True) if c.result]
-            return (*plan, *(step for result, final in results for step in self._copy(result, final)))
-        test = steps(self._builder.branch("lt", loop.count, least_trips(found)), f"{name}_few")
-        sums, passes_left, odd, total = self._divided(loop.count, found)
-        test, sums = counting_steps(loop, test), counting_steps(loop, sums)
-        plan, finals = self._steady(loop, found, name, passes_left, total, 0)
-        if odd is None:
-            short = evolve(
-                loop, carried=tuple(evolve(c, result=c.result and fresh(c.result)) for c in loop.carried)
-            )
-            wanted = [
-                (c.result, f, s.result) for c, f, s in zip(loop.carried, finals, short.carried, strict=True)
-            ]
-            merged = [(result, final, other) for result, final, other in wanted if result and other]
-            return (_choice(name, test, (*sums, *plan), self.repeated(short, f"{name}_short"), merged),)
-        merged = [(fresh(c.value), final, c.init) for c, final in zip(loop.carried, finals, strict=True)]
-        carried = tuple(evolve(c, init=init) for c, (init, _, _) in zip(loop.carried, merged, strict=True))
-        merged.append((left := fresh(odd), odd, loop.count))
-        short = evolve(loop, count=left, carried=carried)
-        return (_choice(name, test, (*sums, *plan), (), merged), *self.repeated(short, f"{name}_short"))
+    def _lower_constant_count(
+        self, loop: mir.Loop, count: int, pipelined: PipelinedLoop, name: str
+    ) -> Region:
+        passes, leftover = self._dispatch(pipelined).split_constant(count)
+        region, finals = self._lower_pipeline(loop, pipelined, name, passes, count, leftover)
+        for carried, final in zip(loop.carried, finals, strict=True):
+            if carried.result:
+                region += instrs_defining(
+                    carried.result, self._builder.move(final, carried.result.register_class)
+                )
+        return region
 
-    def _part(self, part: mir.Block | mir.Loop) -> Plan:
-        if isinstance(part, mir.Block):
-            # Some registers are left to the values that only pass through.
-            return _in_order(
-                spread(part, (), self._frame, -SPILL_STEP) if len(part.operations) >= LONG else part
-            )
-        loop, line = self.control.with_usable_exit(part), part.info.span.line
-        self._lines[line] += 1
-        name = f"L{line}" + (f"_{self._lines[line]}" if self._lines[line] > 1 else "")
-        if not loop.innermost:
-            return self.repeated(loop, f"{name}_outer")
-        self._progress(f"scheduling the loop at line {line}")
-        ordered, length = self.in_turn(loop)
-        found, why_not = self.decide(loop, length - 1)
-        self.decisions.append(Decision(loop, name, self.body_of(loop), found, why_not))
-        return self.overlapped(ordered, found, name) if found else self.repeated(ordered, f"{name}_loop")
+    def _lower_variable_count(
+        self, loop: mir.Loop, count: Temp, pipelined: PipelinedLoop, name: str
+    ) -> Region:
+        dispatch = self._dispatch(pipelined)
+        few, done, short = f"{name}_few", f"{name}_done", f"{name}_short"
+        test = to_instrs(mir.counting(loop, dispatch.branch_if_short(count)), few)
+        split = dispatch.split(count)
+        pipeline, finals = self._lower_pipeline(loop, pipelined, name, split.passes, split.pipelined, 0)
+        likely = (*to_instrs(mir.counting(loop, split.operations)), *pipeline)
 
-    def _copy(self, target: Temp, source: Temp) -> tuple[Instr, ...]:
-        return defining(target, self._builder.move(source, target.register_class))
+        if split.leftover is None:
+            # A run takes either the pipeline or the short loop, and their results are joined.
+            carried = tuple(evolve(c, result=c.result and fresh(c.result)) for c in loop.carried)
+            unlikely = self._lower_sequential(evolve(loop, carried=carried), short)
+            from_likely, from_unlikely = [], []
+            for variable, final, in_short_loop in zip(loop.carried, finals, carried, strict=True):
+                if variable.result and in_short_loop.result:
+                    from_likely.append((variable.result, final))
+                    from_unlikely.append((variable.result, in_short_loop.result))
+            return (Diamond(few, done, test, likely, unlikely, tuple(from_likely), tuple(from_unlikely)),)
 
-    def _divided(self, count: Temp, found: Pipelined) -> tuple[Sequence[Instr], Temp, Temp | None, Temp]:
-        """Steps that give the kernel's passes, the iterations left over, and those not left over."""
-        compute, copies, file = self._builder.compute, found.colouring.copies, count.register_class
-        operations, steady = compute("add", count, 1 - found.schedule.stages)
-        if copies == 1:
-            return steps(operations), steady, None, count
-        shift, passes = compute("sar", steady, copies.bit_length() - 1)
-        mask, odd = compute("and", steady, copies - 1, into=file)
-        difference, total = compute("sub", count, odd)
-        return steps([*operations, *shift, *mask, *difference]), passes, odd, total
+        # The short loop follows the join. It runs the leftovers or, if the pipeline was skipped, everything.
+        remaining = fresh(split.leftover)
+        carried = tuple(evolve(c, init=fresh(c.value)) for c in loop.carried)
+        joined = (*(c.init for c in carried), remaining)
+        after_pipeline = tuple(zip(joined, (*finals, split.leftover), strict=True))
+        after_skip = tuple(zip(joined, (*(c.init for c in loop.carried), count), strict=True))
+        diamond = Diamond(few, done, test, likely, (), after_pipeline, after_skip)
+        return (diamond, *self._lower_sequential(evolve(loop, count=remaining, carried=carried), short))
 
-    def _steady(
-        self, loop: mir.Loop, found: Pipelined, name: str, passes: Temp | int, total: Temp | int, extra: int
-    ) -> tuple[Plan, list[Temp]]:
-        """From the set-up to the epilog, with each variable's last value."""
-        level, inits = self.control.level(loop), {}
+    def _lower_pipeline(
+        self,
+        loop: mir.Loop,
+        pipelined: PipelinedLoop,
+        name: str,
+        passes: Temp | int,
+        trips: Temp | int,
+        extra: int,
+    ) -> tuple[Region, list[Temp]]:
+        """Return the code from set-up to epilog, and each carried variable's last value.
+
+        It runs `trips` iterations, with `passes` of the kernel and `extra` more than usual in the prolog.
+        """
+        level = self._control.level(loop)
+        inits = {}
         if level is None:
-            # The branch of the last pass is not that of the last iteration, but as many before as its stage.
-            counter = found.form.body.carried[len(loop.carried)]
-            stage = found.schedule.times[-1] // found.schedule.ii
-            operations, inits[counter.init] = self._builder.compute("add", total, -stage)
-            before = steps(operations)
+            counter = pipelined.candidate.body.carried[len(loop.carried)]
+            branch_stage = pipelined.schedule.times[-1] // pipelined.schedule.ii
+            operations, inits[counter.init] = self._dispatch(pipelined).counter_start(trips, branch_stage)
+            setup = to_instrs(mir.counting(loop, operations))
         else:
-            before = self.control.arm(level, passes, f"{name}_kernel")
-        stores = steps(op for temp, slot in found.spilled for op in self._frame.store(temp, slot))
-        layout = ModuloScheduleExpander(found, name, inits, extra, self._frame.machine)
-        plan = layout.plan(level, self._frame.jump(f"{name}_epilog"))
-        plan = (*counting_steps(loop, before), *stores, *plan)
-        return plan, [layout.final(carried.value) for carried in loop.carried]
+            setup = self._arm(loop, level, passes, f"{name}_kernel")
+        for temp, slot in pipelined.spilled:
+            setup += to_instrs(self._frame.store(temp, slot))
+        expander = ModuloScheduleExpander(pipelined, name, inits, extra, self._frame.machine)
+        region = expander.expand(level, self._frame.jump(f"{name}_epilog"))
+        return (*setup, *region), [expander.final(carried.value) for carried in loop.carried]
+
+    def _arm(self, loop: mir.Loop, level: int, count: Temp | int, head: str) -> tuple[Instr, ...]:
+        *preparation, setter = mir.counting(loop, self._control.arm(level, count))
+        return (*to_instrs(preparation), Instr(setter, head))
 
 
-def _in_order(block: mir.Block) -> Plan:
-    order = distances(block.memory)
+def _in_order(block: mir.Block) -> Region:
+    order = min_distances(block.memory)
     return tuple(Instr(operation, order=order) for operation in block.operations)
-
-
-def least_trips(found: Pipelined) -> int:
-    return found.schedule.stages - 1 + found.colouring.copies
-
-
-def _choice(
-    name: str, test: tuple[Instr, ...], likely: Plan, unlikely: Plan, merged: list[tuple[Temp, Temp, Temp]]
-) -> Diamond:
-    from_likely: Renames = tuple((result, one) for result, one, _ in merged)
-    from_unlikely: Renames = tuple((result, other) for result, _, other in merged)
-    return Diamond(f"{name}_few", f"{name}_done", test, likely, unlikely, from_likely, from_unlikely)

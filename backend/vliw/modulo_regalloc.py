@@ -15,7 +15,7 @@ from attrs import define, field, frozen
 
 from backend.mir import Temp
 from backend.schedule.result import Schedule
-from backend.vliw.ddg import least_life, written_by
+from backend.vliw.ddg import min_lifetime, result_operand
 from backend.vliw.loop_body import LoopBody
 from isa.model import Machine, Register
 
@@ -38,7 +38,7 @@ class Colouring:
 
 
 @frozen
-class Shortage:
+class RegisterShortage:
     """Why a schedule has no colouring. With no class, some value lives too long for the copies allowed."""
 
     register_class: str | None = None
@@ -66,29 +66,29 @@ def lifetimes(body: LoopBody, schedule: Schedule, machine: Machine) -> dict[Temp
         born, reads = schedule.times[node], body.readers[temp]
         ends = [schedule.times[read.node] + read.distance * schedule.ii for read in reads]
         if not any(read.tied for read in reads):
-            ends.append(born + least_life(written_by(body.operations[node], temp), machine))
+            ends.append(born + min_lifetime(result_operand(body.operations[node], temp), machine))
         spans[temp] = born, max(*ends, body.results.get(temp, 0) * schedule.ii)
     return spans
 
 
-def colour(
+def colour_registers(
     body: LoopBody,
     schedule: Schedule,
     machine: Machine,
     usable: Mapping[str, Sequence[int]],
     most_copies: int,
-) -> Colouring | Shortage:
+) -> Colouring | RegisterShortage:
     """Uses as few kernel copies as it can. Their number is a power of two, so that a shift divides by it."""
     spans = lifetimes(body, schedule, machine)
     if shortage := _too_many_alive(body, spans, schedule.ii, usable):
         return shortage
-    shortage, copies = Shortage(), 1
+    shortage, copies = RegisterShortage(), 1
     longest = max((end - born for born, end in spans.values()), default=0)
     while copies <= most_copies:
         clusters = _clusters(body, spans, schedule.ii, copies) if longest <= copies * schedule.ii else None
         if clusters is not None:
             registers = _registers(clusters, usable)
-            if not isinstance(registers, Shortage):
+            if not isinstance(registers, RegisterShortage):
                 return Colouring(copies, registers)
             if shortage.register_class:
                 break
@@ -99,7 +99,7 @@ def colour(
 
 def _too_many_alive(
     body: LoopBody, spans: Mapping[Temp, tuple[int, int]], ii: int, usable: Mapping[str, Sequence[int]]
-) -> Shortage | None:
+) -> RegisterShortage | None:
     spans = {**spans, **dict.fromkeys(body.invariants, (0, ii))}
     alive = Counter(
         (temp.register_class, cycle % ii)
@@ -108,7 +108,7 @@ def _too_many_alive(
         for cycle in range(born, end)
     )
     excess, name = max(((n - len(usable[name]), name) for (name, _), n in alive.items()), default=(0, ""))
-    return Shortage(name, excess) if excess > 0 else None
+    return RegisterShortage(name, excess) if excess > 0 else None
 
 
 def _clusters(
@@ -170,7 +170,7 @@ def _join(seats: dict[Instance, tuple[_Cluster, int]], first: Instance, second: 
 
 def _registers(
     clusters: list[_Cluster], usable: Mapping[str, Sequence[int]]
-) -> dict[Instance, Register] | Shortage:
+) -> dict[Instance, Register] | RegisterShortage:
     registers = {}
     for name in dict.fromkeys(cluster.file for cluster in clusters):
         order = sorted(
@@ -184,7 +184,7 @@ def _registers(
                 break
             order.insert(0, order.pop(len(bases)))
         else:
-            return Shortage(name, 1)
+            return RegisterShortage(name, 1)
         for cluster, base in zip(order, bases, strict=True):
             registers.update({instance: Register(name, base + lane) for instance, lane in cluster.members})
     return registers

@@ -1,9 +1,10 @@
-"""Software pipelining of one innermost loop: the search over forms, schedules and registers.
+"""Software pipelining of one innermost loop: the search over candidate bodies, schedules and registers.
 
-Two forms compete. In one, modulo variable expansion gives long-lived values several registers, at a cost in
-code; in the other, every value has one register and copies split the recurrences, at a cost in slots. The
-lower II wins, and the smaller kernel breaks a tie. A schedule counts only once it has registers. When those
-run short the II rises, or invariants are fetched again in every iteration, whichever is faster.
+Two candidates compete. In one, modulo variable expansion (Lam 1988) gives long-lived values several
+registers, at a cost in code. In the other, every value has one register and copies split the recurrences, at
+a cost in slots. The lower II wins, and the smaller kernel breaks a tie. A schedule counts only once it has
+registers. When those run short the II rises, or invariants are loaded again in every iteration, whichever is
+faster.
 """
 
 from __future__ import annotations
@@ -19,189 +20,222 @@ from backend.schedule.result import Schedule, ScheduleResult
 from backend.schedule.search import Rejection, modulo_schedule
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.frame import Frame
-from backend.vliw.loop_body import LoopBody, redirected, without_copies
-from backend.vliw.modulo_regalloc import Colouring, Shortage, colour
-from backend.vliw.split import PipelineCandidate, form_of, split_recurrences
+from backend.vliw.loop_body import LoopBody, redirect_uses, remove_delay_copies
+from backend.vliw.modulo_regalloc import Colouring, RegisterShortage, colour_registers
+from backend.vliw.split import PipelineCandidate, make_candidate, split_recurrences
 from isa.model import Register
 
-MOST_COPIES = 8
-LONGEST_KERNEL = 256  # bundles, beyond which expansion stops
-SPILL_ROUNDS = 3
-HOPELESS = 8  # registers short
-CHEAP = 32  # operations, up to which every II is worth a try
+# Limits on code size.
+MAX_KERNEL_COPIES = 8  # more would send too many iterations to the short loop
+MAX_KERNEL_LENGTH = 256  # bundles, beyond which expansion stops
+
+# Limits on compile time, when registers run short.
+SPILL_ROUNDS = 3  # each spills all that the last shortage called for, so later ones seldom gain
+HOPELESS_SHORTAGE = 8  # registers; a higher II frees only a few
+SMALL_LOOP = 32  # operations, up to which scheduling is so cheap that every II is tried
+STALL_WINDOW = 3  # a larger loop gives up after this many IIs that do not lessen the shortage
 
 
 @frozen(eq=False)
-class Pipelined:
-    form: PipelineCandidate
+class PipelinedLoop:
+    """A loop body with its modulo schedule and its registers."""
+
+    candidate: PipelineCandidate
     outcome: ScheduleResult
     schedule: Schedule
     colouring: Colouring
     unsplit: PipelineCandidate  # one register for each value, and no splits
     spilled: tuple[tuple[Temp, int], ...] = ()  # invariants that the loop loads from these slots
 
-    @property
-    def cost(self) -> tuple[int, int]:
-        return self.schedule.ii, self.colouring.copies
-
 
 @frozen
 class _Search:
+    """What one run of the scheduler found."""
+
     outcome: ScheduleResult | None
-    shortage: Shortage | None  # what turned down a better schedule, if anything did
+    shortage: RegisterShortage | None  # what turned down a better schedule, if anything did
     ceiling: int  # how high it looked
 
 
-Memory = dict[Hashable, _Search]  # searches already made, by the shape of their loop
+SearchCache = dict[Hashable, _Search]  # searches already made, by the shape of their loop
 
 
 class Pipeliner:
-    def __init__(self, frame: Frame, options: Options, memory: Memory) -> None:
-        self._frame, self._options, self._memory = frame, options, memory
-        self._machine, self._builder = frame.machine, frame.builder
+    """Pipelines loops within the registers and spill slots of one frame."""
 
-    def best_bound(self, body: LoopBody) -> int:
-        """A lower bound on the II of any form, found without splitting."""
-        form = self.form(body, expand=True)
+    def __init__(self, frame: Frame, options: Options, cache: SearchCache) -> None:
+        self._frame = frame
+        self._options = options
+        self._cache = cache
+        self._machine = frame.machine
+        self._builder = frame.builder
+
+    def lower_bound(self, body: LoopBody) -> int:
+        """Return a lower bound on the II of any candidate, without splitting recurrences."""
+        candidate = self.candidate_for(body, expand=True)
         fused = any(operation.apart for operation in body.operations)
-        return form.bounds.res_mii if fused and self._options.split else form.bounds.mii
+        return candidate.bounds.res_mii if fused and self._options.split else candidate.bounds.mii
 
-    def form(self, body: LoopBody, expand: bool) -> PipelineCandidate:
+    def candidate_for(self, body: LoopBody, expand: bool) -> PipelineCandidate:
+        """Return the body made legal and given its graph, before any splitting."""
         if expand:
-            body = without_copies(evolve(body, homes=self._frame.area.base))
-        files = self._machine.registers
-        lone = (temp for temp in body.writer if files[temp.register_class].count == 1)
-        homes = {temp: Register(temp.register_class, 0) for temp in lone if is_flag(temp, self._machine)}
+            body = remove_delay_copies(evolve(body, homes=self._frame.area.base))
+        homes = {}
+        for temp in body.writer:
+            # A machine's only flag is the home of every comparison, which puts their order in the graph.
+            if is_flag(temp, self._machine) and self._machine.registers[temp.register_class].count == 1:
+                homes[temp] = Register(temp.register_class, 0)
         homes |= {**body.homes, **self._frame.area.base}
-        return form_of(evolve(body, homes=homes), expand, self._machine, self._builder)
+        return make_candidate(evolve(body, homes=homes), expand, self._machine, self._builder)
 
-    def pipelined(self, body: LoopBody, ceiling: int) -> Pipelined | None:
-        """The best found with an II of at most `ceiling`."""
+    def pipeline(self, body: LoopBody, ceiling: int) -> PipelinedLoop | None:
+        """Return the best pipeline found with an II of at most `ceiling`.
+
+        While a shortage of registers turns down a lower II, each round moves more invariants to memory.
+        """
         best = None
-        spilled: dict[Temp, int] = {}
-        for _ in range(SPILL_ROUNDS + 1):
-            found, shortage = self._either_form(body, ceiling)
-            if found:
-                best, ceiling = evolve(found, spilled=tuple(spilled.items())), found.schedule.ii - 1
-            victims = self._victims(body, shortage)
-            if not victims:
+        slots: dict[Temp, int] = {}
+        for _ in range(1 + SPILL_ROUNDS):
+            pipelined, shortage = self._best_candidate(body, ceiling)
+            if pipelined:
+                best = evolve(pipelined, spilled=tuple(slots.items()))
+                ceiling = pipelined.schedule.ii - 1
+            new_slots = {temp: self._frame.new_slot() for temp in self._choose_spills(body, shortage)}
+            if not new_slots:
                 break
-            spilled |= {temp: self._frame.new_slot() for temp in victims}
-            body = self._reloading(body, {temp: spilled[temp] for temp in victims})
+            slots |= new_slots
+            body = self._insert_reloads(body, new_slots)
         return best
 
-    def _either_form(self, body: LoopBody, ceiling: int) -> tuple[Pipelined | None, Shortage | None]:
-        unsplit = self.form(body, expand=False)
-        best: Pipelined | None = None
+    def _best_candidate(
+        self, body: LoopBody, ceiling: int
+    ) -> tuple[PipelinedLoop | None, RegisterShortage | None]:
+        """Return the better of the candidates' pipelines, and the first shortage that stood in the way."""
+        unsplit = self.candidate_for(body, expand=False)
+        best = None
         shortage = None
-        for form in self._forms(body, unsplit):
-            if form.bounds.mii <= ceiling:
-                search = self._search(form, ceiling)
-                shortage = shortage or search.shortage
-                if not search.outcome and shortage and shortage.excess > HOPELESS:
+        for candidate in self._candidates(body, unsplit):
+            if candidate.bounds.mii > ceiling:
+                continue
+            search = self._cached_search(candidate, ceiling)
+            shortage = shortage or search.shortage
+            if not search.outcome or not search.outcome.schedule:
+                if shortage and shortage.excess > HOPELESS_SHORTAGE:
                     break
-                if search.outcome and search.outcome.schedule:
-                    schedule = self._rotated(form.body, search.outcome.schedule)
-                    colouring = self._colour(form, schedule)
-                    assert isinstance(colouring, Colouring)
-                    best = Pipelined(form, search.outcome, schedule, colouring, unsplit)
-                    if best.cost == (form.bounds.mii, 1):
-                        break
-                    ceiling = schedule.ii - (colouring.copies == 1)
+                continue
+            schedule = self._align_branch(candidate.body, search.outcome.schedule)
+            colouring = self._colour(candidate, schedule)
+            assert isinstance(colouring, Colouring)
+            best = PipelinedLoop(candidate, search.outcome, schedule, colouring, unsplit)
+            if colouring.copies > 1:
+                ceiling = schedule.ii  # the same II in a smaller kernel would be better
+            elif schedule.ii > candidate.bounds.mii:
+                ceiling = schedule.ii - 1
+            else:
+                break
         return best, shortage
 
-    def _forms(self, body: LoopBody, unsplit: PipelineCandidate) -> Iterator[PipelineCandidate]:
+    def _candidates(self, body: LoopBody, unsplit: PipelineCandidate) -> Iterator[PipelineCandidate]:
         if self._options.split and self._options.expand:
-            yield split_recurrences(self.form(body, expand=True), self._machine, self._builder)
+            yield split_recurrences(self.candidate_for(body, expand=True), self._machine, self._builder)
         yield split_recurrences(unsplit, self._machine, self._builder) if self._options.split else unsplit
 
-    def _search(self, form: PipelineCandidate, ceiling: int) -> _Search:
-        key = _shape(form, self._frame)
-        known = self._memory.get(key)
+    def _cached_search(self, candidate: PipelineCandidate, ceiling: int) -> _Search:
+        """Search for a schedule, unless a loop of the same shape has settled the question."""
+        key = _cache_key(candidate, self._frame)
+        known = self._cache.get(key)
         if not known or not (known.outcome or known.ceiling >= ceiling):
-            known = self._memory[key] = self._searched(form, ceiling)
+            known = self._cache[key] = self._run_search(candidate, ceiling)
         if known.outcome and known.outcome.schedule and known.outcome.schedule.ii <= ceiling:
-            return evolve(known, outcome=evolve(known.outcome, bounds=form.bounds))
+            return evolve(known, outcome=evolve(known.outcome, bounds=candidate.bounds))
         return evolve(known, outcome=None)
 
-    def _searched(self, form: PipelineCandidate, ceiling: int) -> _Search:
-        shortages: dict[int, Shortage] = {}  # the least at each II
+    def _run_search(self, candidate: PipelineCandidate, ceiling: int) -> _Search:
+        """Run the modulo scheduler, accepting only schedules that can be given registers."""
+        body = candidate.body
+        shortages: dict[int, RegisterShortage] = {}  # the least at each II
+        may_give_up = len(body.operations) > SMALL_LOOP
 
         def accept(schedule: Schedule) -> Rejection | None:
-            found = self._colour(form, self._rotated(form.body, schedule))
-            if isinstance(found, Colouring):
-                taken.append(schedule)
+            nonlocal may_give_up
+            result = self._colour(candidate, self._align_branch(body, schedule))
+            if isinstance(result, Colouring):
+                may_give_up = False
                 return None
-            if not found.register_class:
+            if not result.register_class:
                 return Rejection("a value would outlive the kernel")
-            if costly and not taken and schedule.ii not in shortages and _stalled(shortages.values()):
+            known = shortages.get(schedule.ii)
+            if may_give_up and not known and _has_stalled(shortages.values()):
                 return Rejection("raising the II has stopped saving registers", hopeless=True)
-            shortages[schedule.ii] = min(found, shortages.get(schedule.ii, found), key=lambda s: s.excess)
-            return Rejection(f"the `{found.register_class}` registers fell {found.excess} short")
+            if not known or result.excess <= known.excess:
+                shortages[schedule.ii] = result
+            return Rejection(f"the `{result.register_class}` registers fell {result.excess} short")
 
-        taken: list[Schedule] = []
-        options, body = self._options, form.body
-        costly = len(body.operations) > CHEAP
-        apart = body.exit is not None and not body.counted and not self._machine.loops.branch_at_end
+        # A `break` that may not share a hardware loop's last bundle needs a second one.
+        break_needs_row = body.exit is not None and not body.counted and not self._machine.loops.branch_at_end
         outcome = modulo_schedule(
-            form.graph,
-            options.scheduler,
-            start=1 + apart,
+            candidate.graph,
+            self._options.scheduler,
+            start=2 if break_needs_row else 1,
             ceiling=ceiling,
             accept=accept,
-            effort=options.effort,
+            effort=self._options.effort,
         )
         if outcome.abandoned:
             return _Search(None, min(shortages.values(), key=lambda shortage: shortage.excess), FAR)
-        below = [ii for ii in shortages if not outcome.schedule or ii < outcome.schedule.ii]
-        return _Search(
-            outcome if outcome.schedule else None, shortages[min(below)] if below else None, ceiling
-        )
+        refused = [ii for ii in shortages if not outcome.schedule or ii < outcome.schedule.ii]
+        shortage = shortages[min(refused)] if refused else None
+        return _Search(outcome if outcome.schedule else None, shortage, ceiling)
 
-    def _colour(self, form: PipelineCandidate, schedule: Schedule) -> Colouring | Shortage:
-        copies = min(MOST_COPIES, max(1, LONGEST_KERNEL // schedule.ii)) if form.expand else 1
-        return colour(form.body, schedule, self._machine, self._frame.usable, copies)
+    def _colour(self, candidate: PipelineCandidate, schedule: Schedule) -> Colouring | RegisterShortage:
+        copies = min(MAX_KERNEL_COPIES, max(1, MAX_KERNEL_LENGTH // schedule.ii)) if candidate.expand else 1
+        return colour_registers(candidate.body, schedule, self._machine, self._frame.usable, copies)
 
-    def _rotated(self, body: LoopBody, schedule: Schedule) -> Schedule:
-        """The schedule, delayed as a whole until its branch is in the row where the machine wants it."""
-        ii, times, shift = schedule.ii, schedule.times, 0
+    def _align_branch(self, body: LoopBody, schedule: Schedule) -> Schedule:
+        """Delay the whole schedule until its branch is in a row where the machine allows it."""
+        ii, times = schedule.ii, schedule.times
+        shift = 0
         if body.counted:
             shift = (-1 - times[-1]) % ii
         elif body.exit is not None and self._machine.loops.branch_at_end:
             shift = (-1 - times[body.exit]) % ii
-        elif body.exit is not None:
-            shift = int(times[body.exit] % ii == ii - 1)
+        elif body.exit is not None and times[body.exit] % ii == ii - 1:
+            shift = 1
         return evolve(schedule, times=tuple(time + shift for time in times))
 
-    def _victims(self, body: LoopBody, shortage: Shortage | None) -> list[Temp]:
+    def _choose_spills(self, body: LoopBody, shortage: RegisterShortage | None) -> list[Temp]:
+        """Return the least read invariants, enough to cover a shortage with one to spare."""
         if not shortage or body.homes:
             return []
         short = (temp for temp in body.invariants if temp.register_class == shortage.register_class)
         candidates = [temp for temp in short if temp not in self._frame.area.base]
         return sorted(candidates, key=lambda temp: len(body.readers[temp]))[: shortage.excess + 1]
 
-    def _reloading(self, body: LoopBody, slots: dict[Temp, int]) -> LoopBody:
+    def _insert_reloads(self, body: LoopBody, slots: dict[Temp, int]) -> LoopBody:
         loads = {temp: self._frame.load(slot, temp.register_class) for temp, slot in slots.items()}
-        return redirected(body, ((body.readers[temp], *load) for temp, load in loads.items()))
+        return redirect_uses(body, ((body.readers[temp], *load) for temp, load in loads.items()))
 
 
-def _shape(form: PipelineCandidate, frame: Frame) -> Hashable:
-    """All that scheduling and colouring depend on, free of the temporaries' identities."""
-    body = form.body
+def _cache_key(candidate: PipelineCandidate, frame: Frame) -> Hashable:
+    """Return all that scheduling and colouring depend on, free of the temporaries' identities."""
+    body = candidate.body
     number = {temp: n for n, temp in enumerate((*body.writer, *body.invariants))}
     return (
         tuple(operation.instruction for operation in body.operations),
         tuple((read.node, read.operand, number[read.temp], read.distance) for read in body.reads),
-        tuple((edge.source, edge.sink, edge.delay, edge.distance) for edge in form.graph.edges),
+        tuple((edge.source, edge.sink, edge.delay, edge.distance) for edge in candidate.graph.edges),
         tuple((number[temp], body.homes.get(temp), body.results.get(temp)) for temp in number),
         tuple(map(tuple, frame.usable.values())),
-        form.expand,
+        candidate.expand,
     )
 
 
-def _stalled(shortages: Iterable[Shortage]) -> bool:
-    """Whether raising the II has stopped bringing the registers within reach."""
+def _has_stalled(shortages: Iterable[RegisterShortage]) -> bool:
+    """Return whether raising the II has stopped bringing the registers within reach."""
     excesses = [shortage.excess for shortage in shortages]
-    if excesses and min(excesses) > HOPELESS:
+    if excesses and min(excesses) > HOPELESS_SHORTAGE:
         return True
-    return len(excesses) > 3 and 1 < min(excesses[:-3]) <= min(excesses[-3:])
+    if len(excesses) <= STALL_WINDOW:
+        return False
+    # A shortage of one may be only the packing's bad luck, so it is always worth another II.
+    return 1 < min(excesses[:-STALL_WINDOW]) <= min(excesses[-STALL_WINDOW:])

@@ -28,19 +28,19 @@ WINDOW = 64  # how far ahead of its turn an operation may go
 Limits = Mapping[str, int]  # registers, by class
 
 
-def excess(operations: Sequence[Operation], staying: Collection[Temp], limits: Limits) -> int:
+def max_excess(operations: Sequence[Operation], live_out: Collection[Temp], limits: Limits) -> int:
     """The most by which the values alive outnumber the registers of a class."""
-    profile = _profile(operations, staying)
+    profile = _profile(operations, live_out)
     return max((alive[name] - limit for alive in profile for name, limit in limits.items()), default=-FAR)
 
 
-def limits_of(frame: Frame) -> Limits:
+def register_limits(frame: Frame) -> Limits:
     return {
         name: len(usable) for name, usable in frame.usable.items() if frame.machine.registers[name].bits > 1
     }
 
 
-def outliving(loop: Loop) -> Collection[Temp]:
+def live_across_iterations(loop: Loop) -> Collection[Temp]:
     """The values that an innermost loop keeps from one iteration to the next."""
     operations = loop.block.operations
     own = {*(temp for op in operations for temp in op.defines), *(carried.value for carried in loop.carried)}
@@ -48,38 +48,41 @@ def outliving(loop: Loop) -> Collection[Temp]:
     return {*invariants, *(carried.next for carried in loop.carried)}
 
 
-def reduce_pressure(body: mir.Body, frame: Frame, staying: Collection[Temp] = ()) -> mir.Body:
+def reduce_pressure(body: mir.Body, frame: Frame, live_out: Collection[Temp] = ()) -> mir.Body:
     """Each block keeps its order, unless that needs too many registers and another needs fewer."""
     return tuple(
-        _thinned(part, staying, limits_of(frame), frame.machine)
+        _thinned(part, live_out, register_limits(frame), frame.machine)
         if isinstance(part, Block)
-        else evolve(part, body=reduce_pressure(part.body, frame, outliving(part) if part.innermost else ()))
+        else evolve(
+            part,
+            body=reduce_pressure(part.body, frame, live_across_iterations(part) if part.innermost else ()),
+        )
         for part in body
     )
 
 
-def spread(block: Block, staying: Collection[Temp], frame: Frame, spills: int) -> Block:
+def schedule_for_pressure(block: Block, live_out: Collection[Temp], frame: Frame, spills: int) -> Block:
     """The block in the order of a schedule that may need so many more registers than there are."""
     limits = {name: len(usable) for name, usable in frame.usable.items()}
-    limits |= {name: limit + spills for name, limit in limits_of(frame).items()}
-    return _spread(block, staying, limits, frame.machine)
+    limits |= {name: limit + spills for name, limit in register_limits(frame).items()}
+    return _spread(block, live_out, limits, frame.machine)
 
 
-def _thinned(block: Block, staying: Collection[Temp], limits: Limits, machine: Machine) -> Block:
-    if excess(block.operations, staying, limits) <= 0:
+def _thinned(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
+    if max_excess(block.operations, live_out, limits) <= 0:
         return block
     orders = [block.operations]
     for graph in _graphs(block, machine):
         for rank in range(len(graph.nodes)), _depth_first(graph):
-            orders.append(_eager(block.operations, graph, staying, rank))
-    return evolve(block, operations=min(orders, key=lambda order: excess(order, staying, limits)))
+            orders.append(_eager(block.operations, graph, live_out, rank))
+    return evolve(block, operations=min(orders, key=lambda order: max_excess(order, live_out, limits)))
 
 
-def _spread(block: Block, staying: Collection[Temp], limits: Limits, machine: Machine) -> Block:
+def _spread(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
     """A branch stays last. Where the block already exceeds the limits, it gets no worse."""
     operations, graph = block.operations, _graphs(block, machine)[0]
     table, height = ReservationTable(graph, FAR), heights(graph, 0)
-    queue = _Queue(operations, staying, limits)
+    queue = _Queue(operations, live_out, limits)
     order: list[int] = []
     time = 0
     while queue.waiting:
@@ -101,10 +104,10 @@ def _is_ready(node: int, time: int, graph: DependenceGraph, table: ReservationTa
 class _Queue:
     """The operations not yet placed, in their first order, with the values that are alive after each."""
 
-    def __init__(self, operations: Sequence[Operation], staying: Collection[Temp], limits: Limits) -> None:
-        self._operations, self._staying, self._limits = operations, staying, limits
+    def __init__(self, operations: Sequence[Operation], live_out: Collection[Temp], limits: Limits) -> None:
+        self._operations, self._staying, self._limits = operations, live_out, limits
         self.waiting = list(range(len(operations)))
-        self._now, *self._alive = _profile(operations, staying)
+        self._now, *self._alive = _profile(operations, live_out)
         self._readers: dict[Temp, list[int]] = {}
         for node, operation in enumerate(operations):
             for temp in dict.fromkeys(operation.uses):
@@ -137,7 +140,7 @@ class _Queue:
         return True
 
 
-def _profile(operations: Sequence[Operation], staying: Collection[Temp]) -> list[Counter[str]]:
+def _profile(operations: Sequence[Operation], live_out: Collection[Temp]) -> list[Counter[str]]:
     """The values alive at the start and after each operation, by class. One that nothing reads stays."""
     made = {temp for operation in operations for temp in operation.defines}
     last = {temp: node for node, operation in enumerate(operations) for temp in operation.uses}
@@ -145,7 +148,7 @@ def _profile(operations: Sequence[Operation], staying: Collection[Temp]) -> list
     for node, operation in enumerate(operations):
         alive = profile[-1].copy()
         alive.update(temp.register_class for temp in operation.defines)
-        ending = (temp for temp in set(operation.uses) if last[temp] == node and temp not in staying)
+        ending = (temp for temp in set(operation.uses) if last[temp] == node and temp not in live_out)
         alive.subtract(temp.register_class for temp in ending)
         profile.append(alive)
     return profile
@@ -179,7 +182,7 @@ def _depth_first(graph: DependenceGraph) -> list[int]:
 
 
 def _eager(
-    operations: Sequence[Operation], graph: DependenceGraph, staying: Collection[Temp], rank: Sequence[int]
+    operations: Sequence[Operation], graph: DependenceGraph, live_out: Collection[Temp], rank: Sequence[int]
 ) -> tuple[Operation, ...]:
     """By rank, but an operation that frees as many registers as it takes goes as soon as it can."""
     unread = Counter(temp for operation in operations for temp in set(operation.uses))
@@ -193,7 +196,7 @@ def _eager(
 
     def offer(nodes: Iterable[int]) -> None:
         for node in (node for node in nodes if not waits[node] and node not in order):
-            freed = sum(unread[temp] == 1 and temp not in staying for temp in set(operations[node].uses))
+            freed = sum(unread[temp] == 1 and temp not in live_out for temp in set(operations[node].uses))
             heappush(ready, (freed < len(operations[node].defines), rank[node], node))
 
     offer(range(len(operations)))

@@ -37,9 +37,9 @@ class RegisterState:
         )
 
 
-class Registers:
-    def __init__(self, frame: Frame, life: Liveness, state: RegisterState) -> None:
-        self.frame, self.life, self.state = frame, life, state
+class LocalAllocator:
+    def __init__(self, frame: Frame, liveness: Liveness, state: RegisterState) -> None:
+        self.frame, self.liveness, self.state = frame, liveness, state
         self.lines: list[Line] = []
         self.now = 0  # values last read before this position are dead
         self.wished_slots: dict[Temp, tuple[int, Temp]] = {}  # a slot that a value may share, and its owner
@@ -50,17 +50,17 @@ class Registers:
     def places(self, temp: Temp) -> list[Register]:
         return [register for register, holder in self.state.held.items() if holder is temp]
 
-    def run(self, step: Instr, frozen: Collection[Register] = ()) -> None:
+    def run(self, instr: Instr, frozen: Collection[Register] = ()) -> None:
         """Gives the step its registers, leaving the `frozen` ones as they are."""
-        operation, self.now = step.operation, self.life.at[step]
+        operation, self.now = instr.operation, self.liveness.at[instr]
         if operation.is_pure and not operation.access:
-            dead = all(self.life.last(temp) < self.now for temp in operation.defines)
-            if dead or operation.defines[0] in self.life.constants:
+            dead = all(self.liveness.last(temp) < self.now for temp in operation.defines)
+            if dead or operation.defines[0] in self.liveness.constants:
                 return
         if operation.copy and self._coalesced(operation.uses[0], operation.defines[0], frozen):
             return
         # Beside a kernel, a value takes the kernel's register even from another, which must go soon anyway.
-        insist = step.stage is not None
+        insist = instr.stage is not None
         chosen: dict[str, Register] = {}
         locked, overwritten = set(frozen), set(frozen)
         for name, temps in sorted(operation.reads.items(), key=lambda item: -len(item[1])):
@@ -70,13 +70,13 @@ class Registers:
             if name not in chosen:
                 chosen[name] = self.choose(temps, overwritten, insist)
                 overwritten.update(lanes(chosen[name], len(temps)))
-        bound, locked = AllocatedInstr(step, chosen), locked | overwritten
-        writes = {register: temp for register, temp, _ in bound.writes}
+        allocated, locked = AllocatedInstr(instr, chosen), locked | overwritten
+        writes = {register: temp for register, temp, _ in allocated.writes}
         for register in writes:
             self._vacate(register, locked)
         self.state.held.update(writes)
         self._touched.update(dict.fromkeys(locked, self.now))
-        self.lines.append(bound)
+        self.lines.append(allocated)
 
     def arrange(self, wanted: Sequence[tuple[Location, Temp]], clobbers: Collection[Register] = ()) -> None:
         """Puts each value in its place, all at once, and takes those that live on out of harm's way."""
@@ -106,7 +106,7 @@ class Registers:
 
     def _is_free(self, register: Register) -> bool:
         temp = self.state.held.get(register)
-        return temp is None or not (self.life.last(temp) >= self.now or temp in self._wanted)
+        return temp is None or not (self.liveness.last(temp) >= self.now or temp in self._wanted)
 
     def _is_last_copy(self, register: Register) -> bool:
         held = self.state.held
@@ -121,10 +121,10 @@ class Registers:
         return self._all_rows[key]
 
     def _wish(self, temp: Temp) -> Register | None:
-        heir = self.life.heir(temp)
-        if heir not in self.life.hints and (group := self.life.groups.get(heir)):
-            self.life.seat(group, self._cheapest(self._rows(group), group, None)[0])
-        return self.life.hints.get(heir)
+        heir = self.liveness.heir(temp)
+        if heir not in self.liveness.hints and (group := self.liveness.groups.get(heir)):
+            self.liveness.seat(group, self._cheapest(self._rows(group), group, None)[0])
+        return self.liveness.hints.get(heir)
 
     def _cheapest(self, rows: list[Row], temps: Sequence[Temp], wish: Register | None) -> Row:
         if not rows:
@@ -135,10 +135,12 @@ class Registers:
         if wished and not any(map(self._is_last_copy, wished)):
             return wished
         free = [row for row in rows if all(map(self._is_free, row))]
-        ends = [self.life.last(temp) for temp in temps]
+        ends = [self.liveness.last(temp) for temp in temps]
 
         def price(row: Row) -> tuple[float, int, int]:
-            claimed = (self.life.free_until(r, self.now - 1) < end for r, end in zip(row, ends, strict=True))
+            claimed = (
+                self.liveness.free_until(r, self.now - 1) < end for r, end in zip(row, ends, strict=True)
+            )
             evictions = 0 if free else sum(map(self._eviction, row))
             return evictions, sum(claimed), max([self._touched.get(register, 0) for register in row])
 
@@ -149,12 +151,12 @@ class Registers:
         if not self._is_last_copy(register):
             return 0
         temp = self.state.held[register]
-        clean = temp in self.state.saved or temp in self.life.constants
-        return 1 + (0.5 if clean else 1) / (1 + self.life.next_use(temp, self.now) - self.now)
+        clean = temp in self.state.saved or temp in self.liveness.constants
+        return 1 + (0.5 if clean else 1) / (1 + self.liveness.next_use(temp, self.now) - self.now)
 
     def _coalesced(self, source: Temp, copy: Temp, frozen: Collection[Register]) -> bool:
         places, wish = self.places(source), self._wish(copy)
-        if not places or places[0] in frozen or self.life.last(source) > self.now:
+        if not places or places[0] in frozen or self.liveness.last(source) > self.now:
             return False
         if wish and wish != places[0] and self._is_free(wish):
             return False
@@ -182,7 +184,7 @@ class Registers:
             for register, temp in zip(row, temps, strict=True):
                 if held.get(register) is not temp:
                     count += 1 + self._is_last_copy(register)
-                elif results and self.life.last(temp) > self.now and self._is_last_copy(register):
+                elif results and self.liveness.last(temp) > self.now and self._is_last_copy(register):
                     count += 1.1
             return count
 
@@ -211,13 +213,15 @@ class Registers:
             temp
             and self._is_last_copy(register)
             and temp not in self.state.saved
-            and temp not in self.life.constants
+            and temp not in self.liveness.constants
         ):
             # A register that will be claimed before the value is next read would only put off the spill.
-            needed = 0 if temp in self._wanted else self.life.next_use(temp, self.now)
+            needed = 0 if temp in self._wanted else self.liveness.next_use(temp, self.now)
             spare = (row for row in self._rows([temp]) if row[0] not in locked and self._is_free(row[0]))
             wish = self._wish(temp)
-            if rows := [r for r in spare if r[0] == wish or self.life.free_until(r[0], self.now) >= needed]:
+            if rows := [
+                r for r in spare if r[0] == wish or self.liveness.free_until(r[0], self.now) >= needed
+            ]:
                 self._fetch(temp, self._cheapest(rows, [temp], wish)[0])
             else:
                 self._spill(temp, register)
@@ -225,14 +229,14 @@ class Registers:
 
     def _spill(self, temp: Temp, register: Register) -> None:
         slot, owner = self.wished_slots.get(temp, (None, temp))
-        if slot is None or self.life.last(owner) >= self.now:
+        if slot is None or self.liveness.last(owner) >= self.now:
             slot = self.frame.new_slot()
         self.lines.append(self.frame.move(temp, register, slot))
         self.state.saved[temp] = slot
 
     def _fetch(self, temp: Temp, register: Register) -> None:
-        if step := self.life.constants.get(temp):
-            self.lines.append(AllocatedInstr(step, dict.fromkeys(step.operation.writes, register)))
+        if instr := self.liveness.constants.get(temp):
+            self.lines.append(AllocatedInstr(instr, dict.fromkeys(instr.operation.writes, register)))
         else:
             places = self.places(temp)
             source = places[0] if places else self.state.saved[temp]
@@ -245,7 +249,7 @@ class Registers:
 
     def _store(self, temp: Temp, slot: int) -> None:
         for other in [other for other, at in self.state.saved.items() if at == slot]:
-            if self.life.last(other) >= self.now or other in self._wanted:
+            if self.liveness.last(other) >= self.now or other in self._wanted:
                 self._loaded(other)
             del self.state.saved[other]
         self.lines.append(self.frame.move(temp, self._loaded(temp), slot))

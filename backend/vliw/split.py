@@ -22,9 +22,9 @@ from backend.schedule.graph import DependenceGraph, Edge, EdgeKind
 from backend.select import InstrBuilder
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.ddg import dependence_graph
-from backend.vliw.lir import fresh, substituted
-from backend.vliw.loop_body import LoopBody, TempUse, copied, redirected
-from backend.vliw.tied_operands import legalised, overwrites
+from backend.vliw.lir import fresh, substitute
+from backend.vliw.loop_body import LoopBody, TempUse, copy_for_uses, redirect_uses
+from backend.vliw.tied_operands import legalise_ties, next_writers
 from isa.model import Machine
 
 BUDGET = 12_000  # operations in all the graphs that one loop may have rebuilt
@@ -45,52 +45,58 @@ class PipelineCandidate:
         return self.bounds.cycle.ratio if self.bounds.cycle else Fraction(0)
 
 
-def form_of(body: LoopBody, expand: bool, machine: Machine, builder: InstrBuilder) -> PipelineCandidate:
-    body = legalised(body, expand, builder)
+def make_candidate(
+    body: LoopBody, expand: bool, machine: Machine, builder: InstrBuilder
+) -> PipelineCandidate:
+    body = legalise_ties(body, expand, builder)
     graph = dependence_graph(body, expand, machine)
     return PipelineCandidate(body, expand, graph, compute_bounds(graph))
 
 
-def split_recurrences(form: PipelineCandidate, machine: Machine, builder: InstrBuilder) -> PipelineCandidate:
-    best, budget = form, BUDGET
-    while form.bounds.rec_mii > form.bounds.res_mii and budget > 0:
+def split_recurrences(
+    candidate: PipelineCandidate, machine: Machine, builder: InstrBuilder
+) -> PipelineCandidate:
+    best, budget = candidate, BUDGET
+    while candidate.bounds.rec_mii > candidate.bounds.res_mii and budget > 0:
         options = []
-        for what, body in _remedies(form, machine, builder):
-            option = form_of(body, form.expand, machine, builder)
+        for what, body in _remedies(candidate, machine, builder):
+            option = make_candidate(body, candidate.expand, machine, builder)
             budget -= len(body.operations)
             # An equal ratio is progress too, since an unrolled loop has many cycles alike.
-            if option.ratio <= form.ratio and option.bounds.res_mii < best.bounds.mii:
-                split = Split(what, form.bounds.rec_mii, option.bounds.rec_mii)
-                options.append(evolve(option, splits=(*form.splits, split)))
+            if option.ratio <= candidate.ratio and option.bounds.res_mii < best.bounds.mii:
+                split = Split(what, candidate.bounds.rec_mii, option.bounds.rec_mii)
+                options.append(evolve(option, splits=(*candidate.splits, split)))
             if budget <= 0:  # one long cycle can have hundreds of remedies
                 break
         if not options:
             break
-        form = min(options, key=lambda option: (option.bounds.mii, option.ratio, len(option.graph.nodes)))
-        if form.bounds.mii < best.bounds.mii:
-            best = form
+        candidate = min(
+            options, key=lambda option: (option.bounds.mii, option.ratio, len(option.graph.nodes))
+        )
+        if candidate.bounds.mii < best.bounds.mii:
+            best = candidate
     return best
 
 
 def _remedies(
-    form: PipelineCandidate, machine: Machine, builder: InstrBuilder
+    candidate: PipelineCandidate, machine: Machine, builder: InstrBuilder
 ) -> Iterator[tuple[str, LoopBody]]:
-    assert form.bounds.cycle
-    body, edges = form.body, form.bounds.cycle.edges
+    assert candidate.bounds.cycle
+    body, edges = candidate.body, candidate.bounds.cycle.edges
     reuses = [edge for edge in edges if edge.kind in (EdgeKind.ANTI, EdgeKind.OUTPUT)]
     for edge in reuses:
         temp = edge.value
         assert isinstance(temp, Temp)
-        yield from _renamed(form, temp, machine)
-        if edge.kind is EdgeKind.ANTI and (reads := _late_reads(form, edge.source, temp, machine)):
+        yield from _renamed(candidate, temp, machine)
+        if edge.kind is EdgeKind.ANTI and (reads := _late_reads(candidate, edge.source, temp, machine)):
             yield from _cloned(body, reads)
-            yield _copied(form, reads, edge, builder)
+            yield _copied(candidate, reads, edge, builder)
         for tie in _ties_before(body, temp):
-            if reads := _late_reads(form, tie.node, tie.temp, machine):
-                yield _copied(form, reads, edge, builder)
+            if reads := _late_reads(candidate, tie.node, tie.temp, machine):
+                yield _copied(candidate, reads, edge, builder)
     for edge in edges:
         if edge.kind is EdgeKind.TRUE and body.operations[edge.sink].apart:
-            yield f"took `{form.graph.nodes[edge.sink].label}` apart", _taken_apart(body, edge.sink)
+            yield f"took `{candidate.graph.nodes[edge.sink].label}` apart", _taken_apart(body, edge.sink)
 
 
 def _ties_before(body: LoopBody, temp: Temp) -> list[TempUse]:
@@ -107,15 +113,15 @@ def _ties_before(body: LoopBody, temp: Temp) -> list[TempUse]:
     )
 
 
-def _late_reads(form: PipelineCandidate, node: int, temp: Temp, machine: Machine) -> list[TempUse]:
+def _late_reads(candidate: PipelineCandidate, node: int, temp: Temp, machine: Machine) -> list[TempUse]:
     """The reads of `temp` by `node`, and by whatever can start no earlier."""
-    reads = form.body.readers[temp]
+    reads = candidate.body.readers[temp]
     own = next(read for read in reads if read.node == node)
     if is_flag(own.temp, machine):
         return []
-    start = [0] * len(form.graph.nodes)
-    for sink in form.graph.order:
-        flows = (e for e in form.graph.incoming[sink] if not e.distance and e.kind is not EdgeKind.ANTI)
+    start = [0] * len(candidate.graph.nodes)
+    for sink in candidate.graph.order:
+        flows = (e for e in candidate.graph.incoming[sink] if not e.distance and e.kind is not EdgeKind.ANTI)
         start[sink] = max((start[e.source] + e.delay for e in flows), default=0)
     return [
         read
@@ -127,23 +133,25 @@ def _late_reads(form: PipelineCandidate, node: int, temp: Temp, machine: Machine
 
 
 def _copied(
-    form: PipelineCandidate, reads: list[TempUse], edge: Edge, builder: InstrBuilder
+    candidate: PipelineCandidate, reads: list[TempUse], edge: Edge, builder: InstrBuilder
 ) -> tuple[str, LoopBody]:
-    nodes = form.graph.nodes
-    name = reads[0].name.name or edge.label or nodes[form.body.writer[reads[0].temp]].label
+    nodes = candidate.graph.nodes
+    name = reads[0].name.name or edge.label or nodes[candidate.body.writer[reads[0].temp]].label
     note = f"splits the {edge.kind.value} edge {nodes[edge.source].label} -> {nodes[edge.sink].label}"
-    return f"copied `{name}`, which {note}", copied(form.body, [reads], builder, note, Origin.SPLIT_COPY)
+    return f"copied `{name}`, which {note}", copy_for_uses(
+        candidate.body, [reads], builder, note, Origin.SPLIT_COPY
+    )
 
 
-def _renamed(form: PipelineCandidate, temp: Temp, machine: Machine) -> Iterator[tuple[str, LoopBody]]:
+def _renamed(candidate: PipelineCandidate, temp: Temp, machine: Machine) -> Iterator[tuple[str, LoopBody]]:
     """Two unrelated values that merely have the same home need no copy."""
-    body = form.body
+    body = candidate.body
     if (
         temp in body.homes
         and not is_flag(temp, machine)
         and not any(read.tied for read in body.readers[temp])
     ):
-        moved = body.evicted(overwrites(body, form.expand)[temp][0])
+        moved = body.release_home(next_writers(body, candidate.expand)[temp][0])
         if temp in moved.homes:
             yield f"gave the next value in `{machine.spell(body.homes[temp])}` a register of its own", moved
 
@@ -160,8 +168,8 @@ def _cloned(body: LoopBody, reads: list[TempUse]) -> Iterator[tuple[str, LoopBod
         return
     names = {variable.value: fresh(variable.value), variable.next: fresh(variable.next)}
     if reads[0].name in names:
-        clone = evolve(substituted(operation, names), origin=Origin.CLONE, note="a clone for late readers")
-        body = redirected(body, [(reads, [clone], names[reads[0].name])])
+        clone = evolve(substitute(operation, names), origin=Origin.CLONE, note="a clone for late readers")
+        body = redirect_uses(body, [(reads, [clone], names[reads[0].name])])
         twin = Carried(names[variable.value], variable.init, names[variable.next], None)
         yield f"cloned the induction `{variable.value.name}`", evolve(body, carried=(*body.carried, twin))
 

@@ -15,34 +15,36 @@ from attrs import evolve
 
 from backend.mir import Temp
 from backend.select import InstrBuilder
-from backend.vliw.loop_body import LoopBody, TempUse, copied, copy_of, twinned
+from backend.vliw.loop_body import LoopBody, TempUse, copy_for_uses, duplicate_invariants, make_copy
 from isa.model import Register
 
-Overwrites = dict[Temp, tuple[Temp, int]]  # what takes each one's register, and how many iterations later
+NextWriters = dict[Temp, tuple[Temp, int]]  # what takes each one's register, and how many iterations later
 
 
-def overwrites(body: LoopBody, expand: bool) -> Overwrites:
+def next_writers(body: LoopBody, expand: bool) -> NextWriters:
     return _in_turn(body, expand) | _tied(body)
 
 
-def legalised(body: LoopBody, expand: bool, builder: InstrBuilder) -> LoopBody:
+def legalise_ties(body: LoopBody, expand: bool, builder: InstrBuilder) -> LoopBody:
     while True:
         if reads := list(_shared_ties(body)) or list(_crossed_ties(body, expand)):
-            body = copied(body, ([read] for read in reads), builder, "the next use overwrites its operand")
+            body = copy_for_uses(
+                body, ([read] for read in reads), builder, "the next use overwrites its operand"
+            )
         elif reads := list(_misplaced_lanes(body)):
             if fixed := [read for read in reads if read.temp not in body.writer]:
-                body = twinned(body, fixed)
+                body = duplicate_invariants(body, fixed)
             else:
-                body = copied(body, ([read] for read in reads), builder, "lines up a wide operand")
+                body = copy_for_uses(body, ([read] for read in reads), builder, "lines up a wide operand")
         elif temp := next(_lost_too_soon(body, expand), None):
             body = _handed_on(body, temp, builder)
         elif late := _late_reads(body, expand):
-            body = copied(body, late, builder, "keeps a value that is about to be overwritten")
+            body = copy_for_uses(body, late, builder, "keeps a value that is about to be overwritten")
         else:
             return body
 
 
-def _tied(body: LoopBody) -> Overwrites:
+def _tied(body: LoopBody) -> NextWriters:
     return {read.temp: (body.overwriter(read), read.distance) for read in body.reads if read.tied}
 
 
@@ -62,9 +64,9 @@ def _webs(body: LoopBody) -> dict[Temp, list[Temp]]:
     return webs
 
 
-def _in_turn(body: LoopBody, expand: bool) -> Overwrites:
+def _in_turn(body: LoopBody, expand: bool) -> NextWriters:
     """The members of a web with a single register take it in program order, round and round."""
-    turns: Overwrites = {}
+    turns: NextWriters = {}
     for temp, web in _webs(body).items():
         if temp is web[0] and (not expand or temp in body.homes):
             turns.update((old, (new, 0)) for old, new in pairwise(web))
@@ -116,14 +118,14 @@ def _misplaced_lanes(body: LoopBody) -> Iterator[TempUse]:
 
 def _lost_too_soon(body: LoopBody, expand: bool) -> Iterator[Temp]:
     """Values that a later iteration needs, though their own overwrites them."""
-    for temp, (_, after) in overwrites(body, expand).items():
+    for temp, (_, after) in next_writers(body, expand).items():
         needed = max([body.results.get(temp, 0), *(read.distance for read in body.readers[temp])])
         if needed > after == 0:
             yield temp
 
 
 def _handed_on(body: LoopBody, temp: Temp, builder: InstrBuilder) -> LoopBody:
-    operations, copy = copy_of(temp, builder, "keeps a value for the next iteration")
+    operations, copy = make_copy(temp, builder, "keeps a value for the next iteration")
     at = body.writer[temp] + 1
     return evolve(
         body,
@@ -136,7 +138,7 @@ def _late_reads(body: LoopBody, expand: bool) -> list[list[TempUse]]:
     """Reads that need copies, because a reader depends on the very operation that overwrites its operand."""
     order = _order_within_iteration(body)
     backward: list[tuple[TempUse, int]] = []
-    for temp, (new, after) in overwrites(body, expand).items():
+    for temp, (new, after) in next_writers(body, expand).items():
         overwriter = body.writer[new]
         if not after:
             order[body.writer[temp]].append(overwriter)

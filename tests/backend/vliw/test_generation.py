@@ -7,8 +7,8 @@ import pytest
 
 from backend.options import Options
 from backend.schedule.graph import EdgeKind
-from backend.vliw.lir import Instr, distances
-from backend.vliw.packetizer import conflict
+from backend.vliw.lir import Instr, min_distances
+from backend.vliw.packetizer import must_stay_ordered
 from isa.load import load_machine
 from kc.build import build, seeded_inputs
 from lang.check import check
@@ -201,5 +201,5 @@ def test_break_leaves_at_once(machine):
 def test_a_packed_prolog_keeps_the_instances_of_one_store_in_order():
     result = built("kernel k(n: i32, x: u8[n], out y: i32[256]) { for i in 0..n { y[x[i]] = i } }", "hexagon")
     (store,) = (op for op in loop(result).loop.block.operations if op.instruction.stores)
-    order = distances(loop(result).loop.block.memory)
-    assert conflict(Instr(store, order=order, iteration=0), Instr(store, order=order, iteration=1))
+    order = min_distances(loop(result).loop.block.memory)
+    assert must_stay_ordered(Instr(store, order=order, iteration=0), Instr(store, order=order, iteration=1))

@@ -1,14 +1,19 @@
-"""The verifier passes good results, and notices each way of spoiling one."""
+"""The checks of VLIW code pass good results, and notice each way of spoiling one."""
 
 from pathlib import Path
 
 import pytest
 from attrs import evolve
 
+from backend import driver
+from backend.handwritten.verify import check_allocation, check_block
 from backend.options import Options
 from backend.verify.error import VerificationError
 from backend.vliw import verify
 from backend.vliw.lir import AllocatedInstr, Move
+from backend.vliw.packetizer import packetize
+from backend.vliw.regalloc import allocate_registers
+from backend.vliw.remove_nops import remove_nops
 from isa.load import load_machine
 from isa.model import Register
 from kc.build import build
@@ -79,20 +84,49 @@ def test_a_load_before_the_store_that_it_needs(seen):
         verify.check_loop(evolve(body, memory=closer), schedule, colouring, machine)
 
 
-def test_a_lost_move(seen):
-    ((lines, start),) = seen("check_allocation", "gemm", "vliw4", {"registers.r": 8})
+class Compiled:
+    """A sample's allocated lines, which a test spoils and then gives to a checker."""
+
+    def __init__(self, monkeypatch, name, target, overrides=None):
+        self.machine = load_machine(target, overrides or {})
+
+        def record(region, frame, start):
+            self.lines = allocate_registers(region, frame, start)
+            self.start = [*start.held.items(), *((slot, temp) for temp, slot in start.saved.items())]
+            return self.lines
+
+        monkeypatch.setattr("backend.vliw.backend.allocate_registers", record)
+        monkeypatch.setattr(driver, "verify", lambda *args: setattr(self, "finished", args))
+        build(check(read_source(SAMPLES[name])), self.machine, Options(unroll=1, effort="low"))
+        monkeypatch.undo()
+
+    def check_as_handwritten(self, lines):
+        check_allocation(lines, self.start)
+
+    def check_as_compiled(self, lines):
+        code, generated = self.finished
+        bundles = remove_nops(packetize(lines, self.machine).bundles, self.machine)
+        driver.verify(code, evolve(generated, program=evolve(generated.program, bundles=bundles)))
+
+
+@pytest.mark.parametrize("checker", [Compiled.check_as_handwritten, Compiled.check_as_compiled])
+def test_a_lost_move(monkeypatch, checker):
+    compiled = Compiled(monkeypatch, "gemm", "vliw4", {"registers.r": 8})
+    lines = compiled.lines
+    checker(compiled, lines)
     moves = [at for at, line in enumerate(lines) if isinstance(line, Move)]
     noticed = 0
     for at in moves:
         try:
-            verify.check_allocation([*lines[:at], *lines[at + 1 :]], start)
+            checker(compiled, [*lines[:at], *lines[at + 1 :]])
         except VerificationError:
             noticed += 1
     assert noticed >= 0.8 * len(moves) > 5  # the rest put a value where it already is
 
 
-def test_a_wrong_operand(seen):
-    ((lines, start),) = seen("check_allocation", "autocorr", "vliw4")
+def test_a_wrong_operand(monkeypatch):
+    compiled = Compiled(monkeypatch, "autocorr", "vliw4")
+    lines = compiled.lines
     readers = [
         at for at, line in enumerate(lines) if isinstance(line, AllocatedInstr) and line.operation.reads
     ]
@@ -101,12 +135,16 @@ def test_a_wrong_operand(seen):
         name = next(iter(lines[at].operation.reads))
         spoilt = evolve(lines[at], registers={**lines[at].registers, name: Register("r", 31)})
         with pytest.raises(VerificationError, match="does not find its value"):
-            verify.check_allocation(replaced(lines, at, spoilt), start)
+            compiled.check_as_handwritten(replaced(lines, at, spoilt))
+        with pytest.raises(VerificationError):
+            compiled.check_as_compiled(replaced(lines, at, spoilt))
 
 
-def test_straight_line_code_that_does_not_wait(seen):
-    stretch, machine = max(seen("check_stretch", "horner", "vliw4"), key=lambda args: args[0].length)
-    last = max(range(len(stretch.issues)), key=lambda at: stretch.issues[at].time)
-    hasty = evolve(stretch.issues[last], time=stretch.issues[last].time - 1)
+def test_straight_line_code_that_does_not_wait(monkeypatch):
+    compiled = Compiled(monkeypatch, "horner", "vliw4")
+    block = max(packetize(compiled.lines, compiled.machine).blocks, key=lambda block: block.length)
+    check_block(block, compiled.machine)
+    last = max(range(len(block.instrs)), key=lambda at: block.instrs[at].time)
+    early = evolve(block.instrs[last], time=block.instrs[last].time - 1)
     with pytest.raises(VerificationError, match="too early"):
-        verify.check_stretch(evolve(stretch, issues=replaced(stretch.issues, last, hasty)), machine)
+        check_block(evolve(block, instrs=replaced(block.instrs, last, early)), compiled.machine)
