@@ -1,8 +1,8 @@
 """How a kernel meets its caller: where arguments arrive, where the result goes, and where the frame lies.
 
 The frame is at a fixed address, unless the machine has a stack or several cores each need their own. Those
-two need its size before allocation has found it, so they are given a guess, and the caller tries again with
-`needed` until it `fits`.
+two kinds need the frame's size before allocation has found it. They are given a guess, and `frame_fits` says
+afterwards whether it was enough.
 """
 
 from __future__ import annotations
@@ -15,56 +15,65 @@ from attrs import evolve
 from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Location, Scalar, Storage, Word
 from backend.mir import MachineFunction, Operation, Temp
 from backend.select import InstrBuilder
-from backend.vliw.frame import WORD, Frame, FrameArea
+from backend.vliw.frame import SLOT_BYTES, Frame, FrameArea
 from backend.vliw.lir import Instr, Precoloured, Region, instrs_defining, substitute, to_instrs
 from backend.vliw.register_state import RegisterState
 from isa.meaning import Assign, CoreIndex
-from isa.model import Machine, Register, RegisterKind
+from isa.model import Machine, Operand, Register, RegisterKind
 from lang.diagnostics import Diagnostic
 from lang.middle import ir
 from lang.signature import Element, Parameter, Role
 
-Given = Scalar | AddressOf | int
-MOST_ON_STACK = 65536  # bytes of local arrays; any more are static
+ArgumentValue = Scalar | AddressOf | int
+MAX_STACK_ARRAY_BYTES = 65536  # bytes of local arrays; any more are static
+ANY_ADDRESS = 0x12345678  # too wide for any short immediate, so it selects a move that can take a label
 
 
 def lower_call(
-    selected: MachineFunction, machine: Machine, builder: InstrBuilder, cores: int, size: int
+    selected: MachineFunction, machine: Machine, builder: InstrBuilder, cores: int, frame_size: int
 ) -> HostCall:
-    """`size` is the bytes of slots that the frame is guessed to need."""
+    """Return the calling sequence that suits a machine, for a frame of `frame_size` bytes of slots."""
     # Every core starts with the same stack pointer, so several cores keep their frames elsewhere.
     if machine.convention.stack and cores == 1:
-        return StackCall(selected, machine, builder, cores, size)
-    return (ClusterCall if cores > 1 and size else HostCall)(selected, machine, builder, cores, size)
+        return StackCall(selected, machine, builder, cores, frame_size)
+    if cores > 1 and frame_size:
+        return ClusterCall(selected, machine, builder, cores, frame_size)
+    return HostCall(selected, machine, builder, cores, frame_size)
 
 
 class HostCall:
-    """Parameters take the convention's registers in order, and the rest is in words below the frame.
+    """A call whose frame is at a fixed address.
 
-    A preserved register holds one more value, wanted back at the end, so only those in use are saved.
+    Parameters take the convention's registers in order, and all other inputs are in words below the frame. A
+    preserved register holds one more value, wanted back at the end, so only those in use are saved.
+    Allocation begins in the state `start`, and the function's body goes between `prologue` and `epilogue`.
     """
 
     def __init__(
-        self, selected: MachineFunction, machine: Machine, builder: InstrBuilder, cores: int, size: int
+        self, selected: MachineFunction, machine: Machine, builder: InstrBuilder, cores: int, frame_size: int
     ) -> None:
-        self._code, self._machine, self._builder, self._cores, self._size = (
-            selected,
-            machine,
-            builder,
-            cores,
-            size,
-        )
-        self._next_word = _rounded(selected.free_address)
-        self._first_slot = _rounded(self._next_word + WORD * (len(selected.inputs) + 1) + GAP)
-        self.frame = Frame(machine, builder, self._area())
+        self._function = selected
+        self._machine = machine
+        self._builder = builder
+        self._cores = cores
+        self._frame_size = frame_size
+        self._next_word = _align_up(selected.free_address)
+        # Every input may need a word, and so may the result.
+        self._first_slot = _align_up(self._next_word + SLOT_BYTES * (len(selected.inputs) + 1) + GAP)
+        self.frame = Frame(machine, builder, self._lay_out_frame())
         preserved = [r for r in machine.convention.preserved if r.index in self.frame.usable[r.file]]
         self._preserved = {register: Temp(register.file) for register in preserved}
         self.start = RegisterState(dict(self._preserved))
-        self._locations: dict[Given, Location] = dict(self._parameters())
-        self.prologue = (*self._entry(), *(node for temp in selected.inputs for node in self._received(temp)))
-        self.result, returning, held = self._returned()
+        self._locations: dict[ArgumentValue, Location] = dict(self._parameters())
+        self.prologue = self._entry()
+        for temp in selected.inputs:
+            self.prologue += self._receive(temp)
+        self.result, returning, held = self._lower_return()
         held |= self._preserved
-        self.epilogue = (*returning, *([Precoloured(held)] if held else []), *self._exit())
+        self.epilogue = returning
+        if held:
+            self.epilogue += (Precoloured(held),)
+        self.epilogue += self._exit()
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
@@ -72,63 +81,77 @@ class HostCall:
 
     @property
     def spill_bytes(self) -> int:
+        """Return the bytes of slots that allocation has made so far."""
         return self.frame.top - self.frame.area.start
 
     @property
     def frame_fits(self) -> bool:
-        return self.spill_bytes <= self._size or self._cores == 1
+        """Return whether the slots fit the size that was guessed. A single fixed frame always does."""
+        return self.spill_bytes <= self._frame_size or self._cores == 1
 
     @property
     def on_stack(self) -> dict[str, int]:
+        """Return the offset, from the caller's stack pointer, of each local array on the stack."""
         return {}
 
     def storage(self) -> Iterator[Storage]:
-        yield from map(self._storage, self._code.arrays)
+        """Yield the program's arrays, and the one that holds its spill slots."""
+        yield from map(self._storage, self._function.arrays)
         if self.spill_bytes:
-            taken = {a.name for a in self._code.arrays} | {p.name for p in self._code.signature.parameters}
-            name = next(name for n in range(len(taken) + 1) if (name := "spill" + "_" * n) not in taken)
-            length = max(self.spill_bytes, self._size) * self._cores // WORD
+            taken = {a.name for a in self._function.arrays} | {
+                p.name for p in self._function.signature.parameters
+            }
+            name = "spill"
+            while name in taken:
+                name += "_"
+            length = max(self.spill_bytes, self._frame_size) * self._cores // SLOT_BYTES
             yield Storage(name, Element.I32, Role.LOCAL, (0,), self._first_slot, length)
 
     def _storage(self, array: ir.Array) -> Storage:
         length = math.prod(array.shape or ()) if array.role in (Role.TABLE, Role.LOCAL) else None
-        address = self._code.fixed.get(array)
+        address = self._function.fixed.get(array)
         return Storage(array.name, array.element, array.role, (0,), address, length, array.data or ())
 
-    def _area(self) -> FrameArea:
+    def _lay_out_frame(self) -> FrameArea:
         return FrameArea(self._first_slot)
 
     def _entry(self) -> Region:
+        """Return the code that opens the frame."""
         return ()
 
     def _exit(self) -> Region:
+        """Return the code that closes the frame."""
         return ()
 
-    def _word(self) -> Word:
-        self._next_word += WORD
-        return Word(self._next_word - WORD)
+    def _new_word(self) -> Word:
+        self._next_word += SLOT_BYTES
+        return Word(self._next_word - SLOT_BYTES)
 
-    def _parameters(self) -> Iterator[tuple[Given, Location]]:
-        convention, taken = self._machine.convention, set()
-        for parameter in self._code.signature.parameters:
+    def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
+        """Yield the parameters whose places the convention fixes, with those places."""
+        convention = self._machine.convention
+        taken = set()
+        for parameter in self._function.signature.parameters:
             choices = convention.addresses if parameter.sizes else convention.scalars
             free = (r for r in choices if r not in taken and r.index in self.frame.usable[r.file])
             if register := next(free, None):
                 taken.add(register)
-                yield _given(parameter), register
+                yield _value_of(parameter), register
 
-    def _received(self, temp: Temp) -> Region:
-        what = self._code.inputs[temp].what
-        given: Given = (
-            AddressOf(what.name)
-            if isinstance(what, ir.Array)
-            else Scalar(what)
-            if isinstance(what, str)
-            else what
-        )
-        if given not in self._locations:
-            self._locations[given] = self._word()
-        location = self._locations[given]
+    def _receive(self, temp: Temp) -> Region:
+        """Record where an input arrives, and return any code that brings it into `temp`."""
+        what = self._function.inputs[temp].what
+        value: ArgumentValue
+        match what:
+            case ir.Array():
+                value = AddressOf(what.name)
+            case str():
+                value = Scalar(what)
+            case int():
+                value = what
+        if value not in self._locations:
+            self._locations[value] = self._new_word()
+        location = self._locations[value]
         if isinstance(location, Word):
             return self._from_word(temp, location)
         assert isinstance(location, Register)
@@ -139,25 +162,26 @@ class HostCall:
         )
 
     def _from_word(self, temp: Temp, word: Word) -> Region:
+        """Let an input's word serve as its spill slot, so that it is loaded only when needed."""
         self.start.saved[temp] = word.address
         return ()
 
-    def _returned(self) -> tuple[Location | None, Region, dict[Register, Temp]]:
-        """Return where the result goes, the steps that prepare it, and the register that must hold it."""
-        result, register = self._code.result, self._machine.convention.result
+    def _lower_return(self) -> tuple[Location | None, Region, dict[Register, Temp]]:
+        """Return where the result goes, the code that prepares it, and the register that holds it."""
+        result, register = self._function.result, self._machine.convention.result
         if result is None:
             return None, (), {}
         if register is None or register.index not in self.frame.usable[register.file]:
-            word = self._word()
+            word = self._new_word()
             return word, to_instrs(self._builder.store_word(result, None, word.address)), {}
         operations, moved = self._builder.move(result, register.file)
         return register, to_instrs(operations), {register: moved}
 
 
 class ClusterCall(HostCall):
-    """Each core finds its own frame from its number, and keeps the address in a register."""
+    """A call in which each core finds its own frame from its number, and keeps that in a register."""
 
-    def _area(self) -> FrameArea:
+    def _lay_out_frame(self) -> FrameArea:
         file = self._machine.registers[self._builder.address_class]
         convention = self._machine.convention
         for index in reversed(range(file.count)):
@@ -170,31 +194,31 @@ class ClusterCall(HostCall):
     def _entry(self) -> Region:
         ((base, register),) = self.frame.area.base.items()
         number = self._core_number()
-        scaling, offset = self._builder.compute("mul", number.defines[0], self._size)
+        scaling, offset = self._builder.compute("mul", number.defines[0], self._frame_size)
         adding, address = self._builder.compute("add", offset, self._first_slot, into=register.file)
-        return *to_instrs([number, *scaling, *adding]), Precoloured(
-            {register: address}, {register: base}, (register,)
-        )
+        pinned = Precoloured(inputs={register: address}, outputs={register: base}, clobbers=(register,))
+        return (*to_instrs([number, *scaling, *adding]), pinned)
 
     def _from_word(self, temp: Temp, word: Word) -> Region:
+        """Load an input at once, since slots count from the base register and its word does not."""
         return instrs_defining(temp, self._builder.load_word(None, word.address, temp.register_class))
 
     def _core_number(self) -> Operation:
         for instruction in self._machine.instructions:
             match instruction.effects, instruction.operands:
-                case (Assign(value=CoreIndex(), guard=None),), (operand,) if isinstance(
-                    operand.kind, RegisterKind
+                case (Assign(value=CoreIndex(), guard=None),), (
+                    Operand(name=name, kind=RegisterKind(file=file)),
                 ):
-                    return Operation(instruction, {}, {operand.name: (Temp(operand.kind.file, "core"),)}, {})
+                    return Operation(instruction, {}, {name: (Temp(file, "core"),)}, {})
         raise Diagnostic(f"`{self._machine.name}` has no instruction that does `core()`", self._machine.span)
 
 
 class StackCall(HostCall):
-    """As in C. Upwards from the stack register lie the slots, the local arrays and the caller's arguments."""
+    """A call as in C. Upwards from the stack pointer lie the slots, local arrays and arguments."""
 
     @property
     def frame_fits(self) -> bool:
-        return self.spill_bytes <= self._size
+        return self.spill_bytes <= self._frame_size
 
     @property
     def on_stack(self) -> dict[str, int]:
@@ -202,58 +226,62 @@ class StackCall(HostCall):
 
     def storage(self) -> Iterator[Storage]:
         address = ARRAY_ALIGNMENT
-        for array in self._code.arrays:
+        for array in self._function.arrays:
             if array.role is Role.TABLE or (array.role is Role.LOCAL and array not in self._locals):
                 yield evolve(self._storage(array), address=address)
-                address += _rounded(self._bytes(array) + GAP)
+                address += _align_up(self._size_of(array) + GAP)
             elif array not in self._locals:
                 yield self._storage(array)
 
-    def _bytes(self, array: ir.Array) -> int:
+    def _size_of(self, array: ir.Array) -> int:
         return math.prod(array.shape or ()) * self._machine.memory.stride(array.element)
 
-    def _area(self) -> FrameArea:
+    def _lay_out_frame(self) -> FrameArea:
         stack = self._machine.convention.stack
         assert stack
         self._locals: dict[ir.Array, int] = {}
-        self._depth = _rounded(self._size)
-        for array in self._code.arrays:
-            if array.role is Role.LOCAL and self._depth - self._size + self._bytes(array) <= MOST_ON_STACK:
+        self._depth = _align_up(self._frame_size)
+        for array in self._function.arrays:
+            if (
+                array.role is Role.LOCAL
+                and self._depth - self._frame_size + self._size_of(array) <= MAX_STACK_ARRAY_BYTES
+            ):
                 self._locals[array] = self._depth
-                self._depth += _rounded(self._bytes(array))
+                self._depth += _align_up(self._size_of(array))
         return FrameArea(0, {Temp(stack.file, "frame"): stack})
 
-    def _parameters(self) -> Iterator[tuple[Given, Location]]:
+    def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
         registers = dict(super()._parameters())
-        stacked = [given for given in map(_given, self._code.signature.parameters) if given not in registers]
+        stacked = [
+            value for value in map(_value_of, self._function.signature.parameters) if value not in registers
+        ]
         yield from registers.items()
-        yield from ((given, Word(WORD * n, on_stack=True)) for n, given in enumerate(stacked))
+        yield from ((value, Word(SLOT_BYTES * n, on_stack=True)) for n, value in enumerate(stacked))
 
     def _entry(self) -> Region:
         self.start.held |= {register: base for base, register in self.frame.area.base.items()}
         return (self.frame.adjust_base(-self._depth),) if self._depth else ()
 
-    def _received(self, temp: Temp) -> Region:
-        what, file = self._code.inputs[temp].what, temp.register_class
+    def _receive(self, temp: Temp) -> Region:
+        what, file = self._function.inputs[temp].what, temp.register_class
         if isinstance(what, int):
             return instrs_defining(temp, self._builder.move(what, file))
         if isinstance(what, str) or what.role not in (Role.TABLE, Role.LOCAL):
-            return super()._received(temp)
+            return super()._receive(temp)
         if what in self._locals:
             (base,) = self.frame.area.base
             return instrs_defining(temp, self._builder.compute("add", base, self._locals[what], into=file))
         return self._address_of(what, temp)
 
     def _address_of(self, array: ir.Array, temp: Temp) -> Region:
-        """A linker may put it anywhere, so its label takes the place of a full-width constant."""
-        anywhere = 0x12345678
-        operations, result = self._builder.move(anywhere, temp.register_class)
+        """Load a static array's address. A linker may put it anywhere, so the operand is its label."""
+        operations, result = self._builder.move(ANY_ADDRESS, temp.register_class)
         first, *rest = (substitute(operation, {result: temp}) for operation in operations)
-        moves = self._builder.instr_info.constant(ir.Const(anywhere), temp.register_class)
-        if anywhere not in first.immediates.values() or any(move.changes_value for move in moves):
+        moves = self._builder.instr_info.constant(ir.Const(ANY_ADDRESS), temp.register_class)
+        if ANY_ADDRESS not in first.immediates.values() or any(move.changes_value for move in moves):
             message = f"`{self._machine.name}` cannot load the address of `{array.name}`"
             raise Diagnostic(message, array.span, "a machine with a stack needs a move of a 32-bit constant")
-        others = {name: value for name, value in first.immediates.items() if value != anywhere}
+        others = {name: value for name, value in first.immediates.items() if value != ANY_ADDRESS}
         return Instr(evolve(first, immediates=others), array.name), *to_instrs(rest)
 
     def _from_word(self, temp: Temp, word: Word) -> Region:
@@ -264,9 +292,9 @@ class StackCall(HostCall):
         return (self.frame.adjust_base(self._depth),) if self._depth else ()
 
 
-def _given(parameter: Parameter) -> Given:
+def _value_of(parameter: Parameter) -> ArgumentValue:
     return AddressOf(parameter.name) if parameter.sizes else Scalar(parameter.name)
 
 
-def _rounded(size: int) -> int:
-    return -(-size // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
+def _align_up(frame_size: int) -> int:
+    return -(-frame_size // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT

@@ -20,68 +20,83 @@ from isa.model import Machine
 
 
 def is_flag(temp: Temp, machine: Machine) -> bool:
+    """Return whether a temporary lives in a one-bit register."""
     return machine.registers[temp.register_class].bits == 1
 
 
 def rematerialise_flags(body: mir.Body, machine: Machine, builder: InstrBuilder) -> mir.Body:
-    flags = _Flags(machine, builder)
-    result = flags.body(body)
-    return flags.body(body) if flags.kept else result  # only now is it known which bits to keep
+    """Return the body with each flag made, or made again, just before its readers."""
+    flags = _FlagRematerialiser(machine, builder)
+    result = flags.rewrite(body)
+    # A flag turns out to need a copy only at a later reader, so a second pass puts the copies in.
+    return flags.rewrite(body) if flags.copies else result
 
 
-class _Flags:
+class _FlagRematerialiser:
     def __init__(self, machine: Machine, builder: InstrBuilder) -> None:
-        self._machine, self._builder = machine, builder
-        self._comparisons: dict[Temp, Operation] = {}
-        self.kept: dict[Temp, Temp] = {}  # bits that are needed after they are lost, each with its copy
+        self._machine = machine
+        self._builder = builder
+        self._comparisons: dict[Temp, Operation] = {}  # by flag, the operation that can make it again
+        self.copies: dict[Temp, Temp] = {}  # bits that are needed after they are lost, each with its copy
 
-    def body(self, body: mir.Body) -> mir.Body:
-        return tuple(self._block(part) if isinstance(part, Block) else self._loop(part) for part in body)
+    def rewrite(self, body: mir.Body) -> mir.Body:
+        parts: list[Block | mir.Loop] = []
+        for part in body:
+            match part:
+                case Block():
+                    parts.append(self._rewrite_block(part))
+                case mir.Loop():
+                    parts.append(self._rewrite_loop(part))
+        return tuple(parts)
 
-    def _loop(self, loop: mir.Loop) -> mir.Loop:
+    def _rewrite_loop(self, loop: mir.Loop) -> mir.Loop:
         if loop.exit is None:
-            return evolve(loop, body=self.body(loop.body))
+            return evolve(loop, body=self.rewrite(loop.body))
         *earlier, last = loop.body
         assert isinstance(last, Block)
-        parts = self.body(tuple(earlier))
+        parts = self.rewrite(tuple(earlier))
         rest = (operation for operation in last.operations if operation is not loop.exit)
-        last = self._block(evolve(last, operations=(*rest, loop.exit)))
+        last = self._rewrite_block(evolve(last, operations=(*rest, loop.exit)))
         return evolve(loop, body=(*parts, last), exit=last.operations[-1])
 
-    def _block(self, block: Block) -> Block:
+    def _rewrite_block(self, block: Block) -> Block:
         held: dict[Temp, Temp] = {}  # the bits now in registers, each with its latest name
         placed: list[Operation] = []
         for position, operation in enumerate(block.operations):
-            wanted, made = self._among(operation.uses), self._among(operation.defines)
-            alone = made and operation.defines == made[:1] and not operation.access
-            if alone and not wanted and operation.is_pure:
+            wanted, made = self._flags_among(operation.uses), self._flags_among(operation.defines)
+            makes_only_a_flag = made and operation.defines == made[:1] and not operation.access
+            if makes_only_a_flag and not wanted and operation.is_pure:
                 self._comparisons[made[0]] = operation
                 continue
-            for flag in (flag for flag in wanted if flag not in held):
+            for flag in wanted:
+                if flag in held:
+                    continue
                 self._make_room(flag, held, block.operations[position:])
                 held[flag] = fresh(flag)
-                placed += self._again(flag, held[flag])
+                placed += self._rematerialise(flag, held[flag])
             placed.append(substitute(operation, held) if wanted else operation)
             for flag in made:
                 self._make_room(flag, held, block.operations[position + 1 :])
                 held[flag] = flag
-                placed += self._moved(flag, self.kept[flag]) if flag in self.kept else []
+                if flag in self.copies:
+                    placed += self._move(flag, self.copies[flag])
         return evolve(block, operations=tuple(placed))
 
-    def _among(self, temps: Sequence[Temp]) -> list[Temp]:
+    def _flags_among(self, temps: Sequence[Temp]) -> list[Temp]:
         return [temp for temp in temps if is_flag(temp, self._machine)]
 
-    def _again(self, flag: Temp, name: Temp) -> list[Operation]:
+    def _rematerialise(self, flag: Temp, name: Temp) -> list[Operation]:
+        """Return operations that put a lost flag in `name`, by comparing again or from its copy."""
         if flag in self._comparisons:
             return [substitute(self._comparisons[flag], {flag: name})]
-        return self._moved(self.kept.setdefault(flag, Temp(self._builder.data_class, flag.name)), name)
+        return self._move(self.copies.setdefault(flag, Temp(self._builder.data_class, flag.name)), name)
 
-    def _moved(self, source: Temp, target: Temp) -> list[Operation]:
+    def _move(self, source: Temp, target: Temp) -> list[Operation]:
         operations, result = self._builder.move(source, target.register_class)
         return [substitute(operation, {result: target}) for operation in operations]
 
     def _make_room(self, flag: Temp, held: dict[Temp, Temp], ahead: Sequence[Operation]) -> None:
-        """Forgets the bit whose next reader is farthest away, if every register is taken."""
+        """Forget the flag whose next reader is farthest away, if every register is taken."""
         file = self._machine.registers[flag.register_class]
         rivals = [other for other in held if other.register_class == file.name]
         if len(rivals) < file.count - len(file.reserved):

@@ -18,7 +18,7 @@ BRANCH_SLOT = "branch slot"  # a made-up unit, since two branches may not be tak
 
 
 def dependence_graph(body: LoopBody, expand: bool, machine: Machine) -> DependenceGraph:
-    """`body` must be legal for the same `expand`: see `sharing.legalised`."""
+    """Return the graph of a body that `legalise_ties` has made legal for the same `expand`."""
     units = dict(machine.units)
     nodes = list(_nodes(body))
     if body.counted and body.exit is not None:
@@ -31,31 +31,34 @@ def dependence_graph(body: LoopBody, expand: bool, machine: Machine) -> Dependen
 
 
 def flow_graph(body: LoopBody, machine: Machine) -> DependenceGraph:
-    """The dependences that remain however many registers there are."""
+    """Return the dependences that remain however many registers there are."""
     return DependenceGraph(machine.units, _nodes(body), (*_true_edges(body), *_memory_edges(body)))
 
 
 def _nodes(body: LoopBody) -> tuple[Node, ...]:
-    return tuple(Node(label(operation), operation.instruction.reservations) for operation in body.operations)
+    return tuple(
+        Node(node_label(operation), operation.instruction.reservations) for operation in body.operations
+    )
 
 
-def label(operation: Operation) -> str:
-    """The operation in source names, such as `imac acc`."""
+def node_label(operation: Operation) -> str:
+    """Return the operation in source names, such as `imac acc`."""
     return f"{operation.instruction.mnemonic} {operation.subject.removesuffix(' =')}".rstrip()
 
 
 def result_operand(operation: Operation, temp: Temp) -> Operand:
+    """Return the operand through which an operation writes a temporary."""
     name = next(name for name, temps in operation.writes.items() if temp in temps)
     return operation.instruction.operand(name)
 
 
 def output_delay(first: Operand, second: Operand, machine: Machine) -> int:
-    """The least number of cycles between two writes of a register, so that the second lands last."""
+    """Return the least cycles between two writes of a register, so that the second lands last."""
     return 1 if machine.pipeline is HazardPolicy.INTERLOCKED else max(1, first.latency - second.latency + 1)
 
 
 def min_lifetime(written: Operand, machine: Machine) -> int:
-    """The cycles after which any other write may follow, even if nothing reads this one."""
+    """Return the cycles after which any other write may follow, even if nothing reads this one."""
     return 1 if machine.pipeline is HazardPolicy.INTERLOCKED else max(1, written.latency)
 
 
@@ -70,8 +73,10 @@ def _true_edges(body: LoopBody) -> Iterator[Edge]:
 
 
 def _register_edges(body: LoopBody, expand: bool, machine: Machine) -> Iterator[Edge]:
+    """Yield the anti and output edges from each value to the next that takes its register."""
     for temp, (new, after) in next_writers(body, expand).items():
-        source, sink, reads = body.writer[temp], body.writer[new], body.readers[temp]
+        source, sink = body.writer[temp], body.writer[new]
+        reads = body.readers[temp]
         name = machine.spell(body.homes[temp]) if temp in body.homes else temp.name
         for node, distance in dict.fromkeys((read.node, after - read.distance) for read in reads):
             if node != sink:
@@ -82,6 +87,7 @@ def _register_edges(body: LoopBody, expand: bool, machine: Machine) -> Iterator[
         )
         tied = any(read.tied for read in reads)
         cycles = output_delay(first, second, machine) if tied else min_lifetime(first, machine)
+        # The output edge is left out where a true edge and an anti edge already imply it.
         implied = (delay(first, body.operations[r.node].instruction.operand(r.operand)) for r in reads)
         if cycles > max(implied, default=0):
             yield Edge(source, sink, cycles, after, EdgeKind.OUTPUT, value=temp, label=name)
@@ -90,6 +96,8 @@ def _register_edges(body: LoopBody, expand: bool, machine: Machine) -> Iterator[
 def _memory_edges(body: LoopBody) -> Iterator[Edge]:
     nodes = {operation.access: node for node, operation in enumerate(body.operations)}
     for edge in body.memory:
-        cycles = max(edge.delay, int(edge.source.store))  # a load sees memory as it was before its bundle
-        source, sink, name = nodes[edge.source], nodes[edge.sink], edge.source.array.name
+        # A load sees memory as it was before its bundle, so only a store holds back what follows.
+        cycles = max(edge.delay, 1 if edge.source.store else 0)
+        source, sink = nodes[edge.source], nodes[edge.sink]
+        name = edge.source.array.name
         yield Edge(source, sink, cycles, edge.distance, EdgeKind.MEMORY, edge.proven, label=name)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cache
 
@@ -17,14 +17,15 @@ from attrs import evolve, field, frozen
 from asm.program import Origin
 from backend.mir import Access, Operation, Temp
 from backend.select import InstrBuilder
+from backend.vliw.condition_flags import is_flag
 from backend.vliw.lir import AllocatedInstr, Instr, Location, Move, Renames, ties
 from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Span
 from lang.middle import ir
 from lang.signature import Element, Role
 
-WORD = 4
-FAR = 2048  # an address that only a frame of hundreds of slots reaches
+SLOT_BYTES = Element.I32.size
+FAR_OFFSET = 2048  # an address that only a frame of hundreds of slots reaches
 
 
 @frozen
@@ -36,18 +37,22 @@ class FrameArea:
 
 
 class Frame:
+    """One function's spill slots and usable registers. The registers in `keep` are never touched."""
+
     def __init__(
         self, machine: Machine, builder: InstrBuilder, area: FrameArea, keep: Collection[Register] = ()
     ) -> None:
-        self.machine, self.builder, self.area = machine, builder, area
+        self.machine = machine
+        self.builder = builder
+        self.area = area
         self.top = area.start
         self._moves: dict[Hashable, tuple[list[Operation], Temp, Temp]] = {}
         self._base = next(iter(area.base), None)
         kept = {*keep, *area.base.values(), machine.convention.stack}
         preserved = machine.convention.preserved
-        self.usable: dict[str, list[int]] = {}
+        self.usable: dict[str, list[int]] = {}  # by class, the registers that allocation may use
         self._spare: dict[str, list[int]] = {}
-        needs = self._spare_needs()
+        needs = self._count_spares_needed()
         for name, file in machine.registers.items():
             free = [n for n in range(file.count) if n not in file.reserved and Register(name, n) not in kept]
             scratch = [n for n in free if Register(name, n) not in preserved]
@@ -57,77 +62,89 @@ class Frame:
             self.usable[name], self._spare[name] = scratch[:cut] + saved, scratch[cut:]
 
     def scratch_copy(self) -> Frame:
-        """A frame to experiment with."""
+        """Return a frame with the same registers and no slots yet, to experiment with."""
         frame = copy(self)
         frame.top = self.area.start
         return frame
 
+    @contextmanager
+    def temporary_slots(self) -> Iterator[None]:
+        """Give back, at the end, the slots that are made meanwhile."""
+        top = self.top
+        yield
+        self.top = top
+
     def new_slot(self) -> int:
-        self.top += WORD
-        return self.top - WORD
+        """Return the offset of a slot that nothing else uses."""
+        self.top += SLOT_BYTES
+        return self.top - SLOT_BYTES
 
     def load(self, slot: int, into: str) -> tuple[list[Operation], Temp]:
+        """Return operations that reload a slot into a register class, and the temporary that they fill."""
         operations, temp = self.builder.load_word(self._base, slot, into)
-        return self._noted(operations, slot, Origin.RELOAD, "reload"), temp
+        return self._mark_accesses(operations, slot, Origin.RELOAD, "reload"), temp
 
     def store(self, temp: Temp, slot: int) -> list[Operation]:
-        return self._noted(self.builder.store_word(temp, self._base, slot), slot, Origin.SPILL, "spill")
+        """Return operations that spill a value to a slot."""
+        return self._mark_accesses(
+            self.builder.store_word(temp, self._base, slot), slot, Origin.SPILL, "spill"
+        )
 
     def move(self, temp: Temp, source: Location, target: Location) -> Move:
-        """At least one of the two places is a register."""
+        """Return allocated code that moves a value. At least one of the two places is a register."""
         slots = [place if isinstance(place, int) else None for place in (source, target)]
         key = (temp.register_class, *slots)
         if key not in self._moves:
-            self._moves[key] = self._selected(Temp(temp.register_class), *slots)
+            self._moves[key] = self._select_move(Temp(temp.register_class), *slots)
         operations, before, after = self._moves[key]
         ends = (before, source), (after, target)
         known = {name: place for name, place in ends if isinstance(place, Register)}
-        return Move(source, target, tuple(self._bound(operations, known)))
+        return Move(source, target, tuple(self._assign_registers(operations, known)))
 
     def jump(self, label: str, renames: Renames = ()) -> tuple[AllocatedInstr, ...]:
-        """Without a plain jump, this takes a spare register or the first condition bit."""
+        """Return an allocated jump. Without a plain one, it takes a spare register or the first flag."""
         operations = self.builder.jump()
-        made = (temp for operation in operations for temp in operation.defines)
-        bits = {
-            t: Register(t.register_class, 0)
-            for t in made
-            if self.machine.registers[t.register_class].bits == 1
-        }
-        *others, last = self._bound(operations, bits)
+        bits = {}
+        for operation in operations:
+            for temp in operation.defines:
+                if is_flag(temp, self.machine):
+                    bits[temp] = Register(temp.register_class, 0)
+        *others, last = self._assign_registers(operations, bits)
         return *others, AllocatedInstr(Instr(last.operation, label), last.registers, renames, always=True)
 
     def adjust_base(self, distance: int) -> Move:
-        """Opens or closes a frame on the stack."""
+        """Return code that moves the base register, to open or close a frame on the stack."""
         ((base, register),) = self.area.base.items()
         operations, moved = self.builder.compute("add", base, distance, into=register.file)
-        return Move(register, register, tuple(self._bound(operations, {moved: register})))
+        return Move(register, register, tuple(self._assign_registers(operations, {moved: register})))
 
-    def _selected(
+    def _select_move(
         self, value: Temp, source: int | None, target: int | None
     ) -> tuple[list[Operation], Temp, Temp]:
+        """Return a move's operations, with the temporaries at its two ends. None stands for a register."""
         file = value.register_class
         if target is not None:
             return self.store(value, target), value, value
         operations, result = self.builder.move(value, file) if source is None else self.load(source, file)
         return operations, value, result
 
-    def _noted(
+    def _mark_accesses(
         self, operations: Sequence[Operation], slot: int, origin: Origin, note: str
     ) -> list[Operation]:
         array = _slot_array(slot, self.machine.span)
-        return [
-            evolve(op, access=Access(array, op.instruction.stores), origin=origin, note=note)
-            if op.instruction.loads or op.instruction.stores
-            else op
-            for op in operations
-        ]
+        marked = list(operations)
+        for at, op in enumerate(operations):
+            if op.instruction.loads or op.instruction.stores:
+                marked[at] = evolve(op, access=Access(array, op.instruction.stores), origin=origin, note=note)
+        return marked
 
-    def _bound(
+    def _assign_registers(
         self, operations: Sequence[Operation], known: dict[Temp, Register]
     ) -> Iterator[AllocatedInstr]:
+        """Allocate a short sequence. Temporaries that are not `known` take the spare registers."""
         known = {**known, **self.area.base}
         spare = {name: list(indices) for name, indices in self._spare.items()}
-        for operation in reversed(operations):
+        for operation in reversed(operations):  # so that a tied operand learns its result's register
             for temp in operation.defines:
                 if temp not in known:
                     if not spare[temp.register_class]:
@@ -142,17 +159,21 @@ class Frame:
                 Instr(operation), {name: known[temps[0]] for name, temps in operands.items()}
             )
 
-    def _spare_needs(self) -> Counter[str]:
+    def _count_spares_needed(self) -> Counter[str]:
+        """Return, by class, the most scratch registers that a jump, copy, spill or reload needs."""
         files = self.machine.registers
         try:
             jump = self.builder.jump()
         except Diagnostic:
             jump = []  # many kernels never need one
-        needs = Counter(
-            t.register_class for op in jump for t in op.defines if files[t.register_class].bits > 1
+        needs = _count_by_class(jump, ignored=())
+        needs = Counter({name: count for name, count in needs.items() if files[name].bits > 1})
+        far = min(
+            self.top + FAR_OFFSET, self.machine.memory.banks[0].size // SLOT_BYTES * SLOT_BYTES - SLOT_BYTES
         )
-        far = min(self.top + FAR, self.machine.memory.banks[0].size // WORD * WORD - WORD)
-        for name in (name for name, file in files.items() if file.bits > 1):
+        for name, file in files.items():
+            if file.bits == 1:
+                continue
             value = Temp(name)
             sequences = []
             # A class that cannot be moved, or cannot be stored, fails only if it ever has to be.
@@ -162,11 +183,19 @@ class Frame:
                 sequences += [self.load(far, name), (self.store(value, far), value)]
             for operations, result in sequences:
                 reused = {result, *(old for operation in operations for old, _ in ties(operation))}
-                needs |= Counter(t.register_class for op in operations for t in op.defines if t not in reused)
+                needs |= _count_by_class(operations, ignored=reused)
         return needs
+
+
+def _count_by_class(operations: Sequence[Operation], ignored: Collection[Temp]) -> Counter[str]:
+    """Return how many temporaries of each class the operations define."""
+    counts: Counter[str] = Counter()
+    for operation in operations:
+        counts.update(temp.register_class for temp in operation.defines if temp not in ignored)
+    return counts
 
 
 @cache
 def _slot_array(slot: int, span: Span) -> ir.Array:
-    """Each slot is an array of its own, so that only accesses of the same slot are kept in order."""
+    """Return the array that stands for one slot, so that only accesses of the same slot are ordered."""
     return ir.Array("spill", Element.I32, 1, Role.LOCAL, span)

@@ -20,45 +20,53 @@ from isa.model import Register
 
 @frozen
 class TempUse:
+    """One read of a temporary. `node` is the position of the operation that reads it."""
+
     node: int
     operand: str
-    lane: int
+    lane: int  # within a pair or quad
     name: Temp  # as the operation has it
     temp: Temp  # as its writer has it
-    distance: int
-    tied: bool
+    distance: int  # iterations since it was written
+    tied: bool  # whether the operation overwrites it in place
 
 
 @frozen(eq=False)
 class LoopBody:
+    """The operations of one iteration, with use-def chains that are worked out on demand."""
+
     operations: tuple[Operation, ...]
     carried: tuple[Carried, ...]  # a `next` may be another variable's `value`
     memory: tuple[MemoryEdge, ...]
     homes: Mapping[Temp, Register] = field(factory=dict)  # temporaries that must keep a given register
-    duplicates: Mapping[Temp, Temp] = field(
-        factory=dict
-    )  # invariants that are another one, in a second register
+    # Invariants that are only another one in a second register, each with its original.
+    duplicates: Mapping[Temp, Temp] = field(factory=dict)
     counted: bool = False  # the last operation is the branch that repeats the loop
 
     @cached_property
     def writer(self) -> dict[Temp, int]:
+        """Return the node that defines each temporary."""
         return {temp: node for node, operation in enumerate(self.operations) for temp in operation.defines}
 
     @cached_property
     def variables(self) -> dict[Temp, Carried]:
+        """Return the carried variables, by the name under which an iteration reads them."""
         return {carried.value: carried for carried in self.carried}
 
     @cached_property
     def reads(self) -> list[TempUse]:
-        return [
-            TempUse(node, operand, lane, name, *self.source(name), operand in operation.writes)
-            for node, operation in enumerate(self.operations)
-            for operand, names in operation.reads.items()
-            for lane, name in enumerate(names)
-        ]
+        reads = []
+        for node, operation in enumerate(self.operations):
+            for operand, names in operation.reads.items():
+                tied = operand in operation.writes
+                for lane, name in enumerate(names):
+                    temp, distance = self.source(name)
+                    reads.append(TempUse(node, operand, lane, name, temp, distance, tied))
+        return reads
 
     @cached_property
     def readers(self) -> dict[Temp, list[TempUse]]:
+        """Return the reads of each temporary, in program order."""
         readers: dict[Temp, list[TempUse]] = {temp: [] for temp in self.writer}
         for read in self.reads:
             readers.setdefault(read.temp, []).append(read)
@@ -70,27 +78,29 @@ class LoopBody:
 
     @cached_property
     def results(self) -> dict[Temp, int]:
-        """What is read after the loop, each with its distance from the iteration that never starts."""
+        """Return what is read after the loop, each with its distance from the first iteration not run."""
         sources = (self.source(carried.value) for carried in self.carried if carried.result)
         return dict(sorted(sources, key=lambda source: source[1]))
 
     @cached_property
     def exit(self) -> int | None:
-        """The branch of a `break`."""
-        operations = self.operations[: -1 if self.counted else None]
+        """Return the node of the branch that takes a `break`, if there is one."""
+        operations = self.operations[:-1] if self.counted else self.operations
         return next((node for node, op in enumerate(operations) if op.instruction.branches), None)
 
     def source(self, temp: Temp) -> tuple[Temp, int]:
+        """Follow carried variables back to a temporary. Return it, with the iterations that were crossed."""
         distance = 0
         while temp in self.variables:
             temp, distance = self.variables[temp].next, distance + 1
         return temp, distance
 
     def overwriter(self, read: TempUse) -> Temp:
+        """Return the result that takes the register of a tied read."""
         return self.operations[read.node].writes[read.operand][read.lane]
 
     def release_home(self, temp: Temp) -> LoopBody:
-        """The body in which `temp`, and what overwrites it in place, may take any register."""
+        """Return the body in which `temp`, and what overwrites it in place, may take any register."""
         homes = dict(self.homes)
         while homes.pop(temp, None):
             temp = next((self.overwriter(read) for read in self.readers[temp] if read.tied), temp)
@@ -100,21 +110,27 @@ class LoopBody:
 def redirect_uses(
     body: LoopBody, changes: Iterable[tuple[Sequence[TempUse], Sequence[Operation], Temp]]
 ) -> LoopBody:
-    """For each change, its reads take the new temporary, whose operations go before the first of them."""
+    """Return the body with some reads changed.
+
+    Each change is a group of reads, operations to insert before the first of them, and the temporary that
+    they read instead.
+    """
     operations = list(body.operations)
     added: dict[int, list[Operation]] = {}
     result = body
     for reads, new, temp in changes:
         added.setdefault(min(read.node for read in reads), []).extend(new)
         for read in reads:
-            operations[read.node] = _reading(operations[read.node], read, temp)
+            operations[read.node] = _replace_use(operations[read.node], read, temp)
             if read.tied and body.homes:
                 result = result.release_home(body.overwriter(read))
-    merged = (op for node, last in enumerate(operations) for op in (*added.get(node, ()), last))
+    merged: list[Operation] = []
+    for node, operation in enumerate(operations):
+        merged += [*added.get(node, ()), operation]
     return evolve(result, operations=tuple(merged))
 
 
-def _reading(operation: Operation, read: TempUse, temp: Temp) -> Operation:
+def _replace_use(operation: Operation, read: TempUse, temp: Temp) -> Operation:
     names = list(operation.reads[read.operand])
     names[read.lane] = temp
     reads = {**operation.reads, read.operand: tuple(names)}
@@ -125,6 +141,7 @@ def _reading(operation: Operation, read: TempUse, temp: Temp) -> Operation:
 def make_copy(
     temp: Temp, builder: InstrBuilder, note: str, origin: Origin = Origin.TIED_COPY
 ) -> tuple[list[Operation], Temp]:
+    """Return operations that copy a value, and the copy, whose name gains a prime."""
     operations, moved = builder.move(temp, temp.register_class)
     named = Temp(temp.register_class, f"{temp.name}'" if temp.name else "")
     return [evolve(substitute(op, {moved: named}), origin=origin, note=note) for op in operations], named
@@ -137,14 +154,14 @@ def copy_for_uses(
     note: str,
     origin: Origin = Origin.TIED_COPY,
 ) -> LoopBody:
-    """Gives each group of reads, which are all of one name, a copy to read instead."""
+    """Give each group of reads, which are all of one name, a copy to read instead."""
     return redirect_uses(
         body, ((reads, *make_copy(reads[0].name, builder, note, origin)) for reads in groups)
     )
 
 
 def duplicate_invariants(body: LoopBody, reads: Iterable[TempUse]) -> LoopBody:
-    """Gives each read of an invariant a register of its own, which is filled before the loop."""
+    """Give each read of an invariant a register of its own, which is filled before the loop."""
     duplicates = {fresh(read.temp): read for read in reads}
     originals = {twin: body.duplicates.get(read.temp, read.temp) for twin, read in duplicates.items()}
     body = redirect_uses(body, (([read], (), twin) for twin, read in duplicates.items()))
@@ -152,14 +169,15 @@ def duplicate_invariants(body: LoopBody, reads: Iterable[TempUse]) -> LoopBody:
 
 
 def remove_delay_copies(body: LoopBody) -> LoopBody:
-    """Drops the copies that only pass a value down a delay line, which expansion does for nothing."""
+    """Remove the copies that only pass a value down a delay line, which expansion does for nothing."""
     for operation in body.operations:
         if operation.copy:
-            body = _without(body, operation.defines[0])
+            body = _remove_copy(body, operation.defines[0])
     return body
 
 
-def _without(body: LoopBody, copy: Temp) -> LoopBody:
+def _remove_copy(body: LoopBody, copy: Temp) -> LoopBody:
+    """Return the body with a copy's readers moved to its source, unless a tie or a variable needs it."""
     node = body.writer[copy]
     (original,) = body.operations[node].uses
     root, _ = body.source(original)

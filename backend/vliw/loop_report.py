@@ -8,87 +8,94 @@ from attrs import evolve
 
 from asm.printer import format_operation
 from asm.program import Origin
+from backend.mir import Access, Temp
 from backend.result import LoopReport, ScheduledOp
-from backend.vliw.ddg import label
+from backend.vliw.ddg import node_label
 from backend.vliw.lir import ScheduledInstr
 from backend.vliw.loop_lowering import LoopDecision
 from backend.vliw.packetizer import PackedCode
 from backend.vliw.pipeliner import PipelinedLoop, Pipeliner
 from backend.vliw.prolog_epilog import ModuloScheduleExpander
-from isa.model import HazardPolicy, Machine
+from backend.vliw.split import PipelineCandidate
+from isa.model import HazardPolicy, Machine, Register
 
 
 def report_loop(
     decision: LoopDecision, packed: PackedCode, pipeliner: Pipeliner, machine: Machine
 ) -> LoopReport:
+    """Return the report of an innermost loop, whether it was pipelined or not."""
     if decision.pipelined:
-        return _overlapped(decision, decision.pipelined, machine)
-    candidate = pipeliner.candidate_for(decision.body, expand=True)
-    first, end = packed.labels[f"{decision.name}_loop"], packed.labels[f"{decision.name}_loop_end"]
-    instrs = [
-        evolve(scheduled, time=block.start + scheduled.time - first)
-        for block in packed.blocks
-        if first <= block.start < end
-        for scheduled in block.instrs
-    ]
-    nodes = {
-        temp: node
-        for node, op in enumerate(candidate.body.operations)
-        for temp in (op.access, *op.defines)
-        if temp
-    }
-    keys = (
-        scheduled.operation.access or next(iter(scheduled.operation.defines), None) for scheduled in instrs
-    )
-    slots = (
-        _slot(scheduled, nodes.get(key) if key else None, machine)
-        for scheduled, key in zip(instrs, keys, strict=True)
-    )
-    spills = sum(scheduled.operation.origin in (Origin.SPILL, Origin.RELOAD) for scheduled in instrs)
-    notes = (
-        [f"not pipelined: {decision.why_not}"]
-        if decision.why_not and end - first > candidate.bounds.mii
-        else []
-    )
+        return _report_pipelined(decision, decision.pipelined, machine)
+    return _report_sequential(decision, packed, pipeliner.candidate_for(decision.body, expand=True), machine)
+
+
+def _report_sequential(
+    decision: LoopDecision, packed: PackedCode, candidate: PipelineCandidate, machine: Machine
+) -> LoopReport:
+    """Report a loop from its packed code, beside the bounds that a pipeline would have had."""
+    label = f"{decision.name}_loop"
+    first, end = packed.labels[label], packed.labels[f"{label}_end"]
+    length, mii = end - first, candidate.bounds.mii
+    instrs: list[ScheduledInstr] = []
+    for block in packed.blocks:
+        if first <= block.start < end:
+            instrs += (evolve(instr, time=block.start + instr.time - first) for instr in block.instrs)
+
+    # Allocation rewrites operations, so one is matched to its node by its access or its first result.
+    nodes: dict[Access | Temp | None, int] = {}
+    for node, operation in enumerate(candidate.body.operations):
+        nodes.update((key, node) for key in (operation.access, *operation.defines) if key)
+    slots = []
+    for instr in instrs:
+        key = instr.operation.access or next(iter(instr.operation.defines), None)
+        slots.append(_scheduled_op(instr, nodes.get(key), machine))
+
     # An interlock holds the next iteration back until its operands are there, however short the code is.
-    waits = candidate.bounds.mii - (end - first) if machine.pipeline is HazardPolicy.INTERLOCKED else 0
-    notes += (
-        [f"the code is shorter than its II, by {waits}: the interlock makes it wait"] if waits > 0 else []
-    )
+    stalls = max(0, mii - length) if machine.pipeline is HazardPolicy.INTERLOCKED else 0
+    spills = [instr for instr in instrs if instr.operation.origin in (Origin.SPILL, Origin.RELOAD)]
+    notes = []
+    if decision.why_not and length > mii:
+        notes.append(f"not pipelined: {decision.why_not}")
+    if stalls:
+        notes.append(f"the code is shorter than its II, by {stalls}: the interlock makes it wait")
+    if spills:
+        notes.append(f"{len(spills)} spills and reloads in each iteration")
     return LoopReport(
         decision.loop,
         candidate.graph,
         candidate.bounds,
-        ii=end - first + max(0, waits),
+        ii=length + stalls,
         stages=1,
-        registers=_registers(instrs),
-        optimal=end - first <= candidate.bounds.mii and waits <= 0,
+        registers=_count_registers(instrs),
+        optimal=length <= mii and not stalls,
         slots=tuple(sorted(slots, key=lambda slot: slot.time)),
         method="list",
         pipelined=False,
-        label=f"{decision.name}_loop",
-        notes=(*notes, *([f"{spills} spills and reloads in each iteration"] if spills else [])),
+        label=label,
+        notes=tuple(notes),
     )
 
 
-def _overlapped(decision: LoopDecision, found: PipelinedLoop, machine: Machine) -> LoopReport:
-    candidate, schedule, unsplit = found.candidate, found.schedule, found.unsplit
-    expander = ModuloScheduleExpander(found, decision.name, {}, 0, machine)
-    slots = (_slot(expander.instantiate(node, 0), node, machine) for node in range(len(schedule.times)))
+def _report_pipelined(decision: LoopDecision, pipelined: PipelinedLoop, machine: Machine) -> LoopReport:
+    candidate, schedule, unsplit = pipelined.candidate, pipelined.schedule, pipelined.unsplit
+    expander = ModuloScheduleExpander(pipelined, decision.name, {}, 0, machine)
+    slots = (
+        _scheduled_op(expander.instantiate(node, 0), node, machine) for node in range(len(schedule.times))
+    )
     changed = candidate.splits or unsplit.bounds.rec_mii != candidate.bounds.rec_mii
-    names = ", ".join(f"`{temp.name}`" if temp.name else "a constant" for temp, _ in found.spilled)
+    names = ", ".join(f"`{temp.name}`" if temp.name else "a constant" for temp, _ in pipelined.spilled)
     return LoopReport(
         decision.loop,
         candidate.graph,
         candidate.bounds,
         ii=schedule.ii,
         stages=schedule.stages,
-        registers=found.colouring.count,
-        optimal=found.outcome.optimal,
+        registers=pipelined.colouring.count,
+        optimal=pipelined.outcome.optimal,
         slots=tuple(sorted(slots, key=lambda slot: slot.time)),
-        method=found.outcome.scheduler,
-        attempts=found.outcome.attempts,
-        expansion=found.colouring.copies,
+        method=pipelined.outcome.scheduler,
+        attempts=pipelined.outcome.attempts,
+        expansion=pipelined.colouring.copies,
         unsplit=(unsplit.graph, unsplit.bounds) if changed else None,
         splits=candidate.splits,
         label=f"{decision.name}_kernel",
@@ -96,19 +103,16 @@ def _overlapped(decision: LoopDecision, found: PipelinedLoop, machine: Machine) 
     )
 
 
-def _slot(scheduled: ScheduledInstr, node: int | None, machine: Machine) -> ScheduledOp:
+def _scheduled_op(scheduled: ScheduledInstr, node: int | None, machine: Machine) -> ScheduledOp:
     operation = scheduled.operation
     text = format_operation(machine, scheduled.allocated.assemble())
     units = tuple((use.unit, use.cycle) for use in scheduled.reservation)
     added = operation.copy and operation.origin is not Origin.SELECTED
-    return ScheduledOp(scheduled.time, label(operation), text, operation.span, node, units, copy=added)
+    return ScheduledOp(scheduled.time, node_label(operation), text, operation.span, node, units, copy=added)
 
 
-def _registers(instrs: Iterable[ScheduledInstr]) -> int:
-    return len(
-        {
-            register
-            for scheduled in instrs
-            for register, _, _ in (*scheduled.allocated.reads, *scheduled.allocated.writes)
-        }
-    )
+def _count_registers(instrs: Iterable[ScheduledInstr]) -> int:
+    registers: set[Register] = set()
+    for instr in instrs:
+        registers.update(register for register, _, _ in (*instr.allocated.reads, *instr.allocated.writes))
+    return len(registers)

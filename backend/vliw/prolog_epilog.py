@@ -30,55 +30,68 @@ from backend.vliw.lir import (
 from backend.vliw.pipeliner import PipelinedLoop
 from isa.model import Machine, Register
 
+# What it costs to overwrite an operand that another instruction of the same cycle has yet to read.
+LOST_VALUE_COST = 1  # allocation copies it first
+LOST_FLAG_COST = 2  # a flag has no cheap copy
+
 
 class ModuloScheduleExpander:
+    """Writes out the iterations of one pipelined loop.
+
+    `inits` replaces first values that were unknown during scheduling. The prolog starts `extra` iterations
+    more than it must.
+    """
+
     def __init__(
         self, loop: PipelinedLoop, name: str, inits: Mapping[Temp, Temp], extra: int, machine: Machine
     ) -> None:
-        """`inits` replaces first values unknown in scheduling. The prolog gets `extra` iterations."""
-        self._loop, self._body, self._name = loop, loop.candidate.body, name
-        self._inits, self._machine = inits, machine
+        self._loop = loop
+        self._body = loop.candidate.body
+        self._name = name
+        self._inits = inits
+        self._machine = machine
         self._order = min_distances(self._body.memory)
         self._instances: dict[tuple[Temp, int], Temp] = {}
         self._iterations = loop.schedule.stages - 1 + extra + loop.colouring.copies
 
     def final(self, variable: Temp) -> Temp:
-        """A carried variable's value after the last iteration."""
-        return self._value(self._iterations, variable)
+        """Return a carried variable's value after the last iteration."""
+        return self._value_in(self._iterations, variable)
 
     def expand(self, level: int | None, jump: tuple[AllocatedInstr, ...]) -> Region:
-        """`jump` goes to the epilog."""
+        """Return prolog, kernel and epilog. `jump` goes to the epilog, in case a `break` needs it."""
         schedule = self._loop.schedule
         end = self._iterations * schedule.ii
         start = end - self._loop.colouring.copies * schedule.ii
-        instrs = sorted(
-            (
-                self.instantiate(node, n)
-                for n in range(self._iterations)
-                for node in range(len(schedule.times))
-            ),
-            key=lambda scheduled: scheduled.time,
+        instrs: list[ScheduledInstr] = []
+        for iteration in range(self._iterations):
+            instrs += (self.instantiate(node, iteration) for node in range(len(schedule.times)))
+        instrs.sort(key=lambda scheduled: scheduled.time)
+
+        steady = []
+        for scheduled in instrs:
+            # Only the last copy of the kernel keeps its branches.
+            first = end - schedule.ii if scheduled.operation.instruction.branches else start
+            if first <= scheduled.time < end:
+                steady.append(evolve(scheduled, time=scheduled.time - start))
+        last_row = end - start - 1
+        leaves_early = any(instr.operation.instruction.branches and instr.time < last_row for instr in steady)
+        break_jump = jump if leaves_early else ()
+        precoloured = self._precolour(
+            SteadyState(self._name, tuple(steady), end - start, level, break_jump), instrs
         )
-        steady = [
-            evolve(scheduled, time=scheduled.time - start)
-            for scheduled in instrs
-            if start <= scheduled.time < end
-            and (scheduled.time >= end - schedule.ii or not scheduled.operation.instruction.branches)
-        ]
-        early = any(i.operation.instruction.branches and i.time < end - start - 1 for i in steady)
-        break_jump = jump if early else ()
-        fixed = self._fixed(SteadyState(self._name, tuple(steady), end - start, level, break_jump), instrs)
         results = (self.final(carried.value) for carried in self._body.carried if carried.result)
         return (
             LabelDef(f"{self._name}_prolog", target=False),
-            *self._straight(
-                [scheduled for scheduled in instrs if scheduled.time < start], fixed.inputs.values()
+            *self._straight_line(
+                [scheduled for scheduled in instrs if scheduled.time < start], precoloured.inputs.values()
             ),
-            fixed,
-            *self._straight([scheduled for scheduled in instrs if scheduled.time >= end], results),
+            precoloured,
+            *self._straight_line([scheduled for scheduled in instrs if scheduled.time >= end], results),
         )
 
-    def _value(self, iteration: int, name: Temp) -> Temp:
+    def _value_in(self, iteration: int, name: Temp) -> Temp:
+        """Return the temporary that a name of the body stands for in one iteration."""
         while variable := self._body.variables.get(name):
             if iteration == 0:
                 return self._inits.get(variable.init, variable.init)
@@ -88,24 +101,27 @@ class ModuloScheduleExpander:
         return self._instances.setdefault((name, iteration), fresh(name))
 
     def instantiate(self, node: int, iteration: int) -> ScheduledInstr:
+        """Return one iteration's instance of an operation, with its registers and its cycle."""
         operation, schedule = self._body.operations[node], self._loop.schedule
         registers = {}
         for operand, temps in {**operation.reads, **operation.writes}.items():
             temp, distance = self._body.source(temps[0])
             registers[operand] = self._loop.colouring.of(temp, iteration - distance)
-        instance = map_temps(evolve(operation, apart=()), partial(self._value, iteration))
+        instance = map_temps(evolve(operation, apart=()), partial(self._value_in, iteration))
         time = schedule.times[node]
         instr = Instr(instance, self._target(node), self._order, iteration, time // schedule.ii)
         reservation = operation.instruction.reservations[schedule.choices[node]]
         return ScheduledInstr(AllocatedInstr(instr, registers), time + iteration * schedule.ii, reservation)
 
     def _target(self, node: int) -> str | None:
+        """Return the label that a node branches to, if it is a branch."""
         if node == self._body.exit:
             last_row = (self._loop.schedule.times[node] + 1) % self._loop.schedule.ii == 0
             return f"{self._name}_epilog" if last_row else f"{self._name}_break"
         return f"{self._name}_kernel" if self._body.operations[node].instruction.branches else None
 
-    def _fixed(self, kernel: SteadyState, instrs: list[ScheduledInstr]) -> Precoloured:
+    def _precolour(self, kernel: SteadyState, instrs: list[ScheduledInstr]) -> Precoloured:
+        """Wrap the kernel with the registers that it expects, fills, and hints to the code around it."""
         inputs: dict[Register, Temp] = {}
         outputs = {
             register: temp for scheduled in kernel.instrs for register, temp, _ in scheduled.allocated.writes
@@ -118,47 +134,49 @@ class ModuloScheduleExpander:
         hints = {temp: register for scheduled in instrs for register, temp, _ in scheduled.allocated.writes}
         return Precoloured(inputs, outputs, tuple(outputs), kernel, hints)
 
-    def _straight(self, instrs: list[ScheduledInstr], wanted: Iterable[Temp]) -> list[Instr]:
-        """The steps that matter, in an order in which they can keep the kernel's registers."""
-        needed, kept = set(wanted), []
+    def _straight_line(self, instrs: list[ScheduledInstr], wanted: Iterable[Temp]) -> list[Instr]:
+        """Return the instructions that `wanted` needs, in an order that can keep the kernel's registers."""
+        needed = set(wanted)
+        kept = []
         for scheduled in reversed(instrs):
             operation = scheduled.operation
             # Even an unused load stays, since the order of two stores may rest on it.
-            idle = operation.is_pure and not operation.access and needed.isdisjoint(operation.defines)
-            if not idle and not operation.instruction.branches:
+            dead = operation.is_pure and not operation.access and needed.isdisjoint(operation.defines)
+            if not dead and not operation.instruction.branches:
                 needed.update(operation.uses)
                 kept.append(scheduled)
         rows = groupby(reversed(kept), key=lambda scheduled: scheduled.time)
         return [
-            instr for _, row in rows for instr in self._sequenced([scheduled.allocated for scheduled in row])
+            instr
+            for _, row in rows
+            for instr in self._sequence_row([scheduled.allocated for scheduled in row])
         ]
 
-    def _sequenced(self, row: list[AllocatedInstr]) -> Iterable[Instr]:
-        """One cycle's operations, each before any that overwrites what it reads, as far as can be."""
+    def _sequence_row(self, row: list[AllocatedInstr]) -> Iterable[Instr]:
+        """Order one cycle's instructions so that, where possible, each reads before another overwrites."""
         while row:
             free = [
                 allocated
                 for at, allocated in enumerate(row)
-                if not any(_needs(allocated, one) for one in row[:at])
+                if not any(_depends_on(allocated, one) for one in row[:at])
             ]
-            chosen = min(free, key=lambda allocated: self._harm(allocated, row))
+            chosen = min(free, key=lambda allocated: self._overwrite_cost(allocated, row))
             row.remove(chosen)
             yield chosen.instr
 
-    def _harm(self, allocated: AllocatedInstr, row: list[AllocatedInstr]) -> int:
-        """What overwriting the others' operands would cost: a copy, or more for a flag, which has none."""
+    def _overwrite_cost(self, allocated: AllocatedInstr, row: list[AllocatedInstr]) -> int:
+        """Return what it costs to run an instruction before the rest of its row."""
         written = {register for register, _, _ in allocated.writes}
-        lost = (
-            temp
-            for other in row
-            if other is not allocated
-            for register, temp, _ in other.reads
-            if register in written and temp not in allocated.operation.defines
-        )
-        return max((1 + is_flag(temp, self._machine) for temp in lost), default=0)
+        cost = 0
+        for other in row:
+            for register, temp, _ in other.reads:
+                if other is not allocated and register in written and temp not in allocated.operation.defines:
+                    cost = max(cost, LOST_FLAG_COST if is_flag(temp, self._machine) else LOST_VALUE_COST)
+        return cost
 
 
-def _needs(later: AllocatedInstr, earlier: AllocatedInstr) -> bool:
+def _depends_on(later: AllocatedInstr, earlier: AllocatedInstr) -> bool:
+    """Return whether an instruction must follow another of its cycle, for a value or for memory."""
     one, other = earlier.operation.access, later.operation.access
     conflict = one and other and one.may_conflict(other) and not one.store
     return bool(conflict) or any(temp in later.operation.uses for temp in earlier.operation.defines)

@@ -1,7 +1,7 @@
-"""Register allocation of a whole plan, in one walk that cannot fail for want of registers.
+"""Register allocation of a whole region, in one walk that cannot fail for want of registers.
 
 It follows Braun and Hack (2009): straight-line code evicts by next use, and wherever paths meet, one state is
-chosen and the other path moves its values to match. A loop's state comes from a rehearsal of its body, so
+chosen and the other path moves its values to match. A loop's state comes from a dry run of its body, so
 whatever the body would evict is stored before the loop, and whatever it would fetch is there already.
 """
 
@@ -33,168 +33,186 @@ from backend.vliw.liveness import Liveness
 from backend.vliw.register_state import LocalAllocator, RegisterState
 from isa.model import Register
 
-SPARE = 2  # registers of a class that a loop leaves free for the operands of its branches
+BRANCH_REGISTERS = 2  # registers of a class that a loop leaves free for the operands of its branches
 
 
 def allocate_registers(region: Region, frame: Frame, start: RegisterState) -> list[Line]:
-    """The plan's lines, followed by those of every unlikely path."""
+    """Return the region's lines, followed by those of every unlikely path."""
     allocator = _Allocator(frame, Liveness(region), start)
     allocator.walk(region)
-    return [*allocator.registers.lines, *allocator.out_of_line]
+    return [*allocator.local.lines, *allocator.out_of_line]
 
 
 class _Allocator:
+    """Handles loops and joins, and leaves straight-line code to a `LocalAllocator`."""
+
     def __init__(self, frame: Frame, liveness: Liveness, start: RegisterState) -> None:
-        self.frame, self.liveness = frame, liveness
-        self.registers = LocalAllocator(frame, liveness, start.copy())
+        self._frame = frame
+        self._liveness = liveness
+        self._in_dry_run = False
+        self.local = LocalAllocator(frame, liveness, start.copy())
         self.out_of_line: list[Line] = []
-        self.rehearsing = False
 
     def walk(self, region: Region) -> None:
         for node in region:
-            if isinstance(node, Instr):
-                self.registers.run(node)
-            elif isinstance(node, LabelDef | Move | AllocatedInstr):
-                self.emit(node)
-            elif isinstance(node, Precoloured):
-                self.fixed(node)
-            elif isinstance(node, SequentialLoop):
-                self.repeat(node)
-            else:
-                self.choice(node)
+            match node:
+                case Instr():
+                    self.local.allocate(node)
+                case LabelDef() | Move() | AllocatedInstr():
+                    self.local.emit(node)
+                case Precoloured():
+                    self._allocate_precoloured(node)
+                case SequentialLoop():
+                    self._allocate_loop(node)
+                case Diamond():
+                    self._allocate_diamond(node)
 
-    def emit(self, *lines: Line) -> None:
-        self.registers.lines += lines
+    def _allocate_precoloured(self, node: Precoloured) -> None:
+        self.local.move_to(self._liveness.at[node] + 1)
+        self.local.arrange(list(node.inputs.items()), node.clobbers)
+        self.local.resume(evolve(self.local.state, held={**self.local.state.held, **node.outputs}))
+        self.local.emit(node)
 
-    def fixed(self, node: Precoloured) -> None:
-        self.registers.now = self.liveness.at[node] + 1
-        self.registers.arrange(list(node.inputs.items()), node.clobbers)
-        self.registers.state.held.update(node.outputs)
-        self.emit(node)
-
-    def repeat(self, loop: SequentialLoop) -> None:
+    def _allocate_loop(self, loop: SequentialLoop) -> None:
+        """Allocate a loop so that all four of its edges have the state of its header."""
         entering = tuple((carried.value, carried.init) for carried in loop.carried)
-        again = tuple((carried.value, carried.next) for carried in loop.carried)
-        skipped = tuple((carried.result, carried.init) for carried in loop.carried if carried.result)
+        repeating = tuple((carried.value, carried.next) for carried in loop.carried)
+        skipping = tuple((carried.result, carried.init) for carried in loop.carried if carried.result)
         leaving = tuple((carried.result, carried.next) for carried in loop.carried if carried.result)
-        head = self.head_state(loop, entering, again)
-        self.reach(head, entering, self.liveness.at[loop] + 1)
-        self.branches(loop.guard, head, {loop.after: skipped})
-        self.emit(Rename(entering), LabelDef(loop.name))
-        if loop.level is not None:
-            self.emit(LoopStart(loop.level))
-        self.enter(loop, head)
-        self.walk(loop.body)
-        self.reach(head, again, self.liveness.back[loop] + 1)
-        self.branches(loop.close, head, {loop.after: leaving, loop.name: again})
-        if loop.level is not None:
-            self.emit(LoopEnd(loop.level, loop.name, again))
-        named = any(instr.label == loop.after for instr in loop.guard + loop.close)
-        self.emit(Rename(leaving), LabelDef(loop.after, target=named))
-        self.registers.state = head.renamed({carried.value: carried.result for carried in loop.carried})
+        header = self._header_state(loop, entering, repeating)
 
-    def enter(self, loop: SequentialLoop, head: RegisterState) -> None:
-        self.registers.state = head.copy()
+        self._conform(header, entering, self._liveness.at[loop] + 1)
+        self._allocate_branches(loop.guard, header, {loop.after: skipping})
+        self.local.emit(Rename(entering), LabelDef(loop.name))
+        if loop.level is not None:
+            self.local.emit(LoopStart(loop.level))
+
+        self._allocate_body(loop, header)
+
+        self._conform(header, repeating, self._liveness.back[loop] + 1)
+        self._allocate_branches(loop.close, header, {loop.after: leaving, loop.name: repeating})
+        if loop.level is not None:
+            self.local.emit(LoopEnd(loop.level, loop.name, repeating))
+        is_target = any(instr.label == loop.after for instr in loop.guard + loop.close)
+        self.local.emit(Rename(leaving), LabelDef(loop.after, target=is_target))
+        self.local.resume(header.renamed({carried.value: carried.result for carried in loop.carried}))
+
+    def _allocate_body(self, loop: SequentialLoop, header: RegisterState) -> None:
+        """Allocate a loop's body, steering each variable's next value to where the header wants it."""
+        self.local.resume(header)
         for carried in loop.carried:
-            for register in self.registers.places(carried.value):
-                self.liveness.hints[carried.next] = register
-            if carried.value in head.saved:
-                self.registers.wished_slots[carried.next] = head.saved[carried.value], carried.value
-
-    def head_state(self, loop: SequentialLoop, entering: Renames, again: Renames) -> RegisterState:
-        registers, end = self.registers, self.liveness.end[loop]
-        branching = (temp for instr in loop.guard + loop.close for temp in instr.operation.uses)
-        crowded = dict.fromkeys(temp.register_class for temp in branching)
-        registers.now = self.liveness.at[loop] + 1
-        guess = self.settled(entering, end, crowded)
-        if self.rehearsing:  # only one level at a time, or a deep nest would take exponential time
-            return guess
-        before = registers.state
-        registers.state = self.rehearsed(loop, guess)
-        registers.now = self.liveness.back[loop] + 1
-        head = self.settled(again, end, crowded)
-        registers.state = before
-        return head
-
-    def rehearsed(self, loop: SequentialLoop, guess: RegisterState) -> RegisterState:
-        """The state after one run of the body, whose lines and slots are then thrown away."""
-        registers, frame, saved = self.registers, self.frame, self.registers.state.saved
-        kept = registers.lines, self.out_of_line, dict(registers.wished_slots), frame.top
-        registers.lines, self.out_of_line, self.rehearsing = [], [], True
-        self.enter(loop, guess)
+            for register in self.local.places(carried.value):
+                self._liveness.prefer(carried.next, register)
+            if carried.value in header.saved:
+                self.local.prefer_slot(carried.next, header.saved[carried.value], carried.value)
         self.walk(loop.body)
-        (registers.lines, self.out_of_line, registers.wished_slots, frame.top), self.rehearsing = kept, False
-        stored = (
-            temp for temp in registers.state.saved if self.liveness.last(temp) >= self.liveness.end[loop]
-        )
-        slots = {temp: saved[temp] if temp in saved else frame.new_slot() for temp in stored}
-        return RegisterState(registers.state.held, slots)
 
-    def settled(self, renames: Renames, end: int, crowded: Collection[str] = ()) -> RegisterState:
-        """A state close to the present one, for what lives until `end` and for each new name."""
-        registers, liveness = self.registers, self.liveness
-        now = registers.state
+    def _header_state(self, loop: SequentialLoop, entering: Renames, repeating: Renames) -> RegisterState:
+        """Choose the state at the top of a loop: the one that a dry run of its body ends in."""
+        end = self._liveness.end[loop]
+        branch_classes: dict[str, None] = {}
+        for instr in loop.guard + loop.close:
+            branch_classes.update(dict.fromkeys(temp.register_class for temp in instr.operation.uses))
+        self.local.move_to(self._liveness.at[loop] + 1)
+        guess = self._join_state(entering, end, branch_classes)
+        if self._in_dry_run:  # only one level at a time, or a deep nest would take exponential time
+            return guess
+        before = self.local.state
+        self.local.resume(self._dry_run(loop, guess))
+        self.local.move_to(self._liveness.back[loop] + 1)
+        header = self._join_state(repeating, end, branch_classes)
+        self.local.resume(before)
+        return header
+
+    def _dry_run(self, loop: SequentialLoop, guess: RegisterState) -> RegisterState:
+        """Return the state after one run of the body, whose lines and slots are thrown away."""
+        saved_before = self.local.state.saved
+        self._in_dry_run = True
+        with self.local.dry_run():
+            self._allocate_body(loop, guess)
+        self._in_dry_run = False
+        slots = {}
+        for temp in self.local.state.saved:
+            if self._liveness.last_use(temp) >= self._liveness.end[loop]:
+                slots[temp] = saved_before[temp] if temp in saved_before else self._frame.new_slot()
+        return RegisterState(self.local.state.held, slots)
+
+    def _join_state(self, renames: Renames, end: int, branch_classes: Collection[str] = ()) -> RegisterState:
+        """Return a state close to the present one, for what lives until `end` and for each new name."""
+        local, last_use = self.local, self._liveness.last_use
         state = RegisterState(
-            {register: temp for register, temp in now.held.items() if liveness.last(temp) >= end},
-            {temp: slot for temp, slot in now.saved.items() if liveness.last(temp) >= end},
+            {register: temp for register, temp in local.state.held.items() if last_use(temp) >= end},
+            {temp: slot for temp, slot in local.state.saved.items() if last_use(temp) >= end},
         )
-        homeless = []
+        unplaced = []
         for new, old in renames:
-            if spot := next((place for place in registers.places(old) if place not in state.held), None):
-                state.held[spot] = new
+            inherited = [register for register in local.places(old) if register not in state.held]
+            if inherited:
+                state.held[inherited[0]] = new
             else:
-                homeless.append((new, old))
-        for new, old in homeless:
-            full = not self.vacancies(state, new.register_class)
-            if full or not (registers.places(old) or old in liveness.constants):
-                state.saved[new] = self.frame.new_slot()
+                unplaced.append((new, old))
+        for new, old in unplaced:
+            only_in_memory = not local.places(old) and old not in self._liveness.constants
+            if only_in_memory or not self._count_free(state, new.register_class):
+                state.saved[new] = self._frame.new_slot()
             else:
-                state.held[registers.choose([new], state.held)] = new
-        for name in crowded:
-            self.thin_out(state, name)
+                state.held[local.choose([new], state.held)] = new
+        for register_class in branch_classes:
+            self._free_branch_registers(state, register_class)
         return state
 
-    def vacancies(self, state: RegisterState, name: str) -> int:
-        return sum(Register(name, index) not in state.held for index in self.frame.usable[name])
+    def _count_free(self, state: RegisterState, register_class: str) -> int:
+        usable = [Register(register_class, index) for index in self._frame.usable[register_class]]
+        return len([register for register in usable if register not in state.held])
 
-    def thin_out(self, state: RegisterState, name: str) -> None:
-        movable = [register for register in state.held if register not in self.frame.area.base.values()]
-        tenants = [register for register in movable if register.file == name]
-        tenants.sort(key=lambda register: self.liveness.next_use(state.held[register], self.registers.now))
-        while tenants and self.vacancies(state, name) < SPARE:
-            temp = state.held.pop(tenants.pop())
-            if not (temp in state.saved or temp in self.liveness.constants or temp in state.held.values()):
-                state.saved[temp] = self.frame.new_slot()
+    def _free_branch_registers(self, state: RegisterState, register_class: str) -> None:
+        """Evict the values needed farthest ahead from a header's state, until its branches have room."""
+        movable = [register for register in state.held if register not in self._frame.area.base.values()]
+        victims = [register for register in movable if register.file == register_class]
+        victims.sort(key=lambda register: self._liveness.next_use(state.held[register], self.local.now))
+        while victims and self._count_free(state, register_class) < BRANCH_REGISTERS:
+            temp = state.held.pop(victims.pop())
+            if not (temp in state.saved or temp in self._liveness.constants or temp in state.held.values()):
+                state.saved[temp] = self._frame.new_slot()
 
-    def reach(self, state: RegisterState, renames: Renames, now: int) -> None:
-        old = dict(renames)
+    def _conform(self, state: RegisterState, renames: Renames, position: int) -> None:
+        """Emit the moves after which an edge with these renames arrives in `state`."""
+        old_names = dict(renames)
         places: list[tuple[Location, Temp]] = [(slot, temp) for temp, slot in state.saved.items()]
         places += state.held.items()
-        self.registers.now = now
-        self.registers.arrange([(place, old.get(temp, temp)) for place, temp in places])
+        self.local.move_to(position)
+        self.local.arrange([(place, old_names.get(temp, temp)) for place, temp in places])
 
-    def branches(self, instrs: Sequence[Instr], state: RegisterState, edges: dict[str, Renames]) -> None:
+    def _allocate_branches(
+        self, instrs: Sequence[Instr], state: RegisterState, edges: dict[str, Renames]
+    ) -> None:
+        """Allocate branches without disturbing `state`. `edges` has the renames for each label."""
         for instr in instrs:
-            self.registers.run(instr, state.held)
+            self.local.allocate(instr, state.held)
             if instr.operation.instruction.branches:
-                branch = self.registers.lines.pop()
+                branch = self.local.lines.pop()
                 assert isinstance(branch, AllocatedInstr) and instr.label
-                self.emit(evolve(branch, renames=edges[instr.label]))
+                self.local.emit(evolve(branch, renames=edges[instr.label]))
 
-    def choice(self, node: Diamond) -> None:
-        registers, after = self.registers, self.liveness.end[node] + 1
-        self.walk(node.test)
-        fork = registers.state.copy()
-        self.walk(node.likely)
-        registers.now = after
-        joined = self.settled(node.from_likely, after)
-        self.reach(joined, node.from_likely, after)
-        self.emit(Rename(node.from_likely), LabelDef(node.after))
-        lines, registers.lines, registers.state = registers.lines, [LabelDef(node.name)], fork
-        self.liveness.skipped = self.liveness.likely[node]
-        self.walk(node.unlikely)
-        self.liveness.skipped = range(0)
-        self.reach(joined, node.from_unlikely, after)
-        self.emit(*self.frame.jump(node.after, node.from_unlikely))
-        self.out_of_line += registers.lines
-        registers.lines, registers.state = lines, joined.copy()
+    def _allocate_diamond(self, diamond: Diamond) -> None:
+        """Allocate both sides. The likely one sets the state at the join, and the other pays to match it."""
+        after = self._liveness.end[diamond] + 1
+        self.walk(diamond.test)
+        fork = self.local.state.copy()
+
+        self.walk(diamond.likely)
+        self.local.move_to(after)
+        joined = self._join_state(diamond.from_likely, after)
+        self._conform(joined, diamond.from_likely, after)
+        self.local.emit(Rename(diamond.from_likely), LabelDef(diamond.after))
+
+        self.local.resume(fork)
+        with self.local.diverted() as lines:
+            self.local.emit(LabelDef(diamond.name))
+            with self._liveness.on_unlikely_path(diamond):
+                self.walk(diamond.unlikely)
+            self._conform(joined, diamond.from_unlikely, after)
+            self.local.emit(*self._frame.jump(diamond.after, diamond.from_unlikely))
+        if not self._in_dry_run:
+            self.out_of_line += lines
+        self.local.resume(joined)
