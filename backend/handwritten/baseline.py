@@ -1,4 +1,4 @@
-"""The loop as its author wrote it: how fast it runs, and the lower bound that its own instructions set.
+"""Measures the loop as its author wrote it: how fast it runs, and the bound that its own instructions set.
 
 The pipeliner sees a more constrained loop than that. It has copies that carry flags between iterations, and
 its guarded writes wait for the value that they may leave in place. Its bounds are true only of that loop.
@@ -20,27 +20,29 @@ from backend.vliw.ddg import flow_graph, output_delay, result_operand
 from backend.vliw.loop_body import LoopBody
 from isa.model import Machine
 
-LAPS = 4  # after which the stalls of an interlocked loop have settled
+SETTLING_ITERATIONS = 4  # after which the stalls of an interlocked loop have settled
 
 
 @frozen
 class Baseline:
+    """The original loop's speed and dependences, against which a new schedule is judged."""
+
     ii: int  # cycles an iteration, as written
     graph: DependenceGraph  # the dependences that hold however many registers there are
     has_guarded_writes: bool
 
-    def corrected(self, result: LoopReport, has_flag_copies: bool) -> LoopReport:
+    def correct_bounds(self, result: LoopReport, has_flag_copies: bool) -> LoopReport:
         """Return the result with no bound, and no claim to be optimal, that only the pipeliner imposed."""
         claimed = result.ii if result.optimal else result.bounds.mii
         suspect = has_flag_copies or self.has_guarded_writes or self.ii < claimed
         if suspect and compute_bounds(self.graph).mii < claimed:
-            return self._rebounded(result)
+            return self._with_own_bounds(result)
         return result
 
-    def kept(self, result: LoopReport) -> LoopReport:
+    def report_original(self, result: LoopReport) -> LoopReport:
         """Return the figures of the original, to stand in for those of a schedule that was not taken."""
         return evolve(
-            self._rebounded(result),
+            self._with_own_bounds(result),
             ii=self.ii,
             stages=1,
             expansion=1,
@@ -51,7 +53,7 @@ class Baseline:
             label=None,
         )
 
-    def _rebounded(self, result: LoopReport) -> LoopReport:
+    def _with_own_bounds(self, result: LoopReport) -> LoopReport:
         return evolve(
             result,
             graph=self.graph,
@@ -95,7 +97,7 @@ def baseline_of(bundles: Sequence[Bundle], loop: mir.Loop, machine: Machine) -> 
 def _cycles_per_iteration(bundles: Sequence[Bundle], machine: Machine) -> int:
     """Return the cycles of an iteration, with the stalls that it has when every guard is true."""
     watch = Stopwatch.started(machine, bundles, slowest=True)
-    watch.run([*bundles] * (LAPS - 1))
+    watch.run([*bundles] * (SETTLING_ITERATIONS - 1))
     start = watch.cycles
     watch.run(bundles)
     return watch.cycles - start

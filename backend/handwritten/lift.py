@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from asm import program
+from asm import def_use, program
 from backend import mir
-from backend.handwritten.liveness import reads, registers, writes
+from backend.handwritten.liveness import operand_registers, registers_read, registers_written
 from backend.handwritten.memory_dependences import memory_order
 from backend.mir import Carried, Temp
 from isa.meaning import Assign, Load, Store
@@ -22,7 +22,9 @@ from lang.middle import ir
 
 
 @frozen
-class Lifted:
+class LiftedLoop:
+    """A loop in SSA form, with the register that its author gave each temporary."""
+
     loop: mir.Loop
     homes: dict[Temp, Register]
 
@@ -33,25 +35,28 @@ def lift(
     count: Register | int,
     live: set[Register],
     span: Span,
-) -> Lifted:
-    """`count` holds the trip count when the loop starts, and `live` is what is read after it."""
-    sequence = [operation for bundle in body for operation in _one_at_a_time(bundle)]
+) -> LiftedLoop:
+    """Return a loop's body in SSA form. `count` holds its trip count, and `live` is what is read after it."""
+    sequence = [operation for bundle in body for operation in _sequentialise(source.machine, bundle)]
     accesses, memory = memory_order(sequence, source, span)
-    names = _Names(source.machine)
+    names = _SsaNames(source.machine)
     operations = []
     for node, operation in enumerate(sequence):
-        operands = sorted(registers(operation), key=lambda pair: pair[0].read)  # a result before its pointer
-        used = {o.name: tuple(map(names.read, held)) for o, held in operands if o.read or o.conditional}
-        made = {o.name: tuple(map(names.write, held)) for o, held in operands if o.written}
+        held = {o: operand_registers(source.machine, operation, o) for o in operation.instruction.operands}
+        # A result is named before its pointer, and a guarded write reads the value that it may leave.
+        operands = sorted((o for o in held if held[o]), key=lambda operand: operand.read)
+        used = {o.name: tuple(map(names.read, held[o])) for o in operands if o.read or o.conditional}
+        made = {o.name: tuple(map(names.write, held[o])) for o in operands if o.written}
         constants = _immediates(operation, source)
         operations.append(
             mir.Operation(operation.instruction, used, made, constants, operation.span, accesses.get(node))
         )
-    carried = tuple(
-        Carried(names.entry.get(r) or names.new(r), names.new(r), last, names.new(r) if r in live else None)
-        for r, last in names.latest.items()
-        if r in names.entry or r in live
-    )
+    carried = []
+    for register, last in names.latest.items():
+        if register in names.entry or register in live:
+            value = names.entry.get(register) or names.new(register)
+            init = names.new(register)
+            carried.append(Carried(value, init, last, names.new(register) if register in live else None))
     block = mir.Block(tuple(operations), memory)
     trips = count if isinstance(count, int) else names.entry.get(count)
     if isinstance(count, Register) and count in names.latest:
@@ -59,10 +64,12 @@ def lift(
     if trips is None:
         assert isinstance(count, Register)
         trips = names.new(count)
-    return Lifted(mir.Loop(trips, carried, (block,), ir.LoopInfo(span)), names.homes)
+    return LiftedLoop(mir.Loop(trips, tuple(carried), (block,), ir.LoopInfo(span)), names.homes)
 
 
-class _Names:
+class _SsaNames:
+    """Numbers the values in each register through one iteration."""
+
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.homes: dict[Temp, Register] = {}
@@ -84,31 +91,46 @@ class _Names:
         return self.latest[register]
 
 
-def _one_at_a_time(bundle: program.Bundle) -> list[program.Operation]:
-    """An order that does what the bundle does at once: whatever reads comes before what overwrites it."""
-    waiting, order = list(bundle.operations), []
+def _sequentialise(machine: Machine, bundle: program.Bundle) -> list[program.Operation]:
+    """Return an order that does what a bundle does at once: each read comes before its overwrite."""
+    waiting = list(bundle.operations)
+    order = []
     for operation in waiting:
         instruction = operation.instruction
         if not all(isinstance(effect, Assign | Load | Store) for effect in instruction.effects):
             message = f"a loop that holds `{instruction.mnemonic}` cannot be pipelined"
             raise Diagnostic(message, operation.span, "the body may only compute, load and store")
     while waiting:
-        ready = (k for k, op in enumerate(waiting) if not any(_spoils(op, o) for o in waiting if o is not op))
-        if (position := next(ready, None)) is None:
+        for position, operation in enumerate(waiting):
+            if not any(
+                _must_follow(machine, operation, other) for other in waiting if other is not operation
+            ):
+                order.append(waiting.pop(position))
+                break
+        else:
             hint = "write them one to a line, with a spare register"
             raise Diagnostic("these instructions work only if issued together", waiting[0].span, hint)
-        order.append(waiting.pop(position))
     return order
 
 
-def _spoils(first: program.Operation, second: program.Operation) -> bool:
-    forwarded = {r for operand, held in registers(second) if operand.forwarded for r in held}
-    needed = {r for operand, held in registers(first) if operand.forwarded for r in held}
-    overwrites = writes(first) & (reads(second) - forwarded) or needed & writes(second)
-    return bool(overwrites) or (first.instruction.stores and second.instruction.loads)
+def _must_follow(machine: Machine, operation: program.Operation, other: program.Operation) -> bool:
+    """Return whether an operation overwrites what another of its bundle reads, or is forwarded its result."""
+    read_before = registers_read(machine, [other]) - _forwarded(machine, other)
+    if registers_written(machine, [operation]) & read_before:
+        return True
+    if _forwarded(machine, operation) & registers_written(machine, [other]):
+        return True
+    return operation.instruction.stores and other.instruction.loads
+
+
+def _forwarded(machine: Machine, operation: program.Operation) -> set[Register]:
+    """Return the registers that an operation reads as its own bundle leaves them."""
+    reads = def_use.reads(machine, operation)
+    return {cell.register for operand, cell in reads if operand.forwarded and cell.register}
 
 
 def _immediates(operation: program.Operation, source: program.Program) -> dict[str, int]:
+    """Return an operation's constant operands, with arrays' labels as their addresses."""
     addresses = {array.name: array.address or 0 for array in source.arrays}
     return {
         operand.name: addresses[value.name] if isinstance(value, Label) else value

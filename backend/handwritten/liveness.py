@@ -1,32 +1,39 @@
-"""Which registers an assembly program reads and writes, and which are live after a loop."""
+"""Finds which registers of an assembly program are live after a loop, by backward dataflow."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
+from asm import def_use
 from asm.flow import HardwareLoop, control_flow
 from asm.program import Bundle, Operation, Program
-from backend.vliw.lir import lanes
 from isa.meaning import Branch, Halt, SkipLoop
-from isa.model import Label, Operand, Register, RegisterKind
+from isa.model import Label, Machine, Operand, Register
 
 
-def registers(operation: Operation) -> Iterator[tuple[Operand, list[Register]]]:
-    for operand, value in zip(operation.instruction.operands, operation.values, strict=True):
-        if isinstance(operand.kind, RegisterKind) and isinstance(value, Register):
-            yield operand, lanes(value, operand.kind.lanes)
+def operand_registers(machine: Machine, operation: Operation, operand: Operand) -> list[Register]:
+    """Return the registers that one operand names: none, one, or a pair or a quad."""
+    cells = def_use.cells_of(machine, operation.pe, operand, operation[operand.name])
+    return [cell.register for cell in cells if cell.register]
 
 
-def reads(*operations: Operation) -> set[Register]:
-    return {r for op in operations for operand, held in registers(op) if operand.read for r in held}
+def registers_read(machine: Machine, operations: Iterable[Operation]) -> set[Register]:
+    """Return the registers that any of the operations reads."""
+    return _registers(chain.from_iterable(def_use.reads(machine, op) for op in operations))
 
 
-def writes(*operations: Operation) -> set[Register]:
-    return {r for op in operations for operand, held in registers(op) if operand.written for r in held}
+def registers_written(machine: Machine, operations: Iterable[Operation]) -> set[Register]:
+    """Return the registers that any of the operations may write."""
+    return _registers(chain.from_iterable(def_use.writes(machine, op) for op in operations))
+
+
+def operations_in(bundles: Iterable[Bundle]) -> list[Operation]:
+    return [operation for bundle in bundles for operation in bundle.operations]
 
 
 def targets(bundle: Bundle) -> Iterator[str]:
-    """The labels that the bundle may branch to."""
+    """Yield the labels that a bundle may branch to."""
     for operation in bundle.operations:
         for effect in operation.instruction.effects:
             if isinstance(effect, Branch | SkipLoop) and isinstance(label := operation[effect.label], Label):
@@ -34,7 +41,7 @@ def targets(bundle: Bundle) -> Iterator[str]:
 
 
 def successors(program: Program) -> list[list[int]]:
-    """For each bundle, those that may run next."""
+    """Return, for each bundle, those that may run next."""
     bundles, flow = program.bundles, control_flow(program)
     following = [[k + 1, *(flow.labels[label] for label in targets(b))] for k, b in enumerate(bundles)]
     for extent in {extent for around in flow.around for extent in around}:
@@ -51,35 +58,51 @@ def successors(program: Program) -> list[list[int]]:
 
 
 def live_after(program: Program, loop: HardwareLoop) -> set[Register]:
-    """The registers that may be read, once the loop has ended, before they are written."""
-    bundles, flow, following = program.bundles, control_flow(program), successors(program)
-    used = [reads(*bundle.operations) | _handed_back(program, bundle) for bundle in bundles]
-    killed = [_always_written(bundle) for bundle in bundles]
+    """Return the registers that may be read, once the loop has ended, before they are written."""
+    bundles = program.bundles
+    flow = control_flow(program)
+    following = successors(program)
+    used = [
+        registers_read(program.machine, bundle.operations) | _live_at_halt(program, bundle)
+        for bundle in bundles
+    ]
+    killed = [_killed(program.machine, bundle) for bundle in bundles]
     live: list[set[Register]] = [set() for _ in range(len(bundles) + 1)]
     changed = True
     while changed:
         changed = False
         for k in reversed(range(len(bundles))):
             now = used[k] | ({r for after in following[k] for r in live[after]} - killed[k])
-            changed, live[k] = changed or now != live[k], now
+            if now != live[k]:
+                live[k] = now
+                changed = True
+    # An outer loop that ends in the same bundle may go round again.
     again = [outer.first for outer in flow.around[loop.last][:-1] if outer.last == loop.last]
     return {register for position in (loop.last + 1, *again) for register in live[position]}
 
 
-def exposed(bundles: Sequence[Bundle]) -> set[Register]:
-    """The registers whose earlier contents straight-line code may read, or may leave in place."""
+def upward_exposed(machine: Machine, bundles: Sequence[Bundle]) -> set[Register]:
+    """Return the registers whose earlier contents straight-line code may read, or may leave in place."""
     needed: set[Register] = set()
     for bundle in reversed(bundles):
-        needed = (needed | writes(*bundle.operations)) - _always_written(bundle) | reads(*bundle.operations)
+        needed |= registers_written(machine, bundle.operations)
+        needed -= _killed(machine, bundle)
+        needed |= registers_read(machine, bundle.operations)
     return needed
 
 
-def _always_written(bundle: Bundle) -> set[Register]:
-    operands = (pair for operation in bundle.operations for pair in registers(operation))
-    return {r for operand, held in operands if operand.written and not operand.conditional for r in held}
+def _registers(accesses: Iterable[tuple[Operand, def_use.Cell]]) -> set[Register]:
+    return {cell.register for _, cell in accesses if cell.register}
 
 
-def _handed_back(program: Program, bundle: Bundle) -> set[Register]:
+def _killed(machine: Machine, bundle: Bundle) -> set[Register]:
+    """Return the registers that a bundle writes whatever its guards say."""
+    written = chain.from_iterable(def_use.writes(machine, op) for op in bundle.operations)
+    return _registers((operand, cell) for operand, cell in written if not operand.conditional)
+
+
+def _live_at_halt(program: Program, bundle: Bundle) -> set[Register]:
+    """Return the registers that the caller reads, if this bundle halts."""
     if not any(isinstance(effect, Halt) for op in bundle.operations for effect in op.instruction.effects):
         return set()
     result = [program.result] if isinstance(program.result, Register) else []

@@ -1,4 +1,4 @@
-"""Memory dependences of a hand-written loop.
+"""Finds the memory dependences of a hand-written loop.
 
 Each address is followed as a sum of what registers held when the iteration began. Two that differ by a
 constant have exact distances, if their pointers step by constants. Any other two are dependent, unless an
@@ -14,7 +14,7 @@ from itertools import product
 from attrs import frozen
 
 from asm.program import Operation, Program
-from backend.handwritten.liveness import writes
+from backend.handwritten.liveness import registers_written
 from backend.mir import Access, MemoryEdge
 from isa.meaning import Apply, Assign, Expr, Literal, Load, Ref, Store, refs
 from isa.model import Register
@@ -26,7 +26,9 @@ from lang.signature import Element, Role
 
 
 @frozen
-class _Touch:
+class _Reference:
+    """One load or store of an operation, with its symbolic address and its size in bytes."""
+
     node: int
     access: Access
     pointers: frozenset[Register]
@@ -37,7 +39,7 @@ class _Touch:
 def memory_order(
     operations: Sequence[Operation], program: Program, span: Span
 ) -> tuple[dict[int, Access], tuple[MemoryEdge, ...]]:
-    """The access of each operation that has one, by position, and the edges between them."""
+    """Return the access of each operation that has one, by position, and the edges between them."""
     start: defaultdict[Register, Value] = defaultdict(Value)
     held: dict[Register, Polynomial] = {}
 
@@ -49,34 +51,38 @@ def memory_order(
                 return Polynomial.of(constant)
             case Ref() if register := _register(expr, operation):
                 return held.get(register, Polynomial.of(start[register]))
-            case Apply("add" | "sub", (left, right)):
-                return evaluate(left, operation) + evaluate(right, operation) * (
-                    1 if expr.opcode == "add" else -1
-                )
+            case Apply("add", (left, right)):
+                return evaluate(left, operation) + evaluate(right, operation)
+            case Apply("sub", (left, right)):
+                return evaluate(left, operation) - evaluate(right, operation)
         return Polynomial.of(Value())
 
     memory = Array("memory", Element.I8, 1, Role.INOUT, span)
-    touches = []
+    references = []
     for node, operation in enumerate(operations):
         effects = operation.instruction.effects
-        if moves := [effect for effect in effects if isinstance(effect, Load | Store)]:
-            pointers = frozenset(filter(None, (_register(ref, operation) for ref in refs(moves[0].address))))
+        if transfers := [effect for effect in effects if isinstance(effect, Load | Store)]:
+            pointers = frozenset(
+                filter(None, (_register(ref, operation) for ref in refs(transfers[0].address)))
+            )
             access = Access(memory, operation.instruction.stores)
-            touches += [
-                _Touch(node, access, pointers, evaluate(m.address, operation), m.element.size) for m in moves
+            references += [
+                _Reference(node, access, pointers, evaluate(m.address, operation), m.element.size)
+                for m in transfers
             ]
-        new = {register: Polynomial.of(Value()) for register in sorted(writes(operation))}
+        new = {
+            register: Polynomial.of(Value())
+            for register in sorted(registers_written(program.machine, [operation]))
+        }
         for effect in effects:
-            if (
-                isinstance(effect, Assign)
-                and not effect.guard
-                and (target := _register(effect.target, operation))
-            ):
-                new[target] = evaluate(effect.value, operation)
+            if isinstance(effect, Assign) and not effect.guard:
+                target = _register(effect.target, operation)
+                if target:
+                    new[target] = evaluate(effect.value, operation)
         held.update(new)
     steps = {v: (held[r] - Polynomial.of(v)).constant if r in held else 0 for r, v in start.items()}
-    edges = dict.fromkeys(_edges(touches, steps, program.independent))
-    return {touch.node: touch.access for touch in touches}, tuple(edges)
+    edges = dict.fromkeys(_edges(references, steps, program.independent))
+    return {reference.node: reference.access for reference in references}, tuple(edges)
 
 
 def _register(ref: Ref, operation: Operation) -> Register | None:
@@ -85,20 +91,23 @@ def _register(ref: Ref, operation: Operation) -> Register | None:
 
 
 def _edges(
-    touches: list[_Touch], steps: Mapping[Value, int | None], independent: Sequence[Sequence[Register]]
+    references: list[_Reference], steps: Mapping[Value, int | None], independent: Sequence[Sequence[Register]]
 ) -> Iterator[MemoryEdge]:
-    for first, second in product(touches, touches):
+    for first, second in product(references, references):
         if not (first.access.store or second.access.store):
             continue
         gap = (second.address - first.address).constant
-        least = int(second.node <= first.node)
-        if gap is None and any(_apart(first.pointers, second.pointers, set(group)) for group in independent):
+        least = 0 if first.node < second.node else 1  # the lowest distance at which `second` comes later
+        if gap is None and any(
+            _declared_independent(first.pointers, second.pointers, set(group)) for group in independent
+        ):
             continue
         if gap is None:
             yield MemoryEdge(first.access, second.access, least, False)
         elif (stride := _stride(first.address, steps)) is None:
-            meet = not least and -second.size < gap < first.size
-            yield MemoryEdge(first.access, second.access, int(not meet), meet)
+            # With an unknown stride, only an overlap within one iteration is certain.
+            meet = least == 0 and -second.size < gap < first.size
+            yield MemoryEdge(first.access, second.access, 0 if meet else 1, meet)
         else:
             distance = dependence_distance(
                 gap=gap, stride=stride, source_size=first.size, sink_size=second.size, least=least
@@ -107,11 +116,13 @@ def _edges(
                 yield MemoryEdge(first.access, second.access, distance, True)
 
 
-def _apart(one: frozenset[Register], other: frozenset[Register], group: set[Register]) -> bool:
+def _declared_independent(one: frozenset[Register], other: frozenset[Register], group: set[Register]) -> bool:
+    """Return whether two addresses use different pointers of one `.independent` group."""
     return bool(one & group and other & group and not one & other & group)
 
 
 def _stride(address: Polynomial, steps: Mapping[Value, int | None]) -> int | None:
+    """Return how far an address moves in each iteration, or None if that is not a constant."""
     total = 0
     for (variable,), factor in address.symbolic.terms:
         if (step := steps.get(variable)) is None:

@@ -14,11 +14,11 @@ from asm.flow import HardwareLoop, control_flow
 from asm.program import Bundle, Operation, Program
 from backend.cycles.loop_timing import with_formulas
 from backend.handwritten.baseline import Baseline, baseline_of
-from backend.handwritten.hazards import under_way
+from backend.handwritten.hazards import cycles_to_drain
 from backend.handwritten.lift import lift
-from backend.handwritten.liveness import live_after, targets, writes
+from backend.handwritten.liveness import live_after, operations_in, registers_written, targets
 from backend.handwritten.pipeline_loop import pipeline_loop
-from backend.handwritten.spare_registers import Spares
+from backend.handwritten.spare_registers import SpareRegisters
 from backend.options import Options
 from backend.result import GeneratedCode, LoopReport
 from isa.meaning import Literal, Ref, SetCount, SkipLoop
@@ -26,10 +26,12 @@ from isa.model import HazardPolicy, Label, Register
 from lang.diagnostics import Diagnostic, Span
 
 # Given a program before and after one loop is replaced, says why the new one is slower, if it is.
-Race = Callable[[Program, Program], str | None]
+SlowdownCheck = Callable[[Program, Program], str | None]
 
 
-def pipeline_program(program: Program, options: Options, race: Race | None = None) -> GeneratedCode:
+def pipeline_program(
+    program: Program, options: Options, check_slowdown: SlowdownCheck | None = None
+) -> GeneratedCode:
     """Return the program with its loops pipelined, except where that would slow it down.
 
     A loop that cannot be pipelined is left, with a note. If none can be, the first reason is raised.
@@ -48,7 +50,7 @@ def pipeline_program(program: Program, options: Options, race: Race | None = Non
         span = program.bundles[loop.first].span
         assert span
         try:
-            candidate, result, baseline = _replaced(program, loop, options, span)
+            candidate, result, baseline = _replace_loop(program, loop, options, span)
         except Diagnostic as refusal:
             refusals.insert(0, (span, refusal))
             continue
@@ -57,62 +59,72 @@ def pipeline_program(program: Program, options: Options, race: Race | None = Non
                 f"it takes {baseline.ii} cycles an iteration, and the best II found is {result.ii}"
             )
         else:
-            loss = race(program, candidate) if race else None
+            loss = check_slowdown(program, candidate) if check_slowdown else None
         if loss:
             refusals.insert(0, (span, Diagnostic(loss, span)))
-            results.insert(0, baseline.kept(result))
+            results.insert(0, baseline.report_original(result))
         else:
             program = candidate
             results.insert(0, result)
     if not results:
-        marks = (
-            mark.replace("{level}", "0") for mark in (machine.loops.start or "a label", machine.loops.end)
-        )
-        hint = "put the body between `{}` and `{}`".format(*marks)
-        back = (b.span for k, b in enumerate(program.bundles) if any(flow.labels[t] <= k for t in targets(b)))
-        none = Diagnostic("there is no hardware loop to pipeline", next(back, None), hint)
-        raise refusals[0][1] if refusals else none
+        raise refusals[0][1] if refusals else _explain_no_loop(program)
     notes = tuple(f"the loop at line {span.line} is left as it was: {why.message}" for span, why in refusals)
     return with_formulas(GeneratedCode(program, tuple(results), notes=notes))
 
 
-def _replaced(
+def _explain_no_loop(program: Program) -> Diagnostic:
+    """Return the error for a program with no hardware loop. It points at a backward branch, if any."""
+    loops, labels = program.machine.loops, control_flow(program).labels
+    start, end = (mark.replace("{level}", "0") for mark in (loops.start or "a label", loops.end))
+    span = None
+    for position, bundle in enumerate(program.bundles):
+        if any(labels[label] <= position for label in targets(bundle)):
+            span = bundle.span
+            break
+    return Diagnostic(
+        "there is no hardware loop to pipeline", span, f"put the body between `{start}` and `{end}`"
+    )
+
+
+def _replace_loop(
     program: Program, loop: HardwareLoop, options: Options, span: Span
 ) -> tuple[Program, LoopReport, Baseline]:
-    bundles, spares = program.bundles, Spares(program, span)
-    before, count = _set_up(program, loop, spares, span)
+    """Return the program with one loop pipelined, that loop's report, and how the original ran."""
+    bundles, spares = program.bundles, SpareRegisters(program, span)
+    before, count = _detach_count(program, loop, spares, span)
     body, live = bundles[loop.first : loop.last + 1], live_after(program, loop)
     baseline = baseline_of(body, lift(program, body, count, live, span).loop, program.machine)
-    parts = spares.flagless(body, live)
+    parts = spares.move_flags_to_registers(body, live)
     lifted = lift(program, parts.body, count, parts.live, span)
-    keep = sorted(
-        parts.live - writes(*(operation for bundle in parts.body for operation in bundle.operations))
-    )
+    keep = sorted(parts.live - registers_written(program.machine, operations_in(parts.body)))
     new, result = pipeline_loop(lifted.loop, program.machine, options, lifted.homes, keep, loop.level)
     suffix = _label_suffix(new, {label for bundle in bundles for label in bundle.labels})
-    *code, ending = _relabelled(new, suffix)
+    *code, ending = _add_label_suffix(new, suffix)
     result = evolve(result, label=f"{result.label}{suffix}")
     if program.machine.pipeline is not HazardPolicy.INTERLOCKED:
-        before += [Bundle()] * under_way(before)
+        before += [Bundle()] * cycles_to_drain(before)
     elif not (before[-1].operations or before[-1].labels or before[-1].starts or before[-1].ends):
         before.pop()  # it only set the count, which the new code does
     before += parts.before
     outer_ends = bundles[loop.last].ends[1:]
-    after = [*parts.after, *[Bundle(ends=outer_ends)] * bool(outer_ends), *bundles[loop.last + 1 :]]
+    after = list(parts.after)
+    if outer_ends:
+        after.append(Bundle(ends=outer_ends))
+    after += bundles[loop.last + 1 :]
     if after and not after[0].starts:
         following = after.pop(0)
         ending = evolve(following, labels=(*ending.labels, *following.labels))
-    result = baseline.corrected(result, has_flag_copies=len(parts.body) > len(body))
+    result = baseline.correct_bounds(result, has_flag_copies=len(parts.body) > len(body))
     return evolve(program, bundles=(*before, *code, ending, *after)), result, baseline
 
 
-def _set_up(
-    program: Program, loop: HardwareLoop, spares: Spares, span: Span
+def _detach_count(
+    program: Program, loop: HardwareLoop, spares: SpareRegisters, span: Span
 ) -> tuple[list[Bundle], Register | int]:
-    """The bundles before the loop, and what holds the trip count after them."""
+    """Return the bundles before the loop, less the instruction that arms it, and what holds the count."""
     position, setter, effect = _count_setter(program, loop, span)
     before = list(program.bundles[: loop.first])
-    between = [operation for bundle in before[position:] for operation in bundle.operations]
+    between = operations_in(before[position:])
     count = setter[effect.count.name] if isinstance(effect.count, Ref) else effect.count
     count = int(count.value) if isinstance(count, Literal) else count
     if effect.guard or not isinstance(count, Register | int):
@@ -121,7 +133,7 @@ def _set_up(
     if not any(isinstance(e, SkipLoop) for operation in between for e in operation.instruction.effects):
         bundle = evolve(bundle, operations=tuple(op for op in bundle.operations if op is not setter))
     before[position] = bundle
-    if isinstance(count, Register) and count in writes(*between):
+    if isinstance(count, Register) and count in registers_written(program.machine, between):
         spare = spares.take(count)
         first, *rest = spares.copy(count, spare)
         first = evolve(first, labels=bundle.labels, starts=bundle.starts)
@@ -131,7 +143,7 @@ def _set_up(
 
 
 def _count_setter(program: Program, loop: HardwareLoop, span: Span) -> tuple[int, Operation, SetCount]:
-    """The instruction that arms the loop, which must be on the only way into it."""
+    """Return the instruction that arms the loop, which must be on the only way into it."""
     bundles = program.bundles
     joins = {label for bundle in bundles for label in targets(bundle)}
     for bundle in bundles[loop.first + 1 : loop.last + 1]:
@@ -139,7 +151,8 @@ def _count_setter(program: Program, loop: HardwareLoop, span: Span) -> tuple[int
             raise Diagnostic("a loop that is branched into cannot be pipelined", bundle.span)
     for position in reversed(range(loop.first)):
         following = bundles[position + 1]
-        nested = len(following.starts) > (position + 1 == loop.first)
+        own_starts = 1 if position + 1 == loop.first else 0
+        nested = len(following.starts) > own_starts
         if nested or bundles[position].ends or joins.intersection(following.labels):
             break
         for operation in bundles[position].operations:
@@ -153,10 +166,13 @@ def _count_setter(program: Program, loop: HardwareLoop, span: Span) -> tuple[int
 def _label_suffix(bundles: Sequence[Bundle], taken: set[str]) -> str:
     """Return the underscores that keep these bundles' labels apart from those that are taken."""
     own = [label for bundle in bundles for label in bundle.labels]
-    return next("_" * k for k in range(len(taken) + 1) if taken.isdisjoint(label + "_" * k for label in own))
+    suffix = ""
+    while not taken.isdisjoint(label + suffix for label in own):
+        suffix += "_"
+    return suffix
 
 
-def _relabelled(bundles: Sequence[Bundle], suffix: str) -> list[Bundle]:
+def _add_label_suffix(bundles: Sequence[Bundle], suffix: str) -> list[Bundle]:
     def renamed(operation: Operation) -> Operation:
         values = (Label(v.name + suffix) if isinstance(v, Label) else v for v in operation.values)
         return evolve(operation, values=tuple(values))

@@ -1,4 +1,4 @@
-"""Copies to registers that the program never names, for what the new loop code would otherwise lose.
+"""Saves, in registers that the program never names, what the new loop code would otherwise destroy.
 
 That code tests the trip count, so it needs the count and it changes flags. A flag that enters or leaves an
 iteration therefore travels in a whole register.
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from asm.program import Bundle, Operation, Program, bind
-from backend.handwritten.liveness import exposed, reads, writes
+from backend.handwritten.liveness import operations_in, registers_read, registers_written, upward_exposed
 from backend.mir import Temp
 from backend.select import InstrBuilder
 from isa.model import Register, Value
@@ -19,7 +19,7 @@ from lang.diagnostics import Diagnostic, Span
 
 
 @frozen
-class Flagless:
+class FlagFreeLoop:
     """A loop with no flag alive between its iterations, and the code that makes it so."""
 
     before: list[Bundle]
@@ -28,22 +28,28 @@ class Flagless:
     live: set[Register]  # when the loop ends
 
 
-class Spares:
+class SpareRegisters:
+    """Hands out the registers that a program leaves unused, and copies values to and from them."""
+
     def __init__(self, program: Program, span: Span) -> None:
-        self._machine, self._builder, self._span = program.machine, InstrBuilder(program.machine), span
-        operations = [operation for bundle in program.bundles for operation in bundle.operations]
+        self._machine = program.machine
+        self._builder = InstrBuilder(program.machine)
+        self._span = span
+        operations = operations_in(program.bundles)
         convention = program.machine.convention
-        self._taken = {*reads(*operations), *writes(*operations), *convention.preserved}
+        self._taken = registers_read(self._machine, operations) | registers_written(self._machine, operations)
+        self._taken.update(convention.preserved)
         self._taken.update(
             place for place in (convention.stack, program.result) if isinstance(place, Register)
         )
 
     def take(self, held: Register) -> Register:
-        """A spare register that can hold what `held` does."""
+        """Return a spare register that can hold what `held` does."""
         files = self._machine.registers
         file = files[held.file if files[held.file].bits > 1 else self._builder.data_class]
         for index in reversed(range(file.count)):
-            if index not in file.reserved and (spare := Register(file.name, index)) not in self._taken:
+            spare = Register(file.name, index)
+            if index not in file.reserved and spare not in self._taken:
                 self._taken.add(spare)
                 return spare
         raise Diagnostic(
@@ -51,7 +57,7 @@ class Spares:
         )
 
     def copy(self, source: Register, target: Register) -> list[Bundle]:
-        """Long enough for any instruction to read the copy."""
+        """Return a copy, followed by enough empty bundles for any instruction to read it."""
         (move, *more), _ = self._builder.move(Temp(source.file), target.file)
         if more:
             raise Diagnostic(
@@ -61,14 +67,17 @@ class Spares:
         values.update(dict.fromkeys(move.writes, target))
         note = f"keeps {self._machine.spell(source)}"
         operation = Operation(move.instruction, bind(move.instruction, values), note=note, span=self._span)
-        idle = move.instruction.latency - (self._machine.registers[target.file].bits > 1)
+        idle = move.instruction.latency - 1
+        if self._machine.registers[target.file].bits == 1:  # a guard may be read a cycle early
+            idle += 1
         return [Bundle((operation,)), *[Bundle()] * idle]
 
-    def flagless(self, body: Sequence[Bundle], live: set[Register]) -> Flagless:
-        entering = exposed(body)
-        written = writes(*(operation for bundle in body for operation in bundle.operations))
+    def move_flags_to_registers(self, body: Sequence[Bundle], live: set[Register]) -> FlagFreeLoop:
+        """Return the loop with every flag that crosses an iteration's ends kept in a spare."""
+        entering = upward_exposed(self._machine, body)
+        written = registers_written(self._machine, operations_in(body))
         flags = sorted(r for r in entering | live if self._machine.registers[r.file].bits == 1)
-        loop = Flagless([], list(body), [], live - set(flags))
+        loop = FlagFreeLoop([], list(body), [], live - set(flags))
         for flag in flags:
             spare = self.take(flag)
             loop.before.extend(self.copy(flag, spare))

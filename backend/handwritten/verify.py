@@ -33,7 +33,7 @@ def check_block(block: PackedBlock, machine: Machine) -> None:
     """Replay packed straight-line code against its sequential order."""
     latest: dict[Register, Hashable] = {}
     events = []
-    for number, scheduled in enumerate((*block.earlier, *block.instrs)):
+    for number, scheduled in enumerate((*block.in_flight, *block.instrs)):
         reads = [
             (r, latest.get(r, r), operand)
             for r, _, operand in scheduled.allocated.reads

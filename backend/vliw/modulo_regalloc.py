@@ -19,17 +19,23 @@ from backend.vliw.ddg import min_lifetime, result_operand
 from backend.vliw.loop_body import LoopBody
 from isa.model import Machine, Register
 
-TRIES = 24
+PACKING_TRIES = 24  # orders of the clusters; each try is cheap beside scheduling at another II
+ADJACENCY_WEIGHT = 4  # an arc that touches another leaves no gap, which matters more than a fuller register
+
+ALWAYS_TAKEN = -1  # the mask of a register that may not be used
 
 Instance = tuple[Temp, int]  # a temporary, and its iteration modulo the number of kernel copies
 
 
 @frozen
 class Colouring:
+    """The register of each value, in each copy of the kernel."""
+
     copies: int
     registers: Mapping[Instance, Register]  # an invariant is there for every iteration
 
     def of(self, temp: Temp, iteration: int) -> Register:
+        """Return the register that holds one iteration's instance of a temporary."""
         return self.registers[temp, iteration % self.copies]
 
     @property
@@ -49,8 +55,8 @@ class RegisterShortage:
 class _Cluster:
     """Instances whose registers lie at fixed distances from each other."""
 
-    members: list[tuple[Instance, int]]
-    masks: dict[int, int]  # by lane
+    members: list[tuple[Instance, int]]  # each with its lane
+    masks: dict[int, int]  # by lane, the kernel's cycles in which it is occupied
     home: int | None = None  # the register of lane 0, if that is given
     aligned: list[tuple[int, int]] = field(factory=list)  # lanes whose register is a multiple of a width
 
@@ -60,15 +66,16 @@ class _Cluster:
 
 
 def lifetimes(body: LoopBody, schedule: Schedule, machine: Machine) -> dict[Temp, tuple[int, int]]:
-    """For each temporary, the cycle of its writer's issue and the last in which it needs its register."""
-    spans = {}
+    """Return, for each temporary, the cycle of its writer's issue and the last that needs its register."""
+    ranges = {}
     for temp, node in body.writer.items():
-        born, reads = schedule.times[node], body.readers[temp]
+        start = schedule.times[node]
+        reads = body.readers[temp]
         ends = [schedule.times[read.node] + read.distance * schedule.ii for read in reads]
         if not any(read.tied for read in reads):
-            ends.append(born + min_lifetime(result_operand(body.operations[node], temp), machine))
-        spans[temp] = born, max(*ends, body.results.get(temp, 0) * schedule.ii)
-    return spans
+            ends.append(start + min_lifetime(result_operand(body.operations[node], temp), machine))
+        ranges[temp] = start, max(*ends, body.results.get(temp, 0) * schedule.ii)
+    return ranges
 
 
 def colour_registers(
@@ -76,68 +83,75 @@ def colour_registers(
     schedule: Schedule,
     machine: Machine,
     usable: Mapping[str, Sequence[int]],
-    most_copies: int,
+    max_copies: int,
 ) -> Colouring | RegisterShortage:
-    """Uses as few kernel copies as it can. Their number is a power of two, so that a shift divides by it."""
-    spans = lifetimes(body, schedule, machine)
-    if shortage := _too_many_alive(body, spans, schedule.ii, usable):
+    """Return registers for a schedule, in as few kernel copies as it can, or else why there are none.
+
+    The number of copies is a power of two, so that a shift divides the trip count by it.
+    """
+    ranges = lifetimes(body, schedule, machine)
+    if shortage := _max_live_shortage(body, ranges, schedule.ii, usable):
         return shortage
-    shortage, copies = RegisterShortage(), 1
-    longest = max((end - born for born, end in spans.values()), default=0)
-    while copies <= most_copies:
-        clusters = _clusters(body, spans, schedule.ii, copies) if longest <= copies * schedule.ii else None
+    shortage = RegisterShortage()
+    copies = 1
+    longest = max((end - start for start, end in ranges.values()), default=0)
+    while copies <= max_copies:
+        clusters = (
+            _build_clusters(body, ranges, schedule.ii, copies) if longest <= copies * schedule.ii else None
+        )
         if clusters is not None:
-            registers = _registers(clusters, usable)
+            registers = _assign_registers(clusters, usable)
             if not isinstance(registers, RegisterShortage):
                 return Colouring(copies, registers)
-            if shortage.register_class:
+            if shortage.register_class:  # doubling the copies once did not help
                 break
             shortage = registers
         copies *= 2
     return shortage
 
 
-def _too_many_alive(
-    body: LoopBody, spans: Mapping[Temp, tuple[int, int]], ii: int, usable: Mapping[str, Sequence[int]]
+def _max_live_shortage(
+    body: LoopBody, ranges: Mapping[Temp, tuple[int, int]], ii: int, usable: Mapping[str, Sequence[int]]
 ) -> RegisterShortage | None:
-    spans = {**spans, **dict.fromkeys(body.invariants, (0, ii))}
-    alive = Counter(
-        (temp.register_class, cycle % ii)
-        for temp, (born, end) in spans.items()
-        if temp not in body.homes
-        for cycle in range(born, end)
-    )
-    excess, name = max(((n - len(usable[name]), name) for (name, _), n in alive.items()), default=(0, ""))
+    """Return the shortage if more values are alive in some row than there are registers (MaxLive)."""
+    ranges = {**ranges, **dict.fromkeys(body.invariants, (0, ii))}
+    live: Counter[tuple[str, int]] = Counter()  # by class and row
+    for temp, (start, end) in ranges.items():
+        if temp not in body.homes:
+            live.update((temp.register_class, cycle % ii) for cycle in range(start, end))
+    overruns = ((count - len(usable[name]), name) for (name, _), count in live.items())
+    excess, name = max(overruns, default=(0, ""))
     return RegisterShortage(name, excess) if excess > 0 else None
 
 
-def _clusters(
-    body: LoopBody, spans: Mapping[Temp, tuple[int, int]], ii: int, copies: int
+def _build_clusters(
+    body: LoopBody, ranges: Mapping[Temp, tuple[int, int]], ii: int, copies: int
 ) -> list[_Cluster] | None:
-    """None if instances that must share a register are alive together."""
+    """Return the clusters, or None if instances that must share a register are alive together."""
     period = copies * ii
     whole = (1 << period) - 1
-    seats: dict[Instance, tuple[_Cluster, int]] = {}
+    lanes_of: dict[Instance, tuple[_Cluster, int]] = {}
     for temp in body.invariants:
         cluster = _Cluster([((temp, copy), 0) for copy in range(copies)], {0: whole})
-        seats.update((instance, (cluster, 0)) for instance, _ in cluster.members)
-    for temp, (born, end) in spans.items():
+        lanes_of.update((instance, (cluster, 0)) for instance, _ in cluster.members)
+    for temp, (start, end) in ranges.items():
         for copy in range(copies):
-            arc = ((1 << end - born) - 1) << (born + copy * ii) % period
-            seats[temp, copy] = _Cluster([((temp, copy), 0)], {0: (arc | arc >> period) & whole}), 0
-    for first, second, gap, width in _neighbours(body, copies):
-        if not _join(seats, first, second, gap):
+            arc = ((1 << (end - start)) - 1) << ((start + copy * ii) % period)
+            wrapped = (arc | arc >> period) & whole
+            lanes_of[temp, copy] = _Cluster([((temp, copy), 0)], {0: wrapped}), 0
+    for first, second, gap, width in _placement_constraints(body, copies):
+        if not _join(lanes_of, first, second, gap):
             return None
         if width > 1:
-            seats[first][0].aligned.append((seats[first][1], width))
-    for (temp, _), (cluster, lane) in seats.items():
+            lanes_of[first][0].aligned.append((lanes_of[first][1], width))
+    for (temp, _), (cluster, lane) in lanes_of.items():
         if temp in body.homes:
             cluster.home = body.homes[temp].index - lane
-    return list(dict.fromkeys(cluster for cluster, _ in seats.values()))
+    return list(dict.fromkeys(cluster for cluster, _ in lanes_of.values()))
 
 
-def _neighbours(body: LoopBody, copies: int) -> Iterator[tuple[Instance, Instance, int, int]]:
-    """Two instances, how many registers the second lies above the first, and the first's alignment."""
+def _placement_constraints(body: LoopBody, copies: int) -> Iterator[tuple[Instance, Instance, int, int]]:
+    """Yield two instances, how many registers the second lies above the first, and the first's alignment."""
     for operation in body.operations:
         for name, temps in (*operation.reads.items(), *operation.writes.items()):
             tied = operation.writes.get(name, temps)
@@ -152,8 +166,11 @@ def _neighbours(body: LoopBody, copies: int) -> Iterator[tuple[Instance, Instanc
                     yield instances[0], (tied[0], copy), 0, 1
 
 
-def _join(seats: dict[Instance, tuple[_Cluster, int]], first: Instance, second: Instance, gap: int) -> bool:
-    (one, lane), (other, other_lane) = seats[first], seats[second]
+def _join(
+    lanes_of: dict[Instance, tuple[_Cluster, int]], first: Instance, second: Instance, gap: int
+) -> bool:
+    """Merge two instances' clusters, with the second `gap` above the first. Return whether they fit."""
+    (one, lane), (other, other_lane) = lanes_of[first], lanes_of[second]
     shift = lane + gap - other_lane
     if one is other:
         return shift == 0
@@ -164,20 +181,21 @@ def _join(seats: dict[Instance, tuple[_Cluster, int]], first: Instance, second: 
     one.aligned += [(at + shift, width) for at, width in other.aligned]
     for instance, at in other.members:
         one.members.append((instance, at + shift))
-        seats[instance] = one, at + shift
+        lanes_of[instance] = one, at + shift
     return True
 
 
-def _registers(
+def _assign_registers(
     clusters: list[_Cluster], usable: Mapping[str, Sequence[int]]
 ) -> dict[Instance, Register] | RegisterShortage:
+    """Pack each class's clusters, the hardest first: those with homes, then the wide, then the long."""
     registers = {}
     for name in dict.fromkeys(cluster.file for cluster in clusters):
         order = sorted(
             (cluster for cluster in clusters if cluster.file == name),
             key=lambda c: (-len(c.masks), -sum(mask.bit_count() for mask in c.masks.values())),
         )
-        for _ in range(TRIES):
+        for _ in range(PACKING_TRIES):
             order.sort(key=lambda cluster: cluster.home is None)
             bases = _pack(order, usable[name])
             if len(bases) == len(order):
@@ -191,29 +209,40 @@ def _registers(
 
 
 def _pack(order: list[_Cluster], usable: Sequence[int]) -> list[int]:
-    """The register of lane 0 for each cluster in turn, up to the first that does not fit."""
+    """Return the register of lane 0 for each cluster in turn, up to the first that does not fit."""
     taken = dict.fromkeys(usable, 0)
     bases: list[int] = []
     homes = {cluster.home for cluster in order}  # new values stay out of an author's registers if they can
     for cluster in order:
-        masks, lowest = cluster.masks.items(), min(cluster.masks)
-        if cluster.home is not None:
+        if cluster.home is None:
+            lowest = min(cluster.masks)
+            choices = [index - lowest for index in usable]
+        else:
             taken = {cluster.home + lane: 0 for lane in cluster.masks} | taken
-        fits = [
-            base
-            for base in ([index - lowest for index in usable] if cluster.home is None else [cluster.home])
-            if not any(taken.get(base + lane, -1) & mask for lane, mask in masks)
-            and not any((base + lane) % width for lane, width in cluster.aligned)
-        ]
+            choices = [cluster.home]
+        fits = [base for base in choices if _fits(cluster, base, taken)]
         if not fits:
             break
         fits = [base for base in fits if base not in homes] or fits
-        bases.append(max(fits, key=lambda base: sum(_snugness(taken[base + n], mask) for n, mask in masks)))
-        for lane, mask in masks:
+        bases.append(max(fits, key=lambda base: _fit_score(cluster, base, taken)))
+        for lane, mask in cluster.masks.items():
             taken[bases[-1] + lane] |= mask
     return bases
 
 
-def _snugness(taken: int, mask: int) -> int:
-    """Higher for a fuller register, and much higher where the arc touches another."""
-    return taken.bit_count() + 4 * (taken & (mask << 1 | mask >> 1)).bit_count()
+def _fits(cluster: _Cluster, base: int, taken: Mapping[int, int]) -> bool:
+    """Return whether a cluster's registers, from `base`, are usable, free when it needs them, and aligned."""
+    for lane, mask in cluster.masks.items():
+        if taken.get(base + lane, ALWAYS_TAKEN) & mask:
+            return False
+    return all((base + lane) % width == 0 for lane, width in cluster.aligned)
+
+
+def _fit_score(cluster: _Cluster, base: int, taken: Mapping[int, int]) -> int:
+    """Return a score that is higher for fuller registers, and much higher where an arc touches another."""
+    score = 0
+    for lane, mask in cluster.masks.items():
+        occupied = taken[base + lane]
+        touching = occupied & (mask << 1 | mask >> 1)
+        score += occupied.bit_count() + ADJACENCY_WEIGHT * touching.bit_count()
+    return score

@@ -1,8 +1,8 @@
-"""Packs allocated lines into bundles, by list scheduling each stretch between labels and branches.
+"""Packs allocated lines into bundles, by list scheduling each basic block.
 
-Unless the machine interlocks, a stretch lasts until all its results have landed, so the next may start from
-a clean slate whichever way it is reached. A kernel does not wait: its epilog is scheduled around whatever it
-left under way.
+Unless the machine interlocks, a block lasts until all its results have landed, so the next may start with
+nothing in flight whichever way it is reached. A kernel does not wait: its epilog is scheduled around whatever
+it left in flight.
 """
 
 from __future__ import annotations
@@ -29,45 +29,50 @@ from backend.vliw.lir import (
     SteadyState,
 )
 from isa.meaning import Barrier, Branch, Halt, SetCount, SkipLoop
-from isa.model import HazardPolicy, Machine, Operand, Register, RegisterKind, UnitUse, delay
+from isa.model import HazardPolicy, Instruction, Machine, Operand, Register, RegisterKind, UnitUse, delay
+from lang.middle.ir import Array
 
 
 @frozen
 class PackedBlock:
-    """Straight-line code with its issues in program order. Times count from bundle `start`."""
+    """A scheduled basic block, with its instructions in program order. Times count from `start`."""
 
     start: int
     length: int
     instrs: tuple[ScheduledInstr, ...]
-    earlier: tuple[ScheduledInstr, ...]  # what a kernel left under way, at negative times
+    in_flight: tuple[ScheduledInstr, ...]  # what a kernel left under way, at negative times
 
 
 @frozen
 class PackedCode:
+    """The bundles of some lines, and the blocks that they were scheduled as."""
+
     bundles: tuple[Bundle, ...]
-    labels: dict[str, int]
+    labels: dict[str, int]  # the bundle at which each stands
     blocks: tuple[PackedBlock, ...]
 
 
 def packetize(lines: Sequence[Line], machine: Machine) -> PackedCode:
-    packer = _Packer(machine)
+    """Return the lines as bundles. The paths that leave a kernel in mid-pass come last."""
+    packetizer = _Packetizer(machine)
     for line in lines:
-        packer.add(line)
-    packer.flush()
-    for fixed in lines:
-        if isinstance(fixed, Precoloured) and fixed.kernel and fixed.kernel.break_jump:
-            packer.finish_pass(fixed.kernel)
-    return PackedCode(tuple(packer.bundles), packer.positions, tuple(packer.blocks))
+        packetizer.add(line)
+    packetizer.flush()
+    for line in lines:
+        if isinstance(line, Precoloured) and line.kernel and line.kernel.break_jump:
+            packetizer.emit_break_path(line.kernel)
+    return PackedCode(tuple(packetizer.bundles), packetizer.positions, tuple(packetizer.blocks))
 
 
 def is_terminator(allocated: AllocatedInstr) -> bool:
+    """Return whether nothing may be scheduled after an instruction in its block."""
     return any(
         isinstance(e, Branch | SkipLoop | Halt | Barrier) for e in allocated.operation.instruction.effects
     )
 
 
 def must_stay_ordered(first: Instr, second: Instr) -> bool:
-    """Whether two accesses must stay in order."""
+    """Return whether two instructions access memory in a way that forbids swapping them."""
     one, other = first.operation.access, second.operation.access
     if not one or not other or not one.may_conflict(other):
         return False
@@ -75,6 +80,10 @@ def must_stay_ordered(first: Instr, second: Instr) -> bool:
         return True  # no edge joins a store to itself, since a kernel cannot reorder it; a packed prolog can
     apart = second.iteration - first.iteration
     return first.order.get((one, other), apart + 1) <= apart
+
+
+def _sets_count(instruction: Instruction) -> bool:
+    return any(isinstance(effect, SetCount) for effect in instruction.effects)
 
 
 def _is_identity_copy(allocated: AllocatedInstr) -> bool:
@@ -85,28 +94,37 @@ def _is_identity_copy(allocated: AllocatedInstr) -> bool:
 
 
 def _memory_delay(first: Instr, second: Instr) -> int:
-    """Only a known dependence waits out a vector instruction. For any other, the hardware will if need be."""
+    """Return the cycles between two accesses that must stay in order.
+
+    Only a known dependence waits out a vector instruction. For any other, the hardware will if need be.
+    """
     access = first.operation.access
     if access and access.lasts:
         return access.lasts if first.order is second.order else 1
-    return int(first.operation.instruction.stores)
+    return 1 if first.operation.instruction.stores else 0
 
 
-class _Packer:
+class _Packetizer:
+    """Gathers lines until a block ends, then schedules them and appends their bundles."""
+
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.bundles: list[Bundle] = []
         self.positions: dict[str, int] = {}
         self.blocks: list[PackedBlock] = []
         self._pending: list[AllocatedInstr] = []
-        self._earlier: list[ScheduledInstr] = []
+        self._in_flight: list[ScheduledInstr] = []
         self._labels: list[str] = []  # for the next bundle
-        self._loose: list[tuple[str, int]] = []  # labels that only say where a part starts among the pending
-        self._starts: list[int] = []
+        self._soft_labels: list[
+            tuple[str, int]
+        ] = []  # labels that only say where a part starts among the pending
+        self._starts: list[int] = []  # the hardware loops that the next bundle begins
+        # By register class, the most cycles ahead of its issue at which any instruction reads one.
         self._leads: dict[str, int] = defaultdict(int)
-        for operand in (operand for instruction in machine.instructions for operand in instruction.operands):
-            if operand.lead > 0 and isinstance(operand.kind, RegisterKind):
-                self._leads[operand.kind.file] = max(self._leads[operand.kind.file], operand.lead)
+        for instruction in machine.instructions:
+            for operand in instruction.operands:
+                if operand.lead > 0 and isinstance(operand.kind, RegisterKind):
+                    self._leads[operand.kind.file] = max(self._leads[operand.kind.file], operand.lead)
 
     def add(self, line: Line) -> None:
         match line:
@@ -119,70 +137,88 @@ class _Packer:
             case Move():
                 self._pending += line.code
             case LabelDef(target=False):
-                self._loose.append((line.name, len(self._pending)))
+                self._soft_labels.append((line.name, len(self._pending)))
             case LabelDef():
                 self.flush()
-                self._label(line.name)
+                self._define_label(line.name)
             case LoopStart():
                 self._starts.append(line.level)
             case LoopEnd():
                 self.flush()
                 self._end_loop(line.level)
             case Precoloured(kernel=SteadyState() as kernel):
-                self._kernel(kernel)
+                self._emit_kernel(kernel)
 
     def flush(self) -> None:
-        instrs = self._scheduled() if self._pending else []
+        """End the current block."""
+        instrs = self._schedule_pending() if self._pending else []
         length = max(
-            [0, *(scheduled.time + self._wait(scheduled) for scheduled in (*self._earlier, *instrs))]
+            [
+                0,
+                *(
+                    scheduled.time + self._cycles_until_clear(scheduled)
+                    for scheduled in (*self._in_flight, *instrs)
+                ),
+            ]
         )
         start = len(self.bundles)
-        self.blocks.append(PackedBlock(start, length, tuple(instrs), tuple(self._earlier)))
-        self._rows(instrs, length)
-        for name, first in self._loose:
+        self.blocks.append(PackedBlock(start, length, tuple(instrs), tuple(self._in_flight)))
+        self._emit_bundles(instrs, length)
+        for name, first in self._soft_labels:
             at = start + min((scheduled.time for scheduled in instrs[first:]), default=length)
             if at < len(self.bundles):
                 self.bundles[at] = evolve(self.bundles[at], labels=(*self.bundles[at].labels, name))
             else:
                 self._labels.append(name)
             self.positions[name] = at
-        self._pending, self._earlier, self._loose = [], [], []
+        self._pending = []
+        self._in_flight = []
+        self._soft_labels = []
 
-    def finish_pass(self, kernel: SteadyState) -> None:
-        """Where a `break` goes that leaves in mid-kernel: the rest of that pass, and then the epilog."""
+    def emit_break_path(self, kernel: SteadyState) -> None:
+        """Emit where a `break` in mid-kernel goes: the rest of that pass, then a jump to the epilog."""
         after = 1 + min(scheduled.time for scheduled in kernel.instrs if is_terminator(scheduled.allocated))
         rest = [
             scheduled
             for scheduled in kernel.instrs
             if scheduled.time >= after and not is_terminator(scheduled.allocated)
         ]
-        self._label(f"{kernel.name}_break")
-        self._rows(
+        self._define_label(f"{kernel.name}_break")
+        self._emit_bundles(
             [evolve(scheduled, time=scheduled.time - after) for scheduled in rest], kernel.length - after
         )
-        self._earlier, self._pending = self._under_way(kernel), list(kernel.break_jump)
+        self._in_flight = self._left_in_flight(kernel)
+        self._pending = list(kernel.break_jump)
         self.flush()
 
-    def _kernel(self, kernel: SteadyState) -> None:
+    def _emit_kernel(self, kernel: SteadyState) -> None:
         self.add(LabelDef(f"{kernel.name}_kernel"))
-        self._starts += [] if kernel.level is None else [kernel.level]
-        self._rows(kernel.instrs, kernel.length)
+        if kernel.level is not None:
+            self._starts.append(kernel.level)
+        self._emit_bundles(kernel.instrs, kernel.length)
         if kernel.level is not None:
             self._end_loop(kernel.level)
-        self._label(f"{kernel.name}_epilog")
-        self._earlier = self._under_way(kernel)
+        self._define_label(f"{kernel.name}_epilog")
+        self._in_flight = self._left_in_flight(kernel)
 
-    def _under_way(self, kernel: SteadyState) -> list[ScheduledInstr]:
-        longest = max((max(self._wait(i), self._busy(i)) for i in kernel.instrs), default=0)
-        passes = range(longest // kernel.length + 1, 0, -1)
-        instrs = (evolve(i, time=i.time - back * kernel.length) for back in passes for i in kernel.instrs)
-        return [scheduled for scheduled in instrs if scheduled.time + longest > 0]
+    def _left_in_flight(self, kernel: SteadyState) -> list[ScheduledInstr]:
+        """Return the instructions of a kernel's last passes that may be unfinished, at negative times."""
+        longest = 0
+        for instr in kernel.instrs:
+            longest = max(longest, self._cycles_until_clear(instr), self._cycles_until_ready(instr))
+        in_flight = []
+        for passes_ago in range(longest // kernel.length + 1, 0, -1):
+            for instr in kernel.instrs:
+                time = instr.time - passes_ago * kernel.length
+                if time + longest > 0:
+                    in_flight.append(evolve(instr, time=time))
+        return in_flight
 
-    def _label(self, name: str) -> None:
+    def _define_label(self, name: str) -> None:
         self._labels.append(name)
         self.positions[name] = len(self.bundles)
 
-    def _rows(self, instrs: Sequence[ScheduledInstr], length: int) -> None:
+    def _emit_bundles(self, instrs: Sequence[ScheduledInstr], length: int) -> None:
         rows: list[list[ScheduledInstr]] = [[] for _ in range(length)]
         for scheduled in instrs:
             rows[scheduled.time].append(scheduled)
@@ -192,37 +228,43 @@ class _Packer:
             self._labels, self._starts = [], []
 
     def _end_loop(self, level: int) -> None:
+        """Mark the last bundle as a hardware loop's end, adding an empty one if that one cannot be."""
         branches = not self._starts and any(op.instruction.branches for op in self.bundles[-1].operations)
         if self._labels or self._starts or (branches and not self.machine.loops.branch_at_end):
-            self._rows([], 1)
+            self._emit_bundles([], 1)
         self.bundles[-1] = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))
 
-    def _busy(self, scheduled: ScheduledInstr) -> int:
-        """The cycles from its issue until any reader may follow."""
+    def _cycles_until_ready(self, scheduled: ScheduledInstr) -> int:
+        """Return the cycles from an instruction's issue until any reader may follow."""
         instruction = scheduled.operation.instruction
         ready = [
             operand.latency + self._leads[register.file]
             for register, _, operand in scheduled.allocated.writes
         ]
-        arms = any(isinstance(effect, SetCount) for effect in instruction.effects)
-        return max([1, *ready, instruction.latency * arms])
+        if _sets_count(instruction):
+            ready.append(instruction.latency)
+        return max([1, *ready])
 
-    def _wait(self, scheduled: ScheduledInstr) -> int:
-        """The cycles from its issue until the next stretch may start."""
+    def _cycles_until_clear(self, scheduled: ScheduledInstr) -> int:
+        """Return the cycles from an instruction's issue until the next block may start."""
         held = max((use.cycle + 1 for use in scheduled.reservation), default=1)
-        return held if self.machine.pipeline is HazardPolicy.INTERLOCKED else max(held, self._busy(scheduled))
-
-    def _scheduled(self) -> list[ScheduledInstr]:
-        """The graph's last node stands for all that is under way at the start."""
-        pending, ghost = self._pending, len(self._pending)
-        uses = (
-            (use.unit, scheduled.time + use.cycle)
-            for scheduled in self._earlier
-            for use in scheduled.reservation
+        return (
+            held
+            if self.machine.pipeline is HazardPolicy.INTERLOCKED
+            else max(held, self._cycles_until_ready(scheduled))
         )
+
+    def _schedule_pending(self) -> list[ScheduledInstr]:
+        """List-schedule the block. The graph's last node stands for all that is in flight on entry."""
+        pending = self._pending
+        entry = len(pending)
+        still_held: list[UnitUse] = []
+        for instr in self._in_flight:
+            uses = (UnitUse(use.unit, instr.time + use.cycle) for use in instr.reservation)
+            still_held += (use for use in uses if use.cycle >= 0)
         nodes = [Node("", allocated.operation.instruction.reservations) for allocated in pending]
-        nodes.append(Node("", (tuple(UnitUse(unit, cycle) for unit, cycle in uses if cycle >= 0),)))
-        edges = [Edge(ghost, node, 0) for node in range(ghost)]
+        nodes.append(Node("", (tuple(still_held),)))
+        edges = [Edge(entry, node, 0) for node in range(entry)]
         edges += [*self._register_edges(), *self._memory_edges()]
         if is_terminator(pending[-1]):
             edges += self._closing_edges()
@@ -233,12 +275,11 @@ class _Packer:
         ]
 
     def _register_edges(self) -> Iterator[Edge]:
-        ghost = len(self._pending)
-        writer: dict[Register, tuple[int, int, Operand]] = {
-            register: (ghost, scheduled.time, operand)
-            for scheduled in self._earlier
-            for register, _, operand in scheduled.allocated.writes
-        }
+        entry = len(self._pending)
+        writer: dict[Register, tuple[int, int, Operand]] = {}  # a node, an offset from its cycle, its operand
+        for scheduled in self._in_flight:
+            for register, _, operand in scheduled.allocated.writes:
+                writer[register] = entry, scheduled.time, operand
         readers: dict[Register, list[int]] = defaultdict(list)
         for node, allocated in enumerate(self._pending):
             for register, _, operand in allocated.reads:
@@ -254,7 +295,7 @@ class _Packer:
                 writer[register] = node, 0, operand
 
     def _memory_edges(self) -> Iterator[Edge]:
-        before: dict[object, list[int]] = defaultdict(list)
+        before: dict[Array, list[int]] = defaultdict(list)
         for node, allocated in enumerate(self._pending):
             if access := allocated.operation.access:
                 for source in dict.fromkeys(n for array in access.arrays for n in before[array]):
@@ -267,13 +308,18 @@ class _Packer:
                 yield from (Edge(source, node, 0) for sources in before.values() for source in sources)
 
     def _closing_edges(self) -> Iterator[Edge]:
-        """A branch goes in the last bundle, and a test of the loop count after the count is set."""
+        """Yield edges that put the terminator in the block's last bundle."""
         *others, last = self._pending
         skips = any(isinstance(effect, SkipLoop) for effect in last.operation.instruction.effects)
         for node, allocated in enumerate(others):
             instruction = allocated.operation.instruction
-            wait = max(self._wait(ScheduledInstr(allocated, 0, uses)) for uses in instruction.reservations)
-            arms = skips and any(isinstance(effect, SetCount) for effect in instruction.effects)
-            yield Edge(node, len(others), wait - 1 + arms)
-        for scheduled in self._earlier:
-            yield Edge(len(self._pending), len(others), scheduled.time + self._wait(scheduled) - 1)
+            wait = max(
+                self._cycles_until_clear(ScheduledInstr(allocated, 0, uses))
+                for uses in instruction.reservations
+            )
+            # The branch's own bundle is the last cycle of the wait, unless the branch reads the count.
+            yield Edge(node, len(others), wait if skips and _sets_count(instruction) else wait - 1)
+        for scheduled in self._in_flight:
+            yield Edge(
+                len(self._pending), len(others), scheduled.time + self._cycles_until_clear(scheduled) - 1
+            )

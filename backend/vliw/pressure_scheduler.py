@@ -1,8 +1,8 @@
 """Orders a crowded block for register allocation, which fixes what the list scheduler can do after it.
 
-`reduce_pressure` looks for an order with fewer values alive (Sethi and Ullman 1970). `spread` then list-
-schedules with an eye on registers (Goodman and Hsu 1988): an operation may jump the queue only if everything
-that it overtakes still fits in the registers, so the schedule can never run itself into a corner.
+`reduce_pressure` looks for an order with fewer values alive (Sethi and Ullman 1970). `schedule_for_pressure`
+then list-schedules with an eye on registers (Goodman and Hsu 1988): an operation may go ahead of its turn
+only if everything that it overtakes still fits in the registers, so the scheduler always has a move left.
 """
 
 from __future__ import annotations
@@ -23,72 +23,80 @@ from backend.vliw.frame import Frame
 from backend.vliw.loop_body import LoopBody
 from isa.model import Machine
 
-WINDOW = 64  # how far ahead of its turn an operation may go
+WINDOW = 64  # how far ahead of its turn an operation may go; it bounds the work for each cycle
 
 Limits = Mapping[str, int]  # registers, by class
 
 
 def max_excess(operations: Sequence[Operation], live_out: Collection[Temp], limits: Limits) -> int:
-    """The most by which the values alive outnumber the registers of a class."""
-    profile = _profile(operations, live_out)
-    return max((alive[name] - limit for alive in profile for name, limit in limits.items()), default=-FAR)
+    """Return the most by which the values alive outnumber the registers of a class."""
+    profile = _pressure_profile(operations, live_out)
+    peaks = {name: max(alive[name] for alive in profile) for name in limits}
+    return max((peaks[name] - limit for name, limit in limits.items()), default=-FAR)
 
 
 def register_limits(frame: Frame) -> Limits:
+    """Return the number of usable registers in each class, flags apart."""
     return {
         name: len(usable) for name, usable in frame.usable.items() if frame.machine.registers[name].bits > 1
     }
 
 
 def live_across_iterations(loop: Loop) -> Collection[Temp]:
-    """The values that an innermost loop keeps from one iteration to the next."""
-    operations = loop.block.operations
-    own = {*(temp for op in operations for temp in op.defines), *(carried.value for carried in loop.carried)}
-    invariants = (temp for op in operations for temp in op.uses if temp not in own)
-    return {*invariants, *(carried.next for carried in loop.carried)}
+    """Return the values that an innermost loop keeps from one iteration to the next."""
+    used: set[Temp] = set()
+    own = {carried.value for carried in loop.carried}
+    for operation in loop.block.operations:
+        used.update(operation.uses)
+        own.update(operation.defines)
+    return (used - own) | {carried.next for carried in loop.carried}
 
 
 def reduce_pressure(body: mir.Body, frame: Frame, live_out: Collection[Temp] = ()) -> mir.Body:
-    """Each block keeps its order, unless that needs too many registers and another needs fewer."""
-    return tuple(
-        _thinned(part, live_out, register_limits(frame), frame.machine)
-        if isinstance(part, Block)
-        else evolve(
-            part,
-            body=reduce_pressure(part.body, frame, live_across_iterations(part) if part.innermost else ()),
-        )
-        for part in body
-    )
+    """Reorder each block that needs too many registers, if another order needs fewer."""
+    parts: list[Block | Loop] = []
+    for part in body:
+        match part:
+            case Block():
+                parts.append(_reorder_block(part, live_out, register_limits(frame), frame.machine))
+            case Loop():
+                kept = live_across_iterations(part) if part.innermost else ()
+                parts.append(evolve(part, body=reduce_pressure(part.body, frame, kept)))
+    return tuple(parts)
 
 
 def schedule_for_pressure(block: Block, live_out: Collection[Temp], frame: Frame, spills: int) -> Block:
-    """The block in the order of a schedule that may need so many more registers than there are."""
+    """Return the block in the order of a schedule that may overrun the registers by `spills`."""
     limits = {name: len(usable) for name, usable in frame.usable.items()}
     limits |= {name: limit + spills for name, limit in register_limits(frame).items()}
-    return _spread(block, live_out, limits, frame.machine)
+    return _list_schedule(block, live_out, limits, frame.machine)
 
 
-def _thinned(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
+def _reorder_block(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
+    """Return the block in whichever of a few greedy orders overruns the registers least."""
     if max_excess(block.operations, live_out, limits) <= 0:
         return block
     orders = [block.operations]
-    for graph in _graphs(block, machine):
-        for rank in range(len(graph.nodes)), _depth_first(graph):
-            orders.append(_eager(block.operations, graph, live_out, rank))
+    for graph in _dependence_graphs(block, machine):
+        for rank in range(len(graph.nodes)), _depth_first_ranks(graph):
+            orders.append(_greedy_order(block.operations, graph, live_out, rank))
     return evolve(block, operations=min(orders, key=lambda order: max_excess(order, live_out, limits)))
 
 
-def _spread(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
-    """A branch stays last. Where the block already exceeds the limits, it gets no worse."""
-    operations, graph = block.operations, _graphs(block, machine)[0]
-    table, height = ReservationTable(graph, FAR), heights(graph, 0)
-    queue = _Queue(operations, live_out, limits)
+def _list_schedule(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
+    """Schedule by height. A branch stays last, and pressure that is over the limits gets no worse."""
+    operations = block.operations
+    graph, _ = _dependence_graphs(block, machine)
+    table = ReservationTable(graph, FAR)
+    height = heights(graph, 0)
+    tracker = _PressureTracker(operations, live_out, limits)
     order: list[int] = []
     time = 0
-    while queue.waiting:
-        near = [node for node in queue.waiting[:WINDOW] if _is_ready(node, time, graph, table)]
+    while tracker.waiting:
+        near = [node for node in tracker.waiting[:WINDOW] if _is_ready(node, time, graph, table)]
         for node in sorted(near, key=lambda node: -height[node]):
-            if (slot := table.first_fit(node, range(time, time + 1))) and queue.take(node):
+            slot = table.first_fit(node, range(time, time + 1))
+            if slot and tracker.try_take(node):
                 table.place(node, *slot)
                 order.append(node)
                 break
@@ -101,35 +109,40 @@ def _is_ready(node: int, time: int, graph: DependenceGraph, table: ReservationTa
     return all(table.times.get(edge.source, FAR) + edge.delay <= time for edge in graph.incoming[node])
 
 
-class _Queue:
-    """The operations not yet placed, in their first order, with the values that are alive after each."""
+class _PressureTracker:
+    """Holds the operations not yet placed, in their first order, with the values alive after each."""
 
     def __init__(self, operations: Sequence[Operation], live_out: Collection[Temp], limits: Limits) -> None:
-        self._operations, self._staying, self._limits = operations, live_out, limits
+        self._operations = operations
+        self._live_out = live_out
+        self._limits = limits
         self.waiting = list(range(len(operations)))
-        self._now, *self._alive = _profile(operations, live_out)
+        self._now, *self._alive = _pressure_profile(operations, live_out)
         self._readers: dict[Temp, list[int]] = {}
         for node, operation in enumerate(operations):
             for temp in dict.fromkeys(operation.uses):
                 self._readers.setdefault(temp, []).append(node)
 
-    def take(self, node: int) -> bool:
-        """Moves the operation to the front, if those that it overtakes can spare the registers."""
-        operation, overtaken = self._operations[node], self.waiting[: self.waiting.index(node)]
+    def try_take(self, node: int) -> bool:
+        """Move an operation to the front if those that it overtakes can spare the registers."""
+        operation = self._operations[node]
+        overtaken = self.waiting[: self.waiting.index(node)]
         if overtaken and operation.instruction.branches:
             return False
         operands = list(dict.fromkeys(operation.uses))
+        # Each value that dies here is freed once its last other reader has run.
         freed = [
             (max(self._readers[temp][:-1], default=-1), temp.register_class)
             for temp in operands
-            if temp not in self._staying and self._readers[temp][-1] == node
+            if temp not in self._live_out and self._readers[temp][-1] == node
         ]
         made = Counter(temp.register_class for temp in operation.defines)
         changes = []
         for other, alive in ((-1, self._now), *((other, self._alive[other]) for other in overtaken)):
             change = made.copy()
             change.subtract(name for last, name in freed if last <= other)
-            if overtaken and any(0 < change[name] > self._limits[name] - alive[name] for name in made):
+            grown = (name for name in made if change[name] > 0)
+            if overtaken and any(alive[name] + change[name] > self._limits[name] for name in grown):
                 return False
             changes.append((alive, change))
         for alive, change in changes:
@@ -140,8 +153,8 @@ class _Queue:
         return True
 
 
-def _profile(operations: Sequence[Operation], live_out: Collection[Temp]) -> list[Counter[str]]:
-    """The values alive at the start and after each operation, by class. One that nothing reads stays."""
+def _pressure_profile(operations: Sequence[Operation], live_out: Collection[Temp]) -> list[Counter[str]]:
+    """Count, by class, the values alive at the start and after each operation. An unread one never dies."""
     made = {temp for operation in operations for temp in operation.defines}
     last = {temp: node for node, operation in enumerate(operations) for temp in operation.uses}
     profile = [Counter(temp.register_class for temp in last if temp not in made)]
@@ -154,37 +167,40 @@ def _profile(operations: Sequence[Operation], live_out: Collection[Temp]) -> lis
     return profile
 
 
-def _graphs(block: Block, machine: Machine) -> tuple[DependenceGraph, DependenceGraph]:
-    """One iteration's dependences. In the first, overwriting waits for other readers, which saves a copy."""
+def _dependence_graphs(block: Block, machine: Machine) -> tuple[DependenceGraph, DependenceGraph]:
+    """Return one iteration's dependences, first with and then without anti edges into tied operands.
+
+    Making an overwrite wait for the other readers saves a copy, but may raise the pressure.
+    """
     body = LoopBody(block.operations, (), tuple(edge for edge in block.memory if not edge.distance))
     graph = flow_graph(body, machine)
-    waits = (
-        Edge(read.node, tie.node, 0)
-        for tie in body.reads
-        if tie.tied and tie is body.readers[tie.temp][-1]
-        for read in body.readers[tie.temp]
-        if read.node < tie.node
-    )
-    return evolve(graph, edges=(*graph.edges, *waits)), graph
+    anti_edges: list[Edge] = []
+    for tie in body.reads:
+        readers = body.readers[tie.temp]
+        if tie.tied and tie is readers[-1]:
+            anti_edges += (Edge(read.node, tie.node, 0) for read in readers if read.node < tie.node)
+    return evolve(graph, edges=(*graph.edges, *anti_edges)), graph
 
 
-def _depth_first(graph: DependenceGraph) -> list[int]:
-    """Each operation's rank when every result is worked out in turn, from its operands."""
+def _depth_first_ranks(graph: DependenceGraph) -> list[int]:
+    """Return each operation's rank when every result is worked out in turn, from its operands."""
     rank = [-1] * len(graph.nodes)
     count = 0
     stack = [node for node in reversed(range(len(rank))) if not graph.outgoing[node]]
     while stack:
         if missing := [edge.source for edge in graph.incoming[stack[-1]] if rank[edge.source] < 0]:
+            # Leaves go last, so that their values are not alive while the other operands are worked out.
             stack.append(max(missing, key=lambda node: (bool(graph.incoming[node]), -node)))
         else:
-            rank[stack.pop()], count = count, count + 1
+            rank[stack.pop()] = count
+            count += 1
     return rank
 
 
-def _eager(
+def _greedy_order(
     operations: Sequence[Operation], graph: DependenceGraph, live_out: Collection[Temp], rank: Sequence[int]
 ) -> tuple[Operation, ...]:
-    """By rank, but an operation that frees as many registers as it takes goes as soon as it can."""
+    """Order by rank, except that an operation which frees as many registers as it takes goes at once."""
     unread = Counter(temp for operation in operations for temp in set(operation.uses))
     waits = [len(edges) for edges in graph.incoming]
     readers: dict[Temp, list[int]] = {}
@@ -195,9 +211,14 @@ def _eager(
     order: dict[int, Operation] = {}
 
     def offer(nodes: Iterable[int]) -> None:
-        for node in (node for node in nodes if not waits[node] and node not in order):
-            freed = sum(unread[temp] == 1 and temp not in live_out for temp in set(operations[node].uses))
-            heappush(ready, (freed < len(operations[node].defines), rank[node], node))
+        for node in nodes:
+            if waits[node] or node in order:
+                continue
+            freed = [
+                temp for temp in set(operations[node].uses) if unread[temp] == 1 and temp not in live_out
+            ]
+            raises_pressure = len(freed) < len(operations[node].defines)
+            heappush(ready, (raises_pressure, rank[node], node))
 
     offer(range(len(operations)))
     while ready:
@@ -208,5 +229,7 @@ def _eager(
             for edge in graph.outgoing[node]:
                 waits[edge.sink] -= 1
             offer(edge.sink for edge in graph.outgoing[node])
-            offer(other for temp in order[node].uses if unread[temp] == 1 for other in readers[temp])
+            for temp in order[node].uses:
+                if unread[temp] == 1:  # its last reader now frees a register
+                    offer(readers[temp])
     return tuple(order.values())

@@ -27,7 +27,7 @@ from backend.vliw.loop_body import LoopBody, TempUse, copy_for_uses, redirect_us
 from backend.vliw.tied_operands import legalise_ties, next_writers
 from isa.model import Machine
 
-BUDGET = 12_000  # operations in all the graphs that one loop may have rebuilt
+SPLIT_BUDGET = 12_000  # operations in all the graphs that one loop may rebuild, which bounds the time
 
 
 @frozen(eq=False)
@@ -42,12 +42,14 @@ class PipelineCandidate:
 
     @property
     def ratio(self) -> Fraction:
+        """Return the critical cycle's delay over its distance: RecMII before it is rounded up."""
         return self.bounds.cycle.ratio if self.bounds.cycle else Fraction(0)
 
 
 def make_candidate(
     body: LoopBody, expand: bool, machine: Machine, builder: InstrBuilder
 ) -> PipelineCandidate:
+    """Make a body legal, and give it its graph and its bounds."""
     body = legalise_ties(body, expand, builder)
     graph = dependence_graph(body, expand, machine)
     return PipelineCandidate(body, expand, graph, compute_bounds(graph))
@@ -56,7 +58,9 @@ def make_candidate(
 def split_recurrences(
     candidate: PipelineCandidate, machine: Machine, builder: InstrBuilder
 ) -> PipelineCandidate:
-    best, budget = candidate, BUDGET
+    """Return the candidate with the lowest MII that a greedy series of splits reaches."""
+    best = candidate
+    budget = SPLIT_BUDGET
     while candidate.bounds.rec_mii > candidate.bounds.res_mii and budget > 0:
         options = []
         for what, body in _remedies(candidate, machine, builder):
@@ -81,40 +85,40 @@ def split_recurrences(
 def _remedies(
     candidate: PipelineCandidate, machine: Machine, builder: InstrBuilder
 ) -> Iterator[tuple[str, LoopBody]]:
+    """Yield each way to shorten the critical cycle, as its description and the changed body."""
     assert candidate.bounds.cycle
     body, edges = candidate.body, candidate.bounds.cycle.edges
     reuses = [edge for edge in edges if edge.kind in (EdgeKind.ANTI, EdgeKind.OUTPUT)]
     for edge in reuses:
         temp = edge.value
         assert isinstance(temp, Temp)
-        yield from _renamed(candidate, temp, machine)
+        yield from _split_by_renaming(candidate, temp, machine)
         if edge.kind is EdgeKind.ANTI and (reads := _late_reads(candidate, edge.source, temp, machine)):
-            yield from _cloned(body, reads)
-            yield _copied(candidate, reads, edge, builder)
+            yield from _split_by_cloning(body, reads)
+            yield _split_by_copy(candidate, reads, edge, builder)
         for tie in _ties_before(body, temp):
             if reads := _late_reads(candidate, tie.node, tie.temp, machine):
-                yield _copied(candidate, reads, edge, builder)
+                yield _split_by_copy(candidate, reads, edge, builder)
     for edge in edges:
         if edge.kind is EdgeKind.TRUE and body.operations[edge.sink].apart:
-            yield f"took `{candidate.graph.nodes[edge.sink].label}` apart", _taken_apart(body, edge.sink)
+            yield f"took `{candidate.graph.nodes[edge.sink].label}` apart", _unfuse(body, edge.sink)
 
 
 def _ties_before(body: LoopBody, temp: Temp) -> list[TempUse]:
-    """The middle and the first of the ties that lead to `temp`. Copying into a closed ring gains nothing."""
+    """Return the middle and the first of the ties that lead to `temp`. Copying into a ring gains nothing."""
     ties = {body.overwriter(read): read for read in body.reads if read.tied}
     found = []
     while tie := ties.pop(temp, None):
         found.append(tie)
         temp = tie.temp
-    return (
-        []
-        if temp in map(body.overwriter, found)
-        else list(dict.fromkeys(found[len(found) // 2 :][:1] + found[-1:]))
-    )
+    is_ring = temp in map(body.overwriter, found)
+    if is_ring or not found:
+        return []
+    return list(dict.fromkeys([found[len(found) // 2], found[-1]]))
 
 
 def _late_reads(candidate: PipelineCandidate, node: int, temp: Temp, machine: Machine) -> list[TempUse]:
-    """The reads of `temp` by `node`, and by whatever can start no earlier."""
+    """Return the reads of `temp` by `node`, and by whatever can start no earlier."""
     reads = candidate.body.readers[temp]
     own = next(read for read in reads if read.node == node)
     if is_flag(own.temp, machine):
@@ -123,18 +127,19 @@ def _late_reads(candidate: PipelineCandidate, node: int, temp: Temp, machine: Ma
     for sink in candidate.graph.order:
         flows = (e for e in candidate.graph.incoming[sink] if not e.distance and e.kind is not EdgeKind.ANTI)
         start[sink] = max((start[e.source] + e.delay for e in flows), default=0)
-    return [
-        read
-        for read in reads
-        if read.name is own.name
-        and start[read.node] >= start[node]
-        and (read.node == node or not (read.tied and read.distance))
-    ]
+    late = []
+    for read in reads:
+        # Another operation that overwrites the value in a later iteration must keep the original.
+        overwrites_later = read.node != node and read.tied and read.distance > 0
+        if read.name is own.name and start[read.node] >= start[node] and not overwrites_later:
+            late.append(read)
+    return late
 
 
-def _copied(
+def _split_by_copy(
     candidate: PipelineCandidate, reads: list[TempUse], edge: Edge, builder: InstrBuilder
 ) -> tuple[str, LoopBody]:
+    """Give the late readers a copy, which lets the original be overwritten an iteration sooner."""
     nodes = candidate.graph.nodes
     name = reads[0].name.name or edge.label or nodes[candidate.body.writer[reads[0].temp]].label
     note = f"splits the {edge.kind.value} edge {nodes[edge.source].label} -> {nodes[edge.sink].label}"
@@ -143,8 +148,10 @@ def _copied(
     )
 
 
-def _renamed(candidate: PipelineCandidate, temp: Temp, machine: Machine) -> Iterator[tuple[str, LoopBody]]:
-    """Two unrelated values that merely have the same home need no copy."""
+def _split_by_renaming(
+    candidate: PipelineCandidate, temp: Temp, machine: Machine
+) -> Iterator[tuple[str, LoopBody]]:
+    """Part two unrelated values that merely have the same home, which needs no copy."""
     body = candidate.body
     if (
         temp in body.homes
@@ -156,8 +163,8 @@ def _renamed(candidate: PipelineCandidate, temp: Temp, machine: Machine) -> Iter
             yield f"gave the next value in `{machine.spell(body.homes[temp])}` a register of its own", moved
 
 
-def _cloned(body: LoopBody, reads: list[TempUse]) -> Iterator[tuple[str, LoopBody]]:
-    """A second induction serves late readers however late they are, where a copy buys one iteration."""
+def _split_by_cloning(body: LoopBody, reads: list[TempUse]) -> Iterator[tuple[str, LoopBody]]:
+    """Clone an induction, which serves late readers however late, where a copy buys one iteration."""
     operation = body.operations[body.writer[reads[0].temp]]
     varying = [temp for temp in operation.uses if temp not in body.invariants]
     if operation.access or len(operation.defines) != 1 or len(varying) != 1:
@@ -170,11 +177,15 @@ def _cloned(body: LoopBody, reads: list[TempUse]) -> Iterator[tuple[str, LoopBod
     if reads[0].name in names:
         clone = evolve(substitute(operation, names), origin=Origin.CLONE, note="a clone for late readers")
         body = redirect_uses(body, [(reads, [clone], names[reads[0].name])])
-        twin = Carried(names[variable.value], variable.init, names[variable.next], None)
-        yield f"cloned the induction `{variable.value.name}`", evolve(body, carried=(*body.carried, twin))
+        cloned_variable = Carried(names[variable.value], variable.init, names[variable.next], None)
+        yield (
+            f"cloned the induction `{variable.value.name}`",
+            evolve(body, carried=(*body.carried, cloned_variable)),
+        )
 
 
-def _taken_apart(body: LoopBody, node: int) -> LoopBody:
+def _unfuse(body: LoopBody, node: int) -> LoopBody:
+    """Take a fused accumulation apart, so that its product leaves the cycle."""
     whole = body.operations[node]
     parts = (
         evolve(part, origin=Origin.UNFUSED, note=f"part of a {whole.instruction.mnemonic}")

@@ -1,8 +1,9 @@
-"""Which temporaries of a loop share a register, and the copies without which they could not.
+"""Finds which temporaries of a loop share a register, and adds the copies without which they could not.
 
-Registers do not rotate. A temporary's register is taken next by whatever is tied to it, by the next value
-with the same home or, unless the loop is expanded, by its own next instance. `legalised` adds copies until
-every reader can come before that overwrite, and until every pair or quad can have registers in a row.
+This is the two-address pass of a loop. Registers do not rotate, so a temporary's register is taken next by
+whatever is tied to it, by the next value with the same home or, unless the loop is expanded, by its own next
+instance. `legalise_ties` adds copies until every reader can come before that overwrite, and until every pair
+or quad can have registers in a row.
 """
 
 from __future__ import annotations
@@ -22,37 +23,43 @@ NextWriters = dict[Temp, tuple[Temp, int]]  # what takes each one's register, an
 
 
 def next_writers(body: LoopBody, expand: bool) -> NextWriters:
-    return _in_turn(body, expand) | _tied(body)
+    """Return, for each temporary whose register is reused, the value that takes it and when."""
+    return _writers_in_turn(body, expand) | _tied_writers(body)
 
 
 def legalise_ties(body: LoopBody, expand: bool, builder: InstrBuilder) -> LoopBody:
+    """Return the body with the copies that its ties and wide operands need.
+
+    Each round mends the first kind of conflict that it finds, since a new copy changes the webs that the
+    later tests look at.
+    """
     while True:
         if reads := list(_shared_ties(body)) or list(_crossed_ties(body, expand)):
             body = copy_for_uses(
                 body, ([read] for read in reads), builder, "the next use overwrites its operand"
             )
         elif reads := list(_misplaced_lanes(body)):
-            if fixed := [read for read in reads if read.temp not in body.writer]:
-                body = duplicate_invariants(body, fixed)
+            if invariant_reads := [read for read in reads if read.temp not in body.writer]:
+                body = duplicate_invariants(body, invariant_reads)
             else:
                 body = copy_for_uses(body, ([read] for read in reads), builder, "lines up a wide operand")
-        elif temp := next(_lost_too_soon(body, expand), None):
-            body = _handed_on(body, temp, builder)
+        elif temp := next(_overwritten_too_soon(body, expand), None):
+            body = _copy_for_next_iteration(body, temp, builder)
         elif late := _late_reads(body, expand):
             body = copy_for_uses(body, late, builder, "keeps a value that is about to be overwritten")
         else:
             return body
 
 
-def _tied(body: LoopBody) -> NextWriters:
+def _tied_writers(body: LoopBody) -> NextWriters:
     return {read.temp: (body.overwriter(read), read.distance) for read in body.reads if read.tied}
 
 
 def _webs(body: LoopBody) -> dict[Temp, list[Temp]]:
-    """For each temporary, all that ties and homes put in one register with it, in program order."""
+    """Return, for each temporary, all that ties and homes put in one register with it, in program order."""
     webs = {temp: [temp] for temp in body.writer}
     first_at: dict[Register, Temp] = {}
-    pairs = [(old, new) for old, (new, _) in _tied(body).items()]
+    pairs = [(old, new) for old, (new, _) in _tied_writers(body).items()]
     pairs += [(temp, first_at.setdefault(home, temp)) for temp, home in body.homes.items() if temp in webs]
     for one, other in pairs:
         small, large = sorted((webs[one], webs[other]), key=len)
@@ -64,8 +71,8 @@ def _webs(body: LoopBody) -> dict[Temp, list[Temp]]:
     return webs
 
 
-def _in_turn(body: LoopBody, expand: bool) -> NextWriters:
-    """The members of a web with a single register take it in program order, round and round."""
+def _writers_in_turn(body: LoopBody, expand: bool) -> NextWriters:
+    """Return the next writers in each web with one register, whose members take it in program order."""
     turns: NextWriters = {}
     for temp, web in _webs(body).items():
         if temp is web[0] and (not expand or temp in body.homes):
@@ -75,22 +82,22 @@ def _in_turn(body: LoopBody, expand: bool) -> NextWriters:
 
 
 def _shared_ties(body: LoopBody) -> Iterator[TempUse]:
-    """An invariant may not be overwritten at all, and any other value only once."""
+    """Yield the ties that need copies because an invariant may never be overwritten, nor a value twice."""
     for temp, reads in body.readers.items():
         tied = [read for read in reads if read.tied]
         yield from tied[:-1] if temp in body.writer else tied
 
 
 def _crossed_ties(body: LoopBody, expand: bool) -> Iterator[TempUse]:
-    """One tie of each web that cannot make do with one register, by choice between iterations."""
-    turns, webs = _in_turn(body, expand), _webs(body)
+    """Yield one tie of each web that cannot make do with one register, if possible one between iterations."""
+    turns, webs = _writers_in_turn(body, expand), _webs(body)
     tied = [read for read in body.reads if read.tied and read.temp in turns]
     wrong = [read for read in tied if turns[read.temp] != (body.overwriter(read), read.distance)]
     yield from {webs[read.temp][0]: read for read in sorted(wrong, key=lambda read: read.distance)}.values()
 
 
 def _misplaced_lanes(body: LoopBody) -> Iterator[TempUse]:
-    """A web sits in one pair or quad at most, so a wide read either matches that one or takes copies."""
+    """Yield the lanes of wide reads that need copies, since a web lies in one pair or quad at most."""
     wide_reads: dict[tuple[int, str], list[TempUse]] = defaultdict(list)
     for read in body.reads:
         if len(body.operations[read.node].reads[read.operand]) > 1:
@@ -98,33 +105,33 @@ def _misplaced_lanes(body: LoopBody) -> Iterator[TempUse]:
     if not wide_reads or any(reads[0].temp in body.homes for reads in wide_reads.values()):
         return
     webs = _webs(body) | {temp: [temp] for temp in body.invariants}
-    seats: dict[Temp, tuple[object, int]] = {}
+    positions: dict[Temp, tuple[tuple[int, str] | None, int]] = {}  # by web, a wide operand and a lane of it
     for node, operation in enumerate(body.operations):
         for operand, temps in operation.writes.items():
             if len(temps) > 1 and operand not in operation.reads:
-                seats.update((webs[temp][0], ((node, operand), lane)) for lane, temp in enumerate(temps))
+                positions.update((webs[temp][0], ((node, operand), lane)) for lane, temp in enumerate(temps))
     for group, reads in wide_reads.items():
-        taken = [seats.get(webs[read.temp][0]) for read in reads]
+        taken = [positions.get(webs[read.temp][0]) for read in reads]
         owner, first = taken[0] or (None, 0)
         in_line = not first % len(reads) and taken == [(owner, first + read.lane) for read in reads]
         if in_line and len({read.distance for read in reads}) == 1:
             continue
         for read in reads:
-            if webs[read.temp][0] in seats or (read.distance and not read.tied):
+            if webs[read.temp][0] in positions or (read.distance and not read.tied):
                 yield read
             else:
-                seats[webs[read.temp][0]] = group, read.lane
+                positions[webs[read.temp][0]] = group, read.lane
 
 
-def _lost_too_soon(body: LoopBody, expand: bool) -> Iterator[Temp]:
-    """Values that a later iteration needs, though their own overwrites them."""
+def _overwritten_too_soon(body: LoopBody, expand: bool) -> Iterator[Temp]:
+    """Yield the values that a later iteration needs, though their own overwrites them."""
     for temp, (_, after) in next_writers(body, expand).items():
         needed = max([body.results.get(temp, 0), *(read.distance for read in body.readers[temp])])
-        if needed > after == 0:
+        if after == 0 and needed > 0:
             yield temp
 
 
-def _handed_on(body: LoopBody, temp: Temp, builder: InstrBuilder) -> LoopBody:
+def _copy_for_next_iteration(body: LoopBody, temp: Temp, builder: InstrBuilder) -> LoopBody:
     operations, copy = make_copy(temp, builder, "keeps a value for the next iteration")
     at = body.writer[temp] + 1
     return evolve(
@@ -135,7 +142,7 @@ def _handed_on(body: LoopBody, temp: Temp, builder: InstrBuilder) -> LoopBody:
 
 
 def _late_reads(body: LoopBody, expand: bool) -> list[list[TempUse]]:
-    """Reads that need copies, because a reader depends on the very operation that overwrites its operand."""
+    """Return the reads that need copies, because they depend on the operation that overwrites their value."""
     order = _order_within_iteration(body)
     backward: list[tuple[TempUse, int]] = []
     for temp, (new, after) in next_writers(body, expand).items():
@@ -156,12 +163,15 @@ def _late_reads(body: LoopBody, expand: bool) -> list[list[TempUse]]:
             order[read.node].append(overwriter)
         elif tie and body.operations[read.node].copy:
             late[read.temp] = [tie]
-        elif (group := late.setdefault(read.temp, [])) == [] or not group[0].tied:
-            group.append(read)
+        else:
+            group = late.setdefault(read.temp, [])
+            if not group or not group[0].tied:  # a copy for the tie already serves every reader
+                group.append(read)
     return list(late.values())
 
 
 def _order_within_iteration(body: LoopBody) -> list[list[int]]:
+    """Return each node's successors within one iteration."""
     order: list[list[int]] = [[] for _ in body.operations]
     for read in body.reads:
         if not read.distance and read.temp in body.writer:
