@@ -22,7 +22,7 @@ from kc import flags
 from kc.analysis.comparison import ComparisonRow, Measure, measure_graph, measure_kernel, totals
 from kc.build import seeded_inputs
 from kc.commands import UsageError
-from kc.commands.common.graph_files import print_remarks
+from kc.commands.common.graph_files import add_opcode_flag, print_remarks
 from kc.views.comparison import comparison
 from kc.views.progress import progress
 from kc.views.terminal import show
@@ -41,6 +41,7 @@ def configure(parser: ArgumentParser) -> None:
         "--by", choices=METHODS, help="what to vary (default: placer on a mesh, else scheduler)"
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    add_opcode_flag(parser)
     flags.add_settings(parser)
     flags.add_compilation_flags(parser)
 
@@ -51,6 +52,8 @@ def run(args: Namespace) -> int:
             raise UsageError(f"{file} is a kernel, so --target is needed")
         if args.target is not None and file.lower().endswith((".dot", ".gv")):
             raise UsageError(f"{file} is a graph, which names its own units: leave out --target")
+    if args.target is not None and args.opcodes:
+        raise UsageError("--opcode is for graphs, so it cannot go with --target")
     machine = load_machine(args.target) if args.target is not None else None
     on_mesh = machine is not None and machine.grid is not None
     by = args.by or ("placer" if on_mesh else "scheduler")
@@ -61,9 +64,7 @@ def run(args: Namespace) -> int:
     changes: dict[str, Any] = {method: {by: method} for method in METHODS[by]}
     variants = {method: evolve(flags.options_from(args), **change) for method, change in changes.items()}
     with progress() as tell:
-        rows = list(
-            _kernels(args, machine, variants, tell) if machine else _graphs(args.files, variants, tell)
-        )
+        rows = list(_kernels(args, machine, variants, tell) if machine else _graphs(args, variants, tell))
     if args.json:
         print(json.dumps(_document(by, rows, machine is not None)))
     else:
@@ -71,14 +72,18 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _graphs(files: list[str], variants: dict[str, Options], tell: Progress) -> Iterator[ComparisonRow]:
+def _graphs(args: Namespace, variants: dict[str, Options], tell: Progress) -> Iterator[ComparisonRow]:
     # Every file is read first, so that a mistake in the last is not kept waiting.
-    for file, (graph, remarks) in [(file, read_graph(read_dot_source(file))) for file in files]:
+    graphs = [read_graph(read_dot_source(file), None, args.opcodes) for file in args.files]
+    for file, (graph, remarks) in zip(args.files, graphs, strict=True):
         print_remarks(file, remarks)
         tell(f"scheduling {file}")
-        yield ComparisonRow(
-            file, {method: measure_graph(graph, options) for method, options in variants.items()}
-        )
+        results: dict[str, Measure | Diagnostic] = {}
+        for method, options in variants.items():
+            measure = measure_graph(graph, options)
+            # An II that rests on a guess about the graph is not proven optimal.
+            results[method] = evolve(measure, optimal=0) if remarks.proviso else measure
+        yield ComparisonRow(file, results)
 
 
 def _kernels(

@@ -14,6 +14,21 @@ def test_schedulers_on_graphs(cli):
     assert totals["auto"]["registers"] == min(each["registers"] for each in totals.values())
 
 
+@pytest.mark.parametrize(("mark", "optimal"), [("", 0), ("[distance=1]", 1)])
+def test_an_ii_that_rests_on_guessed_back_edges_is_not_optimal(cli, tmp_path, mark, optimal):
+    graph = tmp_path / "g.dot"
+    graph.write_text(f"digraph {{ a -> b -> c -> d; c -> a {mark}; d -> b {mark} }}")
+    totals = json.loads(cli("compare", graph, "--json").out)["totals"]
+    assert totals["auto"]["ii"] == totals["auto"]["mii"]
+    assert totals["auto"]["optimal"] == optimal
+
+
+def test_opcode_corrects_a_graph(cli, tmp_path):
+    graph = tmp_path / "g.dot"
+    graph.write_text("digraph { a -> b -> c }")
+    assert "2 loads and 0 stores" in cli("compare", graph, "--opcode", "[ab]=load").err
+
+
 def test_schedulers_on_kernels_give_the_cycles_of_kc_run(cli):
     flags = ("--target", "vliw4", "--unroll", "1", "--set", "n=50", "--json")
     found = json.loads(cli("compare", DOT, AXPY, *flags).out)
@@ -30,7 +45,13 @@ def test_placers_on_a_mesh(cli):
 
 @pytest.mark.parametrize(
     "words",
-    [(DOT,), (GRAPH, "--target", "sc140"), (GRAPH, "--by", "placer"), (GRAPH, "--scheduler", "ims")],
+    [
+        (DOT,),
+        (GRAPH, "--target", "sc140"),
+        (GRAPH, "--by", "placer"),
+        (GRAPH, "--scheduler", "ims"),
+        (DOT, "--target", "sc140", "--opcode", "a=load"),
+    ],
 )
 def test_arguments_that_do_not_go_together(cli, words):
     assert cli("compare", *words).status == 2
