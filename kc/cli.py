@@ -5,6 +5,7 @@ Nothing heavier than argparse is imported until a command is known, so that `kc 
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import os
@@ -80,6 +81,7 @@ def _without_command(words: list[str]) -> int:
 
 
 def _prepare_process() -> None:
+    atexit.register(gc.freeze)  # spares Python a last search for cycles, in memory that is freed anyway
     gc.set_threshold(100_000, 20, 100)  # a compilation makes many objects and few cycles
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     for stream in (sys.stdout, sys.stderr):

@@ -11,10 +11,8 @@ from kc import flags
 from kc.analysis.advice import advise
 from kc.commands.common import compiling
 from kc.commands.common.outputs import check_outputs
-from kc.views.listing import listing
 from kc.views.progress import progress
 from kc.views.report import report
-from kc.views.terminal import show
 from lang.files import write_together
 
 
@@ -28,24 +26,31 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    # Start-up is most of a small compilation, so each view is imported only if it is asked for.
     check_outputs([args.file, args.target], args.output, args.report, args.html)
     built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr if args.json else sys.stdout)
-    lists = not (args.json or args.emit)
+    shows_listing = not (args.json or args.emit)
+    needs_simulation = args.settings or args.report or args.html or args.json
     with progress() as tell:
         tell("simulating")
-        wanted = args.settings or args.report or args.html or args.json
-        measured = built.measured(dict(args.settings)) if wanted else None
-        advice = advise(built, tell) if lists else []
+        measured = built.measured(dict(args.settings)) if needs_simulation else None
+        advice = advise(built, tell) if shows_listing else []
     figures = report(built.compilation, measured)
-    assembly = format_program(built.program, args.output)
-    files = {args.output: assembly, args.report: json.dumps(figures, indent=2) + "\n"}
+    files = {}
+    if args.output:
+        files[args.output] = format_program(built.program, args.output)
+    if args.report:
+        files[args.report] = json.dumps(figures, indent=2) + "\n"
     if args.html:
         from kc.views.html.page import page
 
         files[args.html] = page(built.compilation, measured)
-    write_together({path: content for path, content in files.items() if path})
+    write_together(files)
     if args.json:
         print(json.dumps(figures))
-    if lists:
+    if shows_listing:
+        from kc.views.listing import listing
+        from kc.views.terminal import show
+
         show(listing(built.compilation, measured, advice))
     return 0

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from backend.mir_printer import format_mir
 from backend.result import LoopReport
 from kc.build import Build
-from lang.middle.printer import format_kernel
 
 Stage = Literal["lowered", "ir", "selected", "ddg", "schedule", "asm"]
 
 
 def dump(built: Build, stage: Stage) -> str:
+    # Every compiling command imports this module for `Stage`, so the printers wait until they are needed.
+    from backend.mir_printer import format_mir
+    from lang.middle.printer import format_kernel
+
     compilation = built.compilation
     if stage in ("lowered", "ir"):
         return format_kernel(compilation.optimised if stage == "ir" else compilation.lowered)

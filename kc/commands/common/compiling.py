@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from typing import TextIO, get_args
+from typing import TYPE_CHECKING, TextIO, get_args
 
 from isa.load import load_machine
 from kc import flags
@@ -14,7 +14,9 @@ from kc.views.stages import Stage, dump
 from lang import typed
 from lang.check import check
 from lang.files import read_source
-from lang.inputs import Case, read_cases
+
+if TYPE_CHECKING:
+    from lang.inputs import Case
 
 
 def add_arguments(parser: ArgumentParser, *, needs_target: bool = True, needs_file: bool = True) -> None:
@@ -32,6 +34,8 @@ def add_data(parser: ArgumentParser) -> None:
 
 
 def cases_from(args: Namespace, kernel: typed.Kernel, built: Build | None = None) -> list[Case]:
+    from lang.inputs import Case, read_cases  # imported late, to keep start-up light
+
     if args.input and args.settings:
         raise UsageError("--set is for made-up data, so it cannot go with --input")
     if args.input:
