@@ -94,9 +94,8 @@ class _Encoding:
         formula, ii = self.formula, self.ii
         claims: dict[tuple[str, int], list[int]] = defaultdict(list)
         for node, window in enumerate(self.times_of):
-            for choice, reservation in zip(
-                self.choices[node], self.graph.nodes[node].alternatives, strict=True
-            ):
+            alternatives = self.graph.nodes[node].alternatives
+            for choice, reservation in zip(self.choices[node], alternatives, strict=True):
                 if not reservation:
                     continue
                 for first in window[:ii]:
@@ -115,11 +114,9 @@ class _Encoding:
         asap = depths(self.graph, self.ii)
         phases = []
         for node, window in enumerate(self.times_of):
-            wanted = (
-                window.start + (asap[node] - window.start) % self.ii
-                if len(window) == self.ii
-                else window.start
-            )
+            wanted = window.start
+            if len(window) == self.ii:
+                wanted += (asap[node] - window.start) % self.ii
             for time in window[1:]:
                 literal = self.not_before(node, time)
                 phases.append(literal if time <= wanted else -literal)

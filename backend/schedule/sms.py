@@ -106,9 +106,8 @@ class _SwingOrdering:
                 self.order[node] = top_down
                 for direction, neighbours in (True, self.successors), (False, self.predecessors):
                     self.reached[direction].discard(node)
-                    self.reached[direction].update(
-                        other for other in neighbours[node] if other not in self.order
-                    )
+                    unordered = [other for other in neighbours[node] if other not in self.order]
+                    self.reached[direction].update(unordered)
                 for other in ahead[node]:
                     if other in nodes:
                         heappush(heap, priority[other])

@@ -179,16 +179,13 @@ class _Encoding:
             return None
 
         def tap(value: int, pe: int, time: int, direct: bool) -> Tap:
-            near = (
-                q for q in (pe, *self.fabric.neighbours[pe]) if self.in_output.get((value, q, time)) in model
-            )
-            visible = next(near, None)
+            near = (pe, *self.fabric.neighbours[pe])
+            visible = next((q for q in near if self.in_output.get((value, q, time)) in model), None)
             writer = writer_before(value, pe if visible is None else visible, time)
             assert writer is not None
-            has_home = (
-                writer == value and writers[writer].pe == pe and self.problem.nodes[value].home is not None
-            )
-            return Tap(writer, visible is None or (has_home and not direct))
+            is_own_node = writer == value and writers[writer].pe == pe
+            at_home = is_own_node and self.problem.nodes[value].home is not None
+            return Tap(writer, visible is None or (at_home and not direct))
 
         taps = [
             tap(e.source, writers[e.sink].pe, writers[e.sink].time + e.distance * self.ii, e.direct)

@@ -91,7 +91,7 @@ def test_paths_of_odd_difference_need_ii_2_unless_there_are_diagonals():
 
 @pytest.mark.parametrize("seed", range(25))
 def test_no_mapping_beats_the_bound(seed):
-    """A trial knows nothing of the bound, so it is asked for one II less."""
+    """A negotiation knows nothing of the bound, so it is asked for one II less."""
     problem = random_problem(seed)
     outcome = map_graph(problem, MapperOptions(effort="low", steps=2000))
     if outcome.bounds.lower_bound > 1:
@@ -103,12 +103,12 @@ def test_no_mapping_beats_the_bound(seed):
         )
 
 
-def test_sat_finds_legal_mappings_near_a_layout():
+def test_sat_finds_legal_mappings_near_a_placement():
     found = 0
     for seed in range(20):
         problem = random_problem(seed)
-        layout = StartingPlacement.of(map_graph(problem, MapperOptions(effort="low", steps=2000)).mapping)
-        if mapping := map_by_sat(problem, evolve(layout, pes=(0,) * len(problem.nodes)), 2000):
+        start = StartingPlacement.of(map_graph(problem, MapperOptions(effort="low", steps=2000)).mapping)
+        if mapping := map_by_sat(problem, evolve(start, pes=(0,) * len(problem.nodes)), 2000):
             verify_mapping(problem, mapping)
             found += 1
     assert found >= 15
