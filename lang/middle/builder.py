@@ -2,9 +2,9 @@
 
 An operation is folded, put through `algebra`, numbered so that it is computed once (value numbering, after
 Cocke and Schwartz), and placed outside every loop in which none of its operands is defined. What becomes
-unused stays until `dead.pruned` removes it.
+unused stays until `eliminate_dead_code` removes it.
 
-    build = Builder(span)
+    build = IRBuilder(span)
     index, total = Value(name="i"), Value(name="total")
     build.enter(n, index, [total])
     following = build.op("add", total, build.load(Place(x, (index,), (n,))))
@@ -17,6 +17,7 @@ A pass is a subclass that overrides `visit`, or `visit_loop`, and is run with `r
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import assert_never
 
 from attrs import evolve
 
@@ -67,39 +68,47 @@ class Substitution(dict[Value, Operand]):
 
 
 def fresh(value: Value) -> Value:
+    """Return a new value with the same type and name."""
     return Value(value.type, value.name)
 
 
 def zero(kind: Type) -> Const:
+    """Return the zero of this type."""
     return Const(kind.number(0), kind)
 
 
 class IRBuilder:
+    """Appends nodes to the innermost of a stack of open bodies, and copies existing code."""
+
     def __init__(self, span: Span, facts: Ranges | None = None) -> None:
-        """`facts` are the ranges of the code to be copied; without them a carried value may be anything."""
+        """Start an empty body. `facts` are the ranges of the code to be copied, where they still hold."""
         self.span = span  # given to each new node; `copy` moves it along
         self.ranges = Ranges()
         if facts:
             self.ranges.known.update(facts.known)
-        self._scopes: list[list[Node]] = [[]]
-        self._numbered: list[dict[_Key, Value]] = [{}]
+        self._scopes: list[list[Node]] = [[]]  # the nodes so far of each open body, outermost first
+        self._numbered: list[dict[_Key, Value]] = [{}]  # and the operations that each has computed
         self._depths: dict[Value, int] = {}
         self._definitions: dict[Value, Op] = {}
 
     # Making nodes
 
     def op(self, opcode: str, *args: Operand, name: str = "") -> Operand:
+        """Return the operation's result, which is a constant or an existing value wherever it can be."""
         opcode, args = algebra.canonical(opcode, args)
         if simpler := self.simplified(opcode, args):
             return simpler
         known = self.ranges.of_op(opcode, args)
-        return Const(known.low) if known.low == known.high else self.raw(opcode, *args, name=name)
+        if known.low == known.high:
+            return Const(known.low, OPCODES[opcode].result_type(args[0].type, args[-1].type))
+        return self.raw(opcode, *args, name=name)
 
     def simplified(self, opcode: str, args: tuple[Operand, ...]) -> Operand | None:
+        """Return something simpler that equals the operation, if there is such. Subclasses add rules."""
         return algebra.simplified(self, opcode, args)
 
     def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:
-        """Exactly this operation: numbered and hoisted, but not simplified."""
+        """Emit exactly this operation: numbered and hoisted, but not simplified."""
         depth = max(map(self.depth, args))
         numbered = self._numbered[depth]
         if (opcode, args) in numbered:
@@ -112,6 +121,7 @@ class IRBuilder:
         return result
 
     def load(self, place: Place, guard: Operand | None = None, name: str = "") -> Operand:
+        """Return the element's value. A table's entry at a constant place needs no load."""
         kind = place.array.element.promoted
         if guard == ZERO:
             return zero(kind)
@@ -123,6 +133,7 @@ class IRBuilder:
         return result
 
     def store(self, value: Operand, place: Place, guard: Operand | None = None) -> None:
+        """Emit a store, unless its guard is known to be zero."""
         if guard != ZERO:
             self.emit(Store(value, place, None if isinstance(guard, Const) else guard, self.span))
 
@@ -155,6 +166,7 @@ class IRBuilder:
         return tuple(self._scopes.pop())
 
     def finish(self) -> Body:
+        """Return the outermost body. Every loop must have been left."""
         (body,) = self._scopes
         return tuple(body)
 
@@ -162,24 +174,26 @@ class IRBuilder:
 
     @property
     def level(self) -> int:
-        """How many loops are open."""
+        """Return how many loops are open."""
         return len(self._scopes) - 1
 
     def depth(self, operand: Operand) -> int:
-        """How many loops surround the operand's definition. It is invariant if that is below `level`."""
+        """Return how many loops surround the operand's definition. Below `level`, it is invariant."""
         return self._depths.get(operand, 0) if isinstance(operand, Value) else 0
 
     def definition(self, operand: Operand | None) -> Op | None:
+        """Return the operation that this builder made to define the operand, if it made one."""
         return self._definitions.get(operand) if isinstance(operand, Value) else None
 
     def match(self, operand: Operand | None, opcode: str) -> tuple[Operand, ...]:
-        """The operand's own operands if `opcode` defines it, and otherwise none."""
+        """Return the operand's own operands if `opcode` defines it, and otherwise none."""
         op = self.definition(operand)
         return op.args if op and op.opcode == opcode else ()
 
     # Copying
 
     def rewrite(self, kernel: Kernel) -> Kernel:
+        """Return the kernel with its whole body copied through `visit`."""
         new = Substitution()
         self.copy(kernel.body, new)
         return evolve(kernel, body=self.finish(), result=new.optional(kernel.result))
@@ -191,6 +205,7 @@ class IRBuilder:
             self.visit(node, new)
 
     def visit(self, node: Node, new: Substitution) -> None:
+        """Copy one node. A pass overrides this to replace some nodes by other code."""
         if isinstance(node, Op):
             new[node.result] = self.op(node.opcode, *map(new, node.args), name=node.result.name)
         elif isinstance(node, Load):
@@ -201,20 +216,23 @@ class IRBuilder:
             self.visit_loop(node, new)
         elif isinstance(node, Intrinsic):
             self.emit(new.intrinsic(node))
-        else:
+        elif isinstance(node, Barrier):
             self.emit(Barrier(node.span))
+        else:
+            assert_never(node)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
+        """Copy one loop. A pass overrides this to add code around it, or to change its form."""
         head = self.open(loop, new)
         self.copy(loop.body, new)
         self.close(loop, head, new)
 
     def open(self, loop: Loop, new: Substitution) -> Loop:
-        """Enter a copy of the loop. Returns its head: the copy, with no body or next values yet."""
+        """Enter a copy of the loop, and return its head: the copy, with no body or next values yet."""
         carried = tuple(Carried(fresh(c.value), new(c.init), c.next, fresh(c.result)) for c in loop.carried)
         head = evolve(loop, index=fresh(loop.index), count=new(loop.count), carried=carried, body=())
         self.enter(head.count, head.index, (c.value for c in carried))
-        self.ranges.known[head.index] = Range(0, max(0, self.ranges.most(head) - 1))
+        self.ranges.known[head.index] = Range(0, max(0, self.ranges.max_trips(head) - 1))
         new[loop.index] = head.index
         for old, copied in zip(loop.carried, carried, strict=True):
             new[old.value] = copied.value
@@ -225,15 +243,18 @@ class IRBuilder:
         """Emit the copy that `open` began, with `more` carried values, each already declared."""
         carried = [evolve(c, next=new(c.next)) for c in head.carried]
         keep_going = new.optional(loop.keep_going)
-        keep_going = None if constant_int(keep_going) else keep_going
+        if constant_int(keep_going):  # the loop never breaks
+            keep_going = None
         self.emit(evolve(head, carried=(*carried, *more), body=self.leave(), keep_going=keep_going))
         new.update((old.result, copied.result) for old, copied in zip(loop.carried, carried, strict=True))
 
 
 def _table_entry(place: Place) -> Const | None:
-    array, position = place.array, 0
+    """Return the entry at this place, if it is a constant place within a table."""
+    array = place.array
     if array.data is None or array.shape is None or len(place.subscripts) != len(array.shape):
         return None
+    position = 0
     for subscript, size in zip(map(constant_int, place.subscripts), array.shape, strict=True):
         if subscript is None or not 0 <= subscript < size:
             return None

@@ -5,9 +5,11 @@ A breach is a fault in a pass, never in the user's kernel.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from lang.middle.analysis.affine import INDEX_TYPE
 from lang.middle.ir import (
     Body,
-    Fence,
     Kernel,
     Load,
     Loop,
@@ -16,6 +18,7 @@ from lang.middle.ir import (
     Operand,
     Store,
     Value,
+    block_arguments,
     operands,
     results,
 )
@@ -23,30 +26,32 @@ from lang.middle.opcodes import OPCODES
 from lang.types import F32, I32, Type
 
 
-class Malformed(Exception):
-    pass
+class MalformedIR(Exception):
+    """A pass has broken a rule of the IR."""
 
 
 def verify_ir(kernel: Kernel) -> Kernel:
-    """The kernel itself, if it is well formed."""
-    checker = _Checker(kernel)
-    checker.define(*kernel.scalars.values(), *filter(None, [kernel.core]))
-    checker.body(kernel.body)
+    """Return the kernel itself if it is well formed, and otherwise raise `MalformedIR`."""
+    verifier = _Verifier(kernel)
+    verifier.define(*kernel.scalars.values())
+    if kernel.core is not None:
+        verifier.define(kernel.core)
+    verifier.check_body(kernel.body)
     if kernel.result is not None:
-        checker.use(kernel.result)
+        verifier.use(kernel.result)
     return kernel
 
 
-class _Checker:
+class _Verifier:
     def __init__(self, kernel: Kernel) -> None:
         self.arrays = set(kernel.arrays)
         self.span = kernel.span
         self.defined: set[Value] = set()
-        self.visible: dict[Value, None] = {}
+        self.visible: dict[Value, None] = {}  # in order, so that leaving a loop can pop its values
 
     def require(self, condition: bool, complaint: str) -> None:
         if not condition:
-            raise Malformed(f"{self.span}: {complaint}")
+            raise MalformedIR(f"{self.span}: {complaint}")
 
     def define(self, *values: Value) -> None:
         for value in values:
@@ -59,40 +64,44 @@ class _Checker:
             if isinstance(operand, Value):
                 self.require(operand in self.visible, f"`{operand.name}` is used out of its scope")
 
-    def body(self, body: Body) -> None:
+    def check_body(self, body: Body) -> None:
         for node in body:
             self.span = node.span
             if isinstance(node, Loop):
-                self.loop(node)
+                self.check_loop(node)
             else:
                 self.use(*operands(node))
-            self.require(all(operand.type is kind for operand, kind in _typing(node)), "types do not match")
+            for operand, kind in _required_types(node):
+                self.require(operand.type is kind, "types do not match")
             if isinstance(node, Load | Store):
                 place = node.place
                 self.require(place.array in self.arrays, f"`{place.array.name}` is not declared")
                 self.require(len(place.subscripts) == len(place.sizes) == place.array.rank, "wrong rank")
             self.define(*results(node))
 
-    def loop(self, loop: Loop) -> None:
+    def check_loop(self, loop: Loop) -> None:
         self.use(loop.count, *(carried.init for carried in loop.carried))
         outside = len(self.visible)
-        self.define(loop.index, *(carried.value for carried in loop.carried))
-        self.body(loop.body)
+        self.define(*block_arguments(loop))
+        self.check_body(loop.body)
         self.use(*operands(loop))
         while len(self.visible) > outside:
             self.visible.popitem()
 
 
-def _typing(node: Node) -> list[tuple[Operand, Type]]:
-    """The type that each of the node's operands and results must have."""
+def _required_types(node: Node) -> Iterator[tuple[Operand, Type]]:
+    """Yield the node's operands and results, each with the type that it must have."""
     if isinstance(node, Op):
-        opcode, kinds = OPCODES[node.opcode], {"i": I32, "f": F32, "*": node.result.type}
-        letters = opcode.takes + opcode.gives
-        return [(x, kinds[letter]) for x, letter in zip((*node.args, node.result), letters, strict=True)]
-    if isinstance(node, Loop):
-        ends = [(end, c.value.type) for c in node.carried for end in (c.init, c.next, c.result)]
-        return [(node.count, I32), *ends]
-    if isinstance(node, Fence):
-        return []
-    data = node.result if isinstance(node, Load) else node.value
-    return [(data, node.place.array.element.promoted), *((x, I32) for x in node.place.subscripts)]
+        opcode = OPCODES[node.opcode]
+        kinds = {"i": I32, "f": F32, "*": node.result.type}
+        for operand, letter in zip((*node.args, node.result), opcode.takes + opcode.gives, strict=True):
+            yield operand, kinds[letter]
+    elif isinstance(node, Loop):
+        yield node.count, INDEX_TYPE
+        for carried in node.carried:
+            for end in (carried.init, carried.next, carried.result):
+                yield end, carried.value.type
+    elif isinstance(node, Load | Store):
+        yield node.result if isinstance(node, Load) else node.value, node.place.array.element.promoted
+        for subscript in node.place.subscripts:
+            yield subscript, INDEX_TYPE

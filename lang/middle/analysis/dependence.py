@@ -1,4 +1,4 @@
-"""Which loads and stores may touch the same element, and how many iterations apart.
+"""Finds which loads and stores may touch the same element, and how many iterations apart.
 
 Subscripts are tested one dimension at a time, with the ZIV, strong SIV and GCD tests of Goff, Kennedy and
 Tseng (1991). Whatever they cannot decide is a dependence, marked as assumed. A dependence that follows from
@@ -12,20 +12,24 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from enum import Enum
 from functools import reduce
+from itertools import islice, product
 
 from attrs import frozen
 
 from lang.limits import MAX_ELEMENTS, MAX_STEPS
 from lang.middle.algebra import constant_int
-from lang.middle.analysis.affine import AffineAnalysis, Polynomial
+from lang.middle.analysis.affine import INDEX_TYPE, AffineAnalysis, Polynomial
 from lang.middle.ir import Array, Load, Loop, Node, Store, Value, walk
 
 MemoryAccess = Load | Store
-LONGEST_STRIDE = 2**16  # a longer one might wrap around within a loop, so nothing is concluded from it
-LARGEST_OFFSET = 2**29  # two larger ones might be neighbours, on either side of the wrap
+_MODULUS: int = 2**INDEX_TYPE.bits  # subscripts wrap around at this
+_MAX_STRIDE = math.isqrt(_MODULUS)  # a longer one might wrap around within a loop, so it proves nothing
+_MAX_OFFSET = _MODULUS // 8  # two larger ones might be neighbours, on either side of the wrap
 
 
 class DependenceKind(Enum):
+    """A read after a write, a write after a read, or a write after a write."""
+
     TRUE = "true"
     ANTI = "anti"
     OUTPUT = "output"
@@ -71,68 +75,83 @@ class Overlap:
     at_zero: bool = True
     proven: bool = False
 
-    def least(self, sign: int) -> int | None:
-        """The shortest distance of this sign, as a magnitude."""
-        return 1 if self.only is None else self.only * sign if self.only * sign > 0 else None
+    @property
+    def carried_distance(self) -> int | None:
+        """Return the shortest distance above zero, if there is one."""
+        if self.only is None:
+            return 1
+        return self.only if self.only > 0 else None
 
 
 def reference(access: MemoryAccess, affine: AffineAnalysis, loop: Loop | None) -> Reference:
+    """Describe an access as this loop sees it or, without a loop, as straight-line code does."""
     subscripts = tuple(map(affine, access.place.subscripts))
-    strides = [_stride(subscript, affine, loop) for subscript in subscripts]
-    known = [(p.offset, stride) for p, stride in zip(subscripts, strides, strict=True) if stride is not None]
-    lag_may_wrap = any(stride and abs(offset) > LARGEST_OFFSET for offset, stride in known)
-    if len(known) < len(subscripts) or lag_may_wrap:
-        return Reference(access, subscripts)
-    lag = next((offset // stride for offset, stride in known if stride), 0)
+    dimensions = []  # the offset and the stride of each
+    for subscript in subscripts:
+        stride = _constant_stride(subscript, affine, loop)
+        if stride is None or (stride and abs(subscript.offset) > _MAX_OFFSET):
+            return Reference(access, subscripts)
+        dimensions.append((subscript.offset, stride))
+    lag = next((offset // stride for offset, stride in dimensions if stride), 0)
     family = (access.place.array, *(subscript.symbolic for subscript in subscripts))
-    stream = (family, *(offset - lag * stride for offset, stride in known))
-    return Reference(access, subscripts, family, stream, lag, any(strides))
+    stream = (family, *(offset - lag * stride for offset, stride in dimensions))
+    return Reference(access, subscripts, family, stream, lag, moves=any(stride for _, stride in dimensions))
 
 
 def overlap(a: Reference, b: Reference, affine: AffineAnalysis, loop: Loop | None) -> Overlap | None:
-    """When `b` may touch what `a` did, or None if never.
+    """Return the distances at which `b` may touch what `a` did, or None if it never does.
 
     Without a loop, only `at_zero` means anything. With one that has inner loops, only the other distances do.
     """
     if a.family is not None and a.family == b.family:
         if a.stream != b.stream:
             return None
-        return _at(a.lag - b.lag, True, affine, loop) if a.moves else Overlap(proven=True)
-    only, at_zero = None, True
+        return _overlap_at(a.lag - b.lag, True, affine, loop) if a.moves else Overlap(proven=True)
+    only = None
+    at_zero = True
     for x, y in zip(a.access.place.subscripts, b.access.place.subscripts, strict=True):
-        left, right = affine.ranges(x), affine.ranges(y)
-        apart = left.high < right.low or right.high < left.low
-        found = None if apart else _dimension(affine(x), affine(y), affine, loop)
-        if found is None or (None not in (only, found.only) and only != found.only):
+        if affine.ranges(x).is_disjoint(affine.ranges(y)):
             return None
-        only, at_zero = only if found.only is None else found.only, at_zero and found.at_zero
+        found = _test_dimension(affine(x), affine(y), affine, loop)
+        if found is None:
+            return None
+        if found.only is not None:
+            if only not in (None, found.only):  # two dimensions call for different distances
+                return None
+            only = found.only
+        at_zero = at_zero and found.at_zero
     if only is None:
         return Overlap(None, at_zero)
-    return _at(only, a.subscripts == b.subscripts, affine, loop) if only or at_zero else None
+    if only == 0 and not at_zero:
+        return None
+    return _overlap_at(only, a.subscripts == b.subscripts, affine, loop)
 
 
 def dependences(nodes: Iterable[Node], affine: AffineAnalysis, loop: Loop | None = None) -> list[Dependence]:
-    """Among a straight run of nodes; given the innermost loop whose body that is, across iterations too."""
-    return [
-        dependence
-        for accesses in written_arrays(nodes).values()
-        for dependence in _among([reference(access, affine, loop) for access in accesses], affine, loop)
-    ]
+    """Return the dependences among a straight run of nodes.
+
+    Given the innermost loop whose body they are, those that cross its iterations are included.
+    """
+    found: list[Dependence] = []
+    for accesses in written_arrays(nodes).values():
+        references = [reference(access, affine, loop) for access in accesses]
+        found += _array_dependences(references, affine, loop)
+    return found
 
 
 def carried_by(loop: Loop, affine: AffineAnalysis) -> list[Dependence]:
-    """For each array that has one, a dependence between different iterations of a loop of any depth.
+    """Return, for each array that has one, a dependence between different iterations of a loop of any depth.
 
     With none, memory lets the iterations run in any order, or at once. Carried values are not looked at.
     """
-    firsts = (
-        next(_crossing(found, affine, loop), None) for found in written_arrays(walk(loop.body)).values()
-    )
-    return [dependence for dependence in firsts if dependence]
+    found: list[Dependence] = []
+    for accesses in written_arrays(walk(loop.body)).values():
+        found += islice(_carried_dependences(accesses, affine, loop), 1)
+    return found
 
 
 def written_arrays(nodes: Iterable[Node]) -> dict[Array, list[MemoryAccess]]:
-    """The accesses, in order, to each array that these nodes store to."""
+    """Return the accesses, in order, to each array that these nodes store to."""
     found: defaultdict[Array, list[MemoryAccess]] = defaultdict(list)
     for node in nodes:
         if isinstance(node, MemoryAccess):
@@ -140,106 +159,135 @@ def written_arrays(nodes: Iterable[Node]) -> dict[Array, list[MemoryAccess]]:
     return {array: some for array, some in found.items() if any(isinstance(a, Store) for a in some)}
 
 
-def _stride(subscript: Polynomial, affine: AffineAnalysis, loop: Loop | None) -> int | None:
+def _constant_stride(subscript: Polynomial, affine: AffineAnalysis, loop: Loop | None) -> int | None:
     if loop is None:
         return 0
     linear = affine.linear(subscript, loop)
     stride = linear[1].constant if linear else None
-    return stride if stride is not None and abs(stride) <= LONGEST_STRIDE else None
+    return stride if stride is not None and abs(stride) <= _MAX_STRIDE else None
 
 
-def _at(distance: int, proven: bool, affine: AffineAnalysis, loop: Loop | None) -> Overlap | None:
-    if distance and loop and abs(distance) >= affine.ranges.most(loop):
+def _overlap_at(distance: int, proven: bool, affine: AffineAnalysis, loop: Loop | None) -> Overlap | None:
+    """Return an overlap at just this distance, unless the loop is too short for it."""
+    if distance and loop and abs(distance) >= affine.ranges.max_trips(loop):
         return None
     return Overlap(distance, distance == 0, proven)
 
 
-def _dimension(x: Polynomial, y: Polynomial, affine: AffineAnalysis, loop: Loop | None) -> Overlap | None:
+def _test_dimension(
+    x: Polynomial, y: Polynomial, affine: AffineAnalysis, loop: Loop | None
+) -> Overlap | None:
+    """Return the distances at which two subscripts may be equal, or None if they never are."""
     difference = x - y
     gap = difference.constant
     undecided = Overlap(at_zero=not gap)
-    first, second = _stride(x, affine, loop), _stride(y, affine, loop)
+    first, second = _constant_stride(x, affine, loop), _constant_stride(y, affine, loop)
     if first is None or second is None:
         return undecided
     if first == second and gap is not None:
-        if first == 0:
+        if first == 0:  # the ZIV test
             return None if gap else undecided
-        return None if gap % first else Overlap(gap // first)
+        return None if gap % first else Overlap(gap // first)  # the strong SIV test
     if loop and first == second != 0 and _out_of_reach(difference, abs(first), affine, loop):
         return None
-    # Of the common divisor only its power of two survives wrapping.
+    # The GCD test. Of the common divisor only its power of two survives wrapping.
     divisor = reduce(math.gcd, (c for _, c in difference.symbolic.terms), math.gcd(first, second))
-    return None if difference.offset % (divisor & -divisor) else undecided
+    power_of_two = divisor & -divisor
+    return None if difference.offset % power_of_two else undecided
 
 
 def _out_of_reach(difference: Polynomial, stride: int, affine: AffineAnalysis, loop: Loop) -> bool:
-    """Whether the loop ends before it walks that far, as with `a[j]` and `a[j + n]` for `j` below `n`."""
-    if loop.keep_going is not None and affine.ranges.most(loop) * stride > 2**31:
+    """Return whether the loop ends before it walks that far, as with `a[j]` and `a[j + n]` for `j < n`."""
+    if loop.keep_going is not None and affine.ranges.max_trips(loop) * stride > _MODULUS // 2:
         return False  # a loop that breaks may have a count that no array bounds, and then its length wraps
     lengths = [affine(loop.count) * stride]
     op = affine.definitions.get(loop.count) if isinstance(loop.count, Value) else None
-    if op and op.opcode in ("sar", "div") and 0 < (by := constant_int(op.args[1]) or 0) < 32:
-        divisor = 1 << by if op.opcode == "sar" else by  # the count of an unrolled loop
-        if stride % divisor == 0:
-            lengths.append(affine(op.args[0]) * (stride // divisor))
-    margins = ((difference * sign - length).constant for length in lengths for sign in (1, -1))
-    return any(margin is not None and margin > -stride for margin in margins)
+    if op and op.opcode in ("sar", "div"):  # the count of an unrolled loop
+        amount = constant_int(op.args[1]) or 0
+        if 0 < amount < INDEX_TYPE.bits:
+            divisor = 1 << amount if op.opcode == "sar" else amount
+            if stride % divisor == 0:
+                lengths.append(affine(op.args[0]) * (stride // divisor))
+    for length, sign in product(lengths, (1, -1)):
+        margin = (difference * sign - length).constant
+        if margin is not None and margin > -stride:
+            return True
+    return False
 
 
-def _among(references: list[Reference], affine: AffineAnalysis, loop: Loop | None) -> Iterator[Dependence]:
-    """One array's dependences. Sets of references are bit masks."""
-    rivals = _rivals(references)
+def _array_dependences(
+    references: list[Reference], affine: AffineAnalysis, loop: Loop | None
+) -> Iterator[Dependence]:
+    """Yield one array's dependences, but not those that others imply. Sets of references are bit masks."""
+    conflicts = _possible_conflicts(references)
     earlier = [0] * len(references)  # what is already ordered before each one, within an iteration
     successors: list[list[int]] = [[] for _ in references]
     for j, sink in enumerate(references):
-        untested = rivals[j] & ((1 << j) - 1)
-        while untested := untested & ~earlier[j]:
-            i = untested.bit_length() - 1
-            untested ^= 1 << i
-            if (met := overlap(references[i], sink, affine, loop)) and met.at_zero:
+        untested = conflicts[j] & ((1 << j) - 1)
+        while untested:
+            i = untested.bit_length() - 1  # the nearest first, since it implies the most
+            met = overlap(references[i], sink, affine, loop)
+            if met and met.at_zero:
                 earlier[j] |= earlier[i] | 1 << i
                 successors[i].append(j)
                 proven = met.proven or references[i].subscripts == sink.subscripts
                 yield Dependence(references[i].access, sink.access, 0, proven)
-    if loop is None:
-        return
-    later = [1 << i for i in range(len(references))]
+            untested &= ~(earlier[j] | 1 << i)
+    if loop is not None:
+        yield from _across_iterations(references, conflicts, successors, affine, loop)
+
+
+def _across_iterations(
+    references: list[Reference],
+    conflicts: list[int],
+    successors: list[list[int]],
+    affine: AffineAnalysis,
+    loop: Loop,
+) -> Iterator[Dependence]:
+    """Yield the loop-carried dependences that do not follow from `successors`, those within an iteration."""
+    later = [1 << i for i in range(len(references))]  # each one, and what is ordered after it
     for i in reversed(range(len(references))):
-        later[i] = reduce(int.__or__, (later[j] for j in successors[i]), later[i])
+        for j in successors[i]:
+            later[i] |= later[j]
     covered = [0] * len(references)  # what is already ordered after each one, in the next iteration
     for i in reversed(range(len(references))):
-        covered[i] = reduce(int.__or__, (covered[j] for j in successors[i]), 0)
-        untested = rivals[i] & ~later[i]
-        while untested := untested & ~covered[i]:
-            j = (untested & -untested).bit_length() - 1
-            untested ^= 1 << j
-            if (met := overlap(references[i], references[j], affine, loop)) and (distance := met.least(1)):
-                covered[i] |= later[j] if distance == 1 else 0
-                yield Dependence(references[i].access, references[j].access, distance, met.proven)
+        for j in successors[i]:
+            covered[i] |= covered[j]
+        untested = conflicts[i] & ~(later[i] | covered[i])
+        while untested:
+            j = (untested & -untested).bit_length() - 1  # the earliest first, since it implies the most
+            met = overlap(references[i], references[j], affine, loop)
+            if met and met.carried_distance:
+                if met.carried_distance == 1:
+                    covered[i] |= later[j]
+                yield Dependence(references[i].access, references[j].access, met.carried_distance, met.proven)
+            untested &= ~(covered[i] | 1 << j)
 
 
-def _rivals(references: list[Reference]) -> list[int]:
-    """For each reference, those that it has to be tested against."""
+def _possible_conflicts(references: list[Reference]) -> list[int]:
+    """Return, for each reference, a bit mask of those that it has to be tested against."""
     families: defaultdict[Hashable, int] = defaultdict(int)
     streams: defaultdict[Hashable, list[int]] = defaultdict(list)
     stores = 0
     for i, found in enumerate(references):
-        stores |= isinstance(found.access, Store) << i
+        if isinstance(found.access, Store):
+            stores |= 1 << i
         if found.family is not None:
             families[found.family] |= 1 << i
             streams[found.stream].append(i)
     everything = (1 << len(references)) - 1
-    rivals = [everything & ~families[found.family] for found in references]
+    conflicts = [everything & ~families[found.family] for found in references]
     for members in streams.values():
-        for group in _neighbours(members, references):
+        for group in _store_to_store_groups(members, references):
             mask = sum(1 << i for i in group)
             for i in group:
-                rivals[i] |= mask
-    return [mask if stores >> i & 1 else mask & stores for i, mask in enumerate(rivals)]
+                conflicts[i] |= mask
+    # Two loads never conflict.
+    return [mask if stores >> i & 1 else mask & stores for i, mask in enumerate(conflicts)]
 
 
-def _neighbours(members: list[int], references: list[Reference]) -> list[list[int]]:
-    """A stream's accesses in the order that an element meets them, from each store to the next."""
+def _store_to_store_groups(members: list[int], references: list[Reference]) -> list[list[int]]:
+    """Group a stream's accesses, in the order that an element meets them, from each store to the next."""
     if not references[members[0]].moves:
         return [members]
     groups: list[list[int]] = [[]]
@@ -250,52 +298,62 @@ def _neighbours(members: list[int], references: list[Reference]) -> list[list[in
     return groups
 
 
-def _crossing(accesses: list[MemoryAccess], affine: AffineAnalysis, loop: Loop) -> Iterator[Dependence]:
+def _carried_dependences(
+    accesses: list[MemoryAccess], affine: AffineAnalysis, loop: Loop
+) -> Iterator[Dependence]:
     references = [reference(access, affine, loop) for access in accesses]
     store = next(access for access in accesses if isinstance(access, Store))
     for access in accesses:
         if _may_wrap_around(access, affine, loop):
             yield Dependence(store, access, 1, False)
-    for a, rivals in zip(references, _rivals(references), strict=True):
-        for b in (b for j, b in enumerate(references) if rivals >> j & 1):
-            met = overlap(a, b, affine, loop)
-            if met and (distance := met.least(1)) and not _own_tiles(a, b, affine, loop):
-                yield Dependence(a.access, b.access, distance, met.proven)
+    for a, conflicts in zip(references, _possible_conflicts(references), strict=True):
+        for j, b in enumerate(references):
+            met = overlap(a, b, affine, loop) if conflicts >> j & 1 else None
+            if met and met.carried_distance and not _stay_in_own_tiles(a, b, affine, loop):
+                yield Dependence(a.access, b.access, met.carried_distance, met.proven)
 
 
 def _may_wrap_around(access: MemoryAccess, affine: AffineAnalysis, loop: Loop) -> bool:
     """Return whether a subscript may leave its array while it is guarded off, and wrap back into it."""
     if access.guard is None:
         return False
-    iterations = min(affine.ranges.most(loop), MAX_STEPS)
+    iterations = min(affine.ranges.max_trips(loop), MAX_STEPS)
     for subscript, size in zip(access.place.subscripts, access.place.sizes, strict=True):
         stride = abs(affine(subscript).split(loop.index)[1].constant or 0)
         fits_the_array = (affine(size) - affine(loop.count) * stride).constant is not None
-        if stride * iterations > 2**32 - MAX_ELEMENTS and not fits_the_array:
+        if stride * iterations > _MODULUS - MAX_ELEMENTS and not fits_the_array:
             return True
     return False
 
 
-def _own_tiles(a: Reference, b: Reference, affine: AffineAnalysis, loop: Loop) -> bool:
-    """Whether each iteration keeps to a stretch of its own, as `x[i * n + j]` does for `j` below `n`."""
+def _stay_in_own_tiles(a: Reference, b: Reference, affine: AffineAnalysis, loop: Loop) -> bool:
+    """Return whether each iteration keeps to a stretch of its own, as `x[i * n + j]` does for `j < n`."""
     for x, y in zip(a.subscripts, b.subscripts, strict=True):
-        (x_rest, stride), (y_rest, other) = x.split(loop.index), y.split(loop.index)
+        x_rest, stride = x.split(loop.index)
+        y_rest, y_stride = y.split(loop.index)
         first, second = _extent(x_rest, affine, loop), _extent(y_rest, affine, loop)
-        if first and second and stride == other and affine.invariant(stride, loop):
-            reaches = (first[1] - second[0], second[1] - first[0])
-            if any(all(((stride * sign - r).constant or 0) > 0 for r in reaches) for sign in (1, -1)):
-                return True
+        if first and second and stride == y_stride and affine.invariant(stride, loop):
+            widths = (first[1] - second[0], second[1] - first[0])
+            for step in (stride, stride * -1):
+                margins = [(step - width).constant for width in widths]
+                if all(margin is not None and margin > 0 for margin in margins):
+                    return True
     return False
 
 
 def _extent(position: Polynomial, affine: AffineAnalysis, loop: Loop) -> tuple[Polynomial, Polynomial] | None:
-    """The least and greatest value over one iteration of the loop."""
-    ends = [Polynomial(), Polynomial()]
-    for value in (value for value in position.variables if affine.varies(value, loop)):
+    """Return the least and greatest value over one iteration of the loop, if they are known."""
+    below = above = Polynomial()
+    varying = [value for value in position.variables if affine.varies(value, loop)]
+    for value in varying:
         position, factor = position.split(value)
-        inner, step = affine.nests[value][-1], factor.constant
+        inner = affine.nests[value][-1]
+        step = factor.constant
         last = affine(inner.count) - 1
         if step is None or value is not inner.index or not affine.invariant(last, loop):
             return None
-        ends[step > 0] += last * step
-    return position + ends[0], position + ends[1]
+        if step > 0:
+            above += last * step
+        else:
+            below += last * step
+    return position + below, position + above

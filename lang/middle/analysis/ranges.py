@@ -1,32 +1,40 @@
-"""What is known of each integer value: an interval, and how many of its low bits are zero.
+"""Finds what is known of each integer value: an interval, and how many of its low bits are zero.
 
 This is interval analysis with widening (Cousot and Cousot, 1977). A range holds for every evaluation,
-speculated ones included, so an operation that may wrap gets the whole of `i32`.
+speculated ones included, so an operation that may wrap gets the whole of its type.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 from attrs import frozen
 
-from lang.middle.ir import Body, Const, Kernel, Load, Loop, Node, Op, Operand, Value
-from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES
+from lang.middle.ir import Body, Kernel, Load, Loop, Node, Op, Operand, Value
+from lang.middle.opcodes import OPCODES
 from lang.signature import Element
-from lang.types import I32
+from lang.types import I32, Type
+
+_WIDENING_ROUNDS = 6  # after which a loop's variables are given up on, and may be anything
 
 
 @frozen
 class Range:
-    low: int = INT_MIN
-    high: int = INT_MAX
-    zeros: int = 0  # the value is a multiple of 2 ** zeros
+    """The integers from `low` to `high`, both included, that are multiples of `2 ** zeros`."""
+
+    low: int
+    high: int
+    zeros: int = 0
 
     def within(self, low: int, high: int) -> bool:
         return low <= self.low and self.high <= high
 
     def fits(self, element: Element) -> bool:
         return self.within(*element.limits)
+
+    def is_disjoint(self, other: Range) -> bool:
+        return self.high < other.low or other.high < self.low
 
     @property
     def boolean(self) -> bool:
@@ -37,178 +45,216 @@ class Range:
         return max(-self.low, self.high)
 
     def __or__(self, other: Range) -> Range:
+        """Return the least range that holds both."""
         return Range(min(self.low, other.low), max(self.high, other.high), min(self.zeros, other.zeros))
 
 
-ANY = Range()
 BOOLEAN = Range(0, 1)
+# The opcodes that wrap, and those that saturate, to a narrow element.
 CONVERSIONS = {element.value: element for element in (Element.I8, Element.U8, Element.I16, Element.U16)}
 SATURATIONS = {"sat8": Element.I8, "sat16": Element.I16}
 
 
-def exactly(value: int) -> Range:
-    return Range(value, value, (value & -value).bit_length() - 1 if value else 32)
+@cache
+def full_range(kind: Type) -> Range:
+    """Return the range of a value of which only the type is known. A float's stands for its bits."""
+    return Range(kind.min, kind.max)
+
+
+def exactly(value: int, kind: Type = I32) -> Range:
+    """Return the range of a constant."""
+    lowest_bit = value & -value
+    return Range(value, value, lowest_bit.bit_length() - 1 if value else kind.bits)
+
+
+_FALSE, _TRUE = exactly(0), exactly(1)
 
 
 class Ranges:
-    """Call it with an operand to get its range. A value that it has not met may be anything."""
+    """The ranges of values. Call it with an operand; a value that it has not met may be anything."""
 
     def __init__(self) -> None:
         self.known: dict[Value, Range] = {}
 
     def __call__(self, operand: Operand) -> Range:
-        if isinstance(operand, Const):
-            return exactly(operand.value) if isinstance(operand.value, int) else ANY
-        return self.known.get(operand, ANY)
+        if isinstance(operand, Value):
+            return self.known.get(operand) or full_range(operand.type)
+        if isinstance(operand.value, int):
+            return exactly(operand.value, operand.type)
+        return full_range(operand.type)
 
     def of_op(self, opcode: str, args: tuple[Operand, ...]) -> Range:
+        """Return the range that this operation's result would have."""
         if opcode in _TRANSFER:
-            return _TRANSFER[opcode](*map(self, args))
-        return BOOLEAN if OPCODES[opcode].is_comparison else ANY
+            return _TRANSFER[opcode](args[-1].type if opcode == "select" else args[0].type, *map(self, args))
+        if OPCODES[opcode].is_comparison:
+            return BOOLEAN
+        return full_range(OPCODES[opcode].result_type(args[0].type, args[-1].type))
 
-    def most(self, loop: Loop) -> int:
-        """The greatest number of iterations that the loop can run."""
-        return max(
-            0, min(self(loop.count).high, INT_MAX if loop.info.max_trips is None else loop.info.max_trips)
-        )
+    def max_trips(self, loop: Loop) -> int:
+        """Return the greatest number of iterations that the loop can run."""
+        most = self(loop.count).high
+        if loop.info.max_trips is not None:
+            most = min(most, loop.info.max_trips)
+        return max(0, most)
 
     def define(self, node: Node) -> None:
         """Learn a node's results from its operands. A loop's body must have been learnt already."""
-        if isinstance(node, Op) and node.result.type is I32:
+        if isinstance(node, Op) and not node.result.type.is_float:
             self.known[node.result] = self.of_op(node.opcode, node.args)
-        elif isinstance(node, Load) and node.result.type is I32:
-            array = node.place.array
-            entries = (int(min(array.data)), int(max(array.data))) if array.data else array.element.limits
-            self.known[node.result] = Range(*entries) if node.guard is None else Range(*entries) | exactly(0)
+        elif isinstance(node, Load) and not node.result.type.is_float:
+            self.known[node.result] = _loaded_range(node)
         elif isinstance(node, Loop):
             for carried in node.carried:
                 self.known[carried.result] = self(carried.init) | self(carried.next)
 
     def learn(self, body: Body) -> None:
+        """Learn the range of every value that the body defines, at any depth."""
         for node in body:
             if isinstance(node, Loop):
-                self._settle(node)
+                self._find_fixed_point(node)
             self.define(node)
 
-    def _settle(self, loop: Loop) -> None:
+    def _find_fixed_point(self, loop: Loop) -> None:
         """Widen each carried value until its range holds its next value too."""
-        self.known[loop.index] = Range(0, max(0, self.most(loop) - 1))
+        self.known[loop.index] = Range(0, max(0, self.max_trips(loop) - 1))
         for carried in loop.carried:
             start = self(carried.init)
             # Starting from the last visit's answer keeps a nest's cost from multiplying with its depth.
             self.known[carried.value] = self.known.get(carried.value, start) | start
-        for attempt in range(_ROUNDS + 1):
+        for _ in range(_WIDENING_ROUNDS):
             self.learn(loop.body)
             settled = True
             for carried in loop.carried:
                 before = self(carried.value)
                 after = before | self(carried.next)
                 if after != before:
-                    self.known[carried.value] = _widened(after)
+                    self.known[carried.value] = _widen(carried.value.type, after)
                     settled = False
             if settled:
                 return
-            if attempt == _ROUNDS - 1:
-                self.known.update((carried.value, ANY) for carried in loop.carried)
+        for carried in loop.carried:
+            self.known[carried.value] = full_range(carried.value.type)
+        self.learn(loop.body)
 
 
 def value_ranges(kernel: Kernel) -> Ranges:
+    """Analyse a kernel. A parameter that is the size of an array is known not to be negative."""
     ranges = Ranges()
     sizes = {size for parameter in kernel.signature.parameters for size in parameter.sizes}
-    ranges.known.update((value, Range(0)) for name, value in kernel.scalars.items() if name in sizes)
+    for name, value in kernel.scalars.items():
+        if name in sizes:
+            ranges.known[value] = Range(0, value.type.max)
     ranges.learn(kernel.body)
     return ranges
 
 
-_ROUNDS = 6
-_THRESHOLDS = ((0, 1), *(e.limits for e in CONVERSIONS.values()), (0, INT_MAX), (-(2**24), 2**24))
+def _loaded_range(load: Load) -> Range:
+    array = load.place.array
+    entries = (
+        Range(int(min(array.data)), int(max(array.data))) if array.data else Range(*array.element.limits)
+    )
+    return entries if load.guard is None else entries | _FALSE
 
 
-def _widened(grown: Range) -> Range:
-    limits = next((limits for limits in _THRESHOLDS if grown.within(*limits)), (INT_MIN, INT_MAX))
-    return Range(*limits, grown.zeros)
+def _widen(kind: Type, grown: Range) -> Range:
+    """Jump to the first threshold that holds the range, so that a variable settles in a few rounds."""
+    narrow = [element.limits for element in CONVERSIONS.values()]
+    headroom = 2 ** (kind.bits - 8)  # a signed value that can still be scaled or summed without wrapping
+    for low, high in ((0, 1), *narrow, (0, kind.max), (-headroom, headroom)):
+        if grown.within(low, high):
+            return Range(low, high, grown.zeros)
+    return Range(kind.min, kind.max, grown.zeros)
 
 
-def _hull(*ends: int, zeros: int = 0) -> Range:
+# Transfer functions. Each takes the type that the operation works in, and the ranges of its operands.
+
+
+def _hull(kind: Type, *ends: int, zeros: int = 0) -> Range:
+    """Return the range between these exact results, or the whole type if one of them wraps."""
     low, high = min(ends), max(ends)
-    if low < INT_MIN or high > INT_MAX:
-        low, high = INT_MIN, INT_MAX
-    return Range(low, high, min(zeros, 32))
+    if low < kind.min or high > kind.max:
+        low, high = kind.min, kind.max
+    return Range(low, high, min(zeros, kind.bits))
 
 
-def _clamped(low: int, high: int, element: Element = Element.I32) -> Range:
-    least, greatest = element.limits
-    return Range(min(max(low, least), greatest), min(max(high, least), greatest))
+def _saturate(kind: Type, low: int, high: int) -> Range:
+    return Range(min(max(low, kind.min), kind.max), min(max(high, kind.min), kind.max))
 
 
-def _products(a: Range, b: Range) -> list[int]:
-    return [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+def _truncate(a: Range, element: Element) -> Range:
+    return a if a.fits(element) else Range(*element.limits, a.zeros)
 
 
-def _counts(count: Range) -> tuple[int, int]:
-    return (count.low, count.high) if count.within(0, 31) else (0, 31)
+def _products(a: Range, b: Range) -> tuple[int, ...]:
+    return (a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high)
 
 
-def _shift_left(a: Range, count: Range) -> Range:
-    counts = _counts(count)
-    return _hull(*(x << k for x in (a.low, a.high) for k in counts), zeros=a.zeros + counts[0])
+def _shift_counts(kind: Type, count: Range) -> tuple[int, int]:
+    """Return the least and greatest shift. Counts are taken modulo the width."""
+    return (count.low, count.high) if count.within(0, kind.bits - 1) else (0, kind.bits - 1)
 
 
-def _shift_right(a: Range, count: Range) -> Range:
-    counts = _counts(count)
-    return _hull(*(x >> k for x in (a.low, a.high) for k in counts), zeros=max(0, a.zeros - counts[1]))
+def _shift_left(kind: Type, a: Range, count: Range) -> Range:
+    least, most = _shift_counts(kind, count)
+    return _hull(kind, a.low << least, a.low << most, a.high << least, a.high << most, zeros=a.zeros + least)
 
 
-def _shift_right_unsigned(a: Range, count: Range) -> Range:
-    return _shift_right(a, count) if a.low >= 0 else _hull(0, 0xFFFFFFFF >> _counts(count)[0])
+def _shift_right(kind: Type, a: Range, count: Range) -> Range:
+    least, most = _shift_counts(kind, count)
+    zeros = max(0, a.zeros - most)
+    return _hull(kind, a.low >> least, a.low >> most, a.high >> least, a.high >> most, zeros=zeros)
 
 
-def _bitwise(a: Range, b: Range) -> Range:
+def _shift_right_unsigned(kind: Type, a: Range, count: Range) -> Range:
+    if a.low >= 0:
+        return _shift_right(kind, a, count)
+    least, _ = _shift_counts(kind, count)
+    return _hull(kind, 0, kind.mask >> least)
+
+
+def _bitwise(_: Type, a: Range, b: Range) -> Range:
+    """Return a range for any bitwise operation: it needs no more bits than its wider operand."""
     width = max(a.high, b.high, ~a.low, ~b.low, 0).bit_length()
-    return Range(0 if min(a.low, b.low) >= 0 else -(1 << width), (1 << width) - 1, min(a.zeros, b.zeros))
+    low = 0 if min(a.low, b.low) >= 0 else -(1 << width)
+    return Range(low, (1 << width) - 1, min(a.zeros, b.zeros))
 
 
-def _and(a: Range, b: Range) -> Range:
-    ceilings = [side.high for side in (a, b) if side.low >= 0]
-    either = Range(0, min(ceilings)) if ceilings else _bitwise(a, b)
+def _and(kind: Type, a: Range, b: Range) -> Range:
+    masks = [side.high for side in (a, b) if side.low >= 0]
+    either = Range(0, min(masks)) if masks else _bitwise(kind, a, b)
     return Range(either.low, either.high, max(a.zeros, b.zeros))
 
 
-def _divide(a: Range, b: Range) -> Range:
-    if b.low > 0:
+def _divide(kind: Type, a: Range, b: Range) -> Range:
+    if b.low > 0:  # division truncates towards zero
         return Range(-(-min(a.low, 0) // b.low), max(a.high, 0) // b.low)
-    return _hull(-a.magnitude, a.magnitude)
+    return _hull(kind, -a.magnitude, a.magnitude)
 
 
-def _remainder(a: Range, b: Range) -> Range:
+def _remainder(_: Type, a: Range, b: Range) -> Range:
     limit = max(0, b.magnitude - 1)
     return Range(max(min(a.low, 0), -limit), min(max(a.high, 0), limit))
 
 
 def _less(a: Range, b: Range, margin: int) -> Range:
-    """Whether a + margin <= b."""
-    return exactly(1) if a.high + margin <= b.low else exactly(0) if a.low + margin > b.high else BOOLEAN
+    """Return the range of `a + margin <= b`."""
+    if a.high + margin <= b.low:
+        return _TRUE
+    return _FALSE if a.low + margin > b.high else BOOLEAN
 
 
-def _apart(a: Range, b: Range) -> bool:
-    return a.high < b.low or b.high < a.low
-
-
-def _narrowed(a: Range, element: Element) -> Range:
-    return a if a.fits(element) else Range(*element.limits, a.zeros)
-
-
-def _qmul(a: Range, b: Range) -> Range:
-    products = _products(_narrowed(a, Element.I16), _narrowed(b, Element.I16))
-    return _clamped(2 * min(products), 2 * max(products))
+def _qmul(kind: Type, a: Range, b: Range) -> Range:
+    products = _products(_truncate(a, Element.I16), _truncate(b, Element.I16))
+    return _saturate(kind, 2 * min(products), 2 * max(products))
 
 
 _TRANSFER: dict[str, Callable[..., Range]] = {
-    "copy": lambda a: a,
-    "select": lambda _, a, b: a | b,
-    "add": lambda a, b: _hull(a.low + b.low, a.high + b.high, zeros=min(a.zeros, b.zeros)),
-    "sub": lambda a, b: _hull(a.low - b.high, a.high - b.low, zeros=min(a.zeros, b.zeros)),
-    "mul": lambda a, b: _hull(*_products(a, b), zeros=a.zeros + b.zeros),
+    "copy": lambda _, a: a,
+    "select": lambda _, _condition, a, b: a | b,
+    "add": lambda kind, a, b: _hull(kind, a.low + b.low, a.high + b.high, zeros=min(a.zeros, b.zeros)),
+    "sub": lambda kind, a, b: _hull(kind, a.low - b.high, a.high - b.low, zeros=min(a.zeros, b.zeros)),
+    "mul": lambda kind, a, b: _hull(kind, *_products(a, b), zeros=a.zeros + b.zeros),
     "div": _divide,
     "rem": _remainder,
     "and": _and,
@@ -217,23 +263,26 @@ _TRANSFER: dict[str, Callable[..., Range]] = {
     "shl": _shift_left,
     "sar": _shift_right,
     "shr": _shift_right_unsigned,
-    "neg": lambda a: _hull(-a.high, -a.low, zeros=a.zeros),
-    "not": lambda a: Range(~a.high, ~a.low),
-    "abs": lambda a: _hull(0, a.magnitude, zeros=a.zeros),
-    "min": lambda a, b: Range(min(a.low, b.low), min(a.high, b.high), min(a.zeros, b.zeros)),
-    "max": lambda a, b: Range(max(a.low, b.low), max(a.high, b.high), min(a.zeros, b.zeros)),
-    "eq": lambda a, b: exactly(0) if _apart(a, b) else BOOLEAN,
-    "ne": lambda a, b: exactly(1) if _apart(a, b) else BOOLEAN,
-    "lt": lambda a, b: _less(a, b, 1),
-    "le": lambda a, b: _less(a, b, 0),
-    "gt": lambda a, b: _less(b, a, 1),
-    "ge": lambda a, b: _less(b, a, 0),
-    **{name: lambda a, to=element: _narrowed(a, to) for name, element in CONVERSIONS.items()},
-    **{name: lambda a, to=element: _clamped(a.low, a.high, to) for name, element in SATURATIONS.items()},
-    "sadd": lambda a, b: _clamped(a.low + b.low, a.high + b.high),
-    "ssub": lambda a, b: _clamped(a.low - b.high, a.high - b.low),
+    "neg": lambda kind, a: _hull(kind, -a.high, -a.low, zeros=a.zeros),
+    "not": lambda _, a: Range(~a.high, ~a.low),
+    "abs": lambda kind, a: _hull(kind, 0, a.magnitude, zeros=a.zeros),
+    "min": lambda _, a, b: Range(min(a.low, b.low), min(a.high, b.high), min(a.zeros, b.zeros)),
+    "max": lambda _, a, b: Range(max(a.low, b.low), max(a.high, b.high), min(a.zeros, b.zeros)),
+    "eq": lambda _, a, b: _FALSE if a.is_disjoint(b) else BOOLEAN,
+    "ne": lambda _, a, b: _TRUE if a.is_disjoint(b) else BOOLEAN,
+    "lt": lambda _, a, b: _less(a, b, 1),
+    "le": lambda _, a, b: _less(a, b, 0),
+    "gt": lambda _, a, b: _less(b, a, 1),
+    "ge": lambda _, a, b: _less(b, a, 0),
+    **{name: lambda _, a, to=element: _truncate(a, to) for name, element in CONVERSIONS.items()},
+    **{
+        name: lambda _, a, to=element: _saturate(to.storage, a.low, a.high)
+        for name, element in SATURATIONS.items()
+    },
+    "sadd": lambda kind, a, b: _saturate(kind, a.low + b.low, a.high + b.high),
+    "ssub": lambda kind, a, b: _saturate(kind, a.low - b.high, a.high - b.low),
     "qmul": _qmul,
-    "mulhi": lambda a, b: _hull(*(product >> 32 for product in _products(a, b))),
-    "clz": lambda _: Range(0, 32),
-    "popcount": lambda _: Range(0, 32),
+    "mulhi": lambda kind, a, b: _hull(kind, *(product >> kind.bits for product in _products(a, b))),
+    "clz": lambda kind, _: Range(0, kind.bits),
+    "popcount": lambda kind, _: Range(0, kind.bits),
 }

@@ -86,7 +86,7 @@ def ranking_trip_count(count: int | None, info: LoopInfo) -> int:
 
 def parallel_trip_count(loop: Loop, ranges: Ranges) -> int:
     """Return a trip count by which to judge whether the loop has enough work for several cores."""
-    return min(ranges.most(loop), ASSUMED.parallel)
+    return min(ranges.max_trips(loop), ASSUMED.parallel)
 
 
 def estimate_operations(body: Body) -> int:

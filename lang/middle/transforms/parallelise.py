@@ -16,7 +16,7 @@ from attrs import evolve
 from lang.middle.algebra import ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, written_arrays
-from lang.middle.analysis.parallel_loops import Division, division
+from lang.middle.analysis.parallel_loops import ParallelLoop, analyse_parallelism
 from lang.middle.analysis.reductions import Reduction
 from lang.middle.analysis.trip_counts import parallel_trip_count
 from lang.middle.builder import IRBuilder, Substitution, fresh, zero
@@ -49,7 +49,7 @@ def parallelise(kernel: Kernel, cores: int, fast_math: bool = False) -> tuple[Ke
     """The kernel for `cores` cores, and a note on each loop. If no loop divides, its `core` stays None."""
     affine = AffineAnalysis(kernel)
     decisions = dict(_decisions(kernel.body, affine, cores, fast_math))
-    divided = {loop: how for loop, how in decisions.items() if isinstance(how, Division)}
+    divided = {loop: how for loop, how in decisions.items() if isinstance(how, ParallelLoop)}
     notes = tuple(dict.fromkeys(_note(loop, how, cores) for loop, how in decisions.items()))
     if not divided:
         return kernel, notes
@@ -65,16 +65,16 @@ def parallelise(kernel: Kernel, cores: int, fast_math: bool = False) -> tuple[Ke
 
 def _decisions(
     body: Body, affine: AffineAnalysis, cores: int, fast_math: bool
-) -> Iterator[tuple[Loop, Division | str]]:
+) -> Iterator[tuple[Loop, ParallelLoop | str]]:
     for loop in (node for node in body if isinstance(node, Loop)):
         if _work((loop,), affine) < LEAST_WORK:
             yield loop, "it has too little work to share"
             continue
-        how = division(loop, affine, fast_math)
-        most = affine.ranges.most(loop)
+        how = analyse_parallelism(loop, affine, fast_math)
+        most = affine.ranges.max_trips(loop)
         if loop.keep_going is None and (isinstance(how, str) or most < cores):
             inner = dict(_decisions(loop.body, affine, cores, fast_math))
-            if isinstance(how, str) or any(isinstance(found, Division) for found in inner.values()):
+            if isinstance(how, str) or any(isinstance(found, ParallelLoop) for found in inner.values()):
                 yield loop, how if isinstance(how, str) else "it has fewer iterations than there are cores"
                 yield from inner.items()
                 continue
@@ -88,7 +88,7 @@ def _work(body: Body, affine: AffineAnalysis) -> int:
     )
 
 
-def _note(loop: Loop, how: Division | str, cores: int) -> str:
+def _note(loop: Loop, how: ParallelLoop | str, cores: int) -> str:
     if isinstance(how, str):
         return f"the loop at line {loop.span.line} is not divided among the cores: {how}"
     extras = [f"`{c.value.name or 'total'}` is combined by {opcode}" for c, opcode in how.reductions.items()]
@@ -97,7 +97,7 @@ def _note(loop: Loop, how: Division | str, cores: int) -> str:
 
 
 class _Spreader(IRBuilder):
-    def __init__(self, affine: AffineAnalysis, divided: dict[Loop, Division], cores: int) -> None:
+    def __init__(self, affine: AffineAnalysis, divided: dict[Loop, ParallelLoop], cores: int) -> None:
         super().__init__(affine.kernel.span)  # without known ranges, since a reduction starts from elsewhere
         self.affine, self.divided, self.cores = affine, divided, cores
         self.core = Value(name="core")
@@ -167,7 +167,7 @@ class _Spreader(IRBuilder):
             )
             for c in loop.carried
         )
-        most = -(-self.affine.ranges.most(loop) // self.cores)
+        most = -(-self.affine.ranges.max_trips(loop) // self.cores)
         part = evolve(loop, count=share, carried=carried, info=evolve(loop.info, max_trips=most))
         head = self.open(part, new)
         new[loop.index] = self.op("add", first, head.index, name=loop.index.name)

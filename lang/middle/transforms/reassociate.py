@@ -14,7 +14,7 @@ from itertools import count
 from attrs import frozen
 
 from lang.middle.analysis.affine import AffineAnalysis
-from lang.middle.analysis.reductions import SUBTRACTS, associative
+from lang.middle.analysis.reductions import SUBTRACTS, is_associative
 from lang.middle.builder import Substitution
 from lang.middle.ir import Const, Kernel, Loop, Node, Op, Operand, is_innermost
 from lang.middle.opcodes import OPCODES
@@ -67,7 +67,7 @@ class _Reassociator(Simplifier):
 
     def _kind(self, op: Op) -> str:
         kind = SUBTRACTS.get(op.opcode, op.opcode)
-        return kind if associative(kind, self.fast_math) else ""
+        return kind if is_associative(kind, self.fast_math) else ""
 
     def _terms(self, root: Op, new: Substitution) -> list[_Term]:
         """The expression's operands, earliest first."""

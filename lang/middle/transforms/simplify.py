@@ -46,7 +46,7 @@ class Simplifier(IRBuilder):
     def emit(self, node: Node, depth: int | None = None) -> None:
         if isinstance(node, Load):
             self._guards[node.result] = node.guard
-        elif isinstance(node, Loop) and (most := self.ranges.most(node)) < UNBOUNDED:
+        elif isinstance(node, Loop) and (most := self.ranges.max_trips(node)) < UNBOUNDED:
             node = evolve(node, info=evolve(node.info, max_trips=most))
         super().emit(node, depth)
 

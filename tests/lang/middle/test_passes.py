@@ -15,7 +15,7 @@ from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate
 from lang.middle.transforms.recurrences import shorten_recurrences
 from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
-from lang.middle.verifier import Malformed, verify_ir
+from lang.middle.verifier import MalformedIR, verify_ir
 from tests.lang.middle.support import assert_same, census, hot, lowered
 
 HEAD = "kernel k(n: i32, x: i16[2 * n + 9], inout a: i32[n * n + 2 * n + 9], inout m: i32[n][n]) -> i32"
@@ -217,5 +217,5 @@ def test_the_printer():
 
 def test_a_use_before_its_definition_is_malformed():
     kernel = kernel_of("s = n * n + 1")
-    with pytest.raises(Malformed, match="out of its scope"):
+    with pytest.raises(MalformedIR, match="out of its scope"):
         verify_ir(evolve(kernel, body=kernel.body[::-1]))
