@@ -2,8 +2,8 @@
 
 Sums, differences, products and constant left shifts are expanded; anything else is a variable of the
 polynomial. A carried value that gains the same amount every iteration (a basic induction variable) is written
-in terms of its loop's index. All arithmetic wraps as `INDEX_TYPE` does, and a value of any other type is left as
-a variable. This is the part of LLVM's scalar evolution that counted loops need.
+in terms of its loop's index. All arithmetic wraps as `INDEX_TYPE` does, and a value of any other type is left
+as a variable. This is the part of LLVM's scalar evolution that counted loops need.
 """
 
 from __future__ import annotations

@@ -19,20 +19,24 @@ from lang.middle.ir import (
     Load,
     Loop,
     Node,
+    Op,
     Operand,
     Store,
     Value,
+    all_operands,
+    map_bodies,
     operands,
-    walk,
 )
 from lang.signature import Role
 
-_Item = Operand | Node | Array | None  # None is always live
+_Item = Operand | Node | Array | None  # anything that can be live; None always is
+_Needs = defaultdict[_Item, list[_Item]]  # what each item keeps alive
 
 
 def eliminate_dead_code(kernel: Kernel) -> Kernel:
-    needs: defaultdict[_Item, list[_Item]] = defaultdict(list)
-    _link(kernel.body, None, needs)
+    """Return the kernel without whatever cannot affect its parameters or its result."""
+    needs: _Needs = defaultdict(list)
+    _record_needs(kernel.body, None, needs)
     parameters = [array for array in kernel.arrays if array.role not in (Role.LOCAL, Role.TABLE)]
     pending: list[_Item] = [None, kernel.result, *parameters]
     live: set[_Item] = set()
@@ -42,44 +46,52 @@ def eliminate_dead_code(kernel: Kernel) -> Kernel:
             live.add(item)
             pending += needs.get(item, ())
     arrays = tuple(array for array in kernel.arrays if array in live)
-    return evolve(kernel, body=_kept(kernel.body, live), arrays=arrays)
+    return evolve(kernel, body=_sweep(kernel.body, live), arrays=arrays)
 
 
 def use_counts(body: Body, *also: Operand | None) -> dict[Value, int]:
-    """How often each value is read, at any depth. Reading one that is never read gives 0."""
+    """Return how often each value is read, at any depth or in `also`. A value that is never read gives 0."""
     counts: defaultdict[Value, int] = defaultdict(int)
-    for operand in (*also, *(operand for node in walk(body) for operand in operands(node))):
+    for operand in (*also, *all_operands(body)):
         if isinstance(operand, Value):
             counts[operand] += 1
     return counts
 
 
-def _link(body: Body, parent: Loop | None, needs: defaultdict[_Item, list[_Item]]) -> None:
+def _record_needs(body: Body, parent: Loop | None, needs: _Needs) -> None:
+    """Record what each node and value of the body keeps alive. `parent` is the loop whose body it is."""
     for node in body:
         if isinstance(node, Loop):
             needs[node] += (parent, node.count, node.keep_going)
             for carried in node.carried:
                 needs[carried.result].append(carried.value)
                 needs[carried.value] += (node, carried.init, carried.next)
-            _link(node.body, node, needs)
+            _record_needs(node.body, node, needs)
         elif isinstance(node, Store):
             needs[node.place.array].append(node)
             needs[node] += (parent, *operands(node))
         elif isinstance(node, Fence):
             needs[None].append(node)
             needs[node] += (parent, *operands(node))
-            needs[node] += (r.place.array for r in node.regions) if isinstance(node, Intrinsic) else ()
+            if isinstance(node, Intrinsic):
+                needs[node] += (region.place.array for region in node.regions)
         else:
-            needs[node.result] += (*operands(node), node.place.array if isinstance(node, Load) else None)
+            needs[node.result] += operands(node)
+            if isinstance(node, Load):
+                needs[node.result].append(node.place.array)
 
 
-def _kept(body: Body, live: set[_Item]) -> Body:
+def _sweep(body: Body, live: set[_Item]) -> Body:
+    """Return the body with only its live nodes and variables."""
     kept: list[Node] = []
     for node in body:
-        if (node if isinstance(node, Loop | Store | Fence) else node.result) not in live:
-            continue
-        if isinstance(node, Loop):
-            carried = tuple(carried for carried in node.carried if carried.value in live)
-            node = evolve(node, carried=carried, body=_kept(node.body, live))
-        kept.append(node)
+        if isinstance(node, (Op, Load)):
+            if node.result in live:
+                kept.append(node)
+        elif node in live:
+            if isinstance(node, Loop):
+                node = evolve(
+                    node, carried=tuple(carried for carried in node.carried if carried.value in live)
+                )
+            kept.append(map_bodies(node, lambda child: _sweep(child, live)))
     return tuple(kept)

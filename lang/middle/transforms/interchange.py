@@ -1,6 +1,8 @@
 """Moves an innermost loop outwards, for as long as it carries no dependence in its new place.
 
-An update such as `c[j] += a[k] * b[k][j]` then stays at one element, which `promote` can keep in a register.
+An update such as `c[j] += a[k] * b[k][j]` then stays at one element, which scalar promotion can keep in a
+register. This is loop interchange (Allen and Kennedy, 1984).
+
 The test is made on the result, and suffices: iterations that share an element keep their order.
 """
 
@@ -10,47 +12,54 @@ from attrs import evolve
 
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by, written_arrays
-from lang.middle.ir import Kernel, Load, Loop, Node, Op, Value, has_fence, is_innermost, loops, walk
+from lang.middle.ir import (
+    Kernel,
+    Load,
+    Loop,
+    Op,
+    Value,
+    has_fence,
+    is_hot_innermost,
+    loops,
+    map_loops,
+    walk,
+)
 from lang.middle.transforms.simplify import Simplifier
 
 
 def interchange(kernel: Kernel) -> Kernel:
-    """The kernel itself if no loop can be moved."""
+    """Return the kernel with each innermost loop moved outwards, or the kernel itself if none can be."""
     moved = kernel
-    for index in [
-        loop.index for loop in loops(kernel.body) if is_innermost(loop) and not loop.info.is_remainder
-    ]:
-        while outer := next((loop for loop in loops(moved.body) if _ends_with(loop, index)), None):
-            turned = _turned(outer, AffineAnalysis(moved))
-            if turned is None or carried_by(turned, AffineAnalysis(attempt := _with(moved, outer, turned))):
-                break
-            moved = attempt
+    for loop in filter(is_hot_innermost, loops(kernel.body)):
+        while further := _move_out_one_level(moved, loop.index):
+            moved = further
     return kernel if moved is kernel else Simplifier(moved).run()
 
 
-def _ends_with(loop: Loop, index: Value) -> bool:
-    return any(isinstance(last, Loop) and last.index is index for last in loop.body[-1:])
+def _move_out_one_level(kernel: Kernel, index: Value) -> Kernel | None:
+    """Swap the loop that has this index with the loop around it, if that keeps the meaning."""
+    for outer in loops(kernel.body):
+        inner = outer.body[-1] if outer.body else None
+        if isinstance(inner, Loop) and inner.index is index and _can_swap(outer, inner, kernel):
+            swapped = evolve(inner, body=(evolve(outer, body=outer.body[:-1] + inner.body),))
+            attempt = _replace_loop(kernel, outer, swapped)
+            return None if carried_by(swapped, AffineAnalysis(attempt)) else attempt
+    return None
 
 
-def _turned(outer: Loop, affine: AffineAnalysis) -> Loop | None:
-    """What stands before the inner loop moves into it, so it must not depend on what that loop stores."""
-    *before, inner = outer.body
-    assert isinstance(inner, Loop)
+def _can_swap(outer: Loop, inner: Loop, kernel: Kernel) -> bool:
+    """Return whether a loop and the one that ends its body have a form that can be swapped."""
+    for loop in (outer, inner):
+        if loop.carried or loop.keep_going is not None or loop.info.requested_unroll is not None:
+            return False
+    # What stands before the inner loop moves into it, so it must not depend on what that loop stores.
     written = written_arrays(walk(inner.body))
-    movable = (isinstance(n, Op) or (isinstance(n, Load) and n.place.array not in written) for n in before)
-    plain = (
-        not loop.carried and loop.keep_going is None and loop.info.requested_unroll is None
-        for loop in (outer, inner)
-    )
-    if not all(movable) or not all(plain) or affine.varies(inner.count, outer) or has_fence(inner):
-        return None
-    return evolve(inner, body=(evolve(outer, body=(*before, *inner.body)),))
+    for node in outer.body[:-1]:
+        is_safe_load = isinstance(node, Load) and node.place.array not in written
+        if not isinstance(node, Op) and not is_safe_load:
+            return False
+    return not has_fence(inner) and not AffineAnalysis(kernel).varies(inner.count, outer)
 
 
-def _with(kernel: Kernel, old: Loop, new: Loop) -> Kernel:
-    def replaced(node: Node) -> Node:
-        if node is old:
-            return new
-        return evolve(node, body=tuple(map(replaced, node.body))) if isinstance(node, Loop) else node
-
-    return evolve(kernel, body=tuple(map(replaced, kernel.body)))
+def _replace_loop(kernel: Kernel, old: Loop, new: Loop) -> Kernel:
+    return evolve(kernel, body=map_loops(kernel.body, lambda loop: new if loop.index is old.index else loop))

@@ -8,10 +8,12 @@ one array in either order, one of them storing. The kernel's result is core 0's.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable
 from functools import reduce
+from itertools import product
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from lang.middle.algebra import ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
@@ -25,9 +27,9 @@ from lang.middle.ir import (
     Barrier,
     Body,
     Carried,
+    Compound,
     Const,
     Kernel,
-    Load,
     Loop,
     LoopInfo,
     Node,
@@ -35,6 +37,9 @@ from lang.middle.ir import (
     Place,
     Store,
     Value,
+    all_operands,
+    child_loops,
+    loops,
     operands,
     results,
     walk,
@@ -46,46 +51,49 @@ LEAST_WORK = 256  # operations; a loop with fewer is done before the cores could
 
 
 def parallelise(kernel: Kernel, cores: int, fast_math: bool = False) -> tuple[Kernel, tuple[str, ...]]:
-    """The kernel for `cores` cores, and a note on each loop. If no loop divides, its `core` stays None."""
+    """Return the kernel for `cores` cores, and a note on each loop. If none divides, `core` stays None."""
     affine = AffineAnalysis(kernel)
-    decisions = dict(_decisions(kernel.body, affine, cores, fast_math))
+    decisions = _decide(kernel.body, affine, cores, fast_math)
     divided = {loop: how for loop, how in decisions.items() if isinstance(how, ParallelLoop)}
     notes = tuple(dict.fromkeys(_note(loop, how, cores) for loop, how in decisions.items()))
     if not divided:
         return kernel, notes
-    build = _Spreader(affine, divided, cores)
+    build = _SpmdBuilder(affine, divided, cores)
     new = Substitution()
-    build.in_step(kernel.body, new)
+    build.copy_replicated(kernel.body, new)
     arrays = (*kernel.arrays, *build.arrays)
-    spmd = evolve(
-        kernel, body=build.finish(), result=new.optional(kernel.result), arrays=arrays, core=build.core
-    )
+    result = new.optional(kernel.result)
+    spmd = evolve(kernel, body=build.finish(), result=result, arrays=arrays, core=build.core)
     return eliminate_dead_code(spmd), notes
 
 
-def _decisions(
+def _decide(
     body: Body, affine: AffineAnalysis, cores: int, fast_math: bool
-) -> Iterator[tuple[Loop, ParallelLoop | str]]:
-    for loop in (node for node in body if isinstance(node, Loop)):
-        if _work((loop,), affine) < LEAST_WORK:
-            yield loop, "it has too little work to share"
+) -> dict[Loop, ParallelLoop | str]:
+    """Return, from the outside in, how each loop is divided or why it is not."""
+    decisions: dict[Loop, ParallelLoop | str] = {}
+    for loop in child_loops(body):
+        if _work(loop, affine) < LEAST_WORK:
+            decisions[loop] = "it has too little work to share"
             continue
-        how = analyse_parallelism(loop, affine, fast_math)
-        most = affine.ranges.max_trips(loop)
-        if loop.keep_going is None and (isinstance(how, str) or most < cores):
-            inner = dict(_decisions(loop.body, affine, cores, fast_math))
-            if isinstance(how, str) or any(isinstance(found, ParallelLoop) for found in inner.values()):
-                yield loop, how if isinstance(how, str) else "it has fewer iterations than there are cores"
-                yield from inner.items()
-                continue
-        yield loop, how
+        how = decisions[loop] = analyse_parallelism(loop, affine, fast_math)
+        if loop.keep_going is not None:  # the cores could not agree on when to leave it
+            continue
+        if isinstance(how, str):
+            decisions |= _decide(loop.body, affine, cores, fast_math)
+        elif affine.ranges.max_trips(loop) < cores:
+            inner = _decide(loop.body, affine, cores, fast_math)
+            if any(isinstance(found, ParallelLoop) for found in inner.values()):
+                decisions[loop] = "it has fewer iterations than there are cores"
+                decisions |= inner
+    return decisions
 
 
-def _work(body: Body, affine: AffineAnalysis) -> int:
-    return sum(
-        parallel_trip_count(node, affine.ranges) * _work(node.body, affine) if isinstance(node, Loop) else 1
-        for node in body
-    )
+def _work(loop: Loop, affine: AffineAnalysis) -> int:
+    """Return about how many operations one run of the loop executes."""
+    inner = child_loops(loop.body)
+    per_iteration = len(loop.body) - len(inner) + sum(_work(child, affine) for child in inner)
+    return parallel_trip_count(loop, affine.ranges) * per_iteration
 
 
 def _note(loop: Loop, how: ParallelLoop | str, cores: int) -> str:
@@ -96,37 +104,63 @@ def _note(loop: Loop, how: ParallelLoop | str, cores: int) -> str:
     return "; ".join([f"the loop at line {loop.span.line} is divided among {cores} cores", *extras])
 
 
-class _Spreader(IRBuilder):
+@frozen
+class _ArrayUse:
+    """How some code touches a writable array."""
+
+    array: Array
+    stores: bool
+    by_leader: bool  # only core 0 does
+
+    def races_with(self, other: _ArrayUse) -> bool:
+        same_core = self.by_leader and other.by_leader
+        return self.array is other.array and (self.stores or other.stores) and not same_core
+
+
+class _SpmdBuilder(IRBuilder):
+    """Builds the one program that every core runs (single program, multiple data). Core 0 is the leader."""
+
     def __init__(self, affine: AffineAnalysis, divided: dict[Loop, ParallelLoop], cores: int) -> None:
         super().__init__(affine.kernel.span)  # without known ranges, since a reduction starts from elsewhere
-        self.affine, self.divided, self.cores = affine, divided, cores
+        self.affine = affine
+        self.divided = divided
+        self.cores = cores
         self.core = Value(name="core")
         self.leader = self.op("eq", self.core, ZERO, name="core == 0")
         self.arrays: list[Array] = []
         self.written = set(written_arrays(walk(affine.kernel.body)))
         self.private: dict[Array, Array] = {}
-        self.solo: set[Operand] = set()  # old values that only core 0 knows
-        self.pending: set[tuple[Array, bool, bool]] = set()  # since the last barrier: array, store, by core 0
+        self.leader_only: set[Operand] = set()  # old values that only core 0 knows
+        self.pending: set[_ArrayUse] = set()  # since the last barrier
 
-    def in_step(self, body: Body, new: Substitution) -> None:
-        """A body that every core goes through."""
+    def copy_replicated(self, body: Body, new: Substitution) -> None:
+        """Copy a body that every core goes through."""
         for node in body:
             self.span = node.span
-            if isinstance(node, Loop) and any(inner in self.divided for inner in walk((node,))):
-                self.broadcast(_reads(node), new)
-                self.divide(node, new) if node in self.divided else self.surround(node, new)
-            elif isinstance(node, Loop) or (
-                isinstance(node, MemoryAccess) and node.place.array in self.written
-            ):
-                self.alone(node, new)
-            elif self.solo.isdisjoint(operands(node)):
-                self.visit(node, new)
+            if isinstance(node, Loop) and any(inner in self.divided for inner in loops((node,))):
+                self.broadcast(all_operands((node,)), new)
+                if node in self.divided:
+                    self.copy_divided_loop(node, new)
+                else:
+                    self.copy_enclosing_loop(node, new)
+            elif self.needs_leader(node):
+                self.copy_for_leader(node, new)
             else:
-                self.alone(node, new)
+                self.visit(node, new)
 
-    def alone(self, node: Node, new: Substitution) -> None:
-        self.solo.update(results(node))
-        self.touch(node, by_leader=True)
+    def needs_leader(self, node: Node) -> bool:
+        """Return whether a node that holds no divided loop must be left to core 0."""
+        touches_shared_memory = isinstance(node, MemoryAccess) and node.place.array in self.written
+        return (
+            isinstance(node, Compound)
+            or touches_shared_memory
+            or not self.leader_only.isdisjoint(operands(node))
+        )
+
+    def copy_for_leader(self, node: Node, new: Substitution) -> None:
+        """Copy a node so that only core 0 runs it."""
+        self.leader_only.update(results(node))
+        self.record_uses(node, by_leader=True)
         if isinstance(node, Loop):
             # Inside a loop that runs once or never, this one keeps its own count for later passes to use.
             once = Value(name="core 0")
@@ -136,73 +170,77 @@ class _Spreader(IRBuilder):
             self.emit(Loop(once, self.leader, tuple(out), self.leave(), LoopInfo(node.span, max_trips=1)))
             new.update((old, carried.result) for old, carried in zip(results(node), out, strict=True))
         elif isinstance(node, MemoryAccess):
-            guard = (
-                self.leader if node.guard is None else self.op("select", self.leader, new(node.guard), ZERO)
-            )
+            guard = self.leader
+            if node.guard is not None:
+                guard = self.op("select", self.leader, new(node.guard), ZERO)
             self.visit(evolve(node, guard=guard), new)
         else:
             self.visit(node, new)
 
-    def surround(self, loop: Loop, new: Substitution) -> None:
-        self.settle()
+    def copy_enclosing_loop(self, loop: Loop, new: Substitution) -> None:
+        """Copy a loop that holds a divided one. The cores go through its iterations together."""
+        self.synchronise()
         head = self.open(loop, new)
-        self.in_step(loop.body, new)
+        self.copy_replicated(loop.body, new)
         self.broadcast((carried.next for carried in loop.carried), new)
-        self.settle()
+        self.synchronise()
         self.close(loop, head, new)
 
-    def divide(self, loop: Loop, new: Substitution) -> None:
+    def copy_divided_loop(self, loop: Loop, new: Substitution) -> None:
+        """Copy a loop so that each core runs one stretch of its iterations."""
         how = self.divided[loop]
-        self.touch(loop, by_leader=False)
+        self.record_uses(loop, by_leader=False)
         for array in how.private:
-            self.private[array] = self.local(array.name, array.element, (self.cores, *(array.shape or ())))
-        count = self.op("max", new(loop.count), ZERO)
-        first, share = self.stretch(count)
-        carried = tuple(
-            evolve(
-                c,
-                init=Reduction(how.reductions[c]).neutral
-                if c in how.reductions
-                else self.after(c, first, new),
+            self.private[array] = self.add_local(
+                array.name, array.element, (self.cores, *(array.shape or ()))
             )
-            for c in loop.carried
-        )
-        most = -(-self.affine.ranges.max_trips(loop) // self.cores)
-        part = evolve(loop, count=share, carried=carried, info=evolve(loop.info, max_trips=most))
+        count = self.op("max", new(loop.count), ZERO)
+        first, share = self.own_iterations(count)
+        carried = []
+        for variable in loop.carried:
+            if variable in how.reductions:
+                carried.append(evolve(variable, init=Reduction(how.reductions[variable]).neutral))
+            else:
+                carried.append(evolve(variable, init=self.induction_after(variable, first, new)))
+        max_trips = math.ceil(self.affine.ranges.max_trips(loop) / self.cores)
+        part = evolve(loop, count=share, carried=tuple(carried), info=evolve(loop.info, max_trips=max_trips))
         head = self.open(part, new)
         new[loop.index] = self.op("add", first, head.index, name=loop.index.name)
         self.copy(loop.body, new)
         self.close(part, head, new)
         self.span = loop.span
-        new.update((c.result, self.after(c, count, new)) for c in loop.carried if c not in how.reductions)
-        self.combine(how.reductions, new)
+        new.update(
+            (c.result, self.induction_after(c, count, new)) for c in loop.carried if c not in how.reductions
+        )
+        self.all_reduce(how.reductions, new)
 
-    def stretch(self, count: Operand) -> tuple[Operand, Operand]:
-        """This core's first iteration, and how many it has."""
-        known, cores = constant_int(count), self.cores
+    def own_iterations(self, count: Operand) -> tuple[Operand, Operand]:
+        """Return this core's first iteration, and how many it has."""
+        cores = self.cores
+        known = constant_int(count)
         if known is not None and known % cores == 0:
             return self.op("mul", self.core, Const(known // cores)), Const(known // cores)
+        # Round up as `(count - 1) / cores + 1`, which cannot wrap.
         below = self.op("add", count, Const(-1))
-        power = cores & (cores - 1) == 0
-        fewer = (
-            self.op("sar", below, Const(cores.bit_length() - 1))
-            if power
-            else self.op("div", below, Const(cores))
-        )
+        if cores.bit_count() == 1:
+            fewer = self.op("sar", below, Const(cores.bit_length() - 1))
+        else:
+            fewer = self.op("div", below, Const(cores))
         each = self.op("add", fewer, Const(1))
         first = self.op("mul", self.core, each)
         return first, self.op("min", each, self.op("sub", count, first))
 
-    def after(self, induction: Carried, iterations: Operand, new: Substitution) -> Operand:
+    def induction_after(self, induction: Carried, iterations: Operand, new: Substitution) -> Operand:
+        """Return an induction variable's value after this many iterations."""
         value = new(induction.init)
         for step, sign in self.affine.steps(induction) or ():
             value = self.op("add" if sign > 0 else "sub", value, self.op("mul", new(step), iterations))
         return value
 
-    def combine(self, reductions: dict[Carried, str], new: Substitution) -> None:
-        """Every core stores its part of each total, and then every core gathers them all."""
+    def all_reduce(self, reductions: dict[Carried, str], new: Substitution) -> None:
+        """Let every core store its part of each total, and then gather them all."""
         size = (Const(self.cores),)
-        arrays = [self.mailbox(carried.value, self.cores) for carried in reductions]
+        arrays = [self.add_mailbox(carried.value, self.cores) for carried in reductions]
         for carried, array in zip(reductions, arrays, strict=True):
             self.store(new(carried.result), Place(array, (self.core,), size))
         self.publish(arrays)
@@ -211,15 +249,18 @@ class _Spreader(IRBuilder):
             new[carried.result] = reduce(lambda a, b: self.op(opcode, a, b), parts, new(carried.init))
 
     def broadcast(self, needed: Iterable[Operand], new: Substitution) -> None:
-        values = [value for value in dict.fromkeys(needed) if isinstance(value, Value) and value in self.solo]
-        places = [Place(self.mailbox(value, 1), (ZERO,), (Const(1),)) for value in values]
+        """Pass to every core, through memory, those of these values that only core 0 knows."""
+        values = [
+            value for value in dict.fromkeys(needed) if isinstance(value, Value) and value in self.leader_only
+        ]
+        places = [Place(self.add_mailbox(value, 1), (ZERO,), (Const(1),)) for value in values]
         for value, place in zip(values, places, strict=True):
             self.store(new(value), place, self.leader)
         self.publish([place.array for place in places])
         new.update(
             (value, self.load(place, name=value.name)) for value, place in zip(values, places, strict=True)
         )
-        self.solo.difference_update(values)
+        self.leader_only.difference_update(values)
 
     def visit(self, node: Node, new: Substitution) -> None:
         if isinstance(node, MemoryAccess) and (own := self.private.get(node.place.array)):
@@ -229,42 +270,35 @@ class _Spreader(IRBuilder):
 
     # Memory
 
-    def mailbox(self, value: Value, length: int) -> Array:
-        return self.local("shared", Element.of(value.type), (length,))
+    def add_mailbox(self, value: Value, length: int) -> Array:
+        """Add an array through which cores pass values like this one."""
+        return self.add_local("shared", Element.of(value.type), (length,))
 
-    def local(self, name: str, element: Element, shape: tuple[int, ...]) -> Array:
+    def add_local(self, name: str, element: Element, shape: tuple[int, ...]) -> Array:
+        """Add a local array, with a number after its name that makes it unique."""
         taken = {array.name for array in (*self.affine.kernel.arrays, *self.arrays)}
         name = next(f"{name}_{k}" for k in range(len(taken) + 1) if f"{name}_{k}" not in taken)
         self.arrays.append(Array(name, element, len(shape), Role.LOCAL, self.span, shape))
         return self.arrays[-1]
 
-    def touch(self, node: Node, *, by_leader: bool) -> None:
+    def record_uses(self, node: Node, *, by_leader: bool) -> None:
         """Note the node's accesses, behind a barrier if another core's earlier ones could race with them."""
-        accesses = (inner for inner in walk((node,)) if isinstance(inner, Load | Store))
-        uses = {
-            (a.place.array, isinstance(a, Store), by_leader)
-            for a in accesses
-            if a.place.array in self.written
-        }
-        if any(
-            array is other and (stores or stored) and not (by_leader and leader)
-            for array, stores, _ in uses
-            for other, stored, leader in self.pending
-        ):
-            self.settle()
+        uses = set()
+        for access in walk((node,)):
+            if isinstance(access, MemoryAccess) and access.place.array in self.written:
+                uses.add(_ArrayUse(access.place.array, isinstance(access, Store), by_leader))
+        if any(use.races_with(earlier) for use, earlier in product(uses, self.pending)):
+            self.synchronise()
         self.pending |= uses
 
     def publish(self, arrays: list[Array]) -> None:
         """Wait until what was just stored in these arrays may be loaded by any core."""
         if arrays:
             self.emit(Barrier(self.span))
-            self.pending = {(array, False, False) for array in arrays}
+            self.pending = {_ArrayUse(array, stores=False, by_leader=False) for array in arrays}
 
-    def settle(self) -> None:
+    def synchronise(self) -> None:
+        """Emit a barrier, unless nothing has been touched since the last."""
         if self.pending:
             self.emit(Barrier(self.span))
             self.pending = set()
-
-
-def _reads(loop: Loop) -> Iterator[Operand]:
-    return (operand for node in walk((loop,)) for operand in operands(node))

@@ -1,7 +1,7 @@
-"""The builder that optimising passes use: it also spots idioms, and loops that need not be loops.
+"""Defines the builder that optimising passes use, which also spots idioms and loops that need not be loops.
 
 Unlike `algebra`, these rules do bring in new operations, such as `max` for a comparison and a `select`.
-Selection expands them again where the machine has none.
+Selection expands them again where the machine has none. LLVM's counterpart is InstCombine.
 """
 
 from __future__ import annotations
@@ -13,15 +13,17 @@ from attrs import evolve
 from lang.middle.algebra import MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, SATURATIONS, value_ranges
 from lang.middle.builder import IRBuilder, Substitution
-from lang.middle.ir import Body, Const, Kernel, Load, Loop, Node, Operand, Place, Value
-from lang.middle.opcodes import INT_MAX
+from lang.middle.ir import Body, Carried, Const, Kernel, Load, Loop, Node, Op, Operand, Place, Value
+from lang.types import Type
 
-UNBOUNDED = 2**20  # a bound on a trip count this high says nothing useful
+_UNBOUNDED = 2**20  # a bound on a trip count this high says nothing useful
 _INVERSE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
-_EXTREMES = {"lt": "min", "le": "min", "gt": "max", "ge": "max", "flt": "fmin", "fgt": "fmax"}
+_MIN_OR_MAX = {"lt": "min", "le": "min", "gt": "max", "ge": "max", "flt": "fmin", "fgt": "fmax"}
 
 
 class Simplifier(IRBuilder):
+    """Copies one kernel, with its value ranges at hand. Most passes are subclasses of this."""
+
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel.span, value_ranges(kernel))
         self.kernel = kernel
@@ -29,10 +31,11 @@ class Simplifier(IRBuilder):
         self._counts: list[Operand] = []  # of each open loop
 
     def run(self) -> Kernel:
+        """Return the rewritten kernel."""
         return self.rewrite(self.kernel)
 
     def runs(self, count: Operand) -> Operand:
-        """Whether a loop with this count, placed here, would run at all."""
+        """Return a condition that holds if a loop with this count, placed here, would run at all."""
         return ONE if count in self._counts else self.op("gt", count, ZERO)
 
     def enter(self, count: Operand, index: Value, carried: Iterable[Value] = ()) -> None:
@@ -46,43 +49,49 @@ class Simplifier(IRBuilder):
     def emit(self, node: Node, depth: int | None = None) -> None:
         if isinstance(node, Load):
             self._guards[node.result] = node.guard
-        elif isinstance(node, Loop) and (most := self.ranges.max_trips(node)) < UNBOUNDED:
-            node = evolve(node, info=evolve(node.info, max_trips=most))
+        elif isinstance(node, Loop):
+            max_trips = self.ranges.max_trips(node)
+            if max_trips < _UNBOUNDED:
+                node = evolve(node, info=evolve(node.info, max_trips=max_trips))
         super().emit(node, depth)
 
     def load(self, place: Place, guard: Operand | None = None, name: str = "") -> Operand:
         if (test := self.match(guard, "gt")) and test[1] == ZERO:
             guard = self.runs(test[0])
-        return super().load(place, guard and self._truth(guard), name)
+        return super().load(place, self._simplify_guard(guard), name)
 
     def store(self, value: Operand, place: Place, guard: Operand | None = None) -> None:
-        super().store(self._low_bits(value, place.array.element.size), place, guard and self._truth(guard))
+        value = self._low_bits(value, place.array.element.storage)
+        super().store(value, place, self._simplify_guard(guard))
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
+        """Copy a loop without its redundant variables, or just its body if it runs once or never."""
         known = self.ranges(new(loop.count))
         if known.high <= 0 or known.low == known.high == 1:
-            self.flatten(loop, max(0, known.high), new)
+            self.unroll_fully(loop, max(0, known.high), new)
             return
-        fixed = [c for c in loop.carried if c.next in (c.value, c.init)]
-        new.update((value, new(c.init)) for c in fixed for value in (c.value, c.result))
-        varying = [c for c in loop.carried if c not in fixed]
-        firsts = {(c.init, c.next): c for c in reversed(varying)}
-        twins = [(c, firsts[c.init, c.next]) for c in varying]
-        loop = evolve(loop, carried=tuple(c for c, first in twins if c is first))
+        distinct: dict[tuple[Operand, Operand], Carried] = {}
+        leaders = []  # each variable, with the first that has the same `init` and `next`
+        for carried in loop.carried:
+            if carried.next in (carried.value, carried.init):  # it never changes
+                new[carried.value] = new[carried.result] = new(carried.init)
+            else:
+                leaders.append((carried, distinct.setdefault((carried.init, carried.next), carried)))
+        loop = evolve(loop, carried=tuple(distinct.values()))
         head = self.open(loop, new)
-        new.update((c.value, new(first.value)) for c, first in twins)
+        new.update((carried.value, new(leader.value)) for carried, leader in leaders)
         self.copy(loop.body, new)
         self.close(loop, head, new)
-        new.update((c.result, new(first.result)) for c, first in twins)
+        new.update((carried.result, new(leader.result)) for carried, leader in leaders)
 
-    def flatten(self, loop: Loop, count: int, new: Substitution) -> None:
+    def unroll_fully(self, loop: Loop, count: int, new: Substitution) -> None:
         """Copy the body once for each iteration, with no loop around it."""
         values = [new(carried.init) for carried in loop.carried]
         for index in range(count):
-            values = self.iteration(loop, Const(index), values, new)
+            values = self.copy_iteration(loop, Const(index), values, new)
         new.update(zip((carried.result for carried in loop.carried), values, strict=True))
 
-    def iteration(
+    def copy_iteration(
         self, loop: Loop, index: Operand, values: list[Operand], new: Substitution
     ) -> list[Operand]:
         """Copy the body once, given the carried values, and return the next ones."""
@@ -95,39 +104,43 @@ class Simplifier(IRBuilder):
         if simpler := super().simplified(opcode, args):
             return simpler
         if opcode == "select":
-            return self._select(*args) or self._choice(*args)
-        if opcode in CONVERSIONS and (bits := self._low_bits(args[0], CONVERSIONS[opcode].size)) != args[0]:
-            return self.op(opcode, bits)
+            return self._fold_select(*args) or self._fold_min_max_abs(*args)
+        if opcode in CONVERSIONS:
+            source = self._low_bits(args[0], CONVERSIONS[opcode].storage)
+            return None if source == args[0] else self.op(opcode, source)
         if len(args) != 2:
             return None
         constant = constant_int(args[1])
-        found = None if constant is None else self._with_constant(opcode, args[0], constant)
-        return found or self._binary(opcode, *args)
+        found = None if constant is None else self._fold_with_constant(opcode, args[0], constant)
+        return found or self._fold_binary(opcode, *args)
+
+    def _simplify_guard(self, guard: Operand | None) -> Operand | None:
+        return None if guard is None else self._truth(guard)
 
     def _truth(self, condition: Operand) -> Operand:
-        """Something simpler that is zero exactly when the condition is."""
+        """Return something simpler that is zero exactly when the condition is."""
         test = self.match(condition, "ne")
         return test[0] if test and test[1] == ZERO else condition
 
-    def _low_bits(self, value: Operand, size: int) -> Operand:
-        """Something simpler with the same lowest `size` bytes."""
-        op, mask = self.definition(value), (1 << 8 * size) - 1
-        if op and op.opcode in CONVERSIONS and CONVERSIONS[op.opcode].size >= size:
+    def _low_bits(self, value: Operand, narrow: Type) -> Operand:
+        """Return something simpler that is the same once it is truncated to the narrow type."""
+        op = self.definition(value)
+        if op is None:
+            return value
+        if op.opcode in CONVERSIONS and CONVERSIONS[op.opcode].storage.bits >= narrow.bits:
             return op.args[0]
-        return (
-            op.args[0]
-            if op and op.opcode == "and" and (constant_int(op.args[1]) or 0) & mask == mask
-            else value
-        )
+        if op.opcode == "and" and (constant_int(op.args[1]) or 0) & narrow.mask == narrow.mask:
+            return op.args[0]
+        return value
 
-    def _opposite(self, x: Operand, y: Operand) -> bool:
-        """Whether one is 1 and the other 0, whichever way round."""
+    def _are_opposite(self, x: Operand, y: Operand) -> bool:
+        """Return whether one is 1 and the other 0, whichever way round."""
         first, second = self.definition(x), self.definition(y)
         if first and second and _INVERSE.get(first.opcode) == second.opcode and first.args == second.args:
             return True
         return any(self.match(a, "eq") == (b, ZERO) and self.ranges(b).boolean for a, b in ((x, y), (y, x)))
 
-    def _select(self, condition: Operand, yes: Operand, no: Operand) -> Operand | None:
+    def _fold_select(self, condition: Operand, yes: Operand, no: Operand) -> Operand | None:
         if (truth := self._truth(condition)) != condition:
             return self.op("select", truth, yes, no)
         if (test := self.match(condition, "eq")) and test[1] == ZERO:
@@ -136,63 +149,73 @@ class Simplifier(IRBuilder):
             return yes
         if {yes, no} == {ZERO, ONE}:
             return self.op("ne" if yes == ONE else "eq", condition, ZERO)
-        if (inner := self.match(no, "select")) and self._opposite(condition, inner[0]):
+        if (inner := self.match(no, "select")) and self._are_opposite(condition, inner[0]):
             return self.op("select", condition, yes, inner[1])
         return None
 
-    def _choice(self, condition: Operand, yes: Operand, no: Operand) -> Operand | None:
-        """A `select` between the operands of its own comparison."""
+    def _fold_min_max_abs(self, condition: Operand, yes: Operand, no: Operand) -> Operand | None:
+        """Recognise a `select` between the operands of its own comparison, or between their differences."""
         test = self.definition(condition)
-        if test is None or test.opcode not in _EXTREMES:
+        if test is None or test.opcode not in _MIN_OR_MAX:
             return None
         for opcode, (x, y) in ((test.opcode, test.args), (MIRRORED[test.opcode], test.args[::-1])):
             if (yes, no) == (x, y):
-                return self.op(_EXTREMES[opcode], x, y)
-            if opcode in ("gt", "ge") and self._difference(yes, x, y) and self._difference(no, y, x):
+                return self.op(_MIN_OR_MAX[opcode], x, y)
+            if opcode in ("gt", "ge") and self._is_difference(yes, x, y) and self._is_difference(no, y, x):
                 return self.op("abs", no if x == ZERO else yes)
         return None
 
-    def _difference(self, value: Operand, x: Operand, y: Operand) -> bool:
-        """Whether the value is `x - y`, by a subtraction from or of zero or one that cannot wrap."""
+    def _is_difference(self, value: Operand, x: Operand, y: Operand) -> bool:
+        """Return whether the value is `x - y`, by a subtraction from or of zero or one that cannot wrap."""
         if ZERO in (x, y):
             return value == x if y == ZERO else self.match(value, "neg") == (y,)
-        small = self.ranges(x).magnitude + self.ranges(y).magnitude <= INT_MAX
+        small = self.ranges(x).magnitude + self.ranges(y).magnitude <= x.type.max
         return small and self.match(value, "sub") == (x, y)
 
-    def _with_constant(self, opcode: str, x: Operand, constant: int) -> Operand | None:
-        inner, known = self.definition(x), self.ranges(x)
+    def _fold_with_constant(self, opcode: str, x: Operand, constant: int) -> Operand | None:
+        inner = self.definition(x)
         if (opcode, constant) in (("eq", 0), ("xor", 1)) and inner and inner.opcode in _INVERSE:
             return self.op(_INVERSE[inner.opcode], *inner.args)
-        if opcode in ("div", "rem") and constant > 0 and constant.bit_count() == 1 and known.low >= 0:
-            shift = Const(constant.bit_length() - 1)
-            return self.op("sar", x, shift) if opcode == "div" else self.op("and", x, Const(constant - 1))
+        is_power_of_two = constant > 0 and constant.bit_count() == 1
+        if opcode in ("div", "rem") and is_power_of_two and self.ranges(x).low >= 0:
+            shift = Const(constant.bit_length() - 1, x.type)
+            return (
+                self.op("sar", x, shift)
+                if opcode == "div"
+                else self.op("and", x, Const(constant - 1, x.type))
+            )
         if (opcode, constant) == ("mul", -1):
             return self.op("neg", x)
-        if inner is None or len(inner.args) != 2 or (other := constant_int(inner.args[1])) is None:
-            return None
-        if (opcode, inner.opcode) == ("sar", "shl") and constant == other and other in (16, 24):
-            return self.op(f"i{32 - constant}", inner.args[0])
+        return self._fold_narrowing(opcode, constant, inner) if inner and len(inner.args) == 2 else None
+
+    def _fold_narrowing(self, opcode: str, constant: int, inner: Op) -> Operand | None:
+        """Recognise a sign extension made of two shifts, and a saturation made of `min` and `max`."""
+        other = constant_int(inner.args[1])
+        if (opcode, inner.opcode) == ("sar", "shl") and constant == other:
+            extension = f"i{inner.result.type.bits - constant}"
+            if extension in CONVERSIONS:
+                return self.op(extension, inner.args[0])
         for name, element in SATURATIONS.items():
             low, high = element.limits
             if {opcode: constant, inner.opcode: other} == {"max": low, "min": high}:
                 return self.op(name, inner.args[0])
         return None
 
-    def _binary(self, opcode: str, x: Operand, y: Operand) -> Operand | None:
+    def _fold_binary(self, opcode: str, x: Operand, y: Operand) -> Operand | None:
         if opcode == "sub" and x == ZERO:
             return self.op("neg", y)
-        if opcode in ("or", "and") and self._opposite(x, y):
+        if opcode in ("or", "and") and self._are_opposite(x, y):
             return ONE if opcode == "or" else ZERO
         if opcode in ("add", "sub") and (negated := self.match(y, "neg")):
             return self.op("sub" if opcode == "add" else "add", x, *negated)
-        if opcode in ("or", "xor", "add"):
-            for left, right in ((x, y), (y, x)):
-                up, down = self.match(left, "shl"), self.match(right, "shr")
-                if (
-                    up
-                    and down
-                    and up[0] == down[0]
-                    and (constant_int(up[1]) or 0) + (constant_int(down[1]) or 0) == 32
-                ):
-                    return self.op("rotl", *up)
+        if opcode in ("or", "xor", "add"):  # all the same, when no bit is set on both sides
+            return self._fold_rotation(x, y) or self._fold_rotation(y, x)
         return None
+
+    def _fold_rotation(self, high: Operand, low: Operand) -> Operand | None:
+        """Recognise the two halves of a rotation, `x << k` and `x >>> (width - k)`."""
+        left, right = self.match(high, "shl"), self.match(low, "shr")
+        if not left or not right or left[0] != right[0]:
+            return None
+        total_shift = (constant_int(left[1]) or 0) + (constant_int(right[1]) or 0)
+        return self.op("rotl", *left) if total_shift == high.type.bits else None

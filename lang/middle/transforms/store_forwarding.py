@@ -1,7 +1,7 @@
 """Removes loads of what is already known, and stores that the next one to the same element replaces.
 
 One walk keeps, for each element met so far, what it holds and the store that put it there. Nothing is assumed
-about what an earlier iteration did; `reuse` and `promote` see to that.
+about what an earlier iteration did; predictive commoning and scalar promotion see to that.
 """
 
 from __future__ import annotations
@@ -21,16 +21,19 @@ from lang.middle.transforms.simplify import Simplifier
 
 
 def forward_stores(kernel: Kernel) -> Kernel:
+    """Return the kernel simplified, with its redundant loads and dead stores removed."""
     return _Forwarder(kernel).run()
 
 
 def as_stored(build: IRBuilder, value: Operand, array: Array) -> Operand:
-    """What loading the value back from this array would give."""
+    """Return what loading the value back from this array would give."""
     return build.op(array.element.value, value) if array.element.value in CONVERSIONS else value
 
 
 @define
 class _Content:
+    """What one element is known to hold."""
+
     reference: Reference
     value: Operand
     guard: Operand | None  # the element is only known to hold `value` when this is not zero
@@ -46,8 +49,8 @@ class _Forwarder(Simplifier):
         super().__init__(kernel)
         self.affine = AffineAnalysis(kernel)
         self.contents: defaultdict[Array, _Families] = defaultdict(dict)
-        self.replaced: set[Node] = set()
-        self.last: Node | None = None
+        self.replaced: set[Node] = set()  # emitted stores that a later one has made dead
+        self.last: Node | None = None  # the latest node to be emitted
 
     def emit(self, node: Node, depth: int | None = None) -> None:
         super().emit(node, depth)
@@ -61,9 +64,9 @@ class _Forwarder(Simplifier):
 
     def visit(self, node: Node, new: Substitution) -> None:
         if isinstance(node, Load):
-            new[node.result] = self._load(node, new)
+            new[node.result] = self._visit_load(node, new)
         elif isinstance(node, Store):
-            self._store(node, new)
+            self._visit_store(node, new)
         else:
             super().visit(node, new)
             if isinstance(node, Fence) or (isinstance(node, Loop) and has_fence(node)):
@@ -71,19 +74,22 @@ class _Forwarder(Simplifier):
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         written = written_arrays(walk(loop.body))
-        for array in {node.place.array: None for node in walk(loop.body) if isinstance(node, MemoryAccess)}:
+        accessed = [node.place.array for node in walk(loop.body) if isinstance(node, MemoryAccess)]
+        for array in dict.fromkeys(accessed):
             for family in self.contents[array].values():
                 for content in family.values():
                     content.unread = None
             if array in written:
                 del self.contents[array]
         # The body starts afresh: a value kept for it from outside would hold a register throughout the loop.
-        outside, self.contents = self.contents, defaultdict(dict)
+        outside = self.contents
+        self.contents = defaultdict(dict)
         super().visit_loop(loop, new)
         self.contents = outside
 
-    def _load(self, load: Load, new: Substitution) -> Operand:
-        found, guard = reference(load, self.affine, None), new.optional(load.guard)
+    def _visit_load(self, load: Load, new: Substitution) -> Operand:
+        found = reference(load, self.affine, None)
+        guard = new.optional(load.guard)
         family = self.contents[load.place.array].setdefault(found.family, {})
         known = family.get(found.stream)
         if known and known.guard in (None, guard):
@@ -98,41 +104,47 @@ class _Forwarder(Simplifier):
         family[found.stream] = _Content(found, value, guard, loaded=True)
         return value
 
-    def _store(self, store: Store, new: Substitution) -> None:
-        found, value, guard = reference(store, self.affine, None), new(store.value), new.optional(store.guard)
+    def _visit_store(self, store: Store, new: Substitution) -> None:
+        found = reference(store, self.affine, None)
+        value = new(store.value)
+        guard = new.optional(store.guard)
         families = self.contents[store.place.array]
         known = families.setdefault(found.family, {}).get(found.stream)
         if guard == ZERO or (known and known.guard is None and known.value == value):
             return
         if known and known.unread:
             self.replaced.add(known.unread)
-            value, guard = self._merged(known, value, guard)
+            value, guard = self._merge_stores(known, value, guard)
         for content in self._aliases(found):
             del families[content.reference.family][content.reference.stream]
         self.last = None
         self.store(value, new.place(store.place), guard)
-        if isinstance(self.last, Store) and self.last.guard is None:
-            guard = None
         unread = self.last if isinstance(self.last, Store) else None
+        if unread and unread.guard is None:  # the guard was found to be true
+            guard = None
         if guard is not None and known and known.guard is None:
             # Replacing this store later would mean writing the old value back too, so it stays.
-            value, guard, unread = self.op("select", guard, value, known.value), None, None
-        families[found.family][found.stream] = _Content(found, value, guard, False, unread)
+            value = self.op("select", guard, value, known.value)
+            guard = unread = None
+        families[found.family][found.stream] = _Content(found, value, guard, loaded=False, unread=unread)
 
-    def _merged(
+    def _merge_stores(
         self, first: _Content, value: Operand, guard: Operand | None
     ) -> tuple[Operand, Operand | None]:
-        """The value and guard of one store that does the work of two."""
+        """Return the value and guard of one store that does the work of two."""
         if guard is None:
             return value, None
         either = None if first.guard is None else self.op("or", first.guard, guard)
         return self.op("select", guard, value, first.value), either
 
     def _aliases(self, found: Reference) -> list[_Content]:
-        return [
-            content
-            for key, family in self.contents[found.access.place.array].items()
-            if key != found.family
-            for content in family.values()
-            if (met := overlap(content.reference, found, self.affine, None)) and met.at_zero
-        ]
+        """Return the known elements of other families that may be the same as this one."""
+        aliases = []
+        for key, family in self.contents[found.access.place.array].items():
+            if key == found.family:
+                continue
+            for content in family.values():
+                met = overlap(content.reference, found, self.affine, None)
+                if met and met.at_zero:
+                    aliases.append(content)
+        return aliases

@@ -1,7 +1,7 @@
-"""Unrolling: in full, by a factor with a run-time remainder, and with the inner loops jammed together.
+"""Unrolls loops: in full, by a factor with a run-time remainder, or with the inner loops jammed together.
 
-Each function takes the loops to change as a mapping, or set, of the kernel's own `Loop` objects.
-Unroll-and-jam follows Callahan, Cocke and Kennedy (1988).
+A reduction may be split among several accumulators. Unroll-and-jam follows Callahan, Cocke and Kennedy
+(1988).
 """
 
 from __future__ import annotations
@@ -34,32 +34,39 @@ from lang.middle.ir import (
 )
 from lang.middle.transforms.simplify import Simplifier
 
-MOST_UNROLLED = 20_000  # operations that unrolling may add to a kernel
+MAX_ADDED_OPERATIONS = 20_000  # operations that unrolling may add to a kernel
 
 
 @frozen
 class Unrolling:
+    """How to unroll one loop."""
+
     factor: int  # 0 for all the iterations
     accumulators: int = 1  # for each reduction; more than one also computes a linear recurrence ahead
     jam: bool = False  # only for a loop that `can_jam`
     fast_math: bool = False
+
+    def is_full(self, count: int) -> bool:
+        """Return whether a loop of this many iterations should leave no loop behind."""
+        return self.factor == 0 or (count <= self.factor and not self.jam)
 
 
 FULL_UNROLLING = Unrolling(0)
 
 
 def unroll_loops(kernel: Kernel, plans: Mapping[Loop, Unrolling]) -> Kernel:
+    """Unroll these loops, which are the kernel's own objects. With none, return the kernel itself."""
     return _Unroller(kernel, plans).run() if plans else kernel
 
 
 def unroll_as_requested(kernel: Kernel) -> Kernel:
     """Do what each `unroll` in the source says."""
-    asked = {
-        loop: loop.info.requested_unroll
-        for loop in loops(kernel.body)
-        if loop.info.unrolled == 1 and loop.info.requested_unroll != 1
-    }
-    return unroll_loops(kernel, {loop: Unrolling(n) for loop, n in asked.items() if n is not None})
+    plans = {}
+    for loop in loops(kernel.body):
+        factor = loop.info.requested_unroll
+        if factor is not None and factor != 1 and loop.info.unrolled == 1:
+            plans[loop] = Unrolling(factor)
+    return unroll_loops(kernel, plans)
 
 
 def drop_unroll_requests(kernel: Kernel) -> Kernel:
@@ -72,7 +79,7 @@ def drop_unroll_requests(kernel: Kernel) -> Kernel:
 
 
 def can_jam(loop: Loop, affine: AffineAnalysis, fast_math: bool) -> bool:
-    """Whether several iterations may run in lock step, sharing each inner loop."""
+    """Return whether several iterations may run in lock step, sharing each inner loop."""
     nest = loops((loop,))
     plain = [reduction for reduction in reductions(loop, fast_math).values() if not reduction.linear]
     return (
@@ -87,130 +94,170 @@ class _Unroller(Simplifier):
     def __init__(self, kernel: Kernel, plans: Mapping[Loop, Unrolling]) -> None:
         super().__init__(kernel)
         self.plans = plans
-        self.room = MOST_UNROLLED
-        self.leftover = False  # inside a remainder loop
+        self.operations_left = MAX_ADDED_OPERATIONS
+        self.in_remainder = False
 
     def emit(self, node: Node, depth: int | None = None) -> None:
-        if self.leftover and isinstance(node, Loop):
+        if self.in_remainder and isinstance(node, Loop):
             node = evolve(node, info=node.info.for_remainder())
         super().emit(node, depth)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        plan, count = self.plans.get(loop), constant_int(new(loop.count))
-        if plan and count is not None and (plan.factor == 0 or (count <= plan.factor and not plan.jam)):
-            self._spend(loop, count)
-            self.flatten(loop, count, new)
+        plan = self.plans.get(loop)
+        count = constant_int(new(loop.count))
+        if plan and count is not None and plan.is_full(count):
+            self._charge(loop, count)
+            self.unroll_fully(loop, count, new)
         elif plan and plan.factor > 1 and self.ranges(new(loop.count)).high >= plan.factor:
-            self._spend(loop, plan.factor + 1)
+            self._charge(loop, plan.factor + 1)
             self._unroll(loop, plan, new)
         else:
             super().visit_loop(loop, new)
 
-    def _spend(self, loop: Loop, copies: int) -> None:
-        self.room -= max(0, copies - 1) * max(1, count_nodes(loop.body))
-        if self.room < 0:
+    def _charge(self, loop: Loop, copies: int) -> None:
+        """Count these copies of the body against the limit, and refuse the kernel if they pass it."""
+        self.operations_left -= max(0, copies - 1) * max(1, count_nodes(loop.body))
+        if self.operations_left < 0:
             raise Diagnostic(
-                f"unrolling this loop would add more than {MOST_UNROLLED:,} operations, which is the limit",
+                f"unrolling this loop would add more than {MAX_ADDED_OPERATIONS:,} operations, "
+                "which is the limit",
                 loop.span,
                 hint="give `unroll` a smaller factor, or leave it out and let the compiler choose",
             )
 
     def _unroll(self, loop: Loop, plan: Unrolling, new: Substitution) -> None:
-        count, factor = new(loop.count), Const(plan.factor)
-        shift = Const(plan.factor.bit_length() - 1) if plan.factor.bit_count() == 1 else None
-        rounds = self.op("sar", count, shift) if shift else self.op("div", count, factor)
-        values, going = self._main(loop, plan, rounds, new)
+        """Emit a main loop that does `factor` iterations at a time, and a remainder loop for the rest."""
+        count = new(loop.count)
+        factor = Const(plan.factor)
+        is_power_of_two = plan.factor.bit_count() == 1
+        if is_power_of_two:
+            rounds = self.op("sar", count, Const(plan.factor.bit_length() - 1))
+        else:
+            rounds = self.op("div", count, factor)
+        values, not_broken = self._emit_main_loop(loop, plan, rounds, new)
         self.span = loop.span
         done = self.op("mul", rounds, factor)
-        left = self.op("rem", self.op("max", count, ZERO), factor) if shift else self.op("sub", count, done)
-        self._remainder(loop, self.op("select", going, left, ZERO), plan.factor - 1, done, values, new)
+        if is_power_of_two:  # the shift rounds a negative count down, so subtracting would leave iterations
+            left = self.op("rem", self.op("max", count, ZERO), factor)
+        else:
+            left = self.op("sub", count, done)
+        self._emit_remainder(
+            loop, self.op("select", not_broken, left, ZERO), plan.factor - 1, done, values, new
+        )
 
-    def _main(
+    def _emit_main_loop(
         self, loop: Loop, plan: Unrolling, rounds: Operand, new: Substitution
     ) -> tuple[list[Operand], Operand]:
-        """Emit the unrolled loop. Returns the variables after it, and whether no `break` was taken."""
-        ways = plan.factor if plan.jam else plan.accumulators
-        split = reductions(loop, plan.fast_math) if ways > 1 else {}
+        """Emit the unrolled loop. Return the variables after it, and whether no `break` was taken."""
+        accumulators = plan.factor if plan.jam else plan.accumulators
+        split = reductions(loop, plan.fast_math) if accumulators > 1 else {}
         variables = [
-            _Variable(self, carried, new(carried.init), split.get(carried), ways) for carried in loop.carried
+            _Variable(self, carried, new(carried.init), split.get(carried), accumulators)
+            for carried in loop.carried
         ]
-        index, going = fresh(loop.index), Value(name="going")
-        self.enter(rounds, index, [going, *(value for variable in variables for value in variable.values)])
+        index = fresh(loop.index)
+        not_broken = Value(name="going")  # `keep_going`, carried out to the remainder
+        self.enter(
+            rounds, index, [not_broken, *(value for variable in variables for value in variable.values)]
+        )
         first = self.op("mul", index, Const(plan.factor))
         indices = [self.op("add", first, Const(copy), name=index.name) for copy in range(plan.factor)]
-        (self._jammed if plan.jam else self._in_turn)(loop, indices, variables, new)
+        if plan.jam:
+            self._copy_jammed(loop, indices, variables, new)
+        else:
+            self._copy_in_turn(loop, indices, variables, new)
         self.span = loop.span
         carried = [each for variable in variables for each in variable.carried(plan.factor, new)]
         keep_going = new.optional(loop.keep_going)
-        carried.append(Carried(going, ONE, keep_going or ONE, fresh(going)))
-        most = None if loop.info.max_trips is None else loop.info.max_trips // plan.factor
-        info = evolve(loop.info, max_trips=most, unrolled=loop.info.unrolled * plan.factor)
+        carried.append(Carried(not_broken, ONE, keep_going or ONE, fresh(not_broken)))
+        max_trips = None if loop.info.max_trips is None else loop.info.max_trips // plan.factor
+        info = evolve(loop.info, max_trips=max_trips, unrolled=loop.info.unrolled * plan.factor)
         self.emit(Loop(index, rounds, tuple(carried), self.leave(), info, keep_going))
         return [variable.result() for variable in variables], carried[-1].result if keep_going else ONE
 
-    def _in_turn(
+    def _copy_in_turn(
         self, loop: Loop, indices: list[Operand], variables: list[_Variable], new: Substitution
     ) -> None:
         for copy, index in enumerate(indices):
-            nexts = self.iteration(loop, index, [variable[copy] for variable in variables], new)
+            nexts = self.copy_iteration(loop, index, [variable[copy] for variable in variables], new)
             for variable, following in zip(variables, nexts, strict=True):
                 variable[copy] = following
 
-    def _jammed(
+    def _copy_jammed(
         self, loop: Loop, indices: list[Operand], variables: list[_Variable], new: Substitution
     ) -> None:
         copies = [Substitution({**new, loop.index: index}) for index in indices]
         for copy, own in enumerate(copies):
             own.update((variable.source.value, variable[copy]) for variable in variables)
-        self._lock_step(loop.body, copies)
+        self._copy_in_lock_step(loop.body, copies)
         for copy, own in enumerate(copies):
             for variable in variables:
                 variable[copy] = own(variable.source.next)
 
-    def _lock_step(self, body: Body, copies: list[Substitution]) -> None:
+    def _copy_in_lock_step(self, body: Body, copies: list[Substitution]) -> None:
+        """Copy each node once for every copy of the body, before going on to the next node."""
         for node in body:
             if isinstance(node, Loop):
-                self._fuse(node, copies)
+                self._fuse_copies(node, copies)
             else:
                 for own in copies:
                     self.copy([node], own)
 
-    def _fuse(self, loop: Loop, copies: list[Substitution]) -> None:
-        index, count = fresh(loop.index), copies[0](loop.count)
+    def _fuse_copies(self, loop: Loop, copies: list[Substitution]) -> None:
+        """Emit one inner loop that does the work of all its copies."""
+        index = fresh(loop.index)
+        count = copies[0](loop.count)  # the same in every copy
         pairs = [(own, carried, fresh(carried.value)) for own in copies for carried in loop.carried]
         self.enter(count, index, (value for _, _, value in pairs))
         for own in copies:
             own[loop.index] = index
         for own, carried, value in pairs:
             own[carried.value] = value
-        self._lock_step(loop.body, copies)
+        self._copy_in_lock_step(loop.body, copies)
         fused = tuple(Carried(value, own(c.init), own(c.next), fresh(c.result)) for own, c, value in pairs)
         info = evolve(loop.info, unrolled=loop.info.unrolled * len(copies))
         self.emit(evolve(loop, index=index, count=count, carried=fused, body=self.leave(), info=info))
         for (own, carried, _), copied in zip(pairs, fused, strict=True):
             own[carried.result] = copied.result
 
-    def _remainder(
-        self, loop: Loop, count: Operand, most: int, done: Operand, values: list[Operand], new: Substitution
+    def _emit_remainder(
+        self,
+        loop: Loop,
+        count: Operand,
+        max_trips: int,
+        done: Operand,
+        values: list[Operand],
+        new: Substitution,
     ) -> None:
-        index, outer = fresh(loop.index), self.leftover
+        """Emit a loop for the `count` iterations that follow the first `done`, starting from `values`."""
+        index = fresh(loop.index)
+        was_in_remainder = self.in_remainder
         carried = [evolve(c, init=init) for c, init in zip(loop.carried, values, strict=True)]
-        shift = Op(loop.index, "add", (done, index), loop.span)
-        rest = evolve(loop, index=index, count=count, carried=tuple(carried), body=(shift, *loop.body))
-        self.leftover = True
-        super().visit_loop(evolve(rest, info=evolve(loop.info, max_trips=most, requested_unroll=1)), new)
-        self.leftover = outer
+        source_index = Op(loop.index, "add", (done, index), loop.span)
+        rest = evolve(loop, index=index, count=count, carried=tuple(carried), body=(source_index, *loop.body))
+        self.in_remainder = True
+        super().visit_loop(evolve(rest, info=evolve(loop.info, max_trips=max_trips, requested_unroll=1)), new)
+        self.in_remainder = was_in_remainder
 
 
 class _Variable:
     """A carried value of an unrolled loop. Index it by a copy of the body for what that copy sees."""
 
     def __init__(
-        self, build: Simplifier, source: Carried, init: Operand, reduction: Reduction | None, ways: int
+        self,
+        build: Simplifier,
+        source: Carried,
+        init: Operand,
+        reduction: Reduction | None,
+        accumulators: int,
     ) -> None:
-        self.build, self.source, self.reduction = build, source, reduction
+        self.build = build
+        self.source = source
+        self.reduction = reduction
         self.linear = reduction.linear if reduction else ()
-        self.inits = [init, *[reduction.neutral] * (ways - 1)] if reduction and not self.linear else [init]
+        self.inits = [init]
+        if reduction and not self.linear:
+            self.inits += [reduction.neutral] * (accumulators - 1)
         self.values = [fresh(source.value) for _ in self.inits]
         self.results = [fresh(source.result) for _ in self.inits]
         # Ahead of a linear recurrence, the copies work from zero and the variable's share is added last.
@@ -225,22 +272,23 @@ class _Variable:
         self.current[copy % len(self.current)] = value
 
     def carried(self, copies: int, new: Substitution) -> Iterable[Carried]:
+        """Return what the unrolled loop carries for this variable, once the copies of the body are made."""
         if self.linear:
             gain = reduce(lambda a, b: self.build.op("mul", a, b), [self._gain(new)] * copies)
             self[0] = self.build.op("add", self[0], self.build.op("mul", self.values[0], gain))
         return map(Carried, self.values, self.inits, self.current, self.results)
 
     def _gain(self, new: Substitution) -> Operand:
-        """What one iteration multiplies the variable by: its operations on 1, with nothing added."""
+        """Return what one iteration multiplies the variable by: its operations on 1, with nothing added."""
         share: dict[Operand, Operand] = {self.source.value: ONE}
         for op in self.linear:
             scales = op.opcode in ("mul", "shl")
-            share[op.result] = self.build.op(
-                op.opcode, *(share.get(x, new(x) if scales else ZERO) for x in op.args)
-            )
+            args = [share.get(arg, new(arg) if scales else ZERO) for arg in op.args]
+            share[op.result] = self.build.op(op.opcode, *args)
         return share[self.source.next]
 
     def result(self) -> Operand:
+        """Return the variable's value after the loop, with its accumulators combined by a tree."""
         parts: list[Operand] = list(self.results)
         while self.reduction and len(parts) > 1:
             parts = [*parts[2:], self.build.op(self.reduction.opcode, *parts[:2])]
