@@ -50,7 +50,7 @@ MemoryObject = ir.Array | PseudoSource
 
 @frozen(eq=False)
 class Access(Hint):
-    """Return the access of a barrier: it has a store's delays, and edges order it against all else."""
+    """What one operation does to memory. It outlives rewrites of the operation, so edges point at it."""
 
     array: MemoryObject
     store: bool

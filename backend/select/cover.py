@@ -231,9 +231,9 @@ class InstrSelector:
         wanted, tiles = self._wanted[node.result], self._costs.tiles[node]
         if len(wanted) > 1:
             # A class that no move enters or leaves has the value computed again, for itself alone.
-            for file in list(wanted):
-                if file in tiles and self._is_isolated(file):
-                    self._emit_computation(node, tiles[file], wanted.pop(file), point)
+            for isolated in filter(self._is_isolated, list(wanted)):
+                if isolated in tiles:
+                    self._emit_computation(node, tiles[isolated], wanted.pop(isolated), point)
         if wanted:
             file = self._cheapest_class(node, [node.result])
             if file is None:
