@@ -73,10 +73,11 @@ class Interface:
         return isinstance(result, Word) and address in addresses_of(result)
 
     def check_bank(self, access: Access, bank: int) -> None:
-        """An access that is off may go to its array's decoy, so that must be in reach as well."""
+        """Check that the bank holds the array, and the dummy slots that the access may go to instead."""
         if isinstance(access.array, PseudoSource):
             return
-        for array in filter(None, (access.array, self._code.dummy_slots.get(access.array))):
+        slots = [slot for slot, array in self._code.dummy_slots.items() if array is access.array]
+        for array in (access.array, *slots):
             if array.name in self._storage and bank not in self._storage[array.name].banks:
                 raise VerificationError(f"it uses bank {bank}, which does not hold `{array.name}`")
 
