@@ -25,7 +25,7 @@ from lang.diagnostics import Diagnostic, Note, Source
 
 
 def ambiguous_syntax(machine: Machine) -> Iterator[Diagnostic]:
-    """Two forms may share a text if they mean the same, as a short and a long immediate do."""
+    """Report each instruction whose text cannot be parsed, or is parsed as another instruction."""
     matcher = SyntaxMatcher(machine, {})
     for instruction in machine.instructions:
         printed = _example(machine, instruction)
@@ -38,7 +38,7 @@ def ambiguous_syntax(machine: Machine) -> Iterator[Diagnostic]:
         except Diagnostic as problem:
             yield Diagnostic(f"`{text}` cannot be read back: {problem.message}", instruction.span)
             continue
-        if not _same(machine, printed, parsed):
+        if not _are_interchangeable(machine, printed, parsed):
             notes = [Note(f"it is read as `{parsed.instruction.does}`", parsed.instruction.span)]
             yield Diagnostic(
                 f"ambiguous syntax: `{text}` also fits another instruction", instruction.span, notes=notes
@@ -46,11 +46,11 @@ def ambiguous_syntax(machine: Machine) -> Iterator[Diagnostic]:
 
 
 def _example(machine: Machine, instruction: Instruction) -> Operation:
-    values = tuple(_value(operand.kind) for operand in instruction.operands)
+    values = tuple(_example_value(operand.kind) for operand in instruction.operands)
     return Operation(instruction, values, min(instruction.pes) if instruction.pes else None)
 
 
-def _value(kind: OperandKind) -> Value:
+def _example_value(kind: OperandKind) -> Value:
     if isinstance(kind, RegisterKind):
         return Register(kind.file, 0)
     if isinstance(kind, ImmediateKind):
@@ -58,12 +58,14 @@ def _value(kind: OperandKind) -> Value:
     return Label("somewhere") if isinstance(kind, LabelKind) else OWN
 
 
-def _same(machine: Machine, printed: Operation, parsed: Operation) -> bool:
+def _are_interchangeable(machine: Machine, printed: Operation, parsed: Operation) -> bool:
+    """Return whether two forms may share a text, as those with a short and a long immediate do."""
     one, other = printed.instruction, parsed.instruction
     if one is other or (one.effects == other.effects and one.operands != other.operands):
         return True
-    words = {
-        encode(machine, op.instruction, [0 if isinstance(value, Label) else value for value in op.values])
-        for op in (printed, parsed)
-    }
-    return bool(machine.word_bits) and len(words) == 1
+    return machine.word_bits > 0 and _word(machine, printed) == _word(machine, parsed)
+
+
+def _word(machine: Machine, operation: Operation) -> int:
+    values = [0 if isinstance(value, Label) else value for value in operation.values]
+    return encode(machine, operation.instruction, values)

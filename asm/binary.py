@@ -9,6 +9,7 @@ levels that start there and those that end, a hex digit each (the level plus one
 
 from __future__ import annotations
 
+import math
 import struct
 import zlib
 from pathlib import Path
@@ -30,10 +31,11 @@ MAGIC = b"\x89KCB"
 FORMAT = 1
 MAX_BYTES = 16 << 20
 _HEADER = struct.Struct("<4sH8sIIH")
+_CRC_BYTES = 4
 
 
 def read_program(path: str | Path, machine: Machine | None = None) -> Program:
-    """From assembly text or a binary. `machine` overrides the one that the file names."""
+    """Read assembly text or a binary. `machine` overrides the one that the file names."""
     data = files.read_bytes(path, MAX_BYTES)
     if data.startswith(MAGIC):
         return disassemble(data, str(path), machine)
@@ -41,7 +43,7 @@ def read_program(path: str | Path, machine: Machine | None = None) -> Program:
 
 
 def words_of(program: Program) -> list[list[int]]:
-    """Each bundle's slots."""
+    """Validate a program, and return the word in each slot of each bundle."""
     machine = program.machine
     if not machine.word_bits:
         raise Diagnostic(f"{machine.name} has no [encoding], so its code exists only as text", machine.span)
@@ -62,15 +64,16 @@ def words_of(program: Program) -> list[list[int]]:
 
 
 def hex_of(program: Program) -> str:
-    """For Verilog's `$readmemh`: a line to a bundle, with the first slot in the highest bits."""
+    """Return text for Verilog's `$readmemh`: a line to a bundle, with the first slot in the highest bits."""
     machine, rows = program.machine, words_of(program)
-    digits, depth = -(-machine.word_bits // 4), machine.loops.depth
-    layout = (
-        f"{8 * depth} bits of loop marks, then " * bool(depth) + f"{len(rows[0])} words of {4 * digits} bits"
-    )
+    digits = math.ceil(machine.word_bits / 4)
+    depth = machine.loops.depth
+    layout = f"{len(rows[0])} words of {4 * digits} bits"
+    if depth:
+        layout = f"{8 * depth} bits of loop marks, then {layout}"
     lines = [f"// kc hex, format {FORMAT}, ISA {machine.fingerprint}: {len(rows)} bundles, each {layout}"]
     for bundle, row in zip(program.bundles, rows, strict=True):
-        marks = [_marks(bundle, depth).hex()] * bool(depth)
+        marks = [_encode_loop_marks(bundle, depth).hex()] if depth else []
         lines.append("_".join([*marks, *(f"{word:0{digits}x}" for word in row)]))
     return "\n".join(lines) + "\n"
 
@@ -82,39 +85,48 @@ def assemble(program: Program, output: str | None = None) -> bytes:
     fingerprint = bytes.fromhex(machine.fingerprint)
     parts = [_HEADER.pack(MAGIC, FORMAT, fingerprint, len(directives), len(rows), len(rows[0])), directives]
     for bundle, row in zip(program.bundles, rows, strict=True):
-        parts += [
-            _marks(bundle, machine.loops.depth),
-            *(w.to_bytes(_word_bytes(machine), "little") for w in row),
-        ]
+        parts.append(_encode_loop_marks(bundle, machine.loops.depth))
+        parts += (word.to_bytes(_word_bytes(machine), "little") for word in row)
     body = b"".join(parts)
-    return body + zlib.crc32(body).to_bytes(4, "little")
+    return body + zlib.crc32(body).to_bytes(_CRC_BYTES, "little")
 
 
 def disassemble(data: bytes, name: str, machine: Machine | None = None) -> Program:
+    """Decode a binary, on the version of its machine for which it was assembled. `name` is for messages."""
     if not data.startswith(MAGIC):
         raise Diagnostic(f"{name} is not a kc binary", hint="`kc asm` makes one")
     damaged = Diagnostic(f"{name} is damaged or cut short")
-    if len(data) < _HEADER.size + 4:
+    if len(data) < _HEADER.size + _CRC_BYTES:
         raise damaged
     _, version, fingerprint, length, count, slots = _HEADER.unpack_from(data)
     if version != FORMAT:
         raise Diagnostic(f"{name} has binary format {version}, and this kc reads format {FORMAT}")
-    if zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
+    if zlib.crc32(data[:-_CRC_BYTES]) != int.from_bytes(data[-_CRC_BYTES:], "little"):
         raise damaged
-    directives, code = files.decode(name, data[_HEADER.size :][:length]), data[_HEADER.size + length : -4]
+    code_start = _HEADER.size + length
+    directives = files.decode(name, data[_HEADER.size : code_start])
+    code = data[code_start:-_CRC_BYTES]
     machine = _machine_as_assembled(machine or named_machine(directives), fingerprint.hex(), name)
     size = machine.loops.depth + slots * _word_bytes(machine)
     pes: tuple[PE | None, ...] = machine.grid.pes if machine.grid else (None,) * slots
     if not machine.word_bits or not slots or slots != len(pes) or len(code) != count * size:
         raise damaged
     bundles = [
-        _bundle(machine, code[n * size : (n + 1) * size], pes, f"bundle {n} of {name}") for n in range(count)
+        _decode_bundle(machine, code[n * size : (n + 1) * size], pes, f"bundle {n} of {name}")
+        for n in range(count)
     ]
-    targets = {v for bundle in bundles for op in bundle.operations for v in op.values if isinstance(v, Label)}
-    labelled = (
-        evolve(b, labels=(f"L{n}",)) if Label(f"L{n}") in targets else b for n, b in enumerate(bundles)
+    return evolve(parse_interface(directives, machine), bundles=_label_branch_targets(bundles))
+
+
+def _label_branch_targets(bundles: list[Bundle]) -> tuple[Bundle, ...]:
+    values: set[Value] = set()
+    for bundle in bundles:
+        for operation in bundle.operations:
+            values.update(operation.values)
+    return tuple(
+        evolve(bundle, labels=(f"L{number}",)) if Label(f"L{number}") in values else bundle
+        for number, bundle in enumerate(bundles)
     )
-    return evolve(parse_interface(directives, machine), bundles=tuple(labelled))
 
 
 def _machine_as_assembled(machine: Machine, fingerprint: str, name: str) -> Machine:
@@ -128,10 +140,10 @@ def _machine_as_assembled(machine: Machine, fingerprint: str, name: str) -> Mach
 
 
 def _word_bytes(machine: Machine) -> int:
-    return -(-machine.word_bits // 8)
+    return math.ceil(machine.word_bits / 8)
 
 
-def _marks(bundle: Bundle, depth: int) -> bytes:
+def _encode_loop_marks(bundle: Bundle, depth: int) -> bytes:
     halves = (
         "".join(str(level + 1) for level in levels).ljust(depth, "0")
         for levels in (bundle.starts, bundle.ends)
@@ -139,20 +151,26 @@ def _marks(bundle: Bundle, depth: int) -> bytes:
     return bytes.fromhex("".join(halves))
 
 
-def _bundle(machine: Machine, row: bytes, pes: tuple[PE | None, ...], where: str) -> Bundle:
-    depth, size, operations = machine.loops.depth, _word_bytes(machine), []
+def _decode_bundle(machine: Machine, row: bytes, pes: tuple[PE | None, ...], where: str) -> Bundle:
+    depth, size = machine.loops.depth, _word_bytes(machine)
+    operations = []
     for slot, pe in enumerate(pes):
-        if word := int.from_bytes(row[depth + slot * size : depth + (slot + 1) * size], "little"):
-            decoded = decode(machine, word)
-            if decoded is None:
-                raise Diagnostic(f"0x{word:x}, in {where}, is no instruction of {machine.name}")
-            values: list[Value] = [
-                Label(f"L{value}") if isinstance(operand.kind, LabelKind) else value
-                for operand, value in zip(decoded[0].operands, decoded[1], strict=True)
-            ]
-            operations.append(Operation(decoded[0], tuple(values), pe))
-    digits = row[:depth].hex()
-    starts, ends = (
-        tuple(int(d, 16) - 1 for d in half if d != "0") for half in (digits[:depth], digits[depth:])
-    )
-    return Bundle(tuple(operations), starts=starts, ends=ends)
+        start = depth + slot * size
+        word = int.from_bytes(row[start : start + size], "little")
+        if not word:
+            continue
+        decoded = decode(machine, word)
+        if decoded is None:
+            raise Diagnostic(f"0x{word:x}, in {where}, is no instruction of {machine.name}")
+        instruction, numbers = decoded
+        values = tuple(
+            Label(f"L{value}") if isinstance(operand.kind, LabelKind) else value
+            for operand, value in zip(instruction.operands, numbers, strict=True)
+        )
+        operations.append(Operation(instruction, values, pe))
+    marks = row[:depth].hex()
+    return Bundle(tuple(operations), starts=_decode_levels(marks[:depth]), ends=_decode_levels(marks[depth:]))
+
+
+def _decode_levels(digits: str) -> tuple[int, ...]:
+    return tuple(int(digit, 16) - 1 for digit in digits if digit != "0")

@@ -15,6 +15,7 @@ from attrs import evolve
 
 from asm import host
 from asm.program import AddressOf, Program, Word
+from isa.model import WORD_BYTES
 from lang.signature import Element, Role
 
 _BYTES_PER_LINE = 16
@@ -67,7 +68,7 @@ def _constant_arguments(program: Program, layout: host.MemoryMap) -> Iterator[_B
             isinstance(value, AddressOf) and value.array in layout.arrays
         )
         if is_constant and isinstance(word, Word) and not word.on_stack:
-            data = host.argument_value(value, layout, {}).to_bytes(4, "little", signed=True)
+            data = host.argument_value(value, layout, {}).to_bytes(WORD_BYTES, "little", signed=True)
             yield _Block(word.address, data, word.banks, "a constant argument")
 
 

@@ -17,14 +17,17 @@ class Cell(NamedTuple):
 
 
 def cell_of(machine: Machine, pe: PE | None, value: Register | Output, lane: int = 0) -> Cell:
+    """Return the cell that a PE means by a value. `lane` picks one register of a pair or quad."""
     if isinstance(value, Output):
         assert machine.grid and pe
         return Cell(None, machine.grid.visible(pe)[value])
-    shared = pe and machine.registers[value.file].per_column
-    return Cell(Register(value.file, value.index + lane), (0, pe[1]) if pe and shared else pe)
+    if pe and machine.registers[value.file].per_column:
+        pe = (0, pe[1])
+    return Cell(Register(value.file, value.index + lane), pe)
 
 
 def cells_of(machine: Machine, pe: PE | None, operand: Operand, value: Value) -> list[Cell]:
+    """Return all the cells of an operand. A mesh result always includes the PE's output register."""
     if not isinstance(value, Register | Output):
         return []
     lanes = operand.kind.lanes if isinstance(operand.kind, RegisterKind) else 1
@@ -45,9 +48,14 @@ def writes(machine: Machine, operation: Operation) -> Iterator[tuple[Operand, Ce
 
 
 def is_shared(machine: Machine, cell: Cell) -> bool:
+    """Return whether the PEs of a column share a cell."""
     return cell.register is not None and machine.registers[cell.register.file].per_column
 
 
 def cell_name(machine: Machine, cell: Cell) -> str:
-    name = machine.spell(cell.register) if cell.register else machine.grid.own if machine.grid else ""
+    if cell.register:
+        name = machine.spell(cell.register)
+    else:
+        assert machine.grid
+        name = machine.grid.own
     return f"({cell.pe[0]},{cell.pe[1]}).{name}" if cell.pe else name

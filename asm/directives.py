@@ -1,4 +1,4 @@
-"""The directives of an assembly file: its target, the kernel's interface, and where the data lies."""
+"""Parses the directives of an assembly file: its target, the kernel's interface, and where the data lies."""
 
 from __future__ import annotations
 
@@ -13,17 +13,20 @@ from asm.matcher import register_names
 from asm.program import FORMAT, AddressOf, Argument, ColumnRegister, Location, Program, Scalar, Storage, Word
 from asm.tokens import LineScanner
 from isa.load import builtin_names, load_machine, load_released
-from isa.model import Machine, Register
+from isa.model import Machine, Register, fits_word
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
-from lang.middle.opcodes import Number, round_f32
+from lang.middle.opcodes import Number, round_f32, wrap
 from lang.signature import Element, Parameter, Role, Signature
 
 _FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)", re.IGNORECASE)
+_FINGERPRINT = re.compile("[0-9a-f]{16}")
+_AT_MOST_ONCE = ("format", "target", "kernel", "cores", "result")
+_SCALAR_TYPES = (Element.I32, Element.F32)
 _PARAMETER_ROLES = (Role.OUT, Role.INOUT, Role.SCRATCH)
 
 
 def named_machine(source: Source) -> Machine:
-    """Return the machine that the `.target` line names."""
+    """Return the machine that the `.target` line names, in the version that has the line's fingerprint."""
     found = re.search(r"^[^\S\n]*\.target\b.*", source.text, re.MULTILINE | re.IGNORECASE)
     if not found:
         is_kernel = re.search(r"^kernel\s+\w+\s*\(", source.text, re.MULTILINE)
@@ -35,10 +38,11 @@ def named_machine(source: Source) -> Machine:
         raise Diagnostic("this file has no `.target` line", Span(source, 1), hint)
     line = LineScanner(source, source.span_at(found.start()).line, found[0], "\n")
     line.require(".target")
-    span, name = line.span(line.at), line.name("a built-in target, or a path in quotes")
+    span = line.span(line.at)
+    name = line.name("a built-in target, or a path in quotes")
     if name in builtin_names():
         return load_machine(name)
-    fingerprint = line.match(re.compile("[0-9a-f]{16}"))
+    fingerprint = line.match(_FINGERPRINT)
     paths = _isa_files(name, source.name)
     for path in paths:
         # The release comes first, because a file that suited it need not load on today's built-in files.
@@ -58,14 +62,15 @@ def _isa_files(name: str, assembly: str) -> list[str]:
     folders = (os.path.dirname(assembly), os.path.dirname(os.path.realpath(assembly)), "")
     found = []
     for folder, tail in product(folders, (name, os.path.basename(name))):
-        if os.path.isfile(path := os.path.join(folder, tail)):
+        path = os.path.join(folder, tail)
+        if os.path.isfile(path):
             parent, leaf = os.path.split(path)
             found.append(os.path.join(os.path.realpath(parent), leaf))  # `..` may follow a link
     return found
 
 
 class DirectiveReader:
-    """Gathers directives into a program that has no bundles yet."""
+    """Gathers directives into a program that has no bundles yet. Methods are named for what they parse."""
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
@@ -100,14 +105,15 @@ class DirectiveReader:
         if name not in readers:
             hint = suggestion(f".{name}", [f".{known}" for known in readers])
             raise Diagnostic(f"unknown directive `{span.text}`", span, hint)
-        if name in self.seen and name in ("format", "target", "kernel", "cores", "result"):
+        if name in self.seen and name in _AT_MOST_ONCE:
             raise Diagnostic(f"a second `.{name}`", span)
         self.seen.add(name)
-        line.at = 2
+        line.at = 2  # past the dot and the name
         readers[name](line)
         line.finish()
 
     def program(self) -> Program:
+        """Return what has been read. An array parameter without an `.array` line goes in bank 0."""
         unlisted = [p for p in self.signature.parameters if p.sizes and p.name not in self.arrays]
         arrays = (
             *(evolve(array, data=tuple(self.data.get(name, ()))) for name, array in self.arrays.items()),
@@ -151,28 +157,32 @@ class DirectiveReader:
         parameters: dict[str, Parameter] = {}
         line.require("(")
         while not line.take(")"):
-            start, parameter = line.at, self._parameter(line)
-            if parameters.setdefault(parameter.name, parameter) is not parameter:
+            start = line.at
+            parameter = self._parameter(line)
+            if parameter.name in parameters:
                 raise Diagnostic(f"`{parameter.name}` is declared twice", line.span(start, line.at))
+            parameters[parameter.name] = parameter
             if line.next.text != ")":
                 line.require(",")
-        returns = self._element(line, (Element.I32, Element.F32)) if line.take("->") else None
+        returns = self._element(line, _SCALAR_TYPES) if line.take("->") else None
         self.signature = Signature(name, tuple(parameters.values()), returns)
 
     def _parameter(self, line: LineScanner) -> Parameter:
-        start, role = line.at, Role.IN
-        if line.next.text and line.tokens[start + 1].text != ":":
+        start = line.at
+        role = Role.IN
+        if line.next.text and line.tokens[start + 1].text != ":":  # a parameter may be named `out`
             role = next((role for role in _PARAMETER_ROLES if line.take(role.value)), role)
         name = line.name("a parameter")
         line.require(":")
-        element, sizes = self._element(line, tuple(Element)), []
+        element = self._element(line, tuple(Element))
+        sizes = []
         while line.take("["):
             first = line.at
             while line.next.text not in ("]", ""):
                 line.at += 1
             sizes.append(line.text[line.tokens[first].start : line.next.start].strip())
             line.require("]")
-        if not sizes and (role is not Role.IN or element.size < 4):
+        if not sizes and (role is not Role.IN or element not in _SCALAR_TYPES):
             raise Diagnostic("a scalar parameter is a plain `i32` or `f32`", line.span(start, line.at))
         return Parameter(name, element, role, tuple(sizes))
 
@@ -235,9 +245,10 @@ class DirectiveReader:
             if text := line.match(_FLOAT):
                 return round_f32(float(text))
             raise line.expected("a number")
-        value, (low, high) = line.integer(self.symbols), element.limits
-        if element is Element.I32 and high < value < 2**32:
-            return value - 2**32
+        value = line.integer(self.symbols)
+        low, high = element.limits
+        if element is Element.I32 and fits_word(value):  # it may be written as unsigned
+            return wrap(value)
         if not low <= value <= high:
             raise Diagnostic(f"{value} does not fit `{element.value}`", line.span(start, line.at))
         return value
@@ -273,6 +284,8 @@ class DirectiveReader:
             value = AddressOf(name, line.integer(self.symbols) if line.take("+") or line.next.text else 0)
         elif any(p.name == line.next.text and not p.sizes for p in self.signature.parameters):
             value = Scalar(line.name())
-        elif (value := line.expression(self.symbols)) is None:
-            value = Scalar(line.name("a parameter, `&array` or a number"))
+        else:
+            value = line.expression(self.symbols)
+            if value is None:  # `check_interface` reports the unknown name
+                value = Scalar(line.name("a parameter, `&array` or a number"))
         self.arguments.append(Argument(value, location, line.span(2, line.at)))

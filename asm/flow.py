@@ -1,4 +1,4 @@
-"""A program's labels and hardware loops, checked to be well nested."""
+"""Resolves a program's labels and hardware loops, and checks that the loops are well nested."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from lang.diagnostics import Diagnostic, Note, suggestion
 
 @frozen
 class HardwareLoop:
+    """A zero-overhead loop, from its first bundle to its last, both included."""
+
     level: int
     first: int  # bundle numbers
     last: int
@@ -19,10 +21,13 @@ class HardwareLoop:
 
 @frozen
 class ControlFlow:
+    """The bundle of each label, and the hardware loops around each bundle."""
+
     labels: dict[str, int]
     around: tuple[tuple[HardwareLoop, ...], ...]  # each bundle's loops, outermost first
 
     def target(self, operation: Operation, operand: str) -> int:
+        """Return the number of the bundle that an operation's label operand names."""
         label = operation[operand]
         assert isinstance(label, Label)
         if label.name not in self.labels:
@@ -33,13 +38,14 @@ class ControlFlow:
 
 
 def control_flow(program: Program) -> ControlFlow:
+    """Return a program's control flow, having checked every branch and every setting of a loop count."""
     labels: dict[str, int] = {}
     for number, bundle in enumerate(program.bundles):
         for label in bundle.labels:
             if labels.setdefault(label, number) != number:
                 notes = [Note("it first labels this", program.bundles[labels[label]].span)]
                 raise Diagnostic(f"the label `{label}` is used twice", bundle.span, notes=notes)
-    flow = ControlFlow(labels, _nesting(program))
+    flow = ControlFlow(labels, _find_enclosing_loops(program))
     for number, bundle in enumerate(program.bundles):
         for operation in bundle.operations:
             for effect in operation.instruction.effects:
@@ -50,9 +56,9 @@ def control_flow(program: Program) -> ControlFlow:
     return flow
 
 
-def _nesting(program: Program) -> tuple[tuple[HardwareLoop, ...], ...]:
+def _find_enclosing_loops(program: Program) -> tuple[tuple[HardwareLoop, ...], ...]:
     machine = program.machine
-    running: list[tuple[int, int]] = []
+    running: list[tuple[int, int]] = []  # the level and first bundle of each open loop
     around: list[tuple[HardwareLoop, ...]] = [()] * len(program.bundles)
     for number, bundle in enumerate(program.bundles):
         for level in bundle.starts:

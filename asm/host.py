@@ -1,9 +1,9 @@
-"""The host's part: where the arrays and arguments go. It does none of the kernel's work."""
+"""Plays the host, which places a kernel's arrays and arguments in memory and does none of its work."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -20,20 +20,22 @@ from asm.program import (
     Storage,
     Word,
 )
-from isa.model import Register
+from isa.model import WORD_BYTES, Machine, Register, fits_word
 from lang.diagnostics import Diagnostic, Note, Span, suggestion
 from lang.middle.opcodes import float_bits, wrap
 from lang.signature import Element, Role
 from lang.sizes import shape_of
 
 STACK_BYTES = 1 << 18
-STACK_ARGUMENT_BYTES = 4096  # above them
+STACK_ARGUMENT_BYTES = 4096  # room for arguments, above where the stack register starts
 
 # The states of a byte of memory. The simulator relies on their order: from READ_ONLY up, it can be loaded.
 UNMAPPED, UNDEFINED, READ_ONLY, WRITABLE = range(4)
 
 
 class MappedRegion(NamedTuple):
+    """A range of bytes that the program may access, with the state in which they start."""
+
     name: str
     start: int
     size: int
@@ -46,6 +48,8 @@ class MappedRegion(NamedTuple):
 
 
 class MemoryMap(NamedTuple):
+    """Where everything lies in one run: the arrays, the words of arguments and result, and the stack."""
+
     arrays: dict[str, MappedRegion]
     words: list[MappedRegion]
     stack: MappedRegion | None
@@ -55,35 +59,43 @@ class MemoryMap(NamedTuple):
         return [*self.arrays.values(), *self.words, *([self.stack] if self.stack else [])]
 
     def address_of(self, word: Word) -> int:
-        return word.address + (self.stack.start + STACK_BYTES if self.stack and word.on_stack else 0)
+        if self.stack and word.on_stack:
+            return self.stack.start + STACK_BYTES + word.address
+        return word.address
 
 
 def memory_map(program: Program, scalars: Mapping[str, Any]) -> MemoryMap:
-    """Whether it fits the banks is for `check_fit` to say."""
-    words = _words(program)
+    """Place the arrays for these scalar arguments. Whether they fit the banks is for `check_fit` to say."""
+    words = _word_regions(program)
     arrays = {
-        a.name: _region(program, a, a.address, scalars) for a in program.arrays if a.address is not None
+        a.name: _array_region(program, a, a.address, scalars) for a in program.arrays if a.address is not None
     }
-    tops = _tops(program, [*words, *arrays.values()])
-    loose = [array for array in program.arrays if array.address is None]
-    for array in sorted(loose, key=lambda array: -len(array.banks)):  # so that copies leave no holes
-        arrays[array.name] = _region(program, array, _above(max(tops[n] for n in array.banks)), scalars)
+    ends = _bank_ends(program, [*words, *arrays.values()])
+    movable = [array for array in program.arrays if array.address is None]
+    for array in sorted(movable, key=lambda array: -len(array.banks)):  # so that copies leave no holes
+        arrays[array.name] = _array_region(
+            program, array, _next_array_address(max(ends[n] for n in array.banks)), scalars
+        )
         for bank in array.banks:
-            tops[bank] = arrays[array.name].end
-    stack = MappedRegion("the stack", _above(tops[0]), STACK_BYTES + STACK_ARGUMENT_BYTES, (0,), UNDEFINED)
+            ends[bank] = arrays[array.name].end
+    stack = MappedRegion(
+        "the stack", _next_array_address(ends[0]), STACK_BYTES + STACK_ARGUMENT_BYTES, (0,), UNDEFINED
+    )
     return MemoryMap(arrays, words, stack if program.machine.convention.stack else None)
 
 
 def bank_bytes(program: Program, scalars: Mapping[str, Any]) -> list[int]:
-    """How much of each bank a run takes."""
-    return _tops(program, memory_map(program, scalars).regions)
+    """Return how many bytes of each bank a run takes."""
+    return _bank_ends(program, memory_map(program, scalars).regions)
 
 
 def check_fit(program: Program, regions: list[MappedRegion], spans: Mapping[str, Span | None]) -> None:
+    """Raise an error if a region ends beyond its bank. `spans` gives regions' places, by name."""
     machine = program.machine
     for region in sorted(regions, key=lambda region: -region.end):
         for bank in region.banks:
-            if region.end > (size := machine.memory.banks[bank].size):
+            size = machine.memory.banks[bank].size
+            if region.end > size:
                 message = f"{region.name} does not fit: bank {bank} needs {region.end:,} bytes of {size:,}"
                 raise Diagnostic(
                     message,
@@ -93,6 +105,7 @@ def check_fit(program: Program, regions: list[MappedRegion], spans: Mapping[str,
 
 
 def argument_value(value: Scalar | AddressOf | int, layout: MemoryMap, inputs: Mapping[str, Any]) -> int:
+    """Return the bits that the host passes for an argument."""
     if isinstance(value, AddressOf):
         return wrap(layout.arrays[value.array].start + value.offset)
     number = inputs[value.name] if isinstance(value, Scalar) else value
@@ -100,15 +113,17 @@ def argument_value(value: Scalar | AddressOf | int, layout: MemoryMap, inputs: M
 
 
 def stored_as(program: Program, element: Element) -> Element:
+    """Return the type that an element has in this machine's memory."""
     return Element.I32 if program.machine.memory.words_only and element is not Element.F32 else element
 
 
 def check_interface(program: Program) -> None:
-    """The directives make sense together, and for this machine."""
+    """Check that the directives make sense together, and for this machine."""
     for array in program.arrays:
         _check_array(program, array)
     scalars = [parameter.name for parameter in program.signature.parameters if not parameter.sizes]
-    arrays, filled = [array.name for array in program.arrays], set()
+    arrays = [array.name for array in program.arrays]
+    filled = set()
     for argument in program.arguments:
         value, span = argument.value, argument.span
         _check_location(program, argument.location, span, is_result=False)
@@ -119,9 +134,9 @@ def check_interface(program: Program) -> None:
             raise Diagnostic(f"the kernel has no scalar `{value.name}`", span, hint)
         if isinstance(value, AddressOf) and value.array not in arrays:
             raise Diagnostic(f"there is no array `{value.array}`", span, suggestion(value.array, arrays))
-        if isinstance(value, int) and not -(2**31) <= value < 2**32:
+        if isinstance(value, int) and not fits_word(value):
             raise Diagnostic(f"{value} does not fit a word", span)
-        for place in _places(argument.location):
+        for place in _split_by_bank(argument.location):
             if place in filled:
                 raise Diagnostic("another argument is already there", span)
             filled.add(place)
@@ -132,44 +147,50 @@ def check_interface(program: Program) -> None:
         )
     if program.result is not None:
         _check_location(program, program.result, program.result_span, is_result=True)
-    _check_fixed(program)
+    _check_fixed_addresses(program)
 
 
-def _above(address: int) -> int:
+def _next_array_address(address: int) -> int:
+    """Return the first aligned address that leaves a gap after `address`."""
     return -(-(address + GAP) // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
 
 
-def _tops(program: Program, regions: list[MappedRegion]) -> list[int]:
+def _bank_ends(program: Program, regions: list[MappedRegion]) -> list[int]:
     banks = range(len(program.machine.memory.banks))
     return [max((region.end for region in regions if bank in region.banks), default=0) for bank in banks]
 
 
-def _places(location: Location) -> Iterator[Location]:
-    yield from (
-        (evolve(location, banks=(n,)) for n in location.banks) if isinstance(location, Word) else [location]
-    )
+def _split_by_bank(location: Location) -> list[Location]:
+    if isinstance(location, Word):
+        return [evolve(location, banks=(bank,)) for bank in location.banks]
+    return [location]
 
 
-def _words(program: Program) -> list[MappedRegion]:
-    locations = [*(argument.location for argument in program.arguments), *filter(None, [program.result])]
-    words = dict.fromkeys(
-        place
-        for location in locations
-        for place in _places(location)
-        if isinstance(place, Word) and not place.on_stack
-    )
-    return [
-        MappedRegion(f"the word at {word.address}", word.address, 4, word.banks, UNDEFINED) for word in words
-    ]
+def _word_regions(program: Program) -> list[MappedRegion]:
+    """Return the words of memory, other than the stack's, that hold an argument or the result."""
+    regions = []
+    for location in (*(argument.location for argument in program.arguments), program.result):
+        if isinstance(location, Word) and not location.on_stack:
+            name = f"the word at {location.address}"
+            regions += (
+                MappedRegion(name, location.address, WORD_BYTES, (bank,), UNDEFINED)
+                for bank in location.banks
+            )
+    return list(dict.fromkeys(regions))
 
 
-def _region(program: Program, array: Storage, address: int, scalars: Mapping[str, Any]) -> MappedRegion:
+def _array_region(program: Program, array: Storage, address: int, scalars: Mapping[str, Any]) -> MappedRegion:
     if array.role in (Role.TABLE, Role.LOCAL):
         length = array.entries
     else:
         parameter = next(p for p in program.signature.parameters if p.name == array.name)
         length = math.prod(shape_of(parameter, scalars))
-    state = UNDEFINED if array.role is Role.LOCAL else WRITABLE if array.role.writable else READ_ONLY
+    if array.role is Role.LOCAL:
+        state = UNDEFINED
+    elif array.role.writable:
+        state = WRITABLE
+    else:
+        state = READ_ONLY
     return MappedRegion(
         f"`{array.name}`", address, length * program.machine.memory.stride(array.element), array.banks, state
     )
@@ -198,8 +219,9 @@ def _check_location(program: Program, location: Location, span: Span | None, *, 
     machine, convention = program.machine, program.machine.convention
     if isinstance(location, Word):
         _check_banks(program, location.banks, span)
-        if location.address < 0 or location.address % 4:
-            raise Diagnostic(f"a word's address is a multiple of 4 from 0 up, not {location.address}", span)
+        if location.address < 0 or location.address % WORD_BYTES:
+            message = f"a word's address is a multiple of {WORD_BYTES} from 0 up, not {location.address}"
+            raise Diagnostic(message, span)
         if location.on_stack and (
             is_result or not convention.stack or location.address >= STACK_ARGUMENT_BYTES
         ):
@@ -209,28 +231,30 @@ def _check_location(program: Program, location: Location, span: Span | None, *, 
         if not machine.registers[location.register.file].per_column or location.column not in columns:
             raise Diagnostic("the host cannot reach such a register", span)
     else:
-        allowed: tuple[Register | None, ...] = (
-            (convention.result,) if is_result else convention.scalars + convention.addresses
-        )
-        if location not in allowed or machine.grid:
-            notes = (
-                [Note("the calling convention", machine.rules["convention"])]
-                if "convention" in machine.rules
-                else []
-            )
-            verb = "read" if is_result else "fill"
-            names = dict.fromkeys(machine.spell(register) for register in allowed if register)
-            choices = f"{', '.join(names)} or " if names and not machine.grid else ""
-            hint = f"it can {verb} {choices}a word of memory, such as `[8]`"
-            raise Diagnostic(f"the host cannot {verb} `{machine.spell(location)}`", span, hint, notes=notes)
+        _check_register(machine, location, span, is_result=is_result)
 
 
-def _check_fixed(program: Program) -> None:
-    fixed, spans = _words(program), {f"`{array.name}`": array.span for array in program.arrays}
+def _check_register(machine: Machine, register: Register, span: Span | None, *, is_result: bool) -> None:
+    convention = machine.convention
+    reachable = (convention.result,) if is_result else convention.scalars + convention.addresses
+    if register in reachable and not machine.grid:
+        return
+    rule = machine.rules.get("convention")
+    notes = [Note("the calling convention", rule)] if rule else []
+    verb = "read" if is_result else "fill"
+    names = dict.fromkeys(machine.spell(other) for other in reachable if other)
+    choices = f"{', '.join(names)} or " if names and not machine.grid else ""
+    hint = f"it can {verb} {choices}a word of memory, such as `[8]`"
+    raise Diagnostic(f"the host cannot {verb} `{machine.spell(register)}`", span, hint, notes=notes)
+
+
+def _check_fixed_addresses(program: Program) -> None:
+    fixed = _word_regions(program)
+    spans = {f"`{array.name}`": array.span for array in program.arrays}
     for array in program.arrays:
         if array.address is not None:
             try:
-                fixed.append(_region(program, array, array.address, {}))
+                fixed.append(_array_region(program, array, array.address, {}))
             except Diagnostic:
                 raise Diagnostic(
                     f"`{array.name}` has a fixed address, so it needs a constant size", array.span

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 from attrs import Factory, define
 
@@ -18,6 +19,7 @@ from isa.model import (
     OWN,
     PE,
     SLOT,
+    WORD_BITS,
     ImmediateKind,
     Instruction,
     Label,
@@ -29,36 +31,48 @@ from isa.model import (
     ResultKind,
     SourceKind,
     Value,
+    fits_word,
 )
 from lang.diagnostics import Diagnostic, suggestion
 from lang.middle.opcodes import wrap
 
+_MIN_SIGNED = -(1 << (WORD_BITS - 1))
+_MAX_EXPECTED = 6  # alternatives in one message
+
 
 @define
-class _Node:
-    words: dict[str, _Node] = Factory(dict)
-    slots: dict[OperandKind, _Node] = Factory(dict)
+class _TrieNode:
+    words: dict[str, _TrieNode] = Factory(dict)
+    slots: dict[OperandKind, _TrieNode] = Factory(dict)
     ends: list[tuple[int, Instruction]] = Factory(list)  # each with its place in the ISA file
 
 
+class _Match(NamedTuple):
+    end: int  # the first token after it
+    position: int  # of the instruction in the ISA file
+    instruction: Instruction
+    values: tuple[Value, ...]  # in the order of the syntax
+
+
 @lru_cache(maxsize=16)
-def _tries(machine: Machine) -> dict[str, _Node]:
-    """One for each guard that covers the rest of a bundle, and one under "" for all else."""
-    tries = {"": _Node()}
+def _build_tries(machine: Machine) -> dict[str, _TrieNode]:
+    """Return a trie for each guard that covers the rest of a bundle, and one under "" for all else."""
+    tries = {"": _TrieNode()}
     for number, instruction in enumerate(machine.instructions):
         sticky = machine.style.sticky_guards and not SLOT.search(instruction.prefix)
-        node = tries.setdefault(instruction.prefix if sticky else "", _Node())
+        node = tries.setdefault(instruction.prefix if sticky else "", _TrieNode())
         for index, part in enumerate(SLOT.split(instruction.syntax if sticky else instruction.text)):
-            if index % 2:
-                node = node.slots.setdefault(instruction.operand(part).kind, _Node())
+            if index % 2:  # the parts alternate between fixed text and an operand's name
+                node = node.slots.setdefault(instruction.operand(part).kind, _TrieNode())
             else:
                 for token in tokenize(part):
-                    node = node.words.setdefault(token.folded, _Node())
+                    node = node.words.setdefault(token.folded, _TrieNode())
         node.ends.append((number, instruction))
     return tries
 
 
 def describe(machine: Machine, kind: OperandKind) -> str:
+    """Return what an operand of this kind may be, in words."""
     match kind:
         case RegisterKind(file, 1):
             names = machine.registers[file].names
@@ -67,56 +81,60 @@ def describe(machine: Machine, kind: OperandKind) -> str:
             example = format_value(machine, kind, Register(file, 0))
             return f"an aligned {'pair' if lanes == 2 else 'quad'} such as {example}"
         case ImmediateKind(low, high, scale):
-            return f"{f'a multiple of {scale}' if scale > 1 else 'a number'} from {low} to {high}"
+            noun = f"a multiple of {scale}" if scale > 1 else "a number"
+            return f"{noun} from {low} to {high}"
         case LabelKind():
             return "a label"
     assert machine.grid and isinstance(kind, SourceKind | ResultKind)
     outputs = machine.grid.outputs if isinstance(kind, SourceKind) else (OWN,)
     parts = [format_value(machine, kind, output) for output in outputs]
-    parts += [describe(machine, RegisterKind(kind.file))] if kind.file else []
-    parts += [describe(machine, kind.immediate)] if isinstance(kind, SourceKind) and kind.immediate else []
+    if kind.file:
+        parts.append(describe(machine, RegisterKind(kind.file)))
+    if isinstance(kind, SourceKind) and kind.immediate:
+        parts.append(describe(machine, kind.immediate))
     return ", ".join(parts)
 
 
 class SyntaxMatcher:
+    """Parses one operation at a time. `symbols` holds the constants that an immediate may use."""
+
     def __init__(self, machine: Machine, symbols: Mapping[str, int]) -> None:
         self.machine = machine
         self.symbols = symbols
-        self.tries = _tries(machine)
+        self.tries = _build_tries(machine)
         self.registers = register_names(machine)
         self.spellings: dict[OperandKind, dict[str, Value]] = {}
-        self.found: list[tuple[int, int, Instruction, tuple[Value, ...]]] = []
-        self.stuck: dict[int, list[_Node]] = {}  # where the search stood at each token
+        self.found: list[_Match] = []
+        self.reached: dict[int, list[_TrieNode]] = {}  # where the search stood at each token
 
     @property
     def sticky_guards(self) -> list[str]:
         return [prefix for prefix in self.tries if prefix]
 
     def operation(self, line: LineScanner, guard: str, pe: PE | None) -> Operation:
-        """Ranges are left to the validator, which knows the rule to quote."""
-        start, self.found, self.stuck = line.at, [], {}
+        """Parse the next operation. A value out of range is left to the validator, which quotes the rule."""
+        start = line.at
+        self.found, self.reached = [], {}
         self._search(line, self.tries[guard], start, ())
-        farthest = max(self.stuck)
-        matches = [
-            match[1:] for match in sorted(self.found, key=lambda match: match[:2]) if match[0] == farthest
-        ]
-        if not matches:
-            raise self._error(line, start, farthest, guard)
+        farthest = max(self.reached)
+        longest = [match for match in self.found if match.end == farthest]
+        if not longest:
+            raise self._explain_mismatch(line, start, farthest, guard)
         line.at = farthest
-        operations = [
-            Operation(
-                i,
-                bind(i, dict(zip(SLOT.findall(i.text), values, strict=True))),
-                pe,
-                span=line.span(start, farthest),
+        for match in sorted(longest, key=lambda match: match.position):
+            instruction = match.instruction
+            by_name = dict(zip(SLOT.findall(instruction.text), match.values, strict=True))
+            operation = Operation(
+                instruction, bind(instruction, by_name), pe, span=line.span(start, farthest)
             )
-            for _, i, values in matches
-        ]
-        return next(filter(_fits, operations), operations[-1])
+            if _fits_ranges_and_pe(operation):
+                break
+        return operation
 
-    def _search(self, line: LineScanner, node: _Node, at: int, values: tuple[Value, ...]) -> None:
-        self.stuck.setdefault(at, []).append(node)
-        self.found += [(at, number, instruction, values) for number, instruction in node.ends]
+    def _search(self, line: LineScanner, node: _TrieNode, at: int, values: tuple[Value, ...]) -> None:
+        """Follow every edge of the trie that the tokens from `at` allow, and note each complete match."""
+        self.reached.setdefault(at, []).append(node)
+        self.found += [_Match(at, number, instruction, values) for number, instruction in node.ends]
         word = line.tokens[at].folded
         if word in node.words:
             self._search(line, node.words[word], at + 1, values)
@@ -125,10 +143,10 @@ class SyntaxMatcher:
             slots += node.words["+"].slots.items()
         for kind, child in slots:
             line.at = at
-            if (value := self._value(line, kind)) is not None:
+            if (value := self._parse_value(line, kind)) is not None:
                 self._search(line, child, line.at, (*values, value))
 
-    def _value(self, line: LineScanner, kind: OperandKind) -> Value | None:
+    def _parse_value(self, line: LineScanner, kind: OperandKind) -> Value | None:
         if isinstance(kind, LabelKind):
             name = line.match(LABEL)
             return Label(name) if name else None
@@ -140,23 +158,30 @@ class SyntaxMatcher:
             line.at += 1
             return named
         limits = kind.immediate if isinstance(kind, SourceKind) else kind
-        if not isinstance(limits, ImmediateKind) or (number := line.expression(self.symbols)) is None:
+        if not isinstance(limits, ImmediateKind):
             return None
-        return wrap(number) if limits.high < number < 2**32 and limits.low == -(2**31) else number
+        number = line.expression(self.symbols)
+        if number is not None and number > limits.high and fits_word(number) and limits.low == _MIN_SIGNED:
+            return wrap(number)  # a whole signed word may be written as unsigned
+        return number
 
     def _spellings(self, kind: OperandKind) -> dict[str, Value]:
+        """Return the values of a kind that have a name, by that name in lower case."""
         if kind not in self.spellings:
             file = kind.file if isinstance(kind, RegisterKind | SourceKind | ResultKind) else None
             values: list[Value] = [register for register in self.registers.values() if register.file == file]
             if isinstance(kind, SourceKind) and self.machine.grid:
-                values += [*self.machine.grid.outputs, *[0] * kind.free_zero]
-            values += [OWN] * isinstance(kind, ResultKind)
+                values += self.machine.grid.outputs
+                if kind.free_zero:
+                    values.append(0)
+            if isinstance(kind, ResultKind):
+                values.append(OWN)
             self.spellings[kind] = {
                 format_value(self.machine, kind, value).lower(): value for value in values
             }
         return self.spellings[kind]
 
-    def _error(self, line: LineScanner, start: int, farthest: int, guard: str) -> Diagnostic:
+    def _explain_mismatch(self, line: LineScanner, start: int, farthest: int, guard: str) -> Diagnostic:
         line.at = start
         mnemonic = line.match(LABEL)
         known = {instruction.mnemonic.lower() for instruction in self.machine.instructions}
@@ -170,24 +195,30 @@ class SyntaxMatcher:
         if farthest == start:
             line.at = start
             return line.expected("an instruction")
-        line.at, nodes = farthest, self.stuck[farthest]
+        line.at = farthest
+        nodes = self.reached[farthest]
         kinds = [kind for node in nodes for kind in node.slots]
-        wanted = [describe(self.machine, kind) for kind in kinds] + [f"`{w}`" for n in nodes for w in n.words]
+        wanted = [describe(self.machine, kind) for kind in kinds]
+        wanted += [f"`{word}`" for node in nodes for word in node.words]
         names = [*self.symbols, *(name for kind in kinds for name in self._spellings(kind))]
-        return line.expected(" or ".join(list(dict.fromkeys(wanted))[:6]), suggestion(line.next.text, names))
+        return line.expected(
+            " or ".join(list(dict.fromkeys(wanted))[:_MAX_EXPECTED]), suggestion(line.next.text, names)
+        )
 
 
 def register_names(machine: Machine) -> dict[str, Register]:
-    """By their spelling in lower case."""
+    """Return every register by its spelling in lower case."""
     files = machine.registers.values()
     return {name.lower(): Register(file.name, n) for file in files for n, name in enumerate(file.names)}
 
 
-def _fits(operation: Operation) -> bool:
-    pairs = zip(operation.instruction.operands, operation.values, strict=True)
-    pes = operation.instruction.pes
-    return (pes is None or operation.pe in pes) and all(
-        operand.kind.holds(value)
-        for operand, value in pairs
-        if isinstance(operand.kind, ImmediateKind) and isinstance(value, int)
-    )
+def _fits_ranges_and_pe(operation: Operation) -> bool:
+    instruction = operation.instruction
+    for operand, value in zip(instruction.operands, operation.values, strict=True):
+        if (
+            isinstance(operand.kind, ImmediateKind)
+            and isinstance(value, int)
+            and not operand.kind.holds(value)
+        ):
+            return False
+    return instruction.pes is None or operation.pe in instruction.pes

@@ -1,4 +1,4 @@
-"""Assembly text, compiled or hand-written, to a `Program`. Whether it is legal is for `asm.validate` to say.
+"""Parses assembly text, compiled or hand-written. Whether the program is legal is for `asm.validate` to say.
 
 Mnemonics, registers and directives may be in either case; labels and constants keep theirs.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from attrs import evolve
 
@@ -23,21 +24,21 @@ _MEANT_AS_LABEL = re.compile(r"([^\s:]+)\s*:(?:\s|$)")  # the space tells it fro
 
 
 def parse_program(source: Source, machine: Machine | None = None) -> Program:
-    """`machine` overrides the file's `.target`."""
+    """Parse a whole program. `machine` overrides the file's `.target`."""
     machine = machine or named_machine(source)
-    header = _header(source, machine)  # first, so that code may use a constant from further down
-    reader = _Code(machine, SyntaxMatcher(machine, header.symbols))
+    header = _parse_directives(source, machine)  # first, so that code may use a constant from further down
+    reader = _BundleParser(machine, SyntaxMatcher(machine, header.symbols))
     for line in _lines(source, machine, directives=False):
         reader.read(line)
     return evolve(header.program(), bundles=reader.finish(Span(source, 1)))
 
 
 def parse_interface(source: Source, machine: Machine) -> Program:
-    """The directives alone, as a program with no bundles."""
-    return _header(source, machine).program()
+    """Parse the directives alone, as a program with no bundles."""
+    return _parse_directives(source, machine).program()
 
 
-def _header(source: Source, machine: Machine) -> DirectiveReader:
+def _parse_directives(source: Source, machine: Machine) -> DirectiveReader:
     header = DirectiveReader(machine)
     for line in _lines(source, machine, directives=True):
         header.read(line)
@@ -45,13 +46,17 @@ def _header(source: Source, machine: Machine) -> DirectiveReader:
 
 
 def _lines(source: Source, machine: Machine, *, directives: bool) -> Iterator[LineScanner]:
+    """Yield either the lines that are directives, or the other lines that are not blank."""
     for number, text in enumerate(source.text.split("\n"), 1):
         code = text.lstrip()
-        if code and directives == (code[0] == "." and not _LABELLED.match(code)):
+        is_directive = code.startswith(".") and not _LABELLED.match(code)
+        if code and is_directive == directives:
             yield LineScanner(source, number, text, machine.style.comment)
 
 
-class _Code:
+class _BundleParser:
+    """Gathers lines of code into bundles, each of which may span several lines."""
+
     def __init__(self, machine: Machine, matcher: SyntaxMatcher) -> None:
         self.machine = machine
         self.matcher = matcher
@@ -59,9 +64,9 @@ class _Code:
         self.labels: list[str] = []  # these three belong to the bundle being read
         self.starts: list[int] = []
         self.operations: list[Operation] = []
-        self.guard = ""
+        self.guard = ""  # one that covers the rest of the bundle
         self.mark: Span | None = None  # of its first label or loop start
-        self.begun: Span | None = None  # of its bracket or first operation
+        self.opened: Span | None = None  # of its bracket or first operation
         self.bracketed = False
         self.closed_guard = ""  # as it stood at the end of the bundle before
         # As in TI's assembly, `||` joins lines into one bundle. `;` is different: it ends a statement.
@@ -71,27 +76,28 @@ class _Code:
 
     def read(self, line: LineScanner) -> None:
         while line.next.text:
-            if self.begun or not self._mark(line):
-                self._part(line)
-        if self.begun and not self.bracketed and not self.joined:
-            self._close()
+            if self.opened or not self._take_mark(line):
+                self._parse_item(line)
+        if self.opened and not self.bracketed and not self.joined:
+            self._close_bundle()
 
     def finish(self, start: Span) -> tuple[Bundle, ...]:
         if self.bracketed:
-            raise Diagnostic(f"this `{self.machine.style.open}` is never closed", self.begun)
+            raise Diagnostic(f"this `{self.machine.style.open}` is never closed", self.opened)
         if unfinished := self.joined or self.mark:
             raise Diagnostic("no instruction follows this", unfinished)
         if not self.bundles:
             raise Diagnostic("this file has no instructions", start)
-        return tuple(self.bundles if self.machine.loops.start else _with_named_starts(self.bundles))
+        return tuple(self.bundles if self.machine.loops.start else _start_loops_at_labels(self.bundles))
 
-    def _mark(self, line: LineScanner) -> bool:
+    def _take_mark(self, line: LineScanner) -> bool:
+        """Consume a label, or the start or end of a loop, and return whether there was one."""
         start, loops = line.at, self.machine.loops
         if line.next.folded not in self.matcher.registers and (label := line.match(_LABELLED)):
             self.labels.append(label[:-1])
-        elif (level := self._level(line, loops.start)) is not None:
+        elif (level := self._take_level(line, loops.start)) is not None:
             self.starts.append(level)
-        elif (level := self._level(line, loops.end)) is not None:
+        elif (level := self._take_level(line, loops.end)) is not None:
             if self.mark or not self.bundles:
                 raise Diagnostic("a loop must end right after an instruction", line.span(start, line.at))
             self.bundles[-1] = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))
@@ -101,27 +107,29 @@ class _Code:
         self.mark = self.mark or line.span(start, line.at)
         return True
 
-    def _level(self, line: LineScanner, mark: str) -> int | None:
+    def _take_level(self, line: LineScanner, mark: str) -> int | None:
         levels = range(self.machine.loops.depth)
         return next((level for level in levels if line.take(mark.replace("{level}", str(level)))), None)
 
-    def _part(self, line: LineScanner) -> None:
+    def _parse_item(self, line: LineScanner) -> None:
+        """Consume a bracket, a separator or an operation."""
         style, span = self.machine.style, line.span(line.at)
-        if not self.begun and line.take(style.open):
-            self.begun, self.bracketed = span, True
+        if not self.opened and line.take(style.open):
+            self.opened, self.bracketed = span, True
         elif self.bracketed and line.take(style.close):
-            self._close()
+            self._close_bundle()
         elif not self.bracketed and line.take(self.joiner):
-            if not self.begun:
+            if not self.opened:
                 self._reopen(span)
             self.joined = span
         elif not line.take(style.separator):
-            self.begun, self.joined = self.begun or span, None
+            self.opened = self.opened or span
+            self.joined = None
             start = line.at
             try:
-                self._operation(line)
+                self._parse_operation(line)
             except Diagnostic as problem:
-                raise self._misplaced(line, start) or problem from None
+                raise self._explain_misplaced(line, start) or problem from None
 
     def _reopen(self, joiner: Span) -> None:
         """Go back to the bundle before, to add operations to it."""
@@ -134,9 +142,11 @@ class _Code:
             raise Diagnostic(f"`{self.joiner}` joins the bundle before, but there is none", joiner)
         bundle = self.bundles.pop()
         self.labels, self.starts = list(bundle.labels), list(bundle.starts)
-        self.operations, self.guard, self.begun = list(bundle.operations), self.closed_guard, bundle.span
+        self.operations = list(bundle.operations)
+        self.guard = self.closed_guard
+        self.opened = bundle.span
 
-    def _misplaced(self, line: LineScanner, start: int) -> Diagnostic | None:
+    def _explain_misplaced(self, line: LineScanner, start: int) -> Diagnostic | None:
         """Return the error for what stands in an operation's place, if it was not meant as one."""
         style, offset = self.machine.style, line.tokens[start].start
         if line.tokens[start].text == "|":
@@ -156,15 +166,15 @@ class _Code:
             return Diagnostic(f"`{found[0].strip()}` is not a label", span, hint)
         return Diagnostic(f"the label `{name}` is inside a bundle", span, "put it before the bundle")
 
-    def _operation(self, line: LineScanner) -> None:
+    def _parse_operation(self, line: LineScanner) -> None:
         if guard := next((guard for guard in self.matcher.sticky_guards if line.take(guard)), None):
             self.guard = guard
         elif not line.take(self.machine.style.nop):
-            pe = self._pe(line) if self.machine.grid else None
+            pe = self._parse_pe(line) if self.machine.grid else None
             if not (pe and line.take(self.machine.style.nop)):
                 self.operations.append(self.matcher.operation(line, self.guard, pe))
 
-    def _pe(self, line: LineScanner) -> PE:
+    def _parse_pe(self, line: LineScanner) -> PE:
         if not line.take("("):
             raise line.expected("a PE's row and column, such as `(0,1)`")
         row = line.integer(self.matcher.symbols)
@@ -173,23 +183,24 @@ class _Code:
         line.require(")")
         return row, column
 
-    def _close(self) -> None:
-        if (
-            len(self.bundles) == 2 * self.machine.max_bundles
-        ):  # nearer the limit, the validator gives the count
+    def _close_bundle(self) -> None:
+        # Nearer the limit, parsing goes on so that the validator can give the exact count.
+        if len(self.bundles) == 2 * self.machine.max_bundles:
             message = f"the program is over twice the maximum of {self.machine.max_bundles:,} bundles"
-            raise Diagnostic(message, self.begun)
-        bundle = Bundle(tuple(self.operations), tuple(self.labels), tuple(self.starts), span=self.begun)
+            raise Diagnostic(message, self.opened)
+        bundle = Bundle(tuple(self.operations), tuple(self.labels), tuple(self.starts), span=self.opened)
         self.bundles.append(bundle)
         self.labels, self.starts, self.operations = [], [], []
         self.closed_guard = self.guard
-        self.guard, self.mark, self.begun, self.bracketed = "", None, None, False
+        self.guard = ""
+        self.mark = self.opened = None
+        self.bracketed = False
 
 
-def _with_named_starts(bundles: list[Bundle]) -> list[Bundle]:
-    """Starts each loop at the label that its set-up names. The one that ends later is the outer."""
+def _start_loops_at_labels(bundles: list[Bundle]) -> list[Bundle]:
+    """Start each loop at the label that its set-up names. Of two, the one that ends later is the outer."""
     levels: dict[str, list[int]] = {}
-    for operation in (operation for bundle in bundles for operation in bundle.operations):
+    for operation in chain.from_iterable(bundle.operations for bundle in bundles):
         for effect in operation.instruction.effects:
             if isinstance(effect, SetCount) and effect.label:
                 label = operation[effect.label]

@@ -1,4 +1,4 @@
-"""A program as assembly text, which `asm.parser` reads back as an equal program."""
+"""Prints a program as assembly text, which `asm.parser` reads back as an equal program."""
 
 from __future__ import annotations
 
@@ -27,25 +27,28 @@ from lang.signature import Parameter, Role, Signature
 _INDENT = "    "
 _COMMENT_COLUMN = 52
 _DATA_PER_LINE = 8
+_PLUS_MINUS = re.compile(r"\+( ?)-(?=\d)")  # `r0+-4` is printed as `r0-4`
 
 
 def format_program(program: Program, output: str | None = None) -> str:
     """Return the text to write to the file `output`, or else to a file in the current folder."""
-    lines = [*_comments(program.machine, program.comments), *format_directives(program, output), ""]
+    lines = [*_format_comments(program.machine, program.comments), *format_directives(program, output), ""]
     for bundle in program.bundles:
         lines += format_bundle(program.machine, bundle)
     return "\n".join(lines) + "\n"
 
 
 def format_operation(machine: Machine, operation: Operation) -> str:
-    """Without its PE or its comment."""
+    """Return an operation's text, without its PE or its comment."""
     instruction = operation.instruction
     pairs = zip(instruction.operands, operation.values, strict=True)
     texts = {operand.name: format_value(machine, operand.kind, value) for operand, value in pairs}
-    return re.sub(r"\+( ?)-(?=\d)", r"-\1", SLOT.sub(lambda slot: texts[slot[1]], instruction.text))
+    text = SLOT.sub(lambda slot: texts[slot[1]], instruction.text)
+    return _PLUS_MINUS.sub(r"-\1", text)
 
 
 def format_placed(machine: Machine, operation: Operation) -> str:
+    """Return an operation's text, after its PE if it has one."""
     pe = operation.pe
     return (f"({pe[0]},{pe[1]}) " if pe else "") + format_operation(machine, operation)
 
@@ -66,57 +69,67 @@ def format_value(machine: Machine, kind: OperandKind, value: Value) -> str:
 
 
 def is_free_zero(kind: OperandKind, value: Value) -> bool:
+    """Return whether a value is a zero that needs no immediate."""
     return value == 0 and isinstance(kind, SourceKind) and kind.free_zero
 
 
 def in_printed_order(machine: Machine, bundle: Bundle) -> list[Operation]:
-    """By PE; where a guard covers the rest of its bundle, the unguarded operations come first."""
+    """Sort the operations by PE. Where a guard covers the rest of its bundle, the unguarded come first."""
     sticky = machine.style.sticky_guards
     return sorted(bundle.operations, key=lambda op: (op.instruction.prefix if sticky else "", op.pe or ()))
 
 
 def format_bundle(machine: Machine, bundle: Bundle) -> Iterator[str]:
-    style, loops = machine.style, machine.loops
-    starts, ends = (
-        [mark.replace("{level}", str(level)) for level in levels if mark]
-        for mark, levels in ((loops.start, bundle.starts), (loops.end, bundle.ends))
-    )
-    attached = "" if loops.end[0].isalpha() else "".join(ends)
+    """Yield the lines of a bundle, with its comments, labels and loop marks."""
+    loops = machine.loops
     if bundle.comments:
-        yield from ("", *_comments(machine, bundle.comments))
+        yield ""
+        yield from _format_comments(machine, bundle.comments)
     yield from (f"{label}:" for label in bundle.labels)
-    yield from (_INDENT + mark for mark in starts)
-    rows = [(format_placed(machine, op), _remark(op)) for op in in_printed_order(machine, bundle)] or [
-        (style.nop, "")
-    ]
-    bracketed = len(rows) > 1 or bool(attached)
-    for number, (text, remark) in enumerate(rows, 1):
-        opener = f"{style.open if number == 1 else '':<{len(style.open)}} " if bracketed else ""
-        closer = f" {style.close}{attached}" if bracketed and number == len(rows) else ""
-        line = f"{_INDENT}{opener}{text}{closer}"
-        yield f"{line:<{_COMMENT_COLUMN}} {style.comment} {remark}" if remark else line
-    if not attached:
+    if loops.start:
+        yield from (_INDENT + loops.start.replace("{level}", str(level)) for level in bundle.starts)
+    ends = [loops.end.replace("{level}", str(level)) for level in bundle.ends]
+    if loops.end[0].isalpha():
+        yield from _format_operations(machine, bundle, "")
         yield from (_INDENT + mark for mark in ends)
+    else:  # a mark such as `:endloop0` is attached to the closing bracket
+        yield from _format_operations(machine, bundle, "".join(ends))
+
+
+def _format_operations(machine: Machine, bundle: Bundle, suffix: str) -> Iterator[str]:
+    """Yield a line for each operation. They stand in brackets if there are several, or a suffix."""
+    style = machine.style
+    operations = in_printed_order(machine, bundle)
+    texts = [format_placed(machine, operation) for operation in operations] or [style.nop]
+    remarks = [_format_remark(operation) for operation in operations] or [""]
+    if len(texts) > 1 or suffix:
+        margin = " " * len(style.open)
+        texts = [f"{style.open} {texts[0]}", *(f"{margin} {text}" for text in texts[1:])]
+        texts[-1] += f" {style.close}{suffix}"
+    for text, remark in zip(texts, remarks, strict=True):
+        line = _INDENT + text
+        yield f"{line:<{_COMMENT_COLUMN}} {style.comment} {remark}" if remark else line
 
 
 def format_directives(program: Program, output: str | None = None) -> Iterator[str]:
+    """Yield the lines that declare a program's target and interface, for the file `output`."""
     machine = program.machine
     yield f".format {FORMAT}"
     if machine.reference == machine.name:
         yield f".target {machine.name}"
     else:
         yield f".target {json.dumps(_isa_path(machine, output))} {machine.fingerprint}"
-    yield f".kernel {_signature(program.signature)}"
+    yield f".kernel {_format_signature(program.signature)}"
     if program.cores > 1:
         yield f".cores {program.cores}"
     for array in program.arrays:
-        yield from _storage(machine, array)
+        yield from _format_storage(machine, array)
     for argument in program.arguments:
-        yield f".argument {_location(machine, argument.location)} = {_argument(argument.value)}"
+        yield f".argument {_format_location(machine, argument.location)} = {_format_argument(argument.value)}"
     for pointers in program.independent:
         yield f".independent {', '.join(map(machine.spell, pointers))}"
     if program.result is not None:
-        yield f".result {_location(machine, program.result)}"
+        yield f".result {_format_location(machine, program.result)}"
 
 
 def _isa_path(machine: Machine, output: str | None) -> str:
@@ -132,7 +145,7 @@ def _isa_path(machine: Machine, output: str | None) -> str:
     return path.replace(os.sep, "/")
 
 
-def _remark(operation: Operation) -> str:
+def _format_remark(operation: Operation) -> str:
     parts = (
         f"stage {operation.stage}" if operation.stage is not None else "",
         f"line {operation.line}" if operation.line is not None else "",
@@ -145,52 +158,54 @@ def _one_line(text: str) -> str:
     return "".join(c if c.isprintable() else " " for c in text).rstrip()
 
 
-def _comments(machine: Machine, comments: tuple[str, ...]) -> Iterator[str]:
+def _format_comments(machine: Machine, comments: tuple[str, ...]) -> Iterator[str]:
     for comment in comments:
         yield from (f"{machine.style.comment} {_one_line(line)}".rstrip() for line in comment.split("\n"))
 
 
-def _name(name: str) -> str:
+def _format_name(name: str) -> str:
     return name if name.isascii() and name.isidentifier() else json.dumps(name)
 
 
-def _signature(signature: Signature) -> str:
+def _format_signature(signature: Signature) -> str:
     returns = f" -> {signature.returns.value}" if signature.returns else ""
-    return f"{_name(signature.name)}({', '.join(map(_parameter, signature.parameters))}){returns}"
+    return (
+        f"{_format_name(signature.name)}({', '.join(map(_format_parameter, signature.parameters))}){returns}"
+    )
 
 
-def _parameter(parameter: Parameter) -> str:
+def _format_parameter(parameter: Parameter) -> str:
     role = "" if parameter.role is Role.IN else f"{parameter.role.value} "
     sizes = "".join(f"[{' '.join(size.split())}]" for size in parameter.sizes)
-    return f"{role}{_name(parameter.name)}: {parameter.element.value}{sizes}"
+    return f"{role}{_format_name(parameter.name)}: {parameter.element.value}{sizes}"
 
 
-def _banks(machine: Machine, banks: tuple[int, ...]) -> str:
+def _format_banks(machine: Machine, banks: tuple[int, ...]) -> str:
     return f" bank {', '.join(map(str, banks))}" if len(machine.memory.banks) > 1 or banks != (0,) else ""
 
 
-def _storage(machine: Machine, array: Storage) -> Iterator[str]:
-    where = _banks(machine, array.banks) + ("" if array.address is None else f" at {array.address}")
+def _format_storage(machine: Machine, array: Storage) -> Iterator[str]:
+    where = _format_banks(machine, array.banks) + ("" if array.address is None else f" at {array.address}")
     if array.role in (Role.TABLE, Role.LOCAL):
-        yield f".{array.role.value} {_name(array.name)}: {array.element.value}[{array.entries}]{where}"
+        yield f".{array.role.value} {_format_name(array.name)}: {array.element.value}[{array.entries}]{where}"
     else:
-        yield f".array {_name(array.name)}{where}"
+        yield f".array {_format_name(array.name)}{where}"
     for start in range(0, len(array.data), _DATA_PER_LINE):
         yield f"{_INDENT}.data {', '.join(map(repr, array.data[start : start + _DATA_PER_LINE]))}"
 
 
-def _location(machine: Machine, location: Location) -> str:
+def _format_location(machine: Machine, location: Location) -> str:
     if isinstance(location, Word) and location.on_stack and machine.convention.stack:
         return f"[{machine.spell(machine.convention.stack)}+{location.address}]"
     if isinstance(location, Word):
-        return f"[{location.address}]{_banks(machine, location.banks)}"
+        return f"[{location.address}]{_format_banks(machine, location.banks)}"
     if isinstance(location, ColumnRegister):
         return f"{machine.spell(location.register)} column {location.column}"
     return machine.spell(location)
 
 
-def _argument(value: Scalar | AddressOf | int) -> str:
+def _format_argument(value: Scalar | AddressOf | int) -> str:
     if isinstance(value, AddressOf):
         offset = f" {'-' if value.offset < 0 else '+'} {abs(value.offset)}" if value.offset else ""
-        return f"&{_name(value.array)}{offset}"
-    return _name(value.name) if isinstance(value, Scalar) else str(value)
+        return f"&{_format_name(value.array)}{offset}"
+    return _format_name(value.name) if isinstance(value, Scalar) else str(value)

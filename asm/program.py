@@ -41,6 +41,8 @@ class Origin(Enum):
 
 @frozen
 class Operation:
+    """One use of an instruction, with a value for each operand and, on a mesh, its PE."""
+
     instruction: Instruction
     values: tuple[Value, ...]  # one for each of `instruction.operands`
     pe: PE | None = None
@@ -51,14 +53,15 @@ class Operation:
     hint: Hint | None = field(default=None, eq=False, repr=False)
     origin: Origin = field(default=Origin.SELECTED, eq=False, repr=False)
 
-    def __getitem__(self, operand: str) -> Value:
-        return next(
-            v for o, v in zip(self.instruction.operands, self.values, strict=True) if o.name == operand
-        )
+    def __getitem__(self, name: str) -> Value:
+        for operand, value in zip(self.instruction.operands, self.values, strict=True):
+            if operand.name == name:
+                return value
+        raise KeyError(name)
 
 
 def bind(instruction: Instruction, values: dict[str, Value]) -> tuple[Value, ...]:
-    """Values by operand name, put in order. Those that the syntax leaves out may be left out here."""
+    """Put values, given by operand name, in the operands' order. Implicit operands may be left out."""
     return tuple(
         Register(operand.kind.file, 0)
         if isinstance(operand.kind, RegisterKind) and f"{{{operand.name}}}" not in instruction.text
@@ -109,7 +112,7 @@ class Storage:
 
 @frozen
 class Word:
-    """Four bytes of memory, at a multiple of 4 and outside every array."""
+    """A word of memory, aligned and outside every array."""
 
     address: int
     banks: tuple[int, ...] = (0,)
@@ -136,6 +139,8 @@ class Scalar:
 
 @frozen
 class AddressOf:
+    """The address of an array, or of a place in it."""
+
     array: str
     offset: int = 0  # in bytes
 
@@ -151,6 +156,8 @@ class Argument:
 
 @frozen
 class Program:
+    """A kernel's code for one machine, with all that the host needs in order to call it."""
+
     machine: Machine
     signature: Signature
     bundles: tuple[Bundle, ...]  # the last to run holds a `Halt`
@@ -163,9 +170,9 @@ class Program:
     result_span: Span | None = field(default=None, eq=False, repr=False)
 
     def resolved(self, operand: Operand, value: Value) -> Value:
-        """An array's name, where it stands for an immediate, as the array's address."""
+        """Return a value, or the array's address if it is an array's name that stands for an immediate."""
         if isinstance(value, Label) and not isinstance(operand.kind, LabelKind):
-            return next(
-                (a.address for a in self.arrays if a.name == value.name and a.address is not None), value
-            )
+            for array in self.arrays:
+                if array.name == value.name and array.address is not None:
+                    return array.address
         return value

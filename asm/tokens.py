@@ -1,4 +1,4 @@
-"""One line of assembly as tokens, and the constant expressions that may stand for a number."""
+"""Splits a line of assembly into tokens, and evaluates the constant expressions among them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from lang.diagnostics import Diagnostic, Source, Span, suggestion
 
 MAX_LINE = 20_000
 _MAX_NESTING = 32
+_MAX_MAGNITUDE = 1 << 64  # keeps a long product from growing without bound
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(rf"{_STRING}|[\w$]+|\S")
 _INTEGER = re.compile(r"0x[0-9a-f]{1,16}|0b[01]{1,64}|[0-9]{1,19}")
@@ -30,6 +31,7 @@ def tokenize(text: str) -> list[Token]:
 
 
 def _code_length(text: str, comment: str) -> int:
+    """Return where a line's comment starts, or the line's length. A string may hold the comment mark."""
     if '"' not in text:
         return len(text.partition(comment)[0])
     return next((token.start for token in tokenize(text) if text.startswith(comment, token.start)), len(text))
@@ -39,7 +41,9 @@ class LineScanner:
     """A cursor over a line without its comment. An empty token follows the last."""
 
     def __init__(self, source: Source, number: int, text: str, comment: str) -> None:
-        self.source, self.number, self.at = source, number, 0
+        self.source = source
+        self.number = number
+        self.at = 0  # the index of the next token
         end = _code_length(text[: MAX_LINE + len(comment)], comment)
         if end > MAX_LINE:
             raise Diagnostic(f"a line is limited to {MAX_LINE:,} characters", Span(source, number))
@@ -51,22 +55,23 @@ class LineScanner:
         return self.tokens[self.at]
 
     def span(self, first: int, end: int | None = None) -> Span:
-        """Of the tokens from `first` up to `end`, or of that one alone."""
+        """Return the span of the tokens from `first` up to `end`, or of that one alone."""
         start, last = self.tokens[first].start, self.tokens[first if end is None else max(first, end - 1)]
         return Span(self.source, self.number, start + 1, max(1, last.start + len(last.text) - start))
 
     def expected(self, what: str, hint: str | None = None) -> Diagnostic:
+        """Return the error for finding the next token in place of `what`."""
         found = f"not `{self.next.text}`" if self.next.text else "but the line ends"
         return Diagnostic(f"expected {what}, {found}", self.span(self.at), hint)
 
     def take(self, text: str) -> bool:
-        """Passes over the text, in either case, if it comes next."""
+        """Consume the text, in either case, if it comes next. Return whether it did."""
         words = _TOKEN.findall(text.lower())
-        found = (
-            bool(words) and [token.folded for token in self.tokens[self.at : self.at + len(words)]] == words
-        )
-        self.at += len(words) * found
-        return found
+        ahead = [token.folded for token in self.tokens[self.at : self.at + len(words)]]
+        if not words or ahead != words:
+            return False
+        self.at += len(words)
+        return True
 
     def require(self, text: str) -> None:
         if not self.take(text):
@@ -77,18 +82,21 @@ class LineScanner:
             raise self.expected("the end of the line")
 
     def match(self, pattern: re.Pattern[str]) -> str | None:
-        """Passes over what a pattern matches next, which may be several tokens."""
+        """Consume and return what a pattern matches next, which must be one or more whole tokens."""
         found = pattern.match(self.text, self.next.start)
+        if not found:
+            return None
         end = self.at
-        while found and self.tokens[end].start < found.end():
+        while self.tokens[end].start < found.end():
             end += 1
-        if not found or self.tokens[end - 1].start + len(self.tokens[end - 1].text) != found.end():
+        last = self.tokens[end - 1]
+        if last.start + len(last.text) != found.end():
             return None
         self.at = end
         return found[0]
 
     def name(self, what: str = "a name") -> str:
-        """Bare, or in quotes."""
+        """Consume a name, which is bare or in quotes."""
         if self.next.text.startswith('"'):
             with suppress(ValueError):
                 name = str(json.loads(self.next.text))
@@ -105,18 +113,25 @@ class LineScanner:
         return value
 
     def expression(self, symbols: Mapping[str, int], depth: int = 0) -> int | None:
-        """As much of `+ - *`, brackets, numbers and symbols as comes next; None if nothing does."""
-        total, term = 0, self._factor(symbols, depth)
-        while term is not None and (sign := self.next.text) in ("+", "-", "*"):
+        """Evaluate as much of `+ - *`, brackets, numbers and symbols as comes next, if any does."""
+        term = self._factor(symbols, depth)
+        if term is None:
+            return None
+        total = 0  # of the terms before this one
+        while (sign := self.next.text) in ("+", "-", "*"):
             self.at += 1
             factor = self._factor(symbols, depth)
             if factor is None:
                 self.at -= 1
                 break
-            total, term = (total, term * factor) if sign == "*" else (total + term, int(f"{sign}1") * factor)
-            if abs(term) >> 64:
+            if sign == "*":
+                term *= factor
+            else:
+                total += term
+                term = -factor if sign == "-" else factor
+            if abs(term) >= _MAX_MAGNITUDE:
                 raise Diagnostic("this number is too large", self.span(self.at - 1))
-        return None if term is None else total + term
+        return total + term
 
     def _factor(self, symbols: Mapping[str, int], depth: int) -> int | None:
         start, token = self.at, self.next
@@ -128,7 +143,7 @@ class LineScanner:
             raise Diagnostic("this expression is nested too deeply", self.span(start))
         if self.take("-"):
             value = self._factor(symbols, depth + 1)
-            value = value and -value
+            value = None if value is None else -value
         elif self.take("("):
             value = self.expression(symbols, depth + 1)
             value = value if self.take(")") else None

@@ -1,4 +1,4 @@
-"""Which units are held in the cycles to come, as an automaton built on demand (Proebsting and Fraser, 1994).
+"""Tracks the units held in coming cycles, by an automaton built on demand (Proebsting and Fraser, 1994).
 
 Since instructions may have alternative reservations, a state is the set of occupancies still possible.
 """
@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from asm.program import Operation
+from asm.wording import counted
 from isa.model import PE, Machine
 from lang.diagnostics import Diagnostic, Note
 
@@ -18,25 +19,27 @@ IDLE: State = frozenset({()})
 
 
 def issued(machine: Machine, state: State, operations: Sequence[Operation]) -> State:
-    """The state one cycle on. Raises if there is no way to give every operation its units."""
+    """Return the state a cycle after the operations issue. Raise an error if they cannot all have units."""
     for operation in operations:
         pe = operation.pe or (0, 0)
-        tried = {
-            tuple(sorted((*held, *((use.cycle, use.unit, pe) for use in reservation))))
-            for held in state
-            for reservation in operation.instruction.required
-        }
+        tried: set[_Occupancy] = set()
+        for reservation in operation.instruction.required:
+            wanted = [(use.cycle, use.unit, pe) for use in reservation]
+            tried.update(tuple(sorted([*held, *wanted])) for held in state)
         state = frozenset(held for held in tried if not _overbooked(machine, held))
         if not state:
             cycle, unit, _ = _overbooked(machine, min(tried))[0]
-            when = f" {cycle} cycle{'s' * (cycle > 1)} after this issues" if cycle else ""
+            when = f" {counted(cycle, 'cycle')} after this issues" if cycle else ""
             rule = Note(f"{machine.name} has {machine.units[unit]}", machine.rules[f"units.{unit}"])
             raise Diagnostic(f"no `{unit}` is free{when}", operation.span, notes=[rule])
     return advanced(state, 1)
 
 
 def advanced(state: State, cycles: int) -> State:
-    return frozenset(tuple((c - cycles, unit, pe) for c, unit, pe in held if c >= cycles) for held in state)
+    """Return the state after some cycles in which nothing issues."""
+    return frozenset(
+        tuple((cycle - cycles, unit, pe) for cycle, unit, pe in held if cycle >= cycles) for held in state
+    )
 
 
 def _overbooked(machine: Machine, held: _Occupancy) -> list[tuple[int, str, PE]]:

@@ -1,4 +1,4 @@
-"""Every rule of the machine that can be checked without running the program.
+"""Checks every rule of the machine that can be checked without running the program.
 
 An error names the operation, and the line of the ISA file that it breaks. Hazards are reported along
 straight-line code; the simulator finds those that depend on the path taken.
@@ -15,7 +15,7 @@ from asm.host import check_interface
 from asm.matcher import describe
 from asm.printer import is_free_zero
 from asm.program import Bundle, Operation, Program
-from isa.meaning import Branch, Halt, Load, SetCount, Store
+from isa.meaning import Branch, Halt, SetCount
 from isa.model import (
     OWN,
     HazardPolicy,
@@ -37,19 +37,14 @@ from lang.diagnostics import Diagnostic, Note
 
 
 def validate(program: Program) -> ControlFlow:
-    machine, size = program.machine, len(program.bundles)
-    if not machine.min_bundles <= size <= machine.max_bundles:
-        key, limit = (
-            ("max", machine.max_bundles) if size > machine.max_bundles else ("min", machine.min_bundles)
-        )
-        span = program.bundles[min(size - 1, machine.max_bundles)].span if size else None
-        message = f"the program has {size} bundles, and the {key}imum on {machine.name} is {limit}"
-        raise Diagnostic(message, span, notes=_rule(machine, f"core.{key}_bundles"))
+    """Raise an error at the first broken rule, or else return the program's control flow."""
+    machine = program.machine
+    _check_size(program)
     check_interface(program)
     for bundle in program.bundles:
         for operation in bundle.operations:
             _check_operation(program, operation)
-        _check_slots(machine, bundle)
+        _check_resources(machine, bundle)
         _check_writes(machine, bundle)
     flow = control_flow(program)
     _check_hazards(program)
@@ -60,27 +55,40 @@ def _rule(machine: Machine, key: str) -> list[Note]:
     return [Note("the rule", machine.rules[key])] if key in machine.rules else []
 
 
-def _breaks(operation: Operation, message: str) -> Diagnostic:
+def _violation(operation: Operation, message: str) -> Diagnostic:
     return Diagnostic(message, operation.span, notes=[Note("the instruction", operation.instruction.span)])
+
+
+def _check_size(program: Program) -> None:
+    machine, size = program.machine, len(program.bundles)
+    if size > machine.max_bundles:
+        bound, limit, key = "maximum", machine.max_bundles, "core.max_bundles"
+    elif size < machine.min_bundles:
+        bound, limit, key = "minimum", machine.min_bundles, "core.min_bundles"
+    else:
+        return
+    span = program.bundles[min(size - 1, machine.max_bundles)].span if size else None
+    message = f"the program has {size} bundles, and the {bound} on {machine.name} is {limit}"
+    raise Diagnostic(message, span, notes=_rule(machine, key))
 
 
 def _check_operation(program: Program, operation: Operation) -> None:
     machine, instruction, pe = program.machine, operation.instruction, operation.pe
     if machine.grid:
         _check_pe(machine, operation)
-    shared = set()
+    immediates = set()
     for operand, given in zip(instruction.operands, operation.values, strict=True):
         kind, value = operand.kind, program.resolved(operand, given)
         if not _holds(machine, kind, value):
             shown = value if isinstance(value, int) else "this"
-            raise _breaks(operation, f"`{operand.name}` must be {describe(machine, kind)}, not {shown}")
+            raise _violation(operation, f"`{operand.name}` must be {describe(machine, kind)}, not {shown}")
         if isinstance(value, Output) and machine.grid and pe and value not in machine.grid.visible(pe):
             message = f"PE ({pe[0]},{pe[1]}) has no `{value.link}` link"
             raise Diagnostic(message, operation.span, notes=_rule(machine, "grid"))
         if _takes_immediate(kind, value):
-            shared.add(value)
-    if machine.grid and len(shared) > 1:
-        message = f"this needs {len(shared)} immediates, and an operation has one"
+            immediates.add(value)
+    if machine.grid and len(immediates) > 1:
+        message = f"this needs {len(immediates)} immediates, and an operation has one"
         raise Diagnostic(message, operation.span, notes=_rule(machine, "grid.immediate"))
 
 
@@ -100,15 +108,16 @@ def _check_pe(machine: Machine, operation: Operation) -> None:
         notes = _rule(machine, "memory.columns") or _rule(machine, "memory")
         raise Diagnostic(f"PE ({row},{column}) has no memory port", operation.span, notes=notes)
     if operation.pe not in operation.instruction.pes:
-        raise _breaks(operation, f"PE ({row},{column}) cannot run `{instruction.mnemonic}`")
+        raise _violation(operation, f"PE ({row},{column}) cannot run `{instruction.mnemonic}`")
 
 
 def _holds(machine: Machine, kind: OperandKind, value: Value) -> bool:
+    """Return whether an operand of this kind can have this value."""
     if isinstance(value, Register) and isinstance(kind, RegisterKind | SourceKind | ResultKind):
         lanes = kind.lanes if isinstance(kind, RegisterKind) else 1
-        return value.file == kind.file and value.index in range(
-            0, machine.registers[value.file].count - lanes + 1, lanes
-        )
+        if value.file != kind.file or value.index % lanes:
+            return False
+        return 0 <= value.index <= machine.registers[value.file].count - lanes
     if isinstance(value, int):
         limits = kind.immediate if isinstance(kind, SourceKind) else kind
         return is_free_zero(kind, value) or (isinstance(limits, ImmediateKind) and limits.holds(value))
@@ -117,30 +126,41 @@ def _holds(machine: Machine, kind: OperandKind, value: Value) -> bool:
     return isinstance(value, Label) and isinstance(kind, LabelKind)
 
 
-def _check_slots(machine: Machine, bundle: Bundle) -> None:
-    used: Counter[object] = Counter()
+def _check_resources(machine: Machine, bundle: Bundle) -> None:
+    """Check that a bundle overbooks no PE, loop counter or memory port."""
+    pes = set()
+    levels = set()
+    accesses: Counter[tuple[str, int]] = Counter()
     for operation in bundle.operations:
-        used[operation.pe] += 1
-        if operation.pe and used[operation.pe] > 1:
+        instruction = operation.instruction
+        if operation.pe and operation.pe in pes:
             raise Diagnostic("this PE already has an operation in this bundle", operation.span)
-        for effect in operation.instruction.effects:
+        pes.add(operation.pe)
+        for effect in instruction.effects:
             if isinstance(effect, SetCount):
-                used[effect.level] += 1
-                if used[effect.level] > 1:
+                if effect.level in levels:
                     raise Diagnostic(
                         f"this bundle sets the count of loop {effect.level} twice", operation.span
                     )
-        for key, access in (("reads", Load), ("writes", Store)):
-            if any(isinstance(effect, access) for effect in operation.instruction.effects):
-                bank = machine.memory.bank_of(operation.pe) or 0
-                used[key, bank] += 1
-                ports = getattr(machine.memory.banks[bank], key)
-                if ports is not None and used[key, bank] > ports:
-                    message = f"too many {key} of bank {bank} in one cycle: it serves {ports}"
-                    raise Diagnostic(message, operation.span, notes=_rule(machine, f"memory.{key}"))
+                levels.add(effect.level)
+        if instruction.loads:
+            _take_port(machine, operation, "reads", accesses)
+        if instruction.stores:
+            _take_port(machine, operation, "writes", accesses)
+
+
+def _take_port(machine: Machine, operation: Operation, key: str, used: Counter[tuple[str, int]]) -> None:
+    number = machine.memory.bank_of(operation.pe) or 0
+    bank = machine.memory.banks[number]
+    ports = bank.reads if key == "reads" else bank.writes
+    used[key, number] += 1
+    if ports is not None and used[key, number] > ports:
+        message = f"too many {key} of bank {number} in one cycle: it serves {ports}"
+        raise Diagnostic(message, operation.span, notes=_rule(machine, f"memory.{key}"))
 
 
 def _check_writes(machine: Machine, bundle: Bundle) -> None:
+    """Check that no cell is certain to be written twice, and that every forwarded value is written."""
     written: dict[Cell, list[Operand]] = {}
     for operation in bundle.operations:
         for operand, cell in writes(machine, operation):
@@ -152,10 +172,11 @@ def _check_writes(machine: Machine, bundle: Bundle) -> None:
     for operation in bundle.operations:
         for operand, cell in reads(machine, operation):
             if operand.forwarded and cell not in written:
-                raise _breaks(operation, f"nothing in this bundle writes `{cell_name(machine, cell)}`")
+                raise _violation(operation, f"nothing in this bundle writes `{cell_name(machine, cell)}`")
 
 
 def _check_hazards(program: Program) -> None:
+    """Check units, and on a strict pipeline latencies, as if every conditional branch fell through."""
     machine = program.machine
     state = unit_automaton.IDLE
     latest: dict[Cell, tuple[int, Operand, Operation]] = {}
@@ -166,19 +187,24 @@ def _check_hazards(program: Program) -> None:
             _check_ready(machine, bundle, now, latest)
         effects = (effect for operation in bundle.operations for effect in operation.instruction.effects)
         if any(isinstance(effect, Branch | Halt) and effect.guard is None for effect in effects):
-            state, latest = unit_automaton.IDLE, {}
+            # Nothing falls through to the next bundle, so nothing is known there.
+            state = unit_automaton.IDLE
+            latest = {}
 
 
 def _check_ready(
     machine: Machine, bundle: Bundle, now: int, latest: dict[Cell, tuple[int, Operand, Operation]]
 ) -> None:
+    """Check a bundle's reads against the `latest` write to each cell, and then record its own writes."""
     for operation in bundle.operations:
         guarded = any(effect.guard for effect in operation.instruction.effects)
         for operand, cell in reads(machine, operation):
-            if cell not in latest or operand.forwarded or (guarded and operand.lead <= 0):
+            may_not_be_read = guarded and operand.lead <= 0
+            if cell not in latest or operand.forwarded or may_not_be_read:
                 continue
             then, written, writer = latest[cell]
-            if now - then < (needed := delay(written, operand)):
+            needed = delay(written, operand)
+            if now - then < needed:
                 notes = [
                     Note("it is written here", writer.span),
                     Note("the instruction", writer.instruction.span),
@@ -188,6 +214,7 @@ def _check_ready(
                 raise Diagnostic(message, operation.span, notes=notes)
     for operation in bundle.operations:
         for operand, cell in writes(machine, operation):
-            latest[cell] = (now, operand, operation)
-            if operand.conditional:
-                del latest[cell]
+            if operand.conditional:  # whether it happens is known only in a run
+                latest.pop(cell, None)
+            else:
+                latest[cell] = (now, operand, operation)

@@ -10,9 +10,10 @@ from asm import unit_automaton
 from asm.def_use import cell_name
 from asm.host import UNDEFINED, WRITABLE
 from asm.simulator.memory import BankImage, MachineFault
-from asm.simulator.sequencer import ELAPSED, ENERGY, FROZEN
+from asm.simulator.sequencer import ENERGY, FROZEN_CYCLES, INTERLOCK_CYCLES
 from asm.simulator.source import Translation
 from asm.simulator.vector_units import VectorUnits
+from asm.wording import counted
 from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import RUNTIME, bits_float, float_bits
 from lang.signature import Element
@@ -20,12 +21,12 @@ from lang.signature import Element
 Transitions = dict[tuple[int, unit_automaton.State], unit_automaton.State]
 
 
-class TooLong(MachineFault):
-    pass
+class CycleLimitFault(MachineFault):
+    """The run is certain to pass its limit of cycles."""
 
 
 class _Undefined:
-    """Arithmetic on it raises `TypeError` already. This makes tests of it do the same."""
+    """The value of a register that holds none. Arithmetic on it, or a test of it, raises `TypeError`."""
 
     def _refuse(self, *_: object) -> NoReturn:
         raise TypeError
@@ -33,145 +34,171 @@ class _Undefined:
     __eq__ = __ne__ = __bool__ = _refuse
 
 
-NOTHING: Any = _Undefined()
+UNDEFINED_VALUE: Any = _Undefined()
 
-_CALLED = (
-    *("bad_load", "first_store", "clash", "unfinished", "overtakes", "written_twice", "taken_twice"),
-    *("no_count", "empty_loop", "ran_off", "issue", "stall", "send", "land", "wait_for_bus", "barrier"),
-    "long_loop",
+_LONG_AGO = -(2**20)  # a ready time that no `lead` can bring up to the first cycle
+
+# The methods that translated code calls by name, beside all those that begin with `fault_`.
+_RUNTIME_METHODS = (
+    "refuse_load",
+    "check_store",
+    "wait_for_bus",
+    "delay_write",
+    "retire_writes",
+    "issue",
+    "stall",
+    "barrier",
 )
 
 
 class Core:
+    """One core's state, and the functions of its bundles, which are bound to that state."""
+
     def __init__(
         self,
         index: int,
         translation: Translation,
         code: CodeType,
         banks: Sequence[BankImage],
-        known: Transitions,
+        transitions: Transitions,
     ) -> None:
-        self.index, self.translation, self.banks, self.known = index, translation, banks, known
+        self.index = index
+        self.translation = translation
+        self.banks = banks
+        self.transitions = transitions  # of the unit automaton, shared by all runs
         self.program = translation.program
-        self.state: list[Any] = [NOTHING] * translation.size
-        for slot in translation.slots.values() if self.program.machine.zeroed else ():
-            self.state[slot] = 0
+        self.state: list[Any] = [UNDEFINED_VALUE] * translation.size
+        if self.program.machine.zeroed:
+            for slot in translation.slots.values():
+                self.state[slot] = 0
         for slot in (*translation.ready.values(), *translation.bypassed.values()):
-            self.state[slot] = -(2**20)
-        self.state[ELAPSED] = self.state[FROZEN] = self.state[ENERGY] = 0
-        self.under_way: dict[int, dict[int, int]] = {}  # by the cycle in which they can first be read
+            self.state[slot] = _LONG_AGO
+        self.state[INTERLOCK_CYCLES] = self.state[FROZEN_CYCLES] = self.state[ENERGY] = 0
+        self.in_flight: dict[int, dict[int, int]] = {}  # by the cycle in which they can first be read
         self.units = unit_automaton.IDLE
         self.at_barrier = False
         self.counts = [0] * len(self.program.bundles)  # how often each has run
-        self.steps = 0
-        self.next = 0
-        self.scope = self._scope()
+        self.steps = 0  # bundles run so far
+        self.next = 0  # the bundle to run next
+        self.scope = self._make_scope()
         exec(code, self.scope)
         self.bundles: list[Callable[[int], int]] = [self.scope[f"b{n}"] for n in range(len(self.counts))]
 
-    def _scope(self) -> dict[str, Any]:
-        scope: dict[str, Any] = {"R": self.state, "U": NOTHING, "P": self.under_way, "core": self.index}
+    def _make_scope(self) -> dict[str, Any]:
+        """Return the globals of the translated code, which `asm.simulator.source` describes."""
+        scope: dict[str, Any] = {
+            "R": self.state,
+            "U": UNDEFINED_VALUE,
+            "P": self.in_flight,
+            "core": self.index,
+        }
         scope |= RUNTIME | {"float_bits": float_bits, "bits_float": bits_float}
-        scope |= {name: getattr(self, name) for name in _CALLED}
+        faults = [name for name in vars(Core) if name.startswith("fault_")]
+        scope |= {name: getattr(self, name) for name in (*_RUNTIME_METHODS, *faults)}
         if self.program.machine.scratchpads:
             scope["vectors"] = VectorUnits(self.program, self.state, self.banks[0])
         for number, alignment in self.translation.accesses:
             bank = self.banks[number]
-            scope |= {f"S{number}": bank.states, f"X{number}_{alignment}": -bank.size | alignment - 1}
+            scope[f"S{number}"] = bank.states
+            scope[f"X{number}_{alignment}"] = -bank.size | (alignment - 1)
             scope |= {f"M{number}_{element.value}": bank.view(element) for element in Element}
         return scope
 
-    def name(self, slot: int) -> str:
+    def _name_of(self, slot: int) -> str:
         cell = next(cell for cell, number in self.translation.slots.items() if number == slot)
         return cell_name(self.program.machine, cell)
 
     # Memory
 
-    def bad_load(self, bank: int, address: int, size: int, alignment: int) -> None:
+    def refuse_load(self, bank: int, address: int, size: int, alignment: int) -> None:
         self.banks[bank].refuse("loads", address, size, alignment)
 
-    def first_store(self, number: int, address: int, size: int, alignment: int) -> None:
+    def check_store(self, number: int, address: int, size: int, alignment: int) -> None:
+        """Allow a store that failed the quick test only because its bytes are still undefined."""
         bank = self.banks[number]
         states = bank.states[address : address + size] if address >= 0 else b""
         if address % alignment or states.count(UNDEFINED) + states.count(WRITABLE) < size:
             bank.refuse("stores", address, size, alignment)
         bank.states[address : address + size] = bytes([WRITABLE]) * size
 
-    def clash(self, address: int) -> None:
+    def fault_access_order(self, address: int) -> None:
         raise MachineFault(
             f"two accesses of this bundle meet at address {address}, and their order is not defined"
         )
 
     def wait_for_bus(self, turns: int, duration: int) -> None:
-        self.state[FROZEN] += max(0, 1 + turns - duration)
+        self.state[FROZEN_CYCLES] += max(0, 1 + turns - duration)
 
     # Registers
 
-    def unfinished(self, slot: int, cycles: int) -> None:
+    def fault_early_read(self, slot: int, cycles: int) -> None:
+        raise MachineFault(f"`{self._name_of(slot)}` is read {counted(cycles, 'cycle')} before it is ready")
+
+    def fault_write_order(self, slot: int) -> None:
         raise MachineFault(
-            f"`{self.name(slot)}` is read {cycles} cycle{'s' * (cycles > 1)} before it is ready"
+            f"an earlier write to `{self._name_of(slot)}` would finish no sooner than this one"
         )
 
-    def overtakes(self, slot: int) -> None:
-        raise MachineFault(f"an earlier write to `{self.name(slot)}` would finish no sooner than this one")
+    def fault_double_write(self, slot: int) -> None:
+        raise MachineFault(f"two results reach `{self._name_of(slot)}` in one cycle")
 
-    def written_twice(self, slot: int) -> None:
-        raise MachineFault(f"two results reach `{self.name(slot)}` in one cycle")
-
-    def send(self, due: int, slot: int, value: int) -> None:
-        results = self.under_way.setdefault(due, {})
+    def delay_write(self, due: int, slot: int, value: int) -> None:
+        """Put a result in flight until the cycle `due`, on an exposed pipeline."""
+        results = self.in_flight.setdefault(due, {})
         if slot in results:
-            self.written_twice(slot)
+            self.fault_double_write(slot)
         results[slot] = value
 
-    def land(self, now: int, written: tuple[int, ...]) -> None:
-        for slot, value in self.under_way.pop(now, {}).items():
+    def retire_writes(self, now: int, written: tuple[int, ...]) -> None:
+        """Write the results that are due now. `written` holds the slots that this bundle wrote directly."""
+        for slot, value in self.in_flight.pop(now, {}).items():
             if slot in written:
-                self.written_twice(slot)
+                self.fault_double_write(slot)
             self.state[slot] = value
 
     # Units
 
     def issue(self, number: int) -> None:
+        """Give a bundle its units, or raise an error if they are not free."""
         key = (number, self.units)
-        if key not in self.known:
-            self.known[key] = unit_automaton.issued(
+        if key not in self.transitions:
+            self.transitions[key] = unit_automaton.issued(
                 self.program.machine, self.units, self.program.bundles[number].operations
             )
-        self.units = self.known[key]
+        self.units = self.transitions[key]
 
-    def pause(self, cycles: int) -> None:
-        self.state[ELAPSED] += cycles
+    def _pause(self, cycles: int) -> None:
+        self.state[INTERLOCK_CYCLES] += cycles
         if self.units != unit_automaton.IDLE:
             self.units = unit_automaton.advanced(self.units, cycles)
 
     def stall(self, number: int, cycles: int) -> int:
-        """Waits that long for operands, and then for units. Returns the whole wait."""
-        self.pause(cycles)
+        """Wait that many cycles for operands, and then for units. Return the whole wait."""
+        self._pause(cycles)
         while self.translation.holds_units:
             try:
                 self.issue(number)
                 break
             except Diagnostic:
-                self.pause(1)
+                self._pause(1)
                 cycles += 1
         return cycles
 
     # Control
 
-    def taken_twice(self) -> None:
+    def fault_double_branch(self) -> None:
         raise MachineFault("this bundle branches or halts in two ways at once")
 
-    def no_count(self, level: int) -> None:
+    def fault_no_count(self, level: int) -> None:
         raise MachineFault(f"loop {level} starts here, but its count has not been set")
 
-    def empty_loop(self, count: int) -> None:
+    def fault_empty_loop(self, count: int) -> None:
         raise MachineFault(f"a loop starts here with a count of {count}, which this machine does not skip")
 
-    def long_loop(self, cycles: int, limit: int) -> None:
-        raise TooLong(f"this loop would take at least {cycles:,} cycles, and the limit is {limit:,}")
+    def fault_long_loop(self, cycles: int, limit: int) -> None:
+        raise CycleLimitFault(f"this loop would take at least {cycles:,} cycles, and the limit is {limit:,}")
 
-    def ran_off(self) -> None:
+    def fault_no_halt(self) -> None:
         raise MachineFault("the program runs past its last bundle without halting")
 
     def barrier(self) -> None:

@@ -7,10 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from asm.host import READ_ONLY, UNDEFINED, WRITABLE, MappedRegion
+from asm.wording import counted
 from lang.middle.opcodes import Number
 from lang.signature import Element
 
-_CODES: dict[Element, Any] = dict(zip(Element, "bBhHif", strict=True))
+_TYPE_CODES: dict[Element, Any] = {  # those of `array` and `memoryview`
+    Element.I8: "b",
+    Element.U8: "B",
+    Element.I16: "h",
+    Element.U16: "H",
+    Element.I32: "i",
+    Element.F32: "f",
+}
 
 
 class MachineFault(Exception):
@@ -18,7 +26,10 @@ class MachineFault(Exception):
 
 
 class BankImage:
-    """Its size is a power of two, so one mask finds an address that is negative, too high or misaligned."""
+    """The contents of one bank during a run.
+
+    Its size is a power of two, so one mask finds an address that is negative, too high or misaligned.
+    """
 
     def __init__(self, regions: Sequence[MappedRegion]) -> None:
         self.regions = regions
@@ -29,10 +40,12 @@ class BankImage:
             self.states[region.start : region.end] = bytes([region.state]) * region.size
 
     def view(self, element: Element) -> Any:
-        return memoryview(self.data).cast(_CODES[element])
+        """Return the bank's bytes as an array of one type of element."""
+        return memoryview(self.data).cast(_TYPE_CODES[element])
 
     def fill(self, address: int, element: Element, values: Sequence[Number]) -> None:
-        data = array.array(_CODES[element], values).tobytes()
+        """Write values without checking the access, and mark their bytes as defined."""
+        data = array.array(_TYPE_CODES[element], values).tobytes()
         end = address + len(data)
         self.data[address:end] = data
         self.states[address:end] = self.states[address:end].replace(bytes([UNDEFINED]), bytes([WRITABLE]))
@@ -42,8 +55,8 @@ class BankImage:
         return list(self.view(element)[first : first + count].tolist())
 
     def refuse(self, verb: str, address: int, size: int, alignment: int) -> None:
-        """Says why an access is not allowed."""
-        access = f"this {verb} {size} byte{'s' * (size > 1)} at address {address}"
+        """Raise the fault that says why an access is not allowed."""
+        access = f"this {verb} {counted(size, 'byte')} at address {address}"
         inside = [r for r in self.regions if r.start <= address and address + size <= r.end]
         if address % alignment:
             raise MachineFault(f"{access}, which is not a multiple of {alignment}")

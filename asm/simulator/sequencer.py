@@ -1,4 +1,4 @@
-"""The Python source that picks the next bundle: falling through, branching, and hardware loops.
+"""Writes the Python source that picks the next bundle: falling through, branching, and hardware loops.
 
 Entering, repeating and skipping a loop take no cycle, so they happen at the end of the bundle before.
 """
@@ -12,8 +12,8 @@ from asm.program import Operation, Program
 from isa.meaning import Branch, Halt, SkipLoop
 
 # The first slots of a core's state.
-ELAPSED = 0  # cycles lost to interlocks, during which results under way go on
-FROZEN = 1  # stall cycles during which nothing moves
+INTERLOCK_CYCLES = 0  # cycles lost to interlocks, during which results in flight go on
+FROZEN_CYCLES = 1  # stall cycles during which nothing moves
 ENERGY = 2  # of the accesses whose guards were on
 LAST_COUNT = 3
 COUNTS = 4  # one for each level of loop
@@ -22,26 +22,30 @@ HALTED = -1
 
 
 class Sequencer:
+    """Writes the statements by which a bundle's function returns the number of the next bundle."""
+
     def __init__(self, program: Program, flow: ControlFlow) -> None:
         self.program, self.flow = program, flow
 
     def enter(self, number: int, depth: int = 0) -> str:
-        """The expression for reaching a bundle, when the first `depth` loops that start there are running."""
+        """Return the expression that reaches a bundle, whose first `depth` loops are already running."""
         if number == len(self.program.bundles):
-            return "ran_off()"
+            return "fault_no_halt()"
         return f"enter{number}_{depth}()" if depth < len(self.program.bundles[number].starts) else str(number)
 
     def branch(self, number: int, operation: Operation, effect: Branch | SkipLoop) -> str:
+        """Return the statements of a taken branch, on one line."""
         target = self.flow.target(operation, effect.label)
         breaks = isinstance(effect, Branch) and effect.leaves_loop
         steps = [f"R[{COUNTS + self.flow.around[number][-1].level}] = U"] if breaks else []
         if penalty := self.program.machine.branch_penalty:
-            steps.append(f"R[{FROZEN}] += {penalty}")
+            steps.append(f"R[{FROZEN_CYCLES}] += {penalty}")
         return "; ".join([*steps, f"return {self.enter(target)}"])
 
-    def onward(self, number: int, done: int = 0) -> Iterator[str]:
-        """The lines after a bundle, once the first `done` loops that end there are over."""
-        for loop in self.flow.around[number][::-1][done : len(self.program.bundles[number].ends)]:
+    def fall_through(self, number: int, done: int = 0) -> Iterator[str]:
+        """Yield the lines that follow a bundle, once the first `done` loops that end there are over."""
+        innermost_first = self.flow.around[number][::-1]
+        for loop in innermost_first[done : len(self.program.bundles[number].ends)]:
             count = f"R[{COUNTS + loop.level}]"
             depth = self.program.bundles[loop.first].starts.index(loop.level)
             yield f"if {count} > 1: {count} -= 1; return {self.enter(loop.first, depth + 1)}"
@@ -49,7 +53,7 @@ class Sequencer:
         yield f"return {self.enter(number + 1)}"
 
     def helpers(self) -> Iterator[tuple[int, str]]:
-        """The functions that the expressions above call, each line with its bundle's number."""
+        """Yield the functions that the expressions above call, each line with its bundle's number."""
         yield 0, f"def begin(): return {self.enter(0)}"
         for number, bundle in enumerate(self.program.bundles):
             for depth, level in enumerate(bundle.starts):
@@ -59,19 +63,24 @@ class Sequencer:
 
     def _entry(self, loop: HardwareLoop, depth: int) -> Iterator[str]:
         count, least = f"R[{COUNTS + loop.level}]", self._least_cycles(loop)
-        yield f"if {count} is U: no_count({loop.level})"
-        yield f"if {count} * {least} > limit: long_loop({count} * {least}, limit)"
+        yield f"if {count} is U: fault_no_count({loop.level})"
+        yield f"if {count} * {least} > limit: fault_long_loop({count} * {least}, limit)"
         yield f"if {count} > 0: return {self.enter(loop.first, depth + 1)}"
         if self.program.machine.loops.skips_empty:
             yield f"{count} = U"
-            yield from self.onward(loop.last, self.program.bundles[loop.last].ends.index(loop.level) + 1)
+            yield from self.fall_through(
+                loop.last, self.program.bundles[loop.last].ends.index(loop.level) + 1
+            )
         else:
-            yield f"empty_loop({count})"
+            yield f"fault_empty_loop({count})"
 
     def _least_cycles(self, loop: HardwareLoop) -> int:
-        """That each iteration is sure to take, so that a run which must pass the limit is refused at once."""
+        """Return the cycles that each iteration is sure to take, so that a hopeless run stops at once."""
         numbers = range(loop.first, loop.last + 1)
-        operations = (operation for n in numbers for operation in self.program.bundles[n].operations)
-        if any(isinstance(e, Branch | SkipLoop | Halt) for op in operations for e in op.instruction.effects):
-            return 0
-        return sum(self.flow.around[number][-1] == loop for number in numbers)
+        for number in numbers:
+            for operation in self.program.bundles[number].operations:
+                if any(
+                    isinstance(effect, Branch | SkipLoop | Halt) for effect in operation.instruction.effects
+                ):
+                    return 0
+        return len([number for number in numbers if self.flow.around[number][-1] == loop])

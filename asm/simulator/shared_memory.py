@@ -1,4 +1,4 @@
-"""Several cores on one memory: who waits for a bank, and whether two of them race.
+"""Models several cores on one memory: who waits for a bank, and whether two of them race.
 
 A bank serves one access a cycle, first come first served. Two accesses race when they are by different cores,
 overlap, include a store, and have no barrier between them, whatever order they happened to run in.
@@ -8,23 +8,32 @@ from __future__ import annotations
 
 from asm.host import WRITABLE
 from asm.simulator.memory import BankImage, MachineFault
+from isa.model import WORD_BYTES
 
-_SEVERAL = -1
+_SEVERAL = -1  # in place of a core, once more than one has read a byte
 
 
 class SharedMemory:
+    """The banks' queues, and which core has touched each byte since the last barrier."""
+
     def __init__(self, bank: BankImage, interleave: int) -> None:
         self.bank = bank
-        self.free = [0] * interleave  # the cycle from which each interleaved bank is
+        self.free = [0] * interleave  # the cycle from which each interleaved bank is free
         self.writers: dict[int, int] = {}  # by byte, since the last barrier
         self.readers: dict[int, int] = {}
         self.core = 0  # the one running now
         self.now = 0
-        self.wait = 0  # cycles that its bundle has to
+        self.wait = 0  # cycles that its bundle must wait for a bank
+
+    def begin_bundle(self, core: int, now: int) -> None:
+        self.core = core
+        self.now = now
+        self.wait = 0
 
     def touch(self, address: int, size: int, stores: bool) -> None:
+        """Queue the running core's access at its bank, and raise a fault if it races with another."""
         if self.free:
-            bank = (address >> 2) % len(self.free)
+            bank = (address // WORD_BYTES) % len(self.free)
             served = max(self.now, self.free[bank])
             self.free[bank] = served + 1
             self.wait = max(self.wait, served - self.now)

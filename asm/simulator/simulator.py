@@ -17,24 +17,26 @@ from asm import host
 from asm.def_use import Cell, reads, writes
 from asm.host import READ_ONLY
 from asm.program import Bundle, ColumnRegister, Location, Program, Word
-from asm.simulator.core import NOTHING, Core, Transitions
+from asm.simulator.core import UNDEFINED_VALUE, Core, Transitions
 from asm.simulator.memory import BankImage
-from asm.simulator.run import FILE, Execution, Tracer
-from asm.simulator.sequencer import ELAPSED, ENERGY
+from asm.simulator.run import SOURCE_NAME, Execution, Tracer
+from asm.simulator.sequencer import ENERGY, INTERLOCK_CYCLES
 from asm.simulator.translate import translate
 from asm.validate import validate
 from isa.meaning import Load, Store
-from isa.model import HazardPolicy, Machine, Register
+from isa.model import WORD_BYTES, HazardPolicy, Machine, Register
 from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import Number, bits_float
 from lang.signature import Element, Role
 
 MAX_CYCLES = 50_000_000
-_CALLER = 0x5A5A0000  # what the registers that must be preserved start as
+_PRESERVED_PATTERN = 0x5A5A0000  # what the registers that must be preserved start as
 
 
 @frozen
 class RunResult:
+    """What one run gave, and what it cost."""
+
     outputs: dict[str, Any]  # flat lists, and "return"
     cycles: int
     energy_pj: float
@@ -42,22 +44,25 @@ class RunResult:
 
 
 class Simulator:
+    """A validated and translated program, ready to run."""
+
     def __init__(self, program: Program) -> None:
-        self.program, self.machine = program, program.machine
+        self.program = program
+        self.machine = program.machine
         self.translation = translate(program, validate(program))
-        self.code = compile("\n".join(self.translation.lines), FILE, "exec")
+        self.code = compile("\n".join(self.translation.lines), SOURCE_NAME, "exec")
         self.transitions: Transitions = {}
-        self.energies = [_energy(self.machine, bundle) for bundle in program.bundles]
+        self.energies = [_static_energy(self.machine, bundle) for bundle in program.bundles]
         convention = self.machine.convention
         locations = (*(argument.location for argument in program.arguments), program.result, convention.stack)
         for location in (*locations, *convention.preserved):
             if isinstance(location, Register | ColumnRegister):
-                self._slot(location)
+                self._slot(location)  # the host needs a slot even if no instruction names the register
 
     def run(
         self, inputs: Mapping[str, Any], max_cycles: int = MAX_CYCLES, trace: Tracer | None = None
     ) -> RunResult:
-        """`inputs` holds every parameter, arrays as flat lists, already checked against the signature."""
+        """Run the program once. `inputs` holds every parameter, already checked, with arrays flat."""
         program, layout = self.program, host.memory_map(self.program, inputs)
         host.check_fit(program, layout.regions, {})
         banks = [
@@ -65,10 +70,10 @@ class Simulator:
             for n in range(len(self.machine.memory.banks))
         ]
         cores = [Core(n, self.translation, self.code, banks, self.transitions) for n in range(program.cores)]
-        kept = self._fill(layout, inputs, banks, cores)
-        cycles = Execution(cores, max_cycles, trace).to_the_end(banks[0]) + self.machine.start_cycles
-        for core, (register, value) in product(cores, kept.items()):
-            if (left := core.state[self._slot(register)]) is NOTHING or left != value:
+        preserved = self._load_inputs(layout, inputs, banks, cores)
+        cycles = Execution(cores, max_cycles, trace).run_to_halt(banks[0]) + self.machine.start_cycles
+        for core, (register, value) in product(cores, preserved.items()):
+            if (left := core.state[self._slot(register)]) is UNDEFINED_VALUE or left != value:
                 raise Diagnostic(f"the kernel must leave `{self.machine.spell(register)}` as it found it")
         counts = [sum(column) for column in zip(*(core.counts for core in cores), strict=True)]
         energy = sum(count * energy for count, energy in zip(counts, self.energies, strict=True))
@@ -76,17 +81,17 @@ class Simulator:
         operations = sum(
             n * len(bundle.operations) for n, bundle in zip(counts, program.bundles, strict=True)
         )
-        return RunResult(self._outputs(layout, banks, cores[0]), cycles, round(energy, 3), operations)
+        return RunResult(self._read_outputs(layout, banks, cores[0]), cycles, round(energy, 3), operations)
 
     def _slot(self, location: Register | ColumnRegister) -> int:
         if isinstance(location, Register):
             return self.translation.slot(Cell(location))
         return self.translation.slot(Cell(location.register, (0, location.column)))
 
-    def _fill(
+    def _load_inputs(
         self, layout: host.MemoryMap, inputs: Mapping[str, Any], banks: list[BankImage], cores: list[Core]
     ) -> dict[Register, int]:
-        """Returns the registers that the kernel must preserve, with their values."""
+        """Put the arrays and arguments in place. Return the registers to preserve, with their values."""
         program, convention = self.program, self.machine.convention
         for array in program.arrays:
             data = array.data if array.role in (Role.TABLE, Role.LOCAL) else inputs[array.name]
@@ -94,10 +99,10 @@ class Simulator:
                 banks[bank].fill(
                     layout.arrays[array.name].start, host.stored_as(program, array.element), data
                 )
-        kept = {register: _CALLER + n for n, register in enumerate(convention.preserved)}
+        preserved = {register: _PRESERVED_PATTERN + n for n, register in enumerate(convention.preserved)}
         if convention.stack and layout.stack:
-            kept[convention.stack] = layout.address_of(Word(0, on_stack=True))
-        values: list[tuple[Location, int]] = [*kept.items()]
+            preserved[convention.stack] = layout.address_of(Word(0, on_stack=True))
+        values: list[tuple[Location, int]] = [*preserved.items()]
         values += [(a.location, host.argument_value(a.value, layout, inputs)) for a in program.arguments]
         for location, value in values:
             if isinstance(location, Word):
@@ -106,10 +111,11 @@ class Simulator:
             else:
                 for core in cores:
                     core.state[self._slot(location)] = value
-        return kept
+        return preserved
 
-    def _outputs(self, layout: host.MemoryMap, banks: list[BankImage], core: Core) -> dict[str, Any]:
-        program, outputs = self.program, dict[str, Any]()
+    def _read_outputs(self, layout: host.MemoryMap, banks: list[BankImage], core: Core) -> dict[str, Any]:
+        program = self.program
+        outputs: dict[str, Any] = {}
         homes = {array.name: banks[array.banks[0]] for array in program.arrays}
         for parameter in program.signature.parameters:
             if parameter.role in (Role.OUT, Role.INOUT):
@@ -118,34 +124,38 @@ class Simulator:
                     region.start, element, region.size // element.size
                 )
         if program.result is not None:
-            bits = self._result(program.result, banks, core)
-            if bits is NOTHING:
+            bits = self._read_result(program.result, banks, core)
+            if bits is UNDEFINED_VALUE:
                 raise Diagnostic("the kernel halts before its result is in place", program.bundles[-1].span)
             outputs["return"] = bits_float(int(bits)) if program.signature.returns is Element.F32 else bits
         return outputs
 
-    def _result(self, location: Location, banks: list[BankImage], core: Core) -> Number | Any:
+    def _read_result(self, location: Location, banks: list[BankImage], core: Core) -> Number | Any:
+        """Return the result's bits, or the undefined value if it was not in place at the halt."""
         if isinstance(location, Word):
             bank = banks[location.banks[0]]
-            defined = min(bank.states[location.address : location.address + 4]) >= READ_ONLY
-            return bank.read(location.address, Element.I32, 1)[0] if defined else NOTHING
+            defined = min(bank.states[location.address : location.address + WORD_BYTES]) >= READ_ONLY
+            return bank.read(location.address, Element.I32, 1)[0] if defined else UNDEFINED_VALUE
         slot = self._slot(location)
-        ready = self.translation.ready.get(Cell(location)) if isinstance(location, Register) else None
-        late = (
-            ready
-            and self.machine.pipeline is HazardPolicy.STRICT
-            and core.state[ready] > core.steps + core.state[ELAPSED]
-        )
-        return NOTHING if late or any(slot in due for due in core.under_way.values()) else core.state[slot]
+        if any(slot in results for results in core.in_flight.values()):
+            return UNDEFINED_VALUE
+        if isinstance(location, Register) and self.machine.pipeline is HazardPolicy.STRICT:
+            ready = self.translation.ready.get(Cell(location))
+            if ready is not None and core.state[ready] > core.steps + core.state[INTERLOCK_CYCLES]:
+                return UNDEFINED_VALUE
+        return core.state[slot]
 
 
-def _energy(machine: Machine, bundle: Bundle) -> float:
-    """All but the guarded accesses, which are counted as they happen."""
+def _static_energy(machine: Machine, bundle: Bundle) -> float:
+    """Return a bundle's energy without its guarded accesses, which are counted as they happen."""
     prices, total = machine.energy, 0.0
     for operation in bundle.operations:
         total += operation.instruction.energy
         for _, cell in reads(machine, operation):
-            total += prices.register_read if cell.register else prices.hop * (cell.pe != operation.pe)
+            if cell.register:
+                total += prices.register_read
+            elif cell.pe != operation.pe:
+                total += prices.hop
         total += sum(prices.register_write for _, cell in writes(machine, operation) if cell.register)
         for effect in operation.instruction.effects:
             if isinstance(effect, Load | Store) and effect.guard is None:

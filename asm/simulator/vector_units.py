@@ -16,28 +16,35 @@ from typing import Any, NamedTuple
 from asm.host import READ_ONLY, UNDEFINED, WRITABLE
 from asm.program import Program
 from asm.simulator.memory import BankImage, MachineFault
-from asm.simulator.sequencer import ELAPSED, ENERGY, FROZEN
+from asm.simulator.sequencer import ENERGY, FROZEN_CYCLES, INTERLOCK_CYCLES
 from isa.meaning import Apply, Expr, Extent, Literal, Ref, VectorOp, inputs, refs
-from isa.model import Instruction
+from isa.model import WORD_BYTES, Instruction
 from lang.limits import MAX_ELEMENTS
 from lang.middle.opcodes import OPCODES, bits_float, evaluate, float_bits, round_f32, wrap
 
 
-class _Stretch(NamedTuple):
-    """From the first address that an extent touches to just past the last."""
+class _Footprint(NamedTuple):
+    """The addresses from the first that an extent touches to just past the last."""
 
     space: str
     start: int
     end: int
 
+    def overlaps(self, other: _Footprint) -> bool:
+        return self.space == other.space and max(self.start, other.start) < min(self.end, other.end)
 
-class _Claim(NamedTuple):
-    stretch: _Stretch
+
+class _PendingUse(NamedTuple):
+    """Memory that an unfinished instruction reads or writes, until a given cycle."""
+
+    footprint: _Footprint
     writes: bool
     until: int
 
 
 class _Started(NamedTuple):
+    """An instruction that has read its sources, with the elements that it is to write."""
+
     instruction: Instruction
     effect: VectorOp
     operands: Mapping[str, int]
@@ -46,74 +53,80 @@ class _Started(NamedTuple):
 
 
 class VectorUnits:
-    """Methods take `step`, the number of bundles that the core has run."""
+    """A core's scratchpads and vector units. Methods take `step`, the number of bundles run so far."""
 
     def __init__(self, program: Program, state: list[Any], bank: BankImage) -> None:
-        self.program, self.state, self.bank = program, state, bank
+        self.program = program
+        self.state = state
+        self.bank = bank
         machine = program.machine
-        self.pads: dict[str, list[Any]] = {
+        self.scratchpads: dict[str, list[Any]] = {
             name: [None] * words for name, words in machine.scratchpads.items()
         }
         self.free = {unit: [0] * count for unit, count in machine.units.items()}
-        self.claims: list[_Claim] = []
+        self.pending: list[_PendingUse] = []
 
     def start(self, step: int, bundle: int, position: int, values: Sequence[int]) -> _Started:
-        """Waits until the operation can issue, and does its reading. `values` are its effect's inputs."""
+        """Wait until an operation can issue, and read its sources. `values` are its effect's inputs."""
         instruction = self.program.bundles[bundle].operations[position].instruction
         effect = next(effect for effect in instruction.effects if isinstance(effect, VectorOp))
         operands = dict(zip(dict.fromkeys(ref.name for ref in refs(*inputs(effect))), values, strict=True))
         sources = [self._read(source, operands) for source in effect.sources]
-        self._check(effect.target, operands, writes=True)
+        self._check_extent(effect.target, operands, writes=True)
         for extent in (effect.target, *effect.sources):
-            self._wait_for(step, _stretch(extent, operands), extent is effect.target)
+            self._wait_for(step, _footprint(extent, operands), extent is effect.target)
         self._stall(step, min(self.free[instruction.busy_unit]))
         busy = instruction.busy_cycles(operands)
-        return _Started(instruction, effect, operands, _computed(effect, sources, operands), busy)
+        return _Started(instruction, effect, operands, _compute(effect, sources, operands), busy)
 
     def finish(self, step: int, started: _Started) -> None:
+        """Write an operation's results, and record how long its unit and its memory are in use."""
         instruction, effect, operands, elements, busy = started
         now, free = self._now(step), self.free[instruction.busy_unit]
         free[free.index(min(free))] = now + busy
-        self.claims[:] = [claim for claim in self.claims if claim.until > now]
-        self.claims += [_Claim(_stretch(source, operands), False, now + busy) for source in effect.sources]
-        self.claims.append(_Claim(_stretch(effect.target, operands), True, now + busy + instruction.latency))
+        self.pending[:] = [use for use in self.pending if use.until > now]
+        self.pending += [
+            _PendingUse(_footprint(source, operands), False, now + busy) for source in effect.sources
+        ]
+        self.pending.append(
+            _PendingUse(_footprint(effect.target, operands), True, now + busy + instruction.latency)
+        )
         self.state[ENERGY] += instruction.energy * (busy - 1)
         self._write(effect.target, operands, elements)
 
     def before_access(self, step: int, address: int, size: int, writes: bool) -> None:
-        """For a scalar load or store."""
-        self._wait_for(step, _Stretch("", address, address + size), writes)
+        """Stall a scalar load or store until the vector instructions that it depends on have finished."""
+        self._wait_for(step, _Footprint("", address, address + size), writes)
 
     def before_halt(self, step: int) -> None:
-        self._stall(step, max((claim.until - 1 for claim in self.claims), default=0))
+        """Stall a halt until every vector instruction has finished."""
+        self._stall(step, max((use.until - 1 for use in self.pending), default=0))
 
     def _now(self, step: int) -> int:
-        return int(step + self.state[ELAPSED] + self.state[FROZEN])
+        return int(step + self.state[INTERLOCK_CYCLES] + self.state[FROZEN_CYCLES])
 
     def _stall(self, step: int, until: int) -> None:
-        self.state[FROZEN] += max(0, until - self._now(step))
+        self.state[FROZEN_CYCLES] += max(0, until - self._now(step))
 
-    def _wait_for(self, step: int, own: _Stretch, writes: bool) -> None:
-        for other, wrote, until in self.claims:
-            if (
-                (writes or wrote)
-                and other.space == own.space
-                and max(own.start, other.start) < min(own.end, other.end)
-            ):
+    def _wait_for(self, step: int, own: _Footprint, writes: bool) -> None:
+        for other, wrote, until in self.pending:
+            if (writes or wrote) and own.overlaps(other):
                 self._stall(step, until)
 
-    def _check(self, extent: Extent, operands: Mapping[str, int], writes: bool) -> None:
+    def _check_extent(self, extent: Extent, operands: Mapping[str, int], writes: bool) -> None:
         if any(operands[size] < 0 for size in extent.sizes):
             raise MachineFault(f"this has a size of {min(operands[size] for size in extent.sizes)}")
-        if (count := math.prod(operands[size] for size in extent.sizes)) > MAX_ELEMENTS:
+        count = math.prod(operands[size] for size in extent.sizes)
+        if count > MAX_ELEMENTS:
             raise MachineFault(f"this takes {count:,} elements, and the limit is {MAX_ELEMENTS:,}")
-        space, start, end = _stretch(extent, operands)
-        if space and start < end and not 0 <= start <= end <= len(self.pads[space]):
-            raise MachineFault(
-                f"this reaches words {start} to {end - 1} of `{space}`, which has {len(self.pads[space])}"
-            )
+        space, start, end = _footprint(extent, operands)
+        if space and start < end and not 0 <= start <= end <= len(self.scratchpads[space]):
+            words = len(self.scratchpads[space])
+            raise MachineFault(f"this reaches words {start} to {end - 1} of `{space}`, which has {words}")
         allowed = (UNDEFINED, WRITABLE) if writes else (READ_ONLY, WRITABLE)
-        for first, last in () if space else _rows(extent, operands):
+        if space:
+            return
+        for first, last in _rows(extent, operands):
             states = self.bank.states[first:last] if first >= 0 else b""
             if first % extent.unit or sum(map(states.count, allowed)) < last - first:
                 bad = next((k for k, state in enumerate(states) if state not in allowed), len(states))
@@ -121,11 +134,11 @@ class VectorUnits:
                 self.bank.refuse("stores" if writes else "loads", address, extent.unit, extent.unit)
 
     def _read(self, extent: Extent, operands: Mapping[str, int]) -> list[Any]:
-        self._check(extent, operands, writes=False)
+        self._check_extent(extent, operands, writes=False)
         elements: list[Any] = []
         for first, last in _rows(extent, operands):
             if extent.space:
-                elements += self.pads[extent.space][first:last]
+                elements += self.scratchpads[extent.space][first:last]
             else:
                 elements += self.bank.read(first, extent.element, (last - first) // extent.unit)
         if extent.space and None in elements:
@@ -137,37 +150,44 @@ class VectorUnits:
     def _write(self, extent: Extent, operands: Mapping[str, int], elements: list[int]) -> None:
         taken = 0
         for first, last in _rows(extent, operands):
-            row = elements[taken : (taken := taken + (last - first) // extent.unit)]
+            length = (last - first) // extent.unit
+            row = elements[taken : taken + length]
+            taken += length
             if extent.space:
-                self.pads[extent.space][first:last] = row
+                self.scratchpads[extent.space][first:last] = row
             else:
-                kept = extent.element.value if extent.unit < 4 else "copy"
-                self.bank.fill(first, extent.element, [evaluate(kept, element) for element in row])
+                truncation = extent.element.value if extent.unit < WORD_BYTES else "copy"
+                self.bank.fill(first, extent.element, [evaluate(truncation, element) for element in row])
 
 
 def _rows(extent: Extent, operands: Mapping[str, int]) -> list[tuple[int, int]]:
-    start, (rows, width, pitch) = operands[extent.address], extent.measures(operands)
+    """Return the start and end address of each row of an extent."""
+    start = operands[extent.address]
+    rows, width, pitch = extent.measures(operands)
     return [(start + row * pitch, start + row * pitch + width) for row in range(rows)]
 
 
-def _stretch(extent: Extent, operands: Mapping[str, int]) -> _Stretch:
-    start, (rows, width, pitch) = operands[extent.address], extent.measures(operands)
+def _footprint(extent: Extent, operands: Mapping[str, int]) -> _Footprint:
+    start = operands[extent.address]
+    rows, width, pitch = extent.measures(operands)
     last = start + (rows - 1) * pitch
-    return _Stretch(extent.space, min(start, last), max(start, last) + width) if rows else _Stretch("", 0, 0)
+    return (
+        _Footprint(extent.space, min(start, last), max(start, last) + width) if rows else _Footprint("", 0, 0)
+    )
 
 
-def _computed(effect: VectorOp, sources: list[list[int]], operands: Mapping[str, int]) -> list[int]:
-    """The target's elements, as bits."""
+def _compute(effect: VectorOp, sources: list[list[int]], operands: Mapping[str, int]) -> list[int]:
+    """Return the bits of the target's elements."""
     count = math.prod(operands[size] for size in effect.target.sizes)
     if not isinstance(effect.value, str):
         columns = {source.address: data for source, data in zip(effect.sources, sources, strict=True)}
-        return _mapped(effect.value, columns, operands, count)
+        return _map_elements(effect.value, columns, operands, count)
     args = [list(map(bits_float, source)) for source in sources] if effect.floating else sources
-    elements = _combined(effect.value, args[0], args[-1], count, effect.floating)
+    elements = _multiply_or_reduce(effect.value, args[0], args[-1], count, effect.floating)
     return list(map(float_bits if effect.floating else wrap, elements))
 
 
-def _mapped(
+def _map_elements(
     expr: Expr, columns: Mapping[str, list[int]], operands: Mapping[str, int], count: int
 ) -> list[Any]:
     if isinstance(expr, Ref):
@@ -176,7 +196,7 @@ def _mapped(
         return [float_bits(expr.value) if isinstance(expr.value, float) else expr.value] * count
     if not isinstance(expr, Apply):
         raise MachineFault("a vector instruction cannot ask for the core's number")
-    opcode, args = OPCODES[expr.opcode], [_mapped(arg, columns, operands, count) for arg in expr.args]
+    opcode, args = OPCODES[expr.opcode], [_map_elements(arg, columns, operands, count) for arg in expr.args]
     typed = (
         map(bits_float, arg) if letter == "f" else arg for arg, letter in zip(args, opcode.takes, strict=True)
     )
@@ -184,7 +204,11 @@ def _mapped(
     return list(map(float_bits, results) if opcode.gives == "f" else results)
 
 
-def _combined(name: str, first: Sequence[Any], last: Sequence[Any], count: int, floating: bool) -> list[Any]:
+def _multiply_or_reduce(
+    name: str, first: Sequence[Any], last: Sequence[Any], count: int, floating: bool
+) -> list[Any]:
+    """Return the elements of a product or reduction. Floats are rounded after each step, in order."""
+
     def total(terms: Any) -> Any:
         return reduce(lambda a, b: round_f32(a + round_f32(b)), terms, 0.0) if floating else sum(terms)
 
