@@ -168,7 +168,7 @@ def _split_by_bank(location: Location) -> list[Location]:
 
 def _word_regions(program: Program) -> list[MappedRegion]:
     """Return the words of memory, other than the stack's, that hold an argument or the result."""
-    regions = []
+    regions: list[MappedRegion] = []
     for location in (*(argument.location for argument in program.arguments), program.result):
         if isinstance(location, Word) and not location.on_stack:
             name = f"the word at {location.address}"

@@ -117,7 +117,7 @@ def _read_register_list(nodes: list[TomlNode], files: Mapping[str, RegisterClass
 
     A range stops at the end of its class, so that a variant may have fewer registers.
     """
-    known = {}
+    known: dict[str, Register] = {}
     for file in files.values():
         known |= {name: Register(file.name, index) for index, name in enumerate(file.names)}
     found = []
