@@ -17,7 +17,7 @@ from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, written_arrays
 from lang.middle.analysis.ranges import Range
-from lang.middle.analysis.trip_counts import estimate_trip_counts
+from lang.middle.analysis.trip_counts import TypicalSizes, estimate_trip_counts
 from lang.middle.builder import IRBuilder, Substitution, fresh
 from lang.middle.ir import Array, Body, Const, Kernel, Loop, Node, Operand, Place, Store, Value
 from lang.middle.optimise import cleanup
@@ -55,9 +55,9 @@ def find_nests(body: Body) -> Iterator[Loop]:
             yield from find_nests(loop.body)
 
 
-def work_shares(kernel: Kernel, roots: list[Loop], assumed_size: int) -> dict[Loop, float]:
+def work_shares(kernel: Kernel, roots: list[Loop], sizes: TypicalSizes) -> dict[Loop, float]:
     """Return each nest's fraction of the operations that all of them run."""
-    trips = estimate_trip_counts(kernel, assumed_size)
+    trips = estimate_trip_counts(kernel, sizes)
     frequency = dict(trips)  # how often each loop's body runs in one call
     for loop in ir.loops(kernel.body):
         for child in ir.child_loops(loop.body):

@@ -18,7 +18,7 @@ from backend.select import select_instructions
 from backend.tune.heuristics import HEURISTICS
 from backend.tune.plans import RewritePlan
 from lang.middle import ir
-from lang.middle.analysis.trip_counts import estimate_trip_counts
+from lang.middle.analysis.trip_counts import TypicalSizes, estimate_trip_counts
 
 
 @frozen(eq=False)
@@ -45,16 +45,16 @@ class Candidate:
 class Scorer:
     """Prices candidates with a back end's bounds, cost model and scheduler."""
 
-    def __init__(self, backend: Backend, objective: Objective, assumed_size: int) -> None:
+    def __init__(self, backend: Backend, objective: Objective, sizes: TypicalSizes) -> None:
         self._backend = backend
         self._model = backend.cost_model
         self._objective = objective
-        self._assumed_size = assumed_size
+        self._sizes = sizes
 
     def make_candidate(self, plan: RewritePlan, kernel: ir.Kernel) -> Candidate:
         """Select instructions for a rewritten nest, and find each loop's trip count and lower bound."""
         body = select_instructions(kernel, self._model.machine).body
-        estimates = estimate_trip_counts(kernel, self._assumed_size)
+        estimates = estimate_trip_counts(kernel, self._sizes)
         by_id = {loop.info.id: count for loop, count in estimates.items()}
         trips: dict[mir.Loop, float] = {}
         bounds: dict[mir.Loop, int] = {}

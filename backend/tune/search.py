@@ -20,7 +20,7 @@ from backend.tune.plans import AS_WRITTEN, RewritePlan, Rewriter
 from backend.tune.scoring import Candidate, Scorer
 from lang.middle import ir
 from lang.middle.analysis.affine import AffineAnalysis
-from lang.middle.analysis.trip_counts import assumed_size
+from lang.middle.analysis.trip_counts import guess_sizes
 
 
 def tune(
@@ -31,9 +31,9 @@ def tune(
     The loops may take `size_limit` bundles in all, but a nest as written is allowed whatever it takes.
     """
     affine = AffineAnalysis(kernel)
-    size = assumed_size(kernel.body)
-    scorer = Scorer(backend, options.objective, size)
-    shares = work_shares(kernel, list(find_nests(kernel.body)), size)
+    sizes = guess_sizes(kernel.body)
+    scorer = Scorer(backend, options.objective, sizes)
+    shares = work_shares(kernel, list(find_nests(kernel.body)), sizes)
     bundles_left = float(size_limit)
     tuned: dict[ir.Loop, Nest] = {}
     for root in sorted(shares, key=shares.__getitem__):  # what the cold nests leave goes to the hot ones

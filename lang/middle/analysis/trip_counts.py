@@ -7,9 +7,9 @@ Only the choice among correct programs depends on an estimate.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from attrs import frozen
+from attrs import field, frozen
 
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.ranges import Ranges
@@ -41,22 +41,30 @@ ASSUMED = AssumedCounts()
 _LARGEST_ESTIMATE = 1e9  # keeps a long chain of products finite
 
 
-def assumed_size(body: Body) -> int:
-    """Return the size that `estimate_trip_counts` should give to each unknown of a kernel with this body."""
+@frozen
+class TypicalSizes:
+    """The values that a kernel's unknowns are taken to have."""
+
+    default: int
+    parameters: Mapping[str, float] = field(factory=dict)  # by name, those for which more is known
+
+
+def guess_sizes(body: Body) -> TypicalSizes:
+    """Return the sizes to assume for a kernel with this body, when nothing is known of its calls."""
     depth = min(_unknown_depth(body), len(ASSUMED.size_by_depth) - 1)
-    return ASSUMED.size_by_depth[depth]
+    return TypicalSizes(ASSUMED.size_by_depth[depth])
 
 
-def estimate_trip_counts(kernel: Kernel, size: int) -> dict[Loop, float]:
-    """Return the iterations that each loop runs per entry, if every unknown value equals `size`.
+def estimate_trip_counts(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, float]:
+    """Return the iterations that each loop runs per entry, when the unknowns have these sizes.
 
     The estimate follows the arithmetic of each count, so it stays consistent when a loop is unrolled.
     """
-    values: dict[Operand, float] = dict.fromkeys(kernel.scalars.values(), size)
+    values: dict[Operand, float] = {kernel.scalars[name]: size for name, size in sizes.parameters.items()}
     trips: dict[Loop, float] = {}
 
     def estimate(operand: Operand) -> float:
-        return operand.value if isinstance(operand, Const) else values.get(operand, size)
+        return operand.value if isinstance(operand, Const) else values.get(operand, sizes.default)
 
     def visit(body: Body, in_remainder: bool) -> None:
         for node in body:
