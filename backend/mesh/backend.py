@@ -1,28 +1,30 @@
-"""The mesh back end: from selected code to a program.
+"""The mesh back end, as the list of its passes.
 
-bodies for the mapper -> mappings and banks -> blocks and pipelines in program order -> bundles
+    selected code -> mapping problems -> mappings and banks -> blocks and loops in program order -> program
+
+`backend.verify` checks the program that comes out, and shares no code with these passes.
 """
 
 from __future__ import annotations
 
-from attrs import evolve
-
 from asm.program import Program, Word
 from backend import mir
 from backend.interface import TrialSchedule
-from backend.mesh import loop_report
 from backend.mesh.block_scheduler import BlockScheduler
-from backend.mesh.codegen import MeshCodeGenerator
+from backend.mesh.codegen import MeshCode, MeshCodeGenerator
 from backend.mesh.cost_model import MeshCostModel
 from backend.mesh.data_placement import DataPlacer
-from backend.mesh.frame import BankFrame
-from backend.mesh.loop_body import mesh_loop_body
+from backend.mesh.emitter import label_prefixes
+from backend.mesh.frame import BankFrame, Banks
+from backend.mesh.loop_body import build_loop_body
 from backend.mesh.loop_mapper import LoopMapper
+from backend.mesh.loop_report import report_mapped_loop, report_sequential_loop
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.prolog_epilog import MappedLoop
 from backend.mesh.regalloc import MeshRegisterAllocator
 from backend.mesh.router import BlockRouter
-from backend.mesh.stalls import stall
+from backend.mesh.stalls import bundle_stalls
+from backend.mesh.state import MeshState
 from backend.mesh.target import MeshTarget
 from backend.mir import Loop, MachineFunction
 from backend.options import Options, Progress
@@ -32,59 +34,78 @@ from isa.model import Machine
 
 
 class MeshBackend:
+    """The `Backend` for a grid of PEs. Each II that it tells the tuner includes the cycles of any stalls."""
+
     def __init__(self, machine: Machine, builder: InstrBuilder, options: Options, progress: Progress) -> None:
         self.cost_model = MeshCostModel(machine)
-        self.machine = machine
-        self.options = options
-        self.hardware = MeshTarget(machine, builder)
-        self.mappings = LoopMapper(self.hardware, options, progress)
+        self._machine = machine
+        self._options = options
+        self._target = MeshTarget(machine, builder)
+        self._mapper = LoopMapper(self._target, options, progress)
 
     def bound(self, loop: Loop) -> int:
-        """This and a trial count the cycles for which the mesh stalls as part of the II."""
-        body = mesh_loop_body(loop, self.hardware)
-        ii = lower_bounds(self.mappings.problem(body, {})).lower_bound if body.operations else 1
-        return ii + stall(self.machine, body.operations)
+        body = build_loop_body(loop, self._target)
+        ii = lower_bounds(self._mapper.problem(body, {})).lower_bound if body.operations else 1
+        return ii + bundle_stalls(self._machine, body.operations)
 
     def trial(self, loop: Loop, ceiling: int) -> TrialSchedule | None:
-        body = mesh_loop_body(loop, self.hardware)
+        body = build_loop_body(loop, self._target)
         if body.obstacle:
             return None
-        highest = max(1, ceiling - stall(self.machine, body.operations))
-        outcome = self.mappings.solve(body, self.mappings.problem(body, {}), highest)
+        max_ii = max(1, ceiling - bundle_stalls(self._machine, body.operations))
+        outcome = self._mapper.solve(body, self._mapper.problem(body, {}), max_ii)
         if outcome.mapping is None:
             return None
-        pipeline = MappedLoop(self.hardware, body, outcome)
-        cycles = pipeline.ii + pipeline.stalls
-        return TrialSchedule(cycles, pipeline.stages, pipeline.size) if cycles <= ceiling else None
+        mapped = MappedLoop(self._target, body, outcome)
+        cycles = mapped.ii + mapped.stalls
+        return TrialSchedule(cycles, mapped.stages, mapped.size) if cycles <= ceiling else None
 
     def generate(self, selected: MachineFunction, max_stages: int | None = None) -> GeneratedCode:
-        bodies = [mesh_loop_body(loop, self.hardware) for loop in mir.loops(selected.body) if loop.innermost]
-        plan = DataPlacer(selected, bodies, self.mappings, max_stages).plan()
-        layout = BankFrame(selected)
-        pipelines = {loop: pipeline.laid_out(layout) for loop, pipeline in plan.pipelines.items()}
-        router = BlockRouter(self.hardware, layout, thrifty=self.options.objective == "energy")
-        generator = MeshCodeGenerator(BlockScheduler(MeshRegisterAllocator(router), plan.banks), pipelines)
-        bank = generator.kernel(selected)
-        program = Program(
-            self.machine,
-            selected.signature,
-            tuple(generator.assembly.bundles),
-            layout.storage(plan.banks),
-            layout.arguments(),
-            None if bank is None else Word(layout.result, (bank,)),
+        """Run every pass from selected code to the finished program."""
+        bodies = [build_loop_body(loop, self._target) for loop in mir.loops(selected.body) if loop.innermost]
+        placement = DataPlacer(selected, bodies, self._mapper, max_stages).place()
+        frame = BankFrame(selected)
+        prefixes = label_prefixes(selected.body)
+        mapped = {loop: unbound.bind(frame, prefixes[loop]) for loop, unbound in placement.mapped.items()}
+        code = MeshCodeGenerator(self._make_scheduler(frame, placement.banks), mapped, prefixes).generate(
+            selected
         )
-        results = tuple(
-            loop_report.pipelined(pipelines[body.loop], self.options.pipeline and max_stages != 1)
-            if body.loop in pipelines
-            else loop_report.sequential(body, generator.sequential[body.loop], plan.outcomes.get(body.loop))
-            for body in bodies
+        program = self._make_program(selected, code, frame, placement.banks)
+
+        may_overlap = self._options.pipeline and max_stages != 1
+        reports = []
+        for body in bodies:
+            if body.loop in mapped:
+                reports.append(report_mapped_loop(mapped[body.loop], may_overlap))
+            else:
+                timeline, label = code.sequential_bodies[body.loop]
+                reports.append(
+                    report_sequential_loop(body, timeline, placement.outcomes.get(body.loop), label)
+                )
+        banks = {array.name: placement.banks[array] for array in selected.arrays}
+        return GeneratedCode(program, tuple(reports), banks, _shortage_notes(frame, max_stages))
+
+    def _make_scheduler(self, frame: BankFrame, banks: Banks) -> BlockScheduler:
+        """Return a block scheduler for an empty mesh."""
+        state = MeshState(self._target, frame)
+        router = BlockRouter(state, saves_energy=self._options.objective == "energy")
+        return BlockScheduler(MeshRegisterAllocator(state, router), banks)
+
+    def _make_program(
+        self, function: MachineFunction, code: MeshCode, frame: BankFrame, banks: Banks
+    ) -> Program:
+        result = None if code.result_bank is None else Word(frame.result_address, (code.result_bank,))
+        return Program(
+            self._machine, function.signature, code.bundles, frame.storage(banks), frame.arguments(), result
         )
-        results = tuple(evolve(result, label=generator.labels.get(result.loop)) for result in results)
-        notes = []
-        if max_stages:
-            depth = "1 stage" if max_stages == 1 else f"{max_stages} stages"
-            notes.append(f"pipelines were cut to {depth} to fit the instruction memory")
-        if layout.spilled_words:
-            notes.append(f"registers ran short, and spills take {4 * layout.spilled_words} bytes of memory")
-        banks = {array.name: plan.banks[array] for array in selected.arrays}
-        return GeneratedCode(program, results, banks, tuple(notes))
+
+
+def _shortage_notes(frame: BankFrame, max_stages: int | None) -> tuple[str, ...]:
+    """Return what the listing says about a shortage of instruction memory or of registers."""
+    notes = []
+    if max_stages:
+        depth = "1 stage" if max_stages == 1 else f"{max_stages} stages"
+        notes.append(f"pipelines were cut to {depth} to fit the instruction memory")
+    if frame.spill_bytes:
+        notes.append(f"registers ran short, and spills take {frame.spill_bytes} bytes of memory")
+    return tuple(notes)

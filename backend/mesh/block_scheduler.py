@@ -1,4 +1,4 @@
-"""Straight-line code, by greedy list scheduling with routing, and the moves that join it to loops.
+"""Schedules straight-line code, by greedy list scheduling with routing.
 
 Operations are taken by height, as in Ellis's bottom-up greedy (1985). Each goes to the PE where it could
 finish first, counting the copies that its operands need and the way on to its readers. This never fails on a
@@ -8,218 +8,208 @@ legal machine, so it is also what a loop falls back on when the mapper finds not
 from __future__ import annotations
 
 import heapq
-from collections import deque
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence, Set
+from typing import NamedTuple
 
-from backend.mesh.homes import Home, Reg
-from backend.mesh.occupancy import earliest, onward
-from backend.mesh.operand_routing import Gatherer
-from backend.mesh.regalloc import NEVER, MeshRegisterAllocator
-from backend.mesh.target import cycles_of
-from backend.mesh.timeline import ANY, PlacedInstr
+from backend.mesh.homes import Reg
+from backend.mesh.occupancy import cycles_from, earliest
+from backend.mesh.operand_routing import OperandRouter
+from backend.mesh.regalloc import MeshRegisterAllocator, NextUses
+from backend.mesh.target import cycles_of, tied_inputs
 from backend.mir import Access, Block, Operation, Temp
 from lang.middle.ir import Array
 
-HOP_COST = 0.6  # these are in cycles
-EVICTION_COST = 3
-SHORTLIST = 6
+# A PE is priced by the cycle in which it could issue an operation, plus these costs, which are in cycles too.
+OPERAND_HOP_COST = 0.6  # a copy often fills a cycle that was idle, so it costs less than a whole one
+TIED_OPERAND_COST = 2  # an operand that is overwritten in place must first move into the PE's own registers
+EVICTION_COST = 3  # with no register for the result, another value must move out, and later back
+# These are for each hop that the result will then have to travel.
+PREFERRED_HOP_COST = 1.2  # to where a loop wants it: a certain copy, for which the whole loop waits
+READER_HOP_COST = 1.0  # to the nearest PE that can run a reader
+PARTNER_HOP_COST = 0.5  # to a reader's other operand, which can come half of the way
+# These bound the time to compile.
+READERS_CONSIDERED = 4  # of each result
+PES_SEARCHED = 6  # for real routes, of those that look best by distance alone
+
+
+class _Affinity(NamedTuple):
+    """Draws an operation towards a place where its result is needed."""
+
+    hops: Sequence[int]  # between that place and each PE
+    free_hops: int  # a reader takes one hop with no copy, from its neighbour's output register
+    hop_cost: float
 
 
 class BlockScheduler:
+    """Chooses the order of a block's operations and the PE of each. The register allocator places them."""
+
     def __init__(self, allocator: MeshRegisterAllocator, banks: Mapping[Array, tuple[int, ...]]) -> None:
         self.allocator = allocator
-        self.router = allocator.router
-        self.hardware = allocator.hardware
-        self.banks = banks
-        self._nearest: dict[tuple[int, ...], list[int]] = {}
+        self.state = allocator.state
+        self._target = allocator.state.target
+        self._banks = banks
 
-    def pes(self, operation: Operation) -> tuple[int, ...]:
-        banks = self.banks[operation.array] if operation.array else None
-        pes = self.hardware.pes(operation.instruction, banks)
+    def candidate_pes(self, operation: Operation) -> tuple[int, ...]:
+        """Return the PEs that can run an operation and reach the array that it accesses."""
+        instruction = operation.instruction
+        pes = self._target.pes(instruction, self._banks[operation.array] if operation.array else None)
         if not pes:
-            raise self.hardware.lacks(f"run `{operation.instruction.mnemonic}` beside the bank that it needs")
+            raise self._target.missing_instruction(
+                f"run `{instruction.mnemonic}` beside the bank that it needs"
+            )
         return pes
 
-    def run(self, block: Block, live: Container[Temp]) -> None:
-        """Issue a block's operations. Afterwards exactly the `live` values have homes or recipes."""
-        timeline, allocator = self.router.timeline, self.allocator
-        self.router.recipes.update((op.defines[0], op) for op in block.operations if op.is_constant)
-        before: dict[Access, list[Access]] = {}
+    def schedule(self, block: Block, live_out: Set[Temp]) -> None:
+        """Place a block's operations. Afterwards only the values in `live_out` have homes."""
+        timeline, fabric = self.state.timeline, self._target.fabric
+        operations = []
+        for operation in block.operations:
+            if operation.is_constant:  # it is cheaper to make again where it is needed than to keep
+                self.state.add_remat(operation)
+            else:
+                operations.append(operation)
+        predecessors: dict[Access, list[Access]] = {}
         for edge in block.memory:
-            if not edge.distance:
-                before.setdefault(edge.sink, []).append(edge.source)
-        window = self.hardware.fabric.registers * (self.hardware.fabric.size - 1) + 1
-        order = _ordered([op for op in block.operations if not op.is_constant], before, window)
-        readers: dict[Temp, deque[int]] = {}
-        for position, operation in enumerate(order):
-            for temp in dict.fromkeys(operation.uses):
-                readers.setdefault(temp, deque()).append(position)
-        allocator.next_use = lambda temp: readers[temp][0] if readers.get(temp) else NEVER
-        needed = _Either(live, readers)
-        self.prune(needed)
+            if edge.distance == 0:
+                predecessors.setdefault(edge.sink, []).append(edge.source)
+        # Run no further ahead of program order than the other PEs have registers for the results.
+        order = _order_by_height(operations, predecessors, window=fabric.registers * (fabric.size - 1) + 1)
+
+        next_uses = NextUses(order)
+        allocator = self.allocator.for_block(next_uses)
+        needed = {*live_out, *next_uses.temps}
+        self._release_all_but(needed)
         for operation in order:
-            first, access = 0, operation.access
+            access = operation.access
+            first = timeline.earliest_access(access, predecessors.get(access, ())) if access else 0
+            readers = [reader for temp in operation.defines for reader in next_uses.readers(temp)]
+            operands, pe = self._choose_pe(operation, first, readers[:READERS_CONSIDERED])
+            dying = [temp for temp in next_uses.advance(operation) if temp not in live_out]
+            instr = allocator.place(operands, pe, dying, needed, first)
             if access:
-                first = max(timeline.after(x, access.store) for x in (access.array, *before.get(access, ())))
-            later = [order[n] for temp in operation.defines for n in readers.get(temp, ())]
-            gatherer, pe = self._choose(operation, first, later[:4])
-            uses = list(dict.fromkeys(operation.uses))
-            for temp in uses:
-                readers[temp].popleft()
-            dying = [temp for temp in uses if not readers[temp] and temp not in live]
-            issue = allocator.run(gatherer, pe, dying, needed, first)
-            if access:
-                timeline.touch(access, access.store, issue.time)
-                timeline.touch((access.array, ANY), access.store, issue.time)
-        self.prune(live)
+                timeline.record_access(access, instr.time)
+        self._release_all_but(live_out)
 
-    def finish(self, operation: Operation) -> PlacedInstr:
-        """Issue the branch or halt that ends the code so far. No home changes."""
-        return self.allocator.finish(operation, self._choose(operation, self.router.timeline.end - 1, [])[1])
+    def schedule_terminator(self, operation: Operation, label: str = "") -> None:
+        """Place the branch or halt that ends the code so far. Every value stays in its homes."""
+        _, pe = self._choose_pe(operation, self.state.timeline.end - 1, [])
+        self.allocator.place_terminator(operation, pe, label)
 
-    def prune(self, live: Container[Temp]) -> None:
-        for temp in self.router.homes.temps:
+    def _release_all_but(self, live: Container[Temp]) -> None:
+        for temp in self.state.homes.temps:
             if temp not in live:
-                self.allocator.release(temp)
+                self.state.release(temp)
 
-    def arrange(self, wanted: Mapping[Home, Temp], spoiled: Collection[Home], live: Container[Temp]) -> None:
-        """Fill the `wanted` homes, all at once as it were, and leave each live value a home not `spoiled`."""
-        homes, allocator = self.router.homes, self.allocator
-        allocator.reserved = {*wanted, *spoiled}
-        while pending := [home for home, temp in wanted.items() if homes.held.get(home) is not temp]:
-            needed = _Either(live, {wanted[home] for home in pending})
-            easy = [home for home in pending if not self._is_last_home(home, needed)]
-            for home in easy or pending[:1]:
-                if self._is_last_home(home, needed):
-                    allocator.duplicate(homes.held[home], self._beside(home))
-                allocator.move(wanted[home], home)
-        for temp in homes.temps:
-            theirs = homes.of(temp)
-            if temp in live and temp not in self.router.recipes and all(home in spoiled for home in theirs):
-                allocator.duplicate(temp, self._beside(theirs[0]))
-        allocator.reserved = ()
-        for home, temp in list(homes.held.items()):
-            if home not in wanted and (home in spoiled or temp not in live):
-                self.router.vacate(home)
-        self.router.keep_writes()
+    def _choose_pe(
+        self, operation: Operation, first: int, readers: Sequence[Operation]
+    ) -> tuple[OperandRouter, int]:
+        """Return the route searches that were made, and the cheapest PE."""
+        occupancy, homes = self.state.timeline.occupancy, self.state.homes
+        origins = {temp: self._origins(temp) for temp in operation.uses}
+        affinities = self._affinities(operation, readers)
+        tied = tied_inputs(operation)
 
-    def _is_last_home(self, home: Home, needed: Container[Temp]) -> bool:
-        temp = self.router.homes.held.get(home)
-        if temp is None or temp not in needed or temp in self.router.recipes:
-            return False
-        return len(self.router.homes.of(temp)) == 1
+        def location_cost(pe: int) -> float:
+            onward = sum(hop_cost * max(0, hops[pe] - free_hops) for hops, free_hops, hop_cost in affinities)
+            return onward + sum(TIED_OPERAND_COST for temp in tied if not homes.register_on(pe, temp))
 
-    def _beside(self, home: Home) -> int:
-        return home.pe if isinstance(home, Reg) else self.hardware.fabric.bank_of.index(home.bank)
-
-    def _choose(self, operation: Operation, first: int, later: Sequence[Operation]) -> tuple[Gatherer, int]:
-        """The PEs that look best by distance alone are searched for real."""
-        slots, homes = self.router.timeline.slots, self.router.homes
-        origins = [(temp, self._origins(temp)) for temp in dict.fromkeys(operation.uses)]
-        pulls = self._pulls(operation, later)
-        tied = [temps[0] for name, temps in operation.reads.items() if name in operation.writes]
-
-        def extra(pe: int) -> float:
-            pull = sum(weight * max(0, hops[pe] - reach) for hops, reach, weight in pulls)
-            return pull + sum(2 for temp in tied if not homes.register_of(temp, pe))
-
-        def guess(pe: int) -> float:
+        def cost_by_distance(pe: int) -> float:
             time, copies = first, 0
-            for temp, found in origins:
-                ready, count = min((ready + hops[pe], hops[pe]) for hops, ready in found)
-                time, copies = max(time, ready), copies + (0 if homes.register_of(temp, pe) else count)
-            return (
-                earliest(slots.open_to(operation.instruction, pe) & onward(time))
-                + HOP_COST * copies
-                + extra(pe)
-            )
+            for temp, places in origins.items():
+                arrival, distance = min((ready + hops[pe], hops[pe]) for hops, ready in places)
+                time = max(time, arrival)
+                if not homes.register_on(pe, temp):
+                    copies += distance
+            time = earliest(occupancy.issue_cycles(operation.instruction, pe) & cycles_from(time))
+            return time + OPERAND_HOP_COST * copies + location_cost(pe)
 
-        def price(pe: int) -> float:
-            time, copies = gatherer.estimate(pe, first) or (NEVER, 0)
-            crowded = bool(operation.writes) and not self.allocator.takeable(pe, (), ())
-            return time + HOP_COST * copies + extra(pe) + EVICTION_COST * crowded
+        def cost_by_search(pe: int) -> float:
+            time, copies = operands.estimate(pe, first)
+            cost = time + OPERAND_HOP_COST * copies + location_cost(pe)
+            if operation.writes and not self.allocator.available_registers(pe):
+                cost += EVICTION_COST
+            return cost
 
-        gatherer = Gatherer(
-            self.router, operation, sorted(sorted(self.pes(operation), key=guess)[:SHORTLIST])
-        )
-        return gatherer, min(gatherer.pes, key=price)
+        shortlist = sorted(self.candidate_pes(operation), key=cost_by_distance)[:PES_SEARCHED]
+        operands = OperandRouter(self.allocator.router, operation, sorted(shortlist))
+        return operands, min(operands.pes, key=cost_by_search)
 
     def _origins(self, temp: Temp) -> list[tuple[list[int], int]]:
-        """For each place that a value can come from, the hops to each PE and the cycle from which it can."""
-        hardware, timeline = self.hardware, self.router.timeline
-        found = []
-        for home in self.router.homes.of(temp):
+        """Return, for each place that a value can come from, the hops to each PE and its first cycle."""
+        target, origins = self._target, []
+        for home in self.state.homes.of(temp):
             pes = (
-                (home.pe,)
-                if isinstance(home, Reg)
-                else hardware.pes(hardware.load(0).instruction, (home.bank,))
+                (home.pe,) if isinstance(home, Reg) else target.pes(target.load(0).instruction, (home.bank,))
             )
-            found.append((self._distances(pes), timeline.after(home, False)))
-        if recipe := self.router.recipes.get(temp):
-            found.append((self._distances(hardware.pes(recipe.instruction)), 1))
-        return found
+            origins.append((target.hops_from(*pes), self.state.timeline.earliest_read(home)))
+        if remat := self.state.remats.get(temp):
+            origins.append((target.hops_from(*target.pes(remat.instruction)), 1))
+        return origins
 
-    def _pulls(self, operation: Operation, later: Sequence[Operation]) -> list[tuple[list[int], int, float]]:
-        """Where the result is bound: hops to each PE, how many are free, and the price of the rest."""
-        wanted = [register for temp in operation.defines for register in self.allocator.wanted.get(temp, ())]
-        pulls = [(self.hardware.hops(register.pe), 0, 1.2 / len(wanted)) for register in wanted]
-        for reader in later:
-            pulls.append((self._distances(self.pes(reader)), 1, 1 / len(later)))
-            for temp in reader.uses:
-                beside = [home.pe for home in self.router.homes.of(temp) if isinstance(home, Reg)]
-                if beside and temp not in operation.uses:
-                    pulls.append((self.hardware.hops(beside[0]), 1, 0.5 / len(later)))
-        return pulls
-
-    def _distances(self, pes: tuple[int, ...]) -> list[int]:
-        """From the nearest of some PEs to each."""
-        if pes not in self._nearest:
-            self._nearest[pes] = [min(hops) for hops in zip(*map(self.hardware.hops, pes), strict=True)]
-        return self._nearest[pes]
-
-
-class _Either:
-    def __init__(self, one: Container[Temp], other: Container[Temp]) -> None:
-        self._parts = one, other
-
-    def __contains__(self, temp: object) -> bool:
-        return any(temp in part for part in self._parts)
+    def _affinities(self, operation: Operation, readers: Sequence[Operation]) -> list[_Affinity]:
+        """Return where an operation's result is needed. Places of one kind share that kind's cost."""
+        hops_from = self._target.hops_from
+        preferred = [
+            register for temp in operation.defines for register in self.state.preferred.get(temp, ())
+        ]
+        affinities = [_Affinity(hops_from(r.pe), 0, PREFERRED_HOP_COST / len(preferred)) for r in preferred]
+        for reader in readers:
+            affinities.append(
+                _Affinity(hops_from(*self.candidate_pes(reader)), 1, READER_HOP_COST / len(readers))
+            )
+            for partner in reader.uses:
+                registers = self.state.homes.registers_of(partner)
+                if registers and partner not in operation.uses:
+                    affinities.append(
+                        _Affinity(hops_from(registers[0].pe), 1, PARTNER_HOP_COST / len(readers))
+                    )
+        return affinities
 
 
-def _ordered(
-    operations: Sequence[Operation], before: Mapping[Access, list[Access]], window: int
-) -> list[Operation]:
-    """Highest first, but never more than `window` ahead of program order, which bounds the values alive."""
-    makers: dict[Temp | Access, int] = {}
+def _successors(
+    operations: Sequence[Operation], predecessors: Mapping[Access, list[Access]]
+) -> list[list[int]]:
+    """Return, by position, the operations that depend on each through a value or through memory."""
+    positions: dict[Temp | Access, int] = {}
     successors: list[list[int]] = [[] for _ in operations]
-    waiting = [0] * len(operations)
     for n, operation in enumerate(operations):
-        accesses = before.get(operation.access, ()) if operation.access else ()
-        for source in {makers[x] for x in (*operation.uses, *accesses) if x in makers}:
+        accesses = predecessors.get(operation.access, ()) if operation.access else ()
+        for source in {positions[x] for x in (*operation.uses, *accesses) if x in positions}:
             successors[source].append(n)
-            waiting[n] += 1
-        makers.update(dict.fromkeys(operation.defines, n))
+        positions.update(dict.fromkeys(operation.defines, n))
         if operation.access:
-            makers[operation.access] = n
+            positions[operation.access] = n
+    return successors
+
+
+def _order_by_height(
+    operations: Sequence[Operation], predecessors: Mapping[Access, list[Access]], window: int
+) -> list[Operation]:
+    """Sort operations topologically, highest first, but less than `window` ahead of the oldest one left."""
+    successors = _successors(operations, predecessors)
     heights = [0] * len(operations)
+    waiting = [0] * len(operations)  # for so many predecessors
     for n in reversed(range(len(operations))):
-        heights[n] = cycles_of(operations[n].instruction) + max(
-            (heights[s] for s in successors[n]), default=0
-        )
+        below = max((heights[successor] for successor in successors[n]), default=0)
+        heights[n] = cycles_of(operations[n].instruction) + below
+        for successor in successors[n]:
+            waiting[successor] += 1
+
     order: list[Operation] = []
     ready: list[tuple[int, int]] = []
     done = [False] * len(operations)
     oldest = admitted = 0
     while oldest < len(operations):
-        for n in range(admitted, admitted := min(len(operations), oldest + window)):
-            if not waiting[n]:
-                heapq.heappush(ready, (-heights[n], n))
-        n = heapq.heappop(ready)[1]
+        while admitted < min(len(operations), oldest + window):
+            if waiting[admitted] == 0:
+                heapq.heappush(ready, (-heights[admitted], admitted))
+            admitted += 1
+        _, n = heapq.heappop(ready)
         order.append(operations[n])
         done[n] = True
         for successor in successors[n]:
             waiting[successor] -= 1
-            if not waiting[successor] and successor < admitted:
+            if waiting[successor] == 0 and successor < admitted:
                 heapq.heappush(ready, (-heights[successor], successor))
         while oldest < len(operations) and done[oldest]:
             oldest += 1

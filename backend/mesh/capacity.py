@@ -1,4 +1,7 @@
-"""Whether arrays fit their banks, laid out as the host will: a copied one has one address in all of them."""
+"""Checks that arrays fit their banks, and spreads them out if they do not.
+
+Arrays are laid out as the host will lay them out, so a copied one has the same address in all its banks.
+"""
 
 from __future__ import annotations
 
@@ -6,54 +9,64 @@ import math
 from contextlib import suppress
 
 from asm.program import GAP
-from backend.mesh.frame import WORD, elements
-from backend.mesh.loop_mapper import Banks
+from backend.mesh.frame import WORD_BYTES, Banks, align, element_count
 from backend.mesh.target import MeshTarget
 from backend.mir import MachineFunction
 from lang.diagnostics import Diagnostic
 from lang.middle.ir import Array
 from lang.sizes import shape_of
 
+FRAME_SLACK = 3 * GAP  # for the frame's result word, alignment and gap, which are not known exactly yet
 
-class Capacity:
-    """Arrays whose sizes depend on parameters are taken to have those of the value `size`, if it is given."""
 
-    def __init__(self, selected: MachineFunction, hardware: MeshTarget, size: int | None = None) -> None:
-        self.hardware = hardware
-        self.words = selected.free_address + WORD * len(selected.inputs) + 3 * GAP
-        lengths = {array.name: elements(array) or 0 for array in selected.arrays}
-        parameters = selected.signature.parameters
-        scalars = {parameter.name: size for parameter in parameters if size and not parameter.sizes}
-        for parameter in parameters if size else ():
-            with suppress(Diagnostic):
-                lengths[parameter.name] = math.prod(shape_of(parameter, scalars))
-        stride = hardware.machine.memory.stride
-        self.bytes = {
-            array: lengths[array.name] * stride(array.element)
-            for array in selected.arrays
-            if lengths[array.name] and array not in selected.fixed
-        }
+class BankCapacity:
+    """The room in a machine's banks for one kernel's arrays.
 
-    def holds(self, banks: Banks) -> bool:
-        return min(self._room(banks).values()) >= 0
+    An array whose size depends on parameters is measured with each of them at `parameter_value`. Without
+    that value it takes no room.
+    """
 
-    def packed(self) -> Banks:
-        """One bank for each array that has a size: the largest first, where most room is left."""
+    def __init__(
+        self, function: MachineFunction, target: MeshTarget, parameter_value: int | None = None
+    ) -> None:
+        self._target = target
+        self._frame_bytes = function.free_address + WORD_BYTES * len(function.inputs) + FRAME_SLACK
+        lengths = {array.name: element_count(array) for array in function.arrays}
+        if parameter_value:
+            parameters = function.signature.parameters
+            scalars = {parameter.name: parameter_value for parameter in parameters if not parameter.sizes}
+            for parameter in parameters:
+                with suppress(Diagnostic):  # a size may make no sense at this value
+                    lengths[parameter.name] = math.prod(shape_of(parameter, scalars))
+        self._bytes: dict[Array, int] = {}
+        for array in function.arrays:
+            length = lengths[array.name]
+            if length and array not in function.fixed:
+                self._bytes[array] = length * target.machine.memory.stride(array.element)
+
+    def fits(self, banks: Banks) -> bool:
+        return min(self._free_bytes(banks).values()) >= 0
+
+    def spread(self) -> Banks | Diagnostic:
+        """Give each array that has a size one bank, by worst-fit decreasing, or say which does not fit."""
         banks: dict[Array, tuple[int, ...]] = {}
-        for array in sorted(self.bytes, key=lambda array: -self.bytes[array]):
-            room = self._room(banks)
-            banks[array] = (max(room, key=room.__getitem__),)
-            if not self.holds(banks):
-                raise Diagnostic(
-                    f"`{array.name}` takes {self.bytes[array]:,} bytes, and no bank of "
-                    f"{self.hardware.machine.name} has more than {max(0, max(room.values()) - GAP):,} left",
+        for array in sorted(self._bytes, key=lambda array: -self._bytes[array]):
+            free = self._free_bytes(banks)
+            emptiest = max(free, key=free.__getitem__)
+            banks[array] = (emptiest,)
+            if not self.fits(banks):
+                return Diagnostic(
+                    f"`{array.name}` takes {self._bytes[array]:,} bytes, and no bank of "
+                    f"{self._target.machine.name} has more than {max(0, free[emptiest] - GAP):,} left",
                     array.span,
                 )
         return banks
 
-    def _room(self, banks: Banks) -> dict[int, int]:
-        tops = dict.fromkeys(self.hardware.banks, self.words)
-        for array in sorted((a for a in self.bytes if a in banks), key=lambda array: -len(banks[array])):
-            end = max(tops[bank] for bank in banks[array]) + GAP + -(-self.bytes[array] // GAP) * GAP
+    def _free_bytes(self, banks: Banks) -> dict[int, int]:
+        """Return what is left of each bank, which is negative if it overflows."""
+        tops = dict.fromkeys(self._target.banks, self._frame_bytes)
+        placed = [array for array in self._bytes if array in banks]
+        for array in sorted(placed, key=lambda array: -len(banks[array])):
+            end = max(tops[bank] for bank in banks[array]) + GAP + align(self._bytes[array], GAP)
             tops.update(dict.fromkeys(banks[array], end))
-        return {bank: self.hardware.machine.memory.banks[bank].size - top for bank, top in tops.items()}
+        return {bank: self._target.machine.memory.banks[bank].size - top for bank, top in tops.items()}

@@ -2,21 +2,21 @@
 
 Loops go hottest first, and each leaves its arrays beside the PEs that access them. A read-only array is
 copied to further banks only where that lowers an II. If those choices hold a later loop back, that loop gets
-to choose first instead, and the plan with fewer estimated cycles stands.
+to choose first instead, and the placement with fewer estimated cycles stands.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 
-from attrs import define, evolve, field
+from attrs import evolve, frozen
 
 from backend import mir
-from backend.mesh.capacity import Capacity
+from backend.mesh.capacity import BankCapacity
+from backend.mesh.frame import Banks
 from backend.mesh.loop_body import MeshLoopBody
-from backend.mesh.loop_mapper import Banks, LoopMapper
+from backend.mesh.loop_mapper import LoopMapper
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.model import MappingProblem, MappingResult
 from backend.mesh.prolog_epilog import MappedLoop
@@ -25,150 +25,175 @@ from lang.diagnostics import Diagnostic
 from lang.middle.analysis.trip_counts import ranking_trip_count
 from lang.middle.ir import Array
 
-AMPLE = 4096  # for the parameters that size arrays, a value that the banks should have room for
-COLD = 16  # a loop that runs this many times less than the hottest gets a shorter search and no copies
-FEW = 8  # a loop that is known to stay below this many iterations, but not how far, is not worth mapping
+# A loop that runs this many times fewer operations than the hottest hardly shows in a call's time, so it gets
+# a shorter search and no copies of arrays.
+COLD_RATIO = 16
+# A loop with a run-time count that stays below this would mostly run in its short form, so it is not mapped.
+MIN_MAPPED_TRIPS = 8
+# Nothing bounds the parameters that size arrays. The banks should have room for each at this value.
+LARGE_PARAMETER = 4096
 
 
-@define
+@frozen
 class DataPlacement:
-    banks: dict[Array, tuple[int, ...]]
-    pipelines: dict[Loop, MappedLoop] = field(factory=dict)
-    outcomes: dict[Loop, MappingResult] = field(factory=dict)  # with those that found no mapping
-    held_back: list[MeshLoopBody] = field(factory=list)  # by banks that other loops chose
+    """The banks of every array, and the mappings that rely on them."""
 
-
-def is_brief(loop: Loop) -> bool:
-    return not isinstance(loop.count, int) and loop.info.max_trips is not None and loop.info.max_trips < FEW
+    banks: Banks
+    mapped: Mapping[Loop, MappedLoop]
+    outcomes: Mapping[Loop, MappingResult]  # with those that found no mapping
+    held_back: Sequence[MeshLoopBody]  # the loops whose lower bound rose with the banks that others chose
 
 
 class DataPlacer:
+    """Places one kernel's arrays and maps its loops."""
+
     def __init__(
         self,
-        selected: MachineFunction,
+        function: MachineFunction,
         bodies: Sequence[MeshLoopBody],
-        mappings: LoopMapper,
-        stages: int | None,
+        mapper: LoopMapper,
+        max_stages: int | None,
     ) -> None:
-        self.code = selected
-        self.mappings = mappings
-        self.hardware = mappings.hardware
-        self.stages = stages
-        self.heat = dict(_heat(selected.body, 1))
-        wanted = [body for body in bodies if not body.obstacle and not is_brief(body.loop)]
-        self.bodies = sorted(wanted, key=lambda body: -self._weight(body))
+        self._function = function
+        self._mapper = mapper
+        self._target = mapper.target
+        self._max_stages = max_stages
+        self._iterations = _estimate_iterations(function.body)
+        mappable = [body for body in bodies if not body.obstacle and not _has_few_trips(body.loop)]
+        self._bodies = sorted(mappable, key=lambda body: -self._operations_run(body))
 
-    def plan(self) -> DataPlacement:
-        plan = self._in_turn(self.bodies, {}, copies=True)
-        if plan.held_back:
-            first = plan.held_back[0]
-            other = self._in_turn(
-                [first, *(body for body in self.bodies if body is not first)], {}, copies=True
-            )
-            plan = min(plan, other, key=self._cycles)
-        return self._fitted(plan)
+    def place(self) -> DataPlacement:
+        placement = self._map_in_order(self._bodies, {}, copies=True)
+        if placement.held_back:
+            first = placement.held_back[0]
+            reordered = [first, *(body for body in self._bodies if body is not first)]
+            placement = min(placement, self._map_in_order(reordered, {}, copies=True), key=self._cycles)
+        return self._fit_to_banks(placement)
 
-    def _fitted(self, plan: DataPlacement) -> DataPlacement:
+    def _fit_to_banks(self, placement: DataPlacement) -> DataPlacement:
         """Spread the arrays out if they overflow a bank, or would in a long run and no time is lost."""
-        known, ample = (Capacity(self.code, self.hardware, size) for size in (None, AMPLE))
-        if not known.holds(plan.banks):
-            return self._in_turn(self.bodies, known.packed(), copies=False)
-        if ample.holds(plan.banks):
-            return plan
-        try:
-            banks = ample.packed()
-        except Diagnostic:
-            return plan
-        return min(self._in_turn(self.bodies, banks, copies=False), plan, key=self._cycles)
+        known_sizes = BankCapacity(self._function, self._target)
+        if not known_sizes.fits(placement.banks):
+            banks = known_sizes.spread()
+            if isinstance(banks, Diagnostic):
+                raise banks
+            return self._map_in_order(self._bodies, banks, copies=False)
+        long_run = BankCapacity(self._function, self._target, LARGE_PARAMETER)
+        if long_run.fits(placement.banks):
+            return placement
+        banks = long_run.spread()
+        if isinstance(banks, Diagnostic):
+            return placement
+        return min(self._map_in_order(self._bodies, banks, copies=False), placement, key=self._cycles)
 
-    def _in_turn(self, bodies: Sequence[MeshLoopBody], given: Banks, copies: bool) -> DataPlacement:
-        plan = DataPlacement(dict(given))
+    def _map_in_order(self, bodies: Sequence[MeshLoopBody], given: Banks, copies: bool) -> DataPlacement:
+        """Map each loop within the banks that were given or that earlier loops chose."""
+        banks = dict(given)
+        mapped = {}
+        outcomes = {}
+        held_back = []
         for body in bodies:
-            cold = self._weight(body) * COLD < self._weight(self.bodies[0])
-            problem, outcome = self._map(body, plan.banks, copies and not cold, cold)
-            plan.outcomes[body.loop] = outcome
-            if outcome.mapping:
-                plan.pipelines[body.loop] = MappedLoop(self.hardware, evolve(body, problem=problem), outcome)
-                for array, banks in self._banks_of(body, outcome).items():
-                    plan.banks[array] = tuple(sorted({*plan.banks.get(array, ()), *banks}))
-                if (
-                    not cold
-                    and outcome.bounds.lower_bound > lower_bounds(self._problem(body, {})).lower_bound
-                ):
-                    plan.held_back += [body] if body is not bodies[0] else []
-        self._place_rest(plan.banks)
-        return plan
+            is_cold = self._operations_run(body) * COLD_RATIO < self._operations_run(self._bodies[0])
+            problem, outcome = self._map(body, banks, copies and not is_cold, is_cold)
+            outcomes[body.loop] = outcome
+            if outcome.mapping is None:
+                continue
+            mapped[body.loop] = MappedLoop(self._target, evolve(body, problem=problem), outcome)
+            for array, used in self._banks_used(body, outcome).items():
+                banks[array] = tuple(sorted({*banks.get(array, ()), *used}))
+            if not is_cold and body is not bodies[0]:
+                unconfined = lower_bounds(self._problem(body, {}))
+                if outcome.bounds.lower_bound > unconfined.lower_bound:
+                    held_back.append(body)
+        return DataPlacement(self._place_remaining(banks), mapped, outcomes, held_back)
 
     def _map(
-        self, body: MeshLoopBody, banks: Banks, copies: bool, cold: bool
+        self, body: MeshLoopBody, banks: Banks, copies: bool, is_cold: bool
     ) -> tuple[MappingProblem, MappingResult]:
-        """The best mapping, which copies an array only if none as good was found without."""
-        solve = partial(self.mappings.solve, body)
-        frugal = self._problem(body, banks, copies=False)
-        lavish = self._problem(body, {array: banks[array] for array in banks if array.role.writable})
-        tried = self.mappings.known(self._problem(body, {}))
-        if tried and self._agrees(body, tried, banks, copies=False):
-            return self._problem(body, {}), tried
-        if not copies or frugal == lavish:
-            return frugal, solve(frugal, hasty=cold)
-        if tried and self._agrees(body, tried, banks, copies=True):
-            lavish = self._problem(body, {})
-        best = solve(lavish)
-        if best.mapping is None or self.mappings.options.placer != "auto":
-            return lavish, best
-        if self._agrees(body, best, banks, copies=False):
-            return lavish, best
-        thrifty = solve(frugal, best.mapping.ii, hasty=True)
-        if thrifty.mapping and thrifty.mapping.ii <= best.mapping.ii:
-            return lavish, evolve(best, mapping=thrifty.mapping)
-        return lavish, best
+        """Return a problem and its best mapping, which copies an array only if that gave a lower II."""
+        unconfined = self._problem(body, {})
+        earlier = self._mapper.cached(unconfined)  # most often, from the tuner's trial
+        if earlier and self._respects(body, earlier, banks, copies=False):
+            return unconfined, earlier
+
+        without_copies = self._problem(body, banks, copies=False)
+        with_copies = self._problem(body, {array: banks[array] for array in banks if array.role.writable})
+        if not copies or without_copies == with_copies:
+            return without_copies, self._mapper.solve(body, without_copies, low_effort=is_cold)
+
+        if earlier and self._respects(body, earlier, banks, copies=True):
+            with_copies = unconfined
+        best = self._mapper.solve(body, with_copies)
+        if best.mapping is None or self._mapper.options.placer != "auto":
+            return with_copies, best
+        if not self._respects(body, best, banks, copies=False):
+            rival = self._mapper.solve(body, without_copies, best.mapping.ii, low_effort=True).mapping
+            if rival and rival.ii <= best.mapping.ii:
+                best = evolve(best, mapping=rival)
+        return with_copies, best
 
     def _problem(self, body: MeshLoopBody, banks: Banks, copies: bool = True) -> MappingProblem:
-        return self.mappings.problem(body, banks, self.stages, copies)
+        return self._mapper.problem(body, banks, self._max_stages, copies)
 
-    def _agrees(self, body: MeshLoopBody, outcome: MappingResult, banks: Banks, copies: bool) -> bool:
-        return all(
-            len(used | {*banks.get(array, ())}) == len(banks.get(array, (0,)))
-            for array, used in self._banks_of(body, outcome).items()
-            if array.role.writable or not copies
-        )
+    def _respects(self, body: MeshLoopBody, outcome: MappingResult, banks: Banks, copies: bool) -> bool:
+        """Return whether a mapping keeps arrays in their `banks`, and each other array in a single bank.
 
-    def _banks_of(self, body: MeshLoopBody, outcome: MappingResult) -> dict[Array, set[int]]:
+        With `copies`, read-only arrays may be anywhere.
+        """
+        for array, used in self._banks_used(body, outcome).items():
+            if copies and not array.role.writable:
+                continue
+            stays = used.issubset(banks[array]) if array in banks else len(used) == 1
+            if not stays:
+                return False
+        return True
+
+    def _banks_used(self, body: MeshLoopBody, outcome: MappingResult) -> dict[Array, set[int]]:
+        assert outcome.mapping is not None
         used: dict[Array, set[int]] = {}
-        for array, slot in zip(body.arrays, outcome.mapping.slots if outcome.mapping else (), strict=False):
-            bank = self.hardware.fabric.bank_of[slot.pe]
+        for array, slot in zip(body.arrays, outcome.mapping.slots, strict=False):
+            bank = self._target.fabric.bank_of[slot.pe]
             if array and bank is not None:
                 used.setdefault(array, set()).add(bank)
         return used
 
-    def _place_rest(self, banks: dict[Array, tuple[int, ...]]) -> None:
-        """Spread the arrays that no mapped loop touches, so that the banks share the accesses."""
-        traffic = Counter(op.access.array for op in mir.operations(self.code.body) if op.access)
-        for array in sorted(self.code.arrays, key=lambda array: -traffic[array]):
+    def _place_remaining(self, chosen: Banks) -> Banks:
+        """Add the arrays that no mapped loop touches, so that the banks share the accesses evenly."""
+        banks = dict(chosen)
+        accesses = Counter(op.array for op in mir.operations(self._function.body) if op.array)
+
+        def load_on(bank: int) -> int:
+            return sum(1 + accesses[array] for array in banks if bank in banks[array])
+
+        for array in sorted(self._function.arrays, key=lambda array: -accesses[array]):
             if array not in banks:
-                load = {
-                    bank: sum(1 + traffic[other] for other in banks if bank in banks[other])
-                    for bank in self.hardware.banks
-                }
-                banks[array] = (min(load, key=load.__getitem__),)
-        banks.update((dummy_slot, banks[array]) for dummy_slot, array in self.code.dummy_slots.items())
+                banks[array] = (min(self._target.banks, key=load_on),)
+        for dummy_slot, array in self._function.dummy_slots.items():
+            banks[dummy_slot] = banks[array]
+        return banks
 
-    def _weight(self, body: MeshLoopBody) -> int:
-        return self.heat[body.loop] * len(body.operations)
+    def _operations_run(self, body: MeshLoopBody) -> int:
+        return self._iterations[body.loop] * len(body.operations)
 
-    def _cycles(self, plan: DataPlacement) -> int:
-        return sum(
-            self.heat[body.loop] * plan.pipelines[body.loop].ii
-            if body.loop in plan.pipelines
-            else self._weight(body)
-            for body in self.bodies
-        )
+    def _cycles(self, placement: DataPlacement) -> int:
+        """Estimate the cycles of all loops. One with no mapping is taken to run one operation a cycle."""
+        cycles = 0
+        for body in self._bodies:
+            mapped = placement.mapped.get(body.loop)
+            cycles += self._iterations[body.loop] * mapped.ii if mapped else self._operations_run(body)
+        return cycles
 
 
-def _heat(body: mir.Body, outer: int) -> Iterator[tuple[Loop, int]]:
-    """About how many iterations each loop runs in all."""
-    for part in body:
-        if isinstance(part, Loop):
-            count = outer * ranking_trip_count(part.count if isinstance(part.count, int) else None, part.info)
-            yield part, count
-            yield from _heat(part.body, count)
+def _has_few_trips(loop: Loop) -> bool:
+    max_trips = loop.info.max_trips
+    return not isinstance(loop.count, int) and max_trips is not None and max_trips < MIN_MAPPED_TRIPS
+
+
+def _estimate_iterations(body: mir.Body) -> dict[Loop, int]:
+    """Return about how many iterations each loop runs in one call."""
+    iterations: dict[Loop, int] = {}
+    for loop in mir.loops(body):
+        trips = ranking_trip_count(loop.count if isinstance(loop.count, int) else None, loop.info)
+        for enclosed in mir.loops((loop,)):
+            iterations[enclosed] = iterations.get(enclosed, 1) * trips
+    return iterations

@@ -1,36 +1,47 @@
-"""Collects stretches of straight-line code into bundles, with their labels, comments and loop marks."""
+"""Turns scheduled basic blocks into bundles, with their labels, comments and hardware loop marks."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
 from asm import program
 from asm.program import Bundle
-from backend.mesh.target import MeshTarget
-from backend.mesh.timeline import PlacedInstr, Timeline
+from backend import mir
+from backend.mesh.block_scheduler import BlockScheduler
+from backend.mesh.timeline import PlacedInstr
+
+
+def label_prefixes(body: mir.Body) -> dict[mir.Loop, str]:
+    """Name each loop for its source line: `L3`, and then `L3_2` if another has the same line."""
+    prefixes = {}
+    seen: Counter[int] = Counter()
+    for loop in mir.loops(body):
+        line = loop.info.span.line
+        seen[line] += 1
+        prefixes[loop] = f"L{line}" if seen[line] == 1 else f"L{line}_{seen[line]}"
+    return prefixes
+
+
+def branch_inputs(branch: Sequence[mir.Operation]) -> set[mir.Temp]:
+    """Return the values that the last of some operations reads, which must live until the block ends."""
+    return set(branch[-1].uses) if branch else set()
 
 
 class BundleEmitter:
-    def __init__(self, hardware: MeshTarget) -> None:
-        self.hardware = hardware
+    """Ends the scheduler's basic blocks, and collects the program's bundles."""
+
+    def __init__(self, scheduler: BlockScheduler) -> None:
         self.bundles: list[Bundle] = []
-        self._marks: dict[int, Bundle] = {}
-        self._stems: set[str] = set()
+        self._scheduler = scheduler
+        self._state = scheduler.state
+        self._marks: dict[int, Bundle] = {}  # the labels and comments of bundles to come, by position
 
-    def stem(self, line: int) -> str:
-        """A prefix for one loop's labels."""
-        stem, twin = f"L{line}", 1
-        while stem in self._stems:
-            twin += 1
-            stem = f"L{line}_{twin}"
-        self._stems.add(stem)
-        return stem
-
-    def mark(self, label: str, comment: str = "", starts: int | None = None, ahead: int = 0) -> None:
-        """Label the next bundle, or the one that is `ahead` of it."""
-        position = len(self.bundles) + ahead
+    def label(self, label: str, comment: str = "", starts: int | None = None, offset: int = 0) -> None:
+        """Label the bundle that is `offset` after the next. It `starts` a hardware loop of that level."""
+        position = len(self.bundles) + offset
         old = self._marks.get(position, Bundle())
         self._marks[position] = Bundle(
             labels=(*old.labels, label),
@@ -38,24 +49,32 @@ class BundleEmitter:
             comments=(*old.comments, comment) if comment else old.comments,
         )
 
-    def add(self, timeline: Timeline, length: int | None = None) -> None:
-        self.add_issues(timeline.issues, timeline.end if length is None else length)
+    def end_block(self, length: int | None = None) -> None:
+        """Emit the current basic block. With a `length`, its last instructions may still be under way."""
+        timeline = self._state.end_block()
+        self.emit(timeline.instrs, timeline.end if length is None else length)
 
-    def add_issues(self, issues: Iterable[PlacedInstr], length: int) -> None:
-        """Issues before cycle 0 are in earlier bundles already."""
+    def branch(self, operations: Sequence[mir.Operation], label: str) -> None:
+        """End the block with the last of `operations`, if there are any. The others have been scheduled."""
+        if operations:
+            self._scheduler.schedule_terminator(operations[-1], label)
+            self.end_block()
+
+    def emit(self, instrs: Iterable[PlacedInstr], length: int) -> None:
+        """Emit `length` bundles. Instructions before cycle 0 are in earlier bundles already."""
         cycles: list[list[program.Operation]] = [[] for _ in range(length)]
-        for issue in sorted(issues, key=lambda issue: issue.pe):
-            if issue.time >= 0:
-                cycles[issue.time].append(issue.assembled(self.hardware))
+        for instr in sorted(instrs, key=lambda instr: instr.pe):
+            if instr.time >= 0:
+                cycles[instr.time].append(instr.to_assembly(self._state.target))
         for operations in cycles:
-            self.bundles.append(
-                evolve(self._marks.pop(len(self.bundles), Bundle()), operations=tuple(operations))
-            )
+            marks = self._marks.pop(len(self.bundles), Bundle())
+            self.bundles.append(evolve(marks, operations=tuple(operations)))
 
-    def end_loop(self, level: int) -> None:
-        """Close a hardware loop, on a bundle of its own if the last one cannot take it."""
+    def end_hardware_loop(self, level: int) -> None:
+        """Close a hardware loop, on an empty bundle of its own if the last one cannot take the mark."""
         last = self.bundles[-1]
         branches = any(operation.instruction.branches for operation in last.operations)
-        if self._marks or last.ends or (branches and not self.hardware.machine.loops.branch_at_end):
-            self.add_issues((), 1)
+        branch_forbidden = branches and not self._state.target.machine.loops.branch_at_end
+        if self._marks or last.ends or branch_forbidden:
+            self.emit((), 1)
         self.bundles[-1] = evolve(self.bundles[-1], ends=(level,))

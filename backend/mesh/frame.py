@@ -1,10 +1,12 @@
-"""The low addresses of each bank: the words that the host fills, the result, and the spill area.
+"""Lays out the low addresses of each bank: the words that the host fills, the result, and the spill area.
 
-An input is put only in the banks from which the code turned out to fetch it.
+These have the same addresses in every bank. An input is put only in the banks from which the code turned out
+to fetch it, and each spill area is only as long as the code needed.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Scalar, Storage, Word
@@ -13,68 +15,74 @@ from backend.mir import MachineFunction, Temp
 from lang.middle.ir import Array
 from lang.signature import Element, Role
 
-WORD = 4
+WORD_BYTES = 4
+
+Banks = Mapping[Array, tuple[int, ...]]  # those that hold each array
 
 
 class BankFrame:
-    def __init__(self, selected: MachineFunction) -> None:
-        self._code = selected
-        first = _aligned(selected.free_address)
-        self.inputs = {temp: first + WORD * n for n, temp in enumerate(selected.inputs)}
-        self.result = first + WORD * len(self.inputs)
-        self._spills = _aligned(self.result + WORD) + GAP
-        self._fetched: dict[Temp, set[int]] = {}
-        self._cells: dict[int, int] = {}
+    """A kernel's frame. It records what code generation uses of it."""
+
+    def __init__(self, function: MachineFunction) -> None:
+        self._function = function
+        first = align(function.free_address, ARRAY_ALIGNMENT)
+        self.inputs = {temp: first + WORD_BYTES * n for n, temp in enumerate(function.inputs)}  # addresses
+        self.result_address = first + WORD_BYTES * len(self.inputs)
+        self._spill_address = align(self.result_address + WORD_BYTES, ARRAY_ALIGNMENT) + GAP
+        self._fetched_from: dict[Temp, set[int]] = {}
+        self._spill_words: dict[int, int] = {}  # by bank
 
     @property
-    def spilled_words(self) -> int:
-        return sum(self._cells.values())
+    def spill_bytes(self) -> int:
+        return WORD_BYTES * sum(self._spill_words.values())
 
-    def fetch(self, temp: Temp, bank: int) -> None:
-        self._fetched.setdefault(temp, set()).add(bank)
+    def record_fetch(self, temp: Temp, bank: int) -> None:
+        """Record that the code loads an input from a bank, so that the host puts it there."""
+        self._fetched_from.setdefault(temp, set()).add(bank)
 
-    def address(self, cell: SpillSlot) -> int:
-        self._cells[cell.bank] = max(self._cells.get(cell.bank, 0), cell.index + 1)
-        return self._spills + WORD * cell.index
+    def address(self, slot: SpillSlot) -> int:
+        """Return a spill slot's address, and grow its bank's spill area to include it."""
+        self._spill_words[slot.bank] = max(self._spill_words.get(slot.bank, 0), slot.index + 1)
+        return self._spill_address + WORD_BYTES * slot.index
 
     def arguments(self) -> tuple[Argument, ...]:
-        return tuple(
-            Argument(_argument(given.what), Word(self.inputs[temp], tuple(sorted(self._fetched[temp]))))
-            for temp, given in self._code.inputs.items()
-            if temp in self._fetched
-        )
+        """Return the words that the host must fill before a call."""
+        arguments = []
+        for temp, supplied in self._function.inputs.items():
+            if banks := self._fetched_from.get(temp):
+                arguments.append(
+                    Argument(_argument(supplied.what), Word(self.inputs[temp], tuple(sorted(banks))))
+                )
+        return tuple(arguments)
 
-    def storage(self, banks: Mapping[Array, tuple[int, ...]]) -> tuple[Storage, ...]:
-        arrays = [self._storage(array, banks[array]) for array in self._code.arrays]
-        taken = {array.name for array in arrays} | {p.name for p in self._code.signature.parameters}
-        for bank, length in sorted(self._cells.items()):
+    def storage(self, banks: Banks) -> tuple[Storage, ...]:
+        """Return the program's arrays: the kernel's own, and then each spill area under an unused name."""
+        arrays = [self._storage(array, banks[array]) for array in self._function.arrays]
+        taken = {array.name for array in arrays} | {p.name for p in self._function.signature.parameters}
+        for bank, length in sorted(self._spill_words.items()):
             name = f"spill{bank}"
             while name in taken:
                 name += "_"
-            arrays.append(Storage(name, Element.I32, Role.LOCAL, (bank,), self._spills, length))
+            arrays.append(Storage(name, Element.I32, Role.LOCAL, (bank,), self._spill_address, length))
         return tuple(arrays)
 
     def _storage(self, array: Array, banks: tuple[int, ...]) -> Storage:
-        length = elements(array) if array.role in (Role.TABLE, Role.LOCAL) else None
-        address = self._code.fixed.get(array)
+        length = element_count(array) if array.role in (Role.TABLE, Role.LOCAL) else None
+        address = self._function.fixed.get(array)
         return Storage(array.name, array.element, array.role, banks, address, length, array.data or ())
 
 
-def elements(array: Array) -> int | None:
-    """How many it has, unless that depends on a parameter."""
-    if array.shape is None:
-        return None
-    count = 1
-    for size in array.shape:
-        count *= size
-    return count
+def element_count(array: Array) -> int | None:
+    """Return how many elements an array has, or None if that depends on a parameter."""
+    return None if array.shape is None else math.prod(array.shape)
+
+
+def align(size: int, alignment: int) -> int:
+    """Round a size or an address up to a multiple of `alignment`."""
+    return -(-size // alignment) * alignment
 
 
 def _argument(what: str | Array | int) -> Scalar | AddressOf | int:
     if isinstance(what, str):
         return Scalar(what)
     return what if isinstance(what, int) else AddressOf(what.name)
-
-
-def _aligned(address: int) -> int:
-    return -(-address // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT

@@ -1,21 +1,26 @@
 """Chooses where values live at the top of a loop that is not pipelined.
 
-The registers of the pipelines inside it are kept clear, and their invariants are filled in once, outside.
+The registers of the mapped loops inside it are kept clear, and their invariants are filled in once, outside.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Set
 
 from attrs import frozen
 
 from backend import mir
 from backend.mesh.block_scheduler import BlockScheduler
 from backend.mesh.homes import Home, Reg, SpillSlot
-from backend.mesh.liveness import LiveSets
+from backend.mesh.liveness import Liveness
+from backend.mesh.parallel_copy import emit_parallel_copy
 from backend.mesh.prolog_epilog import MappedLoop
+from backend.mesh.target import tied_inputs
 from backend.mir import Block, Carried, Loop, Temp
+
+# With more than this share of the registers taken, a spill before the loop is cheaper than evictions in it.
+HIGH_PRESSURE = 0.5
 
 
 @frozen
@@ -25,112 +30,121 @@ class LoopHeader:
     carried: tuple[Carried, ...]
     live: Set[Temp]  # throughout, and unchanged
     fixed: Mapping[Home, Temp]  # homes that must hold some of those
-    spoiled: Collection[Home]  # homes that the body overwrites
-    idle: Set[Temp] = frozenset()  # live, but not read in the body
-    pes: Mapping[Temp, tuple[int, ...]] = {}  # where a variable is stepped in place
+    clobbered: Collection[Home]  # homes that the body overwrites
+    unused: Set[Temp] = frozenset()  # live, but not read in the body
+    tied_pes: Mapping[
+        Temp, tuple[int, ...]
+    ] = {}  # for a variable that is updated in place, where that can be
 
     @property
-    def before(self) -> set[Temp]:
+    def live_in(self) -> set[Temp]:
         return {*self.live, *(variable.init for variable in self.carried)}
 
 
 class LoopHeaderPlanner:
+    """Gives a home to each variable of a loop and to each value that lives through it."""
+
     def __init__(
-        self, scheduler: BlockScheduler, pipelines: Mapping[Loop, MappedLoop], liveness: LiveSets
+        self, scheduler: BlockScheduler, mapped: Mapping[Loop, MappedLoop], liveness: Liveness
     ) -> None:
-        self.scheduler = scheduler
-        self.allocator = scheduler.allocator
-        self.router = scheduler.router
-        self.pipelines = pipelines
-        self.liveness = liveness
+        self._scheduler = scheduler
+        self._allocator = scheduler.allocator
+        self._state = scheduler.state
+        self._mapped = mapped
+        self._liveness = liveness
 
-    def look_ahead(self, parts: Sequence[Block | Loop]) -> None:
-        """Steer a block's results to the registers where the next loop wants them, and off its others."""
-        if not parts or not isinstance(parts[0], Loop):
-            return
-        inside = self._within(parts[0])
-        self.allocator.avoided = {register for pipeline in inside for register in pipeline.registers}
-        wanted: dict[Temp, list[Reg]] = {}
-        for pipeline in inside:
-            inits = {variable.value: variable.init for variable in pipeline.body.carried}
-            for register, temp in pipeline.resident.items():
-                wanted.setdefault(inits.get(temp, temp), []).append(register)
-        self.allocator.wanted.update(wanted)
+    def hint_registers(self, loop: Loop) -> None:
+        """Steer results to the registers where a coming loop wants them, and away from its others."""
+        avoided: list[Reg] = []
+        preferred: dict[Temp, list[Reg]] = {}
+        for mapped in self._mapped_loops_in(loop):
+            avoided += mapped.registers
+            for register, temp in mapped.initial_values.items():
+                preferred.setdefault(temp, []).append(register)
+        self._state.avoid(avoided)
+        self._state.prefer(preferred)
 
-    def of_loop(self, loop: Loop, through: Set[Temp]) -> LoopHeader:
-        invariants = self.liveness.invariants(loop)
-        inside = self._within(loop)
+    def plan(self, loop: Loop, live_through: Set[Temp]) -> LoopHeader:
+        """Return a loop's header. An invariant is fixed in a home that only one mapped loop inside uses."""
+        invariants = self._liveness.invariants(loop)
         users: Counter[Home] = Counter()
         resident: dict[Home, Temp] = {}
-        for pipeline in inside:
-            for homes in (pipeline.registers, list(pipeline.cells)):
-                users.update(homes)
-            resident.update(pipeline.resident.items())
-            resident.update(pipeline.cells.items())
+        for mapped in self._mapped_loops_in(loop):
+            users.update((*mapped.registers, *mapped.spill_slots))
+            resident.update(mapped.resident.items())
+            resident.update(mapped.spill_slots.items())
         fixed = {home: temp for home, temp in resident.items() if temp in invariants and users[home] == 1}
-        stepped = {
-            temps[0]: self.scheduler.pes(operation)
-            for operation in mir.operations(tuple(part for part in loop.body if isinstance(part, Block)))
-            for name, temps in operation.reads.items()
-            if name in operation.writes
-        }
-        spoiled = [home for home in users if home not in fixed]
-        return LoopHeader(loop.carried, through | invariants, fixed, spoiled, through - invariants, stepped)
+        clobbered = [home for home in users if home not in fixed]
 
-    def enter(self, header: LoopHeader, extra: Set[Temp]) -> dict[Home, Temp]:
-        """Move everything into place, with `extra` still to be had, and give the homes at the top."""
-        self._set_aside(header)
-        taken: dict[Home, Carried] = {}
+        tied_pes = {}
+        own_blocks = tuple(part for part in loop.body if isinstance(part, Block))
+        for operation in mir.operations(own_blocks):
+            for temp in tied_inputs(operation):
+                tied_pes[temp] = self._scheduler.candidate_pes(operation)
+        unused = live_through - invariants
+        return LoopHeader(loop.carried, live_through | invariants, fixed, clobbered, unused, tied_pes)
+
+    def enter(self, header: LoopHeader, needed: Set[Temp]) -> dict[Home, Temp]:
+        """Move everything into place, keeping what is `needed` as well. Return the homes at the top."""
+        self._evict_unused(header)
+        variables: dict[Home, Carried] = {}
         for variable in header.carried:
-            self.allocator.reserved = {*header.fixed, *header.spoiled, *taken}
-            taken[self._home_for(variable, header)] = variable
-        wanted = {**header.fixed, **{home: variable.init for home, variable in taken.items()}}
-        self.scheduler.arrange(wanted, {*header.spoiled, *taken}, header.live | (extra - {*wanted.values()}))
-        state = dict(header.fixed)
-        settled = set(state.values())
-        for home, temp in self.router.homes.held.items():
-            if (
-                home not in wanted
-                and temp in header.live
-                and (temp not in settled or isinstance(home, SpillSlot))
-            ):
-                state[home] = temp
-                settled.update([temp] if isinstance(home, Reg) else [])
-        for home, variable in taken.items():
-            state[home] = variable.value
-            self.allocator.wanted[variable.next] = [home] if isinstance(home, Reg) else []
-        return state
+            home = self._choose_home(
+                variable, header, reserved={*header.fixed, *header.clobbered, *variables}
+            )
+            variables[home] = variable
+        wanted = {**header.fixed, **{home: variable.init for home, variable in variables.items()}}
+        live = header.live | (needed - set(wanted.values()))
+        emit_parallel_copy(self._allocator, wanted, {*header.clobbered, *variables}, live)
 
-    def _set_aside(self, header: LoopHeader) -> None:
-        """Free the registers of what the body does not read, where that costs nothing or they are scarce."""
-        homes = self.router.homes
-        taken = sum(isinstance(home, Reg) for home in homes.held) + len(header.spoiled)
-        scarce = 2 * taken > sum(map(len, self.scheduler.hardware.registers))
+        # Every home at the top must be restored at the bottom, so a value keeps just one register.
+        at_top = dict(header.fixed)
+        settled = set(at_top.values())
+        for home, temp in self._state.homes.contents.items():
+            if home in wanted or temp not in header.live:
+                continue
+            if isinstance(home, SpillSlot):
+                at_top[home] = temp
+            elif temp not in settled:
+                at_top[home] = temp
+                settled.add(temp)
+        for home, variable in variables.items():
+            at_top[home] = variable.value
+            self._state.prefer({variable.next: [home] if isinstance(home, Reg) else []})
+        return at_top
+
+    def _evict_unused(self, header: LoopHeader) -> None:
+        """Free the registers of values that the body does not read, if that is free or pressure is high."""
+        state, homes = self._state, self._state.homes
+        taken = len([home for home in homes.contents if isinstance(home, Reg)]) + len(header.clobbered)
+        high_pressure = taken > HIGH_PRESSURE * state.target.register_count
         inits = {variable.init for variable in header.carried}
         for temp in homes.temps:
-            registers = [home for home in homes.of(temp) if isinstance(home, Reg)]
-            if temp not in header.idle or temp in inits or not registers:
+            registers = homes.registers_of(temp)
+            if temp not in header.unused or temp in inits or not registers:
                 continue
-            if temp not in self.router.recipes and len(registers) == len(homes.of(temp)):
-                if not scarce:
+            needs_spill = temp not in state.remats and registers == homes.of(temp)
+            if needs_spill:
+                if not high_pressure:
                     continue
-                self.allocator.move(temp, self.allocator.free_cell(registers[0].pe))
+                self._allocator.copy_to(temp, self._allocator.free_spill_slot(registers[0].pe))
             for register in registers:
-                self.router.vacate(register)
+                state.vacate(register)
 
-    def _home_for(self, variable: Carried, header: LoopHeader) -> Home:
-        pes = header.pes.get(variable.value)
-        registers = [home for home in self.router.homes.of(variable.init) if isinstance(home, Reg)]
-        if variable.init not in header.live or variable.init in self.router.recipes:
+    def _choose_home(self, variable: Carried, header: LoopHeader, reserved: Set[Home]) -> Home:
+        """Return a home for a variable: the register of its first value, if that can be taken over."""
+        state, allocator = self._state, self._allocator.reserving(reserved)
+        pes = header.tied_pes.get(variable.value)
+        registers = state.homes.registers_of(variable.init)
+        if variable.init not in header.live or variable.init in state.remats:
             for register in registers:
-                if register not in self.allocator.reserved and (pes is None or register.pe in pes):
+                if register not in reserved and (pes is None or register.pe in pes):
                     return register
-        near = [*self.allocator.wanted.get(variable.value, ()), *registers]
-        return self.allocator.free_home(near[0].pe if near else self._roomiest(), pes)
+        if near := [*state.preferred.get(variable.value, ()), *registers]:
+            return allocator.free_home(near[0].pe, pes)
+        emptiest = max(range(state.target.fabric.size), key=lambda pe: len(allocator.free_registers(pe)))
+        return allocator.free_home(emptiest, pes)
 
-    def _roomiest(self) -> int:
-        pes = range(self.scheduler.hardware.fabric.size)
-        return max(pes, key=lambda pe: len(self.allocator.free_registers(pe)))
-
-    def _within(self, loop: Loop) -> list[MappedLoop]:
-        return [self.pipelines[inner] for inner in mir.loops((loop,)) if inner in self.pipelines]
+    def _mapped_loops_in(self, loop: Loop) -> list[MappedLoop]:
+        """Return the mappings of a loop and of the loops inside it."""
+        return [self._mapped[inner] for inner in mir.loops((loop,)) if inner in self._mapped]

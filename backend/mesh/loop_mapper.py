@@ -2,102 +2,110 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from attrs import evolve
 
+from backend.mesh.frame import Banks
 from backend.mesh.loop_body import MeshLoopBody
-from backend.mesh.mapping import model
 from backend.mesh.mapping.bounds import critical_path, dependence_graph, lower_bounds
 from backend.mesh.mapping.fabric import energy_weights
-from backend.mesh.mapping.model import MapperOptions, MappingProblem, MappingResult, PlacementNode
+from backend.mesh.mapping.model import MapperOptions, Mapping, MappingProblem, MappingResult, PlacementNode
 from backend.mesh.mapping.placers import place
-from backend.mesh.stalls import gathered, stall, stalls
+from backend.mesh.stalls import bundle_stalls, group_slow_operations, total_stalls
 from backend.mesh.target import MeshTarget
 from backend.options import Options, Placer, Progress
 from lang.middle.ir import Array
 
-Banks = Mapping[Array, tuple[int, ...]]
-LARGE = 64  # operations
+# Far enough above its lower bound, a loop does as well by list scheduling, so the search gives up there.
+MAX_II_FACTOR = 2
+MAX_II_MARGIN = 8  # cycles of routing, which do not shrink with the loop
+LARGE_LOOP = 64  # operations; up to this size each II is cheap to try, and the search goes twice as high
 
 
 class LoopMapper:
-    def __init__(self, hardware: MeshTarget, options: Options, progress: Progress) -> None:
-        self.hardware = hardware
+    """Maps loop bodies. The tuner's trials and code generation share its results."""
+
+    def __init__(self, target: MeshTarget, options: Options, progress: Progress) -> None:
+        self.target = target
         self.options = options
-        weights = energy_weights(hardware.machine) if options.objective == "energy" else None
-        self.search = MapperOptions(
+        weights = energy_weights(target.machine) if options.objective == "energy" else None
+        self._search = MapperOptions(
             options.effort, options.seed, options.scheduler, weights, progress=progress
         )
         self._found: dict[tuple[MappingProblem, Placer], MappingResult] = {}
-        self._failed: dict[tuple[MappingProblem, int | None], MappingResult] = {}
+        self._failed: dict[tuple[MappingProblem, int | None], MappingResult] = {}  # by the highest II tried
 
     def problem(
-        self, body: MeshLoopBody, banks: Banks, stages: int | None = None, copies: bool = True
+        self, body: MeshLoopBody, banks: Banks, max_stages: int | None = None, copies: bool = True
     ) -> MappingProblem:
-        """Arrays in `banks` stay there. Each other one gets a single bank, unless it may have `copies`."""
+        """Return a body's problem with the arrays in `banks` kept there.
 
-        def confined(node: PlacementNode, array: Array | None) -> PlacementNode:
-            if array is None or len(self.hardware.banks) == 1:
+        Each other array gets a single bank, unless it is read-only and `copies` are allowed.
+        """
+        bank_of = self.target.fabric.bank_of
+
+        def confine(node: PlacementNode, array: Array | None) -> PlacementNode:
+            if array is None or len(self.target.banks) == 1:
                 return node
             if array in banks:
-                pes = body.problem.pes_for(node)
-                return evolve(
-                    node, pes=frozenset(p for p in pes if self.hardware.fabric.bank_of[p] in banks[array])
-                )
+                pes = frozenset(pe for pe in body.problem.pes_for(node) if bank_of[pe] in banks[array])
+                return evolve(node, pes=pes)
             return node if copies and not array.role.writable else evolve(node, group=array.name)
 
-        nodes = tuple(map(confined, body.problem.nodes, body.arrays))
-        return evolve(body.problem, nodes=nodes, max_stages=stages if self.options.pipeline else 1)
+        nodes = tuple(map(confine, body.problem.nodes, body.arrays))
+        return evolve(body.problem, nodes=nodes, max_stages=max_stages if self.options.pipeline else 1)
 
-    def known(self, problem: MappingProblem) -> MappingResult | None:
+    def cached(self, problem: MappingProblem) -> MappingResult | None:
+        """Return the mapping that an earlier search found for a problem, if one did."""
         return self._found.get((problem, self.options.placer))
 
     def solve(
-        self, body: MeshLoopBody, problem: MappingProblem, ceiling: int | None = None, hasty: bool = False
+        self, body: MeshLoopBody, problem: MappingProblem, max_ii: int | None = None, low_effort: bool = False
     ) -> MappingResult:
-        """A mapping that is already known is given even if its II is above the ceiling."""
-        placer, bounds, large = self.options.placer, lower_bounds(problem), len(problem.nodes) > LARGE
-        if placer == "exhaustive" and (hasty or ceiling):
+        """Search for a mapping. One that is already known is returned even if its II is above `max_ii`."""
+        bounds = lower_bounds(problem)
+        mii = bounds.lower_bound
+        is_large = len(problem.nodes) > LARGE_LOOP
+        placer = self.options.placer
+        if placer == "exhaustive" and (low_effort or max_ii):  # too slow for a trial
             placer = "auto"
-        if placer == "auto":  # far enough above its bound, a loop does as well by list scheduling
-            highest = (2 * bounds.lower_bound + 8) * (1 if large else 2)
-            ceiling = min(ceiling or highest, highest)
-        if outcome := self._found.get((problem, placer)) or self._failed.get((problem, ceiling)):
+        if placer == "auto":
+            highest = (MAX_II_FACTOR * mii + MAX_II_MARGIN) * (1 if is_large else 2)
+            max_ii = min(max_ii or highest, highest)
+        if outcome := self._found.get((problem, placer)) or self._failed.get((problem, max_ii)):
             return outcome
-        if large and self._overflows(body, problem, bounds.lower_bound):
-            return MappingResult.refused(
-                bounds, bounds.lower_bound, "no pipeline fits the instruction memory"
-            )
-        search = evolve(self.search, max_ii=ceiling, effort="low" if hasty else self.search.effort)
+        if is_large and self._overflows_memory(body, problem, mii):
+            return MappingResult.refused(bounds, mii, "no pipeline fits the instruction memory")
+
+        search = evolve(self._search, max_ii=max_ii, effort="low" if low_effort else self._search.effort)
         outcome = place(problem, placer, search)
         if outcome.mapping and placer != "naive" and problem.max_stages != 1:
-            outcome = evolve(outcome, mapping=self._stalling_least(body, problem, outcome.mapping))
+            outcome = evolve(outcome, mapping=self._reduce_stalls(body, problem, outcome.mapping))
         if outcome.mapping:
             self._found[problem, placer] = outcome
         else:
-            self._failed[problem, ceiling] = outcome
+            self._failed[problem, max_ii] = outcome
         return outcome
 
-    def _overflows(self, body: MeshLoopBody, problem: MappingProblem, mii: int) -> bool:
-        """Prolog, epilog and any short loop are each about as long as the longest chain."""
+    def _overflows_memory(self, body: MeshLoopBody, problem: MappingProblem, mii: int) -> bool:
+        """Return whether any pipeline would be too long for the instruction memory."""
+        # Prolog, epilog and any short loop are each about as long as the longest chain.
         length = critical_path(problem, dependence_graph(problem), None)
         parts = 2 if isinstance(body.loop.count, int) else 3
-        return problem.max_stages != 1 and parts * length - mii > self.hardware.machine.max_bundles
+        return problem.max_stages != 1 and parts * length - mii > self.target.machine.max_bundles
 
-    def _stalling_least(
-        self, body: MeshLoopBody, problem: MappingProblem, best: model.Mapping
-    ) -> model.Mapping:
-        machine, lowest = self.hardware.machine, best.ii
+    def _reduce_stalls(self, body: MeshLoopBody, problem: MappingProblem, best: Mapping) -> Mapping:
+        """Return the fastest of a mapping and of those that issue all slow operations together."""
+        machine, min_ii = self.target.machine, best.ii
 
-        def cycles(mapping: model.Mapping) -> int:
+        def cycles(mapping: Mapping) -> int:
             bundles = (slot.time % mapping.ii for slot in mapping.slots)
-            return mapping.ii + stalls(machine, zip(bundles, body.operations, strict=False))
+            return mapping.ii + total_stalls(machine, zip(bundles, body.operations, strict=False))
 
-        for variant in gathered(problem, body.operations):
-            ceiling = cycles(best) - 1 - stall(machine, body.operations)
-            if ceiling < lowest:
+        for variant in group_slow_operations(problem, body.operations):
+            # Above this II, even the fewest possible stalls would gain nothing.
+            max_ii = cycles(best) - 1 - bundle_stalls(machine, body.operations)
+            if max_ii < min_ii:
                 break
-            search = evolve(self.search, effort="low", min_ii=lowest, max_ii=ceiling)
+            search = evolve(self._search, effort="low", min_ii=min_ii, max_ii=max_ii)
             best = min(best, place(variant, "auto", search).mapping or best, key=cycles)
         return best

@@ -1,4 +1,4 @@
-"""What the listing and the report say about each innermost loop."""
+"""Builds the record from which the listing and the report describe each innermost loop."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from backend.mesh.loop_body import MeshLoopBody
 from backend.mesh.mapping.bounds import dependence_graph
 from backend.mesh.mapping.model import METHOD, MappingResult
 from backend.mesh.prolog_epilog import MappedLoop
-from backend.mesh.stalls import stalls
-from backend.mesh.target import MeshTarget
+from backend.mesh.stalls import total_stalls
+from backend.mesh.target import MeshTarget, accesses_memory
 from backend.mesh.timeline import PlacedInstr, Timeline
 from backend.result import LoopReport, ScheduledOp
 from backend.schedule.bounds import compute_bounds
@@ -20,40 +20,48 @@ from backend.schedule.graph import DependenceGraph
 from isa.model import Register
 
 
-def pipelined(pipeline: MappedLoop, overlapped: bool) -> LoopReport:
-    body, outcome = pipeline.body, pipeline.outcome
-    graph = _graph(body)
-    plain = compute_bounds(graph)
-    stronger = outcome.bounds.lower_bound > plain.mii
+def report_mapped_loop(mapped: MappedLoop, pipelined: bool) -> LoopReport:
+    """Describe a loop with a mapping. It is not `pipelined` if its iterations were forbidden to overlap."""
+    body, outcome = mapped.body, mapped.outcome
+    graph = _labelled_graph(body)
+    bounds = compute_bounds(graph)
+    # The mapper's own bound also counts copies and the stage limit, and is shown only if that raised it.
+    is_stronger = outcome.bounds.lower_bound > bounds.mii
     return LoopReport(
         body.loop,
         graph,
-        plain,
-        pipeline.ii,
-        pipeline.stages,
-        len(pipeline.registers),
+        bounds,
+        mapped.ii,
+        mapped.stages,
+        len(mapped.registers),
         outcome.optimal,
-        _slots(pipeline.hardware, body, pipeline.issues),
+        _scheduled_ops(mapped.target, body, mapped.instrs),
         METHOD,
         outcome.attempts,
-        pipelined=overlapped,
-        stalls=pipeline.stalls,
-        bound_note=outcome.bounds.cause if stronger else None,
-        lower_bound=outcome.bounds.lower_bound if stronger else 0,
+        pipelined=pipelined,
+        stalls=mapped.stalls,
+        bound_note=outcome.bounds.cause if is_stronger else None,
+        lower_bound=outcome.bounds.lower_bound if is_stronger else 0,
         notes=(outcome.note,) if outcome.note else (),
+        label=mapped.label("kernel") if mapped.has_kernel else None,
     )
 
 
-def sequential(body: MeshLoopBody, timeline: Timeline, outcome: MappingResult | None) -> LoopReport:
-    """`outcome` is the mapper's, if it was asked."""
-    graph = _graph(body)
+def report_sequential_loop(
+    body: MeshLoopBody, timeline: Timeline, outcome: MappingResult | None, label: str
+) -> LoopReport:
+    """Describe a loop that was list scheduled. `outcome` is the mapper's, if it was asked."""
+    graph = _labelled_graph(body)
     fallback = body.obstacle if body.operations else None
     if outcome:
         cause = outcome.attempts[-1].reason if outcome.attempts else outcome.bounds.cause
         fallback = f"no mapping was found: {cause}"
-    registers = {
-        (i.pe, value) for i in timeline.issues for value in i.values.values() if isinstance(value, Register)
-    }
+    registers: set[tuple[int, Register]] = set()
+    for instr in timeline.instrs:
+        registers.update(
+            (instr.pe, value) for value in instr.operands.values() if isinstance(value, Register)
+        )
+    timed = [(instr.time, instr.operation) for instr in timeline.instrs]
     return LoopReport(
         body.loop,
         graph,
@@ -62,52 +70,49 @@ def sequential(body: MeshLoopBody, timeline: Timeline, outcome: MappingResult | 
         1,
         len(registers),
         False,
-        _slots(timeline.hardware, body, timeline.issues),
+        _scheduled_ops(timeline.target, body, timeline.instrs),
         "list scheduling",
         outcome.attempts if outcome else (),
         pipelined=False,
-        stalls=stalls(
-            timeline.hardware.machine, ((issue.time, issue.operation) for issue in timeline.issues)
-        ),
+        stalls=total_stalls(timeline.target.machine, timed),
         fallback=fallback,
+        label=label,
     )
 
 
-def _graph(body: MeshLoopBody) -> DependenceGraph:
-    """The mapper's graph, with the source's names and what is known of each memory edge."""
+def _labelled_graph(body: MeshLoopBody) -> DependenceGraph:
+    """Return the mapper's graph, with the source's names and with whether each memory edge is proven."""
     graph = dependence_graph(body.problem)
-    arrays, routed = body.arrays, len(body.routed)
     assumed = {(edge.source, edge.sink, edge.distance) for edge in body.loop.block.memory if not edge.proven}
     edges = [
         evolve(edge, label=body.operations[node].reads[name][0].name)
         for edge, (node, name) in zip(graph.edges, body.routed, strict=False)
     ]
-    for edge in graph.edges[routed:]:
-        array = arrays[edge.source]
-        ends = body.operations[edge.source].access, body.operations[edge.sink].access
-        edges.append(
-            evolve(edge, label=array.name if array else "", proven=(*ends, edge.distance) not in assumed)
-        )
+    for edge in graph.edges[len(body.routed) :]:  # the order edges follow those of values
+        source, sink = body.operations[edge.source], body.operations[edge.sink]
+        proven = (source.access, sink.access, edge.distance) not in assumed
+        edges.append(evolve(edge, label=source.array.name if source.array else "", proven=proven))
     return evolve(graph, edges=tuple(edges))
 
 
-def _slots(
-    hardware: MeshTarget, body: MeshLoopBody, issues: Sequence[PlacedInstr]
+def _scheduled_ops(
+    target: MeshTarget, body: MeshLoopBody, instrs: Sequence[PlacedInstr]
 ) -> tuple[ScheduledOp, ...]:
     nodes = {operation: n for n, operation in enumerate(body.operations)}
 
-    def slot(issue: PlacedInstr) -> ScheduledOp:
-        instruction, node = issue.operation.instruction, nodes.get(issue.operation)
+    def describe(instr: PlacedInstr) -> ScheduledOp:
+        instruction, node = instr.operation.instruction, nodes.get(instr.operation)
+        name = (instr.note or instruction.mnemonic) if node is None else body.problem.nodes[node].name
         return ScheduledOp(
-            issue.time,
-            issue.note or instruction.mnemonic if node is None else body.problem.nodes[node].name,
-            format_operation(hardware.machine, issue.assembled(hardware)),
-            issue.operation.span,
+            instr.time,
+            name,
+            format_operation(target.machine, instr.to_assembly(target)),
+            instr.operation.span,
             node,
-            pe=hardware.position(issue.pe),
-            sources=tuple(hardware.position(pe) for pe in dict.fromkeys(issue.sources) if pe != issue.pe),
-            bank=hardware.fabric.bank_of[issue.pe] if instruction.loads or instruction.stores else None,
+            pe=target.position(instr.pe),
+            sources=tuple(target.position(pe) for pe in dict.fromkeys(instr.sources) if pe != instr.pe),
+            bank=target.fabric.bank_of[instr.pe] if accesses_memory(instruction) else None,
             copy=node is None,
         )
 
-    return tuple(map(slot, issues))
+    return tuple(map(describe, instrs))

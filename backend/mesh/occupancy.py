@@ -1,6 +1,7 @@
-"""The cycles that are taken on each PE and at each bank's ports, as the bits of an integer.
+"""The reservation table of straight-line code: the cycles that are taken on each PE and at each bank's ports.
 
 A PE's cycle is taken if an operation is under way in it, or if its output register must be kept for a reader.
+Sets of cycles are the bits of an integer, so that one bitwise operation asks about all cycles at once.
 """
 
 from __future__ import annotations
@@ -10,32 +11,52 @@ from attrs import define
 from backend.mesh.target import MeshTarget, cycles_of
 from isa.model import Instruction
 
-Cycles = int  # a set of them; bit `t` stands for cycle `t`, and a negative number goes on for ever
+CycleSet = int  # bit `t` stands for cycle `t`, so a negative number is a set that goes on for ever
 
 
-def span(first: int, stop: int) -> Cycles:
-    return (1 << stop) - (1 << max(0, first)) if stop > max(0, first) else 0
+def cycle_range(first: int, stop: int) -> CycleSet:
+    """Return the cycles from `first` up to but not including `stop`, without those before cycle 0."""
+    first = max(0, first)
+    return (1 << stop) - (1 << first) if stop > first else 0
 
 
-def onward(first: int) -> Cycles:
+def cycles_from(first: int) -> CycleSet:
     return -1 << max(0, first)
 
 
-def earliest(cycles: Cycles) -> int:
+def earliest(cycles: CycleSet) -> int:
     return (cycles & -cycles).bit_length() - 1
+
+
+def latest(cycles: CycleSet) -> int:
+    """Return the last cycle of a finite set, or -1 if it is empty."""
+    return cycles.bit_length() - 1
+
+
+def up_to_earliest(cycles: CycleSet) -> CycleSet:
+    """Return all cycles up to and including the earliest of a set, or every cycle if it is empty."""
+    return cycles ^ (cycles - 1)
+
+
+def has_cycle(cycles: CycleSet, time: int) -> bool:
+    return bool(cycles >> time & 1)
 
 
 @define
 class Occupancy:
-    hardware: MeshTarget
-    taken: list[Cycles]  # by PE
-    ports: dict[tuple[int | None, bool], tuple[Cycles, ...]]  # by bank and direction, one for each port
+    """A reservation table. A search tries out its bookings on a copy."""
+
+    target: MeshTarget
+    taken: list[CycleSet]  # by PE
+    # By bank and by whether they write, the busy cycles of each port. Ports fill in order, so the last is
+    # busy only when all are.
+    ports: dict[tuple[int | None, bool], tuple[CycleSet, ...]]
 
     def copy(self) -> Occupancy:
-        return Occupancy(self.hardware, list(self.taken), dict(self.ports))
+        return Occupancy(self.target, list(self.taken), dict(self.ports))
 
-    def open_to(self, instruction: Instruction, pe: int) -> Cycles:
-        """When it could issue there."""
+    def issue_cycles(self, instruction: Instruction, pe: int) -> CycleSet:
+        """Return the cycles in which an instruction could issue on a PE."""
         blocked = 0
         for cycle in range(cycles_of(instruction)):
             blocked |= self.taken[pe] >> cycle
@@ -43,26 +64,34 @@ class Occupancy:
             blocked |= ports[-1]
         return ~blocked
 
-    def kept(self, pe: int, arrivals: Cycles) -> Cycles:
-        """When results that arrive in a PE's output register at these times could still be read."""
+    def readable_cycles(self, pe: int, arrivals: CycleSet) -> CycleSet:
+        """Return when a result could be read that reaches a PE's output register in one of these cycles."""
         idle = ~self.taken[pe]
-        return arrivals | ((arrivals & idle) + idle) ^ idle  # a carry runs to the end of each idle stretch
+        # Adding an arrival to a run of idle cycles sends a carry to the end of the run, flipping each bit.
+        return arrivals | (((arrivals & idle) + idle) ^ idle)
 
     def book(self, instruction: Instruction, pe: int, time: int) -> None:
+        """Take the PE, and a port of its bank if one is needed, for an instruction that issues at `time`."""
         self.hold(pe, time, time + cycles_of(instruction))
-        if time >= 0 and (ports := list(self._ports(instruction, pe))):
-            ports[next(n for n, port in enumerate(ports) if not port >> time & 1)] |= 1 << time
-            self.ports[self.hardware.fabric.bank_of[pe], instruction.stores] = tuple(ports)
+        ports = list(self._ports(instruction, pe))
+        if ports and time >= 0:
+            free = next(n for n, busy in enumerate(ports) if not has_cycle(busy, time))
+            ports[free] |= 1 << time
+            self.ports[self.target.fabric.bank_of[pe], instruction.stores] = tuple(ports)
 
     def hold(self, pe: int, first: int, stop: int) -> None:
-        self.taken[pe] |= span(first, stop)
+        """Let nothing more issue on a PE from cycle `first` until before `stop`."""
+        self.taken[pe] |= cycle_range(first, stop)
 
-    def ports_left(self, instruction: Instruction, pe: int, time: int) -> int | None:
-        """None where there is no limit."""
+    def has_port(self, instruction: Instruction, pe: int, time: int) -> bool:
+        """Return whether a bank's port is free for an instruction, or it needs none."""
         ports = self._ports(instruction, pe)
-        return sum(not port >> time & 1 for port in ports) if ports else None
+        return not ports or not has_cycle(ports[-1], time)
 
-    def _ports(self, instruction: Instruction, pe: int) -> tuple[Cycles, ...]:
-        fabric, stores = self.hardware.fabric, instruction.stores
-        count = fabric.bank_writes if stores else fabric.bank_reads if instruction.loads else None
-        return self.ports.get((fabric.bank_of[pe], stores), (0,) * count) if count else ()
+    def _ports(self, instruction: Instruction, pe: int) -> tuple[CycleSet, ...]:
+        """Return the ports that could serve an instruction, or none if nothing limits it."""
+        fabric = self.target.fabric
+        if not instruction.stores and not instruction.loads:
+            return ()
+        count = fabric.bank_writes if instruction.stores else fabric.bank_reads
+        return self.ports.get((fabric.bank_of[pe], instruction.stores), (0,) * count) if count else ()

@@ -1,7 +1,7 @@
 """Unfolds a mapping into prolog, kernel and epilog (Rau, Schlansker and Tirumalai 1992).
 
 All three are cuts of one thing: the flat schedule of a few iterations. That starts with an iteration -1, in
-which each variable's maker is replaced by a copy from its home, so that first values travel the ordinary
+which each variable's definition is replaced by a copy from its home, so that first values travel the ordinary
 routes. Nothing else runs for an iteration that the loop does not have.
 """
 
@@ -12,50 +12,75 @@ from functools import cached_property
 
 from attrs import evolve, field, frozen
 
+from backend.codegen.dispatch import TripDispatch
 from backend.mesh.frame import BankFrame
 from backend.mesh.homes import Reg, SpillSlot
 from backend.mesh.loop_body import MeshLoopBody
 from backend.mesh.mapping.model import Mapping, MappingResult, OperandSource
-from backend.mesh.stalls import stalls
-from backend.mesh.target import MeshTarget, result_of
+from backend.mesh.stalls import total_stalls
+from backend.mesh.target import MeshTarget, result_operand
 from backend.mesh.timeline import PlacedInstr
 from backend.mir import Temp
 from isa.model import OWN, Value
 
+SHORT_LOOP_OVERHEAD = (
+    3  # bundles: the test of the count, the short loop's own set-up, and its jump to the end
+)
+
 
 @frozen
 class MappedLoop:
-    hardware: MeshTarget
+    """An innermost loop with its mapping. Its addresses and labels are real only after `bind`."""
+
+    target: MeshTarget
     body: MeshLoopBody
     outcome: MappingResult
-    cells: dict[SpillSlot, Temp] = field(factory=dict)  # the invariants that it loads from the spill area
+    spill_slots: dict[SpillSlot, Temp] = field(
+        factory=dict
+    )  # the invariants that it loads from the spill area
+    label_prefix: str = ""
 
-    def laid_out(self, layout: BankFrame) -> MappedLoop:
-        """With an address for each parked invariant: an input's own, or a word beside its loading PE."""
-        operations, cells = list(self.body.operations), dict[SpillSlot, Temp]()
-        for node, temp in self.body.parked.items():
-            bank = self.hardware.fabric.bank_of[self.mapping.slots[node].pe]
+    def bind(self, frame: BankFrame, label_prefix: str) -> MappedLoop:
+        """Return the loop with its labels, and with an address for each invariant that it reloads.
+
+        An input has an address already. Any other value gets a spill slot beside the PE that loads it.
+        """
+        operations = list(self.body.operations)
+        slots: dict[SpillSlot, Temp] = {}
+        for node, temp in self.body.reloads.items():
+            bank = self.target.fabric.bank_of[self.mapping.slots[node].pe]
             assert bank is not None
-            if temp in layout.inputs:
-                layout.fetch(temp, bank)
-                address = layout.inputs[temp]
+            if temp in frame.inputs:
+                frame.record_fetch(temp, bank)
+                address = frame.inputs[temp]
             else:
-                cell = SpillSlot(bank, sum(other.bank == bank for other in cells))
-                cells[cell], address = temp, layout.address(cell)
-            operations[node] = evolve(self.hardware.load(address), writes=operations[node].writes)
-        return evolve(self, body=evolve(self.body, operations=tuple(operations)), cells=cells)
+                slot = SpillSlot(bank, len([other for other in slots if other.bank == bank]))
+                slots[slot] = temp
+                address = frame.address(slot)
+            operations[node] = evolve(self.target.load(address), writes=operations[node].writes)
+        body = evolve(self.body, operations=tuple(operations))
+        return evolve(self, body=body, spill_slots=slots, label_prefix=label_prefix)
+
+    def label(self, section: str) -> str:
+        return f"{self.label_prefix}_{section}"
 
     @cached_property
     def mapping(self) -> Mapping:
-        """Return the mapping moved to start in stage 0. A counter with no ties to the body moves apart."""
+        """Return the mapping, moved to start in stage 0. A counter with no ties to the body moves alone."""
         mapping, counter = self.outcome.mapping, self.body.counter
         assert mapping is not None
-        apart = counter.first if counter and not counter.breaks else len(self.body.operations)
-        counting = [slot.value >= apart for slot in mapping.slots]
-        parts = list(zip(mapping.slots, counting, strict=True))
-        idle = {kind: min(slot.time for slot, own in parts if own == kind) // mapping.ii for kind in counting}
-        slots = tuple(evolve(slot, time=slot.time - idle[own] * mapping.ii) for slot, own in parts)
-        return evolve(mapping, slots=slots)
+        is_independent = counter is not None and not counter.tests_break
+        boundary = counter.first_node if counter and is_independent else len(self.body.operations)
+        in_counter = [slot.value >= boundary for slot in mapping.slots]
+        first_stage: dict[bool, int] = {}
+        for slot, part in zip(mapping.slots, in_counter, strict=True):
+            stage = slot.time // mapping.ii
+            first_stage[part] = min(stage, first_stage.get(part, stage))
+        slots = [
+            evolve(slot, time=slot.time - first_stage[part] * mapping.ii)
+            for slot, part in zip(mapping.slots, in_counter, strict=True)
+        ]
+        return evolve(mapping, slots=tuple(slots))
 
     @property
     def ii(self) -> int:
@@ -63,142 +88,185 @@ class MappedLoop:
 
     @cached_property
     def stages(self) -> int:
-        """Copies of a variable may trail the last operation, and add none."""
-        placed = zip(self.body.problem.nodes, self.mapping.slots, strict=False)
-        last = max(slot.time + (0 if node.home is None else node.latency - 1) for node, slot in placed)
+        """Return the number of stages. Copies of a variable may trail the last operation, and add none."""
+        last = 0
+        for node, slot in zip(self.body.problem.nodes, self.mapping.slots, strict=False):
+            # A variable's first value is copied in the last cycle of its definition.
+            last = max(last, slot.time if node.home is None else slot.time + node.latency - 1)
         return last // self.ii + 1
 
     @cached_property
     def resident(self) -> dict[Reg, Temp]:
-        """What each held register has in it."""
+        """Return the invariant or variable in each register that is held throughout the loop."""
         held = self.mapping.held.items()
         return {Reg(pe, index): self.body.resident[key] for (pe, key), index in held if isinstance(key, int)}
 
+    @property
+    def initial_values(self) -> dict[Reg, Temp]:
+        """Return what each of the `resident` registers must hold before the loop."""
+        inits = {variable.value: variable.init for variable in self.body.carried}
+        return {register: inits.get(temp, temp) for register, temp in self.resident.items()}
+
     @cached_property
     def registers(self) -> list[Reg]:
+        """Return every register that the loop uses."""
         written = (Reg(slot.pe, slot.register) for slot in self.mapping.slots if slot.register is not None)
         return list(dict.fromkeys((*self.resident, *written)))
 
     @cached_property
-    def changed(self) -> list[Reg]:
-        """The registers that the loop writes."""
+    def clobbered(self) -> list[Reg]:
+        """Return the registers that the loop writes."""
         variables = {variable.value for variable in self.body.carried}
         return [r for r in self.registers if r not in self.resident or self.resident[r] in variables]
 
     @property
     def stalls(self) -> int:
-        """The cycles that a pass of the kernel takes beyond its II."""
-        return stalls(self.hardware.machine, ((issue.time, issue.operation) for issue in self.kernel()))
+        """Return the cycles that a pass of the kernel takes beyond its II."""
+        return total_stalls(self.target.machine, ((instr.time, instr.operation) for instr in self.kernel()))
 
     @property
-    def least(self) -> int:
-        """The lowest count that prolog, kernel and epilog can run between them."""
-        if self.body.counter:
-            return self.stages - bool(self.body.counter.opposite and self.counted_stage < self.stages - 1)
-        return self.stages - self.hardware.machine.loops.skips_empty
+    def level(self) -> int | None:
+        """Return the hardware loop level that repeats the kernel, or None if a counter does."""
+        return self.target.loop_control.level(self.body.loop)
 
     @property
-    def counted_stage(self) -> int:
-        """That of the counter's branch."""
-        return self._last.time // self.ii
+    def branch_stage(self) -> int:
+        """Return the stage in which the counter's closing branch issues."""
+        return self._closing_branch.time // self.ii
 
     @property
-    def _last(self) -> PlacedInstr:
-        return self.issues[len(self.body.operations) - 1]
+    def _closing_branch(self) -> PlacedInstr:
+        return self.instrs[len(self.body.operations) - 1]
+
+    @cached_property
+    def dispatch(self) -> TripDispatch:
+        """Return how the trip count is divided between prolog and kernel."""
+        if counter := self.body.counter:
+            # The prolog can test the counter only if it reaches the stage that does so.
+            may_skip_kernel = counter.opposite is not None and self.branch_stage < self.stages - 1
+        else:
+            may_skip_kernel = self.target.machine.loops.skips_empty
+        return TripDispatch(self.target.builder, self.stages, may_skip_kernel=may_skip_kernel)
+
+    @property
+    def has_kernel(self) -> bool:
+        """Return whether a kernel is emitted, which it is not for a constant count below the stage count."""
+        count = self.body.loop.count
+        return isinstance(count, Temp) or count >= self.stages
+
+    @property
+    def has_short_loop(self) -> bool:
+        """Return whether a run may have some iterations, but too few to fill the pipeline."""
+        return isinstance(self.body.loop.count, Temp) and self.dispatch.min_trips > 1
+
+    @property
+    def prolog_length(self) -> int:
+        return (self.stages - 1) * self.ii
 
     @property
     def size(self) -> int:
-        """About how many bundles the loop takes, its short form included."""
-        length = max(issue.finish for issue in self.issues[: len(self.body.operations)])
-        short = self.least > 1 and not isinstance(self.body.loop.count, int)
-        return (self.stages - 1) * self.ii + max(length, self.ii) + short * (length + 3)
+        """Return about how many bundles the loop takes, with any short loop."""
+        iteration = max(instr.finish for instr in self.instrs[: len(self.body.operations)])
+        size = self.prolog_length + max(iteration, self.ii)
+        return size + iteration + SHORT_LOOP_OVERHEAD if self.has_short_loop else size
 
-    def prolog(self, epilog: str) -> list[PlacedInstr]:
-        """It may start before cycle 0, and ends as the last stage begins.
+    def prolog(self) -> list[PlacedInstr]:
+        """Return the prolog, which may start before cycle 0 and ends as the last stage begins.
 
-        Under a counter, it ends by branching to the label `epilog` if the kernel has nothing to do.
+        Under a counter it ends, if it can, with a branch to the epilog for when the kernel has nothing to do.
         """
-        length, counter = (self.stages - 1) * self.ii, self.body.counter
-        issues = [issue for issue in self.flat(self.stages) if issue.time < length]
-        if counter and counter.opposite and self.least < self.stages:
-            skip = evolve(self._last.operation, instruction=counter.opposite)
-            issues.append(evolve(self._last, operation=skip, time=length - 1, label=epilog, note=""))
-        return issues
+        instrs = [instr for instr in self.flat_schedule(self.stages) if instr.time < self.prolog_length]
+        counter, branch = self.body.counter, self._closing_branch
+        if counter and counter.opposite and self.dispatch.may_skip_kernel:
+            skip = evolve(branch.operation, instruction=counter.opposite)
+            time = self.prolog_length - 1
+            instrs.append(evolve(branch, operation=skip, time=time, label=self.label("epilog"), note=""))
+        return instrs
 
     def kernel(self) -> list[PlacedInstr]:
-        return [evolve(issue, time=issue.time % self.ii) for issue in self.issues]
+        return [instr.at(instr.time % self.ii) for instr in self.instrs]
 
     def epilog(self) -> list[PlacedInstr]:
-        """From cycle 0. Before that come the kernel's operations that are still under way."""
+        """Return the epilog, from cycle 0. Before that come the kernel's instructions still under way."""
         start = self.stages * self.ii
-        later = [evolve(issue, time=issue.time - start) for issue in self.flat(self.stages)]
-        under_way = [evolve(issue, time=issue.time - self.ii) for issue in self.kernel()]
-        return [*(i for i in under_way if i.finish > 0), *(issue for issue in later if issue.time >= 0)]
+        under_way = [instr.at(instr.time - self.ii) for instr in self.kernel() if instr.finish > self.ii]
+        later = [
+            instr.at(instr.time - start) for instr in self.flat_schedule(self.stages) if instr.time >= start
+        ]
+        return under_way + later
 
-    def flat(self, count: int) -> list[PlacedInstr]:
-        """So many iterations, without the loop's branches, in order of time."""
-        return sorted(self._instances(count), key=lambda issue: issue.time)
+    def flat_schedule(self, count: int) -> list[PlacedInstr]:
+        """Return so many iterations in order of time, without the loop's branches."""
+        return sorted(self._instances(count), key=lambda instr: instr.time)
 
     @cached_property
-    def issues(self) -> list[PlacedInstr]:
-        """One iteration, by slot."""
-        body, mapping = self.body, self.mapping
-        reads = dict(zip(body.routed, mapping.reads, strict=True))
-        issues = []
-        for n, slot in enumerate(mapping.slots):
-            operation = body.operations[slot.value]
-            if slot.copy_of:
-                operation = evolve(self.hardware.copy(operation.defines[0]), span=operation.span)
-            values: dict[str, Value] = {}
-            sources = []
-            for name in operation.reads:
-                read = (
-                    slot.copy_of
-                    or reads.get((n, name))
-                    or OperandSource(n, mapping.held[slot.pe, body.held[n, name]])
-                )
-                if read.register is None:
-                    sources.append(mapping.slots[read.slot].pe)
-                    values[name] = self.hardware.output(slot.pe, sources[-1])
-                else:
-                    values[name] = self.hardware.register(read.register)
-            if result := result_of(operation.instruction):
-                values[result] = OWN if slot.register is None else self.hardware.register(slot.register)
-            note = body.operations[slot.value].subject or body.problem.nodes[slot.value].name
-            issues.append(
-                PlacedInstr(operation, slot.pe, slot.time, values, tuple(sources), slot.time // self.ii, note)
-            )
-        return issues
+    def instrs(self) -> list[PlacedInstr]:
+        """Return one iteration, in the order of the mapping's slots."""
+        routes = dict(zip(self.body.routed, self.mapping.reads, strict=True))
+        return [self._lower_slot(n, routes) for n in range(len(self.mapping.slots))]
+
+    def _lower_slot(self, n: int, routes: dict[tuple[int, str], OperandSource]) -> PlacedInstr:
+        body, mapping, target = self.body, self.mapping, self.target
+        slot = mapping.slots[n]
+        operation = body.operations[slot.value]
+        note = operation.subject or body.problem.nodes[slot.value].name
+        if slot.copy_of:
+            operation = evolve(target.copy(operation.defines[0]), span=operation.span)
+        operands: dict[str, Value] = {}
+        writers = []
+        for name in operation.reads:
+            source = slot.copy_of or routes.get((n, name))
+            if source is None:
+                operands[name] = target.register(mapping.held[slot.pe, body.held[n, name]])
+            elif source.register is None:
+                writers.append(mapping.slots[source.slot].pe)
+                operands[name] = target.output(slot.pe, writers[-1])
+            else:
+                operands[name] = target.register(source.register)
+        if result := result_operand(operation.instruction):
+            operands[result] = OWN if slot.register is None else target.register(slot.register)
+        # The one branch in a kernel is a counter's, which repeats it, or else a `break`, which leaves it.
+        label = self.label("kernel" if body.counter else "epilog")
+        stage = slot.time // self.ii
+        return PlacedInstr(operation, slot.pe, slot.time, operands, tuple(writers), stage, note, label)
 
     def _instances(self, count: int) -> Iterator[PlacedInstr]:
-        for n, issue in enumerate(self.issues):
-            distances = self._distances[n]
-            if issue.operation.instruction.branches:
+        """Yield every instance of every instruction that `count` iterations need."""
+        for n, instr in enumerate(self.instrs):
+            if instr.operation.instruction.branches:
                 continue
-            if n >= len(self.body.operations):
-                iterations = range(-max(distances, default=0), count - min(distances, default=count))
-            else:
+            distances = self._distances[n]
+            if n < len(self.body.operations):
                 iterations = range(count)
                 if 1 in distances:
-                    yield self._first_value(issue)
-            yield from (evolve(issue, time=issue.time + i * self.ii) for i in iterations)
+                    yield self._first_value_copy(instr)
+            else:  # a copy runs for the iterations whose value is read by one that exists
+                iterations = range(-max(distances, default=0), count - min(distances, default=count))
+            for iteration in iterations:
+                yield instr.at(instr.time + iteration * self.ii)
 
     @cached_property
     def _distances(self) -> list[set[int]]:
-        """By slot, those of the edges whose routes pass through it, but for a node's own register."""
+        """Return, by slot, the distances of the edges through it, but for reads of a node's register."""
         slots = self.mapping.slots
         distances: list[set[int]] = [set() for _ in slots]
         for edge, last in zip(self.body.problem.edges, self.mapping.reads, strict=True):
-            read: OperandSource | None = last
-            while read:
-                if slots[read.slot].copy_of or read.register is None:
-                    distances[read.slot].add(edge.distance)
-                read = slots[read.slot].copy_of
+            source: OperandSource | None = last
+            while source:
+                if slots[source.slot].copy_of or source.register is None:
+                    distances[source.slot].add(edge.distance)
+                source = slots[source.slot].copy_of
         return distances
 
-    def _first_value(self, maker: PlacedInstr) -> PlacedInstr:
-        name = result_of(maker.operation.instruction) or ""
-        copy = self.hardware.copy(maker.operation.writes[name][0])
-        values = {**dict.fromkeys(copy.reads, maker.values[name]), **dict.fromkeys(copy.writes, OWN)}
-        time = maker.time + maker.operation.instruction.operand(name).latency - 1 - self.ii
-        return PlacedInstr(copy, maker.pe, time, values, note=f"first {maker.note}")
+    def _first_value_copy(self, definition: PlacedInstr) -> PlacedInstr:
+        """Return the copy from a variable's home that finishes when its definition of iteration -1 would."""
+        operation = definition.operation
+        result = result_operand(operation.instruction)
+        assert result is not None
+        copy = self.target.copy(operation.writes[result][0])
+        operands = {
+            **dict.fromkeys(copy.reads, definition.operands[result]),
+            **dict.fromkeys(copy.writes, OWN),
+        }
+        time = definition.time + operation.instruction.operand(result).latency - 1 - self.ii
+        return PlacedInstr(copy, definition.pe, time, operands, note=f"first {definition.note}")

@@ -1,238 +1,308 @@
-"""Issues one operation on a given PE: gathers its operands, and finds its result a register.
+"""Places one operation on a given PE: brings its operands there, and finds its result a register.
 
-Registers are given out on the fly. When a PE has none left, the value whose next use is furthest off (Belady
-1966) moves to a free register nearby, or else to a bank. Every live value always has a home or a recipe.
+Registers are allocated on the fly. When a PE has none left, the value whose next use is furthest off (Belady
+1966) moves to a free register nearby, or else to a bank. No live value loses its last home, unless it can be
+rematerialised.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container
+from collections import deque
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+
+from attrs import evolve, field, frozen
 
 from backend.mesh.homes import Home, Reg, SpillSlot
-from backend.mesh.occupancy import onward
-from backend.mesh.operand_routing import Gatherer, Gathering, Need, Through, need_of
-from backend.mesh.route_search import Route
+from backend.mesh.occupancy import cycles_from
+from backend.mesh.operand_routing import NEVER, OperandRouter, OperandRoutes, ReadFrom, Use, use_of
+from backend.mesh.route_search import Hop
 from backend.mesh.router import BlockRouter
-from backend.mesh.target import result_of
+from backend.mesh.state import MeshState
+from backend.mesh.target import result_operand, tied_inputs
 from backend.mesh.timeline import PlacedInstr
 from backend.mir import Operation, Temp
 from isa.model import Value
 from lang.diagnostics import Diagnostic
 
-NEVER = 1 << 30
+# In hops, the price of a register that a mapped loop needs: its value will have to move once more.
+AVOIDED_REGISTER_COST = 4
 
 
+class NextUses:
+    """The positions, in a block's order of scheduling, of the readers that each value still has."""
+
+    def __init__(self, order: Sequence[Operation] = ()) -> None:
+        self._order = order
+        self._positions: dict[Temp, deque[int]] = {}
+        for position, operation in enumerate(order):
+            for temp in dict.fromkeys(operation.uses):
+                self._positions.setdefault(temp, deque()).append(position)
+
+    @property
+    def temps(self) -> Iterable[Temp]:
+        """Return every value that the block reads."""
+        return self._positions.keys()
+
+    def position(self, temp: Temp) -> int:
+        """Return the position of a value's next reader, or `NEVER`."""
+        positions = self._positions.get(temp)
+        return positions[0] if positions else NEVER
+
+    def readers(self, temp: Temp) -> list[Operation]:
+        return [self._order[position] for position in self._positions.get(temp, ())]
+
+    def advance(self, operation: Operation) -> list[Temp]:
+        """Step past the next operation, and return the values that it is the last in the block to read."""
+        temps = dict.fromkeys(operation.uses)
+        for temp in temps:
+            self._positions[temp].popleft()
+        return [temp for temp in temps if not self._positions[temp]]
+
+
+@frozen
 class MeshRegisterAllocator:
-    def __init__(self, router: BlockRouter) -> None:
-        self.router = router
-        self.hardware = router.hardware
-        self.wanted: dict[Temp, list[Reg]] = {}  # where values will have to be, so best be put
-        self.avoided: set[Reg] = set()  # registers that a mapped loop will need
-        self.reserved: Container[Home] = ()  # homes that may not be given out
-        self.next_use: Callable[[Temp], int] = lambda _: NEVER
+    """Allocates the registers and spill slots of a `MeshState`.
 
-    def run(
-        self, gatherer: Gatherer, pe: int, dying: Collection[Temp], needed: Container[Temp], first: int
+    In its methods, `dying` values are those whose registers may be overwritten because this is their last
+    use, and each `pinned` value must keep one register on the PE.
+    """
+
+    state: MeshState
+    router: BlockRouter
+    reserved: Container[Home] = ()  # homes that may not be given out
+    next_uses: NextUses = field(factory=NextUses)
+
+    def reserving(self, homes: Container[Home]) -> MeshRegisterAllocator:
+        """Return an allocator for the same state that does not give out these homes."""
+        return evolve(self, reserved=homes)
+
+    def for_block(self, next_uses: NextUses) -> MeshRegisterAllocator:
+        """Return an allocator for the same state that chooses what to evict by these uses."""
+        return evolve(self, next_uses=next_uses)
+
+    def place(
+        self, operands: OperandRouter, pe: int, dying: Collection[Temp], needed: Container[Temp], first: int
     ) -> PlacedInstr:
-        """Issue an operation from cycle `first` on. It reads `dying` last, and keeps `needed` results."""
-        router, operation = self.router, gatherer.operation
-        name = result_of(operation.instruction)
-        result = operation.writes[name][0] if name else None
-        kept = result if result in needed else None
-        tied = [temps[0] for name, temps in operation.reads.items() if name in operation.writes]
-        issued = len(router.timeline.issues)
+        """Place an operation in cycle `first` or later. Its result gets a register if it is `needed`."""
+        state, timeline, operation = self.state, self.state.timeline, operands.operation
+        result_name = result_operand(operation.instruction)
+        result = operation.writes[result_name][0] if result_name else None
+        live_result = result if result in needed else None
+        tied = tied_inputs(operation)
+        placed_before = len(timeline.instrs)
         for temp in tied:
-            self._land(temp, pe, tied)
-            if temp not in dying and temp not in router.recipes:
-                self._keep_elsewhere(temp, pe)
-        if kept:
-            self._make_room(pe, spare=dying, kept=tied)
+            self._bring_to_pe(temp, pe, tied)
+            if temp not in dying and temp not in state.remats:
+                self._save_elsewhere(temp, pe)
+        if live_result:
+            self._make_room(pe, dying, tied)
 
         def first_cycle() -> int:
-            stepped = (router.homes.register_of(temp, pe) for temp in tied)
-            vacant = self.takeable(pe, dying, tied) if kept else []
-            soonest = min((router.timeline.after(register, True) for register in vacant), default=0)
-            return max([first, soonest, *(router.timeline.after(register, True) for register in stepped)])
+            """Return the first cycle in which the operation could write all the registers that it must."""
+            cycles = [first]
+            if live_result:
+                available = self.available_registers(pe, dying, tied)
+                cycles.append(min(map(timeline.earliest_write, available), default=0))
+            for temp in tied:
+                if register := state.homes.register_on(pe, temp):
+                    cycles.append(timeline.earliest_write(register))
+            return max(cycles)
 
-        current = gatherer if issued == len(router.timeline.issues) else None
-        gathering = self._gather(operation, pe, first_cycle, current)
-        register = self._pick(pe, kept, dying, tied, gathering.time) if kept else None
-        issue = self._fetch(operation, pe, gathering, register)
+        is_stale = len(timeline.instrs) != placed_before
+        routes = self._route_operands(operation, pe, first_cycle, None if is_stale else operands)
+        register = self._pick_register(pe, live_result, dying, tied, routes.time) if live_result else None
+        instr = self._emit_routes(operation, pe, routes, register)
         for temp in dying:
-            self.release(temp)
-        for name in operation.reads.keys() & operation.writes.keys():
-            stepped = gathering.sources[need_of(operation, name)]
-            assert isinstance(stepped, Reg)
-            router.fill(stepped, operation.writes[name][0], issue)
-        router.issue(issue, result, register)
-        return issue
+            state.release(temp)
+        for name in operation.reads:
+            if name in operation.writes:
+                tied_register = routes.sources[use_of(operation, name)]
+                assert isinstance(tied_register, Reg)
+                state.write(tied_register, operation.writes[name][0], instr)
+        state.place(instr, result, register)
+        return instr
 
-    def finish(self, operation: Operation, pe: int) -> PlacedInstr:
-        """Issue a branch or a halt, in the last cycle of the code so far."""
-        before, timeline = dict(self.router.homes.held), self.router.timeline
-        issue = self._fetch(operation, pe, self._gather(operation, pe, lambda: timeline.end - 1))
-        if any(self.router.homes.held.get(home) is not temp for home, temp in before.items()):
-            raise self._too_few()
-        self.router.issue(issue, None, None)
-        return issue
+    def place_terminator(self, operation: Operation, pe: int, label: str) -> None:
+        """Place a branch or a halt in the block's last cycle. No value may lose a home to its operands."""
+        state = self.state
+        before = dict(state.homes.contents)
+        routes = self._route_operands(operation, pe, lambda: state.timeline.end - 1)
+        instr = self._emit_routes(operation, pe, routes)
+        if any(state.homes.contents.get(home) is not temp for home, temp in before.items()):
+            raise self._too_few_registers()
+        state.place(evolve(instr, label=label))
 
-    def release(self, temp: Temp) -> None:
-        for home in self.router.homes.of(temp):
-            self.router.vacate(home)
-
-    def move(self, temp: Temp, home: Home) -> None:
+    def copy_to(self, temp: Temp, home: Home) -> None:
         """Copy a value into a home, whatever that holds."""
-        router, timeline = self.router, self.router.timeline
-        if isinstance(home, Reg):
-            route = router.reach(temp, [home.pe]).into(home.pe, onward(timeline.after(home, True)))
-            if route is None:
-                raise self._cut_off()
-            router.follow(temp, route, home)
+        if isinstance(home, SpillSlot):
+            self._spill(temp, home)
             return
-        store = self.hardware.store(temp, router.layout.address(home))
-        pes = self.hardware.pes(store.instruction, (home.bank,))
-        gatherer, first = Gatherer(router, store, pes), timeline.after(home, True)
-        pe = min(pes, key=lambda pe: gatherer.estimate(pe, first) or (NEVER, 0))
-        issue = self._fetch(store, pe, self._gather(store, pe, lambda: first, gatherer))
-        issue.note = f"spill {temp.name}".rstrip()
-        router.issue(issue, None, None)
-        router.fill(home, temp, issue)
+        writable = cycles_from(self.state.timeline.earliest_write(home))
+        route = self.router.search(temp, [home.pe]).route_into(home.pe, writable)
+        if route is None:
+            raise self._unroutable()
+        self.router.emit(temp, route, home)
 
     def duplicate(self, temp: Temp, near: int) -> None:
-        """Give a value one more home."""
-        self.move(temp, self.free_home(near))
+        """Give a value one more home, as close as can be to the PE `near`."""
+        self.copy_to(temp, self.free_home(near))
 
     def free_home(self, near: int, pes: Collection[int] | None = None) -> Home:
-        """The nearest free register on any of `pes`, or else a free word of the nearest bank."""
-        hops = self.hardware.hops(near)
-        best: tuple[int, Reg] | None = None
+        """Return the nearest free register on any of `pes`, or else a free word of the nearest bank."""
+        hops = self.state.target.hops_from(near)
+        best, best_cost = None, NEVER
         for pe in sorted(range(len(hops)) if pes is None else pes, key=hops.__getitem__):
-            if best and best[0] <= hops[pe]:
+            if best_cost <= hops[pe]:
                 break
             for register in self.free_registers(pe):
-                cost = hops[pe] + 4 * (register in self.avoided)
-                if best is None or cost < best[0]:
-                    best = cost, register
-        return best[1] if best else self.free_cell(near)
+                cost = hops[pe] + AVOIDED_REGISTER_COST if register in self.state.avoided else hops[pe]
+                if cost < best_cost:
+                    best, best_cost = register, cost
+        return best or self.free_spill_slot(near)
 
-    def free_cell(self, near: int) -> SpillSlot:
-        hops = self.hardware.hops(near)
-        ports = [(hops[pe], bank) for pe, bank in enumerate(self.hardware.fabric.bank_of) if bank is not None]
-        return self.router.homes.free_cell(min(ports)[1], self.reserved)
+    def free_spill_slot(self, near: int) -> SpillSlot:
+        target = self.state.target
+        hops = target.hops_from(near)
+        _, bank = min((hops[pe], bank) for pe, bank in enumerate(target.fabric.bank_of) if bank is not None)
+        return self.state.homes.free_spill_slot(bank, self.reserved)
 
     def free_registers(self, pe: int) -> list[Reg]:
-        held = self.router.homes.held
-        return [register for register in self._registers(pe) if register not in held]
+        return [register for register in self._allocatable(pe) if register not in self.state.homes.contents]
 
-    def _registers(self, pe: int) -> list[Reg]:
-        return [register for register in self.hardware.registers[pe] if register not in self.reserved]
+    def available_registers(
+        self, pe: int, dying: Container[Temp] = (), pinned: Container[Temp] = ()
+    ) -> list[Reg]:
+        """Return the registers of a PE that can be overwritten without losing a value."""
+        return [register for register in self._allocatable(pe) if self._is_available(register, dying, pinned)]
 
-    def _gather(
-        self, operation: Operation, pe: int, first: Callable[[], int], gatherer: Gatherer | None = None
-    ) -> Gathering:
-        """Operands that cannot all arrive at once go into the PE's own registers, one by one."""
+    def _allocatable(self, pe: int) -> list[Reg]:
+        return [register for register in self.state.target.registers[pe] if register not in self.reserved]
+
+    def _is_available(self, register: Reg, dying: Container[Temp], pinned: Container[Temp]) -> bool:
+        temp = self.state.homes.contents.get(register)
+        if temp is None:
+            return True
+        if self._is_pinned(register, pinned):
+            return False
+        return temp in dying or self.state.has_other_source(register)
+
+    def _is_pinned(self, register: Reg, pinned: Container[Temp]) -> bool:
+        temp = self.state.homes.contents[register]
+        return temp in pinned and self.state.homes.register_on(register.pe, temp) == register
+
+    def _spill(self, temp: Temp, slot: SpillSlot) -> None:
+        state = self.state
+        store = state.target.store(temp, state.frame.address(slot))
+        operands = OperandRouter(self.router, store, state.target.pes(store.instruction, (slot.bank,)))
+        first = state.timeline.earliest_write(slot)
+        pe = min(operands.pes, key=lambda pe: operands.estimate(pe, first))
+        instr = self._emit_routes(store, pe, self._route_operands(store, pe, lambda: first, operands))
+        state.place(evolve(instr, note=f"spill {temp.name}".rstrip()))
+        state.write(slot, temp, instr)
+
+    def _route_operands(
+        self, operation: Operation, pe: int, first: Callable[[], int], operands: OperandRouter | None = None
+    ) -> OperandRoutes:
+        """Route the operands. While they cannot all arrive at once, move one into the PE's own registers.
+
+        Such a move can delay the operation, so `first` is asked afresh each time. `operands` may bring
+        searches that have been made already.
+        """
         while True:
-            gatherer = gatherer or Gatherer(self.router, operation, [pe])
-            routed = gatherer.routed(pe)
-            movable = [temp for temp, through in routed if through is Through.REGISTER]
-            if not movable and (gathering := gatherer.gather(pe, first())):
-                return gathering
-            movable += (temp for temp, through in routed if through is Through.ANY)
+            operands = operands or OperandRouter(self.router, operation, [pe])
+            remote = operands.remote_uses(pe)
+            movable = [use.temp for use in remote if use.read_from is ReadFrom.PRIVATE]
+            if not movable:
+                if routes := operands.route(pe, first()):
+                    return routes
+                movable = [use.temp for use in remote if use.read_from is ReadFrom.EITHER]
             if movable:
-                self._land(movable[0], pe, operation.uses)
-            elif len(gatherer.pes) == 1:
-                raise self._cut_off()
-            gatherer = None
+                self._bring_to_pe(movable[0], pe, operation.uses)
+            elif len(operands.pes) == 1:  # otherwise a search for this PE alone may yet succeed
+                raise self._unroutable()
+            operands = None
 
-    def _fetch(
-        self, operation: Operation, pe: int, gathering: Gathering, taken: Reg | None = None
+    def _emit_routes(
+        self, operation: Operation, pe: int, routes: OperandRoutes, result_register: Reg | None = None
     ) -> PlacedInstr:
-        """Issue the routes. An operand that is read again later stays in a register where its route ends."""
-        router, time = self.router, gathering.time
-        read: dict[Need, Value] = {}
-        outputs = []
-        for need, source in gathering.sources.items():
-            if isinstance(source, Route):
-                spare = []
-                if source.hops and self.next_use(need[0]) < NEVER:
-                    last = source.hops[-1]
-                    spare = [r for r in self.free_registers(last.pe) if r != taken and r not in self.avoided]
-                    spare = [r for r in spare if router.timeline.after(r, True) <= last.time]
-                router.follow(need[0], source, spare[0] if spare else None)
-                outputs.append(source.window.pe)
-            read[need] = router.read(source.window if isinstance(source, Route) else source, pe, time)
-        values = {name: read[need_of(operation, name)] for name in operation.reads}
-        return PlacedInstr(operation, pe, time, values, tuple(outputs), note=note_of(operation))
+        """Place the operands' routes, and return the instruction that reads them, for the caller to place."""
+        values: dict[Use, Value] = {}
+        writers = []
+        for use, source in routes.sources.items():
+            if isinstance(source, Reg):
+                values[use] = self.state.read(source, pe, routes.time)
+                continue
+            # An operand that is read again later stays in a register where its route ends.
+            register = None
+            if source.hops and self.next_uses.position(use.temp) < NEVER:
+                register = self._spare_register(source.hops[-1], result_register)
+            self.router.emit(use.temp, source, register)
+            values[use] = self.state.read(source.window, pe, routes.time)
+            writers.append(source.window.pe)
+        operands = {name: values[use_of(operation, name)] for name in operation.reads}
+        note = operation.note or operation.subject
+        return PlacedInstr(operation, pe, routes.time, operands, tuple(writers), note=note)
 
-    def _land(self, temp: Temp, pe: int, kept: Collection[Temp]) -> None:
-        """Have a value in one of the PE's own registers, without pushing out any of `kept`."""
-        if self.router.homes.register_of(temp, pe) is None:
-            self._make_room(pe, spare=(), kept=kept)
-            self.move(temp, self._pick(pe, temp, (), kept, NEVER))
+    def _spare_register(self, hop: Hop, taken: Reg | None) -> Reg | None:
+        """Return a register that a hop could also write, at no cost to anything else."""
+        for register in self.free_registers(hop.pe):
+            unwanted = register != taken and register not in self.state.avoided
+            if unwanted and self.state.timeline.earliest_write(register) <= hop.time:
+                return register
+        return None
 
-    def _keep_elsewhere(self, temp: Temp, pe: int) -> None:
-        if all(isinstance(home, Reg) and home.pe == pe for home in self.router.homes.of(temp)):
-            others = [other for other in range(self.hardware.fabric.size) if other != pe]
-            self.move(temp, self.free_home(pe, others))
+    def _bring_to_pe(self, temp: Temp, pe: int, pinned: Container[Temp]) -> None:
+        """See that a value is in one of a PE's own registers."""
+        if self.state.homes.register_on(pe, temp) is None:
+            self._make_room(pe, (), pinned)
+            self.copy_to(temp, self._pick_register(pe, temp, (), pinned, NEVER))
 
-    def _make_room(self, pe: int, spare: Container[Temp], kept: Collection[Temp]) -> None:
-        if not self.takeable(pe, spare, kept):
-            held = self.router.homes.held
-            victims = [
-                held[register] for register in self._registers(pe) if not self._is_kept(register, kept)
-            ]
-            if not victims:
-                raise self._too_few()
-            self.duplicate(max(victims, key=self.next_use), pe)
+    def _save_elsewhere(self, temp: Temp, pe: int) -> None:
+        """See that a value has a home off this PE, where it is about to be overwritten."""
+        if all(isinstance(home, Reg) and home.pe == pe for home in self.state.homes.of(temp)):
+            others = [other for other in range(self.state.target.fabric.size) if other != pe]
+            self.copy_to(temp, self.free_home(pe, others))
 
-    def takeable(self, pe: int, spare: Container[Temp], kept: Collection[Temp]) -> list[Reg]:
-        """The registers that are free, hold one of `spare`, or hold what can be had without them."""
-        held = self.router.homes.held
-        return [
-            register
-            for register in self._registers(pe)
-            if register not in held
-            or (not self._is_kept(register, kept) and (held[register] in spare or self._is_spare(register)))
-        ]
+    def _make_room(self, pe: int, dying: Container[Temp], pinned: Container[Temp]) -> None:
+        """See that a PE has an available register, by giving the value read last another home."""
+        if self.available_registers(pe, dying, pinned):
+            return
+        contents = self.state.homes.contents
+        victims = [contents[r] for r in self._allocatable(pe) if not self._is_pinned(r, pinned)]
+        if not victims:
+            raise self._too_few_registers()
+        self.duplicate(max(victims, key=self.next_uses.position), pe)
 
-    def _pick(self, pe: int, temp: Temp, spare: Container[Temp], kept: Collection[Temp], time: int) -> Reg:
-        """A register to write in cycle `time`."""
-        held, timeline, wanted = self.router.homes.held, self.router.timeline, self.wanted.get(temp, ())
+    def _pick_register(
+        self, pe: int, temp: Temp, dying: Container[Temp], pinned: Container[Temp], time: int
+    ) -> Reg:
+        """Return the best register of a PE to which a value can be written in cycle `time`."""
+        state, timeline = self.state, self.state.timeline
+        preferred = state.preferred.get(temp, ())
 
         def rank(register: Reg) -> tuple[int, bool, bool, int]:
-            loss = (
-                NEVER + 1 - self.next_use(held[register])
-                if register in held and held[register] not in spare
-                else 0
+            # The sooner that the value evicted is read, the greater the loss.
+            evicted = state.homes.contents.get(register)
+            loss = 0 if evicted is None or evicted in dying else NEVER + 1 - self.next_uses.position(evicted)
+            return (
+                loss,
+                register not in preferred,
+                register in state.avoided,
+                timeline.earliest_write(register),
             )
-            return loss, register not in wanted, register in self.avoided, timeline.after(register, True)
 
-        registers = [r for r in self.takeable(pe, spare, kept) if timeline.after(r, True) <= time]
-        if not registers:
-            raise self._too_few()
-        return min(registers, key=rank)
+        available = self.available_registers(pe, dying, pinned)
+        writable = [register for register in available if timeline.earliest_write(register) <= time]
+        if not writable:
+            raise self._too_few_registers()
+        return min(writable, key=rank)
 
-    def _is_kept(self, register: Reg, kept: Collection[Temp]) -> bool:
-        temp = self.router.homes.held[register]
-        return temp in kept and self.router.homes.register_of(temp, register.pe) == register
-
-    def _is_spare(self, register: Reg) -> bool:
-        """Whether its value can be had without it."""
-        temp = self.router.homes.held[register]
-        return temp in self.router.recipes or len(self.router.homes.of(temp)) > 1
-
-    def _too_few(self) -> Diagnostic:
-        machine = self.hardware.machine
+    def _too_few_registers(self) -> Diagnostic:
+        machine = self.state.target.machine
         message = f"the PEs of {machine.name} have too few private registers to hold an operation's operands"
         return Diagnostic(message, machine.span)
 
-    def _cut_off(self) -> Diagnostic:
-        machine = self.hardware.machine
-        return Diagnostic(
-            f"the links of {machine.name} cannot carry a value to a PE that needs it", machine.span
-        )
-
-
-def note_of(operation: Operation) -> str:
-    """What an operation computes, in source names."""
-    return operation.note or operation.subject
+    def _unroutable(self) -> Diagnostic:
+        machine = self.state.target.machine
+        message = f"the links of {machine.name} cannot carry a value to a PE that needs it"
+        return Diagnostic(message, machine.span)

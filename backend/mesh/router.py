@@ -1,118 +1,92 @@
-"""The state of the mesh at the end of the code so far, and the moving of values in it."""
+"""Moves values across the mesh in straight-line code: starts route searches, and emits the routes chosen."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from backend.mesh.frame import BankFrame
-from backend.mesh.homes import Home, Homes, Reg, SpillSlot
-from backend.mesh.occupancy import Occupancy, onward
-from backend.mesh.route_search import Hop, Maker, Reach, Route
-from backend.mesh.target import MeshTarget, result_of
-from backend.mesh.timeline import OutputWindow, PlacedInstr, Timeline
+from attrs import frozen
+
+from backend.mesh.homes import Home, Reg, SpillSlot
+from backend.mesh.occupancy import Occupancy, cycles_from, up_to_earliest
+from backend.mesh.route_search import MAX_DETOUR, Hop, Producer, Route, RouteSearch
+from backend.mesh.state import MeshState
+from backend.mesh.timeline import OutputWindow, PlacedInstr
 from backend.mir import Operation, Temp
-from isa.model import OWN, Value
 
 
+@frozen
 class BlockRouter:
-    def __init__(self, hardware: MeshTarget, layout: BankFrame, thrifty: bool) -> None:
-        self.hardware = hardware
-        self.layout = layout
-        self.thrifty = thrifty  # never load what a register holds: copies may take longer, but less energy
-        self.homes = Homes({})
-        self.timeline = Timeline(hardware)
-        self.recipes = {temp: hardware.load(address) for temp, address in layout.inputs.items()}
-        self._unread: dict[Reg, PlacedInstr] = {}
+    """Routes values from wherever the state says that they can be had."""
 
-    def restart(self) -> Timeline:
-        """Begin a new stretch of code, and give the old one."""
-        done, self.timeline = self.timeline, Timeline(self.hardware)
-        self.keep_writes()
-        return done
+    state: MeshState
+    saves_energy: bool  # never load what a register holds: copies may take longer, but use less energy
 
-    def keep_writes(self) -> None:
-        """Code that the router will not see may read any register written so far."""
-        self._unread.clear()
-
-    def read(self, source: Reg | OutputWindow, pe: int, time: int) -> Value:
-        """The operand by which a PE reads a source."""
-        if isinstance(source, OutputWindow):
-            self.timeline.slots.hold(source.pe, source.opens, time)
-            return self.hardware.output(pe, source.pe)
-        self._unread.pop(source, None)
-        self.timeline.touch(source, False, time)
-        return self.hardware.register(source.index)
-
-    def issue(self, issue: PlacedInstr, result: Temp | None, register: Reg | None) -> None:
-        """Add an operation, whose result also goes to `register` if there is one."""
-        if name := result_of(issue.operation.instruction):
-            issue.values[name] = self.hardware.register(register.index) if register else OWN
-        if register and result:
-            self.vacate(register)
-            self.fill(register, result, issue)
-            self._unread[register] = issue
-        self.timeline.add(issue, result)
-
-    def fill(self, home: Home, temp: Temp, writer: PlacedInstr) -> None:
-        self.homes.put(home, temp)
-        self.timeline.touch(home, True, writer.finish - 1)
-
-    def vacate(self, home: Home) -> None:
-        """Forget what a home holds. A register that nothing read need not have been written."""
-        if isinstance(home, Reg) and (writer := self._unread.pop(home, None)):
-            writer.values[result_of(writer.operation.instruction) or ""] = OWN
-        self.homes.vacate(home)
-
-    def reach(self, temp: Temp, goals: Sequence[int], slots: Occupancy | None = None) -> Reach:
-        """`slots` may have more taken than the timeline's own."""
-        timeline, slots = self.timeline, slots or self.timeline.slots
+    def search(self, temp: Temp, goals: Sequence[int], trial: Occupancy | None = None) -> RouteSearch:
+        """Search a value's routes to some PEs. A `trial` table has bookings beyond the timeline's own."""
+        timeline = self.state.timeline
+        occupancy = trial or timeline.occupancy
         windows = []
         for window in timeline.windows.get(temp, ()):
-            planned = slots.taken[window.pe] & ~timeline.slots.taken[window.pe] & onward(window.opens)
-            windows.append((window, timeline.readable(window) & (planned ^ planned - 1)))
-        return Reach(slots, windows, list(self._sources(temp, goals, slots)), goals)
+            # A trial booking on the PE closes the window, as a placed operation would.
+            booked = occupancy.taken[window.pe] & ~timeline.occupancy.taken[window.pe]
+            still_open = up_to_earliest(booked & cycles_from(window.opens))
+            windows.append((window, timeline.readable_cycles(window) & still_open))
+        return RouteSearch(occupancy, windows, list(self._producers(temp, goals, occupancy)), goals)
 
-    def follow(self, temp: Temp, route: Route, register: Reg | None = None) -> None:
-        """Issue a route's operations. The last also writes `register`, if there is one."""
+    def emit(self, temp: Temp, route: Route, register: Reg | None = None) -> None:
+        """Place a route's operations. The last also writes `register`, if there is one."""
         for hop in route.hops:
-            self.issue(self._issue_of(temp, hop), temp, register if hop is route.hops[-1] else None)
+            self.state.place(self._lower_hop(temp, hop), temp, register if hop is route.hops[-1] else None)
 
-    def _sources(self, temp: Temp, goals: Sequence[int], slots: Occupancy) -> Iterator[Maker]:
-        hardware = self.hardware
-        origins: list[Home | Operation] = [*self.homes.of(temp), *filter(None, [self.recipes.get(temp)])]
-        if self.thrifty and any(isinstance(origin, Reg) for origin in origins):
-            origins = [origin for origin in origins if not _loads(origin)]
-        for origin in origins:
+    def _origins(self, temp: Temp) -> list[Home | Operation]:
+        """Return a value's homes, and any operation that rematerialises it."""
+        origins: list[Home | Operation] = list(self.state.homes.of(temp))
+        if remat := self.state.remats.get(temp):
+            origins.append(remat)
+        if self.saves_energy and self.state.homes.registers_of(temp):
+            return [origin for origin in origins if not _needs_load(origin)]
+        return origins
+
+    def _producers(self, temp: Temp, goals: Sequence[int], occupancy: Occupancy) -> Iterator[Producer]:
+        """Yield the operations with which a route could start."""
+        target, timeline = self.state.target, self.state.timeline
+        for origin in self._origins(temp):
             if isinstance(origin, Reg):
-                instruction, pes = hardware.copier, [origin.pe]
+                instruction, pes = target.copy_instruction, [origin.pe]
+            elif isinstance(origin, SpillSlot):
+                instruction = target.load(self.state.frame.address(origin)).instruction
+                pes = self._nearest(target.pes(instruction, (origin.bank,)), goals)
             else:
-                operation = (
-                    hardware.load(self.layout.address(origin)) if isinstance(origin, SpillSlot) else origin
-                )
-                instruction, left = operation.instruction, hardware.towards(tuple(goals))
-                able = hardware.pes(instruction, (origin.bank,) if isinstance(origin, SpillSlot) else None)
-                nearest = min(left[pe] for pe in able)
-                pes = [pe for pe in able if left[pe] <= nearest + 2]
-            ready = onward(self.timeline.after(origin, writes=False))
-            yield from (Maker(origin, instruction, pe, ready & slots.open_to(instruction, pe)) for pe in pes)
+                instruction = origin.instruction
+                pes = self._nearest(target.pes(instruction), goals)
+            ready = cycles_from(0 if isinstance(origin, Operation) else timeline.earliest_read(origin))
+            for pe in pes:
+                yield Producer(origin, instruction, pe, ready & occupancy.issue_cycles(instruction, pe))
 
-    def _issue_of(self, temp: Temp, hop: Hop) -> PlacedInstr:
+    def _nearest(self, pes: Sequence[int], goals: Sequence[int]) -> list[int]:
+        """Return those of some PEs that are little further from the goals than the nearest is."""
+        distance = self.state.target.hops_to(*goals)
+        limit = min(distance[pe] for pe in pes) + MAX_DETOUR
+        return [pe for pe in pes if distance[pe] <= limit]
+
+    def _lower_hop(self, temp: Temp, hop: Hop) -> PlacedInstr:
+        """Record what a hop reads, and return its reload, rematerialisation or copy."""
+        state, target = self.state, self.state.target
         origin, _, pe, time = hop
         if isinstance(origin, SpillSlot):
-            self.timeline.touch(origin, False, time)
-            load = self.hardware.load(self.layout.address(origin))
+            state.timeline.record_read(origin, time)
+            load = target.load(state.frame.address(origin))
             return PlacedInstr(load, pe, time, {}, note=f"reload {temp.name}".rstrip())
         if isinstance(origin, Operation):
-            bank = self.hardware.fabric.bank_of[pe]
-            if temp in self.layout.inputs and bank is not None:
-                self.layout.fetch(temp, bank)
+            bank = target.fabric.bank_of[pe]
+            if temp in state.frame.inputs and bank is not None:
+                state.frame.record_fetch(temp, bank)
             return PlacedInstr(origin, pe, time, {}, note=temp.name)
-        copy = self.hardware.copy(temp)
-        values = dict.fromkeys(copy.reads, self.read(origin, pe, time))
-        return PlacedInstr(
-            copy, pe, time, values, (origin.pe,) if isinstance(origin, OutputWindow) else (), note=temp.name
-        )
+        copy = target.copy(temp)
+        operands = dict.fromkeys(copy.reads, state.read(origin, pe, time))
+        sources = (origin.pe,) if isinstance(origin, OutputWindow) else ()
+        return PlacedInstr(copy, pe, time, operands, sources, note=temp.name)
 
 
-def _loads(origin: Home | Operation) -> bool:
+def _needs_load(origin: Home | Operation) -> bool:
     return origin.instruction.loads if isinstance(origin, Operation) else isinstance(origin, SpillSlot)

@@ -1,55 +1,52 @@
-"""The mesh as code generation sees it: distances, who can run what, and the instructions for glue code.
+"""The mesh as code generation sees it: distances, which PEs run what, and the instructions for glue code.
 
 PEs are numbered row by row, as in the mapper. Every instruction is found by its meaning.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property
 
 from attrs import evolve
 
 from asm.program import Origin
+from backend.codegen.loop_control import LoopControl
 from backend.mesh.homes import Reg
 from backend.mesh.mapping.fabric import fabric_of
-from backend.mir import Carried, Operation, Temp
+from backend.mir import Operation, Temp
 from backend.select import InstrBuilder
-from isa.meaning import Branch, Halt, SetCount
-from isa.model import (
-    PE,
-    Instruction,
-    Machine,
-    Operand,
-    OperandKind,
-    Output,
-    Register,
-    ResultKind,
-    SourceKind,
-)
+from isa.model import PE, Instruction, Machine, OperandKind, Output, Register, ResultKind, SourceKind
 from lang.diagnostics import Diagnostic
 
-UNREACHABLE = 1 << 20
+UNREACHABLE = 1 << 20  # hops between PEs that no links join
 
 
 class MeshTarget:
+    """Answers questions about one mesh machine. Its only state is a cache of those answers."""
+
     def __init__(self, machine: Machine, builder: InstrBuilder) -> None:
         assert machine.grid is not None
         self.machine = machine
         self.grid = machine.grid
         self.builder = builder
+        self.loop_control = LoopControl(machine, builder, repeat_test="ne")
         self.fabric = fabric_of(machine)
-        self.file = builder.data_class
-        self.visible = [(pe, *near) for pe, near in enumerate(self.fabric.neighbours)]
+        self.data_class = builder.data_class
+        # By PE: whose output registers it can read, and which others can read its own.
+        self.visible = [(pe, *neighbours) for pe, neighbours in enumerate(self.fabric.neighbours)]
         self.readers: list[list[int]] = [[] for _ in self.visible]
-        for pe, near in enumerate(self.fabric.neighbours):
-            for neighbour in near:
+        for pe, neighbours in enumerate(self.fabric.neighbours):
+            for neighbour in neighbours:
                 self.readers[neighbour].append(pe)
-        indices = [n for n in range(self.fabric.registers) if n not in machine.registers[self.file].reserved]
-        # From the top down, since the mapper numbers from the bottom up.
-        self.registers = [[Reg(pe, n) for n in reversed(indices)] for pe in range(self.fabric.size)]
-        self._hops: dict[int, list[int]] = {}
-        self._towards: dict[tuple[int, ...], list[int]] = {}
+        # Blocks allocate from the top down, to keep clear of the mapper, which numbers from the bottom up.
+        reserved = machine.registers[self.data_class].reserved
+        indices = [n for n in reversed(range(self.fabric.registers)) if n not in reserved]
+        self.registers = [[Reg(pe, n) for n in indices] for pe in range(self.fabric.size)]
+        self.register_count = len(indices) * self.fabric.size
+        self.banks = sorted({bank for bank in self.fabric.bank_of if bank is not None})  # that a PE reaches
+        self._hops_from: dict[tuple[int, ...], list[int]] = {}
+        self._hops_to: dict[tuple[int, ...], list[int]] = {}
         self._pes: dict[tuple[Instruction, tuple[int, ...] | None], tuple[int, ...]] = {}
         self._loads: dict[int, Operation] = {}
         self._stores: dict[int, Operation] = {}
@@ -59,138 +56,87 @@ class MeshTarget:
         return self.fabric.position(pe)
 
     def register(self, index: int) -> Register:
-        return Register(self.file, index)
+        return Register(self.data_class, index)
 
     def output(self, reader: int, writer: int) -> Output:
+        """Return the operand by which one PE names the output register of another, or its own."""
         if (reader, writer) not in self._outputs:
             output = self.grid.output(self.position(reader), self.position(writer))
             assert output is not None
             self._outputs[reader, writer] = output
         return self._outputs[reader, writer]
 
-    def hops(self, source: int) -> list[int]:
-        """The links that a value crosses from `source` to each PE."""
-        if source not in self._hops:
-            self._hops[source] = _distances((source,), self.readers)
-        return self._hops[source]
+    def hops_from(self, *sources: int) -> list[int]:
+        """Return, by PE, how many links a value crosses to get there from the nearest of `sources`."""
+        if sources not in self._hops_from:
+            self._hops_from[sources] = _distances(sources, self.readers)
+        return self._hops_from[sources]
 
-    def towards(self, goals: tuple[int, ...]) -> list[int]:
-        """The links that a value crosses from each PE to the nearest of some."""
-        if goals not in self._towards:
-            self._towards[goals] = _distances(goals, self.fabric.neighbours)
-        return self._towards[goals]
+    def hops_to(self, *goals: int) -> list[int]:
+        """Return, by PE, how many links a value crosses from there to the nearest of `goals`."""
+        if goals not in self._hops_to:
+            self._hops_to[goals] = _distances(goals, self.fabric.neighbours)
+        return self._hops_to[goals]
 
     def pes(self, instruction: Instruction, banks: tuple[int, ...] | None = None) -> tuple[int, ...]:
-        """Those that can run an instruction. For an access, `banks` narrows down whose."""
+        """Return the PEs that can run an instruction. For an access, `banks` limits which it may reach."""
         if (instruction, banks) not in self._pes:
-            accesses = instruction.loads or instruction.stores
-            self._pes[instruction, banks] = tuple(
-                pe
-                for pe, bank in enumerate(self.fabric.bank_of)
-                if instruction.pes is None or self.position(pe) in instruction.pes
-                if not accesses or (bank is not None and (banks is None or bank in banks))
-            )
+            pes = list(range(self.fabric.size))
+            if instruction.pes is not None:
+                pes = [pe for pe in pes if self.position(pe) in instruction.pes]
+            if accesses_memory(instruction):
+                allowed = self.banks if banks is None else banks
+                pes = [pe for pe in pes if self.fabric.bank_of[pe] in allowed]
+            self._pes[instruction, banks] = tuple(pes)
         return self._pes[instruction, banks]
 
-    @cached_property
-    def banks(self) -> list[int]:
-        """Those that some PE reaches."""
-        return sorted({bank for bank in self.fabric.bank_of if bank is not None})
-
-    def temp(self, name: str = "") -> Temp:
-        return Temp(self.file, name)
+    def new_temp(self, name: str = "") -> Temp:
+        return Temp(self.data_class, name)
 
     def copy(self, temp: Temp) -> Operation:
-        (source,), (target,) = self._copy.reads, self._copy.writes
+        """Return a routing copy, which reads and writes the same value."""
+        (source,) = self._copy.reads
+        (result,) = self._copy.writes
+        reads, writes = {source: (temp,)}, {result: (temp,)}
         return Operation(
-            self._copy.instruction,
-            {source: (temp,)},
-            {target: (temp,)},
-            self._copy.immediates,
-            origin=Origin.ROUTING_COPY,
+            self._copy.instruction, reads, writes, self._copy.immediates, origin=Origin.ROUTING_COPY
         )
 
     @property
-    def copier(self) -> Instruction:
+    def copy_instruction(self) -> Instruction:
         return self._copy.instruction
 
     @cached_property
     def _copy(self) -> Operation:
-        return self._single(self.builder.move(self.temp(), self.file)[0], "copy a value")
+        operations, _ = self.builder.move(self.new_temp(), self.data_class)
+        return self._only(operations, "copy a value")
 
     def load(self, address: int) -> Operation:
+        """Return a load of the word at a fixed address, in whichever bank its PE reaches."""
         if address not in self._loads:
-            loading, _ = self.builder.load_word(None, address)
-            self._loads[address] = self._single(loading, f"load from address {address}")
+            operations, _ = self.builder.load_word(None, address)
+            self._loads[address] = self._only(operations, f"load from address {address}")
         return self._loads[address]
 
     def store(self, temp: Temp, address: int) -> Operation:
+        """Return a store of a value at a fixed address, in whichever bank its PE reaches."""
         if address not in self._stores:
-            storing = self.builder.store_word(temp, None, address)
-            self._stores[address] = self._single(storing, f"store at address {address}")
-        return evolve(self._stores[address], reads=dict.fromkeys(self._stores[address].reads, (temp,)))
+            operations = self.builder.store_word(temp, None, address)
+            self._stores[address] = self._only(operations, f"store at address {address}")
+        store = self._stores[address]
+        return evolve(store, reads=dict.fromkeys(store.reads, (temp,)))
 
-    def set_count(self, level: int, count: Temp | int) -> list[Operation]:
-        instruction, operand = self._count_setter(level)
-        assert isinstance(operand.kind, SourceKind)
-        immediate = operand.kind.immediate
-        if isinstance(count, int) and immediate and immediate.holds(count):
-            return [Operation(instruction, {}, {}, {operand.name: count})]
-        before, temp = self.in_temp(count)
-        return [*before, Operation(instruction, {operand.name: (temp,)}, {}, {})]
+    def missing_instruction(self, purpose: str) -> Diagnostic:
+        return Diagnostic(f"{self.machine.name} has no single instruction to {purpose}", self.machine.span)
 
-    def _count_setter(self, level: int) -> tuple[Instruction, Operand]:
-        """Return the instruction that arms a level of the sequencer, and its operand for the count."""
-        for instruction in self.machine.instructions:
-            if any(isinstance(e, SetCount) and e.level == level and not e.guard for e in instruction.effects):
-                for operand in instruction.operands:
-                    if isinstance(operand.kind, SourceKind):
-                        return instruction, operand
-        raise Diagnostic(
-            f"`{self.machine.name}` has no instruction that does `set_count({level}, ...)`",
-            self.machine.rules.get("loops.depth", self.machine.span),
-            f"add one, or set `loops.depth = {level}` so that branches close these loops",
-        )
-
-    def in_temp(self, value: Temp | int) -> tuple[list[Operation], Temp]:
-        return self.builder.move(value, self.file) if isinstance(value, int) else ([], value)
-
-    def counter(self, first: Temp) -> tuple[Carried, list[Operation]]:
-        """A variable that counts down, and the operations that step it."""
-        value = self.temp("count")
-        stepping, following = self.builder.compute("add", value, -1)
-        return Carried(value, first, following, None), stepping
-
-    def plain_branch(self, leave: Operation) -> list[Operation]:
-        """The twin of a `break` that leaves the sequencer's loops alone. Going without it is always right."""
-        effects = tuple(
-            evolve(effect, leaves_loop=False) if isinstance(effect, Branch) else effect
-            for effect in leave.instruction.effects
-        )
-        twins = [
-            i
-            for i in self.machine.instructions
-            if (i.effects, i.operands) == (effects, leave.instruction.operands)
-        ]
-        return [evolve(leave, instruction=twin) for twin in twins[:1]]
-
-    def halt(self) -> Operation:
-        for instruction in self.machine.instructions:
-            if instruction.effects == (Halt(),):
-                return Operation(instruction, {}, {}, {})
-        raise self.lacks("end a kernel")
-
-    def lacks(self, what: str) -> Diagnostic:
-        return Diagnostic(f"{self.machine.name} has no single instruction to {what}", self.machine.span)
-
-    def _single(self, operations: Iterable[Operation], what: str) -> Operation:
-        first, *others = operations
-        if others:
-            raise self.lacks(what)
-        return first
+    def _only(self, operations: Sequence[Operation], purpose: str) -> Operation:
+        if len(operations) > 1:
+            raise self.missing_instruction(purpose)
+        return operations[0]
 
 
 def _distances(starts: Sequence[int], links: Sequence[Sequence[int]]) -> list[int]:
+    """Return each PE's distance from the nearest of `starts`, by breadth-first search."""
     distances = [0 if pe in starts else UNREACHABLE for pe in range(len(links))]
     reached = list(starts)
     for pe in reached:
@@ -202,23 +148,32 @@ def _distances(starts: Sequence[int], links: Sequence[Sequence[int]]) -> list[in
 
 
 @cache
-def result_of(instruction: Instruction) -> str | None:
-    """The operand that goes to the output register."""
+def result_operand(instruction: Instruction) -> str | None:
+    """Return the name of the operand that goes to the output register, if there is one."""
     return next((o.name for o in instruction.operands if isinstance(o.kind, ResultKind)), None)
 
 
-def is_direct(kind: OperandKind) -> bool:
-    """Whether an operand of this kind can only be read from an output register."""
+def tied_inputs(operation: Operation) -> list[Temp]:
+    """Return the values that an operation overwrites in place, such as a post-increment pointer."""
+    return [temps[0] for name, temps in operation.reads.items() if name in operation.writes]
+
+
+def is_output_only(kind: OperandKind) -> bool:
+    """Return whether an operand of this kind can only be read from an output register."""
     return isinstance(kind, SourceKind) and kind.file is None
 
 
+def accesses_memory(instruction: Instruction) -> bool:
+    return instruction.loads or instruction.stores
+
+
 def busy_cycles(instruction: Instruction) -> int:
-    """How long it holds any of its PE's units."""
+    """Return for how many cycles an instruction holds any of its PE's units."""
     return 1 + max((use.cycle for uses in instruction.reservations for use in uses), default=0)
 
 
 @cache
 def cycles_of(instruction: Instruction) -> int:
-    """From its issue until nothing of it is under way."""
+    """Return the cycles from an instruction's issue until nothing of it is under way."""
     latencies = (operand.latency for operand in instruction.operands if operand.written)
     return max(1, busy_cycles(instruction), *latencies)

@@ -1,34 +1,33 @@
-"""One stretch of straight-line code as it is being laid out: who runs what, and when.
+"""The schedule of one basic block as it is being built: which PE runs what, and when.
 
-Operations come in an order that is right for running one at a time, and each may take any earlier cycle that
-is free. So this keeps, besides the slots, when each register and each piece of memory was last written and
-read.
+Operations are added in an order that is right for running them one at a time, and each may take any earlier
+cycle that is free. To keep their dependences, the timeline records when each home and each piece of memory
+was last read and written.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from attrs import define, evolve, frozen
+from attrs import evolve, frozen
 
 from asm import program
-from backend.mesh.homes import Reg
-from backend.mesh.occupancy import Cycles, Occupancy, earliest, onward, span
-from backend.mesh.target import MeshTarget, cycles_of
-from backend.mir import Operation, Temp
-from isa.model import Label, LabelKind, Value
-
-ANY = "any"  # with an array, stands for all accesses to it; the array alone stands for those of fixed code
+from backend.mesh.homes import Home, Reg
+from backend.mesh.occupancy import CycleSet, Occupancy, cycle_range, cycles_from, latest, up_to_earliest
+from backend.mesh.target import MeshTarget, cycles_of, result_operand
+from backend.mir import Access, MemoryObject, Operation, Temp
+from isa.model import OWN, Label, LabelKind, Value
 
 
-@define(eq=False)
+@frozen(eq=False)
 class PlacedInstr:
-    """An operation with its PE, its cycle and its operands settled."""
+    """An operation whose PE, cycle and operands are settled."""
 
     operation: Operation
     pe: int
     time: int
-    values: dict[str, Value]
+    operands: Mapping[str, Value]
     sources: tuple[int, ...] = ()  # the PEs whose output registers it reads
     stage: int | None = None
     note: str = ""
@@ -36,17 +35,29 @@ class PlacedInstr:
 
     @property
     def finish(self) -> int:
+        """Return the first cycle in which nothing of it is under way."""
         return self.time + cycles_of(self.operation.instruction)
 
-    def assembled(self, hardware: MeshTarget) -> program.Operation:
+    def at(self, time: int) -> PlacedInstr:
+        """Return the same instruction in another cycle. This is hot, and `evolve` is slow."""
+        return PlacedInstr(
+            self.operation, self.pe, time, self.operands, self.sources, self.stage, self.note, self.label
+        )
+
+    def with_result(self, destination: Value) -> PlacedInstr:
+        """Return the same instruction with its result, if it has one, written to `destination`."""
+        name = result_operand(self.operation.instruction)
+        return evolve(self, operands={**self.operands, name: destination}) if name else self
+
+    def to_assembly(self, target: MeshTarget) -> program.Operation:
         operation, instruction = self.operation, self.operation.instruction
         labels = {o.name: Label(self.label) for o in instruction.operands if isinstance(o.kind, LabelKind)}
-        values = program.bind(instruction, {**labels, **operation.immediates, **self.values})
+        values = program.bind(instruction, {**labels, **operation.immediates, **self.operands})
         line = operation.span.line if operation.span else None
         return program.Operation(
             instruction,
             values,
-            hardware.position(self.pe),
+            target.position(self.pe),
             self.stage,
             line,
             self.note,
@@ -57,79 +68,122 @@ class PlacedInstr:
 
 @frozen
 class OutputWindow:
-    """A result in a PE's output register, from a cycle on and until the PE's next operation."""
+    """A result in a PE's output register, from the cycle `opens` until the PE's next operation."""
 
     pe: int
     opens: int
 
 
+class _Accesses(NamedTuple):
+    """All accesses to an array, or only those of pipelined code, which has no memory edges to a block."""
+
+    array: MemoryObject
+    pipelined_only: bool
+
+
+_Location = Home | Access | _Accesses
+
+
 class Timeline:
-    def __init__(self, hardware: MeshTarget) -> None:
-        self.hardware = hardware
-        self.issues: list[PlacedInstr] = []
-        self.end = 0  # when everything so far has finished
-        self.slots = Occupancy(hardware, [0] * hardware.fabric.size, {})
+    """The instructions of one basic block so far, and the resources that they take."""
+
+    def __init__(self, target: MeshTarget) -> None:
+        self.target = target
+        self.instrs: list[PlacedInstr] = []
+        self.end = 0  # the cycle by which everything so far has finished
+        self.occupancy = Occupancy(target, [0] * target.fabric.size, {})
         self.windows: dict[Temp, list[OutputWindow]] = {}
-        self._issued: list[Cycles] = [0] * hardware.fabric.size
-        self._read: dict[Hashable, int] = {}
-        self._written: dict[Hashable, int] = {}
+        self._issued: list[CycleSet] = [0] * target.fabric.size
+        self._last_read: dict[_Location, int] = {}
+        self._last_write: dict[_Location, int] = {}
 
-    def add(self, issue: PlacedInstr, result: Temp | None = None) -> None:
-        self.issues.append(issue)
-        self.end = max(self.end, issue.finish)
-        self.slots.book(issue.operation.instruction, issue.pe, issue.time)
-        self._issued[issue.pe] |= span(issue.time, issue.time + 1)
+    def add(self, instr: PlacedInstr, result: Temp | None = None) -> int:
+        """Add an instruction that leaves `result` in its PE's output register, and return its index."""
+        self.instrs.append(instr)
+        self.end = max(self.end, instr.finish)
+        self.occupancy.book(instr.operation.instruction, instr.pe, instr.time)
+        self._issued[instr.pe] |= cycle_range(instr.time, instr.time + 1)
         if result:
-            self.windows.setdefault(result, []).append(OutputWindow(issue.pe, issue.finish))
+            self.windows.setdefault(result, []).append(OutputWindow(instr.pe, instr.finish))
+        return len(self.instrs) - 1
 
-    def readable(self, window: OutputWindow) -> Cycles:
-        later = self._issued[window.pe] & onward(window.opens)
-        return span(window.opens, earliest(later) + 1) if later else onward(window.opens)
+    def drop_register_write(self, index: int) -> None:
+        """Have an instruction leave its result in the output register alone."""
+        self.instrs[index] = self.instrs[index].with_result(OWN)
 
-    def touch(self, what: Hashable, writes: bool, time: int) -> None:
-        """Note the cycle of a read, or the last of a write: of a home, an array or an `Access`."""
-        times = self._written if writes else self._read
-        times[what] = max(times.get(what, time), time)
+    def set_label(self, operation: Operation, label: str) -> None:
+        """Give an operation that has been placed the label that it names."""
+        for index, instr in enumerate(self.instrs):
+            if instr.operation is operation:
+                self.instrs[index] = evolve(instr, label=label)
 
-    def after(self, what: Hashable, writes: bool) -> int:
-        """The first cycle in which a read or a write is ordered after those noted for `what`."""
-        takes_turns = self.hardware.machine.memory.eager_stores and not isinstance(what, Reg)
-        read = self._read.get(what, -1) + takes_turns if writes else 0
-        return max(0, read, self._written.get(what, -1) + 1)
+    def readable_cycles(self, window: OutputWindow) -> CycleSet:
+        """Return the cycles of a window. It can still be read in the cycle in which its PE next issues."""
+        since_opening = cycles_from(window.opens)
+        return since_opening & up_to_earliest(self._issued[window.pe] & since_opening)
 
-    def slide_in(self, issues: Sequence[PlacedInstr], length: int, wait: bool = True) -> int:
-        """Add code whose own timing is fixed, as early as it fits, and give the cycle in which it ends.
+    def record_read(self, location: _Location, time: int) -> None:
+        self._last_read[location] = max(self._last_read.get(location, time), time)
 
-        It follows all else on each of its PEs. With `wait`, its cycle `length` is no sooner than `end`.
+    def record_write(self, location: _Location, time: int) -> None:
+        """Record a write whose last cycle is `time`."""
+        self._last_write[location] = max(self._last_write.get(location, time), time)
+
+    def record_access(self, access: Access, time: int, pipelined: bool = False) -> None:
+        record = self.record_write if access.store else self.record_read
+        record(_Accesses(access.array, pipelined_only=True) if pipelined else access, time)
+        record(_Accesses(access.array, pipelined_only=False), time)
+
+    def earliest_read(self, location: _Location) -> int:
+        """Return the first cycle in which a read sees every write so far."""
+        return max(0, self._last_write.get(location, -1) + 1)
+
+    def earliest_write(self, location: _Location) -> int:
+        """Return the first cycle in which a write follows every read and write so far."""
+        after_reads = self._last_read.get(location, -1)
+        # A bundle reads before it writes, unless its stores are seen at once by its loads.
+        if self.target.machine.memory.eager_stores and not isinstance(location, Reg):
+            after_reads += 1
+        return max(after_reads, self.earliest_read(location))
+
+    def earliest_access(self, access: Access, predecessors: Iterable[Access]) -> int:
+        """Return the first cycle for a block's access: after its predecessors and after pipelined code."""
+        pipelined = _Accesses(access.array, pipelined_only=True)
+        return max(self._earliest(access, location) for location in (pipelined, *predecessors))
+
+    def slide_in(self, instrs: Sequence[PlacedInstr], length: int, wait: bool = True) -> int:
+        """Add pipelined code as early as it fits, and return where its cycle `length` falls.
+
+        It follows all else on each of its PEs and in each of its arrays. With `wait`, its cycle `length`
+        comes no sooner than the end of the code so far.
         """
-        accesses = [(issue, issue.operation.access) for issue in issues if issue.operation.access]
-        shift = max(
-            [
-                self.end - length if wait else -length,
-                *(self.slots.taken[issue.pe].bit_length() - issue.time for issue in issues),
-                *(self.after((access.array, ANY), access.store) - issue.time for issue, access in accesses),
-            ]
-        )
-        while not self._has_ports(issues, shift):
+        shift = self.end - length if wait else -length
+        for instr in instrs:
+            first = latest(self.occupancy.taken[instr.pe]) + 1
+            if access := instr.operation.access:
+                first = max(first, self._earliest(access, _Accesses(access.array, pipelined_only=False)))
+            shift = max(shift, first - instr.time)
+        while not self._has_ports(instrs, shift):
             shift += 1
-        self.fix(issues, shift)
+        self.add_pipelined([instr.at(instr.time + shift) for instr in instrs])
         return shift + length
 
-    def fix(self, issues: Sequence[PlacedInstr], shift: int = 0) -> None:
-        """Add code whose own timing is fixed. What comes later follows it on each PE and in each array."""
-        for issue in (evolve(issue, time=issue.time + shift) for issue in issues):
-            self.add(issue)
-            self.slots.hold(issue.pe, 0, issue.time)
-            for source in issue.sources:
-                self.slots.hold(source, 0, issue.time)
-            if access := issue.operation.access:
-                self.touch(access.array, access.store, issue.time)
-                self.touch((access.array, ANY), access.store, issue.time)
+    def add_pipelined(self, instrs: Iterable[PlacedInstr]) -> None:
+        """Add code whose timing the mapper has fixed. Later code follows it on each PE and in each array."""
+        for instr in instrs:
+            self.add(instr)
+            for pe in (instr.pe, *instr.sources):
+                self.occupancy.hold(pe, 0, instr.time)
+            if access := instr.operation.access:
+                self.record_access(access, instr.time, pipelined=True)
 
-    def _has_ports(self, issues: Sequence[PlacedInstr], shift: int) -> bool:
-        slots = self.slots.copy()
-        for issue in issues:
-            if slots.ports_left(issue.operation.instruction, issue.pe, issue.time + shift) == 0:
+    def _earliest(self, access: Access, location: _Location) -> int:
+        return self.earliest_write(location) if access.store else self.earliest_read(location)
+
+    def _has_ports(self, instrs: Sequence[PlacedInstr], shift: int) -> bool:
+        occupancy = self.occupancy.copy()
+        for instr in instrs:
+            if not occupancy.has_port(instr.operation.instruction, instr.pe, instr.time + shift):
                 return False
-            slots.book(issue.operation.instruction, issue.pe, issue.time + shift)
+            occupancy.book(instr.operation.instruction, instr.pe, instr.time + shift)
         return True

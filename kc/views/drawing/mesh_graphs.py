@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from backend.mesh.loop_body import mesh_loop_body
+from backend.mesh.loop_body import build_loop_body
 from backend.mesh.mapping.fabric import fabric_of
 from backend.mesh.mapping.placement_graphs import architecture_graph, load_store_graph
 from backend.mesh.target import MeshTarget
@@ -32,7 +32,7 @@ def architecture(machine: Machine) -> Drawing:
 
 
 def loads_and_stores(loop: Loop, machine: Machine) -> Drawing:
-    body = mesh_loop_body(loop, MeshTarget(machine, InstrBuilder(machine)))
+    body = build_loop_body(loop, MeshTarget(machine, InstrBuilder(machine)))
     nodes = (evolve(node, group=array) for node, array in zip(body.problem.nodes, body.arrays, strict=True))
     graph = load_store_graph(evolve(body.problem, nodes=tuple(nodes)))
     numbers = {node: number for number, node in enumerate(graph)}

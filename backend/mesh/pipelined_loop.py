@@ -1,0 +1,154 @@
+"""Emits a mapped loop, with the code that leads into its pipeline:
+
+    set-up; if the count is too low to fill the pipeline, run one iteration at a time and skip the rest
+    prolog; kernel; epilog
+
+Where no test comes between, the set-up overlaps the prolog, and the epilog overlaps what follows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+
+from attrs import evolve
+
+from backend import mir
+from backend.mesh.block_scheduler import BlockScheduler
+from backend.mesh.emitter import BundleEmitter, branch_inputs
+from backend.mesh.homes import Home
+from backend.mesh.loop_headers import LoopHeader
+from backend.mesh.parallel_copy import emit_parallel_copy
+from backend.mesh.prolog_epilog import MappedLoop
+from backend.mesh.sequential_loop import SequentialLoopEmitter
+from backend.mir import Block, Operation, Temp
+
+
+class PipelinedLoopEmitter:
+    """Joins the fixed code of mapped loops to the list-scheduled code around them."""
+
+    def __init__(
+        self, scheduler: BlockScheduler, emitter: BundleEmitter, sequential: SequentialLoopEmitter
+    ) -> None:
+        self._scheduler = scheduler
+        self._state = scheduler.state
+        self._control = scheduler.state.target.loop_control
+        self._emitter = emitter
+        self._sequential = sequential
+
+    def emit(self, mapped: MappedLoop, live_through: Set[Temp]) -> None:
+        """Emit a loop. Afterwards its variables, and the values in `live_through`, have homes."""
+        count = mapped.body.loop.count
+        if isinstance(count, int) and not mapped.has_kernel:
+            self._set_up(mapped, self._start_counter(mapped, 0, 0), live_through, set())
+            self._emit_flat(mapped, count, mapped.label("short"))
+        else:
+            self._emit_with_dispatch(mapped, live_through)
+        if mapped.spill_slots:  # nothing else orders later spills after the loop's loads from those slots
+            self._emitter.end_block()
+
+    def _emit_with_dispatch(self, mapped: MappedLoop, live_through: Set[Temp]) -> None:
+        loop, emitter = mapped.body.loop, self._emitter
+        test = mir.counting(loop, self._test_count(mapped))
+        needed = branch_inputs(test)
+        if isinstance(loop.count, Temp) and mapped.has_short_loop:
+            needed.add(loop.count)
+        setup = [*test[:-1], *mir.counting(loop, self._count_kernel(mapped))]
+        homes = self._set_up(mapped, setup, live_through, needed)
+        if mapped.has_short_loop:
+            emitter.branch(test, mapped.label("prolog"))
+            self._emit_short_loop(mapped, homes)
+        else:
+            emitter.branch(test, mapped.label("done"))
+        self._emit_pipeline(mapped)
+        if test:
+            emitter.end_block()
+            emitter.label(mapped.label("done"))
+        self._state.restore_homes(homes)
+
+    def _test_count(self, mapped: MappedLoop) -> list[Operation]:
+        """Return a branch past the short loop, or past everything if only an empty loop is too short."""
+        count = mapped.body.loop.count
+        if isinstance(count, int) or mapped.dispatch.min_trips == 0:
+            return []
+        return (
+            mapped.dispatch.branch_if_long(count)
+            if mapped.has_short_loop
+            else self._control.skip(None, count)
+        )
+
+    def _count_kernel(self, mapped: MappedLoop) -> list[Operation]:
+        """Return operations that have the kernel run once for each iteration that the prolog leaves."""
+        count = mapped.body.loop.count
+        if mapped.level is None:
+            return self._start_counter(mapped, count, mapped.branch_stage)
+        operations, trips = mapped.dispatch.kernel_trips(count)
+        return [*operations, *self._control.arm(mapped.level, trips)]
+
+    def _start_counter(self, mapped: MappedLoop, count: Temp | int, branch_stage: int) -> list[Operation]:
+        """Return operations that define the first value of the loop's counter, if it has one."""
+        counter = mapped.body.counter
+        if counter is None:
+            return []
+        (*operations, last), _ = mapped.dispatch.counter_start(count, branch_stage)
+        (result,) = last.writes
+        return [*operations, evolve(last, writes={result: (counter.variable.init,)})]
+
+    def _set_up(
+        self, mapped: MappedLoop, setup: Sequence[Operation], live_through: Set[Temp], needed: Set[Temp]
+    ) -> dict[Home, Temp]:
+        """Run `setup` and fill the loop's registers, keeping what is `needed`. Return the homes after it."""
+        state = self._state
+        wanted: dict[Home, Temp] = dict(mapped.initial_values.items())
+        wanted.update(mapped.spill_slots.items())
+        self._scheduler.schedule(Block(tuple(setup)), {*live_through, *needed, *wanted.values()})
+        if setup:  # an instruction that arms a hardware loop may name the loop's start
+            state.timeline.set_label(setup[-1], mapped.label("kernel"))
+        emit_parallel_copy(self._scheduler.allocator, wanted, mapped.clobbered, live_through | needed)
+        if mapped.spill_slots:  # nothing else orders the loop's loads after the stores that fill those slots
+            self._emitter.end_block()
+        state.adopt(mapped.resident)
+        contents = state.homes.contents
+        return {home: temp for home, temp in contents.items() if home in wanted or temp in live_through}
+
+    def _emit_short_loop(self, mapped: MappedLoop, homes: Mapping[Home, Temp]) -> None:
+        """Emit a loop that runs the same mapping one iteration at a time."""
+        fixed = dict(homes)
+        fixed.update(mapped.resident.items())
+        scratch = [register for register in mapped.clobbered if register not in mapped.resident]
+        header = LoopHeader((), set(homes.values()), fixed, scratch)
+
+        def emit_body(live_out: Set[Temp], tail: Sequence[Operation]) -> None:
+            self._emit_flat(mapped, 1)
+            self._scheduler.schedule(Block(tuple(tail)), live_out)
+
+        comment = f"fewer than {mapped.dispatch.min_trips} iterations: one at a time"
+        self._emitter.label(mapped.label("short"), comment)
+        self._sequential.emit(
+            mapped.body.loop, header, emit_body, mapped.label("single"), mapped.label("skip")
+        )
+        self._emitter.branch(self._state.target.builder.jump(), mapped.label("done"))
+
+    def _emit_flat(self, mapped: MappedLoop, count: int, label: str | None = None) -> None:
+        """Add so many overlapped iterations to the current block, as straight-line code."""
+        instrs = mapped.flat_schedule(count) if count > 0 else []
+        if instrs:
+            length = max(instr.finish for instr in instrs)
+            end = self._state.timeline.slide_in(instrs, length, wait=False)
+            if label:
+                self._emitter.label(label, offset=end - length + instrs[0].time)
+
+    def _emit_pipeline(self, mapped: MappedLoop) -> None:
+        """End the current block with the prolog, emit the kernel, and begin a block with the epilog."""
+        emitter, prolog = self._emitter, mapped.prolog()
+        end = self._state.timeline.slide_in(prolog, mapped.prolog_length)
+        start = end - mapped.prolog_length + prolog[0].time if prolog else end
+        emitter.label(mapped.label("prolog"), offset=start)
+        emitter.end_block(end)
+
+        emitter.label(mapped.label("kernel"), f"II {mapped.ii}, {mapped.stages} stages", starts=mapped.level)
+        emitter.emit(mapped.kernel(), mapped.ii)
+        if mapped.level is not None:
+            emitter.end_hardware_loop(mapped.level)
+
+        emitter.label(mapped.label("epilog"))
+        self._state.timeline.add_pipelined(mapped.epilog())
