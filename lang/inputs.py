@@ -65,9 +65,8 @@ def read_cases(path: str | Path, signature: Signature) -> list[Case]:
     source = _json_source(str(path), data, suffix)
     cases = [_read_case(document, source, offset, signature) for offset, document in parse_json(source)]
     if not cases:
-        raise Diagnostic(
-            "the file holds no input", Span(source, 1), 'write an object, as in {"n": 2, "x": [5, 7]}'
-        )
+        message = "the file holds no input"
+        raise Diagnostic(message, Span(source, 1), 'write an object, as in {"n": 2, "x": [5, 7]}')
     return cases
 
 

@@ -156,9 +156,8 @@ class _Interpreter:
 
     def least_steps(self, node: typed.For, unknown: set[typed.Variable]) -> Callable[[], int]:
         """Bound the steps of one iteration from below, so that a hopeless nest is refused before it runs."""
-        unknown = unknown | {
-            statement.variable for statement in node.body if isinstance(statement, typed.Let)
-        }
+        declared = {statement.variable for statement in node.body if isinstance(statement, typed.Let)}
+        unknown = unknown | declared
         inner = []
         for loop in node.body:
             if not isinstance(loop, typed.For) or loop.breaks:

@@ -28,9 +28,8 @@ def output_shapes(signature: Signature, inputs: Values) -> dict[str, tuple[Eleme
 
 def nested(signature: Signature, inputs: Values, outputs: Values) -> dict[str, Any]:
     """Return the outputs with each flat array as nested lists."""
-    return {
-        name: _nest(outputs[name], shape) for name, (_, shape) in output_shapes(signature, inputs).items()
-    }
+    shapes = output_shapes(signature, inputs)
+    return {name: _nest(outputs[name], shape) for name, (_, shape) in shapes.items()}
 
 
 def difference(signature: Signature, inputs: Values, got: Values, want: Values) -> str | None:
@@ -39,9 +38,8 @@ def difference(signature: Signature, inputs: Values, got: Values, want: Values) 
         if name not in want or got[name] == want[name]:
             continue
         ours, theirs = _as_list(got[name]), _as_list(want[name])
-        floor = TOLERANCE_OF_LARGEST * max(
-            (abs(value) for value in theirs if math.isfinite(value)), default=0
-        )
+        largest = max((abs(value) for value in theirs if math.isfinite(value)), default=0)
+        floor = TOLERANCE_OF_LARGEST * largest
         wrong = [k for k, pair in enumerate(zip(ours, theirs, strict=True)) if not _agree(*pair, floor)]
         if wrong:
             first = wrong[0]

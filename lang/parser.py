@@ -155,9 +155,8 @@ class _Parser:
         if rest.startswith("/*") or (last, token) == ("/", "*"):
             return Diagnostic("a comment starts with `#` or `//`, and ends with its line", self.span(token))
         hint = _foreign_syntax_hint(last, token, rest, opener)
-        return Diagnostic(
-            f"expected {self._describe_expected(expected)}, found {found}", self.span(token), hint
-        )
+        message = f"expected {self._describe_expected(expected)}, found {found}"
+        return Diagnostic(message, self.span(token), hint)
 
     def _foreign_word_error(self, token: Token) -> Diagnostic | None:
         """Return the error for another language's keyword, if one is why the token cannot stand here."""
@@ -172,9 +171,8 @@ class _Parser:
             return Diagnostic(f"`{first}` is not a keyword", self.span(first), unsupported.STATEMENTS[first])
         for word in statement[-2:]:
             if word in unsupported.OPERATORS:
-                return Diagnostic(
-                    f"`{word}` is not an operator", self.span(word), unsupported.OPERATORS[word]
-                )
+                message = f"`{word}` is not an operator"
+                return Diagnostic(message, self.span(word), unsupported.OPERATORS[word])
         return None
 
     def _starts_statement(self, token: Token) -> bool:

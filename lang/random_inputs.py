@@ -17,6 +17,7 @@ from lang.sizes import shape_of
 from lang.types import Number
 
 _SIZES = (32, 16, 8, 4, 64, 256, 1024, 4096, 1)  # tried in turn for the parameters that size arrays
+_SMALL = (1, 7)  # the range of a scalar that sizes nothing, and so may be a count or a shift
 _MODEST_ELEMENTS = 20_000  # a size is passed over if it makes the arrays this much larger than they need be
 # Integers that serve as indices, divisors or shift counts may fault. These ranges are ever less likely to.
 _RANGES = ((-100_000, 100_000), (1, 15), (0, 1), (1, 1), (0, 0))
@@ -59,9 +60,8 @@ def seeded_scalars(signature: Signature, settings: Mapping[str, str], seed: int)
             raise Diagnostic(message, hint=suggestion(name, parameters))
     sizes = " ".join(" ".join(parameter.sizes) for parameter in signature.parameters)
     sizing = set(re.findall(r"\w+", sizes)) - set(settings)
-    given = {name: rng.randint(1, 7) for name in parameters} | {
-        k: _parse_setting(v) for k, v in settings.items()
-    }
+    given = {name: rng.randint(*_SMALL) for name in parameters}
+    given |= {name: _parse_setting(text) for name, text in settings.items()}
 
     def scalars_for(size: int) -> dict[str, Number]:
         values = {name: size if name in sizing else value for name, value in given.items()}

@@ -24,9 +24,8 @@ def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, 
         except (ArithmeticFault, RecursionError) as fault:
             raise Diagnostic(f"the size of `{parameter.name}`, `{text}`, has no value: {fault}") from None
         if not isinstance(size, int) or size < 0:
-            raise Diagnostic(
-                f"the size of `{parameter.name}`, `{text}`, is {size}", hint="a size is 0 or more"
-            )
+            message = f"the size of `{parameter.name}`, `{text}`, is {size}"
+            raise Diagnostic(message, hint="a size is 0 or more")
         shape.append(size)
     if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
         sizes = " x ".join(f"{size:,}" for size in shape)

@@ -112,10 +112,8 @@ class VectorEmitter:
 
         def pieces(start: Operand, size: int) -> list[Tensor]:
             # Both factors are cut along the dimension that is summed over.
-            axes = (1, 0) if side == 0 else (0, 0)
-            return [
-                cut(self.build, arg, axis, start, size) for arg, axis in zip(value.args, axes, strict=True)
-            ]
+            first, second = value.args
+            return [cut(self.build, first, 1 - side, start, size), cut(self.build, second, 0, start, size)]
 
         chunk = min(inner, self.tile_limits[VECTOR], self.tile_limits[MATRIX] // value.type.shape[0])
         self._accumulate(name, into, inner, chunk, pieces, value.span)
@@ -133,9 +131,8 @@ class VectorEmitter:
 
         def join(start: Operand, size: int) -> None:
             partial = self.new_buffer(into.type, span)
-            self._emit_vector_call(
-                name, partial, pieces(self.build.op("add", start, Const(chunk)), size), span
-            )
+            chunks = pieces(self.build.op("add", start, Const(chunk)), size)
+            self._emit_vector_call(name, partial, chunks, span)
             self.to_buffer(Elementwise(join_operator(name), (into, partial), into.type, span), into)
 
         self._emit_vector_call(name, into, pieces(ZERO, chunk), span)

@@ -13,17 +13,9 @@ from collections.abc import Callable, Mapping, Sequence
 from attrs import evolve
 
 from backend.options import Options
+from backend.vector import tiles
 from backend.vector.emitter import VectorEmitter, join_operator
-from backend.vector.tiles import (
-    MATRIX,
-    VECTOR,
-    cut,
-    cut_window,
-    for_each_tile,
-    matrix_side,
-    product_name,
-    window_row,
-)
+from backend.vector.tiles import MATRIX, VECTOR
 from backend.vector.vector_patterns import MEMORY, VectorPatternTable, VectorTerm
 from lang.middle.algebra import ZERO
 from lang.middle.ir import Operand
@@ -61,9 +53,8 @@ class VectorUnitLowering(VectorLowering):
     def materialise(self, value: Tensor, name: str = "") -> Window:
         if len(value.type.shape) == MATRIX or not 0 < value.type.shape[0] <= self.tile_limits[VECTOR]:
             return super().materialise(value, name)
-        return self.emitter.to_buffer(
-            self._legalise(value), self.emitter.new_buffer(value.type, value.span, name)
-        )
+        legal = self._legalise(value)
+        return self.emitter.to_buffer(legal, self.emitter.new_buffer(value.type, value.span, name))
 
     def fill(self, target: Window, value: Tensor, backward: bool) -> None:
         shape = value.type.shape
@@ -71,7 +62,7 @@ class VectorUnitLowering(VectorLowering):
             return
 
         def fill_row(row: Operand) -> None:
-            self.fill(window_row(self.build, target, row), self._row(value, row), backward=False)
+            self.fill(tiles.window_row(self.build, target, row), self._row(value, row), backward=False)
 
         can_store = self._can_store(target, len(shape))
         if len(shape) == MATRIX:
@@ -89,9 +80,8 @@ class VectorUnitLowering(VectorLowering):
         scratchpad = self.patterns.scratchpads.get(rank)
         if scratchpad is None:
             return False
-        return self.emitter.space(target) == scratchpad or bool(
-            self.emitter.find_move(MEMORY, scratchpad, target)
-        )
+        in_place = self.emitter.space(target) == scratchpad
+        return in_place or bool(self.emitter.find_move(MEMORY, scratchpad, target))
 
     def reduce(self, name: str, args: Sequence[Tensor]) -> Operand:
         span = self.build.span
@@ -105,14 +95,13 @@ class VectorUnitLowering(VectorLowering):
             self.build.span = span
             return self._scalar.reduce(name, args)
         args = [self._legalise(arg) for arg in args]
-        return self.element(
-            self.emitter.emit_reduction(name, args, min(map(self._tile_size, args)), span), (ZERO,)
-        )
+        result = self.emitter.emit_reduction(name, args, min(map(self._tile_size, args)), span)
+        return self.element(result, (ZERO,))
 
     def element(self, value: Tensor, indices: Sequence[Operand]) -> Operand:
         """Read one element. The scalar core reads only main memory, so one of a buffer goes there first."""
         if isinstance(value, Window) and self.emitter.space(value) != MEMORY:
-            value = self._to_memory(cut_window(self.build, value, 0, indices[0], 1))
+            value = self._to_memory(tiles.cut_window(self.build, value, 0, indices[0], 1))
             indices = (ZERO,)
         return super().element(value, indices)
 
@@ -121,15 +110,15 @@ class VectorUnitLowering(VectorLowering):
         build, emitter = self.build, self.emitter
 
         def tile(start: Operand, size: int) -> None:
-            into = cut_window(build, target, 0, start, size)
-            piece = cut(build, value, 0, start, size)
+            into = tiles.cut_window(build, target, 0, start, size)
+            piece = tiles.cut(build, value, 0, start, size)
             if emitter.space(target) == MEMORY:
                 emitter.emit_move(into, emitter.to_buffer(piece))
             else:
                 emitter.to_buffer(piece, into)
 
         build.span = value.span
-        for_each_tile(build, value.type.shape[0], self._tile_size(value), tile, backward)
+        tiles.for_each_tile(build, value.type.shape[0], self._tile_size(value), tile, backward)
 
     def _tile_size(self, value: Tensor) -> int:
         """Return how many elements of a vector, or rows of a matrix, to do at a time."""
@@ -146,7 +135,7 @@ class VectorUnitLowering(VectorLowering):
 
     def _limit_by_matrix(self, tile: int, product: Product) -> int:
         """Shorten a tile of a product's result if the part of the matrix that it needs would not fit."""
-        side = matrix_side(product)
+        side = tiles.matrix_side(product)
         inner = product.args[1 - side].type.shape[0]
         if tile * inner <= self.tile_limits[MATRIX]:
             return tile
@@ -159,14 +148,11 @@ class VectorUnitLowering(VectorLowering):
 
     def _elements_per_transfer(self, value: Tensor) -> int:
         """Return how many elements of the value's widest array a transfer moves in `TILE_CYCLES`."""
-        sizes = (
-            part.row.array.element.size
-            for part, aligned in subtensors(value)
-            if isinstance(part, Window) and aligned
-        )
+        windows = [part for part, aligned in subtensors(value) if isinstance(part, Window) and aligned]
+        widest = max((window.row.array.element.size for window in windows), default=Element.I32.size)
         load = self.patterns.find_move(self.patterns.scratchpads[VECTOR], MEMORY, Element.I32, VECTOR)
         assert load
-        return max(TILE_CYCLES, TILE_CYCLES * load.instruction.rate // max(sizes, default=Element.I32.size))
+        return max(TILE_CYCLES, TILE_CYCLES * load.instruction.rate // widest)
 
     # Legalisation: working round what the units lack
 
@@ -181,9 +167,8 @@ class VectorUnitLowering(VectorLowering):
         return self._map_args(value, self._legalise)
 
     def _is_wholly_legal(self, matrix: Tensor) -> bool:
-        return MATRIX in self.patterns.scratchpads and all(
-            self._is_legal(part) for part, _ in subtensors(matrix)
-        )
+        has_matrices = MATRIX in self.patterns.scratchpads
+        return has_matrices and all(self._is_legal(part) for part, _ in subtensors(matrix))
 
     def _is_legal(self, value: Tensor) -> bool:
         """Return whether there are instructions for the value's outermost operation."""
@@ -192,27 +177,24 @@ class VectorUnitLowering(VectorLowering):
         patterns = self.patterns
         scratchpad = self.patterns.scratchpads[len(value.type.shape)]
         if isinstance(value, Window):
-            return self.emitter.space(value) == scratchpad or bool(
-                self.emitter.find_move(scratchpad, MEMORY, value)
-            )
+            in_place = self.emitter.space(value) == scratchpad
+            return in_place or bool(self.emitter.find_move(scratchpad, MEMORY, value))
         if isinstance(value, Product):
             return self._is_legal_product(value)
         if isinstance(value, Conditional):
             return all(side.type.shape for side in value.args) or bool(patterns.find_splat(scratchpad))
         term = self.emitter.to_term(value, deep=False)
-        return bool(
-            patterns.cover(term, scratchpad)
-            if isinstance(term, VectorTerm)
-            else patterns.find_splat(scratchpad)
-        )
+        if isinstance(term, VectorTerm):
+            return bool(patterns.cover(term, scratchpad))
+        return bool(patterns.find_splat(scratchpad))
 
     def _is_legal_product(self, product: Product) -> bool:
-        name = product_name(product)
+        name = tiles.product_name(product)
         if not self.patterns.find_vector_call(name, product.type.scalar):
             return False
         if name == "OP":
             return True
-        side = matrix_side(product)
+        side = tiles.matrix_side(product)
         matrix = product.args[side]
         inner = product.args[1 - side].type.shape[0]
         fits = inner <= min(self.tile_limits.values())
@@ -237,7 +219,7 @@ class VectorUnitLowering(VectorLowering):
         if not matrix.type.shape:
             return matrix
         if isinstance(matrix, Window):
-            return window_row(self.build, matrix, row)
+            return tiles.window_row(self.build, matrix, row)
         value_type = ValueType(matrix.type.scalar, matrix.type.shape[1:])
         if isinstance(matrix, Product):
             factor = Splat(self.element(matrix.args[0], (row,)), ValueType(value_type.scalar), matrix.span)
@@ -252,10 +234,7 @@ class VectorUnitLowering(VectorLowering):
             return evolve(value, args=tuple(change(arg) for arg in value.args))
         if isinstance(value, Product):
             return evolve(value, args=(change(value.args[0]), change(value.args[1])))
-        with self.build.guarded_by(value.condition):
-            yes = change(value.args[0])
-        with self.build.guarded_by(self.build.negate(value.condition)):
-            return evolve(value, args=(yes, change(value.args[1])))
+        return evolve(value, args=self.build.both_sides(value.condition, value.args, change))
 
 
 def _unrolled_operations(node: Node) -> float:

@@ -160,9 +160,8 @@ class _AddressRewriter(IRBuilder):
                 alternating.append(Carried(address, Const(buffer.address), other, Value()))
         self.copy(loop.body, new)
         if alternating:
-            head = head.with_notes(
-                f"{len(alternating)} of its scratchpad buffers are doubled, and take turns"
-            )
+            note = f"{len(alternating)} of its scratchpad buffers are doubled, and take turns"
+            head = head.with_notes(note)
         self.close(loop, head, new, alternating)
 
     def visit(self, node: Node, new: Substitution) -> None:

@@ -145,9 +145,8 @@ class _FunctionWriter(ExpressionWriter):
                 self.intervals.learn_size(size)
             if is_kernel:
                 name = self.names[array]
-                self.write(
-                    f"{name} = ({_pointer(array)})__builtin_assume_aligned({name}, {ARRAY_ALIGNMENT});"
-                )
+                aligned = f"__builtin_assume_aligned({name}, {ARRAY_ALIGNMENT})"
+                self.write(f"{name} = ({_pointer(array)}){aligned};")
         self.statements(function.body)
         if function.result:
             self.write(f"return {self.scalar(function.result)};")
@@ -161,27 +160,24 @@ class _FunctionWriter(ExpressionWriter):
         match node:
             case typed.Let(variable, value) if variable.type.shape:
                 elements = self.elements(value)
-                self.fill(
-                    self.variable(variable.type, variable.name, variable), elements, variable.type.shape
-                )
+                target = self.variable(variable.type, variable.name, variable)
+                self.fill(target, elements, variable.type.shape)
             case typed.Let(variable, value):
                 self.intervals.learn_value(variable, value)
                 term = self.scalar(value)
                 qualifier = "" if variable.mutable else "const "
-                self.write(
-                    f"{qualifier}{c_type(variable.type)} {self.declare(variable.name, variable)} = {term};"
-                )
+                name = self.declare(variable.name, variable)
+                self.write(f"{qualifier}{c_type(variable.type)} {name} = {term};")
             case typed.Assign(variable, value) if variable.type.shape:
-                self.fill(
-                    self.elements(typed.Read(variable, node.span)), self.elements(value), variable.type.shape
-                )
+                target = self.elements(typed.Read(variable, node.span))
+                self.fill(target, self.elements(value), variable.type.shape)
             case typed.Assign(variable, value):
                 self.write(f"{self.names[variable]} = {self.scalar(value)};")
             case typed.DeclareArray(array):
                 length = max(1, math.prod(typed.constant_shape(array.sizes) or ()))
                 self.write(f"{TYPES[array.element]} {self.declare(array.name, array)}[{length}] = {{0}};")
-            case typed.Store(target, value):
-                self.store(target, value)
+            case typed.Store():
+                self.store(node.target, node.value)
             case typed.For():
                 self.loop(node)
             case typed.If(condition, then, otherwise):

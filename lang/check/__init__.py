@@ -54,9 +54,8 @@ class _File:
         constants = [name for name, item in self.items.items() if isinstance(item, syntax.Constant)]
         for name in defines:
             if name not in constants:
-                raise Diagnostic(
-                    f"-D {name}: {source.name} has no such constant", hint=suggestion(name, constants)
-                )
+                message = f"-D {name}: {source.name} has no such constant"
+                raise Diagnostic(message, hint=suggestion(name, constants))
         self._defines = defines
         self._checked: dict[str, Entity] = {}
         self._in_progress: dict[str, Scope] = {}
@@ -149,9 +148,8 @@ def _table_entries(
     if isinstance(node, syntax.Entries):
         if not shape or len(node.entries) != shape[0]:
             wanted = f"{shape[0]} entries" if shape else "a number"
-            raise Diagnostic(
-                f"`{table.name}` needs {wanted} here, not a list of {len(node.entries)}", node.span
-            )
+            message = f"`{table.name}` needs {wanted} here, not a list of {len(node.entries)}"
+            raise Diagnostic(message, node.span)
         entries = []
         for row in node.entries:
             entries += _table_entries(row, shape[1:], table, checker)
@@ -163,9 +161,8 @@ def _table_entries(
     value = require_constant(require_type(checker.value(node), entry_type, what), what).value
     least, greatest = table.element.limits
     if not entry_type.is_float and not least <= value <= greatest:
-        raise Diagnostic(
-            f"{value} is outside {table.element.value}, which holds {least} to {greatest}", node.span
-        )
+        message = f"{value} is outside {table.element.value}, which holds {least} to {greatest}"
+        raise Diagnostic(message, node.span)
     return [value]
 
 
@@ -177,9 +174,8 @@ def _choose_kernel(kernels: dict[str, typed.Function], name: str | None, source:
         span = list(kernels.values())[1].span
         raise Diagnostic(f"the file has several kernels: {names}", span, "pick one with `--kernel NAME`")
     if name is not None and name not in kernels:
-        raise Diagnostic(
-            f"{source.name} has no kernel `{name}`", hint=suggestion(name, kernels) or f"it has {names}"
-        )
+        message = f"{source.name} has no kernel `{name}`"
+        raise Diagnostic(message, hint=suggestion(name, kernels) or f"it has {names}")
     return kernels[name or next(iter(kernels))]
 
 

@@ -92,9 +92,8 @@ class ExpressionChecker:
                 what = "a value"
             if node.name in ARITIES:
                 advice = f"it hides the built-in `{node.name}`: rename it"
-            raise Diagnostic(
-                f"`{node.name}` is {what}, not a helper, so it cannot be called", node.span, advice
-            )
+            message = f"`{node.name}` is {what}, not a helper, so it cannot be called"
+            raise Diagnostic(message, node.span, advice)
         _check_arity(node, [len(helper.parameters)])
         self.scope.include(self._helper_sizes[helper], node.span)
         args = [self._argument(arg, to) for arg, to in zip(node.args, helper.parameters, strict=True)]
@@ -110,9 +109,8 @@ class ExpressionChecker:
                 return typed.Read(entity, node.span)
             if isinstance(entity, Constant):
                 return evolve(entity, span=node.span)
-            raise Diagnostic(
-                f"`{node.name}` is a helper, not a value", node.span, f"call it: `{node.name}(...)`"
-            )
+            message = f"`{node.name}` is a helper, not a value"
+            raise Diagnostic(message, node.span, f"call it: `{node.name}(...)`")
         base, indices = split_indices(node)
         whole = self.value(base)
         if len(indices) != len(whole.type.shape):

@@ -42,16 +42,14 @@ def check_operator(name: str, args: Sequence[Expression], span: Span) -> Express
         args = [as_condition(args[0]), *_unify(name, args[1:], span)]
     elif name in ("&&", "||"):
         if any(arg.type.shape for arg in args):
-            raise Diagnostic(
-                f"`{name}` takes scalars only", span, f"on comparisons of vectors, use `{name[0]}`"
-            )
+            message = f"`{name}` takes scalars only"
+            raise Diagnostic(message, span, f"on comparisons of vectors, use `{name[0]}`")
         args = [as_condition(arg) for arg in args]
     elif meaning(name, len(args), I32) is None:
         args = [convert(arg, F32, f"the argument of `{name}`") for arg in args]
     elif meaning(name, len(args), F32) is None and any(arg.type.is_float for arg in args):
-        raise Diagnostic(
-            f"`{name}` is for integers only, and this is given an f32", span, "convert with `i32(x)`"
-        )
+        message = f"`{name}` is for integers only, and this is given an f32"
+        raise Diagnostic(message, span, "convert with `i32(x)`")
     else:
         args = _unify(name, args, span)
     scalar = _RESULT_TYPES.get(name, args[-1].type.scalar)

@@ -119,19 +119,16 @@ class Scope:
         inlined.depth = max(inlined.depth, self.depth - self._base + inner.depth)
         inlined.loops = max(inlined.loops, self.loops + inner.loops)
         if inlined.size > MAX_INLINED_SIZE:
-            raise Diagnostic(
-                f"with helpers inlined, this passes the limit of {MAX_INLINED_SIZE:,} operations", span
-            )
+            message = f"with helpers inlined, this passes the limit of {MAX_INLINED_SIZE:,} operations"
+            raise Diagnostic(message, span)
         if self._base + inlined.depth > MAX_TREE_DEPTH:
-            raise Diagnostic(
-                f"this nests deeper than the limit of {MAX_TREE_DEPTH:,}", span, "split it with `let`"
-            )
+            message = f"this nests deeper than the limit of {MAX_TREE_DEPTH:,}"
+            raise Diagnostic(message, span, "split it with `let`")
         if inlined.loops > MAX_LOOP_DEPTH:
             raise Diagnostic(f"loops nest deeper than the limit of {MAX_LOOP_DEPTH}", span)
 
 
 def redeclaration_error(name: syntax.Name, first: Span) -> Diagnostic:
     """Return the error for a name that was already declared at `first`."""
-    return Diagnostic(
-        f"`{name.name}` is declared twice", name.span, notes=[Note("first declared here", first)]
-    )
+    message = f"`{name.name}` is declared twice"
+    return Diagnostic(message, name.span, notes=[Note("first declared here", first)])

@@ -36,9 +36,8 @@ class StatementChecker(ExpressionChecker):
         returns = node.returns and self.scalar_type(node.returns, "a result")
         last = body[-1] if body and isinstance(body[-1], syntax.Return) else None
         if last and not returns:
-            raise Diagnostic(
-                f"`{name}` declares no result", last.span, "add `-> i32` or `-> f32` before its `{`"
-            )
+            message = f"`{name}` declares no result"
+            raise Diagnostic(message, last.span, "add `-> i32` or `-> f32` before its `{`")
         with self.scope.block():
             statements = self._statements(body[:-1] if last else body)
             if returns and not last:
@@ -80,9 +79,8 @@ class StatementChecker(ExpressionChecker):
                 word = problem.span.text if problem.span else None
                 later_names = [later.name.name for later in nodes[k + 1 :]]
                 if word in later_names and word != node.name.name:
-                    problem.hint = (
-                        f"a size can use only earlier parameters: put `{word}` before `{node.name.name}`"
-                    )
+                    advice = f"put `{word}` before `{node.name.name}`"
+                    problem.hint = f"a size can use only earlier parameters: {advice}"
                 raise
         return tuple(checked)
 
@@ -91,9 +89,8 @@ class StatementChecker(ExpressionChecker):
         if node.type.sizes:
             entity = self.array(node.name, node.type, node.role)
         elif node.role is Role.IN:
-            entity = Variable(
-                node.name.name, self.scalar_type(node.type, "a scalar parameter"), node.name.span
-            )
+            scalar_type = self.scalar_type(node.type, "a scalar parameter")
+            entity = Variable(node.name.name, scalar_type, node.name.span)
         else:
             hint = "return the value, or use an array of one element"
             raise Diagnostic(f"only an array can be `{node.role.value}`", node.name.span, hint)
@@ -146,9 +143,8 @@ class StatementChecker(ExpressionChecker):
         if node.type:
             scalar = self.scalar_type(evolve(node.type, sizes=()), "a value").scalar
             shape = tuple(self.constant_integer(size, "a size") for size in node.type.sizes)
-            value = require_type(
-                value, ValueType(scalar, shape or value.type.shape), f"the value of `{name}`"
-            )
+            wanted = ValueType(scalar, shape or value.type.shape)
+            value = require_type(value, wanted, f"the value of `{name}`")
         if isinstance(value, Constant) and not node.mutable:
             self.scope.declare(node.name, evolve(value, literal=None), Binding.LET)
             return []
@@ -198,9 +194,8 @@ class StatementChecker(ExpressionChecker):
         starts = tuple(self.integer(arg, "a position") for arg in node.args[1:-1])
         value: Expression = self.value(node.args[-1])
         if len(value.type.shape) != len(view.sizes):
-            raise Diagnostic(
-                f"`{node.name}` stores {RANK_NAMES[len(view.sizes)]}, not {value.type}", value.span
-            )
+            message = f"`{node.name}` stores {RANK_NAMES[len(view.sizes)]}, not {value.type}"
+            raise Diagnostic(message, value.span)
         value = convert(value, view.type.scalar, f"an element of `{view.array.name}`")
         pairs = zip(view.sizes, value.type.shape, strict=True)
         if not starts and any(isinstance(size, Constant) and size.value != length for size, length in pairs):
@@ -233,7 +228,6 @@ def _element(node: syntax.Type) -> Element:
     name = node.element
     if name.name not in _ELEMENTS:
         hint = unsupported.NAMES.get(name.name) or suggestion(name.name, _ELEMENTS)
-        raise Diagnostic(
-            f"`{name.name}` is not a type", name.span, hint or f"the types are {', '.join(_ELEMENTS)}"
-        )
+        message = f"`{name.name}` is not a type"
+        raise Diagnostic(message, name.span, hint or f"the types are {', '.join(_ELEMENTS)}")
     return _ELEMENTS[name.name]

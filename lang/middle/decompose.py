@@ -67,6 +67,6 @@ def decompose(
 def _is_defined(form: str | _Form, floating: bool) -> bool:
     if not isinstance(form, tuple):
         return True
-    return (form[0], len(form) - 1, floating) in _PRIMITIVE and all(
-        _is_defined(f, floating) for f in form[1:]
-    )
+    spelling, *operands = form
+    exists = (spelling, len(operands), floating) in _PRIMITIVE
+    return exists and all(_is_defined(operand, floating) for operand in operands)

@@ -54,9 +54,8 @@ class Opcode:
 @cache
 def _instantiate(meaning: str, integer: Type) -> str:
     # Python folds the constants when it compiles the text, so a meaning costs nothing for being generic.
-    return Template(meaning).substitute(
-        bits=integer.bits, mask=integer.mask, min=f"({integer.min})", max=integer.max
-    )
+    facts = {"bits": integer.bits, "mask": integer.mask, "min": f"({integer.min})", "max": integer.max}
+    return Template(meaning).substitute(facts)
 
 
 def round_f32(value: float) -> float:

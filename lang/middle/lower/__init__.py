@@ -32,9 +32,8 @@ def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = V
                 lowering.rows[parameter] = _array_parameter(parameter, lowering)
         result = lowering.body(function)
     arrays = tuple(build.arrays.values())
-    return eliminate_dead_code(
-        ir.Kernel(kernel.signature, scalars, arrays, build.finish(), result, function.span)
-    )
+    lowered = ir.Kernel(kernel.signature, scalars, arrays, build.finish(), result, function.span)
+    return eliminate_dead_code(lowered)
 
 
 def _array_parameter(parameter: typed.Array, lowering: StatementLowering) -> SubArray:

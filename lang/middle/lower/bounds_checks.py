@@ -113,9 +113,8 @@ class BoundsChecker:
         # A size is not negative, so wrapping can have made it smaller than its form only from the modulus on.
         if self._extremes(self.form(size))[1] < _MODULUS:
             ends.append(self.form(size))
-        return never_negative(position) and any(
-            never_negative(end.plus(position, -1).plus(-1)) for end in ends
-        )
+        margins = (end.plus(position, -1).plus(-1) for end in ends)
+        return never_negative(position) and any(map(never_negative, margins))
 
     def find_overrun(self, index: Operand, size: Operand, length: int) -> tuple[bool, int] | None:
         """If `length` elements from `index` surely overrun, return whether at the end, and by how many."""
@@ -168,10 +167,8 @@ class BoundsChecker:
             known = self._build.ranges(value)
             ends = (known.low, known.high)
             if sized and value in self._size_limits:
-                ends = (
-                    max(known.low, self._size_limits[value][0]),
-                    min(known.high, self._size_limits[value][1]),
-                )
+                smallest, largest = self._size_limits[value]
+                ends = (max(known.low, smallest), min(known.high, largest))
             least, greatest = sorted(factor * end for end in ends)
             low, high = low + least, high + greatest
         return low, high

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from attrs import evolve, frozen
 
@@ -25,6 +26,8 @@ _MAX_GUARDED_TRIPS = 8
 _MAX_FACTORS = 8  # a longer conjunction counts as one condition, which keeps deep chains linear
 _OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 
+S = TypeVar("S")
+T = TypeVar("T")
 _Unnamed = Callable[[str], Operand]  # an operation that is emitted once it is told its name
 LoopBody = Callable[[Value, Sequence[Value]], Sequence[Operand]]
 
@@ -89,6 +92,13 @@ class Emitter(IRBuilder):
         self.guard = self.conjoin(before, condition)
         yield
         self.guard = before
+
+    def both_sides(self, condition: Operand, sides: Sequence[S], emit: Callable[[S], T]) -> tuple[T, T]:
+        """Emit the first side where the condition holds, and the second where it does not."""
+        with self.guarded_by(condition):
+            yes = emit(sides[0])
+        with self.guarded_by(self.negate(condition)):
+            return yes, emit(sides[1])
 
     def to_boolean(self, value: Operand) -> Operand:
         return self.op("ne", value, ZERO)

@@ -110,11 +110,8 @@ class ExpressionLowering(ABC):
                 return Product((left, right), node.type, node.span)
             case typed.Apply("?:", (test, then, otherwise)) if not test.type.shape:
                 condition = self.condition(test)
-                with self.build.guarded_by(condition):
-                    yes = self.tensor(then)
-                with self.build.guarded_by(self.build.negate(condition)):
-                    no = self.tensor(otherwise)
-                return Conditional(condition, (yes, no), node.type, node.span)
+                sides = self.build.both_sides(condition, (then, otherwise), self.tensor)
+                return Conditional(condition, sides, node.type, node.span)
         assert isinstance(node, typed.Apply)
         args = self._tensors(node.args)
         if isinstance(args[-1], Splat):
@@ -136,10 +133,7 @@ class ExpressionLowering(ABC):
                 second = self.condition(node.args[1])
             build.span = node.span
             return build.op("and" if node.name == "&&" else "or", first, second, name=name)
-        with build.guarded_by(first):
-            yes = self.scalar(node.args[1])
-        with build.guarded_by(build.negate(first)):
-            no = self.scalar(node.args[2])
+        yes, no = build.both_sides(first, node.args[1:], self.scalar)
         build.span = node.span
         return build.op("select", first, yes, no, name=name or _label(node.span))
 

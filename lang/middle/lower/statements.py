@@ -132,10 +132,9 @@ class StatementLowering(ExpressionLowering):
 
     def _let_tensor(self, node: typed.Let, uses: _TensorUses, position: int) -> None:
         value = self.tensor(node.value)
-        delayed = not node.variable.mutable and self._can_delay(value, node.variable, uses, position)
-        self.tensors[node.variable] = (
-            value if delayed else self.vectors.materialise(value, node.variable.name)
-        )
+        if node.variable.mutable or not self._can_delay(value, node.variable, uses, position):
+            value = self.vectors.materialise(value, node.variable.name)
+        self.tensors[node.variable] = value
 
     def _can_delay(self, value: Tensor, variable: typed.Variable, uses: _TensorUses, position: int) -> bool:
         """Return whether a named vector may be computed where it is read, rather than stored."""
@@ -177,11 +176,9 @@ class StatementLowering(ExpressionLowering):
 
     def _undo_after_break(self, stays: Operand, before: _State) -> None:
         """Undo the assignments made since `before`, unless control stayed in the loop."""
-        self.state = {
-            v: self._merge_after_break(stays, self.state[v], old, v.name) for v, old in before.items()
-        }
+        self.state = {v: self._merge_on_break(stays, self.state[v], old, v.name) for v, old in before.items()}
 
-    def _merge_after_break(self, stays: Operand, new: Operand, old: Operand, name: str) -> Operand:
+    def _merge_on_break(self, stays: Operand, new: Operand, old: Operand, name: str) -> Operand:
         """Return `new` where control stayed in the loop, and `old` where it left."""
         build = self.build
         for opcode in ("add", "sub", "xor", "or"):

@@ -74,11 +74,8 @@ class VectorLowering:
 
     def reduce(self, name: str, args: Sequence[Tensor]) -> Operand:
         """Emit `VDOT`, `VSUM` or `VMAX`, and return the result."""
-        return self._accumulate(
-            {"VDOT": "mac", "VSUM": "+", "VMAX": "max"}[name],
-            args[0],
-            lambda k: [self.element(arg, (k,)) for arg in args],
-        )
+        operator = {"VDOT": "mac", "VSUM": "+", "VMAX": "max"}[name]
+        return self._accumulate(operator, args[0], lambda k: [self.element(arg, (k,)) for arg in args])
 
     def element(self, value: Tensor, indices: Sequence[Operand]) -> Operand:
         """Emit the computation of one element of the value."""
@@ -95,27 +92,24 @@ class VectorLowering:
                 build.span = value.span
                 return build.apply(value.name, args, value.args[-1].type.scalar)
             case Conditional():
-                with build.guarded_by(value.condition):
-                    yes = self.element(value.args[0], indices)
-                with build.guarded_by(build.negate(value.condition)):
-                    no = self.element(value.args[1], indices)
+                yes, no = build.both_sides(value.condition, value.args, lambda x: self.element(x, indices))
                 return build.op("select", value.condition, yes, no)
         return self._product(value, indices)
 
     def _product(self, value: Product, indices: Sequence[Operand]) -> Operand:
         left, right = value.args
+
+        def factors(in_left: Sequence[Operand], in_right: Sequence[Operand]) -> list[Operand]:
+            return [self.element(left, in_left), self.element(right, in_right)]
+
         self.build.span = value.span
         if len(indices) == 2:
-            factors = [self.element(left, indices[:1]), self.element(right, indices[1:])]
+            operands = factors(indices[:1], indices[1:])
             self.build.span = value.span
-            return self.build.apply("*", factors, value.type.scalar)
+            return self.build.apply("*", operands, value.type.scalar)
         if len(left.type.shape) == 2:
-            return self._accumulate(
-                "mac", right, lambda k: [self.element(left, (*indices, k)), self.element(right, (k,))]
-            )
-        return self._accumulate(
-            "mac", left, lambda k: [self.element(left, (k,)), self.element(right, (k, *indices))]
-        )
+            return self._accumulate("mac", right, lambda k: factors((*indices, k), (k,)))
+        return self._accumulate("mac", left, lambda k: factors((k,), (k, *indices)))
 
     def _accumulate(
         self, spelling: str, vector: Tensor, operands: Callable[[Operand], list[Operand]]
@@ -139,9 +133,8 @@ class VectorLowering:
         return build.loop(LoopHead(Const(vector.type.shape[0]), "k"), [(name, start)], body)[0]
 
     def _offset_indices(self, window: Window, indices: Sequence[Operand]) -> list[Operand]:
-        return [
-            self.build.op("add", start, index) for start, index in zip(window.starts, indices, strict=True)
-        ]
+        pairs = zip(window.starts, indices, strict=True)
+        return [self.build.op("add", start, index) for start, index in pairs]
 
     def _read_lead(self, source: Window, aligned: bool, target: Window) -> int | None:
         """Return how far reading runs ahead of writing: 0 if any order will do, and None if none may."""
