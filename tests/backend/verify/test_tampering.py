@@ -167,3 +167,11 @@ def test_a_break_that_is_always_taken_raises_no_false_alarm(target):
     text = "kernel k(n: i32, inout a: i32[n]) { for i in 0..n { a[i] += 1; if 1 { break } } }"
     compilation = compile_kernel(check(Source("k.k", text)), load_machine(target), Options(unroll=1))
     assert verify(compilation, compilation.generated.program)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_fused_sum_whose_addend_is_known_to_be_zero_raises_no_false_alarm(target):
+    """Taken apart, the sum then comes to its own product, which is an operand of the whole."""
+    text = "kernel k(n: i32) -> i32 { var v = 1\n for i in 0..n { v = v * 3 + (v == -1) }\n return v }"
+    compilation = compile_kernel(check(Source("k.k", text)), load_machine(target), Options(unroll=1))
+    assert verify(compilation, compilation.generated.program)
