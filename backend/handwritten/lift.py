@@ -38,7 +38,7 @@ def lift(
 ) -> LiftedLoop:
     """Return a loop's body in SSA form. `count` holds its trip count, and `live` is what is read after it."""
     sequence = [operation for bundle in body for operation in _sequentialise(source.machine, bundle)]
-    accesses, memory = memory_order(sequence, source, span)
+    accesses, memory = memory_order(sequence, source)
     names = _SsaNames(source.machine)
     operations = []
     for node, operation in enumerate(sequence):

@@ -15,14 +15,12 @@ from attrs import frozen
 
 from asm.program import Operation, Program
 from backend.handwritten.liveness import registers_written
-from backend.mir import Access, MemoryEdge
+from backend.mir import Access, MemoryEdge, PseudoSource
 from isa.meaning import Apply, Assign, Expr, Literal, Load, Ref, Store, refs
 from isa.model import Register
-from lang.diagnostics import Span
 from lang.middle.analysis.affine import Polynomial
 from lang.middle.analysis.distance import dependence_distance
-from lang.middle.ir import Array, Value
-from lang.signature import Element, Role
+from lang.middle.ir import Value
 
 
 @frozen
@@ -37,7 +35,7 @@ class _Reference:
 
 
 def memory_order(
-    operations: Sequence[Operation], program: Program, span: Span
+    operations: Sequence[Operation], program: Program
 ) -> tuple[dict[int, Access], tuple[MemoryEdge, ...]]:
     """Return the access of each operation that has one, by position, and the edges between them."""
     start: defaultdict[Register, Value] = defaultdict(Value)
@@ -57,7 +55,7 @@ def memory_order(
                 return evaluate(left, operation) - evaluate(right, operation)
         return Polynomial.of(Value())
 
-    memory = Array("memory", Element.I8, 1, Role.INOUT, span)
+    memory = PseudoSource("memory")
     references = []
     for node, operation in enumerate(operations):
         effects = operation.instruction.effects

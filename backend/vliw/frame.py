@@ -15,14 +15,13 @@ from functools import cache
 from attrs import evolve, field, frozen
 
 from asm.program import Origin
-from backend.mir import Access, Operation, Temp
+from backend.mir import Access, Operation, PseudoSource, Temp
 from backend.select import InstrBuilder
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.lir import AllocatedInstr, Instr, Location, Move, Renames, ties
 from isa.model import Machine, Register
-from lang.diagnostics import Diagnostic, Span
-from lang.middle import ir
-from lang.signature import Element, Role
+from lang.diagnostics import Diagnostic
+from lang.signature import Element
 
 SLOT_BYTES = Element.I32.size
 FAR_OFFSET = 2048  # an address that only a frame of hundreds of slots reaches
@@ -131,11 +130,13 @@ class Frame:
     def _mark_accesses(
         self, operations: Sequence[Operation], slot: int, origin: Origin, note: str
     ) -> list[Operation]:
-        array = _slot_array(slot, self.machine.span)
+        memory = _slot_memory(slot)
         marked = list(operations)
         for at, op in enumerate(operations):
             if op.instruction.loads or op.instruction.stores:
-                marked[at] = evolve(op, access=Access(array, op.instruction.stores), origin=origin, note=note)
+                marked[at] = evolve(
+                    op, access=Access(memory, op.instruction.stores), origin=origin, note=note
+                )
         return marked
 
     def _assign_registers(
@@ -196,6 +197,6 @@ def _count_by_class(operations: Sequence[Operation], ignored: Collection[Temp]) 
 
 
 @cache
-def _slot_array(slot: int, span: Span) -> ir.Array:
-    """Return the array that stands for one slot, so that only accesses of the same slot are ordered."""
-    return ir.Array("spill", Element.I32, 1, Role.LOCAL, span)
+def _slot_memory(slot: int) -> PseudoSource:
+    """Return what stands for one slot, so that only accesses of the same slot are ordered."""
+    return PseudoSource("spill")

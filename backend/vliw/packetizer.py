@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve, frozen
 
 from asm.program import Bundle
+from backend.mir import MemoryObject
 from backend.schedule.graph import DependenceGraph, Edge, Node
 from backend.schedule.list_scheduler import list_schedule
 from backend.vliw.ddg import output_delay
@@ -30,7 +31,6 @@ from backend.vliw.lir import (
 )
 from isa.meaning import Barrier, Branch, Halt, SetCount, SkipLoop
 from isa.model import HazardPolicy, Instruction, Machine, Operand, Register, RegisterKind, UnitUse, delay
-from lang.middle.ir import Array
 
 
 @frozen
@@ -295,7 +295,7 @@ class _Packetizer:
                 writer[register] = node, 0, operand
 
     def _memory_edges(self) -> Iterator[Edge]:
-        before: dict[Array, list[int]] = defaultdict(list)
+        before: dict[MemoryObject, list[int]] = defaultdict(list)
         for node, allocated in enumerate(self._pending):
             if access := allocated.operation.access:
                 for source in dict.fromkeys(n for array in access.arrays for n in before[array]):
