@@ -15,8 +15,9 @@ from asm.tokens import LineScanner
 from isa.load import builtin_names, load_machine, load_released
 from isa.model import Machine, Register, fits_word
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
-from lang.middle.opcodes import Number, round_f32, wrap
+from lang.middle.opcodes import round_f32, wrap
 from lang.signature import Element, Parameter, Role, Signature
+from lang.types import Number
 
 _FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)", re.IGNORECASE)
 _FINGERPRINT = re.compile("[0-9a-f]{16}")

@@ -12,8 +12,8 @@ from attrs import field, frozen
 
 from isa.model import PE, Instruction, Label, LabelKind, Machine, Operand, Register, RegisterKind, Value
 from lang.diagnostics import Span
-from lang.middle.opcodes import Number
 from lang.signature import Element, Role, Signature
+from lang.types import Number
 
 FORMAT = 1  # of assembly text
 ARRAY_ALIGNMENT = 8

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 
 from attrs import frozen
 
-from lang.middle.opcodes import Number
 from lang.signature import Element
+from lang.types import Number
 
 
 @frozen

@@ -8,8 +8,8 @@ from typing import Any
 
 from asm.host import READ_ONLY, UNDEFINED, WRITABLE, MappedRegion
 from asm.wording import counted
-from lang.middle.opcodes import Number
 from lang.signature import Element
+from lang.types import Number
 
 _TYPE_CODES: dict[Element, Any] = {  # those of `array` and `memoryview`
     Element.I8: "b",

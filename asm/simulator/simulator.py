@@ -26,8 +26,9 @@ from asm.validate import validate
 from isa.meaning import Load, Store
 from isa.model import WORD_BYTES, HazardPolicy, Machine, Register
 from lang.diagnostics import Diagnostic
-from lang.middle.opcodes import Number, bits_float
+from lang.middle.opcodes import bits_float
 from lang.signature import Element, Role
+from lang.types import Number
 
 MAX_CYCLES = 50_000_000
 _PRESERVED_PATTERN = 0x5A5A0000  # what the registers that must be preserved start as

@@ -25,7 +25,8 @@ from isa.model import ImmediateKind
 from lang.middle.algebra import MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, Ranges
 from lang.middle.ir import Const, Op, Operand, Value
-from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, Number, float_bits, wrap
+from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, float_bits, wrap
+from lang.types import Number
 
 Bindings = dict[tuple[str, int], Operand]  # by an operand's name and lane
 Args = tuple[Operand, ...]

@@ -46,14 +46,14 @@ def constant_int(operand: Operand | None) -> int | None:
     return operand.value if isinstance(operand, Const) and isinstance(operand.value, int) else None
 
 
-def canonical(opcode: str, args: tuple[Operand, ...]) -> tuple[str, tuple[Operand, ...]]:
+def canonicalise(opcode: str, args: tuple[Operand, ...]) -> tuple[str, tuple[Operand, ...]]:
     """Return the same operation with its constant on the right."""
     if len(args) == 2 and isinstance(args[0], Const) and (opcode in MIRRORED or OPCODES[opcode].commutative):
         return MIRRORED.get(opcode, opcode), args[::-1]
     return opcode, args
 
 
-def simplified(build: IRBuilder, opcode: str, args: tuple[Operand, ...]) -> Operand | None:
+def simplify(build: IRBuilder, opcode: str, args: tuple[Operand, ...]) -> Operand | None:
     """Return a simpler operand that equals a canonical operation, or None if no identity applies."""
     constants = [arg.value for arg in args if isinstance(arg, Const)]
     if len(constants) == len(args):

@@ -95,7 +95,7 @@ class IRBuilder:
 
     def op(self, opcode: str, *args: Operand, name: str = "") -> Operand:
         """Return the operation's result, which is a constant or an existing value wherever it can be."""
-        opcode, args = algebra.canonical(opcode, args)
+        opcode, args = algebra.canonicalise(opcode, args)
         if simpler := self.simplified(opcode, args):
             return simpler
         known = self.ranges.of_op(opcode, args)
@@ -105,7 +105,7 @@ class IRBuilder:
 
     def simplified(self, opcode: str, args: tuple[Operand, ...]) -> Operand | None:
         """Return something simpler that equals the operation, if there is such. Subclasses add rules."""
-        return algebra.simplified(self, opcode, args)
+        return algebra.simplify(self, opcode, args)
 
     def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:
         """Emit exactly this operation: numbered and hoisted, but not simplified."""

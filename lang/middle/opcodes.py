@@ -17,8 +17,7 @@ from string import Template
 
 from attrs import frozen
 
-from lang.types import F32, I32, Type
-from lang.types import Number as Number
+from lang.types import F32, I32, Number, Type
 
 INT_MIN, INT_MAX = I32.min, I32.max
 wrap = I32.wrap
