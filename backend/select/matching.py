@@ -21,7 +21,7 @@ from backend.select.patterns import (
     Presets,
 )
 from isa.meaning import Apply, Expr, Literal, Ref
-from isa.model import ImmediateKind
+from isa.model import WORD_BITS, ImmediateKind
 from lang.middle.algebra import MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, Ranges
 from lang.middle.ir import Const, Op, Operand, Value
@@ -34,7 +34,6 @@ Spelling = tuple[str, Args]  # one way to write an operation: an opcode and its 
 # What a pattern can find below a root: None for a constant, or else the opcodes that it may absorb there.
 Shape = frozenset[str] | None
 
-WORD_BITS = 32
 SIGN_BIT = WORD_BITS - 1  # also the mask of a shift count
 WORD_MASK = (1 << WORD_BITS) - 1
 
