@@ -5,6 +5,7 @@ import pytest
 from asm.parser import parse_program
 from asm.simulator import Simulator
 from backend.options import Options
+from backend.select.instr_info import InstrInfo
 from backend.strategies import compile_kernel
 from isa.load import load_machine
 from isa.model import ExportFormat
@@ -42,6 +43,15 @@ def test_only_an_unlinked_machine_gets_fixed_addresses(linked):
     kernel = check(Source("k.k", "kernel k(a: i32[4]) -> i32 { return a[0] + a[3] }"))
     program = compile_kernel(kernel, load_machine("vliw4", {"linked": linked}), Options()).generated.program
     assert [array.address is None for array in program.arrays] == [linked]
+
+
+@pytest.mark.parametrize(
+    ("settings", "classes"),
+    [({}, ("d", "r")), ({"convention.data": "r"}, ("r", "r")), ({"convention.address": "d"}, ("d", "d"))],
+)
+def test_a_stated_class_replaces_the_default(settings, classes):
+    info = InstrInfo(load_machine("sc140", settings))
+    assert (info.data_class, info.address_class) == classes
 
 
 @pytest.mark.parametrize(("name", "words"), [("q", "has no class `q`"), ("p", "cannot keep values in `p`")])
