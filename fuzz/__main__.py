@@ -24,7 +24,7 @@ from attrs import evolve
 from fuzz import differential, exports, loops, readers
 from fuzz.machines import TINY, machine_of, target_names
 from fuzz.verdicts import Kind, Verdict
-from kc.flags import words_for
+from kc.flags import format_flags
 from lang.check import check
 from lang.diagnostics import Source
 from lang.outputs import nested
@@ -91,14 +91,21 @@ def _save_machine(case: differential.Case, stem: Path) -> str:
 
 
 def _save_loop(case: differential.Case, stem: Path) -> None:
-    command = ["kc", "pipeline", f"{stem}.s", "--target", _save_machine(case, stem), *words_for(case.options)]
+    command = [
+        "kc",
+        "pipeline",
+        f"{stem}.s",
+        "--target",
+        _save_machine(case, stem),
+        *format_flags(case.options),
+    ]
     comment = machine_of(case.variant).style.comment
     Path(f"{stem}.s").write_text(f"{comment} {shlex.join(command)}\n{case.kernel}\n")
 
 
 def _save_kernel(case: differential.Case, stem: Path) -> None:
     command = ["kc", "run", f"{stem}.k", "--target", _save_machine(case, stem), "--input", f"{stem}.jsonl"]
-    Path(f"{stem}.k").write_text(f"# {shlex.join([*command, *words_for(case.options)])}\n{case.kernel}\n")
+    Path(f"{stem}.k").write_text(f"# {shlex.join([*command, *format_flags(case.options)])}\n{case.kernel}\n")
     signature = check(Source("fuzzed.k", str(case.kernel))).signature
     cases = (_as_json(signature, inputs) for inputs in differential.inputs_of(case.seed, signature))
     Path(f"{stem}.jsonl").write_text("".join(json.dumps({"input": inputs}) + "\n" for inputs in cases))

@@ -26,8 +26,8 @@ from fuzz.tree import Block, with_simpler_expressions, without_statements
 from fuzz.verdicts import Kind, Verdict, guarded
 from isa.model import Machine
 from kc.build import Build, build
-from kc.views.html.page import page
-from kc.views.listing import listing
+from kc.views.html.page import render_page
+from kc.views.listing import render_listing
 from kc.views.terminal import WIDTH, plain
 from lang import typed
 from lang.arithmetic import Number, single
@@ -178,10 +178,10 @@ def _compare_runs(built: Build, seed: int) -> Verdict:
 def _check_explanation(compilation: Compilation) -> None:
     for result in compilation.generated.loops:
         assert result.ii >= max(result.bounds.mii, result.lower_bound), "an II is below its lower bound"
-    assert max(map(len, plain(listing(compilation, None, ())).splitlines())) <= WIDTH, (
+    assert max(map(len, plain(render_listing(compilation, None, ())).splitlines())) <= WIDTH, (
         "the listing is too wide"
     )
-    page(compilation, None)
+    render_page(compilation, None)
 
 
 def shrink(case: Case, verdict: Verdict, budget: int, judge: Callable[[Case], Verdict] = judge) -> Case:

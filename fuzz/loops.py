@@ -21,7 +21,7 @@ from fuzz.machines import Variant, machine_of, timing_choices, valid_variant
 from fuzz.tree import Block, Phrase, phrase
 from fuzz.verdicts import Kind, Verdict, guarded
 from kc.cli import execute
-from kc.flags import words_for
+from kc.flags import format_flags
 from lang.diagnostics import Diagnostic, Source
 from lang.files import read_source
 from lang.outputs import difference
@@ -172,7 +172,7 @@ def _judge(case: Case) -> Verdict:
         source.write_text(f"{case.kernel}\n")
         words = ["pipeline", str(source), "--target", machine.reference, "-o", str(output)]
         try:
-            execute([*words, *words_for(case.options)])
+            execute([*words, *format_flags(case.options)])
         except Diagnostic as problem:
             return Verdict.of(Kind.WRONG if "disagrees" in problem.message else Kind.REFUSED, problem)
         text = read_source(output)

@@ -16,9 +16,9 @@ from kc.analysis.advice import advise
 from kc.build import Build, build
 from kc.flags import check_options
 from kc.measurement import Measurement
-from kc.views.listing import listing
-from kc.views.report import report
-from kc.views.summary import overview
+from kc.views.listing import render_listing
+from kc.views.report import kernel_report
+from kc.views.summary import render_overview
 from kc.views.terminal import plain
 from lang.check import check
 from lang.diagnostics import Diagnostic
@@ -56,28 +56,28 @@ class CompiledKernel:
 
     @property
     def assembly(self) -> str:
-        """The text that `kc compile -o` writes."""
+        """Return the text that `kc compile -o` writes."""
         return self._built.assembly
 
     @property
     def report(self) -> dict[str, Any]:
-        """The figures that `kc compile --report` writes."""
-        return report(self._built.compilation, self._measured)
+        """Return the figures that `kc compile --report` writes."""
+        return kernel_report(self._built.compilation, self._measured)
 
     @cached_property
     def listing(self) -> str:
-        """What `kc compile` prints, without colour."""
-        return plain(listing(self._built.compilation, None, advise(self._built)))
+        """Return what `kc compile` prints, without colour."""
+        return plain(render_listing(self._built.compilation, None, advise(self._built)))
 
     @property
     def html(self) -> str:
-        """The page that `kc compile --html` writes."""
-        from kc.views.html.page import page  # imported late, to keep start-up light
+        """Return the page that `kc compile --html` writes."""
+        from kc.views.html.page import render_page  # imported late, to keep start-up light
 
-        return page(self._built.compilation, self._measured)
+        return render_page(self._built.compilation, self._measured)
 
     def run(self, /, **inputs: Any) -> Result:
-        """Simulates the assembly on numbers, nested lists or NumPy arrays, which it leaves unchanged.
+        """Simulate the assembly on numbers, nested lists or NumPy arrays, which are left unchanged.
 
         `out` arrays may be left out. Raises `kc.Error` for an input of the wrong shape or range, for an error
         in the kernel such as an index out of range, or if the outputs are not the reference interpreter's.
@@ -93,10 +93,10 @@ class CompiledKernel:
 
     @cached_property
     def _measured(self) -> Measurement | None:
-        return self._built.measured({})
+        return self._built.measure({})
 
     def __repr__(self) -> str:
-        return plain(overview(self._built.compilation)).rstrip()
+        return plain(render_overview(self._built.compilation)).rstrip()
 
     def _repr_html_(self) -> str:
         from htpy import iframe  # imported late, to keep start-up light
@@ -124,7 +124,7 @@ def compile(
     effort: Effort = "normal",
     seed: int = 0,
 ) -> CompiledKernel:
-    """Compiles a kernel for a built-in target or an ISA file.
+    """Compile a kernel for a built-in target or an ISA file.
 
     `source` is the kernel's text, or the path of a file: any path object, or a string of one line with no
     `{`. The keywords are the flags of `kc compile`. Raises `kc.Error` for a mistake in the kernel or the ISA

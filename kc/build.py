@@ -1,4 +1,7 @@
-"""A compiled kernel with its assembly text, and the running of that text against the interpreter."""
+"""A compiled kernel with its assembly text, and the running of that text against the interpreter.
+
+The simulator and the interpreter are imported where they are used, to keep start-up light.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +28,13 @@ if TYPE_CHECKING:  # compiling alone needs neither the simulator nor the interpr
     from asm.simulator import RunResult, Simulator
 
 
-MOST_UNASKED = 1_000_000  # operations that are simulated for a report that did not ask for them
+MAX_UNREQUESTED_OPERATIONS = 1_000_000  # the most to simulate for a report when no `--set` asks for it
 
 
 @frozen(eq=False)
 class Build:
+    """A kernel and what it was compiled to."""
+
     kernel: typed.Kernel
     compilation: Compilation
 
@@ -43,7 +48,7 @@ class Build:
 
     @cached_property
     def simulator(self) -> Simulator:
-        """Made from the text, so that what runs is what the user gets."""
+        """Return a simulator made from the text, so that what runs is what the user gets."""
         from asm.parser import parse_program
         from asm.simulator import Simulator
 
@@ -51,10 +56,11 @@ class Build:
         return Simulator(parse_program(source, self.compilation.machine))
 
     def check_fit(self, scalars: Mapping[str, object]) -> None:
-        """Refuses arrays that the machine cannot hold, before any time is spent on filling them."""
+        """Refuse arrays that the machine cannot hold, before any time is spent on filling them."""
         check_fit(self.program, memory_map(self.program, scalars).regions, {})
 
-    def made_up(self, settings: Mapping[str, str]) -> Values:
+    def random_inputs(self, settings: Mapping[str, str]) -> Values:
+        """Return seeded data that fits the machine, with the scalars that `settings` fix."""
         from lang.random_inputs import seeded_scalars
 
         seed = self.compilation.options.seed
@@ -62,7 +68,7 @@ class Build:
         return seeded_inputs(self.kernel, settings, seed)
 
     def verified(self, inputs: Values) -> RunResult:
-        """The simulator's outcome, once its outputs are known to be the interpreter's."""
+        """Simulate a call, and return its result once its outputs are known to be the interpreter's."""
         from lang.interpreter import interpret
         from lang.outputs import difference
 
@@ -79,12 +85,12 @@ class Build:
             raise Diagnostic(f"the compiled code disagrees with the interpreter: {wrong}", hint=hint)
         return outcome
 
-    def measured(self, settings: Mapping[str, str]) -> Measurement | None:
-        """On made-up data. Unless `settings` ask for it, gives None where that is slow or cannot be done."""
-        if not settings and estimate_operations(self.compilation.lowered.body) > MOST_UNASKED:
+    def measure(self, settings: Mapping[str, str]) -> Measurement | None:
+        """Simulate a call on random data. Without `settings`, return None if that is slow or fails."""
+        if not settings and estimate_operations(self.compilation.lowered.body) > MAX_UNREQUESTED_OPERATIONS:
             return None
         try:
-            inputs = self.made_up(settings)
+            inputs = self.random_inputs(settings)
             outcome = self.simulator.run(inputs)
         except Diagnostic:
             if settings:
@@ -94,11 +100,12 @@ class Build:
 
 
 def build(kernel: typed.Kernel, machine: Machine, options: Options, progress: Progress = quiet) -> Build:
+    """Compile a checked kernel for a machine."""
     return Build(kernel, compile_kernel(kernel, machine, options, progress))
 
 
 def seeded_inputs(kernel: typed.Kernel, settings: Mapping[str, str], seed: int) -> Values:
-    """Made-up data on which the kernel has no error."""
+    """Return random data on which the kernel has no error."""
     from lang.interpreter import interpret
     from lang.random_inputs import seeded_case
 

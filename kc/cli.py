@@ -17,10 +17,16 @@ from importlib import import_module
 from kc import __version__
 from kc.commands import COMMANDS, UsageError, new_parser, parser_for
 
-BAD_INPUT, BAD_USAGE, FAULT, INTERRUPTED, BROKEN_PIPE = 1, 2, 70, 130, 141
+# Exit statuses. The last two are what a shell gives for the signals SIGINT and SIGPIPE.
+BAD_INPUT = 1
+BAD_USAGE = 2
+FAULT = 70
+INTERRUPTED = 130
+BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, by default the process's own, and return its exit status."""
     if argv is None:
         _prepare_process()
     try:
@@ -41,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def execute(words: list[str]) -> int:
-    """Runs a command, and lets whatever it raises through."""
+    """Run a command, and let whatever it raises through."""
     parser = parser_for(words[0])
     try:
         return int(import_module(f"kc.commands.{words[0]}").run(parser.parse_args(words[1:])))
@@ -59,6 +65,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _without_command(words: list[str]) -> int:
+    """Answer `--help` and `--version`, or say that a command is missing or unknown."""
     parser = new_parser("kc", "A retargetable software-pipelining compiler and assembler toolchain.")
     parser.usage = "kc COMMAND [ARGUMENTS]"
     parser.epilog = "\n".join(
@@ -90,11 +97,12 @@ def _prepare_process() -> None:
 
 
 def _abandon_output() -> None:
-    """Keeps the interpreter from failing again when it flushes standard output at exit."""
+    """Keep the interpreter from failing again when it flushes standard output at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _report(problem: Exception) -> int:
+    """Print an error as the user's or as kc's own, and return the exit status for it."""
     import errno
     import traceback
 

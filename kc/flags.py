@@ -11,10 +11,14 @@ from attrs import fields_dict
 from backend.options import Effort, Objective, Options, Placer, Scheduler
 from lang.signature import Signature
 
+_MOST_DIGITS = 18  # so that any number fits 64 bits
+
 
 def whole_number(least: int) -> Callable[[str], int]:
+    """Return an argparse type for whole numbers of at least `least`."""
+
     def convert(word: str) -> int:
-        if not (word.isascii() and word.isdigit() and len(word) < 19 and int(word) >= least):
+        if not (word.isascii() and word.isdigit() and len(word) <= _MOST_DIGITS and int(word) >= least):
             raise ArgumentTypeError(f"expected a whole number of at least {least}, not `{word}`")
         return int(word)
 
@@ -22,17 +26,18 @@ def whole_number(least: int) -> Callable[[str], int]:
 
 
 def assignment(word: str) -> tuple[str, str]:
+    """Split `NAME=VALUE`, as an argparse type."""
     name, _, value = (part.strip() for part in word.partition("="))
     if not name or not value:
         raise ArgumentTypeError(f"expected NAME=VALUE, not `{word}`")
     return name, value
 
 
-def _unroll(word: str) -> int | None:
+def _parse_unroll(word: str) -> int | None:
     return None if word == "auto" else whole_number(1)(word)
 
 
-def _off(name: str, meaning: str) -> tuple[str, dict[str, Any]]:
+def _switch_off(name: str, meaning: str) -> tuple[str, dict[str, Any]]:
     return f"--no-{name}", {"action": "store_false", "help": meaning}
 
 
@@ -45,10 +50,13 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "scheduler": _one_of("scheduler", Scheduler, "the modulo scheduler"),
     "placer": _one_of("placer", Placer, "how loads, stores and arrays are placed on a mesh"),
     "objective": _one_of("objective", Objective, "what to minimise"),
-    "unroll": ("--unroll", {"type": _unroll, "metavar": "auto|N", "help": "the factor for inner loops"}),
-    "split": _off("split", "do not split recurrences: each value keeps one register"),
-    "expand": _off("expand", "do not use modulo variable expansion"),
-    "pipeline": _off("pipeline", "finish each iteration before the next starts"),
+    "unroll": (
+        "--unroll",
+        {"type": _parse_unroll, "metavar": "auto|N", "help": "the factor for inner loops"},
+    ),
+    "split": _switch_off("split", "do not split recurrences: each value keeps one register"),
+    "expand": _switch_off("expand", "do not use modulo variable expansion"),
+    "pipeline": _switch_off("pipeline", "finish each iteration before the next starts"),
     "cores": ("--cores", {"type": whole_number(1), "metavar": "N", "help": "divide loops among N cores"}),
     "fast_math": ("--fast-math", {"action": "store_true", "help": "allow f32 arithmetic to be reassociated"}),
     "effort": _one_of("effort", Effort, "how long to search"),
@@ -57,6 +65,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def add_target(parser: ArgumentParser, *, required: bool = True) -> None:
+    """Add `--target`."""
     parser.add_argument(
         "--target",
         required=required,
@@ -66,7 +75,7 @@ def add_target(parser: ArgumentParser, *, required: bool = True) -> None:
 
 
 def add_flags(parser: ArgumentParser, *names: str) -> None:
-    """Only some of the compilation flags, named by their fields in `Options`."""
+    """Add only some of the compilation flags, named by their fields in `Options`."""
     group = parser.add_argument_group("compilation")
     for name in names:
         flag, details = _FLAGS[name]
@@ -74,6 +83,7 @@ def add_flags(parser: ArgumentParser, *names: str) -> None:
 
 
 def add_compilation_flags(parser: ArgumentParser) -> None:
+    """Add `--kernel`, `-D` and a flag for every field of `Options`."""
     parser.add_argument("--kernel", metavar="NAME", help="the kernel to take from a file that has several")
     parser.add_argument(
         "-D",
@@ -88,6 +98,7 @@ def add_compilation_flags(parser: ArgumentParser) -> None:
 
 
 def options_from(args: Namespace) -> Options:
+    """Return the options that the flags give. Those that a command lacks keep their defaults."""
     return Options(**{name: value for name, value in vars(args).items() if name in fields_dict(Options)})
 
 
@@ -96,7 +107,7 @@ def defines_from(args: Namespace) -> dict[str, str]:
 
 
 def check_options(options: Options) -> None:
-    """Holds options that did not come through the flags to the same rules."""
+    """Raise `ValueError` if options that did not come through the flags break the flags' rules."""
     for name, (_, details) in _FLAGS.items():
         value = getattr(options, name)
         if "choices" in details and value not in details["choices"]:
@@ -108,16 +119,18 @@ def check_options(options: Options) -> None:
                 raise ValueError(f"{name}: {problem}") from None
 
 
-def words_for(options: Options) -> list[str]:
-    """The flags that give these options."""
+def format_flags(options: Options) -> list[str]:
+    """Return the words of a command line that give these options."""
     words = []
     for name, (flag, details) in _FLAGS.items():
-        if (value := getattr(options, name)) != getattr(Options(), name):
+        value = getattr(options, name)
+        if value != getattr(Options(), name):
             words += [flag] if "action" in details else [flag, str(value)]
     return words
 
 
 def add_settings(parser: ArgumentParser) -> None:
+    """Add `--set`."""
     parser.add_argument(
         "--set",
         dest="settings",
@@ -130,7 +143,7 @@ def add_settings(parser: ArgumentParser) -> None:
 
 
 def settings_for(signatures: Sequence[Signature], args: Namespace) -> list[dict[str, str]]:
-    """Each kernel's share of `--set`. A name that none has goes to all, to be refused with a suggestion."""
+    """Return each kernel's share of `--set`. A name that none has goes to all, to be refused there."""
     names = [{parameter.name for parameter in signature.parameters} for signature in signatures]
     known = set[str]().union(*names)
     return [

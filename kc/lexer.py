@@ -12,6 +12,8 @@ _DECLARATIONS = ["const", "let", "var", "out", "inout", "scratch"]
 
 
 class KernelLexer(RegexLexer):
+    """Splits a kernel's text into tokens for highlighting."""
+
     name = "kc kernel"
     aliases = ["kc"]  # noqa: RUF012
     filenames = ["*.k"]  # noqa: RUF012

@@ -16,6 +16,8 @@ from lang.sizes import shape_of
 
 @frozen
 class Measurement:
+    """The cost of one call, and the scalar arguments with which it was made."""
+
     scalars: dict[str, Number]
     cycles: int
     energy_pj: float
@@ -24,14 +26,19 @@ class Measurement:
 
 
 def measurement(program: Program, inputs: Values, cycles: int, energy_pj: float) -> Measurement:
+    """Return a simulated call's figures, together with the time of its transfers."""
     scalars = {name: value for name, value in inputs.items() if not isinstance(value, list)}
     transfer = _transfer_cycles(program, scalars) if program.machine.grid else None
     return Measurement(scalars, cycles, round(energy_pj, 1), transfer, max(cycles, transfer or 0))
 
 
 def _transfer_cycles(program: Program, scalars: Mapping[str, Number]) -> int:
-    """Inputs go in to every bank that holds them and outputs come back; tables stay from call to call."""
-    memory, banks = program.machine.memory, {array.name: array.banks for array in program.arrays}
+    """Return the cycles that the host spends on the busiest bank.
+
+    Inputs go in to every bank that holds them, and outputs come back. Tables stay from call to call.
+    """
+    memory = program.machine.memory
+    banks = {array.name: array.banks for array in program.arrays}
     moved: Counter[int] = Counter()
     for parameter in program.signature.parameters:
         size = math.prod(shape_of(parameter, scalars)) * memory.stride(parameter.element)

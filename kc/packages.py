@@ -21,7 +21,8 @@ def import_own_packages() -> None:
         own = PathFinder.find_spec(name, [_ROOT])
         if own is None or own.loader is None:
             continue  # an installation that keeps them elsewhere is left to Python's own search
-        module = sys.modules.setdefault(name, fresh := module_from_spec(own))
+        fresh = module_from_spec(own)
+        module = sys.modules.setdefault(name, fresh)
         if module is fresh:
             own.loader.exec_module(module)
         elif not _same_file(getattr(module, "__file__", None), own.origin):

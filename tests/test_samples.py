@@ -10,7 +10,7 @@ from asm.printer import format_program
 from backend.options import Options
 from isa.load import load_machine
 from kc.build import build
-from kc.views.listing import listing
+from kc.views.listing import render_listing
 from kc.views.terminal import WIDTH, plain
 from lang.check import check
 from lang.diagnostics import Source
@@ -63,4 +63,4 @@ def test_sample(name, target, flags):
         binary = assemble(built.simulator.program)
         text = format_program(disassemble(binary, "k.bin"))
         assert assemble(parse_program(Source("k.s", text))) == binary
-    assert max(map(len, plain(listing(built.compilation, None, ())).splitlines())) <= WIDTH
+    assert max(map(len, plain(render_listing(built.compilation, None, ())).splitlines())) <= WIDTH

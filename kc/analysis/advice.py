@@ -1,6 +1,6 @@
-"""Advice that has been tried: each idea is compiled, and kept only if some loop then really runs faster.
+"""Advice that has been tried: each change is compiled, and kept only if some loop then really runs faster.
 
-Every idea costs a compilation, so below `--effort high` only those are tried that a loop's bound points to.
+Every change costs a compilation, so below `--effort high` only those are tried that a loop's bound points to.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ from lang.types import F32
 
 @frozen
 class Advice:
+    """A change that was found to speed up the loop at a line of the source."""
+
     change: str
     line: int
     before: Fraction  # cycles an iteration
@@ -31,9 +33,11 @@ class Advice:
 
 
 def advise(built: Build, progress: Progress = quiet) -> list[Advice]:
+    """Return each change that speeds up some loop and slows down none."""
     advice = []
-    machine, present = built.compilation.machine, _rates(built)
-    for change, options, overrides in _ideas(built):
+    machine = built.compilation.machine
+    present = _rates(built)
+    for change, options, overrides in _candidates(built):
         progress(f"trying {change}")
         with suppress(Diagnostic):  # the changed machine or flags may not suit this kernel
             changed = load_machine(machine.reference, overrides) if overrides else machine
@@ -45,15 +49,14 @@ def advise(built: Build, progress: Progress = quiet) -> list[Advice]:
 
 
 def _rates(built: Build) -> dict[int, Fraction]:
+    """Return the cycles an iteration of each loop, by its line."""
     return {result.loop.info.span.line: rate(result) for result in main_loops(built.compilation.generated)}
 
 
-def _ideas(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
-    options, machine, loops = (
-        built.compilation.options,
-        built.compilation.machine,
-        main_loops(built.compilation.generated),
-    )
+def _candidates(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
+    """Yield each change worth trying: its description, its options and its overrides of the ISA file."""
+    options, machine = built.compilation.options, built.compilation.machine
+    loops = main_loops(built.compilation.generated)
     if options.effort == "low":
         return
     recurrent = [result for result in loops if result.bounds.rec_mii > result.bounds.res_mii]
@@ -68,10 +71,12 @@ def _ideas(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
     if not options.expand:
         yield "leaving out --no-expand", evolve(options, expand=True), {}
     options = evolve(options, effort="normal")
-    binding = [
-        r.bounds.demands[0] for r in loops if r.bounds.demands and r.bounds.res_mii >= r.bounds.rec_mii
-    ]
-    for unit in sorted({unit for demand in binding for unit in demand.units if unit in machine.units}):
+    binding_units: set[str] = set()
+    for result in loops:
+        bounds = result.bounds
+        if bounds.demands and bounds.res_mii >= bounds.rec_mii:
+            binding_units.update(bounds.demands[0].units)
+    for unit in sorted(binding_units.intersection(machine.units)):
         more = machine.units[unit] + 1
         yield f"an ISA file with units.{unit} = {more}", options, {f"units.{unit}": more}
     if machine.grid and not all(result.optimal for result in loops):

@@ -24,7 +24,7 @@ from lang.signature import Values
 
 @frozen
 class Measure:
-    """Sums over the loops of one file, or of many. A bare graph is one loop, and cannot be simulated."""
+    """Figures summed over the loops of some files. A bare graph is one loop, and is not simulated."""
 
     loops: int = 0
     unscheduled: int = 0  # loops for which the method found nothing, so that a fallback took over
@@ -39,6 +39,8 @@ class Measure:
 
 @frozen
 class ComparisonRow:
+    """What each method made of one file."""
+
     file: str
     results: dict[str, Measure | Diagnostic]  # by method; a diagnostic says why it refused
 
@@ -46,11 +48,16 @@ class ComparisonRow:
     def measures(self) -> dict[str, Measure]:
         return {method: result for method, result in self.results.items() if isinstance(result, Measure)}
 
+    @property
+    def is_complete(self) -> bool:
+        """Tell whether every method took the file."""
+        return len(self.measures) == len(self.results)
+
 
 def totals(rows: Sequence[ComparisonRow]) -> dict[str, Measure]:
-    """By method, over the files that every method took, so that the sums can be compared."""
-    whole = [row.measures for row in rows if len(row.measures) == len(row.results)]
-    return {method: _total([measures[method] for measures in whole]) for method in rows[0].results}
+    """Return each method's sums over the files that every method took, so that they can be compared."""
+    complete = [row.measures for row in rows if row.is_complete]
+    return {method: _total([measures[method] for measures in complete]) for method in rows[0].results}
 
 
 def _total(measures: Sequence[Measure]) -> Measure:
@@ -59,6 +66,7 @@ def _total(measures: Sequence[Measure]) -> Measure:
 
 
 def measure_graph(graph: DependenceGraph, options: Options) -> Measure:
+    """Schedule a bare graph, and return its figures."""
     began = time.process_time()
     outcome = modulo_schedule(evolve(graph), options.scheduler, effort=options.effort)  # a copy has no caches
     seconds = time.process_time() - began
@@ -77,7 +85,10 @@ def measure_graph(graph: DependenceGraph, options: Options) -> Measure:
 def measure_kernel(
     kernel: typed.Kernel, inputs: Values, machine: Machine, options: Options
 ) -> Measure | Diagnostic:
-    """The time is that of scheduling each loop's final graph or, on a mesh, of the whole compilation."""
+    """Compile and simulate a kernel, and return its figures or the reason that it was refused.
+
+    The time is that of scheduling each loop's final graph or, on a mesh, of the whole compilation.
+    """
     began = time.process_time()
     try:
         built = build(kernel, machine, options)
@@ -102,5 +113,5 @@ def measure_kernel(
 
 
 def _fell_back(result: LoopReport) -> bool:
-    """A loop that is at its bound without any overlap has lost nothing."""
+    """Tell whether the method failed a loop. One that is at its bound without overlap has lost nothing."""
     return not result.optimal and (result.method == "list" or result.fallback is not None)

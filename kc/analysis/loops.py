@@ -13,7 +13,7 @@ def main_loops(generated: GeneratedCode) -> list[LoopReport]:
 
 
 def lower_bound(result: LoopReport) -> int:
-    """The greatest II below which there is proven to be no schedule."""
+    """Return the greatest II below which there is proven to be no schedule."""
     return result.ii if result.optimal else max(result.bounds.mii, result.lower_bound)
 
 

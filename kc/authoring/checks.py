@@ -22,13 +22,13 @@ from lang.middle.optimise import optimise
 from lang.parser import parse
 from lang.signature import Element
 
-_TRIP_COUNTS = (0, 1, 9)
+_TRIP_COUNTS = (0, 1, 9)  # none, too few to fill a pipeline, and enough
 _TYPES = {"i": "i32", "f": "f32", "*": "i32"}
 
 
-def inexpressible(machine: Machine) -> Iterator[Diagnostic]:
-    """A machine with no `f32` arithmetic at all is taken to want none."""
-    probes = list(_one_of_everything())
+def inexpressible_operations(machine: Machine) -> Iterator[Diagnostic]:
+    """Report what the machine cannot do. One with no `f32` addition is taken to want no `f32` at all."""
+    probes = list(_probes())
     if not _selects(machine, dict(probes)["`+` on f32"]):
         probes = [(name, text) for name, text in probes if "f32" not in name]
     missing = [name for name, text in probes if not _selects(machine, text)]
@@ -38,6 +38,7 @@ def inexpressible(machine: Machine) -> Iterator[Diagnostic]:
 
 
 def failing_kernels(machine: Machine) -> Iterator[Diagnostic]:
+    """Report each kernel of probes.k that does not compile, run correctly and survive disassembly."""
     source = decode("probes.k", Path(__file__).with_name("probes.k").read_bytes())
     for name in (item.name.name for item in parse(source) if isinstance(item, syntax.Function)):
         try:
@@ -45,11 +46,10 @@ def failing_kernels(machine: Machine) -> Iterator[Diagnostic]:
             built = build(kernel, machine, Options(effort="low"))
             for count in _TRIP_COUNTS:
                 built.verified(seeded_inputs(kernel, {"n": str(count)}, 0))
-            if (
-                machine.word_bits
-                and assemble(disassemble(data := assemble(built.program), name, machine)) != data
-            ):
-                raise Diagnostic("its binary does not survive disassembly")
+            if machine.word_bits:
+                binary = assemble(built.program)
+                if assemble(disassemble(binary, name, machine)) != binary:
+                    raise Diagnostic("its binary does not survive disassembly")
         except Diagnostic as problem:
             notes = [Note(problem.message, problem.span), *problem.notes]
             yield Diagnostic(
@@ -62,23 +62,24 @@ CHECKS: dict[str, Callable[[Machine], Iterator[Diagnostic]]] = {
     "no encodings overlap": overlapping_encodings,
     "no syntax is ambiguous": ambiguous_syntax,
     "no PE is cut off from memory": unreachable_pes,
-    "every operation can be expressed": inexpressible,
+    "every operation can be expressed": inexpressible_operations,
     "the test kernels compile and run correctly": failing_kernels,
 }
 
 
 def _instruction_set(machine: Machine) -> Span:
+    """Return the place in the ISA file that is blamed for what its instructions lack."""
     return machine.rules.get("instruction", machine.span)
 
 
-def _one_of_everything() -> Iterator[tuple[str, str]]:
-    """What to call each operation of the language, and a kernel that needs it."""
+def _probes() -> Iterator[tuple[str, str]]:
+    """Yield a name for each operation of the language, and a kernel that needs it."""
     for opcode in OPCODES.values():
         if opcode.spelling:
             parameters = ", ".join(
                 f"{name}: {_TYPES[kind]}" for name, kind in zip("abc", opcode.takes, strict=False)
             )
-            name = f"`{opcode.spelling}`" + " on f32" * ("f" in opcode.takes)
+            name = f"`{opcode.spelling}`" + (" on f32" if "f" in opcode.takes else "")
             yield name, f"kernel probe({parameters}) -> {_TYPES[opcode.gives]} {{ return {_use(opcode)} }}"
     for element in (element.value for element in Element if element is not Element.F32):
         yield f"a load of `{element}`", f"kernel probe(i: i32, x: {element}[9]) -> i32 {{ return x[i] }}"

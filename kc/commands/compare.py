@@ -23,7 +23,7 @@ from kc.analysis.comparison import ComparisonRow, Measure, measure_graph, measur
 from kc.build import seeded_inputs
 from kc.commands import UsageError
 from kc.commands.common.graph_files import add_opcode_flag, print_remarks
-from kc.views.comparison import comparison
+from kc.views.comparison import render_comparison
 from kc.views.progress import progress
 from kc.views.terminal import show
 from lang.check import check
@@ -68,7 +68,7 @@ def run(args: Namespace) -> int:
     if args.json:
         print(json.dumps(_document(by, rows, machine is not None)))
     else:
-        show(comparison(by, rows, machine))
+        show(render_comparison(by, rows, machine))
     return 0
 
 

@@ -12,7 +12,7 @@ from kc.analysis.advice import advise
 from kc.commands.common import compiling
 from kc.commands.common.outputs import check_outputs
 from kc.views.progress import progress
-from kc.views.report import report
+from kc.views.report import kernel_report
 from lang.files import write_together
 
 
@@ -33,24 +33,24 @@ def run(args: Namespace) -> int:
     needs_simulation = args.settings or args.report or args.html or args.json
     with progress() as tell:
         tell("simulating")
-        measured = built.measured(dict(args.settings)) if needs_simulation else None
+        measured = built.measure(dict(args.settings)) if needs_simulation else None
         advice = advise(built, tell) if shows_listing else []
-    figures = report(built.compilation, measured)
+    figures = kernel_report(built.compilation, measured)
     files = {}
     if args.output:
         files[args.output] = format_program(built.program, args.output)
     if args.report:
         files[args.report] = json.dumps(figures, indent=2) + "\n"
     if args.html:
-        from kc.views.html.page import page
+        from kc.views.html.page import render_page
 
-        files[args.html] = page(built.compilation, measured)
+        files[args.html] = render_page(built.compilation, measured)
     write_together(files)
     if args.json:
         print(json.dumps(figures))
     if shows_listing:
-        from kc.views.listing import listing
+        from kc.views.listing import render_listing
         from kc.views.terminal import show
 
-        show(listing(built.compilation, measured, advice))
+        show(render_listing(built.compilation, measured, advice))
     return 0

@@ -16,10 +16,10 @@ from pathlib import Path
 
 from kc import flags
 from kc.commands.common.outputs import check_outputs
-from kc.explore.jobs import Cache, Job, Result
-from kc.explore.space import Design, designs
+from kc.explore.jobs import Cache, Job, JobResult
+from kc.explore.space import Design, enumerate_designs
 from kc.explore.summary import summarise
-from kc.explore.workers import locally, on_cluster
+from kc.explore.workers import run_locally, run_on_cluster
 from kc.views import sweep
 from kc.views.progress import progress
 from kc.views.terminal import show
@@ -56,7 +56,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     check_outputs([*args.files, args.target], args.csv, args.plot)
-    space = designs(args.target, args.vary)
+    space = enumerate_designs(args.target, args.vary)
     files = list(dict.fromkeys(args.files))
     results = _evaluate(_points(space, files, args), args)
     by_design = [results[start : start + len(files)] for start in range(0, len(results), len(files))]
@@ -64,39 +64,41 @@ def run(args: Namespace) -> int:
     if args.json:
         print("\n".join(json.dumps(record, default=str) for record in sweep.records(rows)))
     else:
-        show(sweep.table(rows))
+        show(sweep.render_sweep(rows))
     if all(isinstance(result, str) for result in results):
         raise Diagnostic("every point of the sweep failed")
     outputs = {}
     if args.csv:
-        outputs[args.csv] = sweep.as_csv(rows)
+        outputs[args.csv] = sweep.format_csv(rows)
     if args.plot:
-        from kc.views.sweep_plot import plot  # imported late, to keep start-up light
+        from kc.views.sweep_plot import plot_sweep  # imported late, to keep start-up light
 
-        outputs[args.plot] = plot(rows)
+        outputs[args.plot] = plot_sweep(rows)
     write_together(outputs)
     return 0
 
 
 def _points(space: list[Design], files: list[str], args: Namespace) -> list[Job | str]:
-    """For each design and kernel, the job or the reason that there is none."""
+    """Return, for each design and kernel, the job or the reason that there is none."""
     defines, options = flags.defines_from(args), flags.options_from(args)
     sources = [read_source(file) for file in files]
     signatures = [check(source, defines, args.kernel).signature for source in sources]
     settings = flags.settings_for(signatures, args)
-    return [
-        design.machine.message
-        if isinstance(design.machine, Diagnostic)
-        else Job(source, args.kernel, defines, values, design.machine, options)
-        for design in space
-        for source, values in zip(sources, settings, strict=True)
-    ]
+    points: list[Job | str] = []
+    for design in space:
+        for source, values in zip(sources, settings, strict=True):
+            if isinstance(design.machine, Diagnostic):
+                points.append(design.machine.message)
+            else:
+                points.append(Job(source, args.kernel, defines, values, design.machine, options))
+    return points
 
 
-def _evaluate(points: list[Job | str], args: Namespace) -> list[Result]:
+def _evaluate(points: list[Job | str], args: Namespace) -> list[JobResult]:
+    """Return each point's result, from the cache where it is there."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     cache = Cache(None if args.no_cache else args.cache or home / "kc")
-    results: dict[int, Result] = {}
+    results: dict[int, JobResult] = {}
     jobs: dict[int, Job] = {}
     for number, point in enumerate(points):
         if isinstance(point, str):
@@ -105,9 +107,10 @@ def _evaluate(points: list[Job | str], args: Namespace) -> list[Result]:
             results[number] = figures
         else:
             jobs[number] = point
-    finishing = (
-        on_cluster(jobs, args.cluster) if args.cluster else locally(jobs, args.jobs or os.cpu_count() or 1)
-    )
+    if args.cluster:
+        finishing = run_on_cluster(jobs, args.cluster)
+    else:
+        finishing = run_locally(jobs, args.jobs or os.cpu_count() or 1)
     with progress() as tell, closing(finishing):
         tell(f"{len(results)} of {len(points)} points done")
         for number, result in finishing:

@@ -20,9 +20,9 @@ from kc.analysis.loops import main_loops
 from kc.commands import UsageError
 from kc.commands.common import compiling
 from kc.commands.common.outputs import check_outputs
-from kc.views.drawing.ddg import ddg
+from kc.views.drawing.ddg import draw_ddg
 from kc.views.drawing.dot import to_dot
-from kc.views.drawing.mesh_graphs import architecture, loads_and_stores
+from kc.views.drawing.mesh_graphs import draw_architecture, draw_load_store_graph
 from kc.views.drawing.model import Drawing
 from kc.views.drawing.svg import to_svg
 from lang.diagnostics import Diagnostic
@@ -56,7 +56,7 @@ def _drawings(args: Namespace) -> list[Drawing]:
     if args.kind != "ddg" and not machine.grid:
         raise Diagnostic(f"--kind {args.kind} is for meshes, and `{machine.name}` has no grid")
     if args.kind == "arch":
-        return [architecture(machine)]
+        return [draw_architecture(machine)]
     if not args.file:
         raise UsageError(f"--kind {args.kind} needs a kernel file")
     built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
@@ -64,15 +64,19 @@ def _drawings(args: Namespace) -> list[Drawing]:
     if not loops:
         hint = "--unroll 1 keeps short loops"
         raise Diagnostic("this kernel compiles to no loop", built.kernel.function.span, hint)
-    return [ddg(result) if args.kind == "ddg" else loads_and_stores(result.loop, machine) for result in loops]
+    return [
+        draw_ddg(result) if args.kind == "ddg" else draw_load_store_graph(result.loop, machine)
+        for result in loops
+    ]
 
 
 def _svg(drawings: list[Drawing]) -> str:
-    """Graphviz routes edges better, so it draws where it is installed."""
-    if (dot := shutil.which("dot")) and sum(len(drawing.lines) for drawing in drawings) <= MOST_FOR_GRAPHVIZ:
+    """Return the SVG. Graphviz routes edges better, so it draws where it is installed."""
+    dot = shutil.which("dot")
+    lines = sum(len(drawing.lines) for drawing in drawings)
+    if dot and lines <= MOST_FOR_GRAPHVIZ:
+        source = to_dot(drawings).encode()
         with suppress(OSError, subprocess.CalledProcessError):
-            source = to_dot(drawings).encode()
-            return subprocess.run(
-                [dot, "-Tsvg"], input=source, capture_output=True, check=True
-            ).stdout.decode()
+            drawn = subprocess.run([dot, "-Tsvg"], input=source, capture_output=True, check=True)
+            return drawn.stdout.decode()
     return f"{to_svg(drawings)}\n"

@@ -13,7 +13,7 @@ from isa.load import builtin_names, load_machine
 from isa.schema import SCHEMA
 from kc import authoring
 from kc.commands import UsageError
-from kc.views.machine import instructions, reference
+from kc.views.machine import render_instructions, render_reference
 from kc.views.progress import progress
 from kc.views.terminal import show
 from kc.views.text import GOOD, POOR, count, fact
@@ -51,12 +51,10 @@ def run(args: Namespace) -> int:
 def _new(args: Namespace) -> None:
     if args.file and args.output:
         raise UsageError("give FILE or -o, not both")
-    path, base = args.file or args.output, args.extends
-    text = (
-        Path(authoring.__file__)
-        .with_name("variant.toml" if base else "vliw.toml")
-        .read_text(encoding="utf-8")
-    )
+    path = args.file or args.output
+    base = args.extends
+    template = Path(authoring.__file__).with_name("variant.toml" if base else "vliw.toml")
+    text = template.read_text(encoding="utf-8")
     if base:
         load_machine(base)
         base = base if base in builtin_names() else os.path.relpath(base, os.path.dirname(path or "") or ".")
@@ -70,9 +68,10 @@ def _new(args: Namespace) -> None:
 
 
 def _check(args: Namespace) -> int:
-    from kc.authoring.checks import CHECKS
+    from kc.authoring.checks import CHECKS  # imported late, since it needs the whole compiler
 
-    machine, failed = load_machine(args.target), False
+    machine = load_machine(args.target)
+    status = 0
     show(
         fact("ok", f"{machine.name} loads, with {count(len(machine.instructions), 'instruction form')}", GOOD)
     )
@@ -81,15 +80,14 @@ def _check(args: Namespace) -> int:
     for claim, check in CHECKS.items():
         with progress() as tell:
             tell(f"checking that {claim}")
-            problems = {
-                problem.span or problem.message: problem for problem in check(machine)
-            }  # one to a line
+            # A place in the file is blamed only once.
+            problems = {problem.span or problem.message: problem for problem in check(machine)}
         show(fact("FAILED", claim, POOR) if problems else fact("ok", claim, GOOD))
         sys.stdout.flush()
         for problem in problems.values():
             print(problem, file=sys.stderr)
-            failed = True
-    return failed
+            status = 1
+    return status
 
 
 def _show(args: Namespace) -> None:
@@ -101,7 +99,7 @@ def _show(args: Namespace) -> None:
     if args.mnemonic and not chosen:
         hint = suggestion(args.mnemonic, [instruction.mnemonic for instruction in machine.instructions])
         raise Diagnostic(f"{machine.name} has no instruction `{args.mnemonic}`", hint=hint)
-    show(instructions(machine, chosen) if chosen else reference(machine))
+    show(render_instructions(machine, chosen) if chosen else render_reference(machine))
 
 
 def _schema(_: Namespace) -> None:

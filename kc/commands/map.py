@@ -25,7 +25,7 @@ from kc.flags import add_flags, add_target
 from kc.views.progress import progress
 from lang.diagnostics import Diagnostic
 
-PATIENCE = 8  # a compilation maps many candidate loops, and this command only one
+BUDGET_FACTOR = 8  # a compilation maps many candidate loops, and this command only one
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def run(args: Namespace) -> int:
     problem, remarks = read_problem(read_dot_source(args.graph), machine, args.opcodes)
     print_remarks(args.graph, remarks)
     with progress() as tell:
-        steps = PATIENCE * step_budget(problem, args.effort)
+        steps = BUDGET_FACTOR * step_budget(problem, args.effort)
         search = MapperOptions(args.effort, args.seed, args.scheduler, steps=steps, progress=tell)
         outcome = map_graph(problem, search)
     if outcome.mapping is None:
@@ -53,10 +53,11 @@ def run(args: Namespace) -> int:
     if args.json:
         print(json.dumps(_fields(problem, outcome, remarks.proviso)))
     else:
-        from kc.views.mapping import mapping_listing
+        # The views are imported late, to keep start-up light.
+        from kc.views.mapping import render_mapping
         from kc.views.terminal import show
 
-        show(mapping_listing(args.graph, problem, outcome, machine, remarks.proviso))
+        show(render_mapping(args.graph, problem, outcome, machine, remarks.proviso))
     return 0
 
 

@@ -21,10 +21,10 @@ from backend.handwritten.hazards import insert_nops
 from backend.handwritten.rewrite import pipeline_program
 from isa.load import load_machine
 from kc import flags
-from kc.analysis.equivalence import compared, made_up_cases, slowdown
+from kc.analysis.equivalence import check_equivalence, describe_slowdown, random_cases
 from kc.commands import UsageError
 from kc.commands.common.outputs import check_outputs
-from kc.views.pipeline import pipeline_listing, pipeline_report
+from kc.views.pipeline import pipeline_report, render_pipelined
 from kc.views.progress import progress
 from kc.views.terminal import show
 from kc.views.text import count
@@ -61,7 +61,9 @@ def run(args: Namespace) -> int:
 
     with progress() as tell:
         tell(f"pipelining {args.file}")
-        generated = pipeline_program(program, flags.options_from(args), partial(slowdown, typical_cases))
+        generated = pipeline_program(
+            program, flags.options_from(args), partial(describe_slowdown, typical_cases)
+        )
         if added := len(program.bundles) - len(written.bundles):
             note = f"the original was given {count(added, 'empty bundle')}, to wait for results and units"
             generated = evolve(generated, notes=(note, *generated.notes))
@@ -71,13 +73,13 @@ def run(args: Namespace) -> int:
         if args.input:
             cases = typical_cases()
         else:
-            cases = made_up_cases(original, generated, dict(args.settings), args.seed)
-        check = compared(original, pipelined, cases)
+            cases = random_cases(original, generated, dict(args.settings), args.seed)
+        check = check_equivalence(original, pipelined, cases)
     figures = pipeline_report(generated, check)
     files = {args.output: text, args.report: json.dumps(figures, indent=2) + "\n"}
     write_together({path: content for path, content in files.items() if path})
     if args.json:
         print(json.dumps(figures))
     else:
-        show(pipeline_listing(generated, check))
+        show(render_pipelined(generated, check))
     return 0

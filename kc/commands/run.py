@@ -8,19 +8,18 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser, Namespace
 
+from kc.analysis.equivalence import check_expected
 from kc.build import Build
 from kc.commands import UsageError
 from kc.commands.common import compiling
 from kc.measurement import Measurement, measurement
 from kc.views.progress import progress
-from kc.views.results import result_line, result_lines
+from kc.views.results import format_result_json, render_result
 from kc.views.terminal import show
 from kc.views.text import GOOD, fact, heading
 from lang import typed
-from lang.diagnostics import Diagnostic
 from lang.inputs import Case
 from lang.interpreter import interpret
-from lang.outputs import difference
 from lang.signature import Values
 
 
@@ -41,25 +40,28 @@ def run(args: Namespace) -> int:
     for number, case in enumerate(cases, 1):
         with progress() as tell:
             tell(f"running case {number} of {len(cases)}")
-            outputs, measured = _checked_run(kernel, built, case)
+            outputs, measured = _run_case(kernel, built, case)
         if args.json:
-            print(result_line(kernel.signature, case.inputs, outputs, measured))
+            print(format_result_json(kernel.signature, case.inputs, outputs, measured))
             continue
         data = f"case {number} of {len(cases)}" if args.input else f"made-up data, seed {args.seed}"
-        checks = ["the interpreter's"] * bool(built) + ["the file's"] * bool(case.expected)
+        checks = ["the interpreter's"] if built else []
+        if case.expected:
+            checks.append("the file's")
         show(heading(title, data))
-        show(result_lines(kernel.signature, case.inputs, outputs, measured))
-        show(fact("checked", f"the outputs equal {' and '.join(checks)}", GOOD) if checks else ())
+        show(render_result(kernel.signature, case.inputs, outputs, measured))
+        if checks:
+            show(fact("checked", f"the outputs equal {' and '.join(checks)}", GOOD))
     return 0
 
 
-def _checked_run(kernel: typed.Kernel, built: Build | None, case: Case) -> tuple[Values, Measurement | None]:
+def _run_case(kernel: typed.Kernel, built: Build | None, case: Case) -> tuple[Values, Measurement | None]:
+    """Return a case's checked outputs, and its cost if it was simulated."""
     if built:
         outcome = built.verified(case.inputs)
         outputs = outcome.outputs
         measured = measurement(built.program, case.inputs, outcome.cycles, outcome.energy_pj)
     else:
         outputs, measured = interpret(kernel, case.inputs), None
-    if case.expected and (wrong := difference(kernel.signature, case.inputs, outputs, case.expected)):
-        raise Diagnostic(f"the outputs are not those that this case expects: {wrong}", case.span)
+    check_expected(kernel.signature, case, outputs)
     return outputs, measured

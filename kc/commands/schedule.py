@@ -57,8 +57,9 @@ def run(args: Namespace) -> int:
         }
         print(json.dumps(fields))
     else:
-        from kc.views.schedule import schedule_listing
+        # The views are imported late, to keep start-up light.
+        from kc.views.schedule import render_schedule
         from kc.views.terminal import show
 
-        show(schedule_listing(args.graph, graph, outcome, remarks.proviso))
+        show(render_schedule(args.graph, graph, outcome, remarks.proviso))
     return 0

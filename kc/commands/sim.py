@@ -11,17 +11,16 @@ from argparse import ArgumentParser, Namespace
 from asm.simulator import MAX_CYCLES, Simulator
 from asm.simulator.run import TraceStep
 from kc import flags
+from kc.analysis.equivalence import check_expected
 from kc.commands import UsageError
 from kc.commands.common import programs
 from kc.measurement import measurement
 from kc.views.progress import progress
-from kc.views.results import result_line, result_lines
+from kc.views.results import format_result_json, render_result
 from kc.views.terminal import show
 from kc.views.text import GOOD, fact, heading
-from kc.views.trace import trace_lines
-from lang.diagnostics import Diagnostic
+from kc.views.trace import format_trace_step
 from lang.inputs import Case, read_cases
-from lang.outputs import difference
 from lang.random_inputs import seeded_case
 from lang.signature import Signature
 
@@ -47,33 +46,35 @@ def run(args: Namespace) -> int:
     if args.input and args.settings:
         raise UsageError("--set is for made-up data, so it cannot go with --input")
     program = programs.program_from(args)
-    simulator, signature = Simulator(program), program.signature
+    simulator = Simulator(program)
+    signature = program.signature
 
     def trace(step: TraceStep) -> None:
-        print(trace_lines(program, step), file=sys.stderr if args.json else sys.stdout)
+        print(format_trace_step(program, step), file=sys.stderr if args.json else sys.stdout)
 
     cases = _cases(args, signature)
     for number, case in enumerate(cases, 1):
         which = f"case {number} of {len(cases)}" if args.input else "made-up data"
-        show(() if args.json else heading(f"{signature.name} on {program.machine.name}", which))
+        if not args.json:
+            show(heading(f"{signature.name} on {program.machine.name}", which))
         if args.trace:
             outcome = simulator.run(case.inputs, args.max_cycles, trace)
         else:
             with progress() as tell:
                 tell(f"simulating {which}")
                 outcome = simulator.run(case.inputs, args.max_cycles)
-        if case.expected and (wrong := difference(signature, case.inputs, outcome.outputs, case.expected)):
-            raise Diagnostic(f"the outputs are not those that this case expects: {wrong}", case.span)
+        check_expected(signature, case, outcome.outputs)
         measured = measurement(program, case.inputs, outcome.cycles, outcome.energy_pj)
         if args.json:
-            print(result_line(signature, case.inputs, outcome.outputs, measured))
+            print(format_result_json(signature, case.inputs, outcome.outputs, measured))
         else:
-            show(result_lines(signature, case.inputs, outcome.outputs, measured))
-            show(fact("checked", "the outputs equal the file's", GOOD) if case.expected else ())
+            show(render_result(signature, case.inputs, outcome.outputs, measured))
+            if case.expected:
+                show(fact("checked", "the outputs equal the file's", GOOD))
     return 0
 
 
 def _cases(args: Namespace, signature: Signature) -> list[Case]:
-    return (
-        read_cases(args.input, signature) if args.input else [seeded_case(signature, dict(args.settings), 0)]
-    )
+    if args.input:
+        return read_cases(args.input, signature)
+    return [seeded_case(signature, dict(args.settings), 0)]

@@ -19,5 +19,6 @@ def run(args: Namespace) -> int:
     if args.json:
         print(json.dumps([{"name": name, "description": text} for name, text in descriptions.items()]))
     else:
-        show(line for name, text in descriptions.items() for line in fact(name, text))
+        for name, text in descriptions.items():
+            show(fact(name, text))
     return 0

@@ -23,6 +23,8 @@ from lang.files import read_bytes, write_whole
 
 @frozen
 class Job:
+    """One kernel to compile and simulate on one machine."""
+
     source: Source
     kernel: str | None
     defines: dict[str, str]
@@ -32,6 +34,7 @@ class Job:
 
     @property
     def key(self) -> str:
+        """Return a hash of everything on which the figures depend."""
         inputs = [self.source.text, self.kernel, self.defines, self.settings, asdict(self.options)]
         compiler = [source_digest(), library_versions()]
         return hashlib.sha256(json.dumps([compiler, self.machine.fingerprint, *inputs]).encode()).hexdigest()
@@ -39,19 +42,22 @@ class Job:
 
 @frozen
 class Figures:
+    """What a job measured."""
+
     cycles: int
     energy_pj: float
     code_size: int
 
 
-Result = Figures | str  # or why there are none
+JobResult = Figures | str  # or why there are none
 
 
-def evaluate(job: Job) -> Result:
+def evaluate(job: Job) -> JobResult:
+    """Compile, simulate and check a job, and return its figures or why it failed."""
     try:
         checked = check(job.source, job.defines, job.kernel)
         built = build(checked, job.machine, job.options)
-        outcome = built.verified(built.made_up(job.settings))
+        outcome = built.verified(built.random_inputs(job.settings))
     except Diagnostic as problem:
         return problem.message
     except Exception as problem:  # one point's fault must not end the sweep
@@ -72,7 +78,7 @@ class Cache:
                 return Figures(int(stored["cycles"]), float(stored["energy_pj"]), int(stored["code_size"]))
         return None
 
-    def put(self, job: Job, result: Result) -> None:
+    def put(self, job: Job, result: JobResult) -> None:
         if self.folder and isinstance(result, Figures):
             with suppress(Diagnostic, OSError):
                 self.folder.mkdir(parents=True, exist_ok=True)

@@ -23,25 +23,29 @@ _GRID_SIZE = re.compile(r"(\d{1,4})x(\d{1,4})")
 
 @frozen
 class Design:
+    """One variation of the target."""
+
     settings: dict[str, Any]  # by dotted key, as the user wrote them
     machine: Machine | Diagnostic  # or why there can be no such machine
 
     @property
     def name(self) -> str:
-        return " ".join(f"{key}={spelled(value)}" for key, value in self.settings.items())
+        return " ".join(f"{key}={format_setting(value)}" for key, value in self.settings.items())
 
 
-def spelled(value: Any) -> str:
+def format_setting(value: Any) -> str:
+    """Return a setting's value as a user would write it after `--vary KEY=`."""
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
 
 
-def designs(target: str, variations: list[tuple[str, str]]) -> list[Design]:
-    """A design that is no valid machine is kept as a failure, unless none is valid."""
+def enumerate_designs(target: str, variations: list[tuple[str, str]]) -> list[Design]:
+    """Return every design. One that is no valid machine is kept as a failure, unless none is valid."""
     axes: dict[str, list[Any]] = {}
     for key, words in variations:
         _check_name(load_machine(target), key)
-        axes.setdefault(key, []).extend(_values(words))
-    if (total := math.prod(map(len, axes.values()))) > MAX_DESIGNS:
+        axes.setdefault(key, []).extend(_parse_values(words))
+    total = math.prod(map(len, axes.values()))
+    if total > MAX_DESIGNS:
         raise Diagnostic(f"this sweep has {total:,} designs; the limit is {MAX_DESIGNS:,}")
     found = [_design(target, dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
     refusals = [design.machine for design in found if isinstance(design.machine, Diagnostic)]
@@ -51,7 +55,7 @@ def designs(target: str, variations: list[tuple[str, str]]) -> list[Design]:
 
 
 def _check_name(machine: Machine, key: str) -> None:
-    """An ISA file may name a new unit, but a sweep over one that nothing uses is a slip of the pen."""
+    """Refuse a key that the machine lacks. An ISA file may name a new unit, but nothing would use it."""
     table, *rest = key.split(".")
     if table == "grid" and not machine.grid:
         raise Diagnostic(f"--vary {key}: `{machine.name}` has no grid")
@@ -61,21 +65,26 @@ def _check_name(machine: Machine, key: str) -> None:
         raise Diagnostic(f"--vary {key}: [{table}] of `{machine.name}` has no `{rest[0]}`", hint=hint)
 
 
-def _values(words: str) -> list[Any]:
-    """TOML values between commas; words that are not TOML stand for themselves."""
-    pieces, depth = [""], 0
+def _parse_values(words: str) -> list[Any]:
+    """Return the TOML values between commas. Words that are not TOML stand for themselves."""
+    pieces = [""]
+    depth = 0
     for character in words:
-        depth += (character in "[{") - (character in "]}")
+        if character in "[{":
+            depth += 1
+        elif character in "]}":
+            depth -= 1
         if character == "," and not depth:
             pieces.append("")
         else:
             pieces[-1] += character
-    if not (kept := [piece.strip() for piece in pieces if piece.strip()]):
+    kept = [piece.strip() for piece in pieces if piece.strip()]
+    if not kept:
         raise Diagnostic(f"`{words}` holds no value", hint="write them as in --vary registers.r=4,8")
-    return [_value(piece) for piece in kept]
+    return [_parse_value(piece) for piece in kept]
 
 
-def _value(word: str) -> Any:
+def _parse_value(word: str) -> Any:
     try:
         return tomllib.loads(f"value = {word}")["value"]
     except (ValueError, RecursionError):

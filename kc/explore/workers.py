@@ -16,17 +16,17 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from kc.explore.identity import source_digest
-from kc.explore.jobs import Job, Result, evaluate
+from kc.explore.jobs import Job, JobResult, evaluate
 from lang.diagnostics import Diagnostic
 
-Results = Generator[tuple[int, Result]]
+Results = Generator[tuple[int, JobResult]]
 
 CONNECT_SECONDS = 10
 POLL_SECONDS = 0.2
 
 
-def locally(jobs: Mapping[int, Job], workers: int) -> Results:
-    """A process for each job. Where it can be, each is forked from one that has the compiler loaded."""
+def run_locally(jobs: Mapping[int, Job], workers: int) -> Results:
+    """Run each job in a process of its own, forked where possible from one with the compiler loaded."""
     context: Any = multiprocessing.get_context("spawn")
     if "forkserver" in multiprocessing.get_all_start_methods():
         context = multiprocessing.get_context("forkserver")
@@ -44,7 +44,7 @@ def locally(jobs: Mapping[int, Job], workers: int) -> Results:
                 sender.close()
             for receiver in wait(list(running)):
                 number, process = running[receiver]
-                result = _received(receiver, process)
+                result = _receive(receiver, process)
                 del running[receiver]
                 yield number, result
     finally:
@@ -70,17 +70,18 @@ def _work(job: Job, sender: Connection) -> None:
     sender.send(evaluate(job))
 
 
-def _received(receiver: Any, process: Any) -> Result:
+def _receive(receiver: Any, process: Any) -> JobResult:
     with receiver:
         try:
-            result: Result | None = receiver.recv()
+            result: JobResult | None = receiver.recv()
         except EOFError:
             result = None
     process.join()
     return f"the worker died with status {process.exitcode}" if result is None else result
 
 
-def on_cluster(jobs: Mapping[int, Job], address: str) -> Results:
+def run_on_cluster(jobs: Mapping[int, Job], address: str) -> Results:
+    """Run the jobs on the Dask cluster whose scheduler is at `address`."""
     try:
         from distributed import Client, as_completed
     except ImportError:
@@ -119,7 +120,7 @@ def _wait_for_a_result(client: Any, finished: Any, address: str) -> None:
         time.sleep(POLL_SECONDS)
 
 
-def _evaluate_remotely(job: Job, digest: str) -> Result:
+def _evaluate_remotely(job: Job, digest: str) -> JobResult:
     """Evaluate a job, unless this worker's figures would be those of another compiler."""
     if digest != source_digest():
         return "the worker runs a different kc: install this one there, and restart the worker"

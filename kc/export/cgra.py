@@ -23,13 +23,16 @@ from lang.diagnostics import Diagnostic
 from lang.outputs import output_shapes
 from lang.signature import Role, Values
 
-SIDE = 4
+SIDE = 4  # PEs in a row, and in a column
+WORD_BYTES = 4
+COLUMN_MASK_SHIFT = 12  # in a kernel's descriptor
 BANK_WORDS = 128  # of context memory, for each row
 KERNEL_ID = 1
 WORDS_A_LINE = 8
 
 
 def cgra_files(program: Program, inputs: Values) -> dict[str, str]:
+    """Return the contents of each file, by its name."""
     if len(program.bundles) * SIDE > BANK_WORDS:
         message = f"the context memory holds {BANK_WORDS // SIDE} instructions, not {len(program.bundles)}"
         raise Diagnostic(message, program.machine.rules.get("core.max_bundles"))
@@ -44,7 +47,8 @@ def cgra_files(program: Program, inputs: Values) -> dict[str, str]:
 
 
 def _instructions(program: Program) -> str:
-    machine, labels = program.machine, validate(program).labels
+    machine = program.machine
+    labels = validate(program).labels
     rows: list[Sequence[object]] = []
     for number, bundle in enumerate(program.bundles):
         cells = {}
@@ -58,14 +62,16 @@ def _instructions(program: Program) -> str:
 
 
 def _memory(program: Program, layout: host.MemoryMap, inputs: Values) -> dict[int, int | float]:
-    """Every word that the kernel may touch, since the other simulator gives -1 for those left out."""
+    """Return every word that the kernel may touch, since the other simulator gives -1 for the rest."""
     words: dict[int, int | float] = {}
     for region in layout.regions:
-        words.update(dict.fromkeys(range(region.start, region.end, 4), 0))
+        words.update(dict.fromkeys(range(region.start, region.end, WORD_BYTES), 0))
     for array in program.arrays:
         data = array.data if array.role in (Role.TABLE, Role.LOCAL) else inputs[array.name]
         assert isinstance(data, Sequence)
-        words.update((layout.arrays[array.name].start + 4 * n, value) for n, value in enumerate(data))
+        words.update(
+            (layout.arrays[array.name].start + WORD_BYTES * n, value) for n, value in enumerate(data)
+        )
     for argument in program.arguments:
         assert isinstance(argument.location, Word)
         words[argument.location.address] = host.argument_value(argument.value, layout, inputs)
@@ -73,7 +79,7 @@ def _memory(program: Program, layout: host.MemoryMap, inputs: Values) -> dict[in
 
 
 def _launch(program: Program, layout: host.MemoryMap, inputs: Values) -> str:
-    """Compiled code addresses memory directly, so the columns' pointers stay at 0."""
+    """Return where the outputs are. Compiled code addresses memory directly, so pointers stay at 0."""
     addresses = {name: region.start for name, region in layout.arrays.items()}
     if isinstance(program.result, Word):
         addresses["return"] = program.result.address
@@ -85,6 +91,7 @@ def _launch(program: Program, layout: host.MemoryMap, inputs: Values) -> str:
 
 
 def _header(program: Program) -> str:
+    """Return the C header that holds the context memory's image."""
     name, count = program.signature.name, len(program.bundles)
     image = [0] * (SIDE * BANK_WORDS)
     for number, words in enumerate(words_of(program)):
@@ -97,6 +104,7 @@ def _header(program: Program) -> str:
     ]
     prefix = name.upper()
     every_column = 2**SIDE - 1
+    descriptor = every_column << COLUMN_MASK_SHIFT | (count - 1)
     return "\n".join(
         [
             f"/* The context of `{name}`, {count} instructions, written by kc. */",
@@ -108,7 +116,7 @@ def _header(program: Program) -> str:
             f"#define {prefix}_KERNEL_ID {KERNEL_ID}",
             "",
             "/* By kernel ID: the column mask, the first word, and the number of instructions less one. */",
-            f"static const uint32_t {name}_kernels[16] = {{0, 0x{every_column << 12 | count - 1:04X}}};",
+            f"static const uint32_t {name}_kernels[16] = {{0, 0x{descriptor:04X}}};",
             "",
             f"/* {BANK_WORDS} words for each row, and in those, each column's instructions in turn. */",
             f"static const uint32_t {name}_context[{len(image)}] = {{",

@@ -1,4 +1,4 @@
-"""A program as a function for a GNU-style assembler and an ELF linker, where the machine has a stack.
+"""A program as a function for a GNU-style assembler and an ELF linker.
 
 Every label and table is local to the file, under a name that no register or mnemonic can have.
 """
@@ -20,6 +20,7 @@ _PER_LINE = 8
 
 
 def gnu_assembly(program: Program) -> str:
+    """Return the text of a file that defines the kernel as a global function."""
     symbol = program.signature.name
     own = [array for array in program.arrays if array.role in (Role.TABLE, Role.LOCAL)]
     lines = [
@@ -32,25 +33,28 @@ def gnu_assembly(program: Program) -> str:
     for bundle in program.bundles:
         lines += format_bundle(program.machine, _with_local_labels(bundle))
     lines.append(f'    .size {symbol},.-"{symbol}"')
-    lines += (line for array in own for line in _data(array))
+    for array in own:
+        lines += _data(array)
     return "\n".join([*lines, '    .section .note.GNU-stack,"",@progbits', ""])
 
 
-def _local(name: str) -> str:
+def _local_symbol(name: str) -> str:
     return ".L_" + "".join(c if c.isascii() and (c.isalnum() or c == "_") else f".{ord(c):x}." for c in name)
 
 
 def _with_local_labels(bundle: Bundle) -> Bundle:
     operations = (
-        evolve(op, values=tuple(Label(_local(v.name)) if isinstance(v, Label) else v for v in op.values))
+        evolve(
+            op, values=tuple(Label(_local_symbol(v.name)) if isinstance(v, Label) else v for v in op.values)
+        )
         for op in bundle.operations
     )
-    return evolve(bundle, operations=tuple(operations), labels=tuple(map(_local, bundle.labels)))
+    return evolve(bundle, operations=tuple(operations), labels=tuple(map(_local_symbol, bundle.labels)))
 
 
 def _data(array: Storage) -> Iterator[str]:
     section = ".rodata" if array.role is Role.TABLE else ".bss"
-    yield from (f"    .section {section}", f"    .balign {ARRAY_ALIGNMENT}", f"{_local(array.name)}:")
+    yield from (f"    .section {section}", f"    .balign {ARRAY_ALIGNMENT}", f"{_local_symbol(array.name)}:")
     if array.role is Role.LOCAL:
         yield f"    .space {array.entries * array.element.size}"
     numbers = [float_bits(entry) if isinstance(entry, float) else entry for entry in array.data]

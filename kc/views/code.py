@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from attrs import evolve
 from rich.text import Text
 
@@ -13,31 +15,42 @@ from kc.views.text import FAINT, Lines, clip, paragraph, stage_style
 
 _GUTTER = len(" 0000 │ ")
 _GAP = "  "
+# The mark beside a line of a hardware loop, by whether the line opens the loop and whether it closes it.
+_BRACKETS = {(True, True): "[", (True, False): "┌", (False, True): "└", (False, False): "│"}
 
 
-def code(program: Program) -> Lines:
-    """Operations of one bundle stand side by side, in as many columns as fit."""
+def render_code(program: Program) -> Lines:
+    """Yield the program. A bundle's operations stand side by side, in as many columns as fit."""
     bundles = [evolve(b, operations=tuple(in_printed_order(program.machine, b))) for b in program.bundles]
     cells = [[_cell(program, operation) for operation in bundle.operations] for bundle in bundles]
     lengths = sorted(len(words) for row in cells for words, _ in row) or [0]
     tag_width = max((len(tag) for row in cells for _, tag in row), default=0)
-    usual = lengths[len(lengths) * 9 // 10] + 1 + tag_width  # a rare long one takes two columns
-    across = max(1, (WIDTH - _GUTTER + len(_GAP)) // (usual + len(_GAP)))
-    pitch = min((WIDTH - _GUTTER + len(_GAP)) // across, lengths[-1] + 1 + tag_width + len(_GAP))
+    pitch = _column_pitch(lengths, tag_width)
     depth = 0
     for address, (bundle, row) in enumerate(zip(bundles, cells, strict=True)):
-        yield from _above(bundle, program.machine.style)
+        yield from _labels_and_comments(bundle, program.machine.style)
         depth += len(bundle.starts)
         lines = _rows(bundle, row, pitch, tag_width) or [Text(program.machine.style.nop, FAINT)]
-        lines += _splits(bundle, row) if depth else []
+        if depth:
+            lines += _splits(bundle, row)
         for k, line in enumerate(lines):
-            first, last = k == 0 and bool(bundle.starts), k == len(lines) - 1 and bool(bundle.ends)
-            bracket = "[" if first and last else "┌" if first else "└" if last else "│" if depth else " "
+            opens = k == 0 and bool(bundle.starts)
+            closes = k == len(lines) - 1 and bool(bundle.ends)
+            bracket = _BRACKETS[opens, closes] if depth or closes else " "
             yield Text.assemble((f"{'' if k else address:>5} ", FAINT), bracket, " ", line)
         depth -= len(bundle.ends)
 
 
-def _above(bundle: Bundle, style: AsmStyle) -> Lines:
+def _column_pitch(sorted_lengths: list[int], tag_width: int) -> int:
+    """Return a column's width with its gap. Nine operations in ten fit it, and the rest take two."""
+    room = WIDTH - _GUTTER + len(_GAP)
+    beside = 1 + tag_width + len(_GAP)
+    usual = sorted_lengths[len(sorted_lengths) * 9 // 10]
+    across = max(1, room // (usual + beside))
+    return min(room // across, sorted_lengths[-1] + beside)
+
+
+def _labels_and_comments(bundle: Bundle, style: AsmStyle) -> Lines:
     if bundle.labels:
         yield Text(clip("  " + "  ".join(f"{label}:" for label in bundle.labels), WIDTH), "bold")
     for comment in bundle.comments:
@@ -45,6 +58,7 @@ def _above(bundle: Bundle, style: AsmStyle) -> Lines:
 
 
 def _cell(program: Program, operation: Operation) -> tuple[str, str]:
+    """Return an operation's text, and the tag that gives its stage and source line."""
     words = format_placed(program.machine, operation)
     stage = "" if operation.stage is None else f"s{operation.stage}"
     line = "" if operation.line is None else f"L{operation.line}"
@@ -52,11 +66,12 @@ def _cell(program: Program, operation: Operation) -> tuple[str, str]:
 
 
 def _rows(bundle: Bundle, cells: list[tuple[str, str]], pitch: int, tag_width: int) -> list[Text]:
+    """Return a bundle's cells, wrapped into lines."""
     room = WIDTH - _GUTTER
     rows: list[Text] = []
     used = room
     for operation, (words, tag) in zip(bundle.operations, cells, strict=True):
-        spanned = -(-(len(words) + 1 + tag_width + len(_GAP)) // pitch)
+        spanned = math.ceil((len(words) + 1 + tag_width + len(_GAP)) / pitch)
         width = min(room, spanned * pitch - len(_GAP))
         if used + len(_GAP) + width > room:
             rows.append(Text())
@@ -72,7 +87,7 @@ def _rows(bundle: Bundle, cells: list[tuple[str, str]], pitch: int, tag_width: i
 
 
 def _splits(bundle: Bundle, cells: list[tuple[str, str]]) -> list[Text]:
-    """Marks each copy that splits a recurrence with the edge that it split."""
+    """Return a line for each copy that splits a recurrence, naming the edge that it split."""
     return [
         Text(clip(f"↑ {words} {operation.note}", WIDTH - _GUTTER), FAINT)
         for operation, (words, _) in zip(bundle.operations, cells, strict=True)

@@ -11,7 +11,8 @@ from kc.views.text import Lines, banner, columns, count, decimal, fact, heading
 from lang.diagnostics import Diagnostic
 
 
-def comparison(by: str, rows: Sequence[ComparisonRow], machine: Machine | None) -> Lines:
+def render_comparison(by: str, rows: Sequence[ComparisonRow], machine: Machine | None) -> Lines:
+    """Yield the tables. `by` names what was varied, and bare graphs have no machine."""
     methods = list(rows[0].results)
     yield from banner(f"{by.capitalize()}s" + (f" on {machine.name}" if machine else ""))
     yield from heading(
@@ -30,9 +31,9 @@ def comparison(by: str, rows: Sequence[ComparisonRow], machine: Machine | None) 
         for method, result in row.results.items():
             if isinstance(result, Diagnostic):
                 yield from fact(method, f"refused {Path(row.file).name}: {result.message}")
-    whole = sum(len(row.measures) == len(methods) for row in rows)
-    if whole:
-        yield from _sums(totals(rows), whole, machine)
+    complete = [row for row in rows if row.is_complete]
+    if complete:
+        yield from _render_sums(totals(rows), len(complete), machine)
 
 
 def _cell(result: Measure | Diagnostic, machine: Machine | None) -> str:
@@ -41,7 +42,7 @@ def _cell(result: Measure | Diagnostic, machine: Machine | None) -> str:
     return decimal(result.ii) + (f" ({result.cycles:,})" if machine else "")
 
 
-def _sums(sums: dict[str, Measure], files: int, machine: Machine | None) -> Lines:
+def _render_sums(sums: dict[str, Measure], files: int, machine: Machine | None) -> Lines:
     yield from heading("Sums", f"over {count(sums['auto'].loops, 'loop')} in {count(files, 'file')}")
     simulated = ("cycles", "energy, pJ") if machine else ()
     timed = "compiling, s" if machine and machine.grid else "scheduling, s"

@@ -7,9 +7,10 @@ from kc.analysis.loops import rate
 from kc.views.text import Lines, count, cycles, fact, heading
 
 
-def costs(result: LoopReport) -> Lines:
+def render_costs(result: LoopReport) -> Lines:
+    """Yield the loop's cycle formula, its size, its gains and its notes."""
     yield from heading("Costs and gains")
-    yield from fact("cycles", _formula(result))
+    yield from fact("cycles", _format_formula(result))
     copies = sum(slot.copy for slot in result.slots)
     size = count(len(result.slots) - copies, "operation")
     yield from fact("kernel", f"{size} and {count(copies, 'copy', 'copies')}" if copies else size)
@@ -20,7 +21,7 @@ def costs(result: LoopReport) -> Lines:
         yield from fact("" if k else "notes", note)
 
 
-def _formula(result: LoopReport) -> str:
+def _format_formula(result: LoopReport) -> str:
     formula = result.formula
     if formula is None:
         return "the loop runs too few iterations to repeat, and is written out"
@@ -36,6 +37,7 @@ def _formula(result: LoopReport) -> str:
 
 
 def _gains(result: LoopReport) -> list[tuple[str, str]]:
+    """Return the name of each transformation that was applied, and what it gained."""
     gains = []
     if result.stages > 1:
         times = [slot.time for slot in result.slots]

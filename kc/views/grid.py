@@ -19,7 +19,8 @@ from kc.views.text import FAINT, Lines, count, fit, heading, paragraph, stage_st
 
 MOST_CYCLES = 12  # a longer kernel is easier to read as code
 _GUTTER = len("  bank 00 ═")
-_WIDEST = 22
+_WIDEST = 22  # characters in a cell
+_NARROW_CELL = 8  # below this width, a label cannot spare a margin
 _MOST_UNCROPPED = 16  # PEs
 
 # By the step from the reader to the neighbour that it reads.
@@ -33,11 +34,13 @@ _ARROWS = {
     (1, -1): "↗",
     (1, 1): "↖",
 }
+_SHARED_ARROWS = {(1, 1): "⤫", (1, 0): "↕", (0, 1): "↔"}  # where two arrows fall on one place
 
 Canvas = list[list[tuple[str, str]]]  # characters with their styles
 
 
-def grids(slots: Sequence[ScheduledOp], ii: int, machine: Machine) -> Lines:
+def render_grids(slots: Sequence[ScheduledOp], ii: int, machine: Machine) -> Lines:
+    """Yield a picture of the grid for each of the kernel's first cycles."""
     assert machine.grid is not None
     by_cycle: dict[int, list[ScheduledOp]] = defaultdict(list)
     for slot in slots:
@@ -56,12 +59,16 @@ def grids(slots: Sequence[ScheduledOp], ii: int, machine: Machine) -> Lines:
     longest = max(len(_label(slot, ii)) for slot in slots)
     width = max(1, min(_WIDEST, longest + 1, (WIDTH - _GUTTER - 1) // len(columns) - 1))
     for cycle in range(min(ii, MOST_CYCLES)):
-        canvas = _frame(len(rows), len(columns), width)
+        canvas = _empty_canvas(len(rows), len(columns), width)
         for slot in by_cycle[cycle]:
-            _draw(canvas, (rows[0], columns[0]), machine.grid, width, slot, ii)
+            _draw_operation(canvas, (rows[0], columns[0]), machine.grid, width, slot, ii)
         for y, row in enumerate(canvas):
             beside = [slot for slot in by_cycle[cycle] if slot.pe and 2 * (slot.pe[0] - rows[0]) + 1 == y]
-            line = _banks(machine, beside) if y else Text().append(f"  cycle {cycle}".ljust(_GUTTER), "bold")
+            line = (
+                _bank_gutter(machine, beside)
+                if y
+                else Text().append(f"  cycle {cycle}".ljust(_GUTTER), "bold")
+            )
             for style, run in groupby(row, lambda cell: cell[1]):
                 line.append("".join(character for character, _ in run), style)
             yield line
@@ -70,7 +77,7 @@ def grids(slots: Sequence[ScheduledOp], ii: int, machine: Machine) -> Lines:
 
 
 def _window(grid: Grid, busy: list[Position]) -> tuple[range, range]:
-    """The rows and columns to draw. A large grid loses its idle margins, to leave room for the labels."""
+    """Return the rows and columns to draw. A large grid loses its idle margins, to make room for labels."""
     if len(grid.pes) <= _MOST_UNCROPPED:
         return range(grid.rows), range(grid.columns)
     rows, columns = zip(*busy, strict=True)
@@ -81,7 +88,7 @@ def _label(slot: ScheduledOp, ii: int) -> str:
     return f" {slot.time // ii} ({slot.label})" if slot.copy else f" {slot.time // ii} {slot.label}"
 
 
-def _frame(rows: int, columns: int, width: int) -> Canvas:
+def _empty_canvas(rows: int, columns: int, width: int) -> Canvas:
     def rule(left: str, fill: str, between: str, right: str) -> list[tuple[str, str]]:
         return [(character, FAINT) for character in left + between.join([fill * width] * columns) + right]
 
@@ -91,30 +98,40 @@ def _frame(rows: int, columns: int, width: int) -> Canvas:
     return [*canvas, rule("└", "─", "┴", "┘")]
 
 
-def _draw(canvas: Canvas, corner: Position, grid: Grid, width: int, slot: ScheduledOp, ii: int) -> None:
+def _draw_operation(
+    canvas: Canvas, corner: Position, grid: Grid, width: int, slot: ScheduledOp, ii: int
+) -> None:
+    """Draw an operation's label in its cell, and its operands' arrows on the cell's border."""
     assert slot.pe is not None
-    y, left = 2 * (slot.pe[0] - corner[0]) + 1, (slot.pe[1] - corner[1]) * (width + 1)
+    y = 2 * (slot.pe[0] - corner[0]) + 1
+    left = (slot.pe[1] - corner[1]) * (width + 1)
     style = stage_style(slot.time // ii)
-    label = fit(_label(slot, ii)[width < 8 :], width).ljust(width)
+    label = _label(slot, ii)
+    if width < _NARROW_CELL:
+        label = label.removeprefix(" ")
+    label = fit(label, width).ljust(width)
     canvas[y][left + 1 : left + 1 + width] = [(character, style) for character in label]
     for source in slot.sources:
         down, across = direction(grid, slot.pe, source)
         if down or across:
             x = left + {-1: 0, 0: (width + 1) // 2, 1: width + 1}[across]
-            arrow, there = _ARROWS[down, across], canvas[y + down][x]
-            if there[1] != FAINT and there[0] != arrow:
-                arrow = "⤫" if down and across else "↕" if down else "↔"
+            arrow = _ARROWS[down, across]
+            drawn, drawn_style = canvas[y + down][x]
+            if drawn_style != FAINT and drawn != arrow:
+                arrow = _SHARED_ARROWS[abs(down), abs(across)]
             canvas[y + down][x] = (arrow, "bold")
 
 
 def direction(grid: Grid, reader: Position, source: Position) -> tuple[int, int]:
+    """Return the way from a reader to its source, down and across, each as -1, 0 or 1."""
     output = grid.output(reader, source)
     link = next((link for link in grid.links if output and link.name == output.link), None)
     down, across = (link.rows, link.columns) if link else (0, 0)
-    return (down > 0) - (down < 0), (across > 0) - (across < 0)
+    return max(-1, min(1, down)), max(-1, min(1, across))
 
 
-def _banks(machine: Machine, slots: list[ScheduledOp]) -> Text:
+def _bank_gutter(machine: Machine, slots: list[ScheduledOp]) -> Text:
+    """Return the margin of a row, which names the banks that these operations access."""
     banks = sorted({slot.bank for slot in slots if slot.bank is not None})
     if not banks:
         return Text(" " * _GUTTER)

@@ -22,23 +22,27 @@ from isa.model import (
 from isa.word_layout import IMMEDIATE
 from kc.views.text import Lines, banner, count, fact, heading, paragraph
 
+_MOST_LISTED_PES = 4  # more are given as rows and columns, where they form a rectangle
 
-def reference(machine: Machine) -> Lines:
+
+def render_reference(machine: Machine) -> Lines:
+    """Yield the machine's facts, and then all its instructions."""
     yield from banner(machine.name)
     yield from paragraph(machine.description)
     yield from heading("Machine", f"fingerprint {machine.fingerprint}")
     for name, value in _facts(machine):
         yield from fact(name, value)
     yield from banner(count(len(machine.instructions), "instruction form"))
-    yield from instructions(machine, machine.instructions)
+    yield from render_instructions(machine, machine.instructions)
 
 
-def instructions(machine: Machine, chosen: Iterable[Instruction]) -> Lines:
+def render_instructions(machine: Machine, chosen: Iterable[Instruction]) -> Lines:
+    """Yield the syntax, meaning, operands, costs and encoding of each of these instructions."""
     for instruction in chosen:
         yield Text()
         yield from paragraph(instruction.text, "bold")
         yield from fact("  does", instruction.does)
-        operands = groupby(instruction.operands, lambda operand: _kind(machine, operand))
+        operands = groupby(instruction.operands, lambda operand: _describe_operand(machine, operand))
         yield from fact(
             "  operands", "; ".join(f"{', '.join(o.name for o in same)}: {kind}" for kind, same in operands)
         )
@@ -50,17 +54,19 @@ def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
     grid, loops, energy = machine.grid, machine.loops, machine.energy
     if grid:
         links = ", ".join(f"{link.name} ({link.rows:+},{link.columns:+})" for link in grid.links)
-        yield "grid", f"{grid.rows} x {grid.columns} PEs{', wrapping around' * grid.wraps}; links {links}"
+        wrapping = ", wrapping around" if grid.wraps else ""
+        yield "grid", f"{grid.rows} x {grid.columns} PEs{wrapping}; links {links}"
         kinds = dict.fromkeys(o.kind for i in machine.instructions for o in i.operands)
         yield from (("a source", describe(machine, k)) for k in kinds if isinstance(k, SourceKind) and k.file)
         yield from (("a result", describe(machine, k)) for k in kinds if isinstance(k, ResultKind))
     else:
         yield "cores", str(machine.cores)
-    files = [file for file in machine.registers.values() if file.count]
-    yield (
-        "registers",
-        ", ".join(describe(machine, RegisterKind(f.name)) + " (1 bit)" * (f.bits == 1) for f in files),
-    )
+    classes = []
+    for file in machine.registers.values():
+        if file.count:
+            names = describe(machine, RegisterKind(file.name))
+            classes.append(f"{names} (1 bit)" if file.bits == 1 else names)
+    yield "registers", ", ".join(classes)
     yield "units", ", ".join(f"{number} {unit}" for unit, number in machine.units.items())
     yield (
         "pipeline",
@@ -88,7 +94,7 @@ def _memory(machine: Machine) -> Iterator[tuple[str, str]]:
         ports = [
             f"{count(n, noun)} a cycle" for n, noun in ((bank.reads, "read"), (bank.writes, "write")) if n
         ]
-        reach = [f"from {_pes(machine, bank.pes)}"] * bool(machine.grid)
+        reach = [f"from {_describe_pes(machine, bank.pes)}"] if machine.grid else []
         yield f"bank {number}", "; ".join([count(bank.size, "byte"), *ports, *reach])
     traits = {
         "every element takes a word": memory.words_only,
@@ -111,19 +117,21 @@ def _convention(machine: Machine) -> Iterator[tuple[str, str]]:
         yield role, ", ".join(machine.spell(register) for register in registers if register)
 
 
-def _pes(machine: Machine, pes: frozenset[PE]) -> str:
+def _describe_pes(machine: Machine, pes: frozenset[PE]) -> str:
     if machine.grid and len(pes) == len(machine.grid.pes):
         return "every PE"
     rows, columns = (sorted({pe[axis] for pe in pes}) for axis in (0, 1))
-    if len(pes) > 4 and len(pes) == len(rows) * len(columns):
+    if len(pes) > _MOST_LISTED_PES and len(pes) == len(rows) * len(columns):
         return f"rows {', '.join(map(str, rows))} of columns {', '.join(map(str, columns))}"
     return " ".join(f"({row},{column})" for row, column in sorted(pes)) or "no PE"
 
 
-def _kind(machine: Machine, operand: Operand) -> str:
+def _describe_operand(machine: Machine, operand: Operand) -> str:
     kind = operand.kind
-    if isinstance(kind, ResultKind) or (isinstance(kind, SourceKind) and kind.file):
-        return "a result" if isinstance(kind, ResultKind) else "a source"
+    if isinstance(kind, ResultKind):
+        return "a result"
+    if isinstance(kind, SourceKind) and kind.file:
+        return "a source"
     traits = {
         f"needed {count(operand.lead, 'cycle')} early": operand.lead,
         f"needed {count(operand.advance, 'cycle')} late": operand.advance,
@@ -142,17 +150,17 @@ def _costs(machine: Machine, instruction: Instruction) -> Iterator[str]:
     if instruction.duration > 1:
         yield f"its bundle lasts {instruction.duration} cycles"
     if any(instruction.required):
-        yield " or ".join(map(_reservation, instruction.required))
+        yield " or ".join(map(_format_reservation, instruction.required))
     if instruction.spare:
-        yield f"the compiler also leaves {_reservation(instruction.spare)} free"
+        yield f"the compiler also leaves {_format_reservation(instruction.spare)} free"
     if instruction.pes:
-        yield f"on {_pes(machine, instruction.pes)}"
+        yield f"on {_describe_pes(machine, instruction.pes)}"
     if instruction.alignment > 1:
         yield f"aligned to {instruction.alignment} bytes"
     yield f"{instruction.energy:g} pJ"
 
 
-def _reservation(uses: Reservation) -> str:
+def _format_reservation(uses: Reservation) -> str:
     units = [(unit, [use.cycle for use in same]) for unit, same in groupby(uses, lambda use: use.unit)]
     return " + ".join(
         unit if cycles == [0] else f"{unit}@{','.join(map(str, cycles))}" for unit, cycles in units

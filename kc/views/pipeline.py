@@ -7,25 +7,26 @@ from typing import Any
 from attrs import asdict
 
 from backend.result import GeneratedCode
-from kc.analysis.equivalence import Check
-from kc.views.code import code
-from kc.views.listing import loop_listing
-from kc.views.recurrence import recurrences
+from kc.analysis.equivalence import EquivalenceResult
+from kc.views.code import render_code
+from kc.views.listing import render_loop
+from kc.views.recurrence import render_recurrences
 from kc.views.report import program_report
 from kc.views.text import GOOD, POOR, Lines, banner, count, fact
-from kc.views.verdict import loop_title, verdict
+from kc.views.verdict import loop_title, render_verdict
 
 
-def pipeline_listing(generated: GeneratedCode, check: Check) -> Lines:
+def render_pipelined(generated: GeneratedCode, check: EquivalenceResult) -> Lines:
+    """Yield all that `kc pipeline` prints."""
     for result in generated.loops:
         if result.slots or result.pipelined:
-            yield from loop_listing(result, generated.program.machine)
+            yield from render_loop(result, generated.program.machine)
         else:  # the original was kept, so there is no schedule to show
             yield from banner(loop_title(result))
-            yield from verdict(result)
-            yield from recurrences(result)
+            yield from render_verdict(result)
+            yield from render_recurrences(result)
     yield from banner("Code")
-    yield from code(generated.program)
+    yield from render_code(generated.program)
     yield from banner("Whole program")
     for note in generated.notes:
         yield from fact("note", note, POOR)
@@ -40,5 +41,6 @@ def pipeline_listing(generated: GeneratedCode, check: Check) -> Lines:
     yield from fact("checked", f"the outputs equal the original's in {count(check.cases, 'case')}", GOOD)
 
 
-def pipeline_report(generated: GeneratedCode, check: Check) -> dict[str, Any]:
+def pipeline_report(generated: GeneratedCode, check: EquivalenceResult) -> dict[str, Any]:
+    """Return the JSON report of `kc pipeline`."""
     return {**program_report(generated), "measured": asdict(check)}

@@ -13,14 +13,15 @@ from asm.program import Program, Storage
 from backend.result import GeneratedCode
 from isa.model import PE, Grid
 from kc.views.terminal import WIDTH
-from kc.views.text import FAINT, Lines, fact, heading, wrapped
+from kc.views.text import FAINT, Lines, fact, heading, wrap
 from lang.diagnostics import Diagnostic
 from lang.limits import MAX_ELEMENTS
 from lang.signature import Role
 from lang.typed import bracketed
 
 
-def placement(generated: GeneratedCode) -> Lines:
+def render_placement(generated: GeneratedCode) -> Lines:
+    """Yield a picture of each bank beside its arrays, or nothing if the machine is no mesh."""
     program = generated.program
     grid, banks = program.machine.grid, program.machine.memory.banks
     if grid is None or not program.arrays:
@@ -28,44 +29,58 @@ def placement(generated: GeneratedCode) -> Lines:
     yield from heading(
         "Data placement", "■ is a PE that accesses the bank in a loop, □ one that could, · any other"
     )
-    busy = {slot.pe for result in generated.loops for slot in result.slots if slot.bank is not None}
+    busy: set[PE | None] = set()
+    for result in generated.loops:
+        busy.update(slot.pe for slot in result.slots if slot.bank is not None)
     for number, bank in enumerate(banks):
         held = ", ".join(
-            _described(program, array, number) for array in program.arrays if number in array.banks
+            _describe_array(program, array, number) for array in program.arrays if number in array.banks
         )
-        picture = list(_wired(grid, bank.pes, busy))
-        name = f"  bank {number:<2} {_size(bank.size):>8} "
+        picture = list(_draw_ports(grid, bank.pes, busy))
+        name = f"  bank {number:<2} {_format_size(bank.size):>8} "
         indent = len(name) + 2 * grid.columns + 4
-        words = wrapped(held, WIDTH - indent) or ["no arrays"]
+        words = wrap(held, WIDTH - indent) or ["no arrays"]
         for k in range(max(len(picture), len(words))):
             drawn = (" " * len(name) if k else name) + (f"═ {picture[k]}" if k < len(picture) else "")
             yield Text.assemble(
                 drawn.ljust(indent), (words[k] if k < len(words) else "", "" if held else FAINT)
             )
-    yield from _capacity(program)
+    yield from _render_capacity(program)
 
 
-def _wired(grid: Grid, pes: frozenset[PE], busy: set[PE | None]) -> Iterator[str]:
-    for row in sorted({row for row, _ in pes}):
-        line = [(row, column) for column in range(grid.columns)]
-        yield " ".join("·" if pe not in pes else "■" if pe in busy else "□" for pe in line)
+def _draw_ports(grid: Grid, wired: frozenset[PE], busy: set[PE | None]) -> Iterator[str]:
+    """Yield a picture of each row of the grid that reaches a bank."""
+
+    def mark(pe: PE) -> str:
+        if pe not in wired:
+            return "·"
+        return "■" if pe in busy else "□"
+
+    for row in sorted({row for row, _ in wired}):
+        yield " ".join(mark((row, column)) for column in range(grid.columns))
 
 
-def _size(size: int) -> str:
-    shift, unit = next(pair for pair in ((20, "MiB"), (10, "KiB"), (0, "B")) if size % (1 << pair[0]) == 0)
-    return f"{size >> shift} {unit}"
+def _format_size(size: int) -> str:
+    for shift, unit in ((20, "MiB"), (10, "KiB")):
+        if size % (1 << shift) == 0:
+            return f"{size >> shift} {unit}"
+    return f"{size} B"
 
 
-def _described(program: Program, array: Storage, bank: int) -> str:
+def _describe_array(program: Program, array: Storage, bank: int) -> str:
     sizes = next((p.sizes for p in program.signature.parameters if p.name == array.name), (array.length,))
-    role = "copy" if bank != array.banks[0] else "" if array.role is Role.IN else array.role.value
-    return f"{array.name}: {array.element.value}{bracketed(sizes)}" + f" ({role})" * bool(role)
+    text = f"{array.name}: {array.element.value}{bracketed(sizes)}"
+    if bank != array.banks[0]:
+        return f"{text} (copy)"
+    return text if array.role is Role.IN else f"{text} ({array.role.value})"
 
 
-def _capacity(program: Program) -> Lines:
+def _render_capacity(program: Program) -> Lines:
+    """Yield the greatest value that the size parameters can all have, if the banks limit it."""
     parameters = program.signature.parameters
     words = set(re.findall(r"\w+", " ".join(size for parameter in parameters for size in parameter.sizes)))
     names = [parameter.name for parameter in parameters if parameter.name in words and not parameter.sizes]
+    # The least size that fits need not be 1, since a size such as `n - 4` must not be negative.
     start = next((2**k for k in range(16) if _fits(program, names, 2**k)), None)
     if names and start:
         sizes = range(start, MAX_ELEMENTS)

@@ -10,7 +10,8 @@ from backend.schedule.result import Attempt
 from kc.views.text import Lines, bar, columns, decimal, fact, heading
 
 
-def pressure(bounds: Bounds, ii: int) -> Lines:
+def render_pressure(bounds: Bounds, ii: int) -> Lines:
+    """Yield a table of the loop's demand for each resource."""
     if not bounds.demands:
         return
     yield from heading("Resources")
@@ -27,7 +28,8 @@ def pressure(bounds: Bounds, ii: int) -> Lines:
     yield from columns(("", "uses", "a cycle", "cycles", f"busy at II {ii}"), rows, right=(1, 2, 3))
 
 
-def attempts(failures: Sequence[Attempt], ii: int, method: str) -> Lines:
+def render_attempts(failures: Sequence[Attempt], ii: int, method: str) -> Lines:
+    """Yield why each lower II failed. Neighbours that failed in the same way share a line."""
     if not failures:
         return
     yield from heading("Search")

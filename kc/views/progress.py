@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from backend.options import Progress
 
-PATIENCE = 1.0  # seconds of silence before anything is shown
+QUIET_SECONDS = 1.0  # before anything is shown
 LOG_INTERVAL = 5.0  # seconds between lines, where standard error is not a terminal
 
 
@@ -25,13 +25,18 @@ class _Display(threading.Thread):
         self.message = message
 
     def run(self) -> None:
-        if not self.finished.wait(PATIENCE):
-            self._animate() if sys.stderr.isatty() else self._log()
+        if self.finished.wait(QUIET_SECONDS):
+            return
+        if sys.stderr.isatty():
+            self._animate()
+        else:
+            self._log()
 
     def _line(self) -> str:
         return f"{self.message or 'working'} ({time.monotonic() - self.began:.0f} s)"
 
     def _animate(self) -> None:
+        # rich is imported late, to keep start-up light.
         from rich.console import Console
         from rich.text import Text
 
@@ -48,6 +53,7 @@ class _Display(threading.Thread):
 
 @contextmanager
 def progress() -> Iterator[Progress]:
+    """Give the block a function by which it says what it is doing. The display ends with the block."""
     display = _Display()
     display.start()
     try:

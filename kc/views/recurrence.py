@@ -8,27 +8,32 @@ from backend.schedule.graph import DependenceGraph, Edge, EdgeKind
 from kc.views.text import Lines, columns, count, cycles, heading, paragraph
 
 
-def remedy(result: LoopReport) -> str:
-    """What changed the graph from the one in which each value keeps one register."""
+def _transformation_name(result: LoopReport) -> str:
+    """Return what changed the graph from the one in which each value keeps one register."""
     if result.splits:
         return "splitting and expansion" if result.expansion > 1 else "splitting"
     return "expansion"
 
 
-def recurrences(result: LoopReport) -> Lines:
-    title, cure = "Critical recurrence", remedy(result)
-    if result.unsplit and (before := result.unsplit[1]).cycle:
-        yield from critical_cycle(f"{title}, before {cure}", result.unsplit[0], before.cycle, before.rec_mii)
-        title += f", after {cure}"
+def render_recurrences(result: LoopReport) -> Lines:
+    """Yield the critical recurrence, both before and after splitting if that changed it."""
+    title = "Critical recurrence"
+    if result.unsplit:
+        graph, before = result.unsplit
+        if before.cycle:
+            change = _transformation_name(result)
+            yield from render_cycle(f"{title}, before {change}", graph, before.cycle, before.rec_mii)
+            title += f", after {change}"
     if result.splits:
         yield from heading("Splitting")
         for split in result.splits:
             yield from paragraph(f"RecMII {split.rec_mii_before} → {split.rec_mii_after}: {split.what}")
     if result.bounds.cycle and (result.bounds.rec_mii > 1 or result.unsplit):  # one cycle binds nothing
-        yield from critical_cycle(title, result.graph, result.bounds.cycle, result.bounds.rec_mii)
+        yield from render_cycle(title, result.graph, result.bounds.cycle, result.bounds.rec_mii)
 
 
-def critical_cycle(title: str, graph: DependenceGraph, cycle: Recurrence, rec_mii: int) -> Lines:
+def render_cycle(title: str, graph: DependenceGraph, cycle: Recurrence, rec_mii: int) -> Lines:
+    """Yield a table of one recurrence, with a row for each edge."""
     yield from heading(
         title, f"{cycles(cycle.delay)} over {count(cycle.distance, 'iteration')}: RecMII {rec_mii}"
     )

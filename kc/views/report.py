@@ -14,7 +14,8 @@ from kc.measurement import Measurement
 FORMAT = 1
 
 
-def report(compilation: Compilation, measurement: Measurement | None) -> dict[str, Any]:
+def kernel_report(compilation: Compilation, measurement: Measurement | None) -> dict[str, Any]:
+    """Return the report of `kc compile`, which lists only the arrays that the kernel declares."""
     figures = program_report(compilation.generated)
     declared = {array.name for array in compilation.code.arrays}
     arrays = {name: array for name, array in figures["arrays"].items() if name in declared}
@@ -22,6 +23,7 @@ def report(compilation: Compilation, measurement: Measurement | None) -> dict[st
 
 
 def program_report(generated: GeneratedCode) -> dict[str, Any]:
+    """Return the fields that compiled and hand-written programs have in common."""
     program = generated.program
     return {
         "format": FORMAT,
@@ -30,12 +32,12 @@ def program_report(generated: GeneratedCode) -> dict[str, Any]:
         "code_size": len(program.bundles),
         "cores": program.cores,
         "arrays": {array.name: {"banks": list(array.banks)} for array in program.arrays},
-        "loops": [_loop(result) for result in generated.loops],
+        "loops": [_loop_report(result) for result in generated.loops],
         "notes": list(generated.notes),
     }
 
 
-def _loop(result: LoopReport) -> dict[str, Any]:
+def _loop_report(result: LoopReport) -> dict[str, Any]:
     info, bounds = result.loop.info, result.bounds
     return {
         "line": info.span.line,

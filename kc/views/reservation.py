@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +12,7 @@ from backend.result import ScheduledOp
 from kc.views.terminal import WIDTH
 from kc.views.text import FAINT, Lines, fit, heading, stage_style
 
-_NARROWEST, _WIDEST = 11, 28
+_NARROWEST, _WIDEST = 11, 28  # characters in a column
 _GUTTER = len("  cycle ")
 
 Holder = tuple[int, str, int]  # a slot's position among the slots, its unit, and the cycles since its issue
@@ -19,22 +20,23 @@ Column = tuple[str, list[Holder | None]]
 
 
 def reservation_columns(slots: Sequence[ScheduledOp], ii: int, units: Mapping[str, int]) -> list[Column]:
+    """Return a column for each instance of a unit in use: its name, and its holder in each cycle."""
     holders: dict[str, list[list[Holder]]] = defaultdict(lambda: [[] for _ in range(ii)])
     for number, slot in sorted(enumerate(slots), key=lambda pair: pair[1].time):
         for unit, offset in slot.units:
             holders[unit][(slot.time + offset) % ii].append((number, unit, offset))
-    return [
-        (
-            f"{unit} {k}" if instances > 1 else unit,
-            [row[k] if k < len(row) else None for row in holders[unit]],
-        )
-        for unit, instances in units.items()
-        if unit in holders
-        for k in range(instances)
-    ]
+    table: list[Column] = []
+    for unit, instances in units.items():
+        if unit not in holders:
+            continue
+        for k in range(instances):
+            name = f"{unit} {k}" if instances > 1 else unit
+            table.append((name, [row[k] if k < len(row) else None for row in holders[unit]]))
+    return table
 
 
-def reservation_table(slots: Sequence[ScheduledOp], ii: int, units: Mapping[str, int]) -> Lines:
+def render_reservations(slots: Sequence[ScheduledOp], ii: int, units: Mapping[str, int]) -> Lines:
+    """Yield the table, in several parts if it is too wide for one."""
     table = reservation_columns(slots, ii, units)
     if not table:
         return
@@ -42,13 +44,13 @@ def reservation_table(slots: Sequence[ScheduledOp], ii: int, units: Mapping[str,
         "Reservation table", "each operation follows its stage; +k is its use k cycles after issue"
     )
     room = WIDTH - _GUTTER - 1
-    parts = -(-len(table) // (room // (_NARROWEST + 1)))
-    each = -(-len(table) // parts)
+    parts = math.ceil(len(table) / (room // (_NARROWEST + 1)))
+    each = math.ceil(len(table) / parts)
     for start in range(0, len(table), each):
-        yield from _part(slots, ii, table[start : start + each], room)
+        yield from _render_columns(slots, ii, table[start : start + each], room)
 
 
-def _part(slots: Sequence[ScheduledOp], ii: int, table: list[Column], room: int) -> Lines:
+def _render_columns(slots: Sequence[ScheduledOp], ii: int, table: list[Column], room: int) -> Lines:
     cells = [[_cell(slots, ii, holder) for holder in holders] for _, holders in table]
     widths = [
         min(_WIDEST, max(len(name) + 2, *(len(words) + 1 for words, _ in column)))
@@ -69,6 +71,7 @@ def _part(slots: Sequence[ScheduledOp], ii: int, table: list[Column], room: int)
 
 
 def _cell(slots: Sequence[ScheduledOp], ii: int, holder: Holder | None) -> tuple[str, str]:
+    """Return a cell's text and its style."""
     if holder is None:
         return " ·", FAINT
     number, unit, offset = holder

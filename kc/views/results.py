@@ -14,26 +14,31 @@ from lang.signature import Signature, Values
 MOST_SHOWN = 48  # elements of an array
 
 
-def result_line(signature: Signature, inputs: Values, outputs: Values, measured: Measurement | None) -> str:
+def format_result_json(
+    signature: Signature, inputs: Values, outputs: Values, measured: Measurement | None
+) -> str:
+    """Return one run as a line of JSON."""
     figures = {"cycles": measured.cycles, "energy_pj": measured.energy_pj} if measured else {}
     return json.dumps({"outputs": nested(signature, inputs, outputs), **figures})
 
 
-def result_lines(
+def render_result(
     signature: Signature, inputs: Values, outputs: Values, measured: Measurement | None
 ) -> Lines:
+    """Yield each output, with long arrays cut short, and then the run's cost."""
     for name, value in nested(signature, inputs, outputs).items():
         flat = outputs[name]
-        words = _spelled(value, iter(range(MOST_SHOWN)))
+        words = _format_value(value, iter(range(MOST_SHOWN)))
         if isinstance(flat, list) and len(flat) > MOST_SHOWN:
             words += f" ({len(flat):,} elements; --json gives them all)"
         yield from fact(f"{name} ", words)
     if measured:
-        yield from measured_facts(measured)
+        yield from render_measurement(measured)
 
 
-def measured_facts(measured: Measurement) -> Lines:
-    given = ", ".join(f"{name} = {_number(value)}" for name, value in measured.scalars.items())
+def render_measurement(measured: Measurement) -> Lines:
+    """Yield a call's cycles and energy, and on a mesh its rate in a stream of calls."""
+    given = ", ".join(f"{name} = {_format_number(value)}" for name, value in measured.scalars.items())
     figures = f"{count(measured.cycles, 'cycle')} and {measured.energy_pj:,.1f} pJ"
     yield from fact("simulated", f"{figures}, with {given}" if given else figures)
     if measured.transfer_cycles is not None:
@@ -41,17 +46,18 @@ def measured_facts(measured: Measurement) -> Lines:
         yield from fact("streaming", f"{each} a call: the host's transfers take {moving}, double-buffered")
 
 
-def _spelled(value: Any, allowance: Iterator[int]) -> str:
+def _format_value(value: Any, allowance: Iterator[int]) -> str:
+    """Return a number or a nested list. Each entry shown takes one item from `allowance`."""
     if not isinstance(value, list):
-        return _number(value)
+        return _format_number(value)
     entries = []
     for entry in value:
         if next(allowance, None) is None:
             entries.append("…")
             break
-        entries.append(_spelled(entry, allowance))
+        entries.append(_format_value(entry, allowance))
     return f"[{', '.join(entries)}]"
 
 
-def _number(value: float) -> str:
+def _format_number(value: float) -> str:
     return str(value) if isinstance(value, int) else f"{value:.7g}"

@@ -12,6 +12,7 @@ Stage = Literal["lowered", "ir", "selected", "ddg", "schedule", "asm"]
 
 
 def dump(built: Build, stage: Stage) -> str:
+    """Return the kernel at one stage as text."""
     # Every compiling command imports this module for `Stage`, so the printers wait until they are needed.
     from backend.mir_printer import format_mir
     from lang.middle.printer import format_kernel

@@ -10,12 +10,13 @@ from typing import Any
 from attrs import asdict, fields_dict
 
 from kc.explore.jobs import Figures
-from kc.explore.space import spelled
+from kc.explore.space import format_setting
 from kc.explore.summary import DesignSummary
 from kc.views.text import Lines, columns, heading, paragraph, printable
 
 
-def table(rows: list[DesignSummary]) -> Lines:
+def render_sweep(rows: list[DesignSummary]) -> Lines:
+    """Yield a table for each kernel, one of their means if there are several, and the failures."""
     keys, kernels = list(rows[0].design.settings), list(rows[0].results)
     if len(kernels) > 1:
         for kernel in kernels:
@@ -31,22 +32,24 @@ def table(rows: list[DesignSummary]) -> Lines:
         [
             *_settings(row),
             *([f"{figure:,.0f}" for figure in row.cost] if row.cost else ["failed", ""]),
-            "*" * row.on_front,
+            "*" if row.on_front else "",
         ]
         for row in rows
     )
     yield from columns([*keys, "cycles", "energy, pJ", "Pareto"], cells, range(len(keys), len(keys) + 2))
-    failures = [
-        (row, kernel, why) for row in rows for kernel, why in row.results.items() if isinstance(why, str)
-    ]
+    failures = []
+    for row in rows:
+        for kernel, result in row.results.items():
+            if isinstance(result, str):
+                failures.append(f"{kernel} with {row.design.name}: {result}")
     if failures:
         yield from heading("Failed")
-        for row, kernel, why in failures:
-            yield from paragraph(f"{kernel} with {row.design.name}: {why}")
+        for failure in failures:
+            yield from paragraph(failure)
 
 
 def _settings(row: DesignSummary) -> list[str]:
-    return [spelled(value) for value in row.design.settings.values()]
+    return [format_setting(value) for value in row.design.settings.values()]
 
 
 def _figures(row: DesignSummary, kernel: str) -> list[str]:
@@ -57,6 +60,7 @@ def _figures(row: DesignSummary, kernel: str) -> list[str]:
 
 
 def records(rows: list[DesignSummary]) -> Iterator[dict[str, Any]]:
+    """Yield a record for each design and kernel."""
     for row in rows:
         for kernel, result in row.results.items():
             failed = isinstance(result, str)
@@ -69,19 +73,21 @@ def records(rows: list[DesignSummary]) -> Iterator[dict[str, Any]]:
             }
 
 
-def as_csv(rows: list[DesignSummary]) -> str:
+def format_csv(rows: list[DesignSummary]) -> str:
+    """Return the records as CSV, with a column for each setting that was varied."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for number, record in enumerate(records(rows)):
         flat = {"kernel": record.pop("kernel"), **record.pop("design"), **record}
         if number == 0:
-            writer.writerow(map(_inert, flat))
-        writer.writerow(map(_inert, flat.values()))
+            writer.writerow(map(_csv_cell, flat))
+        writer.writerow(map(_csv_cell, flat.values()))
     return text.getvalue()
 
 
-def _inert(value: Any) -> str:
-    """A spreadsheet would take text that starts with one of these signs for a formula."""
+def _csv_cell(value: Any) -> str:
+    """Return a cell's text, marked where a spreadsheet would otherwise take it for a formula."""
     if isinstance(value, str):
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
-    return "" if value is None else spelled(value)
+        like_a_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{printable(value)}" if like_a_formula else printable(value)
+    return "" if value is None else format_setting(value)

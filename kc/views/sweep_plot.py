@@ -16,7 +16,7 @@ _GREY = "#8a93a5"
 _FRONT_COLOURS = ("#d1495b", "#00798c", "#edae49", "#30638e", "#6a4c93", "#4f9d69", "#c1666b", "#1c2230")
 
 
-def plot(rows: list[DesignSummary]) -> str:
+def plot_sweep(rows: list[DesignSummary]) -> str:
     """Return the plot. The designs on the front are joined, and named in the legend; all have a tooltip."""
     front = pareto_front([row.cost for row in rows if row.cost])
     colours = (_GREY, _GREY, *islice(cycle(_FRONT_COLOURS), len(front)))

@@ -15,18 +15,19 @@ _ASCII = str.maketrans("━─═│┊┌┬┐├┼┤└┴┘╡╞█░�
 
 
 def console(file: IO[str] | None = None, *, record: bool = False) -> Console:
-    """Markup, emoji and highlighting are off, so that users' text stays text: style with `rich.text.Text`."""
+    """Return a console without markup, emoji or highlighting, so that users' text stays text."""
     return Console(
         file=file or sys.stdout, width=WIDTH, markup=False, emoji=False, highlight=False, record=record
     )
 
 
 def plain(lines: Iterable[Text]) -> str:
+    """Return the lines as text without colour."""
     return "".join(f"{line.plain.rstrip()}\n" for line in lines)
 
 
 def show(lines: Iterable[Text]) -> None:
-    """Prints lines that already fit, in colour on a terminal, and in ASCII where there is no Unicode."""
+    """Print lines that already fit, in colour on a terminal, and in ASCII where there is no Unicode."""
     screen = console()
     if not screen.encoding.startswith("utf"):
         lines = [Text(line.plain.translate(_ASCII), line.style, spans=line.spans) for line in lines]

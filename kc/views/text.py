@@ -20,34 +20,38 @@ _NAME_WIDTH = 14
 
 
 def stage_style(stage: int | None) -> str:
+    """Return the colour of a pipeline stage."""
     return "" if stage is None else STAGE_COLOURS[stage % len(STAGE_COLOURS)]
 
 
 def banner(title: str) -> Lines:
+    """Yield a title in a rule across the page."""
     title = clip(title, WIDTH - 6)
     yield Text()
     yield Text.assemble(("━━ ", FAINT), (title, "bold"), (" " + "━" * (WIDTH - 4 - cell_len(title)), FAINT))
 
 
 def heading(title: str, remark: str = "") -> Lines:
+    """Yield a bold title, with a faint remark beside it."""
     yield Text()
     yield Text.assemble((title, "bold"), (clip(f"  {remark}".rstrip(), WIDTH - len(title)), FAINT))
 
 
 def fact(name: str, value: str, style: str = "") -> Lines:
-    """A name, and beside it a value that wraps within its own column."""
-    for line in wrapped(value, WIDTH - len(INDENT) - max(_NAME_WIDTH, len(name))):
+    """Yield a name, and beside it a value that wraps within its own column."""
+    for line in wrap(value, WIDTH - len(INDENT) - max(_NAME_WIDTH, len(name))):
         yield Text.assemble(INDENT, (f"{name:<{_NAME_WIDTH}}", FAINT), (line, style))
         name = ""
 
 
 def paragraph(words: str, style: str = "") -> Lines:
-    for line in wrapped(words, WIDTH - len(INDENT)):
+    """Yield indented text, wrapped to the page."""
+    for line in wrap(words, WIDTH - len(INDENT)):
         yield Text.assemble(INDENT, (line, style))
 
 
 def columns(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> Lines:
-    """A table without rules. Its widest columns are cut until it fits; those in `right` align right."""
+    """Yield a table whose widest columns are cut until it fits. Those in `right` align right."""
     table = [header, *rows]
     widths = [max(cell_len(row[k]) for row in table) for k in range(len(header))]
     while sum(widths) + 2 * len(widths) > WIDTH:
@@ -60,36 +64,43 @@ def columns(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequenc
         yield Text((INDENT + "  ".join(cells)).rstrip(), FAINT if row is header else "")
 
 
-def wrapped(words: str, width: int) -> list[str]:
+def wrap(words: str, width: int) -> list[str]:
     return textwrap.wrap(printable(words), max(width, _NAME_WIDTH), break_on_hyphens=False)
 
 
 def printable(words: str) -> str:
-    """Without the control characters that a user's comment or file name could send to the terminal."""
+    """Return the text without the control characters that could steer a terminal."""
     return words if words.isprintable() else "".join(c if c.isprintable() else " " for c in words)
 
 
 def clip(words: str, width: int) -> str:
+    """Return the text cut to at most `width` cells, with an ellipsis if any is lost."""
     words = printable(words)
     return words if cell_len(words) <= width else set_cell_size(words, max(0, width - 1)) + "…"
 
 
 def fit(words: str, width: int) -> str:
+    """Return the text cut or padded to exactly `width` cells."""
     return set_cell_size(clip(words, width), width)
 
 
 def bar(share: float, width: int) -> str:
-    filled = min(width, max(round(share * width), share > 0))
+    """Return a bar filled to a share between 0 and 1. Any share above 0 shows."""
+    least = 1 if share > 0 else 0
+    filled = min(width, max(round(share * width), least))
     return "█" * filled + "░" * (width - filled)
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """Return a number with its noun, in the singular or the plural."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def decimal(number: Fraction | float) -> str:
+    """Return a number to two decimal places, or three if it is below 1, without trailing zeros."""
     return f"{float(number):.3f}".rstrip("0").rstrip(".") if number < 1 else f"{round(float(number), 2):g}"
 
 
 def cycles(number: Fraction | int) -> str:
+    """Return a number of cycles, which need not be whole, with its noun."""
     return f"{decimal(number)} cycle{'' if number == 1 else 's'}"

@@ -8,12 +8,13 @@ from kc.analysis.loops import lower_bound, rate
 from kc.views.text import GOOD, POOR, Lines, count, cycles, fact
 
 
-def qualified(result: LoopReport, figure: str) -> str:
+def qualify_rate(result: LoopReport, figure: str) -> str:
     """Return the rate's text, with the words that say so if it is only a bound."""
     return f"{result.formula.rate_relation.value} {figure}".strip() if result.formula else figure
 
 
-def standing(result: LoopReport) -> str:
+def describe_optimality(result: LoopReport) -> str:
+    """Return how the loop's II stands to its lower bound."""
     if result.optimal:
         return "optimal"
     if not result.pipelined:
@@ -22,8 +23,8 @@ def standing(result: LoopReport) -> str:
     return f"{gap} above the bound" if gap else "at the bound"
 
 
-def limit(result: LoopReport) -> str:
-    """What sets the bound, in a word or two."""
+def describe_bound(result: LoopReport) -> str:
+    """Return what sets the bound, in a word or two."""
     bounds = result.bounds
     if lower_bound(result) > bounds.mii:
         return "routing" if result.bound_note else "proof"
@@ -36,19 +37,24 @@ def limit(result: LoopReport) -> str:
 
 
 def loop_title(result: LoopReport) -> str:
+    """Return a title that quotes the loop's header from the source."""
     info = result.loop.info
     header = info.span.source.line(info.span.line).partition("{")[0].strip()
     return f"{'Remainder of the loop' if info.is_remainder else 'Loop'} at line {info.span.line}: {header}"
 
 
-def headline(name: str, result: LoopReport) -> Lines:
+def render_headline(name: str, result: LoopReport) -> Lines:
+    """Yield the II and the cycles an iteration, on one line under `name`."""
     unrolled = result.loop.info.unrolled
-    pace = f"{qualified(result, cycles(rate(result)))} an iteration"
+    pace = f"{qualify_rate(result, cycles(rate(result)))} an iteration"
     if unrolled > 1:
         pace = f"{unrolled} iterations at a time, so {pace}"
-    if (lost := rate(result) * unrolled - result.ii) > 0:
+    lost = rate(result) * unrolled - result.ii
+    if lost > 0:
         pace += f", with {cycles(lost)} {_lost_to(result)} in each pass"
-    yield from fact(name, f"II {result.ii}, {standing(result)}: {pace}", GOOD if result.optimal else POOR)
+    yield from fact(
+        name, f"II {result.ii}, {describe_optimality(result)}: {pace}", GOOD if result.optimal else POOR
+    )
 
 
 def _lost_to(result: LoopReport) -> str:
@@ -60,14 +66,27 @@ def _lost_to(result: LoopReport) -> str:
     return "of stalls and branch penalty" if stalls else "of branch penalty"
 
 
-def verdict(result: LoopReport) -> Lines:
-    yield from headline("verdict", result)
-    yield from bound_facts(result.bounds, lower_bound(result), result.bound_note)
+def render_verdict(result: LoopReport) -> Lines:
+    """Yield a compiled loop's headline, its bounds, and the reason for any fallback."""
+    yield from render_headline("verdict", result)
+    yield from render_bounds(result.bounds, lower_bound(result), result.bound_note)
     if result.fallback:
         yield from fact("fallback", result.fallback, POOR)
 
 
-def bound_facts(bounds: Bounds, least: int, note: str | None = None) -> Lines:
+def render_graph_verdict(ii: int, least: int, optimal: bool, proviso: str | None) -> Lines:
+    """Yield the verdict on a bare graph. `proviso` is what had to be assumed in reading its file."""
+    if not optimal:
+        words = f"{ii - least} above the bound"
+    elif proviso:
+        words = f"at the bound, provided that {proviso}"
+    else:
+        words = "optimal"
+    yield from fact("verdict", f"II {ii}, {words}", GOOD if optimal else POOR)
+
+
+def render_bounds(bounds: Bounds, least: int, note: str | None = None) -> Lines:
+    """Yield the MII, and what sets the lower bound `least`, which may lie above it."""
     yield from fact(
         "lower bound", f"MII {bounds.mii} = max(ResMII {bounds.res_mii}, RecMII {bounds.rec_mii})"
     )

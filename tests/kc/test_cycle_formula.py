@@ -13,8 +13,8 @@ from backend.options import Options
 from fuzz.cycles import miscount
 from isa.load import load_machine
 from kc.build import build
-from kc.views.listing import listing
-from kc.views.report import report
+from kc.views.listing import render_listing
+from kc.views.report import kernel_report
 from kc.views.terminal import plain
 from lang.check import check
 from lang.diagnostics import Source
@@ -37,7 +37,7 @@ def main_loop(built):
 
 
 def words(built):
-    return " ".join(plain(listing(built.compilation, None, ())).split())
+    return " ".join(plain(render_listing(built.compilation, None, ())).split())
 
 
 @pytest.mark.parametrize(
@@ -60,13 +60,13 @@ def test_a_call_takes_the_formula_and_a_fixed_set_up(text, target, settings, opt
     built = compiled(text, target, settings, **options)
     formula = main_loop(built).formula
     counts = [formula.least + trips * formula.step for trips in (0, 1, 2, 25)]
-    calls = [built.made_up({"n": str(n)}) for n in counts]
+    calls = [built.random_inputs({"n": str(n)}) for n in counts]
     cycles = [built.simulator.run(inputs).cycles for inputs in calls]
     (set_up,) = {taken - formula.cycles(n) for taken, n in zip(cycles, counts, strict=True)}
     assert set_up >= 0
     assert [miscount(built, inputs) for inputs in calls] == [None] * len(calls)
     slope = Fraction(cycles[-1] - cycles[0], counts[-1] - counts[0])
-    assert report(built.compilation, None)["loops"][0]["cycles_per_iteration"] == float(slope)
+    assert kernel_report(built.compilation, None)["loops"][0]["cycles_per_iteration"] == float(slope)
     assert f"{formula} for N = {counts[0]}, {counts[1]}, {counts[2]}, ... iterations" in words(built)
     assert [eval(str(formula).replace("×", "*"), {"N": n}) + set_up for n in counts] == cycles
 
@@ -82,14 +82,14 @@ def test_a_constant_count_gets_its_total():
         SCALE.replace("n: i32, ", "").replace("[n]", "[101]").replace("..n", "..101"), "vliw4", unroll=1
     )
     formula = main_loop(built).formula
-    assert miscount(built, built.made_up({})) is None
+    assert miscount(built, built.random_inputs({})) is None
     assert f"= {formula.cycles(101)} for N = 101 iterations" in words(built)
 
 
 def test_cores_that_share_banks_get_a_lower_bound():
     built = compiled(SCALE, "dynamiq8", cores=8)
     assert main_loop(built).formula.relation is Relation.AT_LEAST
-    assert miscount(built, built.made_up({"n": "400"})) is None
+    assert miscount(built, built.random_inputs({"n": "400"})) is None
     assert f"at least {main_loop(built).formula}" in words(built)
 
 
@@ -100,7 +100,7 @@ def test_a_vector_loop_gets_a_lower_bound():
     built = compiled(text, "cambricon")
     formula = main_loop(built).formula
     assert (formula.relation, formula.rate_relation) == (Relation.AT_LEAST, Relation.ABOUT)
-    assert miscount(built, built.made_up({"n": "20"})) is None
+    assert miscount(built, built.random_inputs({"n": "20"})) is None
 
 
 @pytest.mark.parametrize("label", ["done", "L7_kernel"])

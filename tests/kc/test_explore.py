@@ -10,8 +10,8 @@ import pytest
 
 from kc.explore.space import Design
 from kc.explore.summary import DesignSummary, pareto_front
-from kc.explore.workers import locally
-from kc.views.sweep_plot import plot
+from kc.explore.workers import run_locally
+from kc.views.sweep_plot import plot_sweep
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 DOT = SAMPLES / "dsp/dot.k"
@@ -53,7 +53,7 @@ def test_a_sweep_survives_a_bad_point_writes_its_files_and_resumes(cli, tmp_path
 
     asked = []
     monkeypatch.setattr(
-        "kc.commands.explore.locally", lambda jobs, n: asked.append(len(jobs)) or locally(jobs, n)
+        "kc.commands.explore.run_locally", lambda jobs, n: asked.append(len(jobs)) or run_locally(jobs, n)
     )
     next(Path("cache").iterdir()).write_text("{ cut short")
     assert points(cli(*words)) == points(cli(*words)) == first
@@ -85,7 +85,7 @@ class Fatal:
 
 
 def test_a_worker_that_dies_fails_only_its_point():
-    assert dict(locally({0: Fatal(), 1: Fatal()}, 1)) == dict.fromkeys(
+    assert dict(run_locally({0: Fatal(), 1: Fatal()}, 1)) == dict.fromkeys(
         [0, 1], "the worker died with status 9"
     )
 
@@ -108,8 +108,8 @@ def test_the_plot_is_repeatable_inert_and_names_every_design(costs):
     rows = [
         DesignSummary(Design({"<script>&": k}, None), {}, cost, cost in front) for k, cost in enumerate(costs)
     ]
-    picture = plot(rows)
-    assert picture == plot(rows)
+    picture = plot_sweep(rows)
+    assert picture == plot_sweep(rows)
     assert not re.search(r"<script|<!--|href=|@import|url\(", picture)
     tooltips = {title.text for title in ElementTree.fromstring(picture).findall(".//{*}title")}
     assert tooltips >= {row.design.name for row in rows if row.cost}

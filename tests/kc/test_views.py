@@ -9,8 +9,8 @@ from kc.views.drawing.dot import to_dot
 from kc.views.drawing.layout import lay_out
 from kc.views.drawing.model import Box, Drawing, Line
 from kc.views.drawing.svg import to_svg
-from kc.views.grid import grids
-from kc.views.reservation import reservation_table
+from kc.views.grid import render_grids
+from kc.views.reservation import render_reservations
 from kc.views.terminal import WIDTH, plain
 from kc.views.text import columns
 
@@ -28,7 +28,7 @@ def test_a_grid_shows_stages_routes_banks_and_the_way_round_a_torus():
         ScheduledOp(1, "add a", "", pe=(1, 0), sources=((0, 0), (1, 1))),
         ScheduledOp(2, "mul b", "", pe=(1, 1), sources=((1, 0),)),
     ]
-    assert picture(grids(slots, 1, machine)) == [
+    assert picture(render_grids(slots, 1, machine)) == [
         "cycle 0  ┌─────────┬─────────┬─────────┐",
         " bank 0 ═│ 0 ld x  │         │ 1 (x)   ←",
         "         ├────↓────┼─────────┼─────────┤",
@@ -42,7 +42,7 @@ def test_a_large_grid_is_cropped_to_its_busy_part():
         ScheduledOp(0, "ld x", "", pe=(5, 7), bank=5),
         ScheduledOp(1, "neg y", "", pe=(5, 6), sources=((5, 7),)),
     ]
-    assert picture(grids(slots, 1, load_machine("mesh8x8")))[:3] == [
+    assert picture(render_grids(slots, 1, load_machine("mesh8x8")))[:3] == [
         "Only PEs (5,6) to (5,7) have work.",
         "cycle 0  ┌─────────┬─────────┐",
         " bank 5 ═│ 1 neg y ← 0 ld x  │",
@@ -54,7 +54,7 @@ def test_a_reservation_wraps_round_the_kernel():
         ScheduledOp(3, "mul p", "", units=(("mul", 0), ("bus", 1))),
         ScheduledOp(0, "add s", "", units=(("alu", 0),)),
     ]
-    rows = picture(reservation_table(slots, 2, {"alu": 1, "mul": 1, "bus": 1}))[1:3]
+    rows = picture(render_reservations(slots, 2, {"alu": 1, "mul": 1, "bus": 1}))[1:3]
     assert [[cell.strip() for cell in row.split("│")[:4]] for row in rows] == [
         ["0", "0 add s", "·", "+1 mul"],
         ["1", "·", "1 mul p", "·"],
@@ -63,7 +63,7 @@ def test_a_reservation_wraps_round_the_kernel():
 
 def test_wide_tables_are_cut_or_continued_to_fit():
     slots = [ScheduledOp(0, "n" * 200, "", units=(("alu", 0),)) for _ in range(20)]
-    table = plain(reservation_table(slots, 1, {"alu": 20}))
+    table = plain(render_reservations(slots, 1, {"alu": 20}))
     assert "alu 19" in table
     assert max(map(len, (table + plain(columns(["a", "b"], [["x" * 300, "y"]]))).splitlines())) <= WIDTH
 

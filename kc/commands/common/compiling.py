@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: ArgumentParser, *, needs_target: bool = True, needs_file: bool = True) -> None:
+    """Add the kernel file, the target, `--emit` and the compilation flags."""
     parser.add_argument("file", nargs=None if needs_file else "?", metavar="FILE", help="a kernel file")
     flags.add_target(parser, required=needs_target)
     parser.add_argument(
@@ -29,11 +30,13 @@ def add_arguments(parser: ArgumentParser, *, needs_target: bool = True, needs_fi
 
 
 def add_data(parser: ArgumentParser) -> None:
+    """Add the two ways to give a kernel its data: `--input` and `--set`."""
     parser.add_argument("--input", metavar="FILE", help="the data, as .json, .jsonl or .npz")
     flags.add_settings(parser)
 
 
 def cases_from(args: Namespace, kernel: typed.Kernel, built: Build | None = None) -> list[Case]:
+    """Return the cases in the file of `--input`, or else one of random data."""
     from lang.inputs import Case, read_cases  # imported late, to keep start-up light
 
     if args.input and args.settings:
@@ -41,14 +44,16 @@ def cases_from(args: Namespace, kernel: typed.Kernel, built: Build | None = None
     if args.input:
         return read_cases(args.input, kernel.signature)
     settings = dict(args.settings)
-    return [Case(built.made_up(settings) if built else seeded_inputs(kernel, settings, args.seed))]
+    return [Case(built.random_inputs(settings) if built else seeded_inputs(kernel, settings, args.seed))]
 
 
 def kernel_from(args: Namespace) -> typed.Kernel:
+    """Read and check the kernel that the arguments name."""
     return check(read_source(args.file), flags.defines_from(args), args.kernel)
 
 
 def build_from(args: Namespace, kernel: typed.Kernel, emit_to: TextIO) -> Build:
+    """Compile a kernel as the arguments ask, and print the stage of `--emit` to `emit_to`."""
     machine = load_machine(args.target)
     with progress() as tell:
         built = build(kernel, machine, flags.options_from(args), tell)

@@ -10,9 +10,11 @@ from isa.load import load_machine
 
 
 def add_arguments(parser: ArgumentParser, what: str) -> None:
+    """Add the program's file, which `what` describes, and `--target`."""
     parser.add_argument("file", metavar="FILE", help=what)
     parser.add_argument("--target", metavar="T", help="in place of the target that the file names")
 
 
 def program_from(args: Namespace) -> Program:
+    """Read the assembly or binary that the arguments name."""
     return read_program(args.file, load_machine(args.target) if args.target else None)

@@ -1,4 +1,4 @@
-"""The compiler's graphs as drawings."""
+"""A loop's data dependence graph as a drawing."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from backend.schedule.graph import Edge, EdgeKind
 from kc.views.drawing.model import STAGE_FILLS, Attributes, Box, Drawing, Line
 
 
-def ddg(result: LoopReport, attributes: Callable[[ScheduledOp], Attributes] = lambda _: {}) -> Drawing:
-    """Operations stand in the order of their cycles, filled by stage. The critical recurrence is red."""
+def draw_ddg(result: LoopReport, attributes: Callable[[ScheduledOp], Attributes] = lambda _: {}) -> Drawing:
+    """Return the graph with operations in rows by cycle, filled by stage, and the critical cycle red."""
     slots = {slot.node: slot for slot in result.slots}
     boxes = []
     for number, node in enumerate(result.graph.nodes):

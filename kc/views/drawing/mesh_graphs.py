@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from attrs import evolve
 
 from backend.mesh.loop_body import build_loop_body
@@ -16,27 +18,32 @@ from kc.views.drawing.model import STAGE_FILLS, Box, Drawing, Line
 _FILLS = {"pe": "#ffffff", "load": STAGE_FILLS[0], "store": STAGE_FILLS[1], "memory": STAGE_FILLS[2]}
 
 
-def architecture(machine: Machine) -> Drawing:
-    """PEs stand as on the chip, and each bank beside the first row that it serves."""
+def draw_architecture(machine: Machine) -> Drawing:
+    """Return the PEs as they stand on the chip, with each bank beside the first row that it serves."""
     fabric = fabric_of(machine)
     graph = architecture_graph(fabric)
     boxes: list[Box] = []
+    banks_in_row: Counter[int] = Counter()
     for node, facts in graph.nodes(data=True):
         row, column = fabric.position(node if facts["kind"] == "pe" else min(graph[node]))
         if facts["kind"] != "pe":
-            column = -1 - sum(box.rank == row and (box.column or 0) < 0 for box in boxes)
+            banks_in_row[row] += 1
+            column = -banks_in_row[row]
         boxes.append(Box(facts["label"], row, _FILLS[facts["kind"]], column))
     numbers = {node: number for number, node in enumerate(graph)}
     lines = (Line(numbers[a], numbers[b], dashed=max(a, b) >= fabric.size) for a, b in graph.edges)
     return Drawing(f"architecture of {machine.name}", tuple(boxes), tuple(lines), directed=False)
 
 
-def loads_and_stores(loop: Loop, machine: Machine) -> Drawing:
+def draw_load_store_graph(loop: Loop, machine: Machine) -> Drawing:
+    """Return a loop's loads in one row, and its stores in the next."""
     body = build_loop_body(loop, MeshTarget(machine, InstrBuilder(machine)))
     nodes = (evolve(node, group=array) for node, array in zip(body.problem.nodes, body.arrays, strict=True))
     graph = load_store_graph(evolve(body.problem, nodes=tuple(nodes)))
     numbers = {node: number for number, node in enumerate(graph)}
-    boxes = (Box(n["label"], int(n["kind"] == "store"), _FILLS[n["kind"]]) for n in graph.nodes.values())
+    boxes = (
+        Box(n["label"], 1 if n["kind"] == "store" else 0, _FILLS[n["kind"]]) for n in graph.nodes.values()
+    )
     lines = (Line(numbers[a], numbers[b], str(graph[a][b]["weight"])) for a, b in graph.edges)
     title = f"loop at line {loop.info.span.line}; an edge counts the operations between its accesses"
     return Drawing(title, tuple(boxes), tuple(lines), directed=False)

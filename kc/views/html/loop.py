@@ -9,36 +9,37 @@ from htpy import Element, details, div, h2, pre, section, summary, sup, table, t
 from backend.result import LoopReport, ScheduledOp
 from backend.schedule.graph import EdgeKind
 from isa.model import Machine
-from kc.views.costs import costs
-from kc.views.drawing.ddg import ddg
+from kc.views.costs import render_costs
+from kc.views.drawing.ddg import draw_ddg
 from kc.views.drawing.svg import to_svg
 from kc.views.html.links import links, stage_class
-from kc.views.html.mesh import mesh
-from kc.views.pressure import attempts, pressure
-from kc.views.recurrence import recurrences
+from kc.views.html.mesh import render_mesh
+from kc.views.pressure import render_attempts, render_pressure
+from kc.views.recurrence import render_recurrences
 from kc.views.reservation import reservation_columns
 from kc.views.terminal import plain
-from kc.views.verdict import loop_title, verdict
+from kc.views.verdict import loop_title, render_verdict
 
 
-def loop_section(result: LoopReport, number: int, machine: Machine) -> Element:
+def render_loop_section(result: LoopReport, number: int, machine: Machine) -> Element:
+    """Return the section for the page's loop `number`."""
     evidence = [
-        *recurrences(result),
-        *pressure(result.bounds, result.ii),
-        *attempts(result.attempts, result.ii, result.method),
-        *costs(result),
+        *render_recurrences(result),
+        *render_pressure(result.bounds, result.ii),
+        *render_attempts(result.attempts, result.ii, result.method),
+        *render_costs(result),
     ]
     if machine.grid:
         schedule = [
-            _panel("Mapping", mesh(result, number, machine)),
+            _panel("Mapping", render_mesh(result, number, machine)),
             _panel("Reservation table", _by_pe(result, number), opened=False),
         ]
     else:
         schedule = [_panel("Reservation table", _reservations(result, number))]
-    drawing = ddg(result, lambda slot: links(result, number, slot))
+    drawing = draw_ddg(result, lambda slot: links(result, number, slot))
     return section[
         h2[loop_title(result)],
-        pre(class_="verdict")[plain(verdict(result))],
+        pre(class_="verdict")[plain(render_verdict(result))],
         schedule,
         _panel("Bounds and costs", pre[plain(evidence).strip("\n")]),
         _panel("Dependence graph", to_svg([drawing])),
@@ -76,6 +77,7 @@ def _reservations(result: LoopReport, number: int) -> Element:
 
 
 def _by_pe(result: LoopReport, number: int) -> Element:
+    """Return a mesh's reservation table, with a column for each PE that has work."""
     placed = {(slot.pe, slot.time % result.ii): slot for slot in result.slots if slot.pe}
     pes = sorted({pe for pe, _ in placed})
     rows = [[_cell(result, number, placed.get((pe, cycle))) for pe in pes] for cycle in range(result.ii)]
@@ -83,7 +85,7 @@ def _by_pe(result: LoopReport, number: int) -> Element:
 
 
 def _lifetimes(result: LoopReport, number: int) -> Iterator[Element]:
-    """A bar from each value's issue to its last read. One longer than a stage outlives its register."""
+    """Yield a bar from each value's issue to its last read. One longer than II outlives its register."""
     slots = {slot.node: slot for slot in result.slots if slot.node is not None}
     last_read: dict[int, int] = {}
     for edge in result.graph.edges:

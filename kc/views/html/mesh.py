@@ -16,7 +16,8 @@ from kc.views.text import clip
 _WIDTH, _HEIGHT, _GAP = 148, 54, 26  # of a PE's box, in pixels
 
 
-def mesh(result: LoopReport, number: int, machine: Machine) -> Element:
+def render_mesh(result: LoopReport, number: int, machine: Machine) -> Element:
+    """Return the picture, with the buttons that step through it."""
     grid = machine.grid
     assert grid is not None
     layers: list[list[Element]] = [[] for _ in range(result.ii)]
@@ -39,6 +40,7 @@ def mesh(result: LoopReport, number: int, machine: Machine) -> Element:
 
 
 def _corner(pe: Position) -> tuple[int, int]:
+    """Return the top left corner of a PE's box."""
     return _GAP + pe[1] * (_WIDTH + _GAP), _GAP + pe[0] * (_HEIGHT + _GAP)
 
 
@@ -52,6 +54,7 @@ def _pe(pe: Position, bank: int | None) -> Element:
 
 
 def _operation(result: LoopReport, number: int, slot: ScheduledOp, grid: Grid) -> Iterator[Element]:
+    """Yield an operation's box, and an arrow from each neighbour that it reads."""
     if slot.pe is None:
         return
     x, y = _corner(slot.pe)

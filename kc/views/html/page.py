@@ -18,17 +18,18 @@ from kc.lexer import KernelLexer
 from kc.measurement import Measurement
 from kc.views.drawing.model import Attributes
 from kc.views.html.links import links, stage_class
-from kc.views.html.loop import loop_section
-from kc.views.placement import placement
-from kc.views.summary import totals
+from kc.views.html.loop import render_loop_section
+from kc.views.placement import render_placement
+from kc.views.summary import render_totals
 from kc.views.terminal import plain
 from lang.diagnostics import Source
 
 
-def page(compilation: Compilation, measurement: Measurement | None) -> str:
+def render_page(compilation: Compilation, measurement: Measurement | None) -> str:
+    """Return the page as one file, with its style and script inside it."""
     machine, generated = compilation.machine, compilation.generated
     title = f"{generated.program.signature.name} on {machine.name}"
-    whole = [*placement(generated), *totals(compilation, measurement)]
+    whole = [*render_placement(generated), *render_totals(compilation, measurement)]
     head = h.head[
         h.meta(charset="utf-8"),
         h.meta(name="viewport", content="width=device-width, initial-scale=1"),
@@ -44,7 +45,7 @@ def page(compilation: Compilation, measurement: Measurement | None) -> str:
     main = h.main[
         h.h1[title],
         h.p["Point at an operation or a source line to see it everywhere. Colours are stages."],
-        [loop_section(result, number, machine) for number, result in enumerate(generated.loops)],
+        [render_loop_section(result, number, machine) for number, result in enumerate(generated.loops)],
         h.section[h.h2["Whole kernel"], h.pre[plain(whole).strip("\n")]],
     ]
     document = h.html(lang="en")[head, h.body[main, aside, h.script[_resource("page.js")]]]
@@ -52,6 +53,7 @@ def page(compilation: Compilation, measurement: Measurement | None) -> str:
 
 
 def _resource(name: str) -> Markup:
+    """Return one of kc's own files, which is trusted and so is not escaped."""
     return Markup(files(__package__).joinpath(name).read_text(encoding="utf-8"))
 
 
