@@ -16,30 +16,30 @@ NAMES = ("fft", "dct8x8", "biquad_q31", "viterbi", "sha256", "chacha20", "crc32"
 TARGETS = sys.argv[1:] or ["mesh4x4", "sc140", "vliw4"]
 
 
-def compiled(name: str, target: str, folder: str) -> tuple[Path, float]:
+def compile_sample(name: str, target: str, folder: str) -> tuple[Path, float]:
     assembly = Path(folder, f"{name}.s")
-    return assembly, run_kc(
-        "compile", SAMPLES / "codec" / f"{name}.k", "--target", target, "-o", assembly
-    ).cpu
+    usage = run_kc("compile", SAMPLES / "codec" / f"{name}.k", "--target", target, "-o", assembly)
+    return assembly, usage.cpu
 
 
 def cycles(assembly: Path, inputs: Path) -> int:
-    """`kc sim` also checks the outputs that the file holds."""
-    return int(
-        json.loads(run_kc("sim", assembly, "--input", inputs, "--json").out.splitlines()[-1])["cycles"]
-    )
+    """Return the cycles of the file's last case. `kc sim` also checks the outputs that it holds."""
+    results = run_kc("sim", assembly, "--input", inputs, "--json").out.splitlines()
+    return int(json.loads(results[-1])["cycles"])
 
 
 def row(name: str, folder: str) -> list[object]:
     cells: list[object] = [f"`{name}.k`"]
     for target in TARGETS:
-        assembly, seconds = compiled(name, target, folder)
+        assembly, seconds = compile_sample(name, target, folder)
         cells += [f"{cycles(assembly, SAMPLES / 'codec' / f'{name}.jsonl'):,}", seconds]
     return cells
 
 
 def early_exit(target: str, folder: str) -> list[object]:
-    assembly, inputs = compiled("copy_until", target, folder)[0], Path(folder, "input.json")
+    """Return a row that shows whether the elements after a `break` cost any cycles."""
+    assembly, _ = compile_sample("copy_until", target, folder)
+    inputs = Path(folder, "input.json")
 
     def taken(quiet: int, after: int) -> int:
         x = [1] * quiet + [30_000] + [1] * after

@@ -17,6 +17,8 @@ SAMPLES = Path(__file__).resolve().parent.parent / "samples"
 
 @frozen
 class Usage:
+    """What one process took, and what it printed."""
+
     seconds: float
     cpu: float  # user and system seconds, on all cores
     megabytes: float  # the most that was resident
@@ -24,6 +26,7 @@ class Usage:
 
 
 def run_python(*words: object) -> Usage:
+    """Run Python with these arguments, and end the benchmark if it fails."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, *map(str, words)], stdout=out, stderr=err)
@@ -43,7 +46,7 @@ def run_kc(*words: object) -> Usage:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Each row is printed as soon as it is known."""
+    """Print a Markdown table, each row as soon as it is known."""
     print("| " + " | ".join(header) + " |\n|" + "---|" * len(header))
     for row in rows:
         cells = (f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in row)

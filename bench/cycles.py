@@ -34,6 +34,7 @@ HEADINGS = ("kernel", "`--no-pipeline`", "`--unroll 1`", "default", "bound", "bu
 
 
 def cycles(kernel: typed.Kernel, compiled: Compilation, n: int) -> int:
+    """Return the cycles of one checked call of size `n`."""
     inputs = seeded_case(kernel.signature, {"n": str(n)}, 0, lambda inputs: interpret(kernel, inputs)).inputs
     outcome = Simulator(compiled.generated.program).run(inputs)
     if wrong := difference(kernel.signature, inputs, outcome.outputs, interpret(kernel, inputs)):

@@ -10,15 +10,15 @@ from common import SAMPLES, run_kc, table
 
 def row(path: Path) -> list[object]:
     words = "run", path, "--target", "mesh4x4", "--set", "n=1000", "--json", "--objective"
-    fast, thrifty = (json.loads(run_kc(*words, objective).out) for objective in ("time", "energy"))
-    saved = 1 - thrifty["energy_pj"] / fast["energy_pj"]
+    for_time, for_energy = (json.loads(run_kc(*words, objective).out) for objective in ("time", "energy"))
+    saved = 1 - for_energy["energy_pj"] / for_time["energy_pj"]
     return [
         path.stem,
-        fast["energy_pj"],
-        thrifty["energy_pj"],
+        for_time["energy_pj"],
+        for_energy["energy_pj"],
         f"{saved:.2%}",
-        fast["cycles"],
-        thrifty["cycles"],
+        for_time["cycles"],
+        for_energy["cycles"],
     ]
 
 

@@ -48,11 +48,13 @@ class Result:
     hvx: list[int]
 
 
-class Race:
+class Comparison:
+    """One kernel, built by both compilers and run on the same cases."""
+
     def __init__(self, path: Path, reader: Path) -> None:
         self.path, self.reader = path, reader
         self.kernel = check(read_source(path))
-        self.cases = [stretched(path, self.kernel, n) for n in SIZES]
+        self.cases = [resize_input(path, self.kernel, n) for n in SIZES]
         self.expected = [interpret(self.kernel, inputs) for inputs in self.cases]
 
     def run(self, folder: Path) -> Result:
@@ -79,7 +81,8 @@ class Race:
                     print(f"{source.name} with {' '.join(flags)} is left out: {problem}", file=sys.stderr)
 
     def _cycles(self, code: Path, caller: Path) -> list[int]:
-        signature, program = self.kernel.signature, qemu.linked(code, caller)
+        signature = self.kernel.signature
+        program = qemu.link(code, caller)
         outputs = qemu.outputs(program, signature, self.cases)
         for inputs, got, expected in zip(self.cases, outputs, self.expected, strict=True):
             if wrong := difference(signature, inputs, got, expected):
@@ -88,7 +91,7 @@ class Race:
         return stalls.cycles_of_calls(qemu.trace(program), packets)
 
 
-def stretched(path: Path, kernel: typed.Kernel, n: int) -> Values:
+def resize_input(path: Path, kernel: typed.Kernel, n: int) -> Values:
     """Return the kernel's largest stored input, with its arrays repeated or cut to suit `n`."""
     small, large = (case.inputs for case in read_cases(path.with_suffix(".jsonl"), kernel.signature)[-2:])
     inputs = {**large, "n": n}
@@ -125,7 +128,7 @@ def main() -> None:
     paths = [Path(name) for name in sys.argv[1:]] or sorted(SAMPLES.glob("dsp/*.k"))
     with tempfile.TemporaryDirectory() as folder:
         reader = stalls.build_stage_reader(Path(folder))
-        results = [Race(path, reader).run(Path(folder, path.stem)) for path in paths]
+        results = [Comparison(path, reader).run(Path(folder, path.stem)) for path in paths]
     sizes = [f"n = {n:,}" for n in SIZES]
     table(["`kc` / clang / clang with HVX", *sizes], map(_row, results))
     print()

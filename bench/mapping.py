@@ -16,7 +16,7 @@ from common import run_kc, table
 Row = tuple[str, int, int, int, float, float]  # graph, MII, lower bound, II, seconds, CPU seconds
 
 
-def measured(graphs: list[Path], target: str, effort: str, rows: list[Row]) -> Iterator[Row]:
+def map_graphs(graphs: list[Path], target: str, effort: str, rows: list[Row]) -> Iterator[Row]:
     for graph in graphs:
         usage = run_kc("map", graph, "--target", target, "--effort", effort, "--json")
         found = json.loads(usage.out)
@@ -41,7 +41,7 @@ def main() -> None:
         parser.error(f"{args.folder} holds no .dot files")
     results: dict[str, list[Row]] = {target: [] for target in args.target}
     for target, rows in results.items():
-        table((target, "MII", "bound", "II", "seconds", "CPU"), measured(graphs, target, args.effort, rows))
+        table((target, "MII", "bound", "II", "seconds", "CPU"), map_graphs(graphs, target, args.effort, rows))
         print()
     header = (
         "target",

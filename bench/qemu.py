@@ -44,6 +44,7 @@ def missing_tools() -> list[str]:
 
 
 def tool(*words: object) -> bytes:
+    """Run a program, and return what it prints."""
     done = subprocess.run([str(word) for word in words], capture_output=True, timeout=120, check=False)
     if done.returncode:
         raise ToolFailed(f"{words[0]} exited with {done.returncode}: {done.stderr.decode()[:2000]}")
@@ -51,6 +52,7 @@ def tool(*words: object) -> bytes:
 
 
 def object_file(source: Path, *flags: str) -> Path:
+    """Assemble or compile a source, and return the object file's path."""
     result = source.with_name(f"{source.name}.o")
     if source.suffix == ".s":
         tool(ASSEMBLER, "-triple=hexagon", f"-mcpu={CPU}", "-filetype=obj", source, "-o", result)
@@ -85,7 +87,7 @@ def caller(folder: Path, signature: Signature, cases: Sequence[Values]) -> Path:
     return joined
 
 
-def linked(kernel: Path, calls: Path) -> Path:
+def link(kernel: Path, calls: Path) -> Path:
     program = kernel.with_suffix(".elf")
     tool(LINKER, kernel, calls, "-o", program)
     return program
@@ -108,7 +110,9 @@ def trace(program: Path) -> list[int]:
 
 
 def outputs(program: Path, signature: Signature, cases: Sequence[Values]) -> Iterator[Values]:
-    data, at = tool(QEMU, program), 0
+    """Run the program, and yield the outputs that it prints for each case."""
+    data = tool(QEMU, program)
+    at = 0
     for inputs in cases:
         found: Values = {}
         for parameter in _written(signature):

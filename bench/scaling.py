@@ -13,7 +13,7 @@ _STEP = 5  # operations in each line below
 
 
 def kernel(operations: int) -> str:
-    """A filter whose taps each load, scale, shift and mix, so that no operation folds away."""
+    """Return a filter whose taps each load, scale, shift and mix, so that no operation folds away."""
     taps = operations // _STEP
     lines = (f"v = (v ^ (x[{taps} * i + {k}] * {2 * k + 3} >> {k % 7 + 1})) + {k + 1}" for k in range(taps))
     body = "\n".join(["var v = i", *lines, "y[i] = v"])

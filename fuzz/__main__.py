@@ -30,7 +30,7 @@ from lang.diagnostics import Source
 from lang.outputs import nested
 from lang.signature import Role, Signature, Values
 
-SLOW = 10  # CPU seconds for a case that is worth a look although it is right
+SLOW_SECONDS = 10  # CPU seconds for a case that is worth a look although it is right
 
 _GENERATORS = {"kernels": differential, "exports": exports, "loops": loops}
 
@@ -50,27 +50,28 @@ def main() -> int:
     verdicts: list[Verdict] = []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):  # a run that is stopped still says how far it got
-        verdicts += (_readers if args.what == "readers" else _generated)(args)
+        verdicts += (_fuzz_readers if args.what == "readers" else _fuzz_generated)(args)
     for cause, times in Counter(v.cause for v in verdicts if v.kind is Kind.REFUSED).most_common():
         print(f"refused {times} times: {cause}")
     tally = Counter(verdict.kind.value for verdict in verdicts).most_common()
     print(f"{len(verdicts)} cases from seed {args.first}: " + ", ".join(f"{n} {kind}" for kind, n in tally))
-    return any(verdict.failed for verdict in verdicts)
+    return 1 if any(verdict.failed for verdict in verdicts) else 0
 
 
-def _generated(args: Namespace) -> Iterator[Verdict]:
+def _fuzz_generated(args: Namespace) -> Iterator[Verdict]:
+    """Judge each seed's case, and save those that fail, shrunk, and those that are slow."""
     fuzzer = _GENERATORS[args.what]
     save = _save_loop if fuzzer is loops else _save_kernel
     shrunk: Counter[tuple[Kind, str]] = Counter()
     for seed in range(args.first, args.first + args.cases):
         case = fuzzer.random_case(seed, args.only or target_names(), args.small)
-        name, stem = (
-            f"seed {seed}" + ("" if fuzzer is exports else f", {case.variant.base}"),
-            args.save / f"{args.what}-{seed}",
-        )
+        name = f"seed {seed}" if fuzzer is exports else f"seed {seed}, {case.variant.base}"
+        stem = args.save / f"{args.what}-{seed}"
         start = time.process_time()
-        yield (verdict := fuzzer.judge(case))
-        if not verdict.failed and (seconds := time.process_time() - start) > SLOW:
+        verdict = fuzzer.judge(case)
+        seconds = time.process_time() - start
+        yield verdict
+        if not verdict.failed and seconds > SLOW_SECONDS:
             print(f"{name}: {verdict.kind.value}, but in {seconds:.0f} s", flush=True)
             save(case, stem)
         if verdict.failed:
@@ -116,13 +117,16 @@ def _as_json(signature: Signature, inputs: Values) -> dict[str, object]:
     return nested(Signature(signature.name, tuple(given)), inputs, inputs)
 
 
-def _readers(args: Namespace) -> Iterator[Verdict]:
+def _fuzz_readers(args: Namespace) -> Iterator[Verdict]:
+    """Judge each seed's damaged file, and save those that fail."""
     for seed in range(args.first, args.first + args.cases):
         case = readers.random_case(seed, tuple(args.only or readers.READERS))
-        yield (verdict := readers.judge(case))
+        verdict = readers.judge(case)
+        yield verdict
         if verdict.failed:
             args.save.mkdir(parents=True, exist_ok=True)
-            (path := args.save / f"{seed}-{case.name}").write_bytes(case.content)
+            path = args.save / f"{seed}-{case.name}"
+            path.write_bytes(case.content)
             command = shlex.join(str(path) if word == case.name else word for word in case.command)
             print(f"kc {command}: {verdict.kind.value}: {verdict.detail}", flush=True)
 

@@ -28,7 +28,8 @@ def miscount(built: Build, inputs: Values) -> str | None:
     built.simulator.run(inputs, trace=trace.append)
     steps = [step for step in trace if step.core == 0]
     for result in built.compilation.generated.loops:
-        if not (formula := result.formula):
+        formula = result.formula
+        if not formula:
             continue
         # A `break` in the kernel's last bundle leads where the loop's end does, so a trace does not show it.
         unseen = built.program.machine.branch_penalty if result.loop.exit else 0
@@ -58,7 +59,8 @@ def _difference(formula: CycleFormula, visit: _Visit, in_source: int | None, uns
 
 def _visits(formula: CycleFormula, steps: Sequence[TraceStep]) -> Iterator[_Visit]:
     """Yield the runs that go straight through the prolog, some trips and the epilog."""
-    addresses, kernel = [step.bundle for step in steps], list(formula.kernel)
+    addresses = [step.bundle for step in steps]
+    kernel = list(formula.kernel)
     prolog = list(range(formula.bundles.start, formula.kernel.start))
     epilog = list(range(formula.kernel.stop, formula.bundles.stop))
     position = 0
@@ -67,7 +69,8 @@ def _visits(formula: CycleFormula, steps: Sequence[TraceStep]) -> Iterator[_Visi
         if addresses[start] == formula.bundles.start and addresses[start : start + len(prolog)] == prolog:
             position += len(prolog)
             while addresses[position : position + len(kernel)] == kernel:
-                position, trips = position + len(kernel), trips + 1
+                position += len(kernel)
+                trips += 1
         if not trips:
             position = start + 1
         elif addresses[position : position + len(epilog) + 1] == [*epilog, formula.bundles.stop]:

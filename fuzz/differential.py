@@ -23,7 +23,7 @@ from fuzz.expressions import EDGES
 from fuzz.kernels import random_kernel
 from fuzz.machines import Variant, has_floats, machine_of, random_machine
 from fuzz.tree import Block, with_simpler_expressions, without_statements
-from fuzz.verdicts import Kind, Verdict, guarded
+from fuzz.verdicts import Kind, Verdict, run_guarded
 from isa.model import Machine
 from kc.build import Build, build
 from kc.views.html.page import render_page
@@ -41,12 +41,15 @@ from lang.sizes import shape_of
 
 SEEDS_PER_MACHINE = 8  # loading a machine costs more than compiling a small kernel for it
 ENOUGH_OPERATIONS = 10_000  # a deep nest has shown all that it can before n is large
+FEW_BUNDLES = 256  # a machine with less room for code gets only small kernels
 MOST_TRACED = 400  # cycles; a trace is slow, and short runs show a wrong formula as well as long ones
 RUNNING_ON = 100_000  # cycles, after which a loop that its `break` cannot leave is given up
 
 
 @frozen
 class Case:
+    """A program, with the machine and the options for which it is compiled."""
+
     seed: int
     kernel: Block  # or assembly, for `kc pipeline`
     variant: Variant
@@ -54,10 +57,11 @@ class Case:
 
 
 def random_case(seed: int, targets: Sequence[str], small: bool = False) -> Case:
+    """Return the case of a seed, on a variant of one of these targets."""
     variant = _variant(seed // SEEDS_PER_MACHINE, tuple(targets))
     random = Random(f"kernel {seed}")
     machine = machine_of(variant)
-    kernel = random_kernel(random, has_floats(variant.base), small or machine.max_bundles < 256)
+    kernel = random_kernel(random, has_floats(variant.base), small or machine.max_bundles < FEW_BUNDLES)
     return Case(seed, kernel, variant, random_options(random, machine))
 
 
@@ -67,6 +71,7 @@ def _variant(seed: int, targets: tuple[str, ...]) -> Variant:
 
 
 def random_options(random: Random, machine: Machine) -> Options:
+    """Return options of which few or none differ from the defaults, mostly at low effort."""
     choices: dict[str, Any] = {
         "scheduler": random.choice(["ims", "sms", "slack", "exact"]),
         "placer": "naive",
@@ -91,26 +96,32 @@ def inputs_of(seed: int, signature: Signature, counts: Sequence[int] = ()) -> It
     random = Random(f"inputs {seed}")
     for n in counts or (*range(7), random.randint(7, 12), random.randint(13, 24), random.randint(25, 48)):
         sizes = {"n": n, "m": random.choice([0, 1, 2, 3, 3, 5, 9])}
-        tame, inputs = random.random() < 0.3, Values()
+        only_small = random.random() < 0.3
+        inputs = Values()
         for parameter in signature.parameters:
             length = math.prod(shape_of(parameter, sizes))
-            values = [_number(random, parameter.element, tame) for _ in range(length)]
+            values = [_random_number(random, parameter.element, only_small) for _ in range(length)]
             if parameter.role is Role.SCRATCH:
                 values = [type(value)() for value in values]
             inputs[parameter.name] = values if parameter.sizes else sizes.get(parameter.name, values[0])
         yield inputs
 
 
-def _number(random: Random, element: Element, tame: bool) -> Number:
+def _random_number(random: Random, element: Element, only_small: bool) -> Number:
     if element is Element.F32:
-        return single(random.randint(-8, 8) / 2 if tame else random.uniform(-100, 100))
+        return single(random.randint(-8, 8) / 2 if only_small else random.uniform(-100, 100))
     least, greatest = element.limits
-    small, edge, any_at_all = random.randint(-8, 8), random.choice(EDGES), random.randint(least, greatest)
-    return max(least, min(greatest, small if tame else random.choice([small, edge, any_at_all, any_at_all])))
+    small = random.randint(-8, 8)
+    edge = random.choice(EDGES)
+    any_at_all = random.randint(least, greatest)
+    return max(
+        least, min(greatest, small if only_small else random.choice([small, edge, any_at_all, any_at_all]))
+    )
 
 
 def judge(case: Case) -> Verdict:
-    return guarded(lambda: _judge(case))
+    """Compile and run a case, and return how it ended."""
+    return run_guarded(lambda: _judge(case))
 
 
 def _judge(case: Case) -> Verdict:
@@ -176,6 +187,7 @@ def _compare_runs(built: Build, seed: int) -> Verdict:
 
 
 def _check_explanation(compilation: Compilation) -> None:
+    """Assert that no II is below its bound, and that the listing and the page can be made."""
     for result in compilation.generated.loops:
         assert result.ii >= max(result.bounds.mii, result.lower_bound), "an II is below its lower bound"
     assert max(map(len, plain(render_listing(compilation, None, ())).splitlines())) <= WIDTH, (
@@ -193,7 +205,8 @@ def shrink(case: Case, verdict: Verdict, budget: int, judge: Callable[[Case], Ve
             position = 0  # a success leaves the candidates before it failing as they did, so skip them
             while budget > 0 and position < len(candidates := list(smaller_than(case))):
                 outcome = judge(candidates[position])
-                budget -= outcome.kind is not Kind.INVALID
+                if outcome.kind is not Kind.INVALID:  # which is found out before any compilation
+                    budget -= 1
                 if outcome.is_like(verdict):
                     case, settled = candidates[position], False
                 else:

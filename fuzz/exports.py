@@ -15,7 +15,7 @@ from backend.options import Options
 from fuzz.differential import Case, inputs_of
 from fuzz.kernels import random_kernel
 from fuzz.machines import Variant
-from fuzz.verdicts import Kind, Verdict, guarded
+from fuzz.verdicts import Kind, Verdict, run_guarded
 from kc.export.c_source import c_files
 from kc.export.c_terms import TYPES
 from lang import typed
@@ -27,7 +27,7 @@ from lang.signature import Element, Signature, Values
 
 COMPILER = "gcc"
 _FLAGS = "-std=c11 -w -ffp-contract=off -fsanitize=undefined,float-cast-overflow -fno-sanitize-recover=all"
-_PATIENCE = 20  # seconds for runs that take a few milliseconds
+_TIMEOUT = 20  # seconds for runs that take a few milliseconds
 _TYPECODES = {"i8": "b", "u8": "B", "i16": "h", "u16": "H", "i32": "i", "f32": "f"}
 
 # Every parameter arrives as its size in bytes and then its contents, and goes back as its contents.
@@ -62,7 +62,8 @@ def random_case(seed: int, targets: Sequence[str], small: bool = False) -> Case:
 
 
 def judge(case: Case) -> Verdict:
-    return guarded(lambda: _judge(case))
+    """Export, build and run a case, and return how it ended."""
+    return run_guarded(lambda: _judge(case))
 
 
 def _judge(case: Case) -> Verdict:
@@ -72,7 +73,7 @@ def _judge(case: Case) -> Verdict:
     except Diagnostic as problem:
         return Verdict.of(Kind.INVALID, problem)
     signature = kernel.signature
-    given = b"".join(_encoded(signature, inputs) for inputs, _ in runs)
+    given = b"".join(_encode(signature, inputs) for inputs, _ in runs)
     try:
         printed = BytesIO(_build_and_run(kernel, given))
     except subprocess.TimeoutExpired:
@@ -81,7 +82,7 @@ def _judge(case: Case) -> Verdict:
         complaint = failure.stderr.decode().partition("error: ")[2].partition("\n")[0]
         return Verdict.of(Kind.STOPPED, Diagnostic(complaint or str(failure)))
     for inputs, expected in runs:
-        if wrong := difference(signature, inputs, _decoded(signature, inputs, printed), expected):
+        if wrong := difference(signature, inputs, _decode(signature, inputs, printed), expected):
             return Verdict(Kind.WRONG, f"with n = {inputs.get('n')}, {wrong}")
     return Verdict(Kind.PASSED)
 
@@ -93,7 +94,7 @@ def _build_and_run(kernel: typed.Kernel, given: bytes) -> bytes:
         command = [COMPILER, *_FLAGS.split(), "driver.c", "-o", "driver", "-lm"]
         subprocess.run(command, cwd=folder, capture_output=True, check=True)
         driver = Path(folder, "driver")
-        return subprocess.run(driver, input=given, capture_output=True, check=True, timeout=_PATIENCE).stdout
+        return subprocess.run(driver, input=given, capture_output=True, check=True, timeout=_TIMEOUT).stdout
 
 
 def _driver(signature: Signature) -> str:
@@ -107,7 +108,7 @@ def _driver(signature: Signature) -> str:
     return _DRIVER.replace("COUNT", str(len(arguments))).replace("CALL", call)
 
 
-def _encoded(signature: Signature, inputs: Values) -> bytes:
+def _encode(signature: Signature, inputs: Values) -> bytes:
     encoded = b""
     for parameter in signature.parameters:
         value: Any = inputs[parameter.name]
@@ -116,7 +117,7 @@ def _encoded(signature: Signature, inputs: Values) -> bytes:
     return encoded
 
 
-def _decoded(signature: Signature, inputs: Values, printed: BytesIO) -> dict[str, Any]:
+def _decode(signature: Signature, inputs: Values, printed: BytesIO) -> dict[str, Any]:
     def read(element: Element, length: int) -> list[Any]:
         return array(_TYPECODES[element.value], printed.read(length * element.size)).tolist()
 

@@ -22,8 +22,13 @@ INTEGER_FORMS = [
     *("({} << {shift})", "({} >> {shift})", "({} >>> {shift})", "({} / {divisor})", "({} % {divisor})"),
 ]
 COMMON_FORMS = ["({} + {})", "({} + {})", "({} - {})", "({} * {})", "mac({}, {}, {})", "({} >> {shift})"]
-_REAL_FORMS = [*(f"({{}} {sign} {{}})" for sign in "++-**/"), "min({}, {})", "max({}, {})", "mac({}, {}, {})"]
-_REAL_FORMS += ["(-{})", "abs({})", "sqrt(abs({}))"]
+_FLOAT_FORMS = [
+    *(f"({{}} {sign} {{}})" for sign in "++-**/"),
+    "min({}, {})",
+    "max({}, {})",
+    "mac({}, {}, {})",
+]
+_FLOAT_FORMS += ["(-{})", "abs({})", "sqrt(abs({}))"]
 _SIDE_EFFECTS = [
     "{}",
     "{}",
@@ -40,7 +45,7 @@ EDGES = [127, 128, 255, 256, 32767, 32768, 65535, 65536, 0x7FFFFFFF, -128, -129,
 
 @frozen
 class Size:
-    """`scale * symbol + window + pad`, without the names that are None."""
+    """The size `scale * symbol + window + pad`, without the names that are None."""
 
     pad: int
     symbol: str | None = None
@@ -56,6 +61,8 @@ class Size:
 
 @frozen
 class Array:
+    """An array that generated code may read, and perhaps write."""
+
     name: str
     element: str
     sizes: tuple[Size, ...]
@@ -77,19 +84,25 @@ class Index:
 
 @frozen
 class Variable:
+    """A named scalar."""
+
     name: str
-    real: bool = False
+    floating: bool = False
     mutable: bool = False
 
 
 @frozen
 class Vector:
+    """A named vector."""
+
     name: str
     length: int
 
 
 @frozen
 class Scope:
+    """What generated code may use at one place, and how many loops enclose that place."""
+
     variables: tuple[Variable, ...] = ()
     arrays: tuple[Array, ...] = ()
     indices: tuple[Index, ...] = ()
@@ -107,29 +120,35 @@ class Scope:
 
 @define
 class Expressions:
-    """Each kernel draws a few forms and features, which tests better than a little of all (Groce 2012)."""
+    """The generator of one kernel's expressions.
+
+    Each kernel draws only a few forms and features, which tests better than a little of all (swarm testing,
+    Groce and others 2012).
+    """
 
     random: Random
     features: frozenset[str]
     forms: list[str]
 
     def chance(self, probability: float, feature: str | None = None) -> bool:
+        """Return True with this probability, but never for a feature that the kernel lacks."""
         return (feature is None or feature in self.features) and self.random.random() < probability
 
-    def value(self, scope: Scope, depth: int, real: bool = False) -> Phrase:
+    def value(self, scope: Scope, depth: int, floating: bool = False) -> Phrase:
         if depth <= 0 or self.chance(0.15):
-            return self.leaf(scope, real)
+            return self.leaf(scope, floating)
         if self.chance(0.15, "f32"):
-            if real:
+            if floating:
                 return phrase("f32({})", self.value(scope, depth - 1))
             form = self.random.choice(["i32({})", "({} < {})", "({} >= {})", "({} == {})", "({} != {})"])
             return self.fill(form, scope, depth, True)
-        if real and self.chance(0.1):
+        if floating and self.chance(0.1):
             return phrase("({} ? {} : {})", self.condition(scope), *(self.leaf(scope, True) for _ in "ab"))
-        return self.fill(self.random.choice(_REAL_FORMS if real else self.forms), scope, depth, real)
+        return self.fill(self.random.choice(_FLOAT_FORMS if floating else self.forms), scope, depth, floating)
 
-    def fill(self, form: str, scope: Scope, depth: int, real: bool = False) -> Phrase:
-        parts = [self.value(scope, depth - 1, real) for _ in range(form.count("{}"))]
+    def fill(self, form: str, scope: Scope, depth: int, floating: bool = False) -> Phrase:
+        """Return a template with a random operand in each of its places."""
+        parts = [self.value(scope, depth - 1, floating) for _ in range(form.count("{}"))]
         if "{shift}" in form:
             varying = phrase("({} & 31)", self.leaf(scope))
             parts.append(varying if self.chance(0.25) else Phrase(str(self.random.randrange(32))))
@@ -144,20 +163,20 @@ class Expressions:
         )
         return self.fill(form, scope, self.random.randint(1, 2))
 
-    def leaf(self, scope: Scope, real: bool = False) -> Phrase:
-        if scope.bumped and not real and self.chance(0.3):
+    def leaf(self, scope: Scope, floating: bool = False) -> Phrase:
+        if scope.bumped and not floating and self.chance(0.3):
             return self.side_effect(scope, scope.bumped.name)
-        if self.chance(0.55) and (element := self.load(scope, real)):
+        if self.chance(0.55) and (element := self.load(scope, floating)):
             return element
-        if scope.vectors and not real and self.chance(0.2):
+        if scope.vectors and not floating and self.chance(0.2):
             vector = self.random.choice(scope.vectors)
             return phrase(f"{vector.name}[{{}}]", self.subscript(scope, Size(vector.length)) or 0)
-        names = [variable.name for variable in scope.variables if variable.real == real]
-        if not real and scope.indices and self.chance(0.15):
+        names = [variable.name for variable in scope.variables if variable.floating == floating]
+        if not floating and scope.indices and self.chance(0.15):
             return Phrase(self.random.choice(scope.indices).name)
         if names and self.chance(0.7):
             return Phrase(self.random.choice(names[-4:] if self.chance(0.6) else names))
-        return Phrase(self.constant(real))
+        return Phrase(self.constant(floating))
 
     def side_effect(self, scope: Scope, array: str) -> Phrase:
         """Return a call that writes `array` or a read of it, so that the order of evaluation shows."""
@@ -165,15 +184,15 @@ class Expressions:
         form = self.random.choice(_SIDE_EFFECTS)
         return phrase(form.replace("ARRAY", array).replace("LANE", str(self.random.randrange(4))), call)
 
-    def constant(self, real: bool = False) -> str:
-        if real:
+    def constant(self, floating: bool = False) -> str:
+        if floating:
             return self.random.choice(["0.0", "1.0", "0.5", "-2.0", "0.1", "3.25", "1e-3", "1000.0"])
         if self.chance(0.3, "wide constants"):
             return hex(self.random.choice([*EDGES, self.random.getrandbits(32)]) & 0xFFFFFFFF)
         return str(self.random.randint(-4, 12))
 
-    def load(self, scope: Scope, real: bool) -> Phrase | None:
-        arrays = [array for array in scope.arrays if (array.element == "f32") == real]
+    def load(self, scope: Scope, floating: bool) -> Phrase | None:
+        arrays = [array for array in scope.arrays if (array.element == "f32") == floating]
         if not arrays:
             return None
         array = self.random.choice(arrays)
@@ -184,7 +203,7 @@ class Expressions:
             guard, at = self.random.choice(
                 [(f"{i} >= {k}", f"{i} - {k}"), (f"{i} + {k} < {size}", f"{i} + {k}")]
             )
-            return phrase(f"({guard} ? {array.name}[{at}] : {{}})", self.constant(real))
+            return phrase(f"({guard} ? {array.name}[{at}] : {{}})", self.constant(floating))
         return self.element(scope, array)
 
     def element(self, scope: Scope, array: Array) -> Phrase | None:
@@ -193,7 +212,7 @@ class Expressions:
         return phrase(array.name + "[{}]" * len(subscripts), *subscripts) if complete else None
 
     def subscript(self, scope: Scope, size: Size, length: int = 1) -> Phrase | None:
-        """A position from which `length` elements are inside `size`, if one can be sure of any."""
+        """Return a position from which `length` elements surely lie inside `size`, if there is one."""
         terms: list[Phrase | str | int] = []
         room = size.pad - length
         along = [index.name for index in scope.indices if index.symbol and index.symbol == size.symbol]
@@ -218,12 +237,13 @@ class Expressions:
                 terms.append(name if stride == 1 else f"{stride} * {name}")
                 room -= stride * index.most
         if room and self.chance(0.25, "indirect"):
-            terms.append(phrase(f"({{}} & {(1 << (room + 1).bit_length() - 1) - 1})", self.leaf(scope)))
+            bits = (room + 1).bit_length() - 1  # of the widest mask that is no greater than `room`
+            terms.append(phrase(f"({{}} & {(1 << bits) - 1})", self.leaf(scope)))
         elif not terms or (room and self.chance(0.6)):
             terms.append(self.random.randint(0, min(room, 3) if self.chance(0.6) else room))
         position = phrase(" + ".join(["{}"] * len(terms)), *terms)
         if self.chance(0.3, "wrapping subscripts"):
-            names = [variable.name for variable in scope.variables if not variable.real]
+            names = [variable.name for variable in scope.variables if not variable.floating]
             far = self.random.choice([*names, f"({names[0]} + 0x7FFFFFFF)"])
             return phrase(f"{far} + ({{}}) - {far}", position)
         return position
@@ -248,12 +268,12 @@ class Expressions:
                 )
                 other = self.vector(scope, inner, depth - 1)
                 return phrase("MMV({}, {})", tile, other) if product else phrase("VMM({}, {})", other, tile)
-        if array.element != "f32" and (stretch := self.stretch(scope, array, length)):
-            return phrase(f"VLOAD({{}}, {length})", stretch)
+        if array.element != "f32" and (address := self.vector_address(scope, array, length)):
+            return phrase(f"VLOAD({{}}, {length})", address)
         return phrase(f"VSPLAT({{}}, {length})", self.leaf(scope))
 
-    def stretch(self, scope: Scope, array: Array, length: int) -> Phrase | None:
-        """The array or row, and the start, for a vector load or store."""
+    def vector_address(self, scope: Scope, array: Array, length: int) -> Phrase | None:
+        """Return the array or row, and the start, for a vector load or store."""
         start = self.subscript(scope, array.sizes[-1], length)
         row = self.element(scope, evolve(array, sizes=array.sizes[:-1]))
         return phrase("{}, {}", row, start) if row and start else None

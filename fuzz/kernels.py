@@ -70,23 +70,26 @@ _SIZES = [
     (2, 10),
 ]
 _ELEMENTS = ["i8", "u8", "i16", "i16", "u16", "i32", "i32"]
-_UPDATES = ["=", "=", "+=", "+=", "+=", "-=", "^=", "|=", "&=", "*="]
+_FLOAT_UPDATES = ["=", "=", "+=", "+=", "+=", "-="]
+_UPDATES = [*_FLOAT_UPDATES, "^=", "|=", "&=", "*="]
 _STRIDED = Size(8, "n", 4)  # has room for every stride and offset of an in-place loop
 
-Step = tuple[list[Phrase], Scope]  # some statements, and the scope after them
+Generated = tuple[list[Phrase], Scope]  # some statements, and the scope after them
 
 
 def random_kernel(random: Random, floats: bool, small: bool = False) -> Block:
-    """A whole file. `floats` says whether the target has `f32`."""
+    """Return a whole file. `floats` says whether the target has `f32`."""
     features = {name for name, share in _FEATURES.items() if random.random() < share}
     forms = COMMON_FORMS + random.sample(INTEGER_FORMS, random.choice([0, 2, 4, 8, 30]))
     expressions = Expressions(random, frozenset(features - (set() if floats else {"f32"})), forms)
     depth, statements = random.choice(_SIZES[:4] if small else _SIZES)
-    return _Kernel(random, expressions, depth, statements).file()
+    return _KernelGenerator(random, expressions, depth, statements).file()
 
 
 @define
-class _Kernel:
+class _KernelGenerator:
+    """Writes one kernel. Most methods return one kind of statement, with the scope after it."""
+
     random: Random
     make: Expressions
     depth: int  # of expressions
@@ -113,7 +116,7 @@ class _Kernel:
         while self.budget > 0:
             more, scope = self.loop(scope) if self.make.chance(0.4) else self.statement(scope)
             statements += more
-        kept = [f"i32({v.name})" if v.real else v.name for v in scope.variables if v.mutable]
+        kept = [f"i32({v.name})" if v.floating else v.name for v in scope.variables if v.mutable]
         if kept:
             statements.append(
                 phrase("return " + " ^ ".join(["{}"] * len(kept)), *(phrase("{}", k) for k in kept))
@@ -122,12 +125,12 @@ class _Kernel:
         kernel = phrase(head, Block(tuple(parameters), ", ", braces=False), Block(tuple(statements)))
         return Block((*self.items, kernel), braces=False)
 
-    def parameters(self) -> Step:
+    def parameters(self) -> Generated:
         parameters = [Phrase("n: i32"), Phrase("m: i32")]
         scope = Scope((Variable("n"),))
         for _ in range(self.random.randint(0, 2)):
             scalar = Variable(self.name("p"), self.make.chance(0.5, "f32"))
-            parameters.append(Phrase(f"{scalar.name}: {'f32' if scalar.real else 'i32'}"))
+            parameters.append(Phrase(f"{scalar.name}: {'f32' if scalar.floating else 'i32'}"))
             scope = scope.plus(scalar)
         roles = [""] * self.random.randint(1, 3) + [self.random.choice(["out ", "inout "])]
         roles += self.random.sample(["out ", "inout ", "scratch "], self.random.randint(0, 2))
@@ -180,15 +183,17 @@ class _Kernel:
             statements += more
         return Block(tuple(statements))
 
-    def statement(self, scope: Scope) -> Step:
+    def statement(self, scope: Scope) -> Generated:
         self.budget -= 1
-        kinds: list[tuple[Callable[[Scope], Step], float, str | None]] = [
-            (self.loop, 0.3 * (scope.loops < 3 and self.budget >= 0), "nests"),
-            (self.filter, 0.7 * (0 < scope.loops < 3 and self.budget >= -1), "filters"),
-            (self.extreme_loop, 0.3 * (scope.loops < 2 and self.budget >= 0), "extreme bounds"),
-            (self.run, 0.6, "runs"),
-            (self.conditional, 0.25 * (self.budget >= 0), "conditionals"),
-            (self.leave, 0.2 * (scope.loops > 0), "break"),
+        in_budget = self.budget >= 0
+        # Each kind of statement, its chance, and the feature that it needs. The first to come up is taken.
+        kinds: list[tuple[Callable[[Scope], Generated], float, str | None]] = [
+            (self.loop, 0.3 if scope.loops < 3 and in_budget else 0, "nests"),
+            (self.filter, 0.7 if 0 < scope.loops < 3 and self.budget >= -1 else 0, "filters"),
+            (self.extreme_loop, 0.3 if scope.loops < 2 and in_budget else 0, "extreme bounds"),
+            (self.adjacent_accesses, 0.6, "runs"),
+            (self.conditional, 0.25 if in_budget else 0, "conditionals"),
+            (self.break_statement, 0.2 if scope.loops else 0, "break"),
             (self.local_array, 0.2, "local arrays"),
             (self.vector_statement, 0.4, "vectors"),
             (self.delay_line, 0.2, "delay lines"),
@@ -196,45 +201,48 @@ class _Kernel:
             (self.declaration, 0.2, None),
             (self.assignment, 0.45, None),
         ]
-        return next((kind for kind, share, needs in kinds if self.make.chance(share, needs)), self.store)(
-            scope
-        )
+        for generate, probability, feature in kinds:
+            if self.make.chance(probability, feature):
+                return generate(scope)
+        return self.store(scope)
 
-    def declaration(self, scope: Scope, mutable: bool = False) -> Step:
+    def declaration(self, scope: Scope, mutable: bool = False) -> Generated:
         variable = Variable(self.name("v"), self.make.chance(0.4, "f32"), mutable or self.make.chance(0.5))
-        value = self.make.value(scope, 0 if mutable else self.depth, variable.real)
+        value = self.make.value(scope, 0 if mutable else self.depth, variable.floating)
         word = "var" if variable.mutable else "let"
         return [phrase(f"{word} {variable.name} = {{}}", value)], scope.plus(variable)
 
-    def assignment(self, scope: Scope) -> Step:
+    def assignment(self, scope: Scope) -> Generated:
         variables = [variable for variable in scope.variables if variable.mutable]
         if not variables:
             return self.store(scope)
         variable = self.random.choice(variables)
-        value = self.make.value(scope, self.depth, variable.real)
+        value = self.make.value(scope, self.depth, variable.floating)
         if self.make.chance(0.3):
             forms = ["max({0}, {{}})", "min({0}, {{}})", "{0} * 3 + {{}}", "{{}} - {0}", "mac({0}, {{}}, 5)"]
             return [
                 phrase(f"{variable.name} = {self.random.choice(forms).format(variable.name)}", value)
             ], scope
-        return [phrase(f"{variable.name} {self.update(variable.real)} {{}}", value)], scope
+        return [phrase(f"{variable.name} {self.update(variable.floating)} {{}}", value)], scope
 
-    def update(self, real: bool) -> str:
-        return self.random.choice(_UPDATES[:6] if real else _UPDATES)
+    def update(self, floating: bool) -> str:
+        return self.random.choice(_FLOAT_UPDATES if floating else _UPDATES)
 
-    def store(self, scope: Scope, value: Phrase | None = None) -> Step:
+    def store(self, scope: Scope, value: Phrase | None = None) -> Generated:
         array = self.random.choice([array for array in scope.arrays if array.writable])
-        target, real = self.make.element(scope, array), array.element == "f32"
+        target = self.make.element(scope, array)
+        floating = array.element == "f32"
         if target is None:
             return self.declaration(scope)
-        sign = self.update(real) if self.make.chance(0.3) else "="
-        value = value if value and not real else self.make.value(scope, self.depth, real)
+        sign = self.update(floating) if self.make.chance(0.3) else "="
+        value = value if value and not floating else self.make.value(scope, self.depth, floating)
         return [phrase(f"{{}} {sign} {{}}", target, value)], scope
 
-    def filter(self, scope: Scope) -> Step:
-        """A sum of products and its store: the shape that is jammed, flattened and reused."""
+    def filter(self, scope: Scope) -> Generated:
+        """Return a sum of products and its store: the shape that is jammed, flattened and reused."""
         self.budget -= 2
-        (index, bounds), total = self.range(scope), Variable(self.name("v"), mutable=True)
+        index, bounds = self.range(scope)
+        total = Variable(self.name("v"), mutable=True)
         inside = evolve(scope.plus(index), loops=scope.loops + 1)
         factors = [self.make.load(inside, False) or self.make.leaf(inside) for _ in range(2)]
         form = self.random.choice(
@@ -247,11 +255,12 @@ class _Kernel:
         steps = [start, phrase(f"for {index.name} in {{}} {{}}", bounds, Block(tuple(body)))]
         return steps + self.store(scope.plus(total), Phrase(total.name))[0], scope.plus(total)
 
-    def run(self, scope: Scope) -> Step:
-        """Neighbouring elements from neighbouring elements, in some order: the shape of wide accesses."""
-        length, writable = self.random.choice([2, 2, 4]), [array for array in scope.arrays if array.writable]
+    def adjacent_accesses(self, scope: Scope) -> Generated:
+        """Return copies between neighbouring elements, in some order: the shape of wide accesses."""
+        length = self.random.choice([2, 2, 4])
+        writable = [array for array in scope.arrays if array.writable]
         arrays = self.random.choice(writable), self.random.choice(scope.arrays)
-        to, source = (self.make.stretch(scope, array, length) for array in arrays)
+        to, source = (self.make.vector_address(scope, array, length) for array in arrays)
         if not to or not source or any(array.element == "f32" for array in arrays):
             return self.store(scope)
         lanes = self.random.sample(range(length), length)
@@ -263,11 +272,12 @@ class _Kernel:
             for a, b in zip(lanes, read, strict=True)
         ], scope
 
-    def in_place_loop(self, scope: Scope) -> Step:
+    def in_place_loop(self, scope: Scope) -> Generated:
         """Return a loop that updates neighbouring elements of an array from others, at other strides."""
         self.budget -= 2
         array = next(array for array in scope.arrays if array.sizes == (_STRIDED,))
-        index, length = self.name("j"), self.random.choice([2, 2, 2, 4])
+        index = self.name("j")
+        length = self.random.choice([2, 2, 2, 4])
 
         def neighbours(strides: list[int]) -> list[str]:
             stride, start = self.random.choice(strides), self.random.choice([0, 0, 0, 0, 0, 1, 2, 4])
@@ -283,7 +293,7 @@ class _Kernel:
         bounds = self.random.choice(["0..n", "1..n", "1..n", "1..n", "n - 1..-1 step -1", "0..n step 2"])
         return [phrase(f"for {index} in {bounds} {{}}", Block(tuple(body)))], scope
 
-    def extreme_loop(self, scope: Scope) -> Step:
+    def extreme_loop(self, scope: Scope) -> Generated:
         """Return a loop whose index is near a limit of `i32`, takes huge steps, or has very far to go."""
         index, digest = Variable(self.name("j")), Variable(self.name("v"), mutable=True)
         before = [Phrase(f"var {digest.name} = 0")]
@@ -301,32 +311,33 @@ class _Kernel:
         loop = phrase(f"for {index.name} in {{}} {{}}", kind(self.make, scope), Block(tuple(body)))
         return [*before, loop], scope.plus(digest)
 
-    def delay_line(self, scope: Scope) -> Step:
-        names = [variable.name for variable in scope.variables if variable.mutable and not variable.real]
+    def delay_line(self, scope: Scope) -> Generated:
+        names = [variable.name for variable in scope.variables if variable.mutable and not variable.floating]
         if len(names) < 2:
             return self.store(scope)
-        line, held = self.random.sample(names, self.random.randint(2, min(4, len(names)))), self.name("v")
+        line = self.random.sample(names, self.random.randint(2, min(4, len(names))))
+        held = self.name("v")
         first = Phrase(line[0]) if self.make.chance(0.4) else self.make.value(scope, 1)
         moves = [Phrase(f"{to} = {source}") for to, source in zip(line, [*line[1:], held], strict=True)]
         return [phrase(f"let {held} = {{}}", first), *moves], scope.plus(Variable(held))
 
-    def conditional(self, scope: Scope) -> Step:
+    def conditional(self, scope: Scope) -> Generated:
         arms = [self.block(scope) for _ in range(self.random.randint(1, 2))]
         return [
             phrase("if {} " + " else ".join(["{}"] * len(arms)), self.make.condition(scope), *arms)
         ], scope
 
-    def leave(self, scope: Scope) -> Step:
+    def break_statement(self, scope: Scope) -> Generated:
         before = self.assignment(scope)[0] if self.make.chance(0.3) else []
         rare = phrase("({} & 7) == 3", self.make.value(scope, 1))
         condition = rare if self.make.chance(0.7) else self.make.condition(scope)
         return [phrase("if {} {}", condition, Block((*before, Phrase("break"))))], scope
 
-    def local_array(self, scope: Scope) -> Step:
+    def local_array(self, scope: Scope) -> Generated:
         array = Array(self.name("t"), self.element_type(), (Size(self.random.choice([2, 4, 8])),), True)
         return [Phrase(f"var {array.name}: {array.type}")], scope.plus(array)
 
-    def loop(self, scope: Scope) -> Step:
+    def loop(self, scope: Scope) -> Generated:
         index, bounds = self.range(scope)
         inside = evolve(scope.plus(index), loops=scope.loops + 1)
         hint = f"unroll({self.random.randint(1, 5)}) " if self.make.chance(0.5, "unroll") else ""
@@ -339,12 +350,12 @@ class _Kernel:
         return [Phrase(f"var {kept.name} = 0"), loop], scope
 
     def range(self, scope: Scope) -> tuple[Index, Phrase]:
-        name, choose = self.name("j"), self.random.choice
+        choose = self.random.choice
+        name = self.name("j")
         step = choose([-3, -2, -1, -1, 2, 3, 4]) if self.make.chance(0.5, "steps") else 1
         low = str(choose([0, 0, 0, 0, 1, 2]))
-        if sum(index.symbol == "n" for index in scope.indices) < 2 and self.make.chance(
-            0.85 / (1 + scope.loops / 2)
-        ):
+        loops_over_n = sum(index.symbol == "n" for index in scope.indices)
+        if loops_over_n < 2 and self.make.chance(0.85 / (1 + scope.loops / 2)):
             index = Index(
                 name, choose("mmn" if scope.loops and "windows" in self.make.features else "nnnnnm")
             )
@@ -355,13 +366,16 @@ class _Kernel:
         elif self.make.chance(0.2):
             index, high = Index(name, most=2), phrase("({} & 3)", self.make.leaf(scope))
         else:
-            index = Index(name, most=choose([0, 1, 2, 2, 3, 3, 4, 7, 15][: 9 - 2 * (scope.loops > 1)]))
+            lasts = [0, 1, 2, 2, 3, 3, 4]
+            if scope.loops <= 1:  # a deep nest of long loops would be slow to interpret
+                lasts += [7, 15]
+            index = Index(name, most=choose(lasts))
             high = Phrase(str(index.most + 1))
         if step < 0:
             return index, phrase(f"{{}} - 1..{low} - 1 step {step}", high)
         return index, phrase(f"{low}..{{}}" + (f" step {step}" if step > 1 else ""), high)
 
-    def vector_statement(self, scope: Scope) -> Step:
+    def vector_statement(self, scope: Scope) -> Generated:
         length = self.random.choice(
             [1, 2, 3, 4, 4, 8, 8, 15, 33, *3 * [held.length for held in scope.vectors]]
         )
@@ -372,25 +386,26 @@ class _Kernel:
             new = Vector(self.name("w"), length)
             return [phrase(f"var {new.name} = {{}}", vector)], evolve(scope, vectors=(*scope.vectors, new))
         array = self.random.choice([array for array in scope.arrays if array.writable])
-        stretch = self.make.stretch(scope, array, length) if array.element != "f32" else None
-        if stretch and self.make.chance(0.4):
+        address = self.make.vector_address(scope, array, length) if array.element != "f32" else None
+        if address and self.make.chance(0.4):
             held = self.name("w")  # a snapshot, which the store in between must not change
             between, scope = self.store(scope)
             return [
                 phrase(f"let {held} = {{}}", vector),
                 *between,
-                phrase(f"VSTORE({{}}, {held})", stretch),
+                phrase(f"VSTORE({{}}, {held})", address),
             ], scope
-        if stretch:
-            return [phrase("VSTORE({}, {})", stretch, vector)], scope
+        if address:
+            return [phrase("VSTORE({}, {})", address, vector)], scope
         form = self.random.choice(["VSUM({})", "VMAX({})", "VDOT({}, {})"])
         others = [self.make.vector(scope, length, 1) for _ in range(form.count("{}") - 1)]
         variable = Variable(self.name("v"), mutable=True)
         return [phrase(f"var {variable.name} = {form}", vector, *others)], scope.plus(variable)
 
-    def call(self, scope: Scope) -> Step:
+    def call(self, scope: Scope) -> Generated:
         array = Array(self.name("t"), self.random.choice(_ELEMENTS), (Size(4),), True)
-        helper, result = self.name("helper"), Variable(self.name("v"), mutable=True)
+        helper = self.name("helper")
+        result = Variable(self.name("v"), mutable=True)
         inside = Scope((Variable("a"), Variable("b", mutable=True)), (array,))
         body = (
             Phrase("var b = a + 1"),

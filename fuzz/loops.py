@@ -19,7 +19,7 @@ from backend.handwritten.hazards import insert_nops
 from fuzz.differential import SEEDS_PER_MACHINE, Case, inputs_of, random_options
 from fuzz.machines import Variant, machine_of, timing_choices, valid_variant
 from fuzz.tree import Block, Phrase, phrase
-from fuzz.verdicts import Kind, Verdict, guarded
+from fuzz.verdicts import Kind, Verdict, run_guarded
 from kc.cli import execute
 from kc.flags import format_flags
 from lang.diagnostics import Diagnostic, Source
@@ -107,6 +107,7 @@ DIALECTS = {
 
 
 def random_case(seed: int, targets: Sequence[str], small: bool = False) -> Case:
+    """Return the loop of a seed, on a variant of one of the targets that have a dialect."""
     variant = _variant(seed // SEEDS_PER_MACHINE, tuple(name for name in targets if name in DIALECTS))
     random = Random(f"loop {seed}")
     program = _random_program(random, DIALECTS[variant.base], random.randint(1, 5 if small else 12))
@@ -124,7 +125,8 @@ def _variant(seed: int, targets: tuple[str, ...]) -> Variant:
 
 
 def _random_program(random: Random, dialect: Dialect, length: int) -> Block:
-    data, (*pointers, kept) = dialect.data.split(), dialect.pointers.split()
+    data = dialect.data.split()
+    *pointers, kept = dialect.pointers.split()
 
     def line(template: str, **fixed: str) -> Phrase:
         values: dict[str, object] = {name: random.choice(data) for name in "dab"}
@@ -139,7 +141,8 @@ def _random_program(random: Random, dialect: Dialect, length: int) -> Block:
         head += [f".independent {pointer}, {pointers[1]}, {kept}" for pointer in pointers[::2]]
     lines = [Phrase("\n".join(head)), *(line(dialect.constant, d=register) for register in data)]
     lines += [line(dialect.compare, g=predicate) for predicate in ("p0", "p1")]
-    body, steps = [], pointers * _MOST_STEPS
+    body = []
+    steps = pointers * _MOST_STEPS
     for _ in range(length):
         if steps and random.random() < 0.3:
             body.append(line(random.choice(dialect.stepping), p=steps.pop(random.randrange(len(steps)))))
@@ -151,7 +154,8 @@ def _random_program(random: Random, dialect: Dialect, length: int) -> Block:
 
 
 def judge(case: Case) -> Verdict:
-    return guarded(lambda: _judge(case))
+    """Pipeline a case, run it beside the original, and return how it ended."""
+    return run_guarded(lambda: _judge(case))
 
 
 def _judge(case: Case) -> Verdict:

@@ -37,6 +37,8 @@ _FOLDER = tempfile.TemporaryDirectory(prefix="kc-fuzz-")
 
 @frozen
 class Variant:
+    """A target with some settings changed. Its text is an ISA file."""
+
     base: str
     changes: tuple[tuple[str, str], ...] = ()  # dotted keys, with values in TOML
 
@@ -60,6 +62,7 @@ def reference(base: str) -> str:
 
 @lru_cache(maxsize=16)
 def machine_of(variant: Variant) -> Machine:
+    """Load a variant, from a file that stays for the run so that commands can name it."""
     if not variant.changes:
         return load_machine(reference(variant.base))
     with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=_FOLDER.name, delete=False) as file:
@@ -77,23 +80,20 @@ def _document(base: str) -> TomlNode:
 
 
 def random_machine(random: Random, targets: Sequence[str]) -> Variant:
+    """Return one of these targets, most often with changes."""
     base = random.choice(targets)
     if base != TINY and random.random() < 0.35:
         return Variant(base)
     machine = machine_of(Variant(base))
-    settings = timing_choices(random, base) | (
-        _mesh(random, machine) if machine.grid else _vliw(random, base)
-    )
+    settings = timing_choices(random, base)
+    settings |= _mesh_choices(random, machine) if machine.grid else _vliw_choices(random, base)
     groups = [{key: value} for key, value in settings.items() if random.random() < 0.3]
     if random.random() < 0.35:
         groups.append(_removals(random, machine))
     if random.random() < (0.7 if base == TINY else 0.35):
         groups.append(_additions(random, base))
-    if (
-        not machine.grid
-        and not machine.convention.stack
-        and random.random() < 0.2 + 0.3 * (machine.cores > 1)
-    ):
+    stack_chance = 0.5 if machine.cores > 1 else 0.2
+    if not machine.grid and not machine.convention.stack and random.random() < stack_chance:
         groups.append(_stack(random, machine))
     return valid_variant(random, base, groups)
 
@@ -103,7 +103,7 @@ def valid_variant(random: Random, base: str, groups: list[dict[str, Any]]) -> Va
     while groups:
         changes: dict[str, str] = {}
         for group in groups:
-            changes |= {key: _toml(value) for key, value in group.items()}
+            changes |= {key: _format_toml(value) for key, value in group.items()}
         variant = Variant(base, tuple(changes.items()))
         try:
             machine_of(variant)
@@ -114,15 +114,16 @@ def valid_variant(random: Random, base: str, groups: list[dict[str, Any]]) -> Va
     return Variant(base)
 
 
-def _toml(value: object) -> str:
+def _format_toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{key} = {_format_toml(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
+        return "[" + ", ".join(map(_format_toml, value)) + "]"
     return json.dumps(value)
 
 
 def timing_choices(random: Random, base: str) -> dict[str, Any]:
+    """Return random latencies, a branch penalty and a depth of hardware loops, by their keys."""
     classes = _document(base).table("timing")
     slow = [name for name, _ in classes.items() if name in ("multiply", "divide", "load", "float")]
     return {f"timing.{name}.latency": random.randint(1, 5) for name in slow} | {
@@ -131,7 +132,7 @@ def timing_choices(random: Random, base: str) -> dict[str, Any]:
     }
 
 
-def _mesh(random: Random, machine: Machine) -> dict[str, Any]:
+def _mesh_choices(random: Random, machine: Machine) -> dict[str, Any]:
     return {
         "memory.columns": random.choice([[0], [-1], [0, -1], "all"]),
         "grid.rows": random.choice([1, 1, 2, 2, 3, 5]),
@@ -144,7 +145,7 @@ def _mesh(random: Random, machine: Machine) -> dict[str, Any]:
     }
 
 
-def _vliw(random: Random, base: str) -> dict[str, Any]:
+def _vliw_choices(random: Random, base: str) -> dict[str, Any]:
     document = _document(base)
     units = {f"units.{name}": random.randint(1, 4) for name, _ in document.table("units").items()}
     files = [name for name, node in document.table("registers").items() if type(node.value) is int]

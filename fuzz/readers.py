@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import cache
 from io import StringIO
@@ -13,7 +12,7 @@ from random import Random
 
 from attrs import frozen
 
-from fuzz.verdicts import Kind, Verdict, guarded
+from fuzz.verdicts import Kind, Verdict, run_guarded
 from isa.load import BUILTIN
 from kc.cli import execute
 from lang.diagnostics import Diagnostic
@@ -63,42 +62,49 @@ _LOOP = b"""/* A dot product. */ digraph "dot" { graph [units="mem:1,mul:1"];
 
 @frozen
 class Case:
+    """A file, and the command that reads it."""
+
     name: str  # of the file, whose suffix may matter
     content: bytes
     command: tuple[str, ...]  # with the file's name among its words
 
 
 def random_case(seed: int, readers: tuple[str, ...]) -> Case:
+    """Return a valid file for one of these readers, with a little damage."""
     random = Random(f"reader {seed}")
     reader = readers[seed % len(readers)]
     original = random.choice(_corpus(reader))
     content = original.content
     for _ in range(random.choice([1, 1, 1, 2, 4])):
-        content = _flipped(random, content) if reader == "binary" else _edited(random, content)
+        content = _damage_byte(random, content) if reader == "binary" else _edit_text(random, content)
     return Case(original.name, content, original.command)
 
 
 def judge(case: Case) -> Verdict:
+    """Run a case's command, and return how it ended."""
+
     def attempt() -> Verdict:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, case.name)
             path.write_bytes(case.content)
             try:
-                _quietly(*(str(path) if word == case.name else word for word in case.command))
+                _run_quietly(*(str(path) if word == case.name else word for word in case.command))
             except Diagnostic as problem:
                 return Verdict(Kind.INVALID, str(problem))
         return Verdict(Kind.PASSED)
 
-    return guarded(attempt)
+    return run_guarded(attempt)
 
 
-def _quietly(*words: str) -> None:
+def _run_quietly(*words: str) -> None:
     with redirect_stdout(StringIO()):
         execute(list(words))
 
 
 @cache
 def _corpus(reader: str) -> list[Case]:
+    """Return the valid files from which a reader's cases are made."""
+    command: tuple[str, ...]
     if reader == "kernel":
         kernels = [path for path in sorted(SAMPLES.glob("*/*.k")) if path.stat().st_size < 1000]
         command = ("run", "f.k", "--target", "vliw4", "--effort", "low", "--unroll", "1")
@@ -119,18 +125,17 @@ def _corpus(reader: str) -> list[Case]:
         commands = [("schedule", "f.dot"), ("map", "f.dot", "--target", "mesh4x4", "--effort", "low")]
         return [Case("f.dot", _LOOP, command) for command in commands]
     name = "f.s" if reader == "assembly" else "f.bin"
-    return [
-        Case(
-            name, _compiled(kernel, target, name), ("sim", name, "--input", str(SAMPLES / f"{kernel}.jsonl"))
-        )
-        for kernel in ("dsp/dot", "traps/compact")
-        for target in ("mesh4x4", "sc140", "vliw4")
-    ]
+    cases = []
+    for kernel in ("dsp/dot", "traps/compact"):
+        command = ("sim", name, "--input", str(SAMPLES / f"{kernel}.jsonl"))
+        for target in ("mesh4x4", "sc140", "vliw4"):
+            cases.append(Case(name, _compile_sample(kernel, target, name), command))
+    return cases
 
 
-def _compiled(kernel: str, target: str, name: str) -> bytes:
+def _compile_sample(kernel: str, target: str, name: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        _quietly(
+        _run_quietly(
             "compile",
             str(SAMPLES / f"{kernel}.k"),
             "--target",
@@ -141,11 +146,12 @@ def _compiled(kernel: str, target: str, name: str) -> bytes:
             f"{folder}/f.s",
         )
         if name != "f.s":
-            _quietly("asm", f"{folder}/f.s", "-o", f"{folder}/{name}")
+            _run_quietly("asm", f"{folder}/f.s", "-o", f"{folder}/{name}")
         return Path(folder, name).read_bytes()
 
 
-def _edited(random: Random, content: bytes) -> bytes:
+def _edit_text(random: Random, content: bytes) -> bytes:
+    """Return the text with one token, or one line, dropped, repeated or replaced, or with its end cut off."""
     by_line = random.random() < 0.2
     pieces = content.splitlines(keepends=True) if by_line else _TOKEN.findall(content)
     if not pieces:
@@ -153,20 +159,27 @@ def _edited(random: Random, content: bytes) -> bytes:
     here, there = random.randrange(len(pieces)), random.randrange(len(pieces))
     numbers = [k for k, piece in enumerate(pieces) if piece.isdigit()] or [here]
     words = [k for k, piece in enumerate(pieces) if piece[:1].isalpha()] or [here]
-    edits: list[Callable[[], None]] = [
-        lambda: pieces.__delitem__(here),
-        lambda: pieces.insert(here, pieces[there]),
-        lambda: pieces.insert(here, random.choice(_ODDITIES)),
-        lambda: pieces.__setitem__(here, random.choice(_ODDITIES)),
-        lambda: pieces.__delitem__(slice(here, None)),
-        *2 * [lambda: pieces.__setitem__(random.choice(numbers), random.choice(_NUMBERS))],
-        *2 * [lambda: pieces.__setitem__(random.choice(words), pieces[random.choice(words)])],
-    ]
-    random.choice(edits)()
+    match random.choice(["drop", "repeat", "insert", "replace", "cut", "number", "number", "word", "word"]):
+        case "drop":
+            del pieces[here]
+        case "repeat":
+            pieces.insert(here, pieces[there])
+        case "insert":
+            pieces.insert(here, random.choice(_ODDITIES))
+        case "replace":
+            pieces[here] = random.choice(_ODDITIES)
+        case "cut":
+            del pieces[here:]
+        case "number":
+            position = random.choice(numbers)
+            pieces[position] = random.choice(_NUMBERS)
+        case "word":
+            position = random.choice(words)
+            pieces[position] = pieces[random.choice(words)]
     return b"".join(pieces)
 
 
-def _flipped(random: Random, content: bytes) -> bytes:
+def _damage_byte(random: Random, content: bytes) -> bytes:
     at = random.randrange(len(content) or 1)
     byte = content[at : at + 1] or b"\0"
     new = random.choice([bytes([byte[0] ^ 1 << random.randrange(8)])] * 4 + [b"\0", b"\xff", b"", byte * 2])

@@ -32,28 +32,29 @@ class Block:
 
 
 def phrase(template: str, *parts: Phrase | Block | str | int) -> Phrase:
+    """Return a phrase whose parts may also be given as plain text or numbers."""
     return Phrase(template, tuple(p if isinstance(p, Phrase | Block) else Phrase(str(p)) for p in parts))
 
 
 def without_statements(block: Block) -> Iterator[Block]:
-    """The block with one statement dropped or replaced by its own body, outermost first."""
+    """Yield the block with one statement dropped or replaced by its own body, outermost first."""
     for k, statement in enumerate(block.parts):
-        yield _spliced(block, k, ())
+        yield _splice(block, k, ())
         for part in statement.parts:
             if isinstance(part, Block) and block.braces:
-                yield _spliced(block, k, part.parts)
+                yield _splice(block, k, part.parts)
     for k, statement in enumerate(block.parts):
         for j, part in enumerate(statement.parts):
             if isinstance(part, Block):
                 for smaller in without_statements(part):
-                    yield _spliced(block, k, (_with_part(statement, j, smaller),))
+                    yield _splice(block, k, (_with_part(statement, j, smaller),))
 
 
 def with_simpler_expressions(block: Block) -> Iterator[Block]:
-    """The block with one expression replaced by 1 or by one of its operands."""
+    """Yield the block with one expression replaced by 1 or by one of its operands."""
     for k, statement in enumerate(block.parts):
         for smaller in _with_simpler_part(statement):
-            yield _spliced(block, k, (smaller,))
+            yield _splice(block, k, (smaller,))
 
 
 def _with_simpler_part(whole: Phrase) -> Iterator[Phrase]:
@@ -65,7 +66,7 @@ def _with_simpler_part(whole: Phrase) -> Iterator[Phrase]:
                 yield _with_part(whole, k, smaller)
 
 
-def _spliced(block: Block, at: int, statements: tuple[Phrase, ...]) -> Block:
+def _splice(block: Block, at: int, statements: tuple[Phrase, ...]) -> Block:
     return evolve(block, parts=(*block.parts[:at], *statements, *block.parts[at + 1 :]))
 
 

@@ -13,10 +13,12 @@ from attrs import frozen
 
 from lang.diagnostics import Diagnostic
 
-PATIENCE = 60  # CPU seconds, after which a case counts as a hang
+HANG_SECONDS = 60  # CPU seconds, after which a case counts as a hang
 
 
 class Kind(Enum):
+    """The ways in which a case can end. All but the first three are failures."""
+
     PASSED = "passed"
     INVALID = "invalid"  # the input itself is in error, and was told so
     REFUSED = "refused"  # the kernel is valid, but the compiler said why it cannot fit this machine
@@ -31,12 +33,15 @@ class Kind(Enum):
 
 @frozen
 class Verdict:
+    """How one case ended."""
+
     kind: Kind
     detail: str = ""
     cause: str = ""  # the detail without its particulars
 
     @staticmethod
     def of(kind: Kind, problem: Diagnostic) -> Verdict:
+        """Return the verdict for a diagnostic. Its cause is the message without names and numbers."""
         return Verdict(kind, problem.message, re.sub(r"`[^`]*`|-?\d[\d,]*", "_", problem.message))
 
     @property
@@ -51,14 +56,14 @@ class _OutOfTime(BaseException):
     pass
 
 
-def guarded(attempt: Callable[[], Verdict]) -> Verdict:
-    """Turns a traceback or a hang into a verdict."""
+def run_guarded(attempt: Callable[[], Verdict]) -> Verdict:
+    """Run an attempt, and turn a traceback or a hang into a verdict."""
 
     def expire(*_: object) -> None:
         raise _OutOfTime
 
     before = signal.signal(signal.SIGPROF, expire)
-    signal.setitimer(signal.ITIMER_PROF, PATIENCE)
+    signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
     try:
         return attempt()
     except (Exception, _OutOfTime) as problem:

@@ -36,6 +36,7 @@ class CycleFormula:
     rate_relation: Relation  # the rate may be exact although the first trip is not
 
     def holds_for(self, iterations: int) -> bool:
+        """Tell whether the formula covers this number of iterations."""
         if self.constant:
             return iterations == self.least
         return iterations >= self.least and (iterations - self.lag) % self.step == 0

@@ -25,6 +25,8 @@ _MOST_TRIPS = 16  # within which the pipeline's state must repeat
 
 @frozen
 class _Sections:
+    """The addresses of a loop's three parts."""
+
     prolog: range
     kernel: range
     epilog: range
@@ -45,7 +47,7 @@ class _Times:
 
     @property
     def linear_from(self) -> int:
-        """The fewest trips from which each further one adds the same."""
+        """Return the fewest trips from which each further one adds the same."""
         trips = len(self.totals)
         while trips > 1 and self.total(trips) - self.total(trips - 1) == self.each:
             trips -= 1
@@ -60,10 +62,12 @@ def with_formulas(generated: GeneratedCode) -> GeneratedCode:
 
 
 def _formula(program: Program, result: LoopReport) -> CycleFormula | None:
-    sections = _sections(program, result.label)
+    """Return a loop's formula, or None if the loop has no kernel that runs."""
+    sections = _find_sections(program, result.label)
     if sections is None:
         return None
-    slowest, fastest = _timed(program, sections, slowest=True), _timed(program, sections, slowest=False)
+    slowest = _time_trips(program, sections, slowest=True)
+    fastest = _time_trips(program, sections, slowest=False)
     bundles = range(sections.prolog.start, sections.epilog.stop)
     times, relation, reason = slowest, Relation.EXACTLY, ""
     if not (slowest.settled and fastest.settled):
@@ -73,14 +77,17 @@ def _formula(program: Program, result: LoopReport) -> CycleFormula | None:
         times, relation = fastest, Relation.AT_LEAST
     elif slowest.each != fastest.each:
         relation, reason = Relation.AT_MOST, "an operation whose guard is false causes no stall"
-    rate, rate_relation = Fraction(times.each, result.expansion), relation
-    if _has(program, sections.kernel, VectorOp):
+    rate = Fraction(times.each, result.expansion)
+    rate_relation = relation
+    if _has_effect(program, sections.kernel, VectorOp):
         # The bound leaves out the dependences between vector instructions, which the schedule knows.
         rate = max(rate, result.ii + Fraction(sections.penalty, result.expansion))
         rate_relation = Relation.ABOUT
 
     # A constant count puts its odd passes in the prolog.
-    passes, copies, unrolled = result.loop.count, result.expansion, result.loop.info.unrolled
+    passes = result.loop.count
+    copies = result.expansion
+    unrolled = result.loop.info.unrolled
     if isinstance(passes, int):
         trips, odd = divmod(passes - (result.stages - 1), copies)
     else:
@@ -89,7 +96,8 @@ def _formula(program: Program, result: LoopReport) -> CycleFormula | None:
         return None
     if relation is Relation.EXACTLY and slowest.total(trips) != fastest.total(trips):
         relation, reason = Relation.AT_MOST, "the first or last operations may not have to wait"
-    lag, step = (result.stages - 1 + odd) * unrolled, copies * unrolled
+    lag = (result.stages - 1 + odd) * unrolled
+    step = copies * unrolled
     return CycleFormula(
         each=times.each,
         penalty=sections.penalty,
@@ -107,7 +115,7 @@ def _formula(program: Program, result: LoopReport) -> CycleFormula | None:
     )
 
 
-def _sections(program: Program, label: str | None) -> _Sections | None:
+def _find_sections(program: Program, label: str | None) -> _Sections | None:
     """Return where the loop is whose kernel has this label."""
     bundles = program.bundles
     addresses = {name: address for address, bundle in enumerate(bundles) for name in bundle.labels}
@@ -117,6 +125,7 @@ def _sections(program: Program, label: str | None) -> _Sections | None:
     last = next(at for at in count(top) if bundles[at].ends or label in targets(bundles[at]))
     prolog = range(addresses.get(label.replace("_kernel", "_prolog"), top), top)
     epilog = _epilog(bundles, last + 1, label.replace("_kernel", "_epilog"))
+    # What follows is no epilog if an outer loop ends here too, or if the loop has no stages.
     if len(bundles[last].ends) > 1 or "_kernel" not in label:
         epilog = range(last + 1, last + 1)
     penalty = program.machine.branch_penalty if label in targets(bundles[last]) else 0
@@ -136,11 +145,13 @@ def _epilog(bundles: Sequence[Bundle], start: int, label: str) -> range:
     return range(start, stop)
 
 
-def _timed(program: Program, sections: _Sections, slowest: bool) -> _Times:
+def _time_trips(program: Program, sections: _Sections, slowest: bool) -> _Times:
+    """Time the loop for 1, 2, ... trips, until the pipeline's state after a trip repeats."""
+
     def code(addresses: range) -> Sequence[Bundle]:
         return program.bundles[addresses.start : addresses.stop]
 
-    watch = _stopwatch(program, sections, slowest)
+    watch = _start_stopwatch(program, sections, slowest)
     watch.run(code(sections.prolog))
     totals: list[int] = []
     state = None
@@ -156,7 +167,7 @@ def _timed(program: Program, sections: _Sections, slowest: bool) -> _Times:
     return _Times(tuple(totals), totals[-1] - totals[-2], settled=False)
 
 
-def _stopwatch(program: Program, sections: _Sections, slowest: bool) -> Stopwatch:
+def _start_stopwatch(program: Program, sections: _Sections, slowest: bool) -> Stopwatch:
     """Return a stopwatch at the loop's start. In the slowest case, earlier results are under way."""
     watch = Stopwatch.started(program.machine, program.bundles, slowest)
     if slowest and program.machine.pipeline is HazardPolicy.INTERLOCKED:
@@ -169,7 +180,8 @@ def _stopwatch(program: Program, sections: _Sections, slowest: bool) -> Stopwatc
 
 def _predecessors(program: Program, sections: _Sections, depth: int) -> Iterator[tuple[int, int]]:
     """Yield each bundle that may run up to `depth` bundles before the loop, and how many before."""
-    following, reached = successors(program), {sections.prolog.start}
+    following = successors(program)
+    reached = {sections.prolog.start}
     for ago in range(1, depth + 1):
         reached = {address for address, nexts in enumerate(following) if not reached.isdisjoint(nexts)}
         if ago == 1 and len(program.bundles[sections.kernel[-1]].ends) < 2:
@@ -179,19 +191,18 @@ def _predecessors(program: Program, sections: _Sections, depth: int) -> Iterator
 
 def _contention(program: Program, bundles: range) -> str:
     """Return what else these bundles may have to wait for, if anything."""
-    accesses = _has(program, bundles, Load, Store)
-    if program.cores > 1 and (
-        _has(program, bundles, Barrier) or (accesses and program.machine.memory.interleave)
-    ):
+    accesses = _has_effect(program, bundles, Load, Store)
+    shares_banks = accesses and program.machine.memory.interleave
+    if program.cores > 1 and (shares_banks or _has_effect(program, bundles, Barrier)):
         return "a core may wait for the others"
-    if _has(program, bundles, VectorOp):
+    if _has_effect(program, bundles, VectorOp):
         return "a vector instruction may wait for the elements of another"
-    if accesses and _has(program, range(len(program.bundles)), VectorOp):
+    if accesses and _has_effect(program, range(len(program.bundles)), VectorOp):
         return "an access may wait for a vector instruction"
     return ""
 
 
-def _has(program: Program, addresses: range, *kinds: type) -> bool:
+def _has_effect(program: Program, addresses: range, *kinds: type) -> bool:
     for address in addresses:
         if any(isinstance(effect, kinds) for effect in _effects(program.bundles[address])):
             return True

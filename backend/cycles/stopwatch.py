@@ -27,6 +27,8 @@ class _Write(NamedTuple):
 
 @define
 class Stopwatch:
+    """The timing state of a machine: its clock, the results under way, and the units that are held."""
+
     machine: Machine
     slowest: bool
     lead: int  # the most cycles by which any reader needs its operand early
@@ -51,7 +53,7 @@ class Stopwatch:
 
     @property
     def state(self) -> Hashable:
-        """All that the cycles of later bundles depend on."""
+        """Return all that the cycles of later bundles depend on."""
         ages = set()
         for cell, candidates in self._pending.items():
             ages |= {(cell, self._clock - write.time, write.operand) for write in candidates}
@@ -70,22 +72,25 @@ class Stopwatch:
                 self._clock = max([self._clock, *(use.cycle + 1 - ago for use in reservation)])
 
     def freeze(self, cycles: int) -> None:
+        """Count cycles in which the whole pipeline stands still, so that no result comes nearer."""
         self._frozen += cycles
 
     def run(self, bundles: Iterable[Bundle]) -> None:
+        """Count the cycles of these bundles, issued in order."""
         for bundle in bundles:
             if self.machine.pipeline is HazardPolicy.INTERLOCKED:
                 self._wait_for_operands(bundle)
                 self._wait_for_units([_as_issued(operation) for operation in bundle.operations])
                 self._record_writes(bundle)
             for operation in bundle.operations:
-                if _is_bulk(operation.instruction):
+                if _is_vector_op(operation.instruction):
                     self._start_work(operation.instruction)
             self._clock += 1
             self._frozen += self._duration(bundle) - 1
             self._forget_landed()
 
     def _duration(self, bundle: Bundle) -> int:
+        """Return a bundle's cycles: those of its slowest instruction, or of its turns on a shared bus."""
         instructions = [operation.instruction for operation in bundle.operations]
         duration = max((instruction.duration for instruction in instructions), default=1)
         if not self.machine.memory.bus_stalls:
@@ -98,7 +103,8 @@ class Stopwatch:
         return max(duration, 1 + turns)
 
     def _wait_for_operands(self, bundle: Bundle) -> None:
-        choose, ready = max if self.slowest else min, self._clock
+        choose = max if self.slowest else min
+        ready = self._clock
         for operation in bundle.operations:
             for operand, cell in reads(self.machine, operation):
                 if cell in self._pending and not operand.forwarded:
@@ -129,6 +135,7 @@ class Stopwatch:
         self._working = (*still_working, (unit, self.cycles + busy))
 
     def _pause(self, cycles: int) -> None:
+        """Count cycles in which nothing issues, but earlier operations go on."""
         self._clock += cycles
         self._held = unit_automaton.advanced(self._held, cycles)
 
@@ -151,14 +158,14 @@ class Stopwatch:
                 del self._pending[cell]
 
 
-def _is_bulk(instruction: Instruction) -> bool:
+def _is_vector_op(instruction: Instruction) -> bool:
     return any(isinstance(effect, VectorOp) for effect in instruction.effects)
 
 
 def _as_issued(operation: Operation) -> Operation:
     """Return the operation without the cycles of a vector unit that selection added to its reservations."""
     instruction = operation.instruction
-    if not _is_bulk(instruction):
+    if not _is_vector_op(instruction):
         return operation
     reservations = [
         tuple(use for use in uses if use.unit != instruction.busy_unit or not use.cycle)

@@ -45,7 +45,7 @@ def check_under_qemu(cli, path, kernel, cases, folder, effort="normal"):
     assert status == 0, err
     signature, inputs = kernel.signature, [given for given, _ in cases]
     code = qemu.object_file(folder / f"{signature.name}.s")
-    program = qemu.linked(code, qemu.caller(folder, signature, inputs))
+    program = qemu.link(code, qemu.caller(folder, signature, inputs))
     for (given, expected), got in zip(cases, qemu.outputs(program, signature, inputs), strict=True):
         assert difference(signature, given, got, expected) is None
     return program
