@@ -26,13 +26,13 @@ def dependence_graph(body: LoopBody, expand: bool, machine: Machine) -> Dependen
         for node in body.exit, len(nodes) - 1:
             choices = tuple((*uses, UnitUse(BRANCH_SLOT)) for uses in nodes[node].alternatives)
             nodes[node] = Node(nodes[node].label, choices)
-    edges = (*_true_edges(body), *_register_edges(body, expand, machine), *_memory_edges(body))
+    edges = (*_true_edges(body), *_register_edges(body, expand, machine), *_memory_edges(body, machine))
     return DependenceGraph(units, tuple(nodes), edges)
 
 
 def flow_graph(body: LoopBody, machine: Machine) -> DependenceGraph:
     """Return the dependences that remain however many registers there are."""
-    return DependenceGraph(machine.units, _nodes(body), (*_true_edges(body), *_memory_edges(body)))
+    return DependenceGraph(machine.units, _nodes(body), (*_true_edges(body), *_memory_edges(body, machine)))
 
 
 def _nodes(body: LoopBody) -> tuple[Node, ...]:
@@ -93,11 +93,11 @@ def _register_edges(body: LoopBody, expand: bool, machine: Machine) -> Iterator[
             yield Edge(source, sink, cycles, after, EdgeKind.OUTPUT, value=temp, label=name)
 
 
-def _memory_edges(body: LoopBody) -> Iterator[Edge]:
+def _memory_edges(body: LoopBody, machine: Machine) -> Iterator[Edge]:
     nodes = {operation.access: node for node, operation in enumerate(body.operations)}
     for edge in body.memory:
-        # A load sees memory as it was before its bundle, so only a store holds back what follows.
-        cycles = max(edge.delay, 1 if edge.source.store else 0)
+        # A load sees memory as it was before its bundle, so it may share that with a store that is not eager.
+        cycles = max(edge.delay, 1 if edge.source.store or machine.memory.eager_stores else 0)
         source, sink = nodes[edge.source], nodes[edge.sink]
         name = edge.source.array.name
         yield Edge(source, sink, cycles, edge.distance, EdgeKind.MEMORY, edge.proven, label=name)

@@ -93,7 +93,7 @@ def _is_identity_copy(allocated: AllocatedInstr) -> bool:
     return allocated.operation.copy and sources == targets
 
 
-def _memory_delay(first: Instr, second: Instr) -> int:
+def _memory_delay(first: Instr, second: Instr, machine: Machine) -> int:
     """Return the cycles between two accesses that must stay in order.
 
     Only a known dependence waits out a vector instruction. For any other, the hardware will if need be.
@@ -101,7 +101,7 @@ def _memory_delay(first: Instr, second: Instr) -> int:
     access = first.operation.access
     if access and access.lasts:
         return access.lasts if first.order is second.order else 1
-    return 1 if first.operation.instruction.stores else 0
+    return 1 if first.operation.instruction.stores or machine.memory.eager_stores else 0
 
 
 class _Packetizer:
@@ -300,7 +300,8 @@ class _Packetizer:
             if access := allocated.operation.access:
                 for source in dict.fromkeys(n for array in access.arrays for n in before[array]):
                     if must_stay_ordered(self._pending[source].instr, allocated.instr):
-                        yield Edge(source, node, _memory_delay(self._pending[source].instr, allocated.instr))
+                        cycles = _memory_delay(self._pending[source].instr, allocated.instr, self.machine)
+                        yield Edge(source, node, cycles)
                 for array in access.arrays:
                     before[array].append(node)
             elif any(register == self.machine.convention.stack for register, _, _ in allocated.writes):

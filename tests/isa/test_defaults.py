@@ -100,6 +100,20 @@ def test_each_bus_key_has_an_effect_of_its_own():
         store_above_load("column_order")
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "var x = a[j & 3]\n a[1] = 7\n return x",
+        "var x = 0\n for i in 0..16 {\n x += a[(i + j) & 15]\n a[i] = 7\n }\n return x",
+    ],
+)
+def test_a_vliw_with_eager_stores_loads_before_it_overwrites(cli, tmp_path, body):
+    (tmp_path / "m.toml").write_text('extends = "vliw4"\nmemory.shared_bus = true\nunits.mem = 2\n')
+    (tmp_path / "k.k").write_text(f"kernel k(inout a: i32[16], j: i32) -> i32 {{\n{body}\n}}\n")
+    status, out, err = cli("run", tmp_path / "k.k", "--target", tmp_path / "m.toml")
+    assert status == 0 and "the outputs equal the interpreter's" in out, err
+
+
 def test_isa_check_says_that_a_forwarded_form_is_never_chosen(cli, tmp_path):
     (tmp_path / "m.toml").write_text(
         'extends = "vliw4"\n[[instruction]]\nsyntax = "take {d}, {a}"\ndoes = "d = a"\ntiming = "alu"\n'
