@@ -18,7 +18,7 @@ State = frozenset[_Occupancy]
 IDLE: State = frozenset({()})
 
 
-def issued(machine: Machine, state: State, operations: Sequence[Operation]) -> State:
+def issue(machine: Machine, state: State, operations: Sequence[Operation]) -> State:
     """Return the state a cycle after the operations issue. Raise an error if they cannot all have units."""
     for operation in operations:
         pe = operation.pe or (0, 0)
@@ -32,10 +32,10 @@ def issued(machine: Machine, state: State, operations: Sequence[Operation]) -> S
             when = f" {counted(cycle, 'cycle')} after this issues" if cycle else ""
             rule = Note(f"{machine.name} has {machine.units[unit]}", machine.rules[f"units.{unit}"])
             raise Diagnostic(f"no `{unit}` is free{when}", operation.span, notes=[rule])
-    return advanced(state, 1)
+    return advance(state, 1)
 
 
-def advanced(state: State, cycles: int) -> State:
+def advance(state: State, cycles: int) -> State:
     """Return the state after some cycles in which nothing issues."""
     return frozenset(
         tuple((cycle - cycles, unit, pe) for cycle, unit, pe in held if cycle >= cycles) for held in state

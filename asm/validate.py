@@ -182,7 +182,7 @@ def _check_hazards(program: Program) -> None:
     latest: dict[Cell, tuple[int, Operand, Operation]] = {}
     for now, bundle in enumerate(program.bundles):
         stalls = machine.pipeline is HazardPolicy.INTERLOCKED
-        state = unit_automaton.issued(machine, unit_automaton.IDLE if stalls else state, bundle.operations)
+        state = unit_automaton.issue(machine, unit_automaton.IDLE if stalls else state, bundle.operations)
         if machine.pipeline is HazardPolicy.STRICT:
             _check_ready(machine, bundle, now, latest)
         effects = (effect for operation in bundle.operations for effect in operation.instruction.effects)

@@ -162,7 +162,7 @@ class Core:
         """Give a bundle its units, or raise an error if they are not free."""
         key = (number, self.units)
         if key not in self.transitions:
-            self.transitions[key] = unit_automaton.issued(
+            self.transitions[key] = unit_automaton.issue(
                 self.program.machine, self.units, self.program.bundles[number].operations
             )
         self.units = self.transitions[key]
@@ -170,7 +170,7 @@ class Core:
     def _pause(self, cycles: int) -> None:
         self.state[INTERLOCK_CYCLES] += cycles
         if self.units != unit_automaton.IDLE:
-            self.units = unit_automaton.advanced(self.units, cycles)
+            self.units = unit_automaton.advance(self.units, cycles)
 
     def stall(self, number: int, cycles: int) -> int:
         """Wait that many cycles for operands, and then for units. Return the whole wait."""

@@ -117,7 +117,7 @@ class Stopwatch:
             return
         while True:
             try:
-                self._held = unit_automaton.issued(self.machine, self._held, operations)
+                self._held = unit_automaton.issue(self.machine, self._held, operations)
             except Diagnostic:
                 assert self._held != unit_automaton.IDLE, "a bundle needs more units than there are"
                 self._pause(1)
@@ -137,7 +137,7 @@ class Stopwatch:
     def _pause(self, cycles: int) -> None:
         """Count cycles in which nothing issues, but earlier operations go on."""
         self._clock += cycles
-        self._held = unit_automaton.advanced(self._held, cycles)
+        self._held = unit_automaton.advance(self._held, cycles)
 
     def _record_writes(self, bundle: Bundle) -> None:
         for operation in bundle.operations:

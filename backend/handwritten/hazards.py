@@ -61,7 +61,7 @@ def _find_hazard(
 ) -> _Gap | None:
     """Return where to hold back the nearest bundle that comes too soon after `first`, if one does."""
     machine, bundles = program.machine, program.bundles
-    reached = [(first, 0, unit_automaton.issued(machine, unit_automaton.IDLE, bundles[first].operations))]
+    reached = [(first, 0, unit_automaton.issue(machine, unit_automaton.IDLE, bundles[first].operations))]
     for here, elapsed, held in reached:
         for there in following[here]:
             if there == len(bundles):
@@ -73,7 +73,7 @@ def _find_hazard(
             now = elapsed + 1 + idle
             if now >= horizon:
                 continue
-            state = _try_issue(machine, unit_automaton.advanced(held, idle), bundles[there])
+            state = _try_issue(machine, unit_automaton.advance(held, idle), bundles[there])
             if state is None or now < max(
                 _required_delays(program, bundles[first], bundles[there]), default=0
             ):
@@ -92,9 +92,9 @@ def _try_issue(machine: Machine, held: unit_automaton.State, bundle: Bundle) -> 
 
     A bundle that no wait can help is an error.
     """
-    unit_automaton.issued(machine, unit_automaton.IDLE, bundle.operations)
+    unit_automaton.issue(machine, unit_automaton.IDLE, bundle.operations)
     try:
-        return unit_automaton.issued(machine, held, bundle.operations)
+        return unit_automaton.issue(machine, held, bundle.operations)
     except Diagnostic:
         return None
 

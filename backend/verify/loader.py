@@ -45,9 +45,7 @@ class LoadedProgram:
         if (number, busy) not in self._transitions:
             operations = self.program.bundles[number].operations
             try:
-                self._transitions[number, busy] = unit_automaton.issued(
-                    self.program.machine, busy, operations
-                )
+                self._transitions[number, busy] = unit_automaton.issue(self.program.machine, busy, operations)
             except Diagnostic as problem:
                 raise VerificationError(problem.message) from None
         return self._transitions[number, busy]

@@ -173,7 +173,7 @@ def test_a_packet_is_refused_exactly_if_the_assembler_refuses_it(tmp_path):
     machine, refused = load_machine("hexagon"), set()
     for packet in packets:
         try:
-            unit_automaton.issued(
+            unit_automaton.issue(
                 machine,
                 unit_automaton.IDLE,
                 parse_program(Source("k.s", packet), machine).bundles[0].operations,
