@@ -7,21 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from lang.middle import ir
 from lang.middle.analysis.affine import INDEX_TYPE
-from lang.middle.ir import (
-    Body,
-    Kernel,
-    Load,
-    Loop,
-    Node,
-    Op,
-    Operand,
-    Store,
-    Value,
-    block_arguments,
-    operands,
-    results,
-)
+from lang.middle.ir import Body, Kernel, Load, Loop, Node, Op, Operand, Store, Value
 from lang.middle.opcodes import OPCODES
 from lang.types import F32, I32, Type
 
@@ -70,21 +58,21 @@ class _Verifier:
             if isinstance(node, Loop):
                 self.check_loop(node)
             else:
-                self.use(*operands(node))
+                self.use(*ir.operands(node))
             for operand, kind in _required_types(node):
                 self.require(operand.type is kind, "types do not match")
             if isinstance(node, Load | Store):
                 place = node.place
                 self.require(place.array in self.arrays, f"`{place.array.name}` is not declared")
                 self.require(len(place.subscripts) == len(place.sizes) == place.array.rank, "wrong rank")
-            self.define(*results(node))
+            self.define(*ir.results(node))
 
     def check_loop(self, loop: Loop) -> None:
         self.use(loop.count, *(carried.init for carried in loop.carried))
         outside = len(self.visible)
-        self.define(*block_arguments(loop))
+        self.define(*ir.block_arguments(loop))
         self.check_body(loop.body)
-        self.use(*operands(loop))
+        self.use(*ir.operands(loop))
         while len(self.visible) > outside:
             self.visible.popitem()
 

@@ -13,23 +13,11 @@ from functools import cached_property
 
 from attrs import frozen
 
+from lang.middle import ir
 from lang.middle.algebra import ZERO, constant_int
 from lang.middle.analysis.ranges import Ranges, value_ranges
 from lang.middle.builder import IRBuilder
-from lang.middle.ir import (
-    Body,
-    Carried,
-    Const,
-    Kernel,
-    Loop,
-    Op,
-    Operand,
-    Place,
-    Value,
-    block_arguments,
-    child_bodies,
-    results,
-)
+from lang.middle.ir import Body, Carried, Const, Kernel, Loop, Op, Operand, Place, Value
 from lang.types import I32
 
 Monomial = tuple[Value, ...]  # a product, oldest value first; empty for the constant term
@@ -113,7 +101,8 @@ class Polynomial:
         """Return how many low bits are sure to be zero."""
         fewest = INDEX_TYPE.bits
         for monomial, coefficient in self.terms:
-            fewest = min(fewest, sum(ranges(factor).zeros for factor in (Const(coefficient), *monomial)))
+            zeros = ranges(Const(coefficient)).zeros + sum(ranges(factor).zeros for factor in monomial)
+            fewest = min(fewest, zeros)
         return fewest
 
     def build(self, build: IRBuilder, new: Callable[[Operand], Operand] = lambda operand: operand) -> Operand:
@@ -199,7 +188,7 @@ class AffineAnalysis:
 
     def _record_definitions(self, body: Body, nest: tuple[Loop, ...]) -> None:
         for node in body:
-            for result in results(node):
+            for result in ir.results(node):
                 self.nests[result] = nest
             if isinstance(node, Op):
                 self.definitions[node.result] = node
@@ -207,9 +196,9 @@ class AffineAnalysis:
             inner = nest
             if isinstance(node, Loop):
                 inner = (*nest, node)
-                self.nests.update(dict.fromkeys(block_arguments(node), inner))
+                self.nests.update(dict.fromkeys(ir.block_arguments(node), inner))
                 self._carried.update((carried.value, carried) for carried in node.carried)
-            for child in child_bodies(node):
+            for child in ir.child_bodies(node):
                 self._record_definitions(child, inner)
 
     def _inputs(self, value: Value) -> tuple[Operand, ...]:

@@ -26,11 +26,11 @@ def structural_key(kernel: ir.Kernel) -> Hashable:
                 numbered.append(operand)
         return tuple(numbered)
 
-    nodes = []
+    nodes: list[Hashable] = []
     for node in ir.walk(kernel.body):
         defined = number((*ir.block_arguments(node), *ir.results(node)))
         lengths = tuple(map(len, ir.child_bodies(node)))
-        nodes.append((type(node), _attributes(node), defined, number(ir.operands(node)), lengths))
+        nodes.append((type(node).__name__, _attributes(node), defined, number(ir.operands(node)), lengths))
     result = None if kernel.result is None else number([kernel.result])
     return kernel.arrays, tuple(nodes), result
 

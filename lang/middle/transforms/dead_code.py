@@ -10,23 +10,8 @@ from collections import defaultdict
 
 from attrs import evolve
 
-from lang.middle.ir import (
-    Array,
-    Body,
-    Fence,
-    Intrinsic,
-    Kernel,
-    Load,
-    Loop,
-    Node,
-    Op,
-    Operand,
-    Store,
-    Value,
-    all_operands,
-    map_bodies,
-    operands,
-)
+from lang.middle import ir
+from lang.middle.ir import Array, Body, Fence, Intrinsic, Kernel, Load, Loop, Node, Op, Operand, Store, Value
 from lang.signature import Role
 
 _Item = Operand | Node | Array | None  # anything that can be live; None always is
@@ -52,7 +37,7 @@ def eliminate_dead_code(kernel: Kernel) -> Kernel:
 def use_counts(body: Body, *also: Operand | None) -> dict[Value, int]:
     """Return how often each value is read, at any depth or in `also`. A value that is never read gives 0."""
     counts: defaultdict[Value, int] = defaultdict(int)
-    for operand in (*also, *all_operands(body)):
+    for operand in (*also, *ir.all_operands(body)):
         if isinstance(operand, Value):
             counts[operand] += 1
     return counts
@@ -69,14 +54,14 @@ def _record_needs(body: Body, parent: Loop | None, needs: _Needs) -> None:
             _record_needs(node.body, node, needs)
         elif isinstance(node, Store):
             needs[node.place.array].append(node)
-            needs[node] += (parent, *operands(node))
+            needs[node] += (parent, *ir.operands(node))
         elif isinstance(node, Fence):
             needs[None].append(node)
-            needs[node] += (parent, *operands(node))
+            needs[node] += (parent, *ir.operands(node))
             if isinstance(node, Intrinsic):
                 needs[node] += (region.place.array for region in node.regions)
         else:
-            needs[node.result] += operands(node)
+            needs[node.result] += ir.operands(node)
             if isinstance(node, Load):
                 needs[node.result].append(node.place.array)
 
@@ -93,5 +78,5 @@ def _sweep(body: Body, live: set[_Item]) -> Body:
                 node = evolve(
                     node, carried=tuple(carried for carried in node.carried if carried.value in live)
                 )
-            kept.append(map_bodies(node, lambda child: _sweep(child, live)))
+            kept.append(ir.map_bodies(node, lambda child: _sweep(child, live)))
     return tuple(kept)

@@ -15,6 +15,7 @@ from itertools import product
 
 from attrs import evolve, frozen
 
+from lang.middle import ir
 from lang.middle.algebra import ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, written_arrays
@@ -37,12 +38,6 @@ from lang.middle.ir import (
     Place,
     Store,
     Value,
-    all_operands,
-    child_loops,
-    loops,
-    operands,
-    results,
-    walk,
 )
 from lang.middle.transforms.dead_code import eliminate_dead_code
 from lang.signature import Element, Role
@@ -72,7 +67,7 @@ def _decide(
 ) -> dict[Loop, ParallelLoop | str]:
     """Return, from the outside in, how each loop is divided or why it is not."""
     decisions: dict[Loop, ParallelLoop | str] = {}
-    for loop in child_loops(body):
+    for loop in ir.child_loops(body):
         if _work(loop, affine) < LEAST_WORK:
             decisions[loop] = "it has too little work to share"
             continue
@@ -91,7 +86,7 @@ def _decide(
 
 def _work(loop: Loop, affine: AffineAnalysis) -> int:
     """Return about how many operations one run of the loop executes."""
-    inner = child_loops(loop.body)
+    inner = ir.child_loops(loop.body)
     per_iteration = len(loop.body) - len(inner) + sum(_work(child, affine) for child in inner)
     return parallel_trip_count(loop, affine.ranges) * per_iteration
 
@@ -128,7 +123,7 @@ class _SpmdBuilder(IRBuilder):
         self.core = Value(name="core")
         self.leader = self.op("eq", self.core, ZERO, name="core == 0")
         self.arrays: list[Array] = []
-        self.written = set(written_arrays(walk(affine.kernel.body)))
+        self.written = set(written_arrays(ir.walk(affine.kernel.body)))
         self.private: dict[Array, Array] = {}
         self.leader_only: set[Operand] = set()  # old values that only core 0 knows
         self.pending: set[_ArrayUse] = set()  # since the last barrier
@@ -137,8 +132,8 @@ class _SpmdBuilder(IRBuilder):
         """Copy a body that every core goes through."""
         for node in body:
             self.span = node.span
-            if isinstance(node, Loop) and any(inner in self.divided for inner in loops((node,))):
-                self.broadcast(all_operands((node,)), new)
+            if isinstance(node, Loop) and any(inner in self.divided for inner in ir.loops((node,))):
+                self.broadcast(ir.all_operands((node,)), new)
                 if node in self.divided:
                     self.copy_divided_loop(node, new)
                 else:
@@ -154,21 +149,21 @@ class _SpmdBuilder(IRBuilder):
         return (
             isinstance(node, Compound)
             or touches_shared_memory
-            or not self.leader_only.isdisjoint(operands(node))
+            or not self.leader_only.isdisjoint(ir.operands(node))
         )
 
     def copy_for_leader(self, node: Node, new: Substitution) -> None:
         """Copy a node so that only core 0 runs it."""
-        self.leader_only.update(results(node))
+        self.leader_only.update(ir.results(node))
         self.record_uses(node, by_leader=True)
         if isinstance(node, Loop):
             # Inside a loop that runs once or never, this one keeps its own count for later passes to use.
             once = Value(name="core 0")
             self.enter(self.leader, once)
             self.visit(node, new)
-            out = [Carried(fresh(old), zero(old.type), new(old), fresh(old)) for old in results(node)]
+            out = [Carried(fresh(old), zero(old.type), new(old), fresh(old)) for old in ir.results(node)]
             self.emit(Loop(once, self.leader, tuple(out), self.leave(), LoopInfo(node.span, max_trips=1)))
-            new.update((old, carried.result) for old, carried in zip(results(node), out, strict=True))
+            new.update((old, carried.result) for old, carried in zip(ir.results(node), out, strict=True))
         elif isinstance(node, MemoryAccess):
             guard = self.leader
             if node.guard is not None:
@@ -284,7 +279,7 @@ class _SpmdBuilder(IRBuilder):
     def record_uses(self, node: Node, *, by_leader: bool) -> None:
         """Note the node's accesses, behind a barrier if another core's earlier ones could race with them."""
         uses = set()
-        for access in walk((node,)):
+        for access in ir.walk((node,)):
             if isinstance(access, MemoryAccess) and access.place.array in self.written:
                 uses.add(_ArrayUse(access.place.array, isinstance(access, Store), by_leader))
         if any(use.races_with(earlier) for use, earlier in product(uses, self.pending)):

@@ -12,25 +12,13 @@ from collections.abc import Hashable, Iterator
 
 from attrs import define
 
+from lang.middle import ir
 from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, overlap, reference
 from lang.middle.analysis.local_arrays import is_small_local
 from lang.middle.builder import Substitution, fresh, zero
-from lang.middle.ir import (
-    Array,
-    Carried,
-    Kernel,
-    Load,
-    Loop,
-    Node,
-    Operand,
-    Place,
-    Store,
-    Value,
-    has_fence,
-    walk,
-)
+from lang.middle.ir import Array, Carried, Kernel, Load, Loop, Node, Operand, Place, Store, Value
 from lang.middle.transforms.simplify import Simplifier
 from lang.middle.transforms.store_forwarding import as_stored
 from lang.signature import Role
@@ -104,7 +92,7 @@ class _Promoter(Simplifier):
 
     def _carry_through(self, loop: Loop, new: Substitution) -> None:
         """Copy the loop, with a carried variable for each promoted element that it stores to."""
-        stores = (node for node in walk(loop.body) if isinstance(node, Store) and node in self.cells)
+        stores = (node for node in ir.walk(loop.body) if isinstance(node, Store) and node in self.cells)
         inits = {self.cells[store]: self.cells[store].value for store in stores}
         values = {cell: Value(init.type, _cell_name(cell)) for cell, init in inits.items()}
         head = self.open(loop, new)
@@ -121,7 +109,7 @@ class _Promoter(Simplifier):
         """Yield the elements to promote in this loop, the most used first, while registers last."""
         groups: defaultdict[Hashable, list[MemoryAccess]] = defaultdict(list)
         moving: defaultdict[Array, list[MemoryAccess]] = defaultdict(list)
-        for node in walk(loop.body):
+        for node in ir.walk(loop.body):
             if isinstance(node, MemoryAccess) and node not in self.cells:
                 if any(self.affine.varies(x, loop) for x in node.place.operands):
                     moving[node.place.array].append(node)
@@ -133,7 +121,7 @@ class _Promoter(Simplifier):
         if self.kernel.core:  # another core may be using an element that this one would have left alone
             sure = {access for access in certain if isinstance(access, Store)}
             safe = [c for c in safe if not c.written or not sure.isdisjoint(c.accesses)]
-        if has_fence(loop):
+        if ir.has_fence(loop):
             safe = [cell for cell in safe if not cell.place.array.role.writable]
         for cell in sorted(safe, key=lambda cell: -len(cell.accesses)):
             cost = 0 if is_small_local(cell.place.array) else 1  # such an array may then vanish

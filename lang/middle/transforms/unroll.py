@@ -12,26 +12,13 @@ from functools import reduce
 from attrs import evolve, frozen
 
 from lang.diagnostics import Diagnostic
+from lang.middle import ir
 from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by
 from lang.middle.analysis.reductions import Reduction, reductions
 from lang.middle.builder import Substitution, fresh
-from lang.middle.ir import (
-    Body,
-    Carried,
-    Const,
-    Kernel,
-    Loop,
-    Node,
-    Op,
-    Operand,
-    Value,
-    count_nodes,
-    has_fence,
-    loops,
-    map_loops,
-)
+from lang.middle.ir import Body, Carried, Const, Kernel, Loop, Node, Op, Operand, Value
 from lang.middle.transforms.simplify import Simplifier
 
 MAX_ADDED_OPERATIONS = 20_000  # operations that unrolling may add to a kernel
@@ -62,7 +49,7 @@ def unroll_loops(kernel: Kernel, plans: Mapping[Loop, Unrolling]) -> Kernel:
 def unroll_as_requested(kernel: Kernel) -> Kernel:
     """Do what each `unroll` in the source says."""
     plans = {}
-    for loop in loops(kernel.body):
+    for loop in ir.loops(kernel.body):
         factor = loop.info.requested_unroll
         if factor is not None and factor != 1 and loop.info.unrolled == 1:
             plans[loop] = Unrolling(factor)
@@ -75,17 +62,17 @@ def drop_unroll_requests(kernel: Kernel) -> Kernel:
     def without_request(loop: Loop) -> Loop:
         return evolve(loop, info=evolve(loop.info, requested_unroll=None))
 
-    return evolve(kernel, body=map_loops(kernel.body, without_request))
+    return evolve(kernel, body=ir.map_loops(kernel.body, without_request))
 
 
 def can_jam(loop: Loop, affine: AffineAnalysis, fast_math: bool) -> bool:
     """Return whether several iterations may run in lock step, sharing each inner loop."""
-    nest = loops((loop,))
+    nest = ir.loops((loop,))
     plain = [reduction for reduction in reductions(loop, fast_math).values() if not reduction.linear]
     return (
         len(plain) == len(loop.carried)
         and all(each.keep_going is None and not affine.varies(each.count, loop) for each in nest)
-        and not has_fence(loop)
+        and not ir.has_fence(loop)
         and not carried_by(loop, affine)
     )
 
@@ -116,7 +103,7 @@ class _Unroller(Simplifier):
 
     def _charge(self, loop: Loop, copies: int) -> None:
         """Count these copies of the body against the limit, and refuse the kernel if they pass it."""
-        self.operations_left -= max(0, copies - 1) * max(1, count_nodes(loop.body))
+        self.operations_left -= max(0, copies - 1) * max(1, ir.count_nodes(loop.body))
         if self.operations_left < 0:
             raise Diagnostic(
                 f"unrolling this loop would add more than {MAX_ADDED_OPERATIONS:,} operations, "
