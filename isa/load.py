@@ -76,4 +76,5 @@ def _cache_key() -> str:
                 if name.endswith((".py", ".toml")):
                     status = os.stat(os.path.join(folder, name))
                     stamps.append((name, status.st_mtime_ns, status.st_size))
-    return f"{attrs.__version__} {sorted(stamps)}"
+    # An upgrade of attrs shows in its file's time. Its `__version__` would import importlib.metadata.
+    return f"{os.stat(attrs.__file__).st_mtime_ns} {sorted(stamps)}"
