@@ -85,6 +85,10 @@ def read_dataflow(dot: Dot, overrides: Overrides = (), break_cycles: bool = True
     distances = find_distances(inner, opcodes, dialect, break_cycles)
 
     clauses = _describe_nodes(dialect, nodes) + [_describe(inference) for inference in distances.inferences]
+    turned = [edge.written for edge in distances.edges if edge.source != edge.written.source]
+    if turned:
+        arrows = format_list(f"{quote(edge.source)} -> {quote(edge.sink)}" for edge in turned)
+        clauses.append(f"reversed {format_count(len(turned), 'edge')} drawn against the dependence: {arrows}")
     ignored = len(dot.edges) - len(drawn) + len(inner) - len(distances.edges)
     if ignored:
         clauses.append(f"ignored {format_count(ignored, 'edge')} drawn only for layout or sequence")

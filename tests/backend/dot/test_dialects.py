@@ -76,6 +76,7 @@ def test_morpher_marks_back_edges_by_dashes_and_not_by_red():
     assert list(opcodes(graph).values()) == ["select", "load", "copy", "copy", "store"]
     assert carried(graph) == {("Op_3", "Op_0"): 1, ("Op_4", "Op_1"): 1}
     assert [edge.source for edge in graph.edges if not edge.carries_value] == ["Op_2", "Op_4"]
+    assert "reversed 1 edge drawn against the dependence: `Op_1` -> `Op_4`" in note(graph)
 
 
 def test_cgra_me_has_live_values_and_unmarked_phis():
