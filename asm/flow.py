@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from attrs import frozen
 
-from asm.program import Operation, Program
-from isa.meaning import Branch, SetCount, SkipLoop
+from asm.program import Bundle, Operation, Program
+from isa.meaning import Branch, Halt, SetCount, SkipLoop
 from isa.model import Label
 from lang.diagnostics import Diagnostic, Note, suggestion
 
@@ -99,3 +101,28 @@ def _check_count(flow: ControlFlow, number: int, operation: Operation, count: Se
         target = flow.target(operation, count.label)
         if not any(loop.level == count.level and loop.first == target for loop in flow.around[target]):
             raise Diagnostic(f"no loop of level {count.level} starts at this label", operation.span)
+
+
+def targets(bundle: Bundle) -> Iterator[str]:
+    """Yield the labels that a bundle may branch to."""
+    for operation in bundle.operations:
+        for effect in operation.instruction.effects:
+            if isinstance(effect, Branch | SkipLoop) and isinstance(label := operation[effect.label], Label):
+                yield label.name
+
+
+def successors(program: Program) -> list[list[int]]:
+    """Return, for each bundle, those that may run next."""
+    bundles, flow = program.bundles, control_flow(program)
+    following = [[k + 1, *(flow.labels[label] for label in targets(b))] for k, b in enumerate(bundles)]
+    for extent in {extent for around in flow.around for extent in around}:
+        following[extent.last].append(extent.first)
+        if program.machine.loops.skips_empty:
+            following[extent.first - 1].append(extent.last + 1)
+    for k, bundle in enumerate(bundles):
+        effects = [effect for op in bundle.operations for effect in op.instruction.effects]
+        if Halt() in effects:
+            following[k] = []
+        elif any(isinstance(effect, Branch) and not effect.guard for effect in effects):
+            following[k] = [flow.labels[label] for label in targets(bundle)]
+    return following

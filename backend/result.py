@@ -8,7 +8,7 @@ from attrs import field, frozen
 
 from asm.program import Program
 from backend import mir
-from backend.cycles.formula import CycleFormula
+from backend.cycle_formula import CycleFormula
 from backend.schedule.bounds import Bounds
 from backend.schedule.graph import DependenceGraph
 from backend.schedule.result import Attempt

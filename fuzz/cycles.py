@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from attrs import frozen
 
 from asm.simulator.run import TraceStep
-from backend.cycles.formula import CycleFormula, Relation
+from backend.cycle_formula import CycleFormula, Relation
 from backend.result import LoopReport
 from kc.build import Build
 from lang.signature import Values

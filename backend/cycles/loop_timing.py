@@ -12,10 +12,10 @@ from itertools import count
 
 from attrs import evolve, frozen
 
+from asm.flow import successors, targets
 from asm.program import Bundle, Program
-from backend.cycles.formula import CycleFormula, Relation
+from backend.cycle_formula import CycleFormula, Relation
 from backend.cycles.stopwatch import Stopwatch
-from backend.handwritten.liveness import successors, targets
 from backend.result import GeneratedCode, LoopReport
 from isa.meaning import Barrier, Branch, Effect, Halt, Load, SkipLoop, Store, VectorOp
 from isa.model import HazardPolicy

@@ -13,8 +13,8 @@ from attrs import evolve
 
 from asm import unit_automaton
 from asm.def_use import reads, writes
+from asm.flow import successors, targets
 from asm.program import Bundle, Program
-from backend.handwritten.liveness import successors, targets
 from backend.vliw.ddg import output_delay
 from isa.meaning import Halt
 from isa.model import HazardPolicy, Machine, delay

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from asm import def_use
-from asm.flow import HardwareLoop, control_flow
+from asm.flow import HardwareLoop, control_flow, successors
 from asm.program import Bundle, Operation, Program
-from isa.meaning import Branch, Halt, SkipLoop
-from isa.model import Label, Machine, Operand, Register
+from isa.meaning import Halt
+from isa.model import Machine, Operand, Register
 
 
 def operand_registers(machine: Machine, operation: Operation, operand: Operand) -> list[Register]:
@@ -30,31 +30,6 @@ def registers_written(machine: Machine, operations: Iterable[Operation]) -> set[
 
 def operations_in(bundles: Iterable[Bundle]) -> list[Operation]:
     return [operation for bundle in bundles for operation in bundle.operations]
-
-
-def targets(bundle: Bundle) -> Iterator[str]:
-    """Yield the labels that a bundle may branch to."""
-    for operation in bundle.operations:
-        for effect in operation.instruction.effects:
-            if isinstance(effect, Branch | SkipLoop) and isinstance(label := operation[effect.label], Label):
-                yield label.name
-
-
-def successors(program: Program) -> list[list[int]]:
-    """Return, for each bundle, those that may run next."""
-    bundles, flow = program.bundles, control_flow(program)
-    following = [[k + 1, *(flow.labels[label] for label in targets(b))] for k, b in enumerate(bundles)]
-    for extent in {extent for around in flow.around for extent in around}:
-        following[extent.last].append(extent.first)
-        if program.machine.loops.skips_empty:
-            following[extent.first - 1].append(extent.last + 1)
-    for k, bundle in enumerate(bundles):
-        effects = [effect for op in bundle.operations for effect in op.instruction.effects]
-        if Halt() in effects:
-            following[k] = []
-        elif any(isinstance(effect, Branch) and not effect.guard for effect in effects):
-            following[k] = [flow.labels[label] for label in targets(bundle)]
-    return following
 
 
 def live_after(program: Program, loop: HardwareLoop) -> set[Register]:

@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 
 from attrs import evolve
 
-from asm.flow import HardwareLoop, control_flow
+from asm.flow import HardwareLoop, control_flow, targets
 from asm.program import Bundle, Operation, Program
 from backend.cycles.loop_timing import with_formulas
 from backend.handwritten.baseline import Baseline, baseline_of
 from backend.handwritten.hazards import cycles_to_drain
 from backend.handwritten.lift import lift
-from backend.handwritten.liveness import live_after, operations_in, registers_written, targets
+from backend.handwritten.liveness import live_after, operations_in, registers_written
 from backend.handwritten.pipeline_loop import pipeline_loop
 from backend.handwritten.spare_registers import SpareRegisters
 from backend.options import Options

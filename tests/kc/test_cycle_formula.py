@@ -6,7 +6,7 @@ import pytest
 
 from asm.parser import parse_program
 from asm.simulator import Simulator
-from backend.cycles.formula import Relation
+from backend.cycle_formula import Relation
 from backend.handwritten.hazards import insert_nops
 from backend.handwritten.rewrite import pipeline_program
 from backend.options import Options
