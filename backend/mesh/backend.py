@@ -11,7 +11,7 @@ from asm.program import Program, Word
 from backend import mir
 from backend.interface import TrialSchedule
 from backend.mesh.block_scheduler import BlockScheduler
-from backend.mesh.codegen import MeshCode, MeshCodeGenerator
+from backend.mesh.codegen import MeshCodeGenerator
 from backend.mesh.cost_model import MeshCostModel
 from backend.mesh.data_placement import DataPlacer
 from backend.mesh.emitter import label_prefixes
@@ -67,10 +67,11 @@ class MeshBackend:
         frame = BankFrame(selected)
         prefixes = label_prefixes(selected.body)
         mapped = {loop: unbound.bind(frame, prefixes[loop]) for loop, unbound in placement.mapped.items()}
-        code = MeshCodeGenerator(self._make_scheduler(frame, placement.banks), mapped, prefixes).generate(
-            selected
-        )
-        program = self._make_program(selected, code, frame, placement.banks)
+        scheduler = self._make_scheduler(frame, placement.banks)
+        code = MeshCodeGenerator(scheduler, mapped, prefixes).generate(selected)
+        result = None if code.result_bank is None else Word(frame.result_address, (code.result_bank,))
+        storage = frame.storage(placement.banks)
+        program = Program(self._machine, selected.signature, code.bundles, storage, frame.arguments(), result)
 
         may_overlap = self._options.pipeline and max_stages != 1
         reports = []
@@ -79,9 +80,8 @@ class MeshBackend:
                 reports.append(report_mapped_loop(mapped[body.loop], may_overlap))
             else:
                 timeline, label = code.sequential_bodies[body.loop]
-                reports.append(
-                    report_sequential_loop(body, timeline, placement.outcomes.get(body.loop), label)
-                )
+                outcome = placement.outcomes.get(body.loop)
+                reports.append(report_sequential_loop(body, timeline, outcome, label))
         banks = {array.name: placement.banks[array] for array in selected.arrays}
         return GeneratedCode(program, tuple(reports), banks, _shortage_notes(frame, max_stages))
 
@@ -90,14 +90,6 @@ class MeshBackend:
         state = MeshState(self._target, frame)
         router = BlockRouter(state, saves_energy=self._options.objective == "energy")
         return BlockScheduler(MeshRegisterAllocator(state, router), banks)
-
-    def _make_program(
-        self, function: MachineFunction, code: MeshCode, frame: BankFrame, banks: Banks
-    ) -> Program:
-        result = None if code.result_bank is None else Word(frame.result_address, (code.result_bank,))
-        return Program(
-            self._machine, function.signature, code.bundles, frame.storage(banks), frame.arguments(), result
-        )
 
 
 def _shortage_notes(frame: BankFrame, max_stages: int | None) -> tuple[str, ...]:

@@ -32,6 +32,9 @@ READERS_CONSIDERED = 4  # of each result
 PES_SEARCHED = 6  # for real routes, of those that look best by distance alone
 
 
+_Predecessors = dict[Access, list[Access]]  # the accesses that each must follow
+
+
 class _Affinity(NamedTuple):
     """Draws an operation towards a place where its result is needed."""
 
@@ -54,9 +57,7 @@ class BlockScheduler:
         instruction = operation.instruction
         pes = self._target.pes(instruction, self._banks[operation.array] if operation.array else None)
         if not pes:
-            raise self._target.missing_instruction(
-                f"run `{instruction.mnemonic}` beside the bank that it needs"
-            )
+            raise self._target.lacks(f"run `{instruction.mnemonic}` beside the bank that it needs")
         return pes
 
     def schedule(self, block: Block, live_out: Set[Temp]) -> None:
@@ -68,7 +69,7 @@ class BlockScheduler:
                 self.state.add_remat(operation)
             else:
                 operations.append(operation)
-        predecessors: dict[Access, list[Access]] = {}
+        predecessors: _Predecessors = {}
         for edge in block.memory:
             if edge.distance == 0:
                 predecessors.setdefault(edge.sink, []).append(edge.source)
@@ -138,9 +139,7 @@ class BlockScheduler:
         """Return, for each place that a value can come from, the hops to each PE and its first cycle."""
         target, origins = self._target, []
         for home in self.state.homes.of(temp):
-            pes = (
-                (home.pe,) if isinstance(home, Reg) else target.pes(target.load(0).instruction, (home.bank,))
-            )
+            pes = (home.pe,) if isinstance(home, Reg) else target.loading_pes(home.bank)
             origins.append((target.hops_from(*pes), self.state.timeline.earliest_read(home)))
         if remat := self.state.remats.get(temp):
             origins.append((target.hops_from(*target.pes(remat.instruction)), 1))
@@ -149,26 +148,22 @@ class BlockScheduler:
     def _affinities(self, operation: Operation, readers: Sequence[Operation]) -> list[_Affinity]:
         """Return where an operation's result is needed. Places of one kind share that kind's cost."""
         hops_from = self._target.hops_from
-        preferred = [
-            register for temp in operation.defines for register in self.state.preferred.get(temp, ())
-        ]
+        preferred: list[Reg] = []
+        for temp in operation.defines:
+            preferred += self.state.preferred.get(temp, ())
         affinities = [_Affinity(hops_from(r.pe), 0, PREFERRED_HOP_COST / len(preferred)) for r in preferred]
         for reader in readers:
-            affinities.append(
-                _Affinity(hops_from(*self.candidate_pes(reader)), 1, READER_HOP_COST / len(readers))
-            )
+            hops = hops_from(*self.candidate_pes(reader))
+            affinities.append(_Affinity(hops, 1, READER_HOP_COST / len(readers)))
             for partner in reader.uses:
                 registers = self.state.homes.registers_of(partner)
                 if registers and partner not in operation.uses:
-                    affinities.append(
-                        _Affinity(hops_from(registers[0].pe), 1, PARTNER_HOP_COST / len(readers))
-                    )
+                    hops = hops_from(registers[0].pe)
+                    affinities.append(_Affinity(hops, 1, PARTNER_HOP_COST / len(readers)))
         return affinities
 
 
-def _successors(
-    operations: Sequence[Operation], predecessors: Mapping[Access, list[Access]]
-) -> list[list[int]]:
+def _successors(operations: Sequence[Operation], predecessors: _Predecessors) -> list[list[int]]:
     """Return, by position, the operations that depend on each through a value or through memory."""
     positions: dict[Temp | Access, int] = {}
     successors: list[list[int]] = [[] for _ in operations]
@@ -183,7 +178,7 @@ def _successors(
 
 
 def _order_by_height(
-    operations: Sequence[Operation], predecessors: Mapping[Access, list[Access]], window: int
+    operations: Sequence[Operation], predecessors: _Predecessors, window: int
 ) -> list[Operation]:
     """Sort operations topologically, highest first, but less than `window` ahead of the oldest one left."""
     successors = _successors(operations, predecessors)

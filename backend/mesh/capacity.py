@@ -22,19 +22,19 @@ FRAME_SLACK = 3 * GAP  # for the frame's result word, alignment and gap, which a
 class BankCapacity:
     """The room in a machine's banks for one kernel's arrays.
 
-    An array whose size depends on parameters is measured with each of them at `parameter_value`. Without
+    An array whose size depends on parameters is measured with each of them at `scalar_value`. Without
     that value it takes no room.
     """
 
     def __init__(
-        self, function: MachineFunction, target: MeshTarget, parameter_value: int | None = None
+        self, function: MachineFunction, target: MeshTarget, scalar_value: int | None = None
     ) -> None:
         self._target = target
         self._frame_bytes = function.free_address + WORD_BYTES * len(function.inputs) + FRAME_SLACK
         lengths = {array.name: element_count(array) for array in function.arrays}
-        if parameter_value:
+        if scalar_value:
             parameters = function.signature.parameters
-            scalars = {parameter.name: parameter_value for parameter in parameters if not parameter.sizes}
+            scalars = {parameter.name: scalar_value for parameter in parameters if not parameter.sizes}
             for parameter in parameters:
                 with suppress(Diagnostic):  # a size may make no sense at this value
                     lengths[parameter.name] = math.prod(shape_of(parameter, scalars))

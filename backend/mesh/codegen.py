@@ -18,7 +18,7 @@ from backend.mesh.emitter import BundleEmitter
 from backend.mesh.liveness import Liveness
 from backend.mesh.loop_headers import LoopHeaderPlanner
 from backend.mesh.pipelined_loop import PipelinedLoopEmitter
-from backend.mesh.prolog_epilog import MappedLoop
+from backend.mesh.prolog_epilog import MappedLoops
 from backend.mesh.sequential_loop import SequentialLoopEmitter
 from backend.mesh.timeline import Timeline
 from backend.mir import Block, Body, Loop, MachineFunction, Operation, Temp
@@ -37,13 +37,11 @@ class MeshCode:
 class MeshCodeGenerator:
     """Generates one kernel, once."""
 
-    def __init__(
-        self, scheduler: BlockScheduler, mapped: Mapping[Loop, MappedLoop], label_prefixes: Mapping[Loop, str]
-    ) -> None:
+    def __init__(self, scheduler: BlockScheduler, mapped: MappedLoops, prefixes: Mapping[Loop, str]) -> None:
         self._scheduler = scheduler
         self._state = scheduler.state
         self._mapped = mapped
-        self._label_prefixes = label_prefixes
+        self._label_prefixes = prefixes
         self._emitter = BundleEmitter(scheduler)
         self._liveness = Liveness()
         self._headers = LoopHeaderPlanner(scheduler, mapped, self._liveness)
@@ -61,7 +59,7 @@ class MeshCodeGenerator:
 
         halt = target.loop_control.halt()
         if halt is None:
-            raise target.missing_instruction("end a kernel")
+            raise target.lacks("end a kernel")
         self._scheduler.schedule_terminator(halt)
         emitter.end_block()
         emitter.emit((), target.machine.min_bundles - len(emitter.bundles))

@@ -19,7 +19,7 @@ from backend.mesh.loop_body import MeshLoopBody
 from backend.mesh.loop_mapper import LoopMapper
 from backend.mesh.mapping.bounds import lower_bounds
 from backend.mesh.mapping.model import MappingProblem, MappingResult
-from backend.mesh.prolog_epilog import MappedLoop
+from backend.mesh.prolog_epilog import MappedLoop, MappedLoops
 from backend.mir import Loop, MachineFunction
 from lang.diagnostics import Diagnostic
 from lang.middle.analysis.trip_counts import ranking_trip_count
@@ -39,7 +39,7 @@ class DataPlacement:
     """The banks of every array, and the mappings that rely on them."""
 
     banks: Banks
-    mapped: Mapping[Loop, MappedLoop]
+    mapped: MappedLoops
     outcomes: Mapping[Loop, MappingResult]  # with those that found no mapping
     held_back: Sequence[MeshLoopBody]  # the loops whose lower bound rose with the banks that others chose
 
@@ -50,7 +50,7 @@ class DataPlacer:
     def __init__(
         self,
         function: MachineFunction,
-        bodies: Sequence[MeshLoopBody],
+        bodies: list[MeshLoopBody],
         mapper: LoopMapper,
         max_stages: int | None,
     ) -> None:

@@ -50,9 +50,8 @@ class BankFrame:
         arguments = []
         for temp, supplied in self._function.inputs.items():
             if banks := self._fetched_from.get(temp):
-                arguments.append(
-                    Argument(_argument(supplied.what), Word(self.inputs[temp], tuple(sorted(banks))))
-                )
+                word = Word(self.inputs[temp], tuple(sorted(banks)))
+                arguments.append(Argument(_argument(supplied.what), word))
         return tuple(arguments)
 
     def storage(self, banks: Banks) -> tuple[Storage, ...]:

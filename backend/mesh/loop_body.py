@@ -78,21 +78,20 @@ def _build_counter(loop: Loop, target: MeshTarget, first_node: int) -> tuple[Loo
     """Return a loop's counter, and the operations that decrement it and branch on it."""
     variable, decrement = target.loop_control.counter(target.new_temp("count"))
     keep_going = _keep_going(loop, target)
+    remaining = variable.next
     if keep_going:  # after a `break`, the branch sees no iterations remaining
         select, remaining = target.builder.compute("select", keep_going, variable.next, 0)
-        closing = exiting(loop, [*select, *target.loop_control.back_branch(remaining)])
-    else:
-        select, remaining = [], variable.next
-        closing = target.loop_control.back_branch(remaining)
+        decrement = [*decrement, *exiting(loop, select)]
+    closing = target.loop_control.back_branch(remaining)
+    if keep_going:
+        closing = exiting(loop, closing)
     leaving = target.builder.branch("eq", remaining, 0)
-    opposite = leaving[-1].instruction if _operands(leaving) == _operands(closing[len(select) :]) else None
+    opposite = leaving[-1].instruction if _same_operands(leaving, closing) else None
     return LoopCounter(variable, first_node, opposite, keep_going is not None), [*decrement, *closing]
 
 
-def _operands(
-    operations: Sequence[Operation],
-) -> list[tuple[Mapping[str, tuple[Temp, ...]], Mapping[str, int]]]:
-    return [(operation.reads, operation.immediates) for operation in operations]
+def _same_operands(these: Sequence[Operation], those: Sequence[Operation]) -> bool:
+    return [(op.reads, op.immediates) for op in these] == [(op.reads, op.immediates) for op in those]
 
 
 def _keep_going(loop: Loop, target: MeshTarget) -> Temp | None:
@@ -101,7 +100,7 @@ def _keep_going(loop: Loop, target: MeshTarget) -> Temp | None:
         return None
     for temp in loop.exit.uses:
         test = target.builder.branch("eq", temp, 0)[-1]
-        if test.instruction is loop.exit.instruction and _operands([test]) == _operands([loop.exit]):
+        if test.instruction is loop.exit.instruction and _same_operands([test], [loop.exit]):
             return temp
     return None
 
@@ -233,11 +232,8 @@ class _ProblemBuilder:
         if isinstance(operand.kind, ResultKind) and operand.kind.file:
             return
         variable = self.by_next.get(operation.writes[name][0])
-        if (
-            not variable
-            or operation.reads.get(name) != (variable.value,)
-            or self._readers(variable) != [operation]
-        ):
+        in_place = variable and operation.reads.get(name) == (variable.value,)
+        if not (variable and in_place and self._readers(variable) == [operation]):
             self.obstacle = f"`{operation.instruction.mnemonic}` keeps its result in a private register"
         if operand.latency > 1:  # the next iteration must wait for the update
             self.orders.append(order_edge(n, n, operand.latency, 1))

@@ -15,7 +15,7 @@ from backend.mesh.block_scheduler import BlockScheduler
 from backend.mesh.homes import Home, Reg, SpillSlot
 from backend.mesh.liveness import Liveness
 from backend.mesh.parallel_copy import emit_parallel_copy
-from backend.mesh.prolog_epilog import MappedLoop
+from backend.mesh.prolog_epilog import MappedLoop, MappedLoops
 from backend.mesh.target import tied_inputs
 from backend.mir import Block, Carried, Loop, Temp
 
@@ -32,9 +32,7 @@ class LoopHeader:
     fixed: Mapping[Home, Temp]  # homes that must hold some of those
     clobbered: Collection[Home]  # homes that the body overwrites
     unused: Set[Temp] = frozenset()  # live, but not read in the body
-    tied_pes: Mapping[
-        Temp, tuple[int, ...]
-    ] = {}  # for a variable that is updated in place, where that can be
+    tied_pes: Mapping[Temp, tuple[int, ...]] = {}  # the PEs that can update a variable in place
 
     @property
     def live_in(self) -> set[Temp]:
@@ -44,9 +42,7 @@ class LoopHeader:
 class LoopHeaderPlanner:
     """Gives a home to each variable of a loop and to each value that lives through it."""
 
-    def __init__(
-        self, scheduler: BlockScheduler, mapped: Mapping[Loop, MappedLoop], liveness: Liveness
-    ) -> None:
+    def __init__(self, scheduler: BlockScheduler, mapped: MappedLoops, liveness: Liveness) -> None:
         self._scheduler = scheduler
         self._allocator = scheduler.allocator
         self._state = scheduler.state
@@ -89,10 +85,8 @@ class LoopHeaderPlanner:
         self._evict_unused(header)
         variables: dict[Home, Carried] = {}
         for variable in header.carried:
-            home = self._choose_home(
-                variable, header, reserved={*header.fixed, *header.clobbered, *variables}
-            )
-            variables[home] = variable
+            reserved = {*header.fixed, *header.clobbered, *variables}
+            variables[self._choose_home(variable, header, reserved)] = variable
         wanted = {**header.fixed, **{home: variable.init for home, variable in variables.items()}}
         live = header.live | (needed - set(wanted.values()))
         emit_parallel_copy(self._allocator, wanted, {*header.clobbered, *variables}, live)

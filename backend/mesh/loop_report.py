@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from attrs import evolve
 
 from asm.printer import format_operation
@@ -58,9 +56,7 @@ def report_sequential_loop(
         fallback = f"no mapping was found: {cause}"
     registers: set[tuple[int, Register]] = set()
     for instr in timeline.instrs:
-        registers.update(
-            (instr.pe, value) for value in instr.operands.values() if isinstance(value, Register)
-        )
+        registers.update((instr.pe, r) for r in instr.operands.values() if isinstance(r, Register))
     timed = [(instr.time, instr.operation) for instr in timeline.instrs]
     return LoopReport(
         body.loop,
@@ -96,7 +92,7 @@ def _labelled_graph(body: MeshLoopBody) -> DependenceGraph:
 
 
 def _scheduled_ops(
-    target: MeshTarget, body: MeshLoopBody, instrs: Sequence[PlacedInstr]
+    target: MeshTarget, body: MeshLoopBody, instrs: list[PlacedInstr]
 ) -> tuple[ScheduledOp, ...]:
     nodes = {operation: n for n, operation in enumerate(body.operations)}
 

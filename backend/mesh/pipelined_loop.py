@@ -70,11 +70,9 @@ class PipelinedLoopEmitter:
         count = mapped.body.loop.count
         if isinstance(count, int) or mapped.dispatch.min_trips == 0:
             return []
-        return (
-            mapped.dispatch.branch_if_long(count)
-            if mapped.has_short_loop
-            else self._control.skip(None, count)
-        )
+        if mapped.has_short_loop:
+            return mapped.dispatch.branch_if_long(count)
+        return self._control.skip(None, count)
 
     def _count_kernel(self, mapped: MappedLoop) -> list[Operation]:
         """Return operations that have the kernel run once for each iteration that the prolog leaves."""
@@ -123,9 +121,8 @@ class PipelinedLoopEmitter:
 
         comment = f"fewer than {mapped.dispatch.min_trips} iterations: one at a time"
         self._emitter.label(mapped.label("short"), comment)
-        self._sequential.emit(
-            mapped.body.loop, header, emit_body, mapped.label("single"), mapped.label("skip")
-        )
+        top, done = mapped.label("single"), mapped.label("skip")
+        self._sequential.emit(mapped.body.loop, header, emit_body, top, done)
         self._emitter.branch(self._state.target.builder.jump(), mapped.label("done"))
 
     def _emit_flat(self, mapped: MappedLoop, count: int, label: str | None = None) -> None:

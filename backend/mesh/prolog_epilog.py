@@ -20,7 +20,7 @@ from backend.mesh.mapping.model import Mapping, MappingResult, OperandSource
 from backend.mesh.stalls import total_stalls
 from backend.mesh.target import MeshTarget, result_operand
 from backend.mesh.timeline import PlacedInstr
-from backend.mir import Temp
+from backend.mir import Loop, Temp
 from isa.model import OWN, Value
 
 SHORT_LOOP_OVERHEAD = (
@@ -35,9 +35,7 @@ class MappedLoop:
     target: MeshTarget
     body: MeshLoopBody
     outcome: MappingResult
-    spill_slots: dict[SpillSlot, Temp] = field(
-        factory=dict
-    )  # the invariants that it loads from the spill area
+    spill_slots: dict[SpillSlot, Temp] = field(factory=dict)  # the invariants that it reloads from them
     label_prefix: str = ""
 
     def bind(self, frame: BankFrame, label_prefix: str) -> MappedLoop:
@@ -69,8 +67,7 @@ class MappedLoop:
         """Return the mapping, moved to start in stage 0. A counter with no ties to the body moves alone."""
         mapping, counter = self.outcome.mapping, self.body.counter
         assert mapping is not None
-        is_independent = counter is not None and not counter.tests_break
-        boundary = counter.first_node if counter and is_independent else len(self.body.operations)
+        boundary = counter.first_node if counter and not counter.tests_break else len(self.body.operations)
         in_counter = [slot.value >= boundary for slot in mapping.slots]
         first_stage: dict[bool, int] = {}
         for slot, part in zip(mapping.slots, in_counter, strict=True):
@@ -190,10 +187,8 @@ class MappedLoop:
         """Return the epilog, from cycle 0. Before that come the kernel's instructions still under way."""
         start = self.stages * self.ii
         under_way = [instr.at(instr.time - self.ii) for instr in self.kernel() if instr.finish > self.ii]
-        later = [
-            instr.at(instr.time - start) for instr in self.flat_schedule(self.stages) if instr.time >= start
-        ]
-        return under_way + later
+        later = [instr for instr in self.flat_schedule(self.stages) if instr.time >= start]
+        return under_way + [instr.at(instr.time - start) for instr in later]
 
     def flat_schedule(self, count: int) -> list[PlacedInstr]:
         """Return so many iterations in order of time, without the loop's branches."""
@@ -270,3 +265,6 @@ class MappedLoop:
         }
         time = definition.time + operation.instruction.operand(result).latency - 1 - self.ii
         return PlacedInstr(copy, definition.pe, time, operands, note=f"first {definition.note}")
+
+
+MappedLoops = dict[Loop, MappedLoop]

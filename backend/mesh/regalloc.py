@@ -284,18 +284,14 @@ class MeshRegisterAllocator:
             # The sooner that the value evicted is read, the greater the loss.
             evicted = state.homes.contents.get(register)
             loss = 0 if evicted is None or evicted in dying else NEVER + 1 - self.next_uses.position(evicted)
-            return (
-                loss,
-                register not in preferred,
-                register in state.avoided,
-                timeline.earliest_write(register),
-            )
+            writable = timeline.earliest_write(register)
+            return loss, register not in preferred, register in state.avoided, writable
 
         available = self.available_registers(pe, dying, pinned)
-        writable = [register for register in available if timeline.earliest_write(register) <= time]
-        if not writable:
+        in_time = [register for register in available if timeline.earliest_write(register) <= time]
+        if not in_time:
             raise self._too_few_registers()
-        return min(writable, key=rank)
+        return min(in_time, key=rank)
 
     def _too_few_registers(self) -> Diagnostic:
         machine = self.state.target.machine

@@ -70,9 +70,8 @@ class SequentialLoopEmitter:
         leave = [exit_branch] if exit_branch else []
         tested = branch_inputs(leave) | branch_inputs(counting.back_branch)
         next_values = {variable.value: variable.next for variable in header.carried}
-        emit_body(
-            {*header.live, *next_values.values(), *tested}, [*counting.decrement, *counting.back_branch[:-1]]
-        )
+        tail = [*counting.decrement, *counting.back_branch[:-1]]
+        emit_body({*header.live, *next_values.values(), *tested}, tail)
         at_bottom = {home: next_values.get(temp, temp) for home, temp in at_top.items()}
         emit_parallel_copy(self._scheduler.allocator, at_bottom, (), tested)
         emitter.branch(leave, done)
@@ -95,10 +94,5 @@ class SequentialLoopEmitter:
         always_runs = isinstance(count, int) and count > 0
         skip = [] if always_runs else self._control.skip(None, init)
         counter, decrement = self._control.counter(init)
-        return _Counting(
-            mir.counting(loop, setup),
-            mir.counting(loop, skip),
-            (counter,),
-            mir.counting(loop, decrement),
-            self._control.back_branch(counter.next),
-        )
+        setup, skip, decrement = (mir.counting(loop, part) for part in (setup, skip, decrement))
+        return _Counting(setup, skip, (counter,), decrement, self._control.back_branch(counter.next))

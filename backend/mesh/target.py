@@ -90,17 +90,17 @@ class MeshTarget:
             self._pes[instruction, banks] = tuple(pes)
         return self._pes[instruction, banks]
 
+    def loading_pes(self, bank: int) -> tuple[int, ...]:
+        return self.pes(self.load(0).instruction, (bank,))
+
     def new_temp(self, name: str = "") -> Temp:
         return Temp(self.data_class, name)
 
     def copy(self, temp: Temp) -> Operation:
         """Return a routing copy, which reads and writes the same value."""
-        (source,) = self._copy.reads
-        (result,) = self._copy.writes
-        reads, writes = {source: (temp,)}, {result: (temp,)}
-        return Operation(
-            self._copy.instruction, reads, writes, self._copy.immediates, origin=Origin.ROUTING_COPY
-        )
+        copy = self._copy
+        reads, writes = dict.fromkeys(copy.reads, (temp,)), dict.fromkeys(copy.writes, (temp,))
+        return Operation(copy.instruction, reads, writes, copy.immediates, origin=Origin.ROUTING_COPY)
 
     @property
     def copy_instruction(self) -> Instruction:
@@ -126,12 +126,13 @@ class MeshTarget:
         store = self._stores[address]
         return evolve(store, reads=dict.fromkeys(store.reads, (temp,)))
 
-    def missing_instruction(self, purpose: str) -> Diagnostic:
+    def lacks(self, purpose: str) -> Diagnostic:
+        """Return the error for a machine that has no instruction for some purpose."""
         return Diagnostic(f"{self.machine.name} has no single instruction to {purpose}", self.machine.span)
 
     def _only(self, operations: Sequence[Operation], purpose: str) -> Operation:
         if len(operations) > 1:
-            raise self.missing_instruction(purpose)
+            raise self.lacks(purpose)
         return operations[0]
 
 

@@ -148,8 +148,8 @@ class Timeline:
 
     def earliest_access(self, access: Access, predecessors: Iterable[Access]) -> int:
         """Return the first cycle for a block's access: after its predecessors and after pipelined code."""
-        pipelined = _Accesses(access.array, pipelined_only=True)
-        return max(self._earliest(access, location) for location in (pipelined, *predecessors))
+        locations: list[_Location] = [_Accesses(access.array, pipelined_only=True), *predecessors]
+        return max(self._earliest(access, location) for location in locations)
 
     def slide_in(self, instrs: Sequence[PlacedInstr], length: int, wait: bool = True) -> int:
         """Add pipelined code as early as it fits, and return where its cycle `length` falls.
