@@ -18,8 +18,8 @@ from backend.select.matching import Match, PatternMatcher
 from backend.select.patterns import ComputePattern, MemoryPattern
 from isa.meaning import Ref
 from lang.middle.analysis.dependence import MemoryAccess
+from lang.middle.analysis.uses import use_counts
 from lang.middle.ir import Body, Const, Load, Loop, Node, Op, Operand, Store, Value, is_innermost, operands
-from lang.middle.transforms.dead_code import use_counts
 
 MAX_PATTERN_DEPTH = 3  # levels of operations that one instruction is expected to absorb
 LIVE_IN_COST = 0.2  # of keeping a value in a register from outside the block

@@ -101,7 +101,7 @@ def _pack(sugiyama: _FixedRowLayout, right_edges: list[float]) -> dict[Vertex, P
     for row, layer in enumerate(sugiyama.layers, sugiyama.first_row):
         placed += [(vertex, row, vertex.view.xy[0], vertex.view.w / 2) for vertex in layer]
     shift = max(right_edges[row] - (x - half) for _, row, x, half in placed)
-    points = {}
+    points: dict[Vertex, Point] = {}
     for vertex, row, x, half in placed:
         points[vertex] = (x + shift, ROW_PITCH * row)
         right_edges[row] = max(right_edges[row], x + shift + half + _GAP)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from attrs import frozen
 
 from lang.middle.algebra import NEUTRAL
+from lang.middle.analysis.uses import use_counts
 from lang.middle.ir import Carried, Const, Loop, Op, Value, block_arguments, operands, results, walk
 from lang.middle.opcodes import OPCODES
-from lang.middle.transforms.dead_code import use_counts
 from lang.types import F32
 
 # The float operations that fast math treats as associative, each with its neutral element.

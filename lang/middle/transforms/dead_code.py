@@ -11,7 +11,7 @@ from collections import defaultdict
 from attrs import evolve
 
 from lang.middle import ir
-from lang.middle.ir import Array, Body, Fence, Intrinsic, Kernel, Load, Loop, Node, Op, Operand, Store, Value
+from lang.middle.ir import Array, Body, Fence, Intrinsic, Kernel, Load, Loop, Node, Op, Operand, Store
 from lang.signature import Role
 
 _Item = Operand | Node | Array | None  # anything that can be live; None always is
@@ -32,15 +32,6 @@ def eliminate_dead_code(kernel: Kernel) -> Kernel:
             pending += needs.get(item, ())
     arrays = tuple(array for array in kernel.arrays if array in live)
     return evolve(kernel, body=_sweep(kernel.body, live), arrays=arrays)
-
-
-def use_counts(body: Body, *also: Operand | None) -> dict[Value, int]:
-    """Return how often each value is read, at any depth or in `also`. A value that is never read gives 0."""
-    counts: defaultdict[Value, int] = defaultdict(int)
-    for operand in (*also, *ir.all_operands(body)):
-        if isinstance(operand, Value):
-            counts[operand] += 1
-    return counts
 
 
 def _record_needs(body: Body, parent: Loop | None, needs: _Needs) -> None:

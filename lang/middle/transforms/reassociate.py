@@ -16,10 +16,10 @@ from attrs import frozen
 
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.reductions import SUBTRACTS, is_associative
+from lang.middle.analysis.uses import use_counts
 from lang.middle.builder import Substitution
 from lang.middle.ir import Const, Kernel, Loop, Node, Op, Operand, is_hot_innermost
 from lang.middle.opcodes import OPCODES
-from lang.middle.transforms.dead_code import use_counts
 from lang.middle.transforms.recurrences import Readiness, find_readiness
 from lang.middle.transforms.simplify import Simplifier
 

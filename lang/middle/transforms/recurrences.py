@@ -15,9 +15,9 @@ from attrs import frozen
 from lang.middle.algebra import NEUTRAL
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import Dependence, DependenceKind, dependences
+from lang.middle.analysis.uses import use_counts
 from lang.middle.builder import Substitution
 from lang.middle.ir import Const, Kernel, Load, Loop, Node, Op, Operand, Store, is_hot_innermost, operands
-from lang.middle.transforms.dead_code import use_counts
 from lang.middle.transforms.simplify import Simplifier
 
 _LONGEST_DISTANCE = 16  # a recurrence that spans more iterations is in no hurry
