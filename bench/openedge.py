@@ -22,7 +22,7 @@ def row(path: Path) -> list[object]:
         built = build(kernel, load_machine("openedge"), Options())
     except Diagnostic as refusal:
         return [path.stem, refusal.message, ""]
-    short, long = (built.verified(seeded_inputs(kernel, {"n": str(n)}, 0)).cycles for n in (SHORT, LONG))
+    short, long = (built.run_checked(seeded_inputs(kernel, {"n": str(n)}, 0)).cycles for n in (SHORT, LONG))
     return [path.stem, len(built.program.bundles), (long - short) / (LONG - SHORT)]
 
 

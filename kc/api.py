@@ -84,7 +84,7 @@ class CompiledKernel:
         """
         signature = self._built.kernel.signature
         values = checked_inputs(signature, inputs)
-        outcome = self._built.verified(values)
+        outcome = self._built.run_checked(values)
         outputs = dict(outcome.outputs)
         for name, (element, shape) in output_shapes(signature, values).items():
             if shape:

@@ -67,7 +67,7 @@ class Build:
         self.check_fit(seeded_scalars(self.kernel.signature, settings, seed))
         return seeded_inputs(self.kernel, settings, seed)
 
-    def verified(self, inputs: Values) -> RunResult:
+    def run_checked(self, inputs: Values) -> RunResult:
         """Simulate a call, and return its result once its outputs are known to be the interpreter's."""
         from lang.interpreter import interpret
         from lang.outputs import difference

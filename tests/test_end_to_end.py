@@ -28,7 +28,9 @@ def compiled(name, target, **flags):
 @pytest.mark.parametrize("name", ["vecadd", "dot", "axpy", "chain", "horner", "sad"])
 def test_simple_loops_take_a_cycle_or_less_on_the_mesh(name):
     built = compiled(f"dsp/{name}", "mesh4x4")
-    short, long = (built.verified(seeded_inputs(built.kernel, {"n": str(n)}, 0)).cycles for n in (240, 1080))
+    short, long = (
+        built.run_checked(seeded_inputs(built.kernel, {"n": str(n)}, 0)).cycles for n in (240, 1080)
+    )
     assert 0 < long - short <= 1080 - 240
 
 
@@ -79,7 +81,7 @@ def corruptions(program):
 def test_a_corrupted_loop_instruction_is_noticed(name, target):
     built = compiled(name, target, unroll=1)
     inputs = seeded_inputs(built.kernel, {"n": "50"}, 0)
-    right = built.verified(inputs).outputs
+    right = built.run_checked(inputs).outputs
     texts = [format_program(program) for program in corruptions(built.program)]
     assert len(texts) >= 4
     for text in texts:

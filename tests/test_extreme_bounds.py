@@ -21,7 +21,7 @@ TARGETS = ("mesh4x4", "openedge", "sc140", "hexagon", "vliw4", "cambricon", "dyn
 def compiled(text, target, **options):
     """Return a function that simulates the kernel and checks it against the interpreter."""
     built = build(check(Source("test.k", text)), load_machine(target), Options(**options))
-    return lambda **inputs: built.verified(checked_inputs(built.kernel.signature, inputs))
+    return lambda **inputs: built.run_checked(checked_inputs(built.kernel.signature, inputs))
 
 
 def summing(head):

@@ -98,7 +98,7 @@ def measure_kernel(
     loops = main_loops(built.compilation.generated)
     if not machine.grid:
         seconds = sum(measure_graph(result.graph, options).seconds for result in loops if result.pipelined)
-    outcome = built.verified(inputs)
+    outcome = built.run_checked(inputs)
     return Measure(
         loops=len(loops),
         unscheduled=sum(map(_fell_back, loops)) if options.pipeline else 0,

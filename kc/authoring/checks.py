@@ -45,7 +45,7 @@ def failing_kernels(machine: Machine) -> Iterator[Diagnostic]:
             kernel = check(source, {}, name)
             built = build(kernel, machine, Options(effort="low"))
             for count in _TRIP_COUNTS:
-                built.verified(seeded_inputs(kernel, {"n": str(count)}, 0))
+                built.run_checked(seeded_inputs(kernel, {"n": str(count)}, 0))
             if machine.word_bits:
                 binary = assemble(built.program)
                 if assemble(disassemble(binary, name, machine)) != binary:

@@ -42,7 +42,7 @@ def _files(built: Build, args: Namespace) -> dict[str, str]:
         first, *others = compiling.cases_from(args, built.kernel, built)
         if others:
             print(f"note: memory.csv holds the first of the {1 + len(others)} cases", file=sys.stderr)
-        built.verified(first.inputs)
+        built.run_checked(first.inputs)
         return cgra_files(built.program, first.inputs)
     name = f"{built.kernel.signature.name}.s"
     if built.program.machine.export is ExportFormat.GNU:

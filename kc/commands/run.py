@@ -58,7 +58,7 @@ def run(args: Namespace) -> int:
 def _run_case(kernel: typed.Kernel, built: Build | None, case: Case) -> tuple[Values, Measurement | None]:
     """Return a case's checked outputs, and its cost if it was simulated."""
     if built:
-        outcome = built.verified(case.inputs)
+        outcome = built.run_checked(case.inputs)
         outputs = outcome.outputs
         measured = measurement(built.program, case.inputs, outcome.cycles, outcome.energy_pj)
     else:

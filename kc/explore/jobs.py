@@ -57,7 +57,7 @@ def evaluate(job: Job) -> JobResult:
     try:
         checked = check(job.source, job.defines, job.kernel)
         built = build(checked, job.machine, job.options)
-        outcome = built.verified(built.random_inputs(job.settings))
+        outcome = built.run_checked(built.random_inputs(job.settings))
     except Diagnostic as problem:
         return problem.message
     except Exception as problem:  # one point's fault must not end the sweep

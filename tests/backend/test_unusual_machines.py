@@ -33,7 +33,7 @@ def sample(name):
 def run(kernel, machine, n=9, **options):
     """Compile, and fail unless the simulator agrees with the interpreter."""
     built = build(kernel, machine, Options(effort="low", **options))
-    built.verified(seeded_inputs(kernel, {"n": str(n)}, 0))
+    built.run_checked(seeded_inputs(kernel, {"n": str(n)}, 0))
     return built
 
 

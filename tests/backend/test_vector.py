@@ -22,7 +22,7 @@ def built(text, machine=CAMBRICON, **options):
 def cycles(compiled, **settings):
     """Of a run whose outputs equal the interpreter's."""
     inputs = seeded_inputs(compiled.kernel, {name: str(value) for name, value in settings.items()}, 0)
-    return compiled.verified(inputs).cycles
+    return compiled.run_checked(inputs).cycles
 
 
 def mnemonics(body):

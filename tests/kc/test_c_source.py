@@ -208,7 +208,7 @@ def test_interpreter_compiled_code_and_c_evaluate_in_the_manuals_order(form, tmp
     assert interpret(kernel, inputs) == expected
     assert_agrees(kernel, library(kernel, tmp_path), inputs)
     for target in ("vliw4", "cambricon"):
-        assert build(kernel, load_machine(target), Options()).verified(inputs).outputs == expected
+        assert build(kernel, load_machine(target), Options()).run_checked(inputs).outputs == expected
 
 
 def test_two_rows_that_are_the_same_row(tmp_path):

@@ -14,7 +14,7 @@ from lang.diagnostics import Source
 def assert_right(text, target, **options):
     built = build(check(Source("test.k", text)), load_machine(target), Options(**options))
     for n in (1, 2, 3, 9):
-        built.verified(seeded_inputs(built.kernel, {"n": str(n)}, n))
+        built.run_checked(seeded_inputs(built.kernel, {"n": str(n)}, n))
 
 
 def in_place_loop(seed):

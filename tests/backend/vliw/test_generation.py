@@ -65,7 +65,7 @@ def built(text, target="sc140", overrides=None, **flags):
 
 
 def cycles(result, n):
-    return result.verified(
+    return result.run_checked(
         seeded_inputs(result.kernel, {"n": str(n)} if n is not None else {}, n or 0)
     ).cycles
 
@@ -194,7 +194,7 @@ def test_a_crowded_loop_is_ordered_for_its_registers():
 def test_break_leaves_at_once(machine):
     result = built("copy_until", *MACHINES[machine])
     runs = [{"n": n, "x": [1] * 20 + [30000] + [2] * (n - 21), "y": [0] * n} for n in (64, 640)]
-    short, long = (result.verified(inputs).cycles for inputs in runs)
+    short, long = (result.run_checked(inputs).cycles for inputs in runs)
     assert short == long
 
 

@@ -68,7 +68,7 @@ def test_divided_kernels_are_right_for_any_count(name):
     built = build(kernel, load_machine("dynamiq8"), Options(cores=cores, unroll=1))
     assert built.program.cores == cores
     for n in (0, 1, 7, 8, 9, 50):
-        built.verified(seeded_inputs(kernel, {"n": str(n)}, n))
+        built.run_checked(seeded_inputs(kernel, {"n": str(n)}, n))
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_fast_math_divides_a_float_sum():
 def test_eight_cores_take_under_a_fifth_of_the_cycles():
     kernel, machine = check(read_source(SAMPLES / "dsp/dot.k")), load_machine("dynamiq8")
     inputs = seeded_inputs(kernel, {"n": "4096"}, 0)
-    one, eight = (build(kernel, machine, Options(cores=cores)).verified(inputs).cycles for cores in (1, 8))
+    one, eight = (build(kernel, machine, Options(cores=cores)).run_checked(inputs).cycles for cores in (1, 8))
     assert one >= 5 * eight
 
 
@@ -114,4 +114,4 @@ def test_a_loop_that_keeps_its_barriers_but_loses_its_inner_loop_pipelines_witho
       for i in 0..8 step 2 { var s = 0; for j in 0..m { s += abs(y[1] - 1) }; y[3] = s }
     }"""
     built = build(check(Source("k.k", text)), load_machine("dynamiq8"), Options(cores=6))
-    assert built.verified(seeded_inputs(built.kernel, {"n": "9", "m": "3"}, 0)).cycles > 0
+    assert built.run_checked(seeded_inputs(built.kernel, {"n": "9", "m": "3"}, 0)).cycles > 0
