@@ -163,8 +163,10 @@ def copy_for_uses(
 def duplicate_invariants(body: LoopBody, reads: Iterable[TempUse]) -> LoopBody:
     """Give each read of an invariant a register of its own, which is filled before the loop."""
     duplicates = {fresh(read.temp): read for read in reads}
-    originals = {twin: body.duplicates.get(read.temp, read.temp) for twin, read in duplicates.items()}
-    body = redirect_uses(body, (([read], (), twin) for twin, read in duplicates.items()))
+    originals = {
+        duplicate: body.duplicates.get(read.temp, read.temp) for duplicate, read in duplicates.items()
+    }
+    body = redirect_uses(body, (([read], (), duplicate) for duplicate, read in duplicates.items()))
     return evolve(body, duplicates={**body.duplicates, **originals})
 
 
