@@ -61,8 +61,6 @@ class LoopReport:
     expansion: int = 1  # kernel copies made by modulo variable expansion
     unsplit: tuple[DependenceGraph, Bounds] | None = None  # before splitting, if that changed anything
     splits: tuple[Split, ...] = ()
-    bound_note: str | None = None  # why `lower_bound` exceeds MII
-    lower_bound: int = 0  # a true bound on II stronger than MII, where there is one
     notes: tuple[str, ...] = ()
     stalls: int = 0  # cycles that each pass takes beyond its II, on a machine that stands still for some
     label: str | None = None  # of the first bundle that repeats

@@ -189,7 +189,7 @@ def _compare_runs(built: Build, seed: int) -> Verdict:
 def _check_explanation(compilation: Compilation) -> None:
     """Assert that no II is below its bound, and that the listing and the page can be made."""
     for result in compilation.generated.loops:
-        assert result.ii >= max(result.bounds.mii, result.lower_bound), "an II is below its lower bound"
+        assert result.ii >= result.bounds.lower_bound, "an II is below its lower bound"
     assert max(map(len, plain(render_listing(compilation, None, ())).splitlines())) <= WIDTH, (
         "the listing is too wide"
     )

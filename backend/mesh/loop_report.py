@@ -22,9 +22,10 @@ def report_mapped_loop(mapped: MappedLoop, pipelined: bool) -> LoopReport:
     """Describe a loop with a mapping. It is not `pipelined` if its iterations were forbidden to overlap."""
     body, outcome = mapped.body, mapped.outcome
     graph = _labelled_graph(body)
-    bounds = compute_bounds(graph)
-    # The mapper's own bound also counts copies and the stage limit, and is shown only if that raised it.
-    is_stronger = outcome.bounds.lower_bound > bounds.mii
+    # The bounds are found again so that the critical cycle's edges have labels.
+    bounds = evolve(
+        compute_bounds(graph), placement_mii=outcome.bounds.lower_bound, cause=outcome.bounds.cause
+    )
     return LoopReport(
         body.loop,
         graph,
@@ -38,8 +39,6 @@ def report_mapped_loop(mapped: MappedLoop, pipelined: bool) -> LoopReport:
         outcome.attempts,
         pipelined=pipelined,
         stalls=mapped.stalls,
-        bound_note=outcome.bounds.cause if is_stronger else None,
-        lower_bound=outcome.bounds.lower_bound if is_stronger else 0,
         notes=(outcome.note,) if outcome.note else (),
         label=mapped.label("kernel") if mapped.has_kernel else None,
     )

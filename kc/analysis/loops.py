@@ -14,7 +14,7 @@ def main_loops(generated: GeneratedCode) -> list[LoopReport]:
 
 def lower_bound(result: LoopReport) -> int:
     """Return the greatest II below which there is proven to be no schedule."""
-    return result.ii if result.optimal else max(result.bounds.mii, result.lower_bound)
+    return result.ii if result.optimal else result.bounds.lower_bound
 
 
 def rate(result: LoopReport) -> Fraction:

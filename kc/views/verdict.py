@@ -27,7 +27,7 @@ def describe_bound(result: LoopReport) -> str:
     """Return what sets the bound, in a word or two."""
     bounds = result.bounds
     if lower_bound(result) > bounds.mii:
-        return "routing" if result.bound_note else "proof"
+        return "routing" if result.bounds.cause else "proof"
     if bounds.mii == 1:
         return "the clock"
     causes = [bounds.demands[0].name] if bounds.demands and bounds.res_mii == bounds.mii else []
@@ -69,7 +69,7 @@ def _lost_to(result: LoopReport) -> str:
 def render_verdict(result: LoopReport) -> Lines:
     """Yield a compiled loop's headline, its bounds, and the reason for any fallback."""
     yield from render_headline("verdict", result)
-    yield from render_bounds(result.bounds, lower_bound(result), result.bound_note)
+    yield from render_bounds(result.bounds, lower_bound(result), result.bounds.cause)
     if result.fallback:
         yield from fact("fallback", result.fallback, POOR)
 
