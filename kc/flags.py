@@ -103,6 +103,7 @@ def options_from(args: Namespace) -> Options:
 
 
 def defines_from(args: Namespace) -> dict[str, str]:
+    """Return the constants that `-D` overrides."""
     return dict(args.defines)
 
 

@@ -65,6 +65,7 @@ def columns(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequenc
 
 
 def wrap(words: str, width: int) -> list[str]:
+    """Return the text as lines of at most `width` characters."""
     return textwrap.wrap(printable(words), max(width, _NAME_WIDTH), break_on_hyphens=False)
 
 
