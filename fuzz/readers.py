@@ -20,21 +20,9 @@ from lang.diagnostics import Diagnostic
 SAMPLES = Path(__file__).parent.parent / "samples"
 READERS = ("kernel", "isa", "assembly", "binary", "dot")
 
+_QUICKLY = ("--effort", "low", "--unroll", "1")
 _TOKEN = re.compile(rb"\w+|\s+|.", re.DOTALL)
-_NUMBERS = [
-    b"0",
-    b"1",
-    b"-1",
-    b"3",
-    b"33",
-    b"65536",
-    b"4294967296",
-    b"9" * 30,
-    b"1.5",
-    b"1e999",
-    b"0x",
-    b"007",
-]
+_NUMBERS = [*b"0 1 -1 3 33 65536 4294967296".split(), b"9" * 30, b"1.5", b"1e999", b"0x", b"007"]
 _ODDITIES = [
     b"",
     b"\0",
@@ -107,19 +95,10 @@ def _corpus(reader: str) -> list[Case]:
     command: tuple[str, ...]
     if reader == "kernel":
         kernels = [path for path in sorted(SAMPLES.glob("*/*.k")) if path.stat().st_size < 1000]
-        command = ("run", "f.k", "--target", "vliw4", "--effort", "low", "--unroll", "1")
+        command = ("run", "f.k", "--target", "vliw4", *_QUICKLY)
         return [Case("f.k", path.read_bytes(), command) for path in kernels]
     if reader == "isa":
-        command = (
-            "run",
-            str(SAMPLES / "dsp/axpy.k"),
-            "--target",
-            "f.toml",
-            "--effort",
-            "low",
-            "--unroll",
-            "1",
-        )
+        command = ("run", str(SAMPLES / "dsp/axpy.k"), "--target", "f.toml", *_QUICKLY)
         return [Case("f.toml", path.read_bytes(), command) for path in sorted(BUILTIN.glob("*.toml"))]
     if reader == "dot":
         commands = [("schedule", "f.dot"), ("map", "f.dot", "--target", "mesh4x4", "--effort", "low")]
