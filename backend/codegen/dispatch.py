@@ -49,6 +49,10 @@ class TripDispatch:
 
     def kernel_trips(self, count: Temp | int) -> tuple[list[Operation], Temp | int]:
         """Compute how many iterations the prolog does not start: the passes of a kernel of one copy."""
+        if isinstance(count, int):
+            return [], count - (self.stages - 1)
+        if self.stages == 1:
+            return [], count
         return self._subtract(count, self.stages - 1)
 
     def split_constant(self, count: int) -> tuple[int, int]:
@@ -57,7 +61,7 @@ class TripDispatch:
 
     def split(self, count: Temp) -> TripSplit:
         """Divide a run-time count of at least `min_trips` into kernel passes and leftover iterations."""
-        operations, trips = self._subtract_into_temp(count, self.stages - 1)
+        operations, trips = self._subtract(count, self.stages - 1)
         if self.copies == 1:
             return TripSplit(operations, trips, count, None)
         shift, passes = self.builder.compute("sar", trips, self.copies.bit_length() - 1)
@@ -71,16 +75,9 @@ class TripDispatch:
         The branch that ends the last pass belongs to the iteration `branch_stage` before the last, so the
         counter must reach zero that many iterations early.
         """
-        return self._subtract_into_temp(pipelined, branch_stage)
+        return self._subtract(pipelined, branch_stage)
 
-    def _subtract(self, count: Temp | int, amount: int) -> tuple[list[Operation], Temp | int]:
-        if isinstance(count, int):
-            return [], count - amount
-        if amount == 0:
-            return [], count
-        return self.builder.compute("add", count, -amount)
-
-    def _subtract_into_temp(self, count: Temp | int, amount: int) -> tuple[list[Operation], Temp]:
+    def _subtract(self, count: Temp | int, amount: int) -> tuple[list[Operation], Temp]:
         if isinstance(count, int):
             return self.builder.move(count - amount)
         return self.builder.compute("add", count, -amount)

@@ -30,9 +30,8 @@ def insert_nops(program: Program) -> Program:
     if machine.grid or machine.pipeline is not HazardPolicy.STRICT:
         return program
     following = successors(program)
-    lead = max(
-        [0, *(operand.lead for instruction in machine.instructions for operand in instruction.operands)]
-    )
+    leads = [operand.lead for instruction in machine.instructions for operand in instruction.operands]
+    lead = max([0, *leads])
     waits: Counter[_Gap] = Counter()
     settled = False
     while not settled:  # a wait can bring two results to one bus together
@@ -74,9 +73,8 @@ def _find_hazard(
             if now >= horizon:
                 continue
             state = _try_issue(machine, unit_automaton.advance(held, idle), bundles[there])
-            if state is None or now < max(
-                _required_delays(program, bundles[first], bundles[there]), default=0
-            ):
+            earliest = max(_required_delays(program, bundles[first], bundles[there]), default=0)
+            if state is None or now < earliest:
                 return (_BEFORE, there) if taken else (_AFTER, here)
             if (there, now, state) not in reached:
                 reached.append((there, now, state))

@@ -102,9 +102,8 @@ def _sequentialise(machine: Machine, bundle: program.Bundle) -> list[program.Ope
             raise Diagnostic(message, operation.span, "the body may only compute, load and store")
     while waiting:
         for position, operation in enumerate(waiting):
-            if not any(
-                _must_follow(machine, operation, other) for other in waiting if other is not operation
-            ):
+            others = (other for other in waiting if other is not operation)
+            if not any(_must_follow(machine, operation, other) for other in others):
                 order.append(waiting.pop(position))
                 break
         else:

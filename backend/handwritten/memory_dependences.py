@@ -60,18 +60,15 @@ def memory_order(
     for node, operation in enumerate(operations):
         effects = operation.instruction.effects
         if transfers := [effect for effect in effects if isinstance(effect, Load | Store)]:
-            pointers = frozenset(
-                filter(None, (_register(ref, operation) for ref in refs(transfers[0].address)))
-            )
+            named = (_register(ref, operation) for ref in refs(transfers[0].address))
+            pointers = frozenset(filter(None, named))
             access = Access(memory, operation.instruction.stores)
             references += [
                 _Reference(node, access, pointers, evaluate(m.address, operation), m.element.size)
                 for m in transfers
             ]
-        new = {
-            register: Polynomial.of(Value())
-            for register in sorted(registers_written(program.machine, [operation]))
-        }
+        written = sorted(registers_written(program.machine, [operation]))
+        new = {register: Polynomial.of(Value()) for register in written}
         for effect in effects:
             if isinstance(effect, Assign) and not effect.guard:
                 target = _register(effect.target, operation)
@@ -96,12 +93,10 @@ def _edges(
             continue
         gap = (second.address - first.address).constant
         least = 0 if first.node < second.node else 1  # the lowest distance at which `second` comes later
-        if gap is None and any(
-            _declared_independent(first.pointers, second.pointers, set(group)) for group in independent
-        ):
-            continue
         if gap is None:
-            yield MemoryEdge(first.access, second.access, least, False)
+            groups = map(set, independent)
+            if not any(_declared_independent(first.pointers, second.pointers, group) for group in groups):
+                yield MemoryEdge(first.access, second.access, least, False)
         elif (stride := _stride(first.address, steps)) is None:
             # With an unknown stride, only an overlap within one iteration is certain.
             meet = least == 0 and -second.size < gap < first.size

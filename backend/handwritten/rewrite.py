@@ -54,12 +54,11 @@ def pipeline_program(
         except Diagnostic as refusal:
             refusals.insert(0, (span, refusal))
             continue
+        loss = None
         if result.ii > baseline.ii:
-            loss: str | None = (
-                f"it takes {baseline.ii} cycles an iteration, and the best II found is {result.ii}"
-            )
-        else:
-            loss = check_slowdown(program, candidate) if check_slowdown else None
+            loss = f"it takes {baseline.ii} cycles an iteration, and the best II found is {result.ii}"
+        elif check_slowdown:
+            loss = check_slowdown(program, candidate)
         if loss:
             refusals.insert(0, (span, Diagnostic(loss, span)))
             results.insert(0, baseline.report_original(result))
@@ -81,9 +80,8 @@ def _explain_no_loop(program: Program) -> Diagnostic:
         if any(labels[label] <= position for label in targets(bundle)):
             span = bundle.span
             break
-    return Diagnostic(
-        "there is no hardware loop to pipeline", span, f"put the body between `{start}` and `{end}`"
-    )
+    hint = f"put the body between `{start}` and `{end}`"
+    return Diagnostic("there is no hardware loop to pipeline", span, hint)
 
 
 def _replace_loop(
@@ -99,7 +97,7 @@ def _replace_loop(
     keep = sorted(parts.live - registers_written(program.machine, operations_in(parts.body)))
     new, result = pipeline_loop(lifted.loop, program.machine, options, lifted.homes, keep, loop.level)
     suffix = _label_suffix(new, {label for bundle in bundles for label in bundle.labels})
-    *code, ending = _add_label_suffix(new, suffix)
+    *code, ending = (_add_label_suffix(bundle, suffix) for bundle in new)
     result = evolve(result, label=f"{result.label}{suffix}")
     if program.machine.pipeline is not HazardPolicy.INTERLOCKED:
         before += [Bundle()] * cycles_to_drain(before)
@@ -172,16 +170,10 @@ def _label_suffix(bundles: Sequence[Bundle], taken: set[str]) -> str:
     return suffix
 
 
-def _add_label_suffix(bundles: Sequence[Bundle], suffix: str) -> list[Bundle]:
+def _add_label_suffix(bundle: Bundle, suffix: str) -> Bundle:
     def renamed(operation: Operation) -> Operation:
         values = (Label(v.name + suffix) if isinstance(v, Label) else v for v in operation.values)
         return evolve(operation, values=tuple(values))
 
-    return [
-        evolve(
-            b,
-            labels=tuple(label + suffix for label in b.labels),
-            operations=tuple(map(renamed, b.operations)),
-        )
-        for b in bundles
-    ]
+    labels = tuple(label + suffix for label in bundle.labels)
+    return evolve(bundle, labels=labels, operations=tuple(map(renamed, bundle.operations)))

@@ -34,14 +34,9 @@ def check_block(block: PackedBlock, machine: Machine) -> None:
     latest: dict[Register, Hashable] = {}
     events = []
     for number, scheduled in enumerate((*block.in_flight, *block.instrs)):
-        reads = [
-            (r, latest.get(r, r), operand)
-            for r, _, operand in scheduled.allocated.reads
-            if scheduled.time >= 0
-        ]
-        writes: list[TaggedOperand] = [
-            (r, (number, r), operand) for r, _, operand in scheduled.allocated.writes
-        ]
+        allocated = scheduled.allocated
+        reads = [(r, latest.get(r, r), operand) for r, _, operand in allocated.reads if scheduled.time >= 0]
+        writes: list[TaggedOperand] = [(r, (number, r), operand) for r, _, operand in allocated.writes]
         latest.update((register, tag) for register, tag, _ in writes)
         text = scheduled.operation.instruction.text
         events.append(IssueEvent(scheduled.time, text, scheduled.reservation, reads, writes))
@@ -107,9 +102,9 @@ def _meet(one: _Contents, other: _Contents) -> _Contents:
 def _destination(line: Line) -> str | None:
     if isinstance(line, LoopEnd):
         return line.head
-    return (
-        line.instr.label if isinstance(line, AllocatedInstr) and line.operation.instruction.branches else None
-    )
+    if isinstance(line, AllocatedInstr) and line.operation.instruction.branches:
+        return line.instr.label
+    return None
 
 
 def _never_falls_through(allocated: AllocatedInstr) -> bool:

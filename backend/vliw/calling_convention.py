@@ -98,9 +98,8 @@ class HostCall:
         """Yield the program's arrays, and the one that holds its spill slots."""
         yield from map(self._storage, self._function.arrays)
         if self.spill_bytes:
-            taken = {a.name for a in self._function.arrays} | {
-                p.name for p in self._function.signature.parameters
-            }
+            named = (*self._function.arrays, *self._function.signature.parameters)
+            taken = {item.name for item in named}
             name = "spill"
             while name in taken:
                 name += "_"
@@ -157,9 +156,9 @@ class HostCall:
         assert isinstance(location, Register)
         same = location.file == temp.register_class
         arrived = self.start.held.setdefault(location, temp if same else Temp(location.file, temp.name))
-        return (
-            () if arrived is temp else instrs_defining(temp, self._builder.move(arrived, temp.register_class))
-        )
+        if arrived is temp:
+            return ()
+        return instrs_defining(temp, self._builder.move(arrived, temp.register_class))
 
     def _from_word(self, temp: Temp, word: Word) -> Region:
         """Let an input's word serve as its spill slot, so that it is loaded only when needed."""
@@ -242,19 +241,16 @@ class StackCall(HostCall):
         self._locals: dict[ir.Array, int] = {}
         self._depth = _align_up(self._frame_size)
         for array in self._function.arrays:
-            if (
-                array.role is Role.LOCAL
-                and self._depth - self._frame_size + self._size_of(array) <= MAX_STACK_ARRAY_BYTES
-            ):
+            array_bytes = self._depth - self._frame_size
+            if array.role is Role.LOCAL and array_bytes + self._size_of(array) <= MAX_STACK_ARRAY_BYTES:
                 self._locals[array] = self._depth
                 self._depth += _align_up(self._size_of(array))
         return FrameArea(0, {Temp(stack.file, "frame"): stack})
 
     def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
         registers = dict(super()._parameters())
-        stacked = [
-            value for value in map(_value_of, self._function.signature.parameters) if value not in registers
-        ]
+        values = map(_value_of, self._function.signature.parameters)
+        stacked = [value for value in values if value not in registers]
         yield from registers.items()
         yield from ((value, Word(SLOT_BYTES * n, on_stack=True)) for n, value in enumerate(stacked))
 
@@ -296,5 +292,5 @@ def _value_of(parameter: Parameter) -> ArgumentValue:
     return AddressOf(parameter.name) if parameter.sizes else Scalar(parameter.name)
 
 
-def _align_up(frame_size: int) -> int:
-    return -(-frame_size // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
+def _align_up(size: int) -> int:
+    return -(-size // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT

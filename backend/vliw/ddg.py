@@ -36,9 +36,7 @@ def flow_graph(body: LoopBody, machine: Machine) -> DependenceGraph:
 
 
 def _nodes(body: LoopBody) -> tuple[Node, ...]:
-    return tuple(
-        Node(node_label(operation), operation.instruction.reservations) for operation in body.operations
-    )
+    return tuple(Node(node_label(op), op.instruction.reservations) for op in body.operations)
 
 
 def node_label(operation: Operation) -> str:
@@ -81,10 +79,8 @@ def _register_edges(body: LoopBody, expand: bool, machine: Machine) -> Iterator[
         for node, distance in dict.fromkeys((read.node, after - read.distance) for read in reads):
             if node != sink:
                 yield Edge(node, sink, 0, distance, EdgeKind.ANTI, value=temp, label=name)
-        first, second = (
-            result_operand(body.operations[source], temp),
-            result_operand(body.operations[sink], new),
-        )
+        first = result_operand(body.operations[source], temp)
+        second = result_operand(body.operations[sink], new)
         tied = any(read.tied for read in reads)
         cycles = output_delay(first, second, machine) if tied else min_lifetime(first, machine)
         # The output edge is left out where a true edge and an anti edge already imply it.

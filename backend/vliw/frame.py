@@ -85,9 +85,8 @@ class Frame:
 
     def store(self, temp: Temp, slot: int) -> list[Operation]:
         """Return operations that spill a value to a slot."""
-        return self._mark_accesses(
-            self.builder.store_word(temp, self._base, slot), slot, Origin.SPILL, "spill"
-        )
+        operations = self.builder.store_word(temp, self._base, slot)
+        return self._mark_accesses(operations, slot, Origin.SPILL, "spill")
 
     def move(self, temp: Temp, source: Location, target: Location) -> Move:
         """Return allocated code that moves a value. At least one of the two places is a register."""
@@ -130,13 +129,11 @@ class Frame:
     def _mark_accesses(
         self, operations: Sequence[Operation], slot: int, origin: Origin, note: str
     ) -> list[Operation]:
-        memory = _slot_memory(slot)
         marked = list(operations)
         for at, op in enumerate(operations):
             if op.instruction.loads or op.instruction.stores:
-                marked[at] = evolve(
-                    op, access=Access(memory, op.instruction.stores), origin=origin, note=note
-                )
+                access = Access(_slot_memory(slot), op.instruction.stores)
+                marked[at] = evolve(op, access=access, origin=origin, note=note)
         return marked
 
     def _assign_registers(
@@ -156,9 +153,8 @@ class Frame:
             known.update((old, known[new]) for old, new in ties(operation) if old not in known)
         for operation in operations:
             operands = {**operation.reads, **operation.writes}
-            yield AllocatedInstr(
-                Instr(operation), {name: known[temps[0]] for name, temps in operands.items()}
-            )
+            registers = {name: known[temps[0]] for name, temps in operands.items()}
+            yield AllocatedInstr(Instr(operation), registers)
 
     def _count_spares_needed(self) -> Counter[str]:
         """Return, by class, the most scratch registers that a jump, copy, spill or reload needs."""
@@ -169,9 +165,8 @@ class Frame:
             jump = []  # many kernels never need one
         needs = _count_by_class(jump, ignored=())
         needs = Counter({name: count for name, count in needs.items() if files[name].bits > 1})
-        far = min(
-            self.top + FAR_OFFSET, self.machine.memory.banks[0].size // SLOT_BYTES * SLOT_BYTES - SLOT_BYTES
-        )
+        last_slot = self.machine.memory.banks[0].size // SLOT_BYTES * SLOT_BYTES - SLOT_BYTES
+        far = min(self.top + FAR_OFFSET, last_slot)
         for name, file in files.items():
             if file.bits == 1:
                 continue

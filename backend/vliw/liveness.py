@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from backend.mir import Operation, Temp
+from backend.mir import Temp
 from backend.vliw.lir import Diamond, Instr, Precoloured, Region, SequentialLoop, lanes, ties
 from isa.model import Register
 
@@ -34,9 +34,8 @@ class Liveness:
         self.groups: dict[Temp, tuple[Temp, ...]] = {}  # those read together as a pair or a quad
         self._uses: dict[Temp, list[int]] = defaultdict(list)
         self._defined_at: dict[Temp, int] = {}
-        self._open_loops: list[
-            tuple[int, list[Temp]]
-        ] = []  # enclosing loops, with what they read from outside
+        # The enclosing loops, each with its start and what it reads from outside.
+        self._open_loops: list[tuple[int, list[Temp]]] = []
         self._now = 0
         # Each is a value, another that would like its register, and the position at which it takes over.
         self._affinities: list[tuple[Temp, Temp, int]] = []
@@ -119,7 +118,7 @@ class Liveness:
         for node in region:
             if isinstance(node, Instr):
                 self.at[node] = self._advance(node.operation.uses, node.operation.defines)
-                self._record_instr(node, node.operation)
+                self._record_instr(node)
             elif isinstance(node, Precoloured):
                 self.at[node] = self._advance(node.inputs.values(), node.outputs.values())
                 self._precoloured.append(node)
@@ -138,7 +137,8 @@ class Liveness:
         self._likely[diamond] = range(fork + 1, self._now + 1)
         self._affinities += [(old, new, self._now) for new, old in diamond.from_likely]
 
-    def _record_instr(self, instr: Instr, operation: Operation) -> None:
+    def _record_instr(self, instr: Instr) -> None:
+        operation = instr.operation
         if operation.is_constant:
             self.constants[operation.defines[0]] = instr
         pairs = zip(operation.uses, operation.defines, strict=True) if operation.copy else ties(operation)
@@ -157,6 +157,5 @@ class Liveness:
         self._walk(loop.close)
         self._affinities += [(carried.next, carried.value, self._now) for carried in loop.carried]
         outside = dict.fromkeys(self._open_loops.pop()[1])
-        self.end[loop] = self._advance(
-            outside, (carried.result for carried in loop.carried if carried.result)
-        )
+        results = (carried.result for carried in loop.carried if carried.result)
+        self.end[loop] = self._advance(outside, results)

@@ -155,17 +155,14 @@ def copy_for_uses(
     origin: Origin = Origin.TIED_COPY,
 ) -> LoopBody:
     """Give each group of reads, which are all of one name, a copy to read instead."""
-    return redirect_uses(
-        body, ((reads, *make_copy(reads[0].name, builder, note, origin)) for reads in groups)
-    )
+    changes = ((reads, *make_copy(reads[0].name, builder, note, origin)) for reads in groups)
+    return redirect_uses(body, changes)
 
 
 def duplicate_invariants(body: LoopBody, reads: Iterable[TempUse]) -> LoopBody:
     """Give each read of an invariant a register of its own, which is filled before the loop."""
     duplicates = {fresh(read.temp): read for read in reads}
-    originals = {
-        duplicate: body.duplicates.get(read.temp, read.temp) for duplicate, read in duplicates.items()
-    }
+    originals = {new: body.duplicates.get(read.temp, read.temp) for new, read in duplicates.items()}
     body = redirect_uses(body, (([read], (), duplicate) for duplicate, read in duplicates.items()))
     return evolve(body, duplicates={**body.duplicates, **originals})
 

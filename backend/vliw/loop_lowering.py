@@ -50,9 +50,7 @@ SHORT_LOOP = 8  # bundles, within which the order of a loop's body hardly matter
 LONG_BLOCK = 48  # operations, from which the order matters even outside the innermost loops
 ORDER_TRIES = 3  # past these, spills cost more than the freer order gains
 SPILLS_PER_TRY = 3  # the registers by which each try may overrun the one before
-PASSING_REGISTERS = (
-    3  # left to the values that only pass through a long block, which its scheduler cannot see
-)
+PASSING_REGISTERS = 3  # left to values that only pass through a long block, which its scheduler cannot see
 
 
 @frozen(eq=False)
@@ -121,9 +119,8 @@ class LoopLowering:
             return body
         counter, decrement = self._control.counter(Temp(self._builder.data_class))
         closing = (*mir.counting(loop, decrement), *self._control.back_branch(counter.next))
-        return evolve(
-            body, operations=body.operations + closing, carried=(*body.carried, counter), counted=True
-        )
+        carried = (*body.carried, counter)
+        return evolve(body, operations=body.operations + closing, carried=carried, counted=True)
 
     def try_pipelining(self, loop: mir.Loop, ceiling: int) -> tuple[PipelinedLoop | None, str | None]:
         """Return the loop pipelined at an II of at most `ceiling`, or else any reason worth reporting."""
@@ -141,10 +138,8 @@ class LoopLowering:
         if not pipelined:
             return None, "overlapping its iterations gains nothing within the registers"
         if max_trips is not None and max_trips < self._dispatch(pipelined).min_trips:
-            return (
-                None,
-                f"it runs at most {max_trips} times, too few to fill {pipelined.schedule.stages} stages",
-            )
+            stages = pipelined.schedule.stages
+            return None, f"it runs at most {max_trips} times, too few to fill {stages} stages"
         return pipelined, None
 
     def order_sequentially(self, loop: mir.Loop) -> tuple[mir.Loop, int]:
@@ -233,9 +228,8 @@ class LoopLowering:
         region, finals = self._lower_pipeline(loop, pipelined, name, passes, count, leftover)
         for carried, final in zip(loop.carried, finals, strict=True):
             if carried.result:
-                region += instrs_defining(
-                    carried.result, self._builder.move(final, carried.result.register_class)
-                )
+                move = self._builder.move(final, carried.result.register_class)
+                region += instrs_defining(carried.result, move)
         return region
 
     def _lower_variable_count(

@@ -96,9 +96,8 @@ def colour_registers(
     copies = 1
     longest = max((end - start for start, end in ranges.values()), default=0)
     while copies <= max_copies:
-        clusters = (
-            _build_clusters(body, ranges, schedule.ii, copies) if longest <= copies * schedule.ii else None
-        )
+        long_enough = longest <= copies * schedule.ii
+        clusters = _build_clusters(body, ranges, schedule.ii, copies) if long_enough else None
         if clusters is not None:
             registers = _assign_registers(clusters, usable)
             if not isinstance(registers, RegisterShortage):

@@ -115,9 +115,8 @@ class _Packetizer:
         self._pending: list[AllocatedInstr] = []
         self._in_flight: list[ScheduledInstr] = []
         self._labels: list[str] = []  # for the next bundle
-        self._soft_labels: list[
-            tuple[str, int]
-        ] = []  # labels that only say where a part starts among the pending
+        # Labels that only say where a part starts among the pending instructions.
+        self._soft_labels: list[tuple[str, int]] = []
         self._starts: list[int] = []  # the hardware loops that the next bundle begins
         # By register class, the most cycles ahead of its issue at which any instruction reads one.
         self._leads: dict[str, int] = defaultdict(int)
@@ -152,15 +151,8 @@ class _Packetizer:
     def flush(self) -> None:
         """End the current block."""
         instrs = self._schedule_pending() if self._pending else []
-        length = max(
-            [
-                0,
-                *(
-                    scheduled.time + self._cycles_until_clear(scheduled)
-                    for scheduled in (*self._in_flight, *instrs)
-                ),
-            ]
-        )
+        ends = [instr.time + self._cycles_until_clear(instr) for instr in (*self._in_flight, *instrs)]
+        length = max([0, *ends])
         start = len(self.bundles)
         self.blocks.append(PackedBlock(start, length, tuple(instrs), tuple(self._in_flight)))
         self._emit_bundles(instrs, length)
@@ -179,14 +171,10 @@ class _Packetizer:
         """Emit where a `break` in mid-kernel goes: the rest of that pass, then a jump to the epilog."""
         after = 1 + min(scheduled.time for scheduled in kernel.instrs if is_terminator(scheduled.allocated))
         rest = [
-            scheduled
-            for scheduled in kernel.instrs
-            if scheduled.time >= after and not is_terminator(scheduled.allocated)
+            instr for instr in kernel.instrs if instr.time >= after and not is_terminator(instr.allocated)
         ]
         self._define_label(f"{kernel.name}_break")
-        self._emit_bundles(
-            [evolve(scheduled, time=scheduled.time - after) for scheduled in rest], kernel.length - after
-        )
+        self._emit_bundles([evolve(instr, time=instr.time - after) for instr in rest], kernel.length - after)
         self._in_flight = self._left_in_flight(kernel)
         self._pending = list(kernel.break_jump)
         self.flush()
@@ -237,10 +225,8 @@ class _Packetizer:
     def _cycles_until_ready(self, scheduled: ScheduledInstr) -> int:
         """Return the cycles from an instruction's issue until any reader may follow."""
         instruction = scheduled.operation.instruction
-        ready = [
-            operand.latency + self._leads[register.file]
-            for register, _, operand in scheduled.allocated.writes
-        ]
+        writes = scheduled.allocated.writes
+        ready = [operand.latency + self._leads[register.file] for register, _, operand in writes]
         if _sets_count(instruction):
             ready.append(instruction.latency)
         return max([1, *ready])
@@ -248,11 +234,9 @@ class _Packetizer:
     def _cycles_until_clear(self, scheduled: ScheduledInstr) -> int:
         """Return the cycles from an instruction's issue until the next block may start."""
         held = max((use.cycle + 1 for use in scheduled.reservation), default=1)
-        return (
-            held
-            if self.machine.pipeline is HazardPolicy.INTERLOCKED
-            else max(held, self._cycles_until_ready(scheduled))
-        )
+        if self.machine.pipeline is HazardPolicy.INTERLOCKED:
+            return held
+        return max(held, self._cycles_until_ready(scheduled))
 
     def _schedule_pending(self) -> list[ScheduledInstr]:
         """List-schedule the block. The graph's last node stands for all that is in flight on entry."""
@@ -314,13 +298,10 @@ class _Packetizer:
         skips = any(isinstance(effect, SkipLoop) for effect in last.operation.instruction.effects)
         for node, allocated in enumerate(others):
             instruction = allocated.operation.instruction
-            wait = max(
-                self._cycles_until_clear(ScheduledInstr(allocated, 0, uses))
-                for uses in instruction.reservations
-            )
+            choices = (ScheduledInstr(allocated, 0, uses) for uses in instruction.reservations)
+            wait = max(map(self._cycles_until_clear, choices))
             # The branch's own bundle is the last cycle of the wait, unless the branch reads the count.
             yield Edge(node, len(others), wait if skips and _sets_count(instruction) else wait - 1)
         for scheduled in self._in_flight:
-            yield Edge(
-                len(self._pending), len(others), scheduled.time + self._cycles_until_clear(scheduled) - 1
-            )
+            clear = scheduled.time + self._cycles_until_clear(scheduled)
+            yield Edge(len(self._pending), len(others), clear - 1)

@@ -66,27 +66,14 @@ def reduce_pressure(body: mir.Body, frame: Frame, live_out: Collection[Temp] = (
 
 
 def schedule_for_pressure(block: Block, live_out: Collection[Temp], frame: Frame, spills: int) -> Block:
-    """Return the block in the order of a schedule that may overrun the registers by `spills`."""
+    """Return the block in the order of a schedule that may overrun the registers by `spills`.
+
+    The schedule is by height. A branch stays last, and pressure that is over the limits gets no worse.
+    """
     limits = {name: len(usable) for name, usable in frame.usable.items()}
     limits |= {name: limit + spills for name, limit in register_limits(frame).items()}
-    return _list_schedule(block, live_out, limits, frame.machine)
-
-
-def _reorder_block(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
-    """Return the block in whichever of a few greedy orders overruns the registers least."""
-    if max_excess(block.operations, live_out, limits) <= 0:
-        return block
-    orders = [block.operations]
-    for graph in _dependence_graphs(block, machine):
-        for rank in range(len(graph.nodes)), _depth_first_ranks(graph):
-            orders.append(_greedy_order(block.operations, graph, live_out, rank))
-    return evolve(block, operations=min(orders, key=lambda order: max_excess(order, live_out, limits)))
-
-
-def _list_schedule(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
-    """Schedule by height. A branch stays last, and pressure that is over the limits gets no worse."""
     operations = block.operations
-    graph, _ = _dependence_graphs(block, machine)
+    graph, _ = _dependence_graphs(block, frame.machine)
     table = ReservationTable(graph, FAR)
     height = heights(graph, 0)
     tracker = _PressureTracker(operations, live_out, limits)
@@ -103,6 +90,17 @@ def _list_schedule(block: Block, live_out: Collection[Temp], limits: Limits, mac
         else:
             time += 1
     return evolve(block, operations=tuple(operations[node] for node in order))
+
+
+def _reorder_block(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
+    """Return the block in whichever of a few greedy orders overruns the registers least."""
+    if max_excess(block.operations, live_out, limits) <= 0:
+        return block
+    orders = [block.operations]
+    for graph in _dependence_graphs(block, machine):
+        for rank in range(len(graph.nodes)), _depth_first_ranks(graph):
+            orders.append(_greedy_order(block.operations, graph, live_out, rank))
+    return evolve(block, operations=min(orders, key=lambda order: max_excess(order, live_out, limits)))
 
 
 def _is_ready(node: int, time: int, graph: DependenceGraph, table: ReservationTable) -> bool:
@@ -214,9 +212,8 @@ def _greedy_order(
         for node in nodes:
             if waits[node] or node in order:
                 continue
-            freed = [
-                temp for temp in set(operations[node].uses) if unread[temp] == 1 and temp not in live_out
-            ]
+            operands = set(operations[node].uses)
+            freed = [temp for temp in operands if unread[temp] == 1 and temp not in live_out]
             raises_pressure = len(freed) < len(operations[node].defines)
             heappush(ready, (raises_pressure, rank[node], node))
 

@@ -77,18 +77,12 @@ class ModuloScheduleExpander:
         last_row = end - start - 1
         leaves_early = any(instr.operation.instruction.branches and instr.time < last_row for instr in steady)
         break_jump = jump if leaves_early else ()
-        precoloured = self._precolour(
-            SteadyState(self._name, tuple(steady), end - start, level, break_jump), instrs
-        )
+        kernel = SteadyState(self._name, tuple(steady), end - start, level, break_jump)
+        precoloured = self._precolour(kernel, instrs)
         results = (self.final(carried.value) for carried in self._body.carried if carried.result)
-        return (
-            LabelDef(f"{self._name}_prolog", target=False),
-            *self._straight_line(
-                [scheduled for scheduled in instrs if scheduled.time < start], precoloured.inputs.values()
-            ),
-            precoloured,
-            *self._straight_line([scheduled for scheduled in instrs if scheduled.time >= end], results),
-        )
+        prolog = self._straight_line([i for i in instrs if i.time < start], precoloured.inputs.values())
+        epilog = self._straight_line([i for i in instrs if i.time >= end], results)
+        return (LabelDef(f"{self._name}_prolog", target=False), *prolog, precoloured, *epilog)
 
     def _value_in(self, iteration: int, name: Temp) -> Temp:
         """Return the temporary that a name of the body stands for in one iteration."""
@@ -123,14 +117,11 @@ class ModuloScheduleExpander:
     def _precolour(self, kernel: SteadyState, instrs: list[ScheduledInstr]) -> Precoloured:
         """Wrap the kernel with the registers that it expects, fills, and hints to the code around it."""
         inputs: dict[Register, Temp] = {}
-        outputs = {
-            register: temp for scheduled in kernel.instrs for register, temp, _ in scheduled.allocated.writes
-        }
+        outputs: dict[Register, Temp] = {}
         made = {temp for scheduled in kernel.instrs for temp in scheduled.operation.defines}
-        for scheduled in kernel.instrs:
-            inputs.update(
-                (register, temp) for register, temp, _ in scheduled.allocated.reads if temp not in made
-            )
+        for allocated in (scheduled.allocated for scheduled in kernel.instrs):
+            inputs.update((register, temp) for register, temp, _ in allocated.reads if temp not in made)
+            outputs.update((register, temp) for register, temp, _ in allocated.writes)
         hints = {temp: register for scheduled in instrs for register, temp, _ in scheduled.allocated.writes}
         return Precoloured(inputs, outputs, tuple(outputs), kernel, hints)
 
@@ -145,12 +136,10 @@ class ModuloScheduleExpander:
             if not dead and not operation.instruction.branches:
                 needed.update(operation.uses)
                 kept.append(scheduled)
-        rows = groupby(reversed(kept), key=lambda scheduled: scheduled.time)
-        return [
-            instr
-            for _, row in rows
-            for instr in self._sequence_row([scheduled.allocated for scheduled in row])
-        ]
+        ordered: list[Instr] = []
+        for _, row in groupby(reversed(kept), key=lambda scheduled: scheduled.time):
+            ordered += self._sequence_row([scheduled.allocated for scheduled in row])
+        return ordered
 
     def _sequence_row(self, row: list[AllocatedInstr]) -> Iterable[Instr]:
         """Order one cycle's instructions so that, where possible, each reads before another overwrites."""

@@ -117,9 +117,8 @@ class LocalAllocator:
         overwritten = set(reserved)  # may not take a result
         # Wide operands have the fewest choices, so they go first.
         for name, temps in sorted(operation.reads.items(), key=lambda item: -len(item[1])):
-            chosen[name] = self._place_operand(
-                temps, operation.writes.get(name, ()), locked, overwritten, force_hint
-            )
+            results = operation.writes.get(name, ())
+            chosen[name] = self._place_operand(temps, results, locked, overwritten, force_hint)
         self.now += 1
         for name, temps in sorted(operation.writes.items(), key=lambda item: -len(item[1])):
             if name not in chosen:
@@ -159,11 +158,7 @@ class LocalAllocator:
     ) -> Register:
         """Return the lowest of the best registers in a row for new values."""
         hint = self._hint(temps[0])
-        tuples = [
-            registers
-            for registers in self._tuples_for(temps)
-            if not any(register in taken for register in registers)
-        ]
+        tuples = [row for row in self._tuples_for(temps) if not any(register in taken for register in row)]
         if force_hint and hint and any(registers[0] == hint for registers in tuples):
             return hint
         return self._cheapest(tuples, temps, hint)[0]

@@ -143,9 +143,8 @@ def _split_by_copy(
     nodes = candidate.graph.nodes
     name = reads[0].name.name or edge.label or nodes[candidate.body.writer[reads[0].temp]].label
     note = f"splits the {edge.kind.value} edge {nodes[edge.source].label} -> {nodes[edge.sink].label}"
-    return f"copied `{name}`, which {note}", copy_for_uses(
-        candidate.body, [reads], builder, note, Origin.SPLIT_COPY
-    )
+    body = copy_for_uses(candidate.body, [reads], builder, note, Origin.SPLIT_COPY)
+    return f"copied `{name}`, which {note}", body
 
 
 def _split_by_renaming(
@@ -153,11 +152,8 @@ def _split_by_renaming(
 ) -> Iterator[tuple[str, LoopBody]]:
     """Part two unrelated values that merely have the same home, which needs no copy."""
     body = candidate.body
-    if (
-        temp in body.homes
-        and not is_flag(temp, machine)
-        and not any(read.tied for read in body.readers[temp])
-    ):
+    tied = any(read.tied for read in body.readers[temp])
+    if temp in body.homes and not is_flag(temp, machine) and not tied:
         moved = body.release_home(next_writers(body, candidate.expand)[temp][0])
         if temp in moved.homes:
             yield f"gave the next value in `{machine.spell(body.homes[temp])}` a register of its own", moved
@@ -178,17 +174,13 @@ def _split_by_cloning(body: LoopBody, reads: list[TempUse]) -> Iterator[tuple[st
         clone = evolve(substitute(operation, names), origin=Origin.CLONE, note="a clone for late readers")
         body = redirect_uses(body, [(reads, [clone], names[reads[0].name])])
         cloned_variable = Carried(names[variable.value], variable.init, names[variable.next], None)
-        yield (
-            f"cloned the induction `{variable.value.name}`",
-            evolve(body, carried=(*body.carried, cloned_variable)),
-        )
+        body = evolve(body, carried=(*body.carried, cloned_variable))
+        yield f"cloned the induction `{variable.value.name}`", body
 
 
 def _unfuse(body: LoopBody, node: int) -> LoopBody:
     """Take a fused accumulation apart, so that its product leaves the cycle."""
     whole = body.operations[node]
-    parts = (
-        evolve(part, origin=Origin.UNFUSED, note=f"part of a {whole.instruction.mnemonic}")
-        for part in whole.apart
-    )
+    note = f"part of a {whole.instruction.mnemonic}"
+    parts = (evolve(part, origin=Origin.UNFUSED, note=note) for part in whole.apart)
     return evolve(body, operations=(*body.operations[:node], *parts, *body.operations[node + 1 :]))
