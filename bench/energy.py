@@ -12,14 +12,8 @@ def row(path: Path) -> list[object]:
     words = "run", path, "--target", "mesh4x4", "--set", "n=1000", "--json", "--objective"
     for_time, for_energy = (json.loads(run_kc(*words, objective).out) for objective in ("time", "energy"))
     saved = 1 - for_energy["energy_pj"] / for_time["energy_pj"]
-    return [
-        path.stem,
-        for_time["energy_pj"],
-        for_energy["energy_pj"],
-        f"{saved:.2%}",
-        for_time["cycles"],
-        for_energy["cycles"],
-    ]
+    energies = for_time["energy_pj"], for_energy["energy_pj"]
+    return [path.stem, *energies, f"{saved:.2%}", for_time["cycles"], for_energy["cycles"]]
 
 
 if __name__ == "__main__":

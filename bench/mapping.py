@@ -43,16 +43,8 @@ def main() -> None:
     for target, rows in results.items():
         table((target, "MII", "bound", "II", "seconds", "CPU"), map_graphs(graphs, target, args.effort, rows))
         print()
-    header = (
-        "target",
-        "sum of MII",
-        "sum of II",
-        "optimal",
-        "median s",
-        "worst s",
-        "median CPU",
-        "worst CPU",
-    )
+    times = ("median s", "worst s", "median CPU", "worst CPU")
+    header = ("target", "sum of MII", "sum of II", "optimal", *times)
     table(header, (summary(target, rows) for target, rows in results.items()))
 
 

@@ -57,18 +57,8 @@ def object_file(source: Path, *flags: str) -> Path:
     if source.suffix == ".s":
         tool(ASSEMBLER, "-triple=hexagon", f"-mcpu={CPU}", "-filetype=obj", source, "-o", result)
     else:
-        tool(
-            CLANG,
-            "--target=hexagon",
-            f"-mcpu={CPU}",
-            "-ffreestanding",
-            "-G0",
-            *flags,
-            "-c",
-            source,
-            "-o",
-            result,
-        )
+        freestanding = ("--target=hexagon", f"-mcpu={CPU}", "-ffreestanding", "-G0")
+        tool(CLANG, *freestanding, *flags, "-c", source, "-o", result)
     return result
 
 

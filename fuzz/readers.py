@@ -114,16 +114,8 @@ def _corpus(reader: str) -> list[Case]:
 
 def _compile_sample(kernel: str, target: str, name: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        _run_quietly(
-            "compile",
-            str(SAMPLES / f"{kernel}.k"),
-            "--target",
-            target,
-            "--unroll",
-            "1",
-            "-o",
-            f"{folder}/f.s",
-        )
+        source = str(SAMPLES / f"{kernel}.k")
+        _run_quietly("compile", source, "--target", target, "--unroll", "1", "-o", f"{folder}/f.s")
         if name != "f.s":
             _run_quietly("asm", f"{folder}/f.s", "-o", f"{folder}/{name}")
         return Path(folder, name).read_bytes()
