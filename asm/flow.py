@@ -120,9 +120,8 @@ def successors(program: Program) -> list[list[int]]:
         if program.machine.loops.skips_empty:
             following[extent.first - 1].append(extent.last + 1)
     for k, bundle in enumerate(bundles):
-        effects = [effect for op in bundle.operations for effect in op.instruction.effects]
-        if Halt() in effects:
+        if Halt() in bundle.effects:
             following[k] = []
-        elif any(isinstance(effect, Branch) and not effect.guard for effect in effects):
+        elif any(isinstance(effect, Branch) and not effect.guard for effect in bundle.effects):
             following[k] = [flow.labels[label] for label in targets(bundle)]
     return following

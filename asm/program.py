@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 from attrs import field, frozen
 
+from isa.meaning import Effect
 from isa.model import PE, Instruction, Label, LabelKind, Machine, Operand, Register, RegisterKind, Value
 from lang.diagnostics import Span
 from lang.signature import Element, Role, Signature
@@ -85,6 +86,10 @@ class Bundle:
     ends: tuple[int, ...] = ()  # innermost first
     comments: tuple[str, ...] = field(default=(), eq=False)  # lines printed above it
     span: Span | None = field(default=None, eq=False, repr=False)
+
+    @property
+    def effects(self) -> list[Effect]:
+        return [effect for operation in self.operations for effect in operation.instruction.effects]
 
 
 @frozen

@@ -185,8 +185,7 @@ def _check_hazards(program: Program) -> None:
         state = unit_automaton.issue(machine, unit_automaton.IDLE if stalls else state, bundle.operations)
         if machine.pipeline is HazardPolicy.STRICT:
             _check_ready(machine, bundle, now, latest)
-        effects = (effect for operation in bundle.operations for effect in operation.instruction.effects)
-        if any(isinstance(effect, Branch | Halt) and effect.guard is None for effect in effects):
+        if any(isinstance(effect, Branch | Halt) and effect.guard is None for effect in bundle.effects):
             # Nothing falls through to the next bundle, so nothing is known there.
             state = unit_automaton.IDLE
             latest = {}

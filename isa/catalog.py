@@ -7,20 +7,14 @@ where it is never edited. The folders sort from the oldest release to the newest
 
 from __future__ import annotations
 
-from functools import cache
 from pathlib import Path
 
 BUILTIN = Path(__file__).with_name("targets")
 _RELEASED = BUILTIN / "released"
 
 
-@cache
-def _names() -> tuple[str, ...]:
-    return tuple(sorted(path.stem for path in BUILTIN.glob("*.toml")))
-
-
 def builtin_names() -> list[str]:
-    return list(_names())
+    return sorted(path.stem for path in BUILTIN.glob("*.toml"))
 
 
 def releases() -> list[str]:

@@ -51,11 +51,7 @@ def build_machine(target: str, overrides: Mapping[str, Any], release: str | None
 
 def _build_forms(whole: TomlNode, machine: Machine) -> list[BuiltForm]:
     builder = InstructionBuilder(machine, settings.mesh_immediate(whole))
-    built = []
-    for form in expand_forms(whole):
-        if instruction := builder.build(form):
-            built.append((form, instruction))
-    return built
+    return [(form, instruction) for form in expand_forms(whole) if (instruction := builder.build(form))]
 
 
 def _drop_superseded(built: list[BuiltForm], whole: TomlNode, chain: Chain) -> list[BuiltForm]:

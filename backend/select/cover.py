@@ -98,7 +98,7 @@ class InstrSelector:
             if is_general or self._costs.block_of.get(operand) is point.block:
                 return self._temp(operand, file)
         elif is_general and not instr_info.constant(operand, file):
-            return self._input(operand, Input(bits(operand.value)), file)
+            return self._temp(operand, file)
         if not point.block.is_loop_body or tied or file in instr_info.flags:
             return self._materialise(operand, file, point)
         if (operand, file) not in self._hoisted:
@@ -106,20 +106,15 @@ class InstrSelector:
             self._hoisted[operand, file] = self._materialise(operand, file, preheader)
         return self._hoisted[operand, file]
 
-    def _temp(self, value: Value, file: str) -> Temp:
-        if value in self._supplied:
-            return self._input(value, self._supplied[value], file)
-        return self._wanted_in(value, file)
-
-    def _input(self, operand: Operand, what: Input, file: str) -> Temp:
-        temp = self._wanted_in(operand, file)
-        self.inputs[temp] = what
-        return temp
-
-    def _wanted_in(self, operand: Operand, file: str) -> Temp:
+    def _temp(self, operand: Operand, file: str) -> Temp:
+        """Return the operand's one temporary in a class. The caller of the kernel supplies a constant's."""
         wanted = self._wanted[operand]
         if file not in wanted:
             wanted[file] = Temp(file, _name_of(operand))
+        if isinstance(operand, Const):
+            self.inputs[wanted[file]] = Input(bits(operand.value))
+        elif operand in self._supplied:
+            self.inputs[wanted[file]] = self._supplied[operand]
         return wanted[file]
 
     def _materialise(self, operand: Operand, file: str, point: InsertionPoint) -> Temp:
@@ -167,12 +162,10 @@ class InstrSelector:
         reads = {}
         for name, operands in match.registers.items():
             file, tied = match.class_of(name), match.desc.slots[name].tied
-            temps = []
-            for operand in operands:
-                temps.append(
-                    source if source and operand is SOURCE else self.request(operand, file, point, tied)
-                )
-            reads[name] = tuple(temps)
+            reads[name] = tuple(
+                source if source and operand is SOURCE else self.request(operand, file, point, tied)
+                for operand in operands
+            )
         return Operation(match.desc.instruction, reads, writes, match.immediates, point.span)
 
     # Nodes

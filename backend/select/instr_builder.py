@@ -24,7 +24,7 @@ from isa.model import Machine
 from lang.diagnostics import Diagnostic
 from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.analysis.ranges import BOOLEAN
-from lang.middle.ir import Array, Const, Load, Loop, Op, Operand, Place, Store, Value
+from lang.middle.ir import Array, Const, Load, Loop, Operand, Place, Store, Value
 from lang.signature import Element, Role
 
 Source = Temp | int
@@ -93,9 +93,7 @@ class InstrBuilder:
 
         def select(snippet: _Snippet, *sources: Source) -> _Selected:
             # A machine may branch on a comparison that it cannot compute, so first try it unlegalised.
-            comparison = Op(Value(), opcode, tuple(map(snippet.operand, sources)), snippet.span)
-            snippet.emit(comparison)
-            selected = snippet.select_branch(comparison.result)
+            selected = snippet.select_branch(snippet.verbatim(opcode, *map(snippet.operand, sources)))
             if selected is None:
                 snippet = _Snippet(self.instr_info)
                 selected = snippet.select_branch(snippet.op(opcode, *map(snippet.operand, sources)))
@@ -176,9 +174,7 @@ class _Snippet(Legaliser):
             return Const(source)
         high = self.operand(source >> PIECE_BITS)
         if isinstance(high, Const):  # hide it in a copy, or the pieces would be folded together again
-            copy = Op(Value(), "copy", (high,), self.span)
-            self.emit(copy)
-            high = copy.result
+            high = self.verbatim("copy", high)
         return self.raw("add", self.raw("shl", high, Const(PIECE_BITS)), Const(source % (1 << PIECE_BITS)))
 
     def _can_load(self, number: int) -> bool:

@@ -77,10 +77,8 @@ class InstrInfo(PatternTable):
 
     def _is_connected(self, desc: InstrDesc) -> bool:
         """Return whether an instruction can be given its operands, and its results can be used."""
-        for slot in desc.slots.values():
-            if slot.register_class is not None and not self.can_fill(slot.register_class):
-                return False
-        return all(map(self.can_read, desc.writes.values()))
+        read = (slot.register_class for slot in desc.slots.values() if slot.register_class is not None)
+        return all(map(self.can_fill, read)) and all(map(self.can_read, desc.writes.values()))
 
     def _choose_address_class(self) -> str:
         """Return the class that most accesses take their base from, of those that can hold a pointer."""

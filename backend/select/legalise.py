@@ -62,11 +62,13 @@ class Legaliser(IRBuilder):
         movable = any(instr_info.route(instr_info.data_class, flag) for flag in instr_info.flags)
         if movable or not instr_info.comparable_flags:
             return operand
-        for _ in range(2):  # `(x == 0) == 0`, emitted directly so that it is not simplified away
-            test = Op(Value(), "eq", (operand, ZERO), self.span)
-            self.emit(test)
-            operand = test.result
-        return operand
+        return self.verbatim("eq", self.verbatim("eq", operand, ZERO), ZERO)
+
+    def verbatim(self, opcode: str, *args: Operand) -> Value:
+        """Emit an integer operation just as it is given, so that it is neither simplified nor legalised."""
+        result = Value()
+        self.emit(Op(result, opcode, args, self.span))
+        return result
 
     def visit(self, node: Node, new: Substitution) -> None:
         if self._expanding:  # a helper's code belongs to the user's line

@@ -303,9 +303,7 @@ def _specialisations(tree: Expr, presets: Presets = ()) -> Iterator[tuple[Expr, 
     yield tree, presets
     if not isinstance(tree, Apply) or tree.opcode not in _RIGHT_NEUTRAL:
         return
-    orders = [tree.args]
-    if OPCODES[tree.opcode].commutative:
-        orders.append(tree.args[::-1])
+    orders = [tree.args, tree.args[::-1]] if OPCODES[tree.opcode].commutative else [tree.args]
     for rest, neutral in orders:
         if isinstance(neutral, Ref) and neutral not in meaning.refs(rest) and not isinstance(rest, Literal):
             yield from _specialisations(rest, (*presets, (neutral.name, _RIGHT_NEUTRAL[tree.opcode])))
