@@ -9,7 +9,8 @@ import math
 from contextlib import suppress
 
 from asm.program import GAP
-from backend.mesh.frame import WORD_BYTES, Banks, align, element_count
+from backend.codegen.storage import align, element_count
+from backend.mesh.frame import WORD_BYTES, Banks
 from backend.mesh.target import MeshTarget
 from backend.mir import MachineFunction
 from lang.diagnostics import Diagnostic

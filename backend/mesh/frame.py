@@ -6,10 +6,10 @@ to fetch it, and each spill area is only as long as the code needed.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
-from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Scalar, Storage, Word
+from asm.program import GAP, Argument, Storage, Word
+from backend.codegen.storage import align, argument_value, array_storage, unused_name
 from backend.mesh.homes import SpillSlot
 from backend.mir import MachineFunction, Temp
 from lang.middle.ir import Array
@@ -25,10 +25,10 @@ class BankFrame:
 
     def __init__(self, function: MachineFunction) -> None:
         self._function = function
-        first = align(function.free_address, ARRAY_ALIGNMENT)
+        first = align(function.free_address)
         self.inputs = {temp: first + WORD_BYTES * n for n, temp in enumerate(function.inputs)}  # addresses
         self.result_address = first + WORD_BYTES * len(self.inputs)
-        self._spill_address = align(self.result_address + WORD_BYTES, ARRAY_ALIGNMENT) + GAP
+        self._spill_address = align(self.result_address + WORD_BYTES) + GAP
         self._fetched_from: dict[Temp, set[int]] = {}
         self._spill_words: dict[int, int] = {}  # by bank
 
@@ -51,37 +51,13 @@ class BankFrame:
         for temp, supplied in self._function.inputs.items():
             if banks := self._fetched_from.get(temp):
                 word = Word(self.inputs[temp], tuple(sorted(banks)))
-                arguments.append(Argument(_argument(supplied.what), word))
+                arguments.append(Argument(argument_value(supplied), word))
         return tuple(arguments)
 
     def storage(self, banks: Banks) -> tuple[Storage, ...]:
         """Return the program's arrays: the kernel's own, and then each spill area under an unused name."""
-        arrays = [self._storage(array, banks[array]) for array in self._function.arrays]
-        taken = {array.name for array in arrays} | {p.name for p in self._function.signature.parameters}
+        arrays = [array_storage(self._function, array, banks[array]) for array in self._function.arrays]
         for bank, length in sorted(self._spill_words.items()):
-            name = f"spill{bank}"
-            while name in taken:
-                name += "_"
+            name = unused_name(self._function, f"spill{bank}")
             arrays.append(Storage(name, Element.I32, Role.LOCAL, (bank,), self._spill_address, length))
         return tuple(arrays)
-
-    def _storage(self, array: Array, banks: tuple[int, ...]) -> Storage:
-        length = element_count(array) if array.role in (Role.TABLE, Role.LOCAL) else None
-        address = self._function.fixed.get(array)
-        return Storage(array.name, array.element, array.role, banks, address, length, array.data or ())
-
-
-def element_count(array: Array) -> int | None:
-    """Return how many elements an array has, or None if that depends on a parameter."""
-    return None if array.shape is None else math.prod(array.shape)
-
-
-def align(size: int, alignment: int) -> int:
-    """Round a size or an address up to a multiple of `alignment`."""
-    return -(-size // alignment) * alignment
-
-
-def _argument(what: str | Array | int) -> Scalar | AddressOf | int:
-    if isinstance(what, str):
-        return Scalar(what)
-    return what if isinstance(what, int) else AddressOf(what.name)

@@ -23,9 +23,8 @@ def report_mapped_loop(mapped: MappedLoop, pipelined: bool) -> LoopReport:
     body, outcome = mapped.body, mapped.outcome
     graph = _labelled_graph(body)
     # The bounds are found again so that the critical cycle's edges have labels.
-    bounds = evolve(
-        compute_bounds(graph), placement_mii=outcome.bounds.lower_bound, cause=outcome.bounds.cause
-    )
+    proven = outcome.bounds
+    bounds = evolve(compute_bounds(graph), placement_mii=proven.lower_bound, cause=proven.cause)
     return LoopReport(
         body.loop,
         graph,

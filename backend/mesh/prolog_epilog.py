@@ -23,9 +23,7 @@ from backend.mesh.timeline import PlacedInstr
 from backend.mir import Loop, Temp
 from isa.model import OWN, Value
 
-SHORT_LOOP_OVERHEAD = (
-    3  # bundles: the test of the count, the short loop's own set-up, and its jump to the end
-)
+SHORT_LOOP_OVERHEAD = 3  # bundles: the test of the count, the short loop's set-up, and its jump to the end
 
 
 @frozen
@@ -259,10 +257,7 @@ class MappedLoop:
         result = result_operand(operation.instruction)
         assert result is not None
         copy = self.target.copy(operation.writes[result][0])
-        operands = {
-            **dict.fromkeys(copy.reads, definition.operands[result]),
-            **dict.fromkeys(copy.writes, OWN),
-        }
+        operands = dict.fromkeys(copy.reads, definition.operands[result]) | dict.fromkeys(copy.writes, OWN)
         time = definition.time + operation.instruction.operand(result).latency - 1 - self.ii
         return PlacedInstr(copy, definition.pe, time, operands, note=f"first {definition.note}")
 

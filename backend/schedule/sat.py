@@ -71,6 +71,5 @@ class Formula:
                 satisfied = solver.solve_limited()
             except pysolvers.error:  # how the library reports Ctrl-C
                 raise KeyboardInterrupt from None
-            return (
-                SatResult(frozenset(solver.get_model())) if satisfied else SatResult(None, satisfied is False)
-            )
+            model = frozenset(solver.get_model()) if satisfied else None
+        return SatResult(model, refuted=satisfied is False)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from attrs import evolve
 
 from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Location, Scalar, Storage, Word
+from backend.codegen.storage import ArgumentValue, align, argument_value, array_storage, unused_name
 from backend.mir import MachineFunction, Operation, Temp
 from backend.select import InstrBuilder
 from backend.vliw.frame import SLOT_BYTES, Frame, FrameArea
@@ -24,7 +25,6 @@ from lang.diagnostics import Diagnostic
 from lang.middle import ir
 from lang.signature import Element, Parameter, Role
 
-ArgumentValue = Scalar | AddressOf | int
 MAX_STACK_ARRAY_BYTES = 65536  # bytes of local arrays; any more are static
 ANY_ADDRESS = 0x12345678  # too wide for any short immediate, so it selects a move that can take a label
 
@@ -57,9 +57,9 @@ class HostCall:
         self._builder = builder
         self._cores = cores
         self._frame_size = frame_size
-        self._next_word = _align_up(selected.free_address)
+        self._next_word = align(selected.free_address)
         # Every input may need a word, and so may the result.
-        self._first_slot = _align_up(self._next_word + SLOT_BYTES * (len(selected.inputs) + 1) + GAP)
+        self._first_slot = align(self._next_word + SLOT_BYTES * (len(selected.inputs) + 1) + GAP)
         self.frame = Frame(machine, builder, self._lay_out_frame())
         preserved = [r for r in machine.convention.preserved if r.index in self.frame.usable[r.file]]
         self._preserved = {register: Temp(register.file) for register in preserved}
@@ -96,20 +96,11 @@ class HostCall:
 
     def storage(self) -> Iterator[Storage]:
         """Yield the program's arrays, and the one that holds its spill slots."""
-        yield from map(self._storage, self._function.arrays)
+        yield from (array_storage(self._function, array) for array in self._function.arrays)
         if self.spill_bytes:
-            named = (*self._function.arrays, *self._function.signature.parameters)
-            taken = {item.name for item in named}
-            name = "spill"
-            while name in taken:
-                name += "_"
+            name = unused_name(self._function, "spill")
             length = max(self.spill_bytes, self._frame_size) * self._cores // SLOT_BYTES
             yield Storage(name, Element.I32, Role.LOCAL, (0,), self._first_slot, length)
-
-    def _storage(self, array: ir.Array) -> Storage:
-        length = math.prod(array.shape or ()) if array.role in (Role.TABLE, Role.LOCAL) else None
-        address = self._function.fixed.get(array)
-        return Storage(array.name, array.element, array.role, (0,), address, length, array.data or ())
 
     def _lay_out_frame(self) -> FrameArea:
         return FrameArea(self._first_slot)
@@ -139,15 +130,7 @@ class HostCall:
 
     def _receive(self, temp: Temp) -> Region:
         """Record where an input arrives, and return any code that brings it into `temp`."""
-        what = self._function.inputs[temp].what
-        value: ArgumentValue
-        match what:
-            case ir.Array():
-                value = AddressOf(what.name)
-            case str():
-                value = Scalar(what)
-            case int():
-                value = what
+        value = argument_value(self._function.inputs[temp])
         if value not in self._locations:
             self._locations[value] = self._new_word()
         location = self._locations[value]
@@ -227,10 +210,10 @@ class StackCall(HostCall):
         address = ARRAY_ALIGNMENT
         for array in self._function.arrays:
             if array.role is Role.TABLE or (array.role is Role.LOCAL and array not in self._locals):
-                yield evolve(self._storage(array), address=address)
-                address += _align_up(self._size_of(array) + GAP)
+                yield evolve(array_storage(self._function, array), address=address)
+                address += align(self._size_of(array) + GAP)
             elif array not in self._locals:
-                yield self._storage(array)
+                yield array_storage(self._function, array)
 
     def _size_of(self, array: ir.Array) -> int:
         return math.prod(array.shape or ()) * self._machine.memory.stride(array.element)
@@ -239,12 +222,12 @@ class StackCall(HostCall):
         stack = self._machine.convention.stack
         assert stack
         self._locals: dict[ir.Array, int] = {}
-        self._depth = _align_up(self._frame_size)
+        self._depth = align(self._frame_size)
         for array in self._function.arrays:
             array_bytes = self._depth - self._frame_size
             if array.role is Role.LOCAL and array_bytes + self._size_of(array) <= MAX_STACK_ARRAY_BYTES:
                 self._locals[array] = self._depth
-                self._depth += _align_up(self._size_of(array))
+                self._depth += align(self._size_of(array))
         return FrameArea(0, {Temp(stack.file, "frame"): stack})
 
     def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
@@ -290,7 +273,3 @@ class StackCall(HostCall):
 
 def _value_of(parameter: Parameter) -> ArgumentValue:
     return AddressOf(parameter.name) if parameter.sizes else Scalar(parameter.name)
-
-
-def _align_up(size: int) -> int:
-    return -(-size // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
