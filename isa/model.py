@@ -17,7 +17,7 @@ from functools import cached_property
 
 from attrs import field, frozen
 
-from isa.meaning import Branch, Effect, Extent, Load, SetCount, SkipLoop, Store, VectorOp
+from isa.meaning import Branch, Effect, Extent, Halt, Load, SetCount, SkipLoop, Store, VectorOp
 from lang.diagnostics import Span
 from lang.signature import Element
 
@@ -232,6 +232,10 @@ class Instruction:
     @cached_property
     def branches(self) -> bool:
         return any(isinstance(effect, Branch | SkipLoop) for effect in self.effects)
+
+    @cached_property
+    def halts(self) -> bool:
+        return any(isinstance(effect, Halt) for effect in self.effects)
 
     @property
     def has_result(self) -> bool:

@@ -16,7 +16,6 @@ from asm.def_use import reads, writes
 from asm.flow import successors, targets
 from asm.program import Bundle, Program
 from backend.vliw.ddg import output_delay
-from isa.meaning import Halt
 from isa.model import HazardPolicy, Machine, delay
 from lang.diagnostics import Diagnostic
 
@@ -102,7 +101,7 @@ def _required_delays(program: Program, earlier: Bundle, later: Bundle) -> Iterat
     machine = program.machine
     results = {cell: operand for op in earlier.operations for operand, cell in writes(machine, op)}
     for op in later.operations:
-        if any(isinstance(effect, Halt) for effect in op.instruction.effects):
+        if op.instruction.halts:
             yield from (made.latency - 1 for cell, made in results.items() if cell.register == program.result)
         yield from (delay(results[cell], read) for read, cell in reads(machine, op) if cell in results)
         for written, cell in writes(machine, op):

@@ -8,7 +8,6 @@ from itertools import chain
 from asm import def_use
 from asm.flow import HardwareLoop, control_flow, successors
 from asm.program import Bundle, Operation, Program
-from isa.meaning import Halt
 from isa.model import Machine, Operand, Register
 
 
@@ -78,7 +77,7 @@ def _killed(machine: Machine, bundle: Bundle) -> set[Register]:
 
 def _live_at_halt(program: Program, bundle: Bundle) -> set[Register]:
     """Return the registers that the caller reads, if this bundle halts."""
-    if not any(isinstance(effect, Halt) for op in bundle.operations for effect in op.instruction.effects):
+    if not any(op.instruction.halts for op in bundle.operations):
         return set()
     result = [program.result] if isinstance(program.result, Register) else []
     return {*result, *program.machine.convention.preserved}

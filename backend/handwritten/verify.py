@@ -23,7 +23,6 @@ from backend.vliw.lir import (
 )
 from backend.vliw.packetizer import PackedBlock
 from backend.vliw.verify import IssueEvent, TaggedOperand, replay, require
-from isa.meaning import Halt
 from isa.model import Machine, Register
 
 _Contents = dict[Location, frozenset[Temp]]  # all the names of the value in each place
@@ -89,7 +88,7 @@ def check_allocation(lines: Sequence[Line], start: Iterable[tuple[Location, Temp
             label = _destination(line)
             if label in labels and isinstance(line, AllocatedInstr | LoopEnd):
                 work.append((labels[label], _apply_renames(contents, line.renames)))
-            if isinstance(line, AllocatedInstr) and _never_falls_through(line):
+            if isinstance(line, AllocatedInstr) and (line.always or line.operation.instruction.halts):
                 break
 
 
@@ -105,11 +104,6 @@ def _destination(line: Line) -> str | None:
     if isinstance(line, AllocatedInstr) and line.operation.instruction.branches:
         return line.instr.label
     return None
-
-
-def _never_falls_through(allocated: AllocatedInstr) -> bool:
-    effects = allocated.operation.instruction.effects
-    return allocated.always or any(isinstance(effect, Halt) for effect in effects)
 
 
 def _apply_renames(contents: _Contents, renames: Renames) -> _Contents:

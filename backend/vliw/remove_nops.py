@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from asm.program import Bundle
-from isa.meaning import Branch, Halt, SkipLoop
 from isa.model import HazardPolicy, Label, Machine
 
 
@@ -47,7 +46,4 @@ def _named_labels(bundles: Sequence[Bundle]) -> set[str]:
 
 
 def _transfers_control(bundle: Bundle) -> bool:
-    for operation in bundle.operations:
-        if any(isinstance(effect, Branch | SkipLoop | Halt) for effect in operation.instruction.effects):
-            return True
-    return False
+    return any(op.instruction.branches or op.instruction.halts for op in bundle.operations)
