@@ -102,6 +102,10 @@ class Diagnostic(Exception):
         return [note] if note and note.message not in self.message else []
 
 
+class LimitExceeded(Diagnostic):
+    """A run takes more steps, cycles or elements than it is allowed."""
+
+
 def syntax_error(summary: str, cause: str, span: Span, hint: str | None = None) -> Diagnostic:
     """Return a library parser's complaint, with a misleading character as the cause if it stopped at one."""
     note = _misleading_character(span, span.column - 1, span.column)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from lang import typed
 from lang.arithmetic import ArithmeticFault, Meaning, meaning, narrowing
-from lang.diagnostics import Diagnostic, Span
+from lang.diagnostics import Diagnostic, LimitExceeded, Span
 from lang.limits import MAX_STEPS, deep_recursion
 from lang.signature import Role, Values
 from lang.types import Number, Type
@@ -67,7 +67,7 @@ class _Interpreter:
         """Count work done, and stop the run if it passes the limit, or must within `ahead` more steps."""
         self.steps += steps
         if self.steps + ahead > MAX_STEPS:
-            raise Diagnostic(f"this run takes more than the limit of {MAX_STEPS:,} steps", span)
+            raise LimitExceeded(f"this run takes more than the limit of {MAX_STEPS:,} steps", span)
 
     # Statements
 

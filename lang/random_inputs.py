@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from lang.arithmetic import single
-from lang.diagnostics import Diagnostic, suggestion
+from lang.diagnostics import Diagnostic, LimitExceeded, suggestion
 from lang.inputs import Case, checked_inputs
 from lang.signature import Parameter, Role, Signature, Values
 from lang.sizes import shape_of
@@ -40,9 +40,9 @@ def seeded_case(
         inputs: Values = {p.name: _random_value(p, scalars, limits, rng) for p in signature.parameters}
         try:
             attempt(inputs)
+        except LimitExceeded:
+            raise  # tamer data would not make the run any smaller
         except Diagnostic as refusal:
-            if "limit" in refusal.message:
-                raise  # tamer data would not make the run any smaller
             refusals.append(refusal)
         else:
             return Case(inputs)

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from lang import syntax
 from lang.arithmetic import ArithmeticFault, meaning, single
-from lang.diagnostics import Diagnostic, Source, Span
+from lang.diagnostics import Diagnostic, LimitExceeded, Source, Span
 from lang.limits import MAX_ELEMENTS, deep_recursion
 from lang.signature import Parameter
 from lang.types import F32, I32, Number
@@ -29,7 +29,7 @@ def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, 
         shape.append(size)
     if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
         sizes = " x ".join(f"{size:,}" for size in shape)
-        raise Diagnostic(f"`{parameter.name}` would have {sizes} elements; the limit is {MAX_ELEMENTS:,}")
+        raise LimitExceeded(f"`{parameter.name}` would have {sizes} elements; the limit is {MAX_ELEMENTS:,}")
     return tuple(shape)
 
 

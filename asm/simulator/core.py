@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from asm import unit_automaton
 from asm.def_use import cell_name
 from asm.host import UNDEFINED, WRITABLE
-from asm.simulator.memory import BankImage, MachineFault
+from asm.simulator.memory import BankImage, LimitFault, MachineFault
 from asm.simulator.sequencer import ENERGY, FROZEN_CYCLES, INTERLOCK_CYCLES
 from asm.simulator.source import Translation
 from asm.simulator.vector_units import VectorUnits
@@ -21,7 +21,7 @@ from lang.signature import Element
 Transitions = dict[tuple[int, unit_automaton.State], unit_automaton.State]
 
 
-class CycleLimitFault(MachineFault):
+class CycleLimitFault(LimitFault):
     """The run is certain to pass its limit of cycles."""
 
 

@@ -25,6 +25,10 @@ class MachineFault(Exception):
     """The running program broke a rule. The simulator adds the place."""
 
 
+class LimitFault(MachineFault):
+    """The running program asks for more than the simulator allows."""
+
+
 class BankImage:
     """The contents of one bank during a run.
 

@@ -11,11 +11,11 @@ from attrs import frozen
 from asm.def_use import Cell, cell_name, reads, writes
 from asm.program import Operation
 from asm.simulator.core import UNDEFINED_VALUE, Core, CycleLimitFault
-from asm.simulator.memory import BankImage, MachineFault
+from asm.simulator.memory import BankImage, LimitFault, MachineFault
 from asm.simulator.sequencer import FROZEN_CYCLES, HALTED, INTERLOCK_CYCLES
 from asm.simulator.shared_memory import SharedMemory
 from asm.simulator.translate import duration
-from lang.diagnostics import Diagnostic
+from lang.diagnostics import Diagnostic, LimitExceeded
 
 SOURCE_NAME = "<bundles>"  # what tracebacks call the translated source
 _LIMIT_HINT = "--max-cycles sets the limit"
@@ -137,9 +137,9 @@ class Execution:
                 changes[cell_name(machine, cell)] = None if value is UNDEFINED_VALUE else value
         return changes
 
-    def _limit_error(self, core: Core) -> Diagnostic:
+    def _limit_error(self, core: Core) -> LimitExceeded:
         message = f"the kernel is still running after the limit of {self.limit:,} cycles"
-        return Diagnostic(message, self.program.bundles[core.next].span, _LIMIT_HINT)
+        return LimitExceeded(message, self.program.bundles[core.next].span, _LIMIT_HINT)
 
     def _locate_fault(self, fault: Exception) -> Exception:
         """Return a fault as an error at the operation whose translated line raised it."""
@@ -159,7 +159,8 @@ class Execution:
                 hint = "registers start undefined; `.kernel` declares the inputs, and `.argument` places them"
         where = f"core {core.index}, bundle {number}" if len(self.cores) > 1 else f"bundle {number}"
         span = operation.span if operation else self.program.bundles[number].span
-        return Diagnostic(f"{message} ({where}, after {core.steps} have run)", span, hint)
+        error = LimitExceeded if isinstance(fault, LimitFault) else Diagnostic
+        return error(f"{message} ({where}, after {core.steps} have run)", span, hint)
 
 
 def _undefined_reads(core: Core, operation: Operation) -> list[str]:

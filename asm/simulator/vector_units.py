@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from asm.host import READ_ONLY, UNDEFINED, WRITABLE
 from asm.program import Program
-from asm.simulator.memory import BankImage, MachineFault
+from asm.simulator.memory import BankImage, LimitFault, MachineFault
 from asm.simulator.sequencer import ENERGY, FROZEN_CYCLES, INTERLOCK_CYCLES
 from isa.meaning import Apply, Expr, Extent, Literal, Ref, VectorOp, inputs, refs
 from isa.model import WORD_BYTES, Instruction
@@ -118,7 +118,7 @@ class VectorUnits:
             raise MachineFault(f"this has a size of {min(operands[size] for size in extent.sizes)}")
         count = math.prod(operands[size] for size in extent.sizes)
         if count > MAX_ELEMENTS:
-            raise MachineFault(f"this takes {count:,} elements, and the limit is {MAX_ELEMENTS:,}")
+            raise LimitFault(f"this takes {count:,} elements, and the limit is {MAX_ELEMENTS:,}")
         space, start, end = _footprint(extent, operands)
         if space and start < end and not 0 <= start <= end <= len(self.scratchpads[space]):
             words = len(self.scratchpads[space])

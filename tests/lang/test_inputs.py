@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from lang.diagnostics import Diagnostic
+from lang.diagnostics import Diagnostic, LimitExceeded
 from lang.inputs import read_cases
 from lang.interpreter import interpret
 from lang.outputs import difference, nested
@@ -74,6 +74,18 @@ def test_outputs_nest_and_compare():
     assert nested(SIGNATURE, READ, {"y": [1.0, 2.0]}) == {"y": [[1.0, 2.0]]}
     assert difference(SIGNATURE, READ, {"y": [1.00001, float("nan")]}, want) is None
     assert difference(SIGNATURE, READ, {"y": [1.0, 2.0]}, want) == "y[0][1] is 2.0, but should be nan"
+
+
+def test_seeded_data_avoids_faults_in_an_array_named_limit():
+    kernel = checked("kernel k(at: i32[1], out limit: i32[16]) { limit[at[0]] = 1 }")
+    case = seeded_case(kernel.signature, {}, 1, lambda inputs: interpret(kernel, inputs))
+    assert 0 <= case.inputs["at"][0] < 16
+
+
+def test_seeded_data_is_not_made_again_for_a_run_that_passes_a_limit():
+    kernel = checked("kernel k(n: i32, out y: i32[1]) { for i in 0..n { y[0] = i } }")
+    with pytest.raises(LimitExceeded, match="steps"):
+        seeded_case(kernel.signature, {"n": "2000000000"}, 1, lambda inputs: interpret(kernel, inputs))
 
 
 def test_seeded_data_repeats_and_avoids_faults():
