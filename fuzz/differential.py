@@ -30,7 +30,7 @@ from kc.views.html.page import render_page
 from kc.views.listing import render_listing
 from kc.views.terminal import WIDTH, plain
 from lang import typed
-from lang.arithmetic import Number, single
+from lang.arithmetic import single
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
 from lang.interpreter import interpret
@@ -38,6 +38,7 @@ from lang.middle.lower import lower
 from lang.outputs import difference
 from lang.signature import Element, Role, Signature, Values
 from lang.sizes import shape_of
+from lang.types import Number
 
 SEEDS_PER_MACHINE = 8  # loading a machine costs more than compiling a small kernel for it
 ENOUGH_OPERATIONS = 10_000  # a deep nest has shown all that it can before n is large

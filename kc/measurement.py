@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from attrs import frozen
 
 from asm.program import Program
-from lang.arithmetic import Number
 from lang.signature import Role, Values
 from lang.sizes import shape_of
+from lang.types import Number
 
 
 @frozen

@@ -14,8 +14,7 @@ from functools import cache
 from typing import Any
 
 from lang.signature import Element
-from lang.types import I32, Type
-from lang.types import Number as Number
+from lang.types import I32, Number, Type
 
 Meaning = Callable[..., Any]
 Meanings = dict[tuple[str, int], Meaning]  # by spelling and number of arguments

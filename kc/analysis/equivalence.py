@@ -11,12 +11,12 @@ from attrs import evolve, frozen
 from asm.program import Program
 from asm.simulator import Simulator
 from backend.result import GeneratedCode
-from lang.arithmetic import Number
 from lang.diagnostics import Diagnostic
 from lang.inputs import Case
 from lang.outputs import difference
 from lang.random_inputs import seeded_case
 from lang.signature import Signature, Values
+from lang.types import Number
 
 MOST_SIZES = 24  # small sizes that are tried, however deep the pipeline
 
