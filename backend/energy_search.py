@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import operator
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -17,7 +16,7 @@ from asm.simulator import Simulator
 from lang.diagnostics import Diagnostic
 from lang.random_inputs import seeded_case
 from lang.signature import Element, Values
-from lang.sizes import shape_of
+from lang.sizes import shape_of, sizing_scalars
 
 SIZES = (32, 256)  # for every parameter on which an array's size depends
 MOST_ELEMENTS = 50_000
@@ -37,9 +36,7 @@ def least_energy(programs: Sequence[Program]) -> int | None:
 
 def _cases(simulator: Simulator) -> Iterator[Values]:
     signature = simulator.program.signature
-    scalars = [p.name for p in signature.parameters if not p.sizes and p.element is Element.I32]
-    sizes = " ".join(size for parameter in signature.parameters for size in parameter.sizes)
-    sizing = [name for name in scalars if name in re.findall(r"\w+", sizes)]
+    sizing = [p.name for p in sizing_scalars(signature) if p.element is Element.I32]
     for size in SIZES if sizing else SIZES[:1]:
         with suppress(Diagnostic):
             shapes = (shape_of(parameter, dict.fromkeys(sizing, size)) for parameter in signature.parameters)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import random
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -13,7 +12,7 @@ from lang.arithmetic import single
 from lang.diagnostics import Diagnostic, LimitExceeded, suggestion
 from lang.inputs import Case, checked_inputs
 from lang.signature import Parameter, Role, Signature, Values
-from lang.sizes import shape_of
+from lang.sizes import shape_of, sizing_scalars
 from lang.types import Number
 
 _SIZES = (32, 16, 8, 4, 64, 256, 1024, 4096, 1)  # tried in turn for the parameters that size arrays
@@ -58,8 +57,7 @@ def seeded_scalars(signature: Signature, settings: Mapping[str, str], seed: int)
         if name not in parameters:
             message = f"--set {name}: `{signature.name}` has no such scalar parameter"
             raise Diagnostic(message, hint=suggestion(name, parameters))
-    sizes = " ".join(" ".join(parameter.sizes) for parameter in signature.parameters)
-    sizing = set(re.findall(r"\w+", sizes)) - set(settings)
+    sizing = {p.name for p in sizing_scalars(signature) if p.name not in settings}
     given = {name: rng.randint(*_SMALL) for name in parameters}
     given |= {name: _parse_setting(text) for name, text in settings.items()}
 

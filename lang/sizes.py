@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -10,7 +11,7 @@ from lang import syntax
 from lang.arithmetic import ArithmeticFault, meaning, single
 from lang.diagnostics import Diagnostic, LimitExceeded, Source, Span
 from lang.limits import MAX_ELEMENTS, deep_recursion
-from lang.signature import Parameter
+from lang.signature import Parameter, Signature
 from lang.types import F32, I32, Number
 
 
@@ -31,6 +32,13 @@ def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, 
         sizes = " x ".join(f"{size:,}" for size in shape)
         raise LimitExceeded(f"`{parameter.name}` would have {sizes} elements; the limit is {MAX_ELEMENTS:,}")
     return tuple(shape)
+
+
+def sizing_scalars(signature: Signature) -> list[Parameter]:
+    """Return the scalar parameters on which the size of some array depends."""
+    sizes = " ".join(size for parameter in signature.parameters for size in parameter.sizes)
+    names = set(re.findall(r"\w+", sizes))
+    return [p for p in signature.parameters if not p.sizes and p.name in names]
 
 
 @lru_cache(maxsize=256)

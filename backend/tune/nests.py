@@ -62,9 +62,7 @@ def work_shares(kernel: Kernel, roots: list[Loop], sizes: TypicalSizes) -> dict[
     for loop in ir.loops(kernel.body):
         for child in ir.child_loops(loop.body):
             frequency[child] = frequency[loop] * trips[child]
-    work = {}
-    for root in roots:
-        work[root] = 1 + sum(frequency[loop] * len(loop.body) for loop in ir.loops((root,)))
+    work = {root: 1 + sum(frequency[loop] * len(loop.body) for loop in ir.loops((root,))) for root in roots}
     total = sum(work.values())
     return {root: operations / total for root, operations in work.items()}
 
@@ -128,11 +126,8 @@ def _shared_locals(root: Loop, kernel: Kernel) -> list[Place]:
     inside = list(ir.walk(root.body))
     outside = set(ir.walk(kernel.body)).difference(inside)
     used_outside = {node.place.array for node in outside if isinstance(node, MemoryAccess)}
-    places = []
-    for array, accesses in written_arrays(inside).items():
-        if array.role is Role.LOCAL and array in used_outside:
-            places.append(accesses[0].place)
-    return places
+    places = [accesses[0].place for accesses in written_arrays(inside).values()]
+    return [place for place in places if place.array.role is Role.LOCAL and place.array in used_outside]
 
 
 def _live_ins(root: Loop, affine: AffineAnalysis) -> list[Value]:

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from lang.middle.algebra import ZERO
 from lang.middle.builder import IRBuilder, Substitution
-from lang.middle.ir import Array, Intrinsic, Kernel, Loop, Node, Operand, Store, operands, walk
+from lang.middle.ir import Array, Body, Intrinsic, Kernel, Loop, Node, Operand, Store, operands, walk
 
 
 def hoist_intrinsics(kernel: Kernel) -> Kernel:
@@ -56,7 +56,7 @@ class _Hoister(IRBuilder):
         return all(self.depth(operand) < depth for operand in operands(node))
 
 
-def _count_writes(body: tuple[Node, ...]) -> Counter[Array]:
+def _count_writes(body: Body) -> Counter[Array]:
     """Count the stores and intrinsics that write each array."""
     nodes = (node for node in walk(body) if isinstance(node, Store | Intrinsic))
     return Counter((node.writes if isinstance(node, Intrinsic) else node).place.array for node in nodes)

@@ -63,9 +63,8 @@ def cut(build: Emitter, value: Tensor, axis: int, start: Operand, size: int) -> 
     args = list(value.args)
     if not isinstance(value, Product):
         args = [cut(build, arg, axis, start, size) for arg in args]
-    elif (
-        len(value_type.shape) == MATRIX
-    ):  # an outer product takes its rows from one factor, its columns from the other
+    elif len(value_type.shape) == MATRIX:
+        # An outer product takes its rows from one factor, its columns from the other.
         args[axis] = cut(build, args[axis], 0, start, size)
     else:
         side = matrix_side(value)

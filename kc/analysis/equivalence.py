@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
@@ -16,6 +15,7 @@ from lang.inputs import Case
 from lang.outputs import difference
 from lang.random_inputs import seeded_case
 from lang.signature import Signature, Values
+from lang.sizes import sizing_scalars
 from lang.types import Number
 
 MOST_SIZES = 24  # small sizes that are tried, however deep the pipeline
@@ -62,9 +62,7 @@ def random_cases(
     """Return a case of the usual size, and each small one that the original takes, to try every path."""
     signature = original.program.signature
     cases = [seeded_case(signature, settings, seed, original.run)]
-    sizes = " ".join(size for parameter in signature.parameters for size in parameter.sizes)
-    scalars = {parameter.name for parameter in signature.parameters if not parameter.sizes}
-    sizing = sorted(scalars.intersection(re.findall(r"\w+", sizes)).difference(settings))
+    sizing = [p.name for p in sizing_scalars(signature) if p.name not in settings]
     if not sizing:
         return cases
     longest = max(result.stages + 2 * result.expansion for result in generated.loops)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -57,7 +58,7 @@ class Scope:
         self._items = items
         self._resolve = resolve
         self.kernels = kernels  # the file's, which are not in scope: they are known only for messages
-        self._blocks: list[dict[str, _Declaration]] = [{}]
+        self._declared: ChainMap[str, _Declaration] = ChainMap()  # a map for each block, innermost first
         self._base = depth
         self.depth = depth
         self.loops = 0
@@ -65,15 +66,14 @@ class Scope:
 
     def declare(self, name: syntax.Name, entity: Entity, binding: Binding) -> None:
         """Add a name to the innermost block, which must not have it already."""
-        if name.name in self._blocks[-1]:
-            raise redeclaration_error(name, self._blocks[-1][name.name].span)
-        self._blocks[-1][name.name] = _Declaration(entity, name.span, binding)
+        if name.name in self._declared.maps[0]:
+            raise redeclaration_error(name, self._declared[name.name].span)
+        self._declared[name.name] = _Declaration(entity, name.span, binding)
 
     def find(self, name: syntax.Name) -> Entity | None:
         """Return what the name means here, if anything."""
-        for block in reversed(self._blocks):
-            if name.name in block:
-                return block[name.name].entity
+        if name.name in self._declared:
+            return self._declared[name.name].entity
         return self._resolve(name) if name.name in self._items else None
 
     def lookup(self, name: syntax.Name, also: Iterable[str] = ()) -> Entity:
@@ -85,24 +85,19 @@ class Scope:
             raise Diagnostic(f"`{name.name}` is a built-in, not a value", name.span, hint)
         if name.name in unsupported.NAMES:
             raise Diagnostic(f"`{name.name}` is not in the language", name.span, unsupported.NAMES[name.name])
-        known = [*also, *self._items]
-        for block in self._blocks:
-            known += block
+        known = [*also, *self._items, *self._declared]
         raise Diagnostic(f"`{name.name}` is not defined", name.span, suggestion(name.name, known))
 
     def binding(self, name: str) -> Binding:
         """Return how a name was declared, taking any of the file's own items for a constant."""
-        for block in reversed(self._blocks):
-            if name in block:
-                return block[name].binding
-        return Binding.CONSTANT
+        return self._declared[name].binding if name in self._declared else Binding.CONSTANT
 
     @contextmanager
     def block(self) -> Iterator[None]:
         """Open a block, whose names are forgotten when it ends."""
-        self._blocks.append({})
+        self._declared = self._declared.new_child()
         yield
-        self._blocks.pop()
+        self._declared = self._declared.parents
 
     @contextmanager
     def node(self, span: Span) -> Iterator[None]:

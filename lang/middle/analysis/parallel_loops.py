@@ -34,8 +34,7 @@ def analyse_parallelism(loop: Loop, affine: AffineAnalysis, fast_math: bool) -> 
         private.append(dependence.source.place.array)
     reductions = {}
     for carried in loop.carried:
-        is_induction = affine.steps(carried) is not None
-        if is_induction:
+        if affine.steps(carried) is not None:  # it is an induction
             continue
         name = f"`{carried.value.name}`" if carried.value.name else "a value"
         opcode = _reduction_opcode(carried, loop)

@@ -151,9 +151,8 @@ def value_ranges(kernel: Kernel) -> Ranges:
 
 def _loaded_range(load: Load) -> Range:
     array = load.place.array
-    entries = (
-        Range(int(min(array.data)), int(max(array.data))) if array.data else Range(*array.element.limits)
-    )
+    values = array.data or array.element.limits
+    entries = Range(int(min(values)), int(max(values)))
     return entries if load.guard is None else entries | _FALSE
 
 
