@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterator
 
@@ -17,6 +16,7 @@ from kc.views.text import FAINT, Lines, fact, heading, wrap
 from lang.diagnostics import Diagnostic
 from lang.limits import MAX_ELEMENTS
 from lang.signature import Role
+from lang.sizes import sizing_scalars
 from lang.typed import bracketed
 
 
@@ -77,9 +77,7 @@ def _describe_array(program: Program, array: Storage, bank: int) -> str:
 
 def _render_capacity(program: Program) -> Lines:
     """Yield the greatest value that the size parameters can all have, if the banks limit it."""
-    parameters = program.signature.parameters
-    words = set(re.findall(r"\w+", " ".join(size for parameter in parameters for size in parameter.sizes)))
-    names = [parameter.name for parameter in parameters if parameter.name in words and not parameter.sizes]
+    names = [parameter.name for parameter in sizing_scalars(program.signature)]
     # The least size that fits need not be 1, since a size such as `n - 4` must not be negative.
     start = next((2**k for k in range(16) if _fits(program, names, 2**k)), None)
     if names and start:
