@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from asm.program import Operation
-from isa.model import OWN, PE, Machine, Operand, Output, Register, RegisterKind, ResultKind, Value
+from isa.model import OWN, PE, Machine, Operand, Output, Register, ResultKind, Value
 
 
 class Cell(NamedTuple):
@@ -30,8 +30,7 @@ def cells_of(machine: Machine, pe: PE | None, operand: Operand, value: Value) ->
     """Return all the cells of an operand. A mesh result always includes the PE's output register."""
     if not isinstance(value, Register | Output):
         return []
-    lanes = operand.kind.lanes if isinstance(operand.kind, RegisterKind) else 1
-    cells = [cell_of(machine, pe, value, lane) for lane in range(lanes)]
+    cells = [cell_of(machine, pe, value, lane) for lane in range(operand.lanes)]
     return [Cell(None, pe), *cells] if isinstance(operand.kind, ResultKind) and value != OWN else cells
 
 

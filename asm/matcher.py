@@ -215,10 +215,7 @@ def register_names(machine: Machine) -> dict[str, Register]:
 def _fits_ranges_and_pe(operation: Operation) -> bool:
     instruction = operation.instruction
     for operand, value in zip(instruction.operands, operation.values, strict=True):
-        if (
-            isinstance(operand.kind, ImmediateKind)
-            and isinstance(value, int)
-            and not operand.kind.holds(value)
-        ):
+        kind = operand.kind
+        if isinstance(kind, ImmediateKind) and isinstance(value, int) and not kind.holds(value):
             return False
     return instruction.pes is None or operation.pe in instruction.pes

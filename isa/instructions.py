@@ -316,7 +316,7 @@ def _describe_misuse(operand: Operand, is_target: bool, lanes: set[int]) -> str 
         return "is assigned, so it must be a register or a result"
     if isinstance(kind, ResultKind) and (operand.read or operand.conditional):
         return "is a result, so it is always written and never read"
-    if max(lanes, default=0) >= (kind.lanes if isinstance(kind, RegisterKind) else 1):
+    if max(lanes, default=0) >= operand.lanes:
         return f"has no register number {max(lanes)}"
     return None
 

@@ -152,6 +152,11 @@ class Operand:
     bypass: bool = False  # a value takes one cycle from a writer to a reader when both have this
     advance: int = 0  # if read: cycles of the writer's latency that it need not wait (LLVM's ReadAdvance)
 
+    @property
+    def lanes(self) -> int:
+        """Return how many values it holds, which is one unless it is a pair or a quad."""
+        return self.kind.lanes if isinstance(self.kind, RegisterKind) else 1
+
 
 def delay(written: Operand, read: Operand) -> int:
     """Return the least number of cycles from a writer's issue to its reader's."""

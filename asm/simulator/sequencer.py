@@ -78,9 +78,7 @@ class Sequencer:
         """Return the cycles that each iteration is sure to take, so that a hopeless run stops at once."""
         numbers = range(loop.first, loop.last + 1)
         for number in numbers:
-            for operation in self.program.bundles[number].operations:
-                if any(
-                    isinstance(effect, Branch | SkipLoop | Halt) for effect in operation.instruction.effects
-                ):
-                    return 0
+            effects = self.program.bundles[number].effects
+            if any(isinstance(effect, Branch | SkipLoop | Halt) for effect in effects):
+                return 0
         return len([number for number in numbers if self.flow.around[number][-1] == loop])

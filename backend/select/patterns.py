@@ -16,7 +16,7 @@ from attrs import frozen
 
 from isa import meaning, model
 from isa.meaning import Apply, Assign, Branch, Expr, Literal, Ref
-from isa.model import ImmediateKind, Instruction, Machine, RegisterKind, SourceKind
+from isa.model import ImmediateKind, Instruction, Machine, SourceKind
 from lang.middle.algebra import NEUTRAL
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
@@ -190,7 +190,7 @@ class PatternTable:
             return OperandSlot(None, kind)
         if isinstance(kind, SourceKind):
             return OperandSlot(self._class_of(operand), kind.immediate, kind.free_zero)
-        return OperandSlot(self._class_of(operand), lanes=_lanes_of(operand), tied=operand.written)
+        return OperandSlot(self._class_of(operand), lanes=operand.lanes, tied=operand.written)
 
     def _class_of(self, operand: model.Operand) -> str:
         """Return an operand's register class. One that names no file has the one class that a mesh has."""
@@ -210,7 +210,7 @@ class PatternTable:
 
     def _add_computation(self, desc: InstrDesc, assign: Assign) -> None:
         target = assign.target
-        if _lanes_of(desc.instruction.operand(target.name)) > 1:
+        if desc.instruction.operand(target.name).lanes > 1:
             return  # no value of the IR fills a register pair
         trees = list(_specialisations(assign.value))
         if assign.guard is not None:
@@ -237,10 +237,6 @@ class PatternTable:
 
 def _file_of(operand: model.Operand) -> str | None:
     return None if isinstance(operand.kind, ImmediateKind | model.LabelKind) else operand.kind.file
-
-
-def _lanes_of(operand: model.Operand) -> int:
-    return operand.kind.lanes if isinstance(operand.kind, RegisterKind) else 1
 
 
 def _index_key(tree: Expr) -> tuple[str, str]:
