@@ -186,6 +186,7 @@ class _IISearch:
             return schedule_by_deadline(self.graph, ii, self.swing_order)
         if scheduler == "ims":
             return schedule_iteratively(self.graph, ii, self.budget_ratio)
+        assert scheduler == "slack", f"there is no scheduler `{scheduler}`"
         return schedule_by_slack(self.graph, ii, self.budget_ratio)
 
     def offer(self, schedule: Schedule, scheduler: str) -> bool:
