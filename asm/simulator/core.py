@@ -14,7 +14,6 @@ from asm.simulator.sequencer import ENERGY, FROZEN_CYCLES, INTERLOCK_CYCLES
 from asm.simulator.source import Translation
 from asm.simulator.vector_units import VectorUnits
 from asm.wording import counted
-from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import RUNTIME, bits_float, float_bits
 from lang.signature import Element
 
@@ -160,12 +159,20 @@ class Core:
 
     def issue(self, number: int) -> None:
         """Give a bundle its units, or raise an error if they are not free."""
+        if not self._try_issue(number):
+            unit_automaton.issue(self.program.machine, self.units, self.program.bundles[number].operations)
+
+    def _try_issue(self, number: int) -> bool:
+        """Give a bundle its units if they are free, and return whether they were."""
         key = (number, self.units)
         if key not in self.transitions:
-            self.transitions[key] = unit_automaton.issue(
-                self.program.machine, self.units, self.program.bundles[number].operations
-            )
+            operations = self.program.bundles[number].operations
+            after = unit_automaton.try_issue(self.program.machine, self.units, operations)
+            if after is None:
+                return False
+            self.transitions[key] = after
         self.units = self.transitions[key]
+        return True
 
     def _pause(self, cycles: int) -> None:
         self.state[INTERLOCK_CYCLES] += cycles
@@ -175,13 +182,9 @@ class Core:
     def stall(self, number: int, cycles: int) -> int:
         """Wait that many cycles for operands, and then for units. Return the whole wait."""
         self._pause(cycles)
-        while self.translation.holds_units:
-            try:
-                self.issue(number)
-                break
-            except Diagnostic:
-                self._pause(1)
-                cycles += 1
+        while self.translation.holds_units and not self._try_issue(number):
+            self._pause(1)
+            cycles += 1
         return cycles
 
     # Control

@@ -17,7 +17,6 @@ from asm.def_use import Cell, reads, writes
 from asm.program import Bundle, Operation
 from isa.meaning import Load, Store, VectorOp
 from isa.model import HazardPolicy, Instruction, Machine, Operand, delay
-from lang.diagnostics import Diagnostic
 
 
 class _Write(NamedTuple):
@@ -115,14 +114,10 @@ class Stopwatch:
     def _wait_for_units(self, operations: Sequence[Operation]) -> None:
         if self._held == unit_automaton.IDLE and not _holds_units(operations):
             return
-        while True:
-            try:
-                self._held = unit_automaton.issue(self.machine, self._held, operations)
-            except Diagnostic:
-                assert self._held != unit_automaton.IDLE, "a bundle needs more units than there are"
-                self._pause(1)
-            else:
-                return
+        while (held := unit_automaton.try_issue(self.machine, self._held, operations)) is None:
+            assert self._held != unit_automaton.IDLE, "a bundle needs more units than there are"
+            self._pause(1)
+        self._held = held
 
     def _start_work(self, instruction: Instruction) -> None:
         """Wait for a vector unit, and hold it for as long as selection found that the work takes."""

@@ -17,7 +17,6 @@ from asm.flow import successors, targets
 from asm.program import Bundle, Program
 from backend.vliw.ddg import output_delay
 from isa.model import HazardPolicy, Machine, delay
-from lang.diagnostics import Diagnostic
 
 _BEFORE, _AFTER = "before", "after"
 _Gap = tuple[str, int]  # a side of a bundle, and its number
@@ -90,10 +89,7 @@ def _try_issue(machine: Machine, held: unit_automaton.State, bundle: Bundle) -> 
     A bundle that no wait can help is an error.
     """
     unit_automaton.issue(machine, unit_automaton.IDLE, bundle.operations)
-    try:
-        return unit_automaton.issue(machine, held, bundle.operations)
-    except Diagnostic:
-        return None
+    return unit_automaton.try_issue(machine, held, bundle.operations)
 
 
 def _required_delays(program: Program, earlier: Bundle, later: Bundle) -> Iterator[int]:
