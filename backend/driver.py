@@ -46,6 +46,7 @@ class Compilation:
 
     machine: Machine
     options: Options
+    strategy: Strategy
     lowered: ir.Kernel
     optimised: ir.Kernel
     code: MachineFunction
@@ -97,7 +98,7 @@ def compile_once(
     code = select_instructions(kernel, machine, strategy.compact)
     generated = backend.generate(code, strategy.max_stages)
     notes = (*strategy.notes, *core_notes)
-    return _finish(Compilation(machine, options, lowered, kernel, code, generated, notes))
+    return _finish(Compilation(machine, options, strategy, lowered, kernel, code, generated, notes))
 
 
 def regenerate(earlier: Compilation, strategy: Strategy, progress: Progress) -> Compilation | DoesNotFit:

@@ -9,7 +9,7 @@ Three choices are made, each by trying its candidates in order:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from attrs import evolve
@@ -39,7 +39,7 @@ def compile_kernel(
     if options.objective == "energy":
         result = _least_energy(lowered, machine, options, progress)
     else:
-        result = _fastest_that_fits(lowered, machine, options, progress)
+        result = _fastest_that_fits(lowered, machine, _fastest_to_smallest(machine, options), progress)
 
     if isinstance(result, DoesNotFit):
         limit = Note(f"`{machine.name}` holds {machine.max_bundles}", machine.rules.get("core.max_bundles"))
@@ -60,11 +60,11 @@ def _lower_with_largest_tiles(checked: typed.Kernel, machine: Machine, options: 
 
 
 def _fastest_that_fits(
-    lowered: ir.Kernel, machine: Machine, options: Options, progress: Progress
+    lowered: ir.Kernel, machine: Machine, strategies: Iterable[Strategy], progress: Progress
 ) -> Compilation | DoesNotFit:
     """Return the first program that fits, or else the smallest of those that do not."""
     failures = []
-    for strategy in _fastest_to_smallest(machine, options):
+    for strategy in strategies:
         result = compile_once(lowered, machine, strategy, progress)
         if isinstance(result, DoesNotFit):
             result = _with_shallower_pipelines(result, strategy, progress)
@@ -132,23 +132,36 @@ def _least_energy(
 ) -> Compilation | DoesNotFit:
     from backend.energy_search import least_energy
 
-    fastest = _fastest_that_fits(lowered, machine, evolve(options, objective="time"), progress)
-    results = [fastest]
+    for_time = _fastest_to_smallest(machine, evolve(options, objective="time"))
+    fastest = _fastest_that_fits(lowered, machine, for_time, progress)
+    if isinstance(fastest, DoesNotFit):
+        return fastest
+
+    results: list[Compilation | DoesNotFit] = [fastest]
     for candidate in _energy_options(options):
+        # What was too large when compiled for time is not worth the longer search for energy.
+        strategies = [
+            s for s in _fastest_to_smallest(machine, candidate) if _is_as_small(s, fastest.strategy)
+        ]
         with suppress(Diagnostic):  # code that this machine cannot run leaves the choice to the others
-            results.append(_fastest_that_fits(lowered, machine, candidate, progress))
-    if machine.grid and isinstance(fastest, Compilation):
+            results.append(_fastest_that_fits(lowered, machine, strategies, progress))
+    if machine.grid:
         # The tuner's estimates leave routing out, so the fastest code is also mapped for energy.
         with suppress(Diagnostic):
             results.append(regenerate(fastest, Strategy(options, machine.max_bundles), progress))
 
     fitting = [result for result in results if isinstance(result, Compilation)]
-    if not fitting:
-        return fastest
     if (best := least_energy([each.generated.program for each in fitting])) is not None:
         return fitting[best]
     # Nothing could be measured, so the compiler's own estimates decide.
-    return next((each for each in fitting if each is not fastest), fitting[0])
+    return next((each for each in fitting if each is not fastest), fastest)
+
+
+def _is_as_small(strategy: Strategy, other: Strategy) -> bool:
+    """Return whether a strategy gives up at least as much for size as another does."""
+    if strategy.options.pipeline and not other.options.pipeline:
+        return False
+    return strategy.unroll_room <= other.unroll_room and (strategy.compact or not other.compact)
 
 
 def _energy_options(options: Options) -> Iterator[Options]:

@@ -84,8 +84,8 @@ class Terms:
     def equate(self, one: Value, other: Value, since: int) -> Value:
         """Make two ways of computing a value give the same term from now on, and return that term.
 
-        Only a term made `since` that serial number can be given up, because nothing holds it yet. The later of
-        the two goes, since the earlier may be one of its operands.
+        Only a term made `since` that serial number can be given up, because nothing holds it yet. The later
+        of the two goes, since the earlier may be one of its operands.
         """
         if isinstance(one, Term) and isinstance(other, Term) and one.serial < other.serial:
             one, other = other, one

@@ -53,3 +53,10 @@ def test_a_candidate_that_is_too_large_leaves_those_that_fit(monkeypatch):
     monkeypatch.setattr(VliwBackend, "generate", only_the_fastest_fits)
     fast, thrifty = energies("vecadd", "sc140")
     assert thrifty == fast
+
+
+def test_a_kernel_that_barely_fits_still_compiles_for_energy():
+    checked = check(read_source(str(SAMPLES.parent / "codec/hamming.k")))
+    compilation = compile_kernel(checked, load_machine("openedge"), Options(objective="energy", effort="low"))
+    inputs = seeded_case(checked.signature, {"n": "5"}, 3).inputs
+    assert Simulator(compilation.generated.program).run(inputs).outputs == interpret(checked, inputs)
