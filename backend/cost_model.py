@@ -28,6 +28,8 @@ class Heuristics:
     variable_entry_cycles: float = 4
     # That branch is charged for this share of its penalty, since it is not always taken.
     taken_share: float = 0.5
+    # Where paths join at the end of a loop, little else can share the bundle that closes it.
+    closing_cycles: float = 1
 
 
 HEURISTICS = Heuristics()
@@ -80,6 +82,8 @@ class CostModel(ABC):
                 total += Cost(self._cycles(part), self._energy(part), self._cycles(part))
             elif isinstance(part, mir.Loop):
                 total += self._loop_cost(part, trips, timings)
+            else:
+                total += self._if_cost(part, trips, timings)
         return total
 
     def timing_at(self, loop: mir.Loop, ii: float) -> LoopTiming:
@@ -106,11 +110,24 @@ class CostModel(ABC):
         entry = self._entry_cycles(loop)
         if not loop.innermost:
             inner = self.cost(loop.body, trips, timings)
+            if any(isinstance(part, mir.If) for part in loop.body):
+                inner += Cost(cycles=HEURISTICS.closing_cycles)
             return Cost(count * inner.cycles + entry, count * inner.energy, inner.size + entry)
         length = self._cycles(loop.block)
         timing = timings.get(loop) or LoopTiming(length, length, length)
         drain = min(count, 1) * max(0, timing.latency - timing.ii)  # a count below 1 is a chance of running
         return Cost(count * timing.ii + drain + entry, count * self._energy(loop.block), timing.size + entry)
+
+    def _if_cost(
+        self, region: mir.If, trips: Mapping[mir.Loop, float], timings: Mapping[mir.Loop, LoopTiming]
+    ) -> Cost:
+        inner, share = self.cost(region.body, trips, timings), region.likelihood
+        # A body that lies out of line takes a branch to reach, and a jump to leave.
+        taken = 2 * share if region.decision.enters else 1 - share
+        branched = Cost(
+            share * inner.cycles + taken * self.machine.branch_penalty, share * inner.energy, inner.size
+        )
+        return self.cost((region.test,), trips, timings) + branched
 
     def _entry_cycles(self, loop: mir.Loop) -> float:
         if isinstance(loop.count, int):

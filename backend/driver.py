@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from attrs import evolve, frozen
 
+from backend import mir
 from backend.cycles.loop_timing import with_formulas
 from backend.interface import Backend
 from backend.mir import MachineFunction
@@ -97,7 +98,7 @@ def compile_once(
 
     code = select_instructions(kernel, machine, strategy.compact)
     generated = backend.generate(code, strategy.max_stages)
-    notes = (*strategy.notes, *core_notes)
+    notes = (*strategy.notes, *core_notes, *_branch_notes(code))
     return _finish(Compilation(machine, options, strategy, lowered, kernel, code, generated, notes))
 
 
@@ -136,6 +137,12 @@ def _parallelise(kernel: ir.Kernel, options: Options) -> tuple[ir.Kernel, Option
     if kernel.core is None:  # no loop could be divided
         options = evolve(options, cores=1)
     return kernel, options, notes
+
+
+def _branch_notes(code: MachineFunction) -> list[str]:
+    """Return what the listing says of the work that is not speculated."""
+    lines = dict.fromkeys(region.decision.span.line for region in mir.ifs(code.body))
+    return [f"the costly work at line {line} is branched around when it is not needed" for line in lines]
 
 
 def _finish(compilation: Compilation) -> Compilation | DoesNotFit:

@@ -2,7 +2,7 @@
 
 This is what selection gives the mesh and VLIW back ends. It guarantees that
 
-- a body is a block, or blocks and loops in turn with a block at each end (any of them may be empty);
+- a body begins and ends with a block, and has one between any two loops or `If`s (blocks may be empty);
 - every temporary is defined once, before its uses, in the register class that each use wants;
 - a carried variable's `next` is written by an operation of that loop's own blocks, and by a different
   temporary for each variable; where the source only moves a value along, that operation is a copy;
@@ -99,6 +99,14 @@ class ExitsLoop(Hint):
 
 
 @frozen(eq=False)
+class DecidesIf(Hint):
+    """The operation is the branch of an `If`. This very object names that `If` through later rewrites."""
+
+    span: Span
+    enters: bool  # the branch is taken to reach the body, which lies out of line, rather than to skip it
+
+
+@frozen(eq=False)
 class Operation:
     """An instruction with its operands, by their names in the ISA file.
 
@@ -115,7 +123,7 @@ class Operation:
     copy: bool = False  # writes exactly what it reads, in the same class, so a back end may remove it
     apart: tuple[Operation, ...] = ()  # for a fused accumulation, the two operations that do the same
     note: str = ""  # for people to read; logic reads `origin`
-    control: CountsLoop | ExitsLoop | None = None
+    control: CountsLoop | ExitsLoop | DecidesIf | None = None
     origin: Origin = Origin.SELECTED
 
     @property
@@ -211,7 +219,33 @@ class Loop:
         return block
 
 
-Body = tuple[Block | Loop, ...]
+@frozen
+class Merged:
+    """After an `If`, `result` is `inside` if the body ran, and otherwise `before`."""
+
+    result: Temp
+    before: Temp
+    inside: Temp
+
+
+@frozen(eq=False)
+class If:
+    """Runs `body` or not, as the branch that ends `test` decides. A loop that holds one is not innermost."""
+
+    test: Block
+    body: Body
+    merged: tuple[Merged, ...]
+    likelihood: float  # an estimate of how often the body runs
+
+    @property
+    def decision(self) -> DecidesIf:
+        hint = self.test.operations[-1].control
+        assert isinstance(hint, DecidesIf)
+        return hint
+
+
+Part = Block | Loop | If
+Body = tuple[Part, ...]
 
 
 @frozen
@@ -257,8 +291,8 @@ def exiting(loop: Loop, operations: Sequence[Operation]) -> list[Operation]:
     return [evolve(operation, control=ExitsLoop(loop.info)) for operation in operations]
 
 
-def walk(body: Body) -> Iterator[Block | Loop]:
-    """Yield every block and loop at any depth, in program order, each loop before its own body."""
+def walk(body: Body) -> Iterator[Part]:
+    """Yield every part at any depth, in program order, each before its contents."""
     for part in body:
         yield part
         match part:
@@ -266,6 +300,8 @@ def walk(body: Body) -> Iterator[Block | Loop]:
                 pass
             case Loop():
                 yield from walk(part.body)
+            case If():
+                yield from walk((part.test, *part.body))
             case _:
                 assert_never(part)
 
@@ -273,6 +309,11 @@ def walk(body: Body) -> Iterator[Block | Loop]:
 def loops(body: Body) -> Iterator[Loop]:
     """Yield every loop at any depth, outer before inner."""
     return (part for part in walk(body) if isinstance(part, Loop))
+
+
+def ifs(body: Body) -> Iterator[If]:
+    """Yield every `If` at any depth, outer before inner."""
+    return (part for part in walk(body) if isinstance(part, If))
 
 
 def operations(body: Body) -> Iterator[Operation]:
@@ -284,13 +325,15 @@ def operations(body: Body) -> Iterator[Operation]:
 
 def map_blocks(body: Body, rewrite: Callable[[Block], Block]) -> Body:
     """Return the body with every block, at any depth, rewritten in program order."""
-    parts: list[Block | Loop] = []
+    parts: list[Part] = []
     for part in body:
         match part:
             case Block():
                 parts.append(rewrite(part))
             case Loop():
                 parts.append(evolve(part, body=map_blocks(part.body, rewrite)))
+            case If():
+                parts.append(evolve(part, test=rewrite(part.test), body=map_blocks(part.body, rewrite)))
             case _:
                 assert_never(part)
     return tuple(parts)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import assert_never
 
-from backend.mir import Block, Body, Loop, MachineFunction, Operation, Temp
+from backend.mir import Block, Body, If, Loop, MachineFunction, Operation, Temp
 from lang.middle.ir import Array
 
 COMMENT_COLUMN = 44
@@ -41,6 +41,8 @@ def _format_body(body: Body, names: _Names, indent: str) -> Iterator[str]:
                 yield from (indent + _format_operation(operation, names) for operation in part.operations)
             case Loop():
                 yield from _format_loop(part, names, indent)
+            case If():
+                yield from _format_if(part, names, indent)
             case _:
                 assert_never(part)
 
@@ -52,6 +54,15 @@ def _format_loop(loop: Loop, names: _Names, indent: str) -> Iterator[str]:
         after = f", leaving {names[carried.result]}" if carried.result else ""
         yield f"{indent}  {names[carried.value]} = {names[carried.init]}, then {names[carried.next]}{after}"
     yield from _format_body(loop.body, names, indent + "  ")
+
+
+def _format_if(region: If, names: _Names, indent: str) -> Iterator[str]:
+    yield from _format_body((region.test,), names, indent)
+    way = "taken" if region.decision.enters else "not taken"
+    yield f"{indent}if {way}  ; line {region.decision.span.line}"
+    yield from _format_body(region.body, names, indent + "  ")
+    for merged in region.merged:
+        yield f"{indent}{names[merged.result]} = {names[merged.inside]} if so, else {names[merged.before]}"
 
 
 def _format_operation(operation: Operation, names: _Names) -> str:

@@ -8,6 +8,7 @@ loops with a mapping to `pipelined_loop`, and all other loops to `sequential_loo
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
+from functools import partial
 from typing import assert_never
 
 from attrs import evolve, frozen
@@ -15,13 +16,14 @@ from attrs import evolve, frozen
 from asm.program import Bundle
 from backend.mesh.block_scheduler import BlockScheduler
 from backend.mesh.emitter import BundleEmitter
+from backend.mesh.if_region import IfEmitter
 from backend.mesh.liveness import Liveness
 from backend.mesh.loop_headers import LoopHeaderPlanner
 from backend.mesh.pipelined_loop import PipelinedLoopEmitter
 from backend.mesh.prolog_epilog import MappedLoops
 from backend.mesh.sequential_loop import SequentialLoopEmitter
 from backend.mesh.timeline import Timeline
-from backend.mir import Block, Body, Loop, MachineFunction, Operation, Temp
+from backend.mir import Block, Body, If, Loop, MachineFunction, Operation, Temp
 
 
 @frozen
@@ -47,6 +49,7 @@ class MeshCodeGenerator:
         self._headers = LoopHeaderPlanner(scheduler, mapped, self._liveness)
         self._sequential = SequentialLoopEmitter(scheduler, self._emitter, self._headers)
         self._pipelined = PipelinedLoopEmitter(scheduler, self._emitter, self._sequential)
+        self._ifs = IfEmitter(scheduler, self._emitter, self._headers)
         self._sequential_bodies: dict[Loop, tuple[Timeline, str]] = {}
 
     def generate(self, function: MachineFunction) -> MeshCode:
@@ -80,6 +83,8 @@ class MeshCodeGenerator:
                     self._scheduler.schedule(part, live)
                 case Loop():
                     self._emit_loop(part, live)
+                case If():
+                    self._ifs.emit(part, live, partial(self._emit_body, part.body))
                 case _:
                     assert_never(part)
 

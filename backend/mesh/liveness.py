@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Set
 from typing import assert_never
 
-from backend.mir import Block, Body, Loop, Temp
+from backend.mir import Block, Body, If, Loop, Temp
 
 
 class Liveness:
@@ -39,6 +39,12 @@ class Liveness:
                     live.update(self.invariants(part), (variable.init for variable in part.carried))
                     if isinstance(part.count, Temp):
                         live.add(part.count)
+                case If():
+                    live.difference_update(merged.result for merged in part.merged)
+                    inside = self.live_sets(
+                        (part.test, *part.body), {merged.inside for merged in part.merged}
+                    )
+                    live.update(inside[0], (merged.before for merged in part.merged))
                 case _:
                     assert_never(part)
             sets.append(live)

@@ -32,6 +32,7 @@ from lang.middle.ir import (
     Body,
     Carried,
     Const,
+    If,
     Intrinsic,
     Kernel,
     Load,
@@ -84,13 +85,16 @@ class _AccessPlan:
         self.pointers: defaultdict[Loop, list[Pointer]] = defaultdict(list)
         self._plan(affine.kernel.body, None)
 
-    def _plan(self, body: Body, loop: Loop | None) -> None:
-        innermost = loop if loop and is_innermost(loop) else None
+    def _plan(self, body: Body, loop: Loop | None, conditional: bool = False) -> None:
+        # A pointer must step in every iteration, so accesses under an `If` get none.
+        innermost = loop if loop and is_innermost(loop) and not conditional else None
         self.enclosing_loop.update(dict.fromkeys(body, loop))
         for node in body:
             if isinstance(node, Loop):
                 self._plan(node.body, node)
-        for _, stretch in groupby(body, lambda node: isinstance(node, Loop | Barrier)):
+            elif isinstance(node, If):
+                self._plan(node.body, loop, conditional=True)
+        for _, stretch in groupby(body, lambda node: isinstance(node, Loop | If | Barrier)):
             nodes = list(stretch)
             found = dependences(nodes, self.affine, innermost)
             self.dependences += found

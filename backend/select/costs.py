@@ -19,7 +19,21 @@ from backend.select.patterns import ComputePattern, MemoryPattern
 from isa.meaning import Ref
 from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.analysis.uses import use_counts
-from lang.middle.ir import Body, Const, Load, Loop, Node, Op, Operand, Store, Value, is_innermost, operands
+from lang.middle.ir import (
+    Body,
+    Const,
+    If,
+    Load,
+    Loop,
+    Node,
+    Op,
+    Operand,
+    Store,
+    Value,
+    block_arguments,
+    operands,
+    results,
+)
 
 MAX_PATTERN_DEPTH = 3  # levels of operations that one instruction is expected to absorb
 LIVE_IN_COST = 0.2  # of keeping a value in a register from outside the block
@@ -30,7 +44,7 @@ HOISTING_GAIN = 16  # how much less a move costs before an innermost loop than i
 
 @frozen(eq=False)
 class BasicBlock:
-    """The nodes between two loops, which become one `mir.Block`."""
+    """The nodes between two loops or `If`s, which become one `mir.Block`."""
 
     nodes: tuple[Node, ...]
     is_loop_body: bool  # it is the whole body of an innermost loop
@@ -52,7 +66,9 @@ class CostLabeller:
         """The `arriving` values exist from the start of the first block, in their own register classes."""
         self.code, self.instr_info = code, instr_info
         self.register_classes = dict(code.register_classes)  # where each value is best kept
-        self.parts: dict[Loop | None, list[BasicBlock | Loop]] = {}  # of each loop's body, or of all the code
+        self.parts: dict[
+            Loop | If | None, list[BasicBlock | Loop | If]
+        ] = {}  # of each body; None is the kernel
         self.tiles: dict[Node, dict[str, Tile]] = {}  # by the class of the result, which is "" for a store
         self.block_of: dict[Value, BasicBlock] = {}  # where each value first exists
         self.value_costs: dict[Value, dict[str, float]] = {}  # of each computed value, by class
@@ -136,9 +152,10 @@ class CostLabeller:
     def _use_count(self, value: Value) -> int:
         return self._uses.get(value) or 1
 
-    def _label_body(self, body: Body, loop: Loop | None) -> None:
-        parts = self.parts[loop] = _split_into_blocks(body, loop is not None and is_innermost(loop))
-        arriving = [carried.value for carried in loop.carried] if loop else []
+    def _label_body(self, body: Body, owner: Loop | If | None) -> None:
+        is_straight = not any(isinstance(node, Loop | If) for node in body)
+        parts = self.parts[owner] = _split_into_blocks(body, isinstance(owner, Loop) and is_straight)
+        arriving = block_arguments(owner) if owner else ()
         for part in parts:
             match part:
                 case BasicBlock():
@@ -149,7 +166,11 @@ class CostLabeller:
                         file = self.register_classes.setdefault(carried.value, self.instr_info.data_class)
                         self.register_classes[carried.result] = file
                     self._label_body(part.body, part)
-                    arriving = [carried.result for carried in part.carried]
+                    arriving = results(part)
+                case If():
+                    self.register_classes.update(dict.fromkeys(results(part), self.instr_info.data_class))
+                    self._label_body(part.body, part)
+                    arriving = results(part)
 
     def _label_block(self, block: BasicBlock) -> None:
         block_of = self.block_of
@@ -209,12 +230,12 @@ class CostLabeller:
                     yield file, pattern, match
 
 
-def _split_into_blocks(body: Body, is_loop_body: bool) -> list[BasicBlock | Loop]:
-    """Return blocks and loops in turn, with a block at each end."""
-    parts: list[BasicBlock | Loop] = []
+def _split_into_blocks(body: Body, is_loop_body: bool) -> list[BasicBlock | Loop | If]:
+    """Return the loops and `If`s, with a block between any two and at each end."""
+    parts: list[BasicBlock | Loop | If] = []
     nodes: list[Node] = []
     for node in body:
-        if isinstance(node, Loop):
+        if isinstance(node, Loop | If):
             parts += BasicBlock(tuple(nodes), is_loop_body), node
             nodes = []
         else:

@@ -28,7 +28,7 @@ from isa.model import RegisterKind
 from lang.diagnostics import Diagnostic, Note, Span
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.dependence import MemoryAccess
-from lang.middle.ir import Barrier, Const, Intrinsic, Load, Loop, Node, Op, Operand, Value
+from lang.middle.ir import Barrier, Const, If, Intrinsic, Load, Loop, Node, Op, Operand, Value, results
 from lang.middle.opcodes import OPCODES
 
 _OUTSIDE_LOOPS = BasicBlock((), is_loop_body=False)  # for code that is run once and belongs to no node
@@ -171,18 +171,19 @@ class InstrSelector:
     # Nodes
 
     def select_branch(
-        self, condition: Operand, point: InsertionPoint, exits_loop: bool = False
+        self, condition: Operand, point: InsertionPoint, exits_loop: bool = False, negated: bool = False
     ) -> Operation | None:
         """Emit and return a branch that is taken if the condition holds, or None if the machine has none.
 
-        One that `exits_loop` is taken if the condition fails, and ends the hardware loop too if it can.
+        One that is `negated` is taken if it fails. So is one that `exits_loop`, which ends the hardware
+        loop too if it can.
         """
         matcher = self._costs.matchers[point.block]
         candidates = []
         for pattern in self._instr_info.branches:
             if pattern.leaves_loop and not exits_loop:
                 continue
-            matches = matcher.match_branch(pattern, condition, negated=exits_loop)
+            matches = matcher.match_branch(pattern, condition, negated or exits_loop)
             costs = self._costs.match_costs(matches, [condition], point.block)
             for match, cost in zip(matches, costs, strict=True):
                 if cost < math.inf:
@@ -320,26 +321,45 @@ class InstrSelector:
 
     # Loops
 
-    def end_of(self, loop: Loop | None, span: Span) -> InsertionPoint:
-        """Return the point at the end of a loop's body or, without a loop, of all the code."""
-        block = self._costs.parts[loop][-1]
+    def end_of(self, owner: Loop | If | None, span: Span) -> InsertionPoint:
+        """Return the point at the end of a body or, without an owner, of all the code."""
+        block = self._costs.parts[owner][-1]
         assert isinstance(block, BasicBlock)
         return InsertionPoint(block, span)
 
-    def _select_body(self, loop: Loop | None, end: InsertionPoint) -> mir.Body:
-        """Return a loop's body, or the whole kernel's, given the code that closes it."""
-        parts = self._costs.parts[loop]
-        backwards: list[mir.Block | mir.Loop] = []
+    def _select_body(self, owner: Loop | If | None, end: InsertionPoint) -> mir.Body:
+        """Return the body of a loop, an `If` or the whole kernel, given the code that closes it."""
+        parts = self._costs.parts[owner]
+        backwards: list[mir.Part] = []
         for position in range(len(parts) - 2, 0, -2):
             before, inner = parts[position - 1], parts[position]
             assert isinstance(before, BasicBlock)
-            assert isinstance(inner, Loop)
-            backwards.append(self.select_block(end, [carried.result for carried in inner.carried]))
+            assert isinstance(inner, Loop | If)
+            backwards.append(self.select_block(end, results(inner)))
             end = InsertionPoint(before, inner.span)
-            backwards.append(self._select_loop(inner, end))
-        arriving = [carried.value for carried in loop.carried] if loop else []
+            backwards.append(
+                self._select_if(inner, end) if isinstance(inner, If) else self._select_loop(inner, end)
+            )
+        arriving = [carried.value for carried in owner.carried] if isinstance(owner, Loop) else []
         backwards.append(self.select_block(end, arriving))
         return tuple(reversed(backwards))
+
+    def _select_if(self, region: If, before: InsertionPoint) -> mir.If:
+        file = self._instr_info.data_class
+        end = self.end_of(region, region.span)
+        merges = []
+        for merged in region.merged:
+            skipped, inside = (
+                self.request(merged.before, file, before),
+                self.request(merged.inside, file, end),
+            )
+            merges.append(mir.Merged(self._temp(merged.result, file), skipped, inside))
+        body = self._select_body(region, end)
+        enters = self._instr_info.branches_into_ifs
+        if not self.select_branch(region.condition, before, negated=not enters):
+            raise self._missing_instruction("that branches on this condition", region.span)
+        branch = evolve(before.code.pop(), control=mir.DecidesIf(region.span, enters))
+        return mir.If(mir.Block((branch,)), body, tuple(merges), region.likelihood)
 
     def _select_loop(self, loop: Loop, preheader: InsertionPoint) -> mir.Loop:
         self._hoisted = {}

@@ -113,6 +113,20 @@ class InstrInfo(PatternTable):
             self._costs[question] = min((d.cost for d in descs if self._is_connected(d)), default=math.inf)
         return self._costs[question]
 
+    @property
+    def branches_into_ifs(self) -> bool:
+        """Return whether the body of an `If` lies out of line. A mesh keeps it in line, and skips it."""
+        return self.machine.grid is None
+
+    def can_branch(self, negated: bool) -> bool:
+        """Return whether a plain branch can test that any value is not zero or, if `negated`, that it is."""
+        matcher = PatternMatcher.seeing(self, Ranges())
+        for pattern in self.branches:
+            is_usable = not pattern.leaves_loop and self._is_connected(pattern.desc)
+            if is_usable and matcher.match_branch(pattern, SOURCE, negated):
+                return True
+        return False
+
     def cheapest_access(
         self, kind: AccessKind, offset: int = 0, stride: Operand | None = None
     ) -> Match | None:

@@ -19,7 +19,7 @@ from lang.diagnostics import Diagnostic, Span
 from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import Ranges
 from lang.middle.builder import IRBuilder, Substitution
-from lang.middle.ir import Const, Loop, LoopInfo, Node, Op, Operand, Value
+from lang.middle.ir import Const, If, Loop, LoopInfo, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 
 # About what `strength_reduction.divide` and `strength_reduction.compare` cost, in issue slots.
@@ -77,6 +77,14 @@ class Legaliser(IRBuilder):
                 note = f"does `{OPCODES[opcode].spelling}`, for which the machine has no instruction"
                 node = evolve(node, info=LoopInfo(self.span, max_trips=node.info.max_trips, notes=(note,)))
         super().visit(node, new)
+
+    def visit_if(self, region: If, condition: Operand, new: Substitution) -> None:
+        test = self.definition(condition)
+        if test and OPCODES[test.opcode].is_comparison and test.args[0].type.bits == condition.type.bits:
+            condition = self.verbatim(test.opcode, *test.args)  # beside the branch, which can then absorb it
+        if isinstance(condition, Value):
+            condition = self.as_condition(condition)
+        super().visit_if(region, condition, new)
 
     def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:
         if opcode == "select":

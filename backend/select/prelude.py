@@ -17,7 +17,7 @@ from lang.files import read_source
 from lang.middle.algebra import MIRRORED
 from lang.middle.analysis.ranges import Ranges, value_ranges
 from lang.middle.analysis.trip_counts import ASSUMED
-from lang.middle.ir import Body, Kernel, Loop, Op
+from lang.middle.ir import Body, Kernel, Loop, Op, loops
 from lang.middle.lower import lower
 from lang.middle.transforms.dead_code import eliminate_dead_code
 
@@ -69,6 +69,32 @@ def cheapest_helper(instr_info: InstrInfo, opcode: str, compact: bool) -> tuple[
             priced = [(cost_of(helper.kernel.body, helper.ranges), helper) for helper in _helpers(name)]
             best[name] = min([best[name], *priced], key=lambda choice: choice[0])
     return best[opcode]
+
+
+def expansion_cost(instr_info: InstrInfo, opcode: str, args: Args, ranges: Ranges) -> float:
+    """Return the cost of an operation's instruction or, if it has none, of its fastest helper."""
+    cost = instr_info.cost(opcode, args, ranges)
+    if cost == math.inf:
+        cost, _ = cheapest_helper(instr_info, mirror_greater(opcode, args)[0], False)
+    return cost
+
+
+def expansion_loops(instr_info: InstrInfo, opcode: str, args: Args, ranges: Ranges) -> bool:
+    """Return whether the machine needs a loop to do an operation."""
+    is_missing = instr_info.cost(opcode, args, ranges) == math.inf
+    return is_missing and _helper_loops(instr_info, mirror_greater(opcode, args)[0])
+
+
+@lru_cache(maxsize=1024)
+def _helper_loops(instr_info: InstrInfo, opcode: str) -> bool:
+    _, helper = cheapest_helper(instr_info, opcode, False)
+    if helper is None:
+        return False
+    body = helper.kernel.body
+    operations = (node for node in body if isinstance(node, Op))
+    return bool(loops(body)) or any(
+        expansion_loops(instr_info, op.opcode, op.args, helper.ranges) for op in operations
+    )
 
 
 @cache

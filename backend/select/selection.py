@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from backend.mir import MachineFunction
 from backend.select.addressing import lower_addresses
+from backend.select.branch_formation import form_branches
 from backend.select.costs import CostLabeller
 from backend.select.cover import InstrSelector
 from backend.select.instr_info import instr_info_of
@@ -25,6 +26,8 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
     instr_info = instr_info_of(machine)
 
     kernel = eliminate_dead_code(kernel)
+    if not compact:
+        kernel = form_branches(kernel, instr_info)
     static = assign_static_addresses(kernel.arrays, instr_info)
     lowered = lower_addresses(kernel, static, instr_info, compact)
     costs = CostLabeller(lowered.code, instr_info)

@@ -14,6 +14,7 @@ What is proved, for each scenario and for all data:
 - It reads no register that is undefined or not yet ready, and overbooks no unit, even across a branch.
 - It counts each loop by that loop's own count, and leaves it early only on a condition on which one of its
   iterations breaks.
+- It decides each `If` by that region's own condition, and all this holds whether the body runs or is skipped.
 - It halts, with the result in place and the stack pointer and callee-saved registers as it found them.
 
 What is not proved:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from asm import unit_automaton
 from asm.def_use import Cell
 from asm.program import Word
-from backend.mir import Access, CountsLoop, ExitsLoop
+from backend.mir import Access, CountsLoop, DecidesIf, ExitsLoop
 from backend.verify.counts import TripCounts, known
 from backend.verify.decode import Decoded
 from backend.verify.error import VerificationError
@@ -52,6 +52,7 @@ class Executor:
                 busy = self._loaded.issue(number, busy)
                 number = self._run_bundle(number)
             self._expected.accesses.check_all_made()
+            self._check_all_tested()
             self._check_preserved()
             self._check_result()
         except VerificationError as problem:
@@ -154,13 +155,30 @@ class Executor:
         return known(count)
 
     def _holds(self, decoded: Decoded, condition: Value) -> bool:
-        """The scenario decides a `break`. Every other condition must follow from the trip counts."""
+        """The scenario decides a `break` and an `If`. Every other condition must follow from the counts."""
         hint = decoded.operation.hint
+        if isinstance(hint, DecidesIf):
+            return self._decide_if(hint, condition)
         if isinstance(condition, int) or not isinstance(hint, ExitsLoop):
             return known(condition) != 0
         if condition not in self._expected.exits.get(hint.loop, ()):
             raise VerificationError(f"it tests {describe(condition)}, on which no iteration breaks")
         return self._scenario.exits_taken
+
+    def _decide_if(self, decision: DecidesIf, condition: Value) -> bool:
+        """Return whether the branch of an `If` is taken, having checked that it tests what it should."""
+        waiting = self._expected.tests[decision]
+        wanted = waiting.popleft() if waiting else None
+        if condition is not wanted:
+            raise VerificationError(f"it tests {describe(condition)}, not {describe(wanted)}")
+        return decision.enters != (decision in self._scenario.skipped)
+
+    def _check_all_tested(self) -> None:
+        for decision, waiting in self._expected.tests.items():
+            if waiting:
+                raise VerificationError(
+                    f"it never tests {describe(waiting[0])}, for line {decision.span.line}"
+                )
 
     def _check_preserved(self) -> None:
         """The stack pointer comes back by arithmetic, so it is compared by its number."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 
 from attrs import define, field, frozen
 
-from backend.mir import Access, Block, Body, Loop, MachineFunction, Operation, Temp
+from backend.mir import Access, Block, Body, DecidesIf, If, Loop, MachineFunction, Operation, Temp
 from backend.verify.accesses import Accesses, Instance, Region
 from backend.verify.scenarios import Scenario
 from backend.verify.semantics import Semantics, SemanticsTable
@@ -25,6 +25,8 @@ class Expected:
         factory=lambda: defaultdict(list)
     )  # each time it is entered
     exits: dict[ir.LoopInfo, set[Value]] = field(factory=lambda: defaultdict(set))  # its `break`'s conditions
+    # What the branch of each `If` tests, each time that it is reached.
+    tests: dict[DecidesIf, deque[Value]] = field(factory=lambda: defaultdict(deque))
     iterations: int = 0  # of all loops together
 
 
@@ -56,8 +58,19 @@ class Reference:
             if isinstance(part, Block):
                 expected.accesses.regions.append(Region(part.memory))
                 self._run_block(part, 0, (), expected)
+            elif isinstance(part, If):
+                self._run_if(part, scenario, expected)
             else:
                 self._run_loop(part, scenario, expected)
+
+    def _run_if(self, region: If, scenario: Scenario, expected: Expected) -> None:
+        self._run_body((region.test,), scenario, expected)
+        expected.tests[region.decision].append(self._condition(region.test.operations[-1]))
+        is_skipped = region.decision in scenario.skipped
+        if not is_skipped:
+            self._run_body(region.body, scenario, expected)
+        for merged in region.merged:
+            self._values[merged.result] = self._values[merged.before if is_skipped else merged.inside]
 
     def _run_loop(self, loop: Loop, scenario: Scenario, expected: Expected) -> None:
         values = self._values

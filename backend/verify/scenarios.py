@@ -13,11 +13,11 @@ from collections.abc import Iterable, Mapping
 from itertools import cycle, repeat
 from typing import NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from asm.program import Program
 from backend import mir
-from backend.mir import ExitsLoop, Loop, MachineFunction
+from backend.mir import DecidesIf, ExitsLoop, Loop, MachineFunction
 from lang.middle import ir
 
 
@@ -42,11 +42,13 @@ class Trips:
 class Scenario:
     trips: Mapping[ir.LoopInfo, Trips]
     exits_taken: bool  # the branch of a `break` is taken either whenever it is met, or never
+    skipped: tuple[DecidesIf, ...] = ()  # the `If`s whose bodies never run; those of the others always do
 
     def __str__(self) -> str:
         counts = [f"{trips.count} at line {loop.span.line}" for loop, trips in self.trips.items()]
         exits = ", and each `break` taken" if self.exits_taken else ""
-        return f"with trip counts of {', '.join(counts)}{exits}" if counts else "in straight-line code"
+        text = f"with trip counts of {', '.join(counts)}{exits}" if counts else "in straight-line code"
+        return text + "".join(f", skipping the work of line {each.span.line}" for each in self.skipped)
 
 
 @frozen
@@ -140,7 +142,21 @@ def choose_scenarios(
         add(short, {}, exits_taken=True)
         for height in range(1, depth + 1):
             add(least, {height: 2}, exits_taken=True)
+    for skipped in _ways_through_ifs(selected.body):
+        scenarios.append(evolve(scenarios[0], skipped=skipped))
     return scenarios
+
+
+def _ways_through_ifs(body: mir.Body) -> list[tuple[DecidesIf, ...]]:
+    """Return sets of `If`s to skip, so that each is reached and skipped, with and without its neighbours."""
+    depths: Counter[DecidesIf] = Counter()
+    for region in mir.ifs(body):
+        depths.update(inner.decision for inner in mir.ifs((region,)))
+    ways = []
+    for depth in sorted(set(depths.values())):
+        level = tuple(decision for decision in depths if depths[decision] == depth)
+        ways += [level, level[::2], level[1::2]] if len(level) > 1 else [level]
+    return ways
 
 
 def _shapes(

@@ -40,13 +40,17 @@ class _FlagRematerialiser:
         self.copies: dict[Temp, Temp] = {}  # bits that are needed after they are lost, each with its copy
 
     def rewrite(self, body: mir.Body) -> mir.Body:
-        parts: list[Block | mir.Loop] = []
+        parts: list[mir.Part] = []
         for part in body:
             match part:
                 case Block():
                     parts.append(self._rewrite_block(part))
                 case mir.Loop():
                     parts.append(self._rewrite_loop(part))
+                case mir.If():
+                    parts.append(
+                        evolve(part, test=self._rewrite_block(part.test), body=self.rewrite(part.body))
+                    )
         return tuple(parts)
 
     def _rewrite_loop(self, loop: mir.Loop) -> mir.Loop:

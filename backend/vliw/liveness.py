@@ -28,7 +28,7 @@ class Liveness:
         self.back: dict[SequentialLoop, int] = {}  # where a loop hands its variables to the next iteration
         self.end: dict[SequentialLoop | Diamond, int] = {}
         self._likely: dict[Diamond, range] = {}
-        self._unreachable = range(0)  # positions that the path being allocated never reaches
+        self._unreachable: list[range] = []  # what the path being allocated never reaches, the latest first
         self.constants: dict[Temp, Instr] = {}  # values that are made again wherever they are needed
         self.hints: dict[Temp, Register] = {}
         self.groups: dict[Temp, tuple[Temp, ...]] = {}  # those read together as a pair or a quad
@@ -50,8 +50,9 @@ class Liveness:
     def last_use(self, temp: Temp) -> int:
         """Return the position of a value's last read, or -1 if nothing reads it."""
         uses = self._uses.get(temp)
-        if uses and uses[-1] in self._unreachable:
-            uses = uses[: bisect_left(uses, self._unreachable.start)]
+        for unreachable in self._unreachable:
+            if uses and uses[-1] in unreachable:
+                uses = uses[: bisect_left(uses, unreachable.start)]
         return uses[-1] if uses else -1
 
     def next_use(self, temp: Temp, now: int) -> int:
@@ -87,9 +88,9 @@ class Liveness:
     @contextmanager
     def on_unlikely_path(self, diamond: Diamond) -> Iterator[None]:
         """Ignore, for a while, the uses on a diamond's likely side."""
-        self._unreachable = self._likely[diamond]
+        self._unreachable.append(self._likely[diamond])
         yield
-        self._unreachable = range(0)
+        self._unreachable.pop()
 
     def _claim_for(self, node: Precoloured) -> None:
         """Steer the values around precoloured code to the registers that it wants them in."""
@@ -136,6 +137,8 @@ class Liveness:
         self.end[diamond] = self._advance(sources, results)
         self._likely[diamond] = range(fork + 1, self._now + 1)
         self._affinities += [(old, new, self._now) for new, old in diamond.from_likely]
+        if not diamond.likely:
+            self._affinities += [(old, new, fork) for new, old in diamond.from_unlikely]
 
     def _record_instr(self, instr: Instr) -> None:
         operation = instr.operation

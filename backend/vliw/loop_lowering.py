@@ -87,6 +87,7 @@ class LoopLowering:
         self._progress = progress
         self._homes = homes or {}
         self._loops_on_line: Counter[int] = Counter()
+        self._ifs_on_line: Counter[int] = Counter()
         self.decisions: list[LoopDecision] = []
 
     def lower(self, body: mir.Body) -> Region:
@@ -98,6 +99,8 @@ class LoopLowering:
                     region += self._lower_block(part)
                 case mir.Loop():
                     region += self._lower_loop(part)
+                case mir.If():
+                    region += (self._lower_if(part),)
         return region
 
     def legalise_exit(self, loop: mir.Loop) -> mir.Loop:
@@ -181,6 +184,16 @@ class LoopLowering:
         if len(block.operations) >= LONG_BLOCK:
             block = schedule_for_pressure(block, (), self._frame, -PASSING_REGISTERS)
         return _in_order(block)
+
+    def _lower_if(self, region: mir.If) -> Diamond:
+        """Return a diamond whose unlikely side is the body, so that skipping it takes no branch."""
+        line = region.decision.span.line
+        self._ifs_on_line[line] += 1
+        name = f"L{line}_if" if self._ifs_on_line[line] == 1 else f"L{line}_if{self._ifs_on_line[line]}"
+        skipped = tuple((merged.result, merged.before) for merged in region.merged)
+        entered = tuple((merged.result, merged.inside) for merged in region.merged)
+        test = to_instrs(region.test.operations, name)
+        return Diamond(name, f"{name}_end", test, (), self.lower(region.body), skipped, entered)
 
     def _lower_loop(self, loop: mir.Loop) -> Region:
         loop = self.legalise_exit(loop)

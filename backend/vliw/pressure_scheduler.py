@@ -14,7 +14,7 @@ from heapq import heappop, heappush
 from attrs import evolve
 
 from backend import mir
-from backend.mir import Block, Loop, Operation, Temp
+from backend.mir import Block, If, Loop, Operation, Temp
 from backend.schedule.graph import DependenceGraph, Edge
 from backend.schedule.paths import FAR, heights
 from backend.schedule.reservation_table import ReservationTable
@@ -54,7 +54,7 @@ def live_across_iterations(loop: Loop) -> Collection[Temp]:
 
 def reduce_pressure(body: mir.Body, frame: Frame, live_out: Collection[Temp] = ()) -> mir.Body:
     """Reorder each block that needs too many registers, if another order needs fewer."""
-    parts: list[Block | Loop] = []
+    parts: list[mir.Part] = []
     for part in body:
         match part:
             case Block():
@@ -62,6 +62,8 @@ def reduce_pressure(body: mir.Body, frame: Frame, live_out: Collection[Temp] = (
             case Loop():
                 kept = live_across_iterations(part) if part.innermost else ()
                 parts.append(evolve(part, body=reduce_pressure(part.body, frame, kept)))
+            case If():
+                parts.append(evolve(part, body=reduce_pressure(part.body, frame)))
     return tuple(parts)
 
 

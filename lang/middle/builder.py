@@ -16,7 +16,8 @@ A pass is a subclass that overrides `visit`, or `visit_loop`, and is run with `r
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import assert_never
 
 from attrs import evolve
@@ -30,10 +31,12 @@ from lang.middle.ir import (
     Body,
     Carried,
     Const,
+    If,
     Intrinsic,
     Kernel,
     Load,
     Loop,
+    Merged,
     Node,
     Op,
     Operand,
@@ -88,6 +91,7 @@ class IRBuilder:
             self.ranges.known.update(facts.known)
         self._scopes: list[list[Node]] = [[]]  # the nodes so far of each open body, outermost first
         self._numbered: list[dict[_Key, Value]] = [{}]  # and the operations that each has computed
+        self._ifs: list[int] = []  # the depths of the open bodies that belong to an `If`
         self._depths: dict[Value, int] = {}
         self._definitions: dict[Value, Op] = {}
 
@@ -110,6 +114,9 @@ class IRBuilder:
     def raw(self, opcode: str, *args: Operand, name: str = "") -> Value:
         """Emit exactly this operation: numbered and hoisted, but not simplified."""
         depth = max(map(self.depth, args))
+        # An operation leaves an `If` only to leave a loop as well, or it would be speculated after all.
+        while depth + 1 in self._ifs and (opcode, args) not in self._numbered[depth]:
+            depth += 1
         numbered = self._numbered[depth]
         if (opcode, args) in numbered:
             return numbered[opcode, args]
@@ -165,6 +172,14 @@ class IRBuilder:
         self._numbered.pop()
         return tuple(self._scopes.pop())
 
+    @contextmanager
+    def outside(self, depth: int) -> Iterator[None]:
+        """Build for a while at the end of an enclosing body, before the loops that are open in it."""
+        scopes, numbered = self._scopes, self._numbered
+        self._scopes, self._numbered = scopes[: depth + 1], numbered[: depth + 1]
+        yield
+        self._scopes, self._numbered = scopes, numbered
+
     def finish(self) -> Body:
         """Return the outermost body. Every loop must have been left."""
         (body,) = self._scopes
@@ -214,6 +229,8 @@ class IRBuilder:
             self.store(new(node.value), new.place(node.place), new.optional(node.guard))
         elif isinstance(node, Loop):
             self.visit_loop(node, new)
+        elif isinstance(node, If):
+            self.visit_if(node, new(node.condition), new)
         elif isinstance(node, Intrinsic):
             self.emit(new.intrinsic(node))
         elif isinstance(node, Barrier):
@@ -226,6 +243,26 @@ class IRBuilder:
         head = self.open(loop, new)
         self.copy(loop.body, new)
         self.close(loop, head, new)
+
+    def visit_if(self, region: If, condition: Operand, new: Substitution) -> None:
+        """Copy an `If`, given what its condition has become."""
+        before = [new(merged.before) for merged in region.merged]
+        if isinstance(condition, Const):
+            if condition.value:
+                self.copy(region.body, new)
+            for old, skipped in zip(region.merged, before, strict=True):
+                new[old.result] = new(old.inside) if condition.value else skipped
+            return
+        self._scopes.append([])
+        self._numbered.append({})
+        self._ifs.append(self.level)
+        self.copy(region.body, new)
+        self._ifs.pop()
+        merges = []
+        for old, skipped in zip(region.merged, before, strict=True):
+            merges.append(Merged(fresh(old.result), skipped, new(old.inside)))
+        self.emit(evolve(region, condition=condition, body=self.leave(), merged=tuple(merges)))
+        new.update((old.result, copied.result) for old, copied in zip(region.merged, merges, strict=True))
 
     def open(self, loop: Loop, new: Substitution) -> Loop:
         """Enter a copy of the loop, and return its head: the copy, with no body or next values yet."""

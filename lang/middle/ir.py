@@ -2,7 +2,8 @@
 
 Lowering removes every `if`. Arithmetic is speculated, accesses carry a guard, variables merge through
 `select`, and a loop under a false condition has a count of zero. So a body is a list of operations and loops,
-each run exactly once, in order.
+each run exactly once, in order. Only instruction selection, which knows what is too costly to speculate, puts
+some of them back under an `If`, so no pass of the middle end meets one.
 
 Values and arrays hash by identity. Keep them in dicts and lists wherever order could reach the output: a set
 of them iterates differently from run to run.
@@ -163,6 +164,26 @@ class Loop:
         return evolve(self, info=evolve(self.info, notes=self.info.notes + notes))
 
 
+@frozen
+class Merged:
+    """After an `If`, `result` is `inside` if the body ran, and otherwise `before`."""
+
+    result: Value
+    before: Operand
+    inside: Operand
+
+
+@frozen(eq=False)
+class If:
+    """Runs `body` unless `condition` is zero. Its values are seen outside only through `merged`."""
+
+    condition: Operand
+    body: Body
+    merged: tuple[Merged, ...]
+    likelihood: float  # an estimate of how often the body runs
+    span: Span
+
+
 @frozen(eq=False)
 class Barrier:
     """Every core waits here for the others. No access may move across it."""
@@ -208,8 +229,8 @@ class Intrinsic:
 
 
 Fence = Barrier | Intrinsic  # no access may move across one
-Compound = Loop  # the kinds of node that hold bodies
-Node = Op | Load | Store | Loop | Barrier | Intrinsic
+Compound = Loop | If  # the kinds of node that hold bodies
+Node = Op | Load | Store | Loop | If | Barrier | Intrinsic
 Body = tuple[Node, ...]
 
 
@@ -232,12 +253,12 @@ class Kernel:
 
 def child_bodies(node: Node) -> tuple[Body, ...]:
     """Return the bodies that the node holds."""
-    return (node.body,) if isinstance(node, Loop) else ()
+    return (node.body,) if isinstance(node, Compound) else ()
 
 
 def map_bodies(node: Node, change: Callable[[Body], Body]) -> Node:
     """Return the node with `change` applied to each body that it holds."""
-    return evolve(node, body=change(node.body)) if isinstance(node, Loop) else node
+    return evolve(node, body=change(node.body)) if isinstance(node, Compound) else node
 
 
 def block_arguments(node: Node) -> tuple[Value, ...]:
@@ -264,6 +285,10 @@ def operands(node: Node) -> tuple[Operand, ...]:
             found += (carried.init, carried.next)
         if node.keep_going is not None:
             found.append(node.keep_going)
+    elif isinstance(node, If):
+        found.append(node.condition)
+        for merged in node.merged:
+            found += (merged.before, merged.inside)
     elif isinstance(node, Intrinsic):
         for region in node.regions:
             found += region.place.operands
@@ -277,6 +302,8 @@ def results(node: Node) -> tuple[Value, ...]:
         return (node.result,)
     if isinstance(node, Loop):
         return tuple(carried.result for carried in node.carried)
+    if isinstance(node, If):
+        return tuple(merged.result for merged in node.merged)
     return ()
 
 

@@ -8,6 +8,7 @@ from lang.middle.ir import (
     Barrier,
     Body,
     Const,
+    If,
     Intrinsic,
     Kernel,
     Load,
@@ -49,6 +50,13 @@ def _format_body(body: Body, name: _Names, indent: str) -> Iterator[str]:
     for node in body:
         if isinstance(node, Loop):
             yield from _format_loop(node, name, indent)
+        elif isinstance(node, If):
+            yield f"{indent}if {name(node.condition)} {{"
+            yield from _format_body(node.body, name, indent + "  ")
+            for merged in node.merged:
+                sides = f"{name(merged.inside)}, else {name(merged.before)}"
+                yield f"{indent}  merge {name(merged.result)} = {sides}"
+            yield indent + "}"
         elif isinstance(node, Op):
             yield f"{indent}{name(node.result)} = {node.opcode} {', '.join(map(name, node.args))}"
         elif isinstance(node, Intrinsic):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from lang.middle import ir
 from lang.middle.analysis.affine import INDEX_TYPE
-from lang.middle.ir import Body, Kernel, Load, Loop, Node, Op, Operand, Store, Value
+from lang.middle.ir import Body, If, Kernel, Load, Loop, Node, Op, Operand, Store, Value
 from lang.middle.opcodes import OPCODES
 from lang.types import F32, I32, Type
 
@@ -57,6 +57,9 @@ class _Verifier:
             self.span = node.span
             if isinstance(node, Loop):
                 self.check_loop(node)
+            elif isinstance(node, If):
+                self.use(node.condition, *(merged.before for merged in node.merged))
+                self.check_scope(node)
             else:
                 self.use(*ir.operands(node))
             for operand, kind in _required_types(node):
@@ -69,10 +72,13 @@ class _Verifier:
 
     def check_loop(self, loop: Loop) -> None:
         self.use(loop.count, *(carried.init for carried in loop.carried))
+        self.check_scope(loop)
+
+    def check_scope(self, node: Loop | If) -> None:
         outside = len(self.visible)
-        self.define(*ir.block_arguments(loop))
-        self.check_body(loop.body)
-        self.use(*ir.operands(loop))
+        self.define(*ir.block_arguments(node))
+        self.check_body(node.body)
+        self.use(*ir.operands(node))
         while len(self.visible) > outside:
             self.visible.popitem()
 

@@ -11,7 +11,7 @@ from functools import cache
 
 from attrs import frozen
 
-from lang.middle.ir import Body, Kernel, Load, Loop, Node, Op, Operand, Value
+from lang.middle.ir import Body, If, Kernel, Load, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
 from lang.types import I32, Type
@@ -107,12 +107,17 @@ class Ranges:
         elif isinstance(node, Loop):
             for carried in node.carried:
                 self.known[carried.result] = self(carried.init) | self(carried.next)
+        elif isinstance(node, If):
+            for merged in node.merged:
+                self.known[merged.result] = self(merged.before) | self(merged.inside)
 
     def learn(self, body: Body) -> None:
         """Learn the range of every value that the body defines, at any depth."""
         for node in body:
             if isinstance(node, Loop):
                 self._find_fixed_point(node)
+            elif isinstance(node, If):
+                self.learn(node.body)
             self.define(node)
 
     def _find_fixed_point(self, loop: Loop) -> None:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from attrs import evolve
 
 from lang.middle import ir
-from lang.middle.ir import Array, Body, Fence, Intrinsic, Kernel, Load, Loop, Node, Op, Operand, Store
+from lang.middle.ir import Array, Body, Fence, If, Intrinsic, Kernel, Load, Loop, Node, Op, Operand, Store
 from lang.signature import Role
 
 _Item = Operand | Node | Array | None  # anything that can be live; None always is
@@ -34,14 +34,19 @@ def eliminate_dead_code(kernel: Kernel) -> Kernel:
     return evolve(kernel, body=_sweep(kernel.body, live), arrays=arrays)
 
 
-def _record_needs(body: Body, parent: Loop | None, needs: _Needs) -> None:
-    """Record what each node and value of the body keeps alive. `parent` is the loop whose body it is."""
+def _record_needs(body: Body, parent: Loop | If | None, needs: _Needs) -> None:
+    """Record what each node and value of the body keeps alive. `parent` is the node whose body it is."""
     for node in body:
         if isinstance(node, Loop):
             needs[node] += (parent, node.count, node.keep_going)
             for carried in node.carried:
                 needs[carried.result].append(carried.value)
                 needs[carried.value] += (node, carried.init, carried.next)
+            _record_needs(node.body, node, needs)
+        elif isinstance(node, If):
+            needs[node] += (parent, node.condition)
+            for merged in node.merged:
+                needs[merged.result] += (node, merged.before, merged.inside)
             _record_needs(node.body, node, needs)
         elif isinstance(node, Store):
             needs[node.place.array].append(node)
@@ -69,5 +74,7 @@ def _sweep(body: Body, live: set[_Item]) -> Body:
                 node = evolve(
                     node, carried=tuple(carried for carried in node.carried if carried.value in live)
                 )
+            elif isinstance(node, If):
+                node = evolve(node, merged=tuple(merged for merged in node.merged if merged.result in live))
             kept.append(ir.map_bodies(node, lambda child: _sweep(child, live)))
     return tuple(kept)
