@@ -10,6 +10,7 @@ from backend.select.addressing import lower_addresses
 from backend.select.branch_formation import form_branches
 from backend.select.costs import CostLabeller
 from backend.select.cover import InstrSelector
+from backend.select.division import expand_divisions
 from backend.select.instr_info import instr_info_of
 from backend.select.memory_order import attach_memory_edges
 from backend.select.static_addresses import assign_static_addresses
@@ -26,6 +27,7 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
     instr_info = instr_info_of(machine)
 
     kernel = eliminate_dead_code(kernel)
+    kernel = expand_divisions(kernel, instr_info, compact)
     if not compact:
         kernel = form_branches(kernel, instr_info)
     static = assign_static_addresses(kernel.arrays, instr_info)

@@ -59,8 +59,9 @@ class Scorer:
         trips: dict[mir.Loop, float] = {}
         bounds: dict[mir.Loop, int] = {}
         for loop in mir.loops(body):
-            # Selection may add loops of its own, such as one that divides. They have no estimate.
-            trips[loop] = loop.count if isinstance(loop.count, int) else by_id.get(loop.info.id, 1)
+            # Selection may add loops of its own, such as one that divides. They run half as long as they can.
+            unknown = (loop.info.max_trips or 2) / 2
+            trips[loop] = loop.count if isinstance(loop.count, int) else by_id.get(loop.info.id, unknown)
             if loop.innermost and not _is_short_remainder(loop.info):
                 bounds[loop] = self._backend.bound(loop)
         return Candidate(plan, kernel, body, trips, bounds)

@@ -88,6 +88,13 @@ class Run:
             if isinstance(part, mir.Block):
                 taken = sum(map(self.operation, part.operations))
                 continue
+            if isinstance(part, mir.If):
+                enters = bool(self.body((part.test,))) == part.decision.enters
+                if enters:
+                    self.body(part.body)
+                for merged in part.merged:
+                    self.temps[merged.result] = self.temps[merged.inside if enters else merged.before]
+                continue
             values = [self.temps[carried.init] for carried in part.carried]
             for _ in range(self.temps.get(part.count, part.count)):
                 self.temps.update(zip((carried.value for carried in part.carried), values, strict=True))
