@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from attrs import evolve, frozen
 
@@ -40,6 +41,8 @@ HEURISTICS = Heuristics()
 
 def form_branches(kernel: Kernel, instr_info: InstrInfo) -> Kernel:
     """Return the kernel with an `If` around each piece of costly, conditional work."""
+    if not any(map(_tests_a_condition, ir.walk(kernel.body))):
+        return kernel
     former = _BranchFormer(kernel, instr_info)
     if not former.is_costly(kernel.body) or not instr_info.can_branch(
         negated=not instr_info.branches_into_ifs
@@ -50,6 +53,12 @@ def form_branches(kernel: Kernel, instr_info: InstrInfo) -> Kernel:
         return kernel
     # So far, a value has one name inside its `If` and after it. Copying the code gives it two.
     return eliminate_dead_code(IRBuilder(kernel.span).rewrite(evolve(kernel, body=body)))
+
+
+def _tests_a_condition(node: Node) -> bool:
+    if isinstance(node, Load | Store):
+        return node.guard is not None
+    return isinstance(node, Op) and node.opcode == "select"
 
 
 class _BranchFormer:
@@ -117,36 +126,25 @@ class _Sinker:
     def _branch_before(self, node: Node) -> bool:
         """Form one `If` for a condition that the node tests, and return whether any was worth it."""
         tested = dict.fromkeys(condition for _, condition in self._conditions.uses(node) if condition)
-        candidates: dict[Literal, Condition] = {}
-        for condition in tested:
-            candidates |= self._conditions.worth_testing(condition)
-        costly = []
-        for literal, condition in candidates.items():
-            work = self._conditional_work(literal, condition)
-            if self._is_worth_a_branch(work, literal):
-                costly.append((literal, condition, work))
+        costly: dict[Literal, list[Node]] = {}
+        for literal in chain.from_iterable(map(self._conditions.worth_testing, tested)):
+            work = self._conditional_work(literal)
+            # What is under an `If` of its own is skipped already.
+            if self._former.is_costly((each for each in work if not isinstance(each, If)), self._least):
+                costly[literal] = work
         if not costly:
             return False
-        literal, condition, work = costly[0]
+        literal, work = next(iter(costly.items()))
         # A `select` that is costly on its other side too must stay, to have that side branched around.
         is_two_sided = len(tested) > 1 and len(costly) > 1
-        self._form(literal, condition, work, absorb=not is_two_sided)
+        self._form(literal, work, absorb=not is_two_sided)
         return True
 
-    def _is_worth_a_branch(self, work: Sequence[Node], literal: Literal) -> bool:
-        def is_skipped_already(node: Node) -> bool:
-            if isinstance(node, If):
-                return True
-            entry = self._conditions.entry_condition(node) if isinstance(node, Loop) else None
-            return entry is not None and literal in self._conditions.implied(entry)
-
-        return self._former.is_costly((node for node in work if not is_skipped_already(node)), self._least)
-
-    def _conditional_work(self, literal: Literal, condition: Condition) -> list[Node]:
+    def _conditional_work(self, literal: Literal) -> list[Node]:
         """Return the nodes so far that can sink to this point, and are needed only if the literal is true."""
         if not self._former.is_costly(self._done, self._least):
             return []
-        pinned = {condition.value, *self._outputs}
+        pinned = {*literal.args, *self._outputs}
         for node in self._ahead:
             uses = self._conditions.needs_of_uses(node, self._needs)
             pinned.update(operand for operand, literals in uses if literal not in literals)
@@ -158,14 +156,16 @@ class _Sinker:
                 break
             stores = [each.place.array for each in inside if isinstance(each, Store)]
             loads = [each.place.array for each in inside if isinstance(each, Load)]
-            if not stores and written.isdisjoint(loads) and pinned.isdisjoint(ir.results(node)):
+            is_empty = isinstance(node, Loop) and self._conditions.is_empty_unless(node, literal)
+            can_sink = not stores and written.isdisjoint(loads)
+            if can_sink and not is_empty and pinned.isdisjoint(ir.results(node)):
                 work.append(node)
             else:
                 written.update(stores)
                 pinned.update(ir.all_operands((node,)))
         return work[::-1]
 
-    def _form(self, literal: Literal, condition: Condition, work: list[Node], absorb: bool) -> None:
+    def _form(self, literal: Literal, work: list[Node], absorb: bool) -> None:
         """Replace the work by an `If` at this point."""
         moved = set(work)
         self._done = [node for node in self._done if node not in moved]
@@ -173,11 +173,10 @@ class _Sinker:
         merged = self._absorb_following(literal, work) if absorb else []
         for node in work:  # where the condition fails, these are not needed, and any value will do
             merged += (Merged(value, zero(value.type), value) for value in ir.results(node))
-        test = condition.value
-        if not condition.holds:
-            test = Value()
-            self._done.append(Op(test, "eq", (condition.value, zero(condition.value.type)), span))
-        is_rare = self._conditions.is_equality(condition)
+        # The test is made again, since the value that spelt it may have sunk into an earlier `If`.
+        test = Value()
+        self._done.append(Op(test, literal.test, literal.args, span))
+        is_rare = literal.test == "eq" and not self._former.ranges(literal.args[0]).boolean
         likelihood = HEURISTICS.likelihood_of_equality if is_rare else HEURISTICS.likelihood
         self._done.append(If(test, tuple(work), tuple(merged), likelihood, span))
 

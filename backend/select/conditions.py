@@ -1,28 +1,38 @@
 """Finds the conditions under which each value of a body is needed.
 
 A value is needed only under a condition if every use of it is an access with that guard, that side of a
-`select`, the body of a loop that otherwise has a count of zero, or arithmetic which is itself needed only
-under it. This is the information that LLVM's `SelectOptimize` has for one `select`, found for a whole body.
+`select`, the right of an `&&`, the body of a loop that otherwise has a count of zero, or arithmetic which is
+itself needed only under it. LLVM's `SelectOptimize` finds the same for one `select` at a time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lang.middle import ir
 from lang.middle.algebra import ONE, ZERO
 from lang.middle.analysis.ranges import Ranges
+from lang.middle.builder import zero
 from lang.middle.ir import Body, Kernel, Load, Loop, Node, Op, Operand, Store, Value
 
 _OPPOSITES = {"ne": "eq", "ge": "lt", "le": "gt"}
+_SCALINGS = ("add", "sub", "sar", "shr", "and", "max")
+_SHORT_LOOP = 65  # iterations, which is enough for any loop over the bits of an integer
 
 
 class Literal(NamedTuple):
-    """A test and the way that it comes out. Different spellings of one condition have the same literal."""
+    """A comparison and the way that it comes out. All spellings of one condition have the same literal."""
 
-    test: Hashable
+    opcode: str  # never a key of `_OPPOSITES`
+    args: tuple[Operand, ...]
     holds: bool
+
+    @property
+    def test(self) -> str:
+        """Return the comparison of `args` that gives 1 just when the literal is true."""
+        opposite = next(name for name, other in _OPPOSITES.items() if other == self.opcode)
+        return self.opcode if self.holds else opposite
 
 
 class Condition(NamedTuple):
@@ -44,7 +54,7 @@ class Conditions:
         self._definitions: dict[Operand, Op] = {
             node.result: node for node in ir.walk(kernel.body) if isinstance(node, Op)
         }
-        self._implied: dict[Condition, dict[Literal, Condition]] = {}
+        self._implied: dict[Condition, list[Literal]] = {}
         # That a loop has not yet met its `break` is nearly always true, so it is not worth testing.
         self._usual: set[Literal] = set()
         for loop in ir.loops(kernel.body):
@@ -56,34 +66,32 @@ class Conditions:
         value, holds = self._without_negations(condition)
         op = self._definitions.get(value)
         if op and op.opcode in _OPPOSITES:
-            return Literal((_OPPOSITES[op.opcode], op.args), not holds)
+            return Literal(_OPPOSITES[op.opcode], op.args, not holds)
         if op and op.opcode in _OPPOSITES.values():
-            return Literal((op.opcode, op.args), holds)
-        return Literal(value, holds)
+            return Literal(op.opcode, op.args, holds)
+        return Literal("eq", (value, zero(value.type)), not holds)
 
-    def implied(self, condition: Condition) -> dict[Literal, Condition]:
-        """Return the condition itself, and then each that it is a conjunction of."""
+    def implied(self, condition: Condition) -> list[Literal]:
+        """Return the condition's own literal, and then each that it is a conjunction of."""
         if condition not in self._implied:
-            found: dict[Literal, Condition] = {}
+            found: dict[Literal, None] = {}
             pending = [condition]
             while pending:
                 part = pending.pop()
                 literal = self.literal(part)
                 if literal in found or not isinstance(part.value, Value):
                     continue
-                found[literal] = part
+                found[literal] = None
                 value, holds = self._without_negations(part)
                 op = self._definitions.get(value)
                 if op and op.opcode == ("and" if holds else "or"):
                     pending += (Condition(arg, holds) for arg in op.args)
-            self._implied[condition] = found
+            self._implied[condition] = list(found)
         return self._implied[condition]
 
-    def worth_testing(self, condition: Condition) -> dict[Literal, Condition]:
+    def worth_testing(self, condition: Condition) -> list[Literal]:
         """Return what the condition implies, apart from what is nearly always true."""
-        return {
-            literal: part for literal, part in self.implied(condition).items() if literal not in self._usual
-        }
+        return [literal for literal in self.implied(condition) if literal not in self._usual]
 
     def uses(self, node: Node) -> Iterator[tuple[Operand, Condition | None]]:
         """Yield all that a node reads at any depth, each with the condition without which it is ignored."""
@@ -94,6 +102,11 @@ class Conditions:
             test, chosen, otherwise = node.args
             yield chosen, Condition(test)
             condition, conditional, unconditional = Condition(test, holds=False), [otherwise], [test]
+        elif isinstance(node, Op) and self._is_logical(node):
+            # As in `&&` and `||`, the later operand matters only if the earlier leaves the answer open.
+            first, second = sorted(node.args, key=lambda arg: arg.serial if isinstance(arg, Value) else 0)
+            condition = Condition(first, holds=node.opcode == "and")
+            conditional, unconditional = [second], [first]
         elif isinstance(node, Load | Store) and node.guard is not None:
             condition, unconditional = Condition(node.guard), [node.guard]
             conditional = (
@@ -111,10 +124,24 @@ class Conditions:
             return Condition(op.args[0], holds=op.args[2] == ZERO)
         return None
 
+    def is_empty_unless(self, loop: Loop, literal: Literal) -> bool:
+        """Return whether the literal only asks if the loop has work to do, as `n > 0` does of a count `n`."""
+        entry = self.entry_condition(loop)
+        if entry and literal in self.implied(entry):
+            return True
+        size = loop.count
+        while size is not None:
+            positive = Literal("gt", (size, ZERO), True), Literal("lt", (size, ONE), False)
+            if literal in (*positive, Literal("eq", (size, ZERO), False)):
+                return True
+            op = self._definitions.get(size)  # unrolling divides a count, and leaves a remainder
+            size = op.args[0] if op and op.opcode in _SCALINGS else None
+        return False
+
     def needs(self, body: Body, outputs: Iterable[Operand | None]) -> dict[Operand | None, Literals]:
         """Return, for each value that the body reads, the literals that are true whenever it is needed.
 
-        Only arithmetic passes its own literals on to its operands. A load or a loop that is not moved must
+        Only arithmetic passes its own literals on to its operands. A load or a long loop that stays must
         have its real operands, or it might fault or never end.
         """
         needs: dict[Operand | None, Literals] = dict.fromkeys(outputs, ALWAYS)
@@ -127,17 +154,21 @@ class Conditions:
         self, node: Node, needs: dict[Operand | None, Literals]
     ) -> Iterator[tuple[Operand, Literals]]:
         """Yield each value that a node reads, with the literals that are true whenever that use matters."""
-        own = needs.get(node.result, ALWAYS) if isinstance(node, Op) else ALWAYS
+        of_results = [needs[result] for result in ir.results(node) if result in needs]
+        own = frozenset.intersection(*of_results) if of_results and self._is_arithmetic(node) else ALWAYS
         for operand, condition in self.uses(node):
             if isinstance(operand, Value):
                 yield operand, own.union(self.worth_testing(condition)) if condition else own
 
-    def is_equality(self, condition: Condition) -> bool:
-        """Return whether the condition is that two integers are equal, which is seldom so."""
-        for test, holds in self.implied(condition):
-            if isinstance(test, tuple) and test[0] == "eq" and holds:
-                return True
-        return False
+    def _is_arithmetic(self, node: Node) -> bool:
+        """Return whether a node is harmless whatever its operands, as the loop of a division is."""
+        if isinstance(node, Loop):
+            is_short = node.count is not None and self._ranges(node.count).high <= _SHORT_LOOP
+            return is_short and all(isinstance(inner, Op) for inner in node.body)
+        return isinstance(node, Op)
+
+    def _is_logical(self, op: Op) -> bool:
+        return op.opcode in ("and", "or") and all(self._ranges(arg).boolean for arg in op.args)
 
     def _without_negations(self, condition: Condition) -> Condition:
         value, holds = condition
