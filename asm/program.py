@@ -135,11 +135,19 @@ class ColumnRegister:
 Location = Register | Word | ColumnRegister
 
 
+class Half(Enum):
+    """One of the two words of an `i64`, by its name in assembly."""
+
+    LOW = "low"
+    HIGH = "high"
+
+
 @frozen
 class Scalar:
-    """The value of a scalar parameter."""
+    """The value of a scalar parameter, or one word of it if it is an `i64`."""
 
     name: str
+    half: Half | None = None
 
 
 @frozen
@@ -173,6 +181,12 @@ class Program:
     comments: tuple[str, ...] = field(default=(), eq=False)  # lines printed at the top
     independent: tuple[tuple[Register, ...], ...] = ()  # the author's word that such pointers never meet
     result_span: Span | None = field(default=None, eq=False, repr=False)
+    result_high: Location | None = None  # the high word of an `i64`, whose low word is in `result`
+
+    @property
+    def result_words(self) -> tuple[Location, ...]:
+        """Return where each word of the result lies, the low one first."""
+        return tuple(location for location in (self.result, self.result_high) if location is not None)
 
     def resolved(self, operand: Operand, value: Value) -> Value:
         """Return a value, or the array's address if it is an array's name that stands for an immediate."""

@@ -22,8 +22,14 @@ CLANG, ASSEMBLER, LINKER, OBJDUMP, OBJCOPY, NM, QEMU = TOOLS = (
 )
 CPU = "hexagonv67"
 _LIBRARY = Path(__file__).with_name("hexagon_files") / "library.c"
-_PACKING = dict(zip(Element, "bBhHif", strict=True))
-_C_TYPES = dict(zip(Element, ("int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "float"), strict=True))
+_PACKING = dict(zip(Element, "bBhHiIqf", strict=True))
+_C_TYPES = dict(
+    zip(
+        Element,
+        ("int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "uint32_t", "int64_t", "float"),
+        strict=True,
+    )
+)
 _SYSTEM = """
 static void system_call(int number, int a, const void *b, int c) {
     register int r6 __asm__("r6") = number, r0 __asm__("r0") = a, r2 __asm__("r2") = c;

@@ -368,7 +368,7 @@ class Memory:
 
     def stride(self, element: Element) -> int:
         """Return the bytes that one element of an array takes."""
-        return WORD_BYTES if self.words_only else element.size
+        return max(WORD_BYTES, element.size) if self.words_only else element.size
 
 
 @frozen

@@ -35,6 +35,8 @@ _DTYPES = {
     Element.I16: np.int16,
     Element.U16: np.uint16,
     Element.I32: np.int32,
+    Element.U32: np.uint32,
+    Element.I64: np.int64,
     Element.F32: np.float32,
 }
 

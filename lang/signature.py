@@ -20,12 +20,15 @@ class Element(Enum):
     I16 = "i16"
     U16 = "u16"
     I32 = "i32"
+    U32 = "u32"
+    I64 = "i64"
     F32 = "f32"
 
     def __init__(self, name: str) -> None:
         self.storage = Type(Kind(name[0]), int(name[1:]))  # as it lies in memory
-        # A load widens a narrow integer to a word, as C's integer promotion does.
-        self.promoted = I32 if self.storage.bits < I32.bits else self.storage
+        # A load widens a narrow integer to a word, as C's integer promotion does. A `u32` keeps its bits.
+        fits_word = self.storage.bits <= I32.bits and not self.storage.is_float
+        self.promoted = I32 if fits_word else self.storage
 
     @classmethod
     def of(cls, storage: Type) -> Element:
@@ -35,7 +38,12 @@ class Element(Enum):
     @property
     def is_narrow(self) -> bool:
         """Return whether a store keeps only part of a value."""
-        return self.storage is not self.promoted
+        return self.storage.bits < self.promoted.bits
+
+    @property
+    def is_scalar(self) -> bool:
+        """Return whether a variable, a scalar parameter or a result may have this type too."""
+        return self.storage is self.promoted
 
     @property
     def size(self) -> int:

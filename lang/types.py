@@ -69,6 +69,7 @@ class Type:
 
 
 I32 = Type(Kind.SIGNED, 32)
+I64 = Type(Kind.SIGNED, 64)
 F32 = Type(Kind.FLOAT, 32)
 
 

@@ -17,6 +17,8 @@ _TYPE_CODES: dict[Element, Any] = {  # those of `array` and `memoryview`
     Element.I16: "h",
     Element.U16: "H",
     Element.I32: "i",
+    Element.U32: "I",
+    Element.I64: "q",
     Element.F32: "f",
 }
 

@@ -20,7 +20,6 @@ from lang.middle.lower import lower
 from lang.middle.opcodes import OPCODES, Opcode
 from lang.middle.optimise import optimise
 from lang.parser import parse
-from lang.signature import Element
 
 _TRIP_COUNTS = (0, 1, 9)  # none, too few to fill a pipeline, and enough
 _TYPES = {"i": "i32", "f": "f32", "*": "i32"}
@@ -81,7 +80,7 @@ def _probes() -> Iterator[tuple[str, str]]:
             )
             name = f"`{opcode.spelling}`" + (" on f32" if "f" in opcode.takes else "")
             yield name, f"kernel probe({parameters}) -> {_TYPES[opcode.gives]} {{ return {_use(opcode)} }}"
-    for element in (element.value for element in Element if element is not Element.F32):
+    for element in ("i8", "u8", "i16", "u16", "i32"):  # the others move as words
         yield f"a load of `{element}`", f"kernel probe(i: i32, x: {element}[9]) -> i32 {{ return x[i] }}"
         yield f"a store of `{element}`", f"kernel probe(i: i32, out y: {element}[9]) {{ y[i] = i }}"
 

@@ -18,6 +18,8 @@ TYPES = {
     Element.I16: "int16_t",
     Element.U16: "uint16_t",
     Element.I32: "int32_t",
+    Element.U32: "uint32_t",
+    Element.I64: "int64_t",
     Element.F32: "float",
 }
 _UNBOUNDED = -I32.min  # the magnitude of an integer of which nothing is known
