@@ -129,7 +129,7 @@ class Conditions:
         entry = self.entry_condition(loop)
         if entry and literal in self.implied(entry):
             return True
-        size = loop.count
+        size: Operand | None = loop.count
         while size is not None:
             positive = Literal("gt", (size, ZERO), True), Literal("lt", (size, ONE), False)
             if literal in (*positive, Literal("eq", (size, ZERO), False)):

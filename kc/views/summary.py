@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rich.text import Text
 
+from backend import mir
 from backend.driver import Compilation
 from backend.result import LoopReport
 from kc.analysis.loops import lower_bound, main_loops, rate
@@ -23,8 +24,14 @@ def render_overview(compilation: Compilation) -> Lines:
     yield from paragraph(" ".join(format_flags(compilation.options)), FAINT)
     loops = compilation.generated.loops
     yield Text()
+    branching = _lines_of_branching_loops(compilation.code.body)
+    for number in branching:
+        yield from paragraph(
+            f"The loop at line {number} branches around costly work, so only loops inside it can be pipelined."
+        )
     if not loops:
-        yield from paragraph("No loop is left to pipeline: the code is straight-line.")
+        if not branching:
+            yield from paragraph("No loop is left to pipeline: the code is straight-line.")
         return
     header = ("loop", "II", "bound", "set by", "verdict", "unrolled", "cycles an iteration")
     rows = [
@@ -42,6 +49,15 @@ def render_overview(compilation: Compilation) -> Lines:
     styles = [FAINT, *map(_style, loops)]
     for line, style in zip(columns(header, rows, right=(1, 2, 5, 6)), styles, strict=True):
         yield Text(line.plain, style)
+
+
+def _lines_of_branching_loops(body: mir.Body) -> list[int]:
+    """Return the line of each loop whose own body has an `If`."""
+    lines = set()
+    for loop in mir.loops(body):
+        if any(isinstance(part, mir.If) for part in loop.body):
+            lines.add(loop.info.span.line)
+    return sorted(lines)
 
 
 def _style(result: LoopReport) -> str:

@@ -112,7 +112,9 @@ def test_a_loop_that_would_be_empty_needs_no_branch():
 
 
 def test_the_listing_names_the_line():
-    assert any("line 2 is branched around" in note for note in compiled(RARE, "hexagon").generated.notes)
+    listing = kc.compile(RARE, "hexagon", unroll=1).listing
+    assert "The loop at line 2 branches around costly work" in listing
+    assert "line 2 is branched around" in listing
 
 
 @pytest.mark.parametrize("target", ["hexagon", "openedge"])
