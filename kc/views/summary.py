@@ -27,7 +27,7 @@ def render_overview(compilation: Compilation) -> Lines:
     branching = _lines_of_branching_loops(compilation.code.body)
     for number in branching:
         yield from paragraph(
-            f"The loop at line {number} branches around costly work, so only loops inside it can be pipelined."
+            f"The loop at line {number} branches around costly work, so it is not itself pipelined."
         )
     if not loops:
         if not branching:
