@@ -66,10 +66,6 @@ class _BranchFormer:
         self.instr_info = instr_info
         self.ranges = value_ranges(kernel)
         self.conditions = Conditions(kernel, self.ranges)
-        machine = instr_info.machine
-        self._width = (
-            machine.grid.rows * machine.grid.columns if machine.grid else max(machine.units.values())
-        )
         self._cycles: dict[Node, float] = {}
 
     def rewrite(self, body: Body, outputs: Sequence[Operand | None], loop: Loop | None) -> Body:
@@ -93,7 +89,7 @@ class _BranchFormer:
     def cycles(self, node: Node) -> float:
         """Return the least time that a node takes. A loop counts as endless, being always worth avoiding."""
         if node not in self._cycles:
-            self._cycles[node] = self._slots(node) / self._width
+            self._cycles[node] = self._slots(node) / self.instr_info.issue_width
         return self._cycles[node]
 
     def _slots(self, node: Node) -> float:

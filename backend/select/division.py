@@ -42,7 +42,9 @@ class Heuristics:
     least_bundles: int = 128
     # Finding a reciprocal takes as long as a few divisions in software, or many by a slow instruction.
     runs_to_repay_software: int = 8
-    runs_to_repay_hardware: int = 64
+    runs_to_repay_hardware: int = 128
+    # Dividers that between them finish a division in fewer cycles than this leave little to gain.
+    slow_divider_cycles: float = 4
     # Beside the upper half of a product, dividing by a reciprocal takes about this many operations.
     operations_beside_product: int = 5
     # It must be this much cheaper than a divider, since it also takes registers and lengthens the pipeline.
@@ -225,7 +227,10 @@ class _DivisionExpander(IRBuilder):
         if in_software:
             return runs >= HEURISTICS.runs_to_repay_software
         cost = self._cost(product) + HEURISTICS.operations_beside_product
-        is_cheaper = cost * HEURISTICS.least_gain < self._cost(division.opcode)
+        to_beat = max(
+            cost * HEURISTICS.least_gain, HEURISTICS.slow_divider_cycles * self._instr_info.issue_width
+        )
+        is_cheaper = self._cost(division.opcode) > to_beat
         return is_cheaper and runs >= HEURISTICS.runs_to_repay_hardware
 
     def _cost(self, opcode: str) -> float:

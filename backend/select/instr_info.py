@@ -114,6 +114,12 @@ class InstrInfo(PatternTable):
         return self._costs[question]
 
     @property
+    def issue_width(self) -> int:
+        """Return the issue slots of one cycle, which turn a cost into a time."""
+        grid = self.machine.grid
+        return grid.rows * grid.columns if grid else max(self.machine.units.values())
+
+    @property
     def branches_into_ifs(self) -> bool:
         """Return whether the body of an `If` lies out of line. A mesh keeps it in line, and skips it."""
         return self.machine.grid is None
