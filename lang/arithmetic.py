@@ -14,11 +14,19 @@ from functools import cache
 from typing import Any
 
 from lang.signature import Element
-from lang.types import I32, Number, Type
+from lang.types import F32, I32, I64, Number, Type
 
 Meaning = Callable[..., Any]
 Meanings = dict[tuple[str, int], Meaning]  # by spelling and number of arguments
 
+SHIFTS = ("<<", ">>", ">>>")
+
+# Any other operator gives the type of its operands.
+_RESULT_TYPES = {
+    "f32": F32,
+    **dict.fromkeys(("i64", "zext"), I64),
+    **dict.fromkeys(("i32", "sat32", "clz", "==", "!=", "<", "<=", ">", ">=", "!"), I32),
+}
 _EXP_LIMIT = 700.0  # Python's `exp` raises a little beyond this, long after an `f32` has become infinite
 
 
@@ -34,7 +42,20 @@ def meaning(name: str, arity: int, operand_type: Type) -> Meaning | None:
 @cache
 def meanings(operand_type: Type) -> Meanings:
     """Return every operator and built-in that is defined on this type."""
-    return _ON_ANY_TYPE | (_ON_FLOATS if operand_type.is_float else _on_integers(operand_type))
+    if operand_type.is_float:
+        return _ON_ANY_TYPE | _ON_FLOATS
+    on_integers = _ON_ANY_TYPE | _on_integers(operand_type)
+    return on_integers if operand_type is I64 else on_integers | _on_words(operand_type)
+
+
+def result_type(name: str, operand_type: Type) -> Type:
+    """Return the type that an operator or built-in gives for operands of this type."""
+    return _RESULT_TYPES.get(name, operand_type)
+
+
+def integer_literal_type(literal: int) -> Type:
+    """Return `i32` for a literal that fits in 32 bits, even as an unsigned number, and otherwise `i64`."""
+    return I32 if literal <= I32.mask else I64
 
 
 def single(x: float) -> float:
@@ -107,23 +128,18 @@ _ON_ANY_TYPE: Meanings = {
     ("max", 2): _max,
     ("VGTM", 2): _max,
     ("clamp", 3): lambda x, low, high: _min(_max(x, low), high),
-    ("f32", 1): single,
 }
 
 
 def _on_integers(integer: Type) -> Meanings:
+    """Return what is defined on integers of either width."""
     bits, modulus = integer.bits, 2**integer.bits
-    wrap, saturate = narrowing(integer), _saturating(integer)
-    low_half = narrowing(Element.I16.storage)
-    conversions = [element for element in Element if not element.storage.is_float]
+    wrap = narrowing(integer)
 
     def count(k: int) -> int:
         if not 0 <= k < bits:
             raise ArithmeticFault(f"a shift by {k}, which is outside 0..{bits - 1}")
         return k
-
-    def qmul(a: int, b: int) -> int:
-        return saturate(2 * low_half(a) * low_half(b))
 
     return {
         ("+", 2): lambda a, b: wrap(a + b),
@@ -144,7 +160,32 @@ def _on_integers(integer: Type) -> Meanings:
         ("abs", 1): lambda a: wrap(abs(a)),
         ("mac", 3): lambda acc, a, b: wrap(acc + a * b),
         ("msu", 3): lambda acc, a, b: wrap(acc - a * b),
-        **{(element.value, 1): narrowing(element.storage) for element in conversions},
+        ("clz", 1): lambda x: 0 if x < 0 else bits - x.bit_length(),
+        ("i32", 1): narrowing(I32),
+        ("i64", 1): narrowing(I64),
+        ("sat32", 1): _saturating(I32),
+    }
+
+
+def _on_words(word: Type) -> Meanings:
+    """Return the built-ins that an `i32` has and an `i64` lacks."""
+    bits, modulus = word.bits, 2**word.bits
+    wrap, saturate = narrowing(word), _saturating(word)
+    low_half = narrowing(Element.I16.storage)
+
+    def qmul(a: int, b: int) -> int:
+        return saturate(2 * low_half(a) * low_half(b))
+
+    def udiv(a: int, b: int) -> int:
+        return _quotient(a % modulus, b % modulus)
+
+    return {
+        **{(element.value, 1): narrowing(element.storage) for element in Element if element.is_narrow},
+        ("f32", 1): single,
+        ("zext", 1): lambda x: x % modulus,
+        ("udiv", 2): lambda a, b: wrap(udiv(a, b)),
+        ("umod", 2): lambda a, b: wrap(a - udiv(a, b) * b),
+        ("umulhi", 2): lambda a, b: wrap((a % modulus) * (b % modulus) // modulus),
         ("sat8", 1): _saturating(Element.I8.storage),
         ("sat16", 1): _saturating(Element.I16.storage),
         ("sadd", 2): lambda a, b: saturate(a + b),
@@ -156,7 +197,6 @@ def _on_integers(integer: Type) -> Meanings:
         ("qmul31", 2): lambda a, b: saturate((a * b + 2**30) >> 31),
         ("mulhi", 2): lambda a, b: a * b // modulus,
         ("ult", 2): lambda a, b: int(a % modulus < b % modulus),
-        ("clz", 1): lambda x: 0 if x < 0 else bits - x.bit_length(),
         ("popcount", 1): lambda x: (x % modulus).bit_count(),
         ("bitrev", 1): lambda x: wrap(sum((x >> bit & 1) << (bits - 1 - bit) for bit in range(bits))),
         ("rotl", 2): lambda x, k: wrap(x << k % bits | x % modulus >> (bits - k % bits)),
@@ -173,6 +213,7 @@ _ON_FLOATS: Meanings = {
     ("mac", 3): lambda acc, a, b: single(acc + single(a * b)),
     ("msu", 3): lambda acc, a, b: single(acc - single(a * b)),
     ("i32", 1): _truncating(I32),
+    ("f32", 1): single,
     ("exp", 1): lambda x: single(math.exp(min(x, _EXP_LIMIT))),
     ("log", 1): _log,
     ("sqrt", 1): lambda x: math.nan if x < 0 else single(math.sqrt(x)),

@@ -15,8 +15,8 @@ from lang import typed
 from lang.arithmetic import ArithmeticFault, Meaning, meaning, narrowing
 from lang.diagnostics import Diagnostic, LimitExceeded, Span
 from lang.limits import MAX_STEPS, deep_recursion
-from lang.signature import Role, Values
-from lang.types import Number, Type
+from lang.signature import Element, Role, Values
+from lang.types import I32, Number, Type
 
 Code = Callable[[], Any]  # an expression gives its value; a statement gives True if it leaves its loop
 
@@ -225,11 +225,9 @@ class _Interpreter:
             case typed.Read(variable):
                 return lambda: values[variable]
             case typed.View():
-                place = self.place(node)
-                return lambda: list.__getitem__(*place())
+                return self.load_element(node)
             case typed.Slice():
-                places = self.places(node)
-                return lambda: _gather(*places())
+                return self.load_slice(node)
             case typed.Apply():
                 return self.apply(node)
             case typed.VectorCall():
@@ -237,6 +235,18 @@ class _Interpreter:
             case typed.ExtractElement():
                 return self.extract_element(node)
         return self.invoke(node)
+
+    def load_element(self, node: typed.View) -> Code:
+        place = self.place(node)
+        if node.array.element is Element.U32:  # it is held unsigned, and loads as the same bits
+            return lambda: I32.wrap(list.__getitem__(*place()))
+        return lambda: list.__getitem__(*place())
+
+    def load_slice(self, node: typed.Slice) -> Code:
+        places = self.places(node)
+        if node.view.array.element is Element.U32:
+            return lambda: [I32.wrap(int(element)) for element in _gather(*places())]
+        return lambda: _gather(*places())
 
     def apply(self, node: typed.Apply) -> Code:
         function = _meaning(node.name, len(node.args), node.operand_type)

@@ -23,7 +23,7 @@ from lang.cache import cached
 from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.limits import MAX_BRACKET_DEPTH, MAX_TOKENS
 from lang.signature import Role
-from lang.types import I32
+from lang.types import I64
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _KEYWORDS = ("const", "fn", "kernel", "let", "var", "for", "unroll", "break", "return", "if", "else")
@@ -320,6 +320,6 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
         if not _INTEGER.fullmatch(token):
             hint = "write it without the leading zero" if token.isdigit() else "write 12, 0xFF, 0.5 or 1e-5"
             raise Diagnostic("this is not a number", span, hint)
-        if len(token) > _MAX_DIGITS or int(token, 0) > I32.mask:
-            raise Diagnostic(f"this number does not fit in {I32.bits} bits", span)
+        if len(token) > _MAX_DIGITS or int(token, 0) > I64.mask:
+            raise Diagnostic(f"this number does not fit in {I64.bits} bits", span)
         return syntax.Number(int(token, 0), span)

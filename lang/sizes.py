@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from lang import syntax
-from lang.arithmetic import ArithmeticFault, meaning, single
+from lang.arithmetic import ArithmeticFault, integer_literal_type, meaning, result_type, single
 from lang.diagnostics import Diagnostic, LimitExceeded, Source, Span
 from lang.limits import MAX_ELEMENTS, deep_recursion
 from lang.signature import Parameter, Signature
-from lang.types import F32, I32, Number
+from lang.types import F32, I32, I64, Number, Type, literal_type
 
 
 def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, ...]:
@@ -21,7 +21,7 @@ def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, 
     for text in parameter.sizes:
         try:
             with deep_recursion():
-                size = _evaluate(_parse_size(text), scalars)
+                size, _ = _evaluate(_parse_size(text), scalars)
         except (ArithmeticFault, RecursionError) as fault:
             raise Diagnostic(f"the size of `{parameter.name}`, `{text}`, has no value: {fault}") from None
         if not isinstance(size, int) or size < 0:
@@ -48,22 +48,30 @@ def _parse_size(text: str) -> syntax.Expression:
     return parse_expression(text, Span(Source("size", text), 1))
 
 
-def _evaluate(node: syntax.Expression, scalars: Mapping[str, Number]) -> Number:
+def _evaluate(node: syntax.Expression, scalars: Mapping[str, Number]) -> tuple[Number, Type]:
+    """Return the expression's value and its type. An integer parameter is an `i32` until it is widened."""
     match node:
+        case syntax.Number(int(value)):
+            integer = integer_literal_type(value)
+            return integer.wrap(value), integer
         case syntax.Number(value):
-            return I32.wrap(value) if isinstance(value, int) else single(value)
+            return single(value), F32
         case syntax.Name(name) if name in scalars:
-            return scalars[name]
+            return scalars[name], literal_type(scalars[name])
         case syntax.Operator("?:", (condition, then, otherwise)):
-            return _evaluate(then if _evaluate(condition, scalars) else otherwise, scalars)
-        case syntax.Operator("&&" | "||" as name, (left, right)):
-            if name == "&&":
-                return int(bool(_evaluate(left, scalars) and _evaluate(right, scalars)))
-            return int(bool(_evaluate(left, scalars) or _evaluate(right, scalars)))
+            return _evaluate(then if _is_true(condition, scalars) else otherwise, scalars)
+        case syntax.Operator("&&", (left, right)):
+            return int(_is_true(left, scalars) and _is_true(right, scalars)), I32
+        case syntax.Operator("||", (left, right)):
+            return int(_is_true(left, scalars) or _is_true(right, scalars)), I32
         case syntax.Operator(name, args) | syntax.Call(name, args) if args:
-            values = [_evaluate(arg, scalars) for arg in args]
-            operand_type = F32 if any(isinstance(value, float) for value in values) else I32
+            values, types = zip(*(_evaluate(arg, scalars) for arg in args), strict=True)
+            operand_type = next(candidate for candidate in (F32, I64, I32) if candidate in types)
             if function := meaning(name, len(values), operand_type):
-                result: Number = function(*values)
-                return result
+                return function(*values), result_type(name, operand_type)
     raise ArithmeticFault(f"`{node.span.text}` is not made of constants and scalar parameters")
+
+
+def _is_true(node: syntax.Expression, scalars: Mapping[str, Number]) -> bool:
+    value, _ = _evaluate(node, scalars)
+    return value != 0

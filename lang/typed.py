@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from attrs import field, frozen
 
+from lang.arithmetic import SHIFTS
 from lang.diagnostics import Span
 from lang.signature import Element, Role, Signature
 from lang.types import I32, Number, Type
@@ -115,7 +116,8 @@ class Apply:
     @property
     def operand_type(self) -> Type:
         """Return the scalar type that it works on, which a comparison or a conversion does not give."""
-        return self.args[-1].type.scalar
+        operand = self.args[0] if self.name in SHIFTS else self.args[-1]  # a count may be narrower
+        return operand.type.scalar
 
 
 @frozen(eq=False)

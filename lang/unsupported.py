@@ -9,8 +9,6 @@ from __future__ import annotations
 _COUNTED = "loops are counted: write `for i in 0..limit`, and leave it with `break`"
 _DECLARE = "write `var x = 0`, or `let x = 0` if it never changes"
 _ONE_FILE = "a file stands alone: copy the constants and helpers that it needs into it"
-_WIDE = "there are no 64-bit values: keep two `i32` words, with `mulhi` for products and `ult` for carries"
-_UNSIGNED = "there is no unsigned 32-bit type: use `i32`, with `>>>` to shift and `ult` to compare"
 
 # Words that would begin a statement or an item.
 STATEMENTS = {
@@ -23,7 +21,7 @@ STATEMENTS = {
     "import": _ONE_FILE,
     "include": _ONE_FILE,
     "def": "a helper starts with `fn`, and a kernel with `kernel`",
-    **dict.fromkeys(("int", "float", "i32", "f32"), _DECLARE),
+    **dict.fromkeys(("int", "float", "i32", "i64", "f32"), _DECLARE),
 }
 
 # Words that would stand between or before operands.
@@ -36,8 +34,8 @@ OPERATORS = {
 
 # Types, built-ins and constants.
 NAMES = {
-    **dict.fromkeys(("i64", "u64", "sat32", "zext"), _WIDE),
-    **dict.fromkeys(("u32", "udiv", "umod", "umulhi"), _UNSIGNED),
+    "u64": "the only 64-bit type is `i64`, which `>>>` shifts as unsigned",
+    "u32": "it is only a type of array elements, which load as the `i32` with the same bits",
     **dict.fromkeys(("f16", "f64", "double"), "the only floating-point type is `f32`"),
     **dict.fromkeys(("bool", "true", "false"), "a condition is an `i32`, and any value but 0 is true"),
     "assume": "a kernel cannot make promises about its parameters: remove it",

@@ -19,7 +19,7 @@ from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.limits import deep_recursion
 from lang.parser import parse, parse_expression
 from lang.signature import Element, Parameter, Role, Signature
-from lang.types import Number
+from lang.types import I32, I64, Number
 
 
 def check(
@@ -157,8 +157,14 @@ def _table_entries(
     if shape:
         raise Diagnostic(f"`{table.name}` needs a list of {shape[0]} entries here", node.span)
     checker.scope.inlined.size = 0  # entries are data, and add nothing to the code
-    entry_type = typed.ValueType(table.element.promoted)
-    value = require_constant(require_type(checker.value(node), entry_type, what), what).value
+    entry = checker.value(node)
+    is_wide = entry.type.scalar is I64 and table.element is not Element.F32  # its range is checked below
+    entry_type = typed.ValueType(I64 if is_wide else table.element.promoted)
+    constant = require_constant(require_type(entry, entry_type, what), what)
+    value = constant.value
+    if table.element is Element.U32 and not is_wide:
+        # A literal counts as it was written, and any other `i32` by its bits.
+        value = int(value) & I32.mask if constant.literal is None else constant.literal
     least, greatest = table.element.limits
     if not entry_type.is_float and not least <= value <= greatest:
         message = f"{value} is outside {table.element.value}, which holds {least} to {greatest}"

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve
 
 from lang import syntax, typed
-from lang.arithmetic import single
+from lang.arithmetic import integer_literal_type, narrowing, single
 from lang.check.operators import ARITIES, check_operator, check_shape, require_constant, require_type
 from lang.check.scope import Binding, InlinedSize, Scope
 from lang.check.sizes import describe_view
@@ -192,7 +192,8 @@ def check_writable(view: View) -> None:
 
 def _number(node: syntax.Number) -> Constant:
     if isinstance(node.value, int):
-        return Constant(I32.wrap(node.value), ValueType(I32), node.span, literal=node.value)
+        integer = integer_literal_type(node.value)
+        return Constant(integer.wrap(node.value), ValueType(integer), node.span, literal=node.value)
     if math.isinf(single(node.value)):
         raise Diagnostic("this number is too large for an f32", node.span)
     return Constant(single(node.value), ValueType(F32), node.span)
@@ -208,7 +209,8 @@ def _load_element(view: View) -> Expression:
         if not (isinstance(index, Constant) and 0 <= index.value < size):
             return view
         position = position * size + int(index.value)
-    return Constant(view.array.data[position], view.type, view.span)
+    loaded = narrowing(view.type.scalar)(view.array.data[position])  # a `u32` loads as the same bits
+    return Constant(loaded, view.type, view.span)
 
 
 def _callee(node: syntax.Call) -> syntax.Name:

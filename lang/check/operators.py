@@ -1,6 +1,7 @@
 """Gives operators and built-ins their types, and folds those whose arguments are constants.
 
-The arguments are already checked. Nothing is converted silently but an integer literal that meets an `f32`.
+The arguments are already checked. Two conversions are implicit: an `i32` that meets an `i64` is widened,
+by an `Apply` of `i64`, and an integer literal that meets an `f32` becomes one.
 """
 
 from __future__ import annotations
@@ -11,15 +12,16 @@ from contextlib import suppress
 
 from attrs import evolve
 
-from lang.arithmetic import ArithmeticFault, meaning, meanings, single
+from lang.arithmetic import SHIFTS, ArithmeticFault, meaning, meanings, result_type, single
 from lang.diagnostics import Diagnostic, Span
 from lang.limits import MAX_ELEMENTS
 from lang.syntax import RANKS
 from lang.typed import Apply, Constant, Expression, Shape, ValueType, VectorCall, walk
-from lang.types import F32, I32, Type
+from lang.types import F32, I32, I64, Type
 
-# Any other operator gives the type of its operands.
-_RESULT_TYPES = {"f32": F32, **dict.fromkeys(("i32", "==", "!=", "<", "<=", ">", ">=", "!"), I32)}
+_HOW_TO_NARROW = "narrow it with `i32(x)`, which keeps the low bits, or with `sat32(x)`"
+# The built-ins that narrow an `i64` in two steps, each with the step that gives an `i32`.
+_FIRST_NARROWING = {"i8": "i32", "u8": "i32", "i16": "i32", "u16": "i32", "sat8": "sat32", "sat16": "sat32"}
 RANK_NAMES = ("a scalar", "a vector", "a matrix")
 
 # The numbers of arguments that each built-in may take.
@@ -49,29 +51,43 @@ def check_operator(name: str, args: Sequence[Expression], span: Span) -> Express
         args = [convert(arg, F32, f"the argument of `{name}`") for arg in args]
     elif meaning(name, len(args), F32) is None and any(arg.type.is_float for arg in args):
         message = f"`{name}` is for integers only, and this is given an f32"
-        raise Diagnostic(message, span, "convert with `i32(x)`")
+        hint = "convert with `i64(i32(x))`" if name == "i64" else "convert with `i32(x)`"
+        raise Diagnostic(message, span, hint)
+    elif name == "sat32" or any(arg.type.scalar is I64 for arg in args):
+        return _check_wide_operator(name, args, span)
     else:
         args = _unify(name, args, span)
-    scalar = _RESULT_TYPES.get(name, args[-1].type.scalar)
-    result_type = ValueType(scalar, _common_shape(name, args, span))
-    return _fold(Apply(name, tuple(args), result_type, span))
+    return _apply(name, args, span)
 
 
 def as_condition(value: Expression) -> Expression:
-    """Return an integer that is non-zero where the value is."""
-    if not value.type.is_float:
+    """Return an `i32` that is non-zero where the value is."""
+    if value.type.scalar is I32:
         return value
-    zero = Constant(0.0, ValueType(value.type.scalar), value.span)
-    return check_operator("!=", [value, zero], value.span)
+    return _compare_with_zero("!=", value, value.span)
 
 
 def convert(value: Expression, wanted: Type, what: str) -> Expression:
-    """Return the value with elements of the wanted type. Only integer literals change to suit."""
+    """Return the value with elements of the wanted type. Refuse a conversion that is not implicit."""
     if value.type.scalar is wanted:
         return value
     if wanted.is_float and (literal := _literal_as_float(value)):
         return literal
-    raise Diagnostic(f"{what} must be {wanted}, not {value.type}", value.span, f"convert with `{wanted}(x)`")
+    given = value.type.scalar
+    if given is I32 and wanted is I64:
+        return _apply("i64", [value], value.span)
+    if given is I64:
+        hint = "convert with `f32(sat32(x))`" if wanted.is_float else _HOW_TO_NARROW
+    else:
+        hint = "convert with `i64(i32(x))`" if wanted is I64 else f"convert with `{wanted}(x)`"
+    raise Diagnostic(f"{what} must be {wanted}, not {value.type}", value.span, hint)
+
+
+def truncate_for_store(value: Expression, element: Type) -> Expression:
+    """Return the low word of an `i64` that is stored where an `i32` would be, or else the value itself."""
+    if value.type.scalar is I64 and element is I32:
+        return _apply("i32", [value], value.span)
+    return value
 
 
 def require_type(value: Expression, wanted: ValueType, what: str) -> Expression:
@@ -102,6 +118,36 @@ def check_shape(shape: Shape, span: Span) -> Shape:
     return shape
 
 
+def _apply(name: str, args: Sequence[Expression], span: Span) -> Expression:
+    """Return the folded node for arguments that already have the types that the operator takes."""
+    operand = args[0] if name in SHIFTS else args[-1]
+    value_type = ValueType(result_type(name, operand.type.scalar), _common_shape(name, args, span))
+    return _fold(Apply(name, tuple(args), value_type, span))
+
+
+def _compare_with_zero(comparison: str, value: Expression, span: Span) -> Expression:
+    scalar = value.type.scalar
+    return _apply(comparison, [value, Constant(scalar.number(0), ValueType(scalar), span)], span)
+
+
+def _check_wide_operator(name: str, args: Sequence[Expression], span: Span) -> Expression:
+    """Return the node for an operator or built-in that is given an `i64`, or that takes only that."""
+    first = args[0]
+    if name in _FIRST_NARROWING:
+        return _apply(name, [_apply(_FIRST_NARROWING[name], args, span)], span)
+    if name == "f32" and (literal := _literal_as_float(first)):
+        return literal
+    if meaning(name, len(args), I64) is None:
+        raise Diagnostic(f"`{name}` does not take an i64", span, _HOW_TO_NARROW)
+    if name == "i64":
+        return evolve(first, literal=None) if isinstance(first, Constant) else first
+    if name == "!":
+        return _compare_with_zero("==", first, span)
+    if name == "sat32" or name in SHIFTS:  # a count stays as it was written
+        return _apply(name, [convert(first, I64, f"the argument of `{name}`"), *args[1:]], span)
+    return _apply(name, _unify(name, args, span), span)
+
+
 def _literal_as_float(value: Expression) -> Expression | None:
     """Return the expression as an `f32`, if every value that it can have is an integer literal."""
     float_type = ValueType(F32, value.type.shape)
@@ -120,9 +166,11 @@ def _literal_as_float(value: Expression) -> Expression | None:
 
 
 def _unify(name: str, args: Sequence[Expression], span: Span) -> list[Expression]:
-    """Give all the arguments one scalar type, by making integer literals floats if need be."""
-    if not any(arg.type.is_float for arg in args):
-        return list(args)
+    """Give all the arguments one scalar type, by widening integers or making integer literals floats."""
+    scalars = {arg.type.scalar for arg in args}
+    if F32 not in scalars:
+        widest = I64 if I64 in scalars else I32
+        return [convert(arg, widest, f"an argument of `{name}`") for arg in args]
     floats = [arg if arg.type.is_float else _literal_as_float(arg) for arg in args]
     if None in floats:
         types = " and ".join(str(arg.type) for arg in args)

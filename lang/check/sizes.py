@@ -6,6 +6,7 @@ import math
 
 from lang.diagnostics import Diagnostic
 from lang.typed import Apply, Constant, Expression, Read, View, bracketed
+from lang.types import I32, I64
 
 # The binary operators, from the loosest to the tightest.
 _LEVELS = ("?:", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >> >>>", "+ -", "* / %")
@@ -20,6 +21,11 @@ def describe_view(view: View) -> str:
 def size_text(node: Expression, context: int = 0) -> str:
     """Return a size as source text, in parentheses only if the precedence `context` needs them."""
     match node:
+        # The text is evaluated without declarations, so an `i64` is written in a way that shows its type.
+        case Constant(int(value)) if node.type.scalar is I64:
+            return f"zext({value})" if 0 <= value <= I32.mask else hex(value & I64.mask)
+        case Read(variable) if variable.type.scalar is I64:
+            return f"i64({variable.name})"
         case Constant(value):
             # The language has no literal for NaN or infinity, so write what evaluates to them.
             return "(0.0 / 0.0)" if math.isnan(value) else repr(value).replace("inf", "1e39")

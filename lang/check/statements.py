@@ -8,7 +8,15 @@ from attrs import evolve
 
 from lang import syntax, typed, unsupported
 from lang.check.expressions import ExpressionChecker, check_element, check_writable, split_indices
-from lang.check.operators import RANK_NAMES, as_condition, check_operator, check_shape, convert, require_type
+from lang.check.operators import (
+    RANK_NAMES,
+    as_condition,
+    check_operator,
+    check_shape,
+    convert,
+    require_type,
+    truncate_for_store,
+)
 from lang.check.scope import Binding, InlinedSize, Scope
 from lang.check.sizes import describe_view, size_text
 from lang.diagnostics import Diagnostic, suggestion
@@ -49,9 +57,9 @@ class StatementChecker(ExpressionChecker):
     def scalar_type(self, node: syntax.Type, what: str) -> ValueType:
         """Check a written type that must be a scalar. `what` names its owner in messages."""
         element = _element(node)
-        if node.sizes or element.is_narrow:
+        if node.sizes or not element.is_scalar:
             hint = None if node.sizes else f"{element.value} is for array elements"
-            raise Diagnostic(f"{what} is i32 or f32", node.element.span, hint)
+            raise Diagnostic(f"{what} is i32, i64 or f32", node.element.span, hint)
         return ValueType(element.promoted)
 
     def array(self, name: syntax.Name, node: syntax.Type, role: Role) -> typed.Array:
@@ -182,6 +190,7 @@ class StatementChecker(ExpressionChecker):
             value = check_operator(node.value.name, [view, self.value(node.value.args[1])], node.span)
         else:
             value = self.value(node.value)
+        value = truncate_for_store(value, view.type.scalar)
         value = require_type(value, view.type, f"an element of `{view.array.name}`")
         return [*before, typed.Store(view, value, node.span)]
 
@@ -196,6 +205,7 @@ class StatementChecker(ExpressionChecker):
         if len(value.type.shape) != len(view.sizes):
             message = f"`{node.name}` stores {RANK_NAMES[len(view.sizes)]}, not {value.type}"
             raise Diagnostic(message, value.span)
+        value = truncate_for_store(value, view.type.scalar)
         value = convert(value, view.type.scalar, f"an element of `{view.array.name}`")
         pairs = zip(view.sizes, value.type.shape, strict=True)
         if not starts and any(isinstance(size, Constant) and size.value != length for size, length in pairs):
