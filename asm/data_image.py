@@ -6,7 +6,6 @@ An image holds bytes at byte addresses, little-endian, which is the layout of `o
 from __future__ import annotations
 
 import json
-import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from attrs import evolve
 from asm import host
 from asm.program import AddressOf, Program, Word
 from isa.model import WORD_BYTES
-from lang.signature import Element, Role
+from lang.signature import Role
 
 _BYTES_PER_LINE = 16
 
@@ -49,12 +48,7 @@ def _tables(program: Program, layout: host.MemoryMap) -> Iterator[_Block]:
     for table in program.arrays:
         if table.role is not Role.TABLE or not table.data:
             continue
-        element = host.stored_as(program, table.element)
-        if element is Element.F32:
-            data = struct.pack(f"<{len(table.data)}f", *table.data)
-        else:
-            signed = element.limits[0] < 0
-            data = b"".join(int(n).to_bytes(element.size, "little", signed=signed) for n in table.data)
+        data = host.array_bytes(program, table.element, table.data)
         description = f"table {json.dumps(table.name)}"
         if table.address is None:
             description += ", which may be moved if its `.argument` follows it"

@@ -10,19 +10,30 @@ from itertools import product
 from attrs import evolve
 
 from asm.matcher import register_names
-from asm.program import FORMAT, AddressOf, Argument, ColumnRegister, Location, Program, Scalar, Storage, Word
-from asm.tokens import LineScanner
+from asm.program import (
+    FORMAT,
+    AddressOf,
+    Argument,
+    ColumnRegister,
+    Half,
+    Location,
+    Program,
+    Scalar,
+    Storage,
+    Word,
+)
+from asm.tokens import LineScanner, Token
 from isa.load import builtin_names, load_machine, load_released
-from isa.model import Machine, Register, fits_word
+from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
-from lang.middle.opcodes import round_f32, wrap
+from lang.middle.opcodes import round_f32
 from lang.signature import Element, Parameter, Role, Signature
 from lang.types import Number
 
 _FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)", re.IGNORECASE)
 _FINGERPRINT = re.compile("[0-9a-f]{16}")
 _AT_MOST_ONCE = ("format", "target", "kernel", "cores", "result")
-_SCALAR_TYPES = (Element.I32, Element.F32)
+_SCALAR_TYPES = tuple(element for element in Element if element.is_scalar)
 _PARAMETER_ROLES = (Role.OUT, Role.INOUT, Role.SCRATCH)
 
 
@@ -81,6 +92,7 @@ class DirectiveReader:
         self.arrays: dict[str, Storage] = {}
         self.arguments: list[Argument] = []
         self.result: Location | None = None
+        self.result_high: Location | None = None
         self.result_span: Span | None = None
         self.cores = 1
         self.independent: list[tuple[Register, ...]] = []
@@ -130,6 +142,7 @@ class DirectiveReader:
             self.cores,
             independent=tuple(self.independent),
             result_span=self.result_span,
+            result_high=self.result_high,
         )
 
     def _format(self, line: LineScanner) -> None:
@@ -146,6 +159,8 @@ class DirectiveReader:
 
     def _result(self, line: LineScanner) -> None:
         self.result = self._location(line)
+        if line.take(","):
+            self.result_high = self._location(line)
         self.result_span = line.span(2, line.at)
 
     def _const(self, line: LineScanner) -> None:
@@ -184,7 +199,7 @@ class DirectiveReader:
             sizes.append(line.text[line.tokens[first].start : line.next.start].strip())
             line.require("]")
         if not sizes and (role is not Role.IN or element not in _SCALAR_TYPES):
-            raise Diagnostic("a scalar parameter is a plain `i32` or `f32`", line.span(start, line.at))
+            raise Diagnostic("a scalar parameter is a plain `i32`, `i64` or `f32`", line.span(start, line.at))
         return Parameter(name, element, role, tuple(sizes))
 
     def _element(self, line: LineScanner, choices: tuple[Element, ...]) -> Element:
@@ -226,9 +241,14 @@ class DirectiveReader:
         if not line.take("bank"):
             return (0,)
         banks = [line.integer(self.symbols)]
-        while line.take(","):
+        while line.next.text == "," and not self._is_location(line.tokens[line.at + 1]):
+            line.require(",")
             banks.append(line.integer(self.symbols))
         return tuple(banks)
+
+    def _is_location(self, token: Token) -> bool:
+        """Return whether a location starts here, as the second word of a `.result` does after a comma."""
+        return token.text == "[" or (token.folded in self.registers and token.text not in self.symbols)
 
     def _data(self, line: LineScanner) -> None:
         table = next(reversed(self.arrays.values()), None)
@@ -248,11 +268,11 @@ class DirectiveReader:
             raise line.expected("a number")
         value = line.integer(self.symbols)
         low, high = element.limits
-        if element is Element.I32 and fits_word(value):  # it may be written as unsigned
-            return wrap(value)
+        if not element.is_narrow:  # it may be written as unsigned
+            high = element.storage.mask
         if not low <= value <= high:
             raise Diagnostic(f"{value} does not fit `{element.value}`", line.span(start, line.at))
-        return value
+        return element.storage.wrap(value)
 
     def _register(self, line: LineScanner, what: str = "a register") -> Register:
         if line.next.folded not in self.registers:
@@ -284,9 +304,17 @@ class DirectiveReader:
             name = line.name("an array")
             value = AddressOf(name, line.integer(self.symbols) if line.take("+") or line.next.text else 0)
         elif any(p.name == line.next.text and not p.sizes for p in self.signature.parameters):
-            value = Scalar(line.name())
+            value = Scalar(line.name(), self._half(line))
         else:
             value = line.expression(self.symbols)
             if value is None:  # `check_interface` reports the unknown name
-                value = Scalar(line.name("a parameter, `&array` or a number"))
+                value = Scalar(line.name("a parameter, `&array` or a number"), self._half(line))
         self.arguments.append(Argument(value, location, line.span(2, line.at)))
+
+    def _half(self, line: LineScanner) -> Half | None:
+        if not line.take("."):
+            return None
+        for half in Half:
+            if line.take(half.value):
+                return half
+        raise line.expected("`low` or `high`")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+import struct
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,17 +15,19 @@ from asm.program import (
     GAP,
     AddressOf,
     ColumnRegister,
+    Half,
     Location,
     Program,
     Scalar,
     Storage,
     Word,
 )
-from isa.model import WORD_BYTES, Machine, Register, fits_word
+from isa.model import WORD_BYTES, Register, fits_word
 from lang.diagnostics import Diagnostic, Note, Span, suggestion
 from lang.middle.opcodes import float_bits, wrap
 from lang.signature import Element, Role
 from lang.sizes import shape_of
+from lang.types import I32, Number
 
 STACK_BYTES = 1 << 18
 STACK_ARGUMENT_BYTES = 4096  # room for arguments, above where the stack register starts
@@ -109,12 +112,23 @@ def argument_value(value: Scalar | AddressOf | int, layout: MemoryMap, inputs: M
     if isinstance(value, AddressOf):
         return wrap(layout.arrays[value.array].start + value.offset)
     number = inputs[value.name] if isinstance(value, Scalar) else value
+    if isinstance(value, Scalar) and value.half is Half.HIGH:
+        number >>= I32.bits
     return float_bits(number) if isinstance(number, float) else wrap(number)
 
 
 def stored_as(program: Program, element: Element) -> Element:
     """Return the type that an element has in this machine's memory."""
-    return Element.I32 if program.machine.memory.words_only and element is not Element.F32 else element
+    return Element.I32 if program.machine.memory.words_only and element.is_narrow else element
+
+
+def array_bytes(program: Program, element: Element, values: Sequence[Number]) -> bytes:
+    """Return an array's contents as they lie in this machine's memory, which is little-endian."""
+    if element is Element.F32:
+        return struct.pack(f"<{len(values)}f", *values)
+    stored = stored_as(program, element)
+    size, mask = stored.size, stored.storage.mask
+    return b"".join((int(value) & mask).to_bytes(size, "little") for value in values)
 
 
 def check_interface(program: Program) -> None:
@@ -132,6 +146,8 @@ def check_interface(program: Program) -> None:
                 f"its address is `&{value.name}`" if value.name in arrays else suggestion(value.name, scalars)
             )
             raise Diagnostic(f"the kernel has no scalar `{value.name}`", span, hint)
+        if isinstance(value, Scalar):
+            _check_half(program, value, span)
         if isinstance(value, AddressOf) and value.array not in arrays:
             raise Diagnostic(f"there is no array `{value.array}`", span, suggestion(value.array, arrays))
         if isinstance(value, int) and not fits_word(value):
@@ -145,9 +161,28 @@ def check_interface(program: Program) -> None:
             "a kernel has a `.result` if, and only if, its `.kernel` line ends in `->` and a type",
             program.result_span,
         )
-    if program.result is not None:
-        _check_location(program, program.result, program.result_span, is_result=True)
+    _check_result(program)
     _check_fixed_addresses(program)
+
+
+def _check_half(program: Program, scalar: Scalar, span: Span | None) -> None:
+    name = scalar.name
+    element = next(p.element for p in program.signature.parameters if p.name == name)
+    if element is Element.I64 and scalar.half is None:
+        hint = f"pass `{name}.low` and `{name}.high`, each with its own `.argument`"
+        raise Diagnostic(f"`{name}` is an i64, and an argument is one word", span, hint)
+    if element is not Element.I64 and scalar.half is not None:
+        raise Diagnostic(f"`{name}` is an {element.value}, which is a single word", span, f"write `{name}`")
+
+
+def _check_result(program: Program) -> None:
+    words, span = program.result_words, program.result_span
+    if (program.signature.returns is Element.I64) != (len(words) == 2):
+        raise Diagnostic("an i64 result has two places, the low word's first, and any other has one", span)
+    for location in words:
+        _check_location(program, location, span, is_result=True)
+    if len(set(words)) < len(words):
+        raise Diagnostic("the two words of the result are in the same place", span)
 
 
 def _next_array_address(address: int) -> int:
@@ -169,7 +204,7 @@ def _split_by_bank(location: Location) -> list[Location]:
 def _word_regions(program: Program) -> list[MappedRegion]:
     """Return the words of memory, other than the stack's, that hold an argument or the result."""
     regions: list[MappedRegion] = []
-    for location in (*(argument.location for argument in program.arguments), program.result):
+    for location in (*(argument.location for argument in program.arguments), *program.result_words):
         if isinstance(location, Word) and not location.on_stack:
             name = f"the word at {location.address}"
             regions += (
@@ -231,18 +266,29 @@ def _check_location(program: Program, location: Location, span: Span | None, *, 
         if not machine.registers[location.register.file].per_column or location.column not in columns:
             raise Diagnostic("the host cannot reach such a register", span)
     else:
-        _check_register(machine, location, span, is_result=is_result)
+        _check_register(program, location, span, is_result=is_result)
 
 
-def _check_register(machine: Machine, register: Register, span: Span | None, *, is_result: bool) -> None:
-    convention = machine.convention
-    reachable = (convention.result,) if is_result else convention.scalars + convention.addresses
+def _result_registers(program: Program) -> tuple[Register, ...]:
+    """Return the convention's register for a result and, for an `i64`, the one after it too."""
+    first = program.machine.convention.result
+    if first is None:
+        return ()
+    names = program.machine.registers[first.file].names
+    if program.signature.returns is Element.I64 and first.index + 1 < len(names):
+        return first, Register(first.file, first.index + 1)
+    return (first,)
+
+
+def _check_register(program: Program, register: Register, span: Span | None, *, is_result: bool) -> None:
+    machine, convention = program.machine, program.machine.convention
+    reachable = _result_registers(program) if is_result else convention.scalars + convention.addresses
     if register in reachable and not machine.grid:
         return
     rule = machine.rules.get("convention")
     notes = [Note("the calling convention", rule)] if rule else []
     verb = "read" if is_result else "fill"
-    names = dict.fromkeys(machine.spell(other) for other in reachable if other)
+    names = dict.fromkeys(machine.spell(other) for other in reachable)
     choices = f"{', '.join(names)} or " if names and not machine.grid else ""
     hint = f"it can {verb} {choices}a word of memory, such as `[8]`"
     raise Diagnostic(f"the host cannot {verb} `{machine.spell(register)}`", span, hint, notes=notes)

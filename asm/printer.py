@@ -128,8 +128,8 @@ def format_directives(program: Program, output: str | None = None) -> Iterator[s
         yield f".argument {_format_location(machine, argument.location)} = {_format_argument(argument.value)}"
     for pointers in program.independent:
         yield f".independent {', '.join(map(machine.spell, pointers))}"
-    if program.result is not None:
-        yield f".result {_format_location(machine, program.result)}"
+    if program.result_words:
+        yield f".result {', '.join(_format_location(machine, word) for word in program.result_words)}"
 
 
 def _isa_path(machine: Machine, output: str | None) -> str:
@@ -208,4 +208,6 @@ def _format_argument(value: Scalar | AddressOf | int) -> str:
     if isinstance(value, AddressOf):
         offset = f" {'-' if value.offset < 0 else '+'} {abs(value.offset)}" if value.offset else ""
         return f"&{_format_name(value.array)}{offset}"
-    return _format_name(value.name) if isinstance(value, Scalar) else str(value)
+    if isinstance(value, Scalar):
+        return _format_name(value.name) + (f".{value.half.value}" if value.half else "")
+    return str(value)

@@ -26,6 +26,7 @@ from lang.sizes import shape_of
 from lang.types import Number
 
 _BEYOND_F32 = 1e39  # a greater integer might be too large even to convert to a Python float
+_EXACT_FLOATS = 2**53  # from here on, a double does not hold every integer
 _MAX_PRINTED = 1e40  # a greater integer is too long to quote in a message
 
 
@@ -192,6 +193,13 @@ def _check_number(value: Any, element: Element, keys: Keys) -> Number:
     else:
         wanted = f"{element.value}: a whole number from {least} to {greatest}"
         if numeric and least <= value <= greatest and value == int(value):
+            if isinstance(value, float) and abs(value) >= _EXACT_FLOATS:
+                message = (
+                    f"`{_format_keys(keys)}` is the floating-point number {value}, which may have lost digits"
+                )
+                raise _InputError(
+                    message, keys, "give an integer, with no point or exponent, or an int64 array"
+                )
             return int(value)
     raise _InputError(f"`{_format_keys(keys)}` must be {wanted}, not {_describe(value)}", keys)
 

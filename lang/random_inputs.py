@@ -11,7 +11,7 @@ from typing import Any
 from lang.arithmetic import single
 from lang.diagnostics import Diagnostic, LimitExceeded, suggestion
 from lang.inputs import Case, checked_inputs
-from lang.signature import Parameter, Role, Signature, Values
+from lang.signature import Element, Parameter, Role, Signature, Values
 from lang.sizes import shape_of, sizing_scalars
 from lang.types import Number
 
@@ -93,6 +93,8 @@ def _random_value(
         return [element.promoted.number(0)] * count
     if element.storage.is_float:
         return [single(rng.uniform(-1, 1)) for _ in range(count)]
+    if limits == _RANGES[0] and element in (Element.U32, Element.I64):
+        return [rng.randint(*element.limits) for _ in range(count)]  # so that sign bits and carries matter
     least = max(limits[0], element.storage.min)
     greatest = min(limits[1], element.storage.max)
     return list(rng.choices(range(least, greatest + 1), k=count))

@@ -28,7 +28,7 @@ from isa.model import WORD_BYTES, HazardPolicy, Machine, Register
 from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import bits_float
 from lang.signature import Element, Role
-from lang.types import Number
+from lang.types import I32, Number
 
 MAX_CYCLES = 50_000_000
 _PRESERVED_PATTERN = 0x5A5A0000  # what the registers that must be preserved start as
@@ -55,7 +55,11 @@ class Simulator:
         self.transitions: Transitions = {}
         self.energies = [_static_energy(self.machine, bundle) for bundle in program.bundles]
         convention = self.machine.convention
-        locations = (*(argument.location for argument in program.arguments), program.result, convention.stack)
+        locations = (
+            *(argument.location for argument in program.arguments),
+            *program.result_words,
+            convention.stack,
+        )
         for location in (*locations, *convention.preserved):
             if isinstance(location, Register | ColumnRegister):
                 self._slot(location)  # the host needs a slot even if no instruction names the register
@@ -124,15 +128,20 @@ class Simulator:
                 outputs[parameter.name] = homes[parameter.name].read(
                     region.start, element, region.size // element.size
                 )
-        if program.result is not None:
-            bits = self._read_result(program.result, banks, core)
-            if bits is UNDEFINED_VALUE:
-                raise Diagnostic("the kernel halts before its result is in place", program.bundles[-1].span)
-            outputs["return"] = bits_float(int(bits)) if program.signature.returns is Element.F32 else bits
+        words = [self._read_result(location, banks, core) for location in program.result_words]
+        if any(word is UNDEFINED_VALUE for word in words):
+            raise Diagnostic("the kernel halts before its result is in place", program.bundles[-1].span)
+        if program.signature.returns is Element.I64:
+            low, high = map(int, words)
+            outputs["return"] = high << I32.bits | low & I32.mask
+        elif program.signature.returns is Element.F32:
+            outputs["return"] = bits_float(int(words[0]))
+        elif words:
+            outputs["return"] = words[0]
         return outputs
 
     def _read_result(self, location: Location, banks: list[BankImage], core: Core) -> Number | Any:
-        """Return the result's bits, or the undefined value if it was not in place at the halt."""
+        """Return a word of the result, or the undefined value if it was not in place at the halt."""
         if isinstance(location, Word):
             bank = banks[location.banks[0]]
             defined = min(bank.states[location.address : location.address + WORD_BYTES]) >= READ_ONLY

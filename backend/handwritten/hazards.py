@@ -98,7 +98,9 @@ def _required_delays(program: Program, earlier: Bundle, later: Bundle) -> Iterat
     results = {cell: operand for op in earlier.operations for operand, cell in writes(machine, op)}
     for op in later.operations:
         if op.instruction.halts:
-            yield from (made.latency - 1 for cell, made in results.items() if cell.register == program.result)
+            yield from (
+                made.latency - 1 for cell, made in results.items() if cell.register in program.result_words
+            )
         yield from (delay(results[cell], read) for read, cell in reads(machine, op) if cell in results)
         for written, cell in writes(machine, op):
             if cell in results:

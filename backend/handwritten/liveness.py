@@ -79,5 +79,5 @@ def _live_at_halt(program: Program, bundle: Bundle) -> set[Register]:
     """Return the registers that the caller reads, if this bundle halts."""
     if not any(op.instruction.halts for op in bundle.operations):
         return set()
-    result = [program.result] if isinstance(program.result, Register) else []
+    result = [word for word in program.result_words if isinstance(word, Register)]
     return {*result, *program.machine.convention.preserved}

@@ -40,7 +40,7 @@ class SpareRegisters:
         self._taken = registers_read(self._machine, operations) | registers_written(self._machine, operations)
         self._taken.update(convention.preserved)
         self._taken.update(
-            place for place in (convention.stack, program.result) if isinstance(place, Register)
+            place for place in (convention.stack, *program.result_words) if isinstance(place, Register)
         )
 
     def take(self, held: Register) -> Register:

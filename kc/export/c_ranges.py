@@ -63,7 +63,7 @@ class Intervals:
             case typed.Read(variable):
                 return self._known.get(variable, INT32)
             case typed.View(array):
-                return Interval(*array.element.limits)
+                return _wrap(Interval(*array.element.limits))
             case typed.Apply("+" | "-" | "*", (_, _)):
                 return _wrap(self._exact(node))
             case typed.Apply("&", (_, typed.Constant(mask))) if mask >= 0:

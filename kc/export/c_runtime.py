@@ -36,6 +36,10 @@ _INTEGER = {
     "qmul31": ("a b", "kc_sat32(((int64_t)a * b + 0x40000000) >> 31)"),
     "mulhi": ("a b", "(int32_t)(((int64_t)a * b) >> 32)"),
     "ult": ("a b", "(uint32_t)a < (uint32_t)b"),
+    "udiv": ("a b", "(int32_t)((uint32_t)a / (uint32_t)b)"),
+    "umod": ("a b", "(int32_t)((uint32_t)a % (uint32_t)b)"),
+    "umulhi": ("a b", "(int32_t)(((uint64_t)(uint32_t)a * (uint32_t)b) >> 32)"),
+    "clz64": ("wide", "wide ? __builtin_clzll((uint64_t)wide) : 64"),
     "clz": ("x", "x ? __builtin_clz((uint32_t)x) : 32"),
     "popcount": ("x", "__builtin_popcount((uint32_t)x)"),
     "swap": ("x mask k", "(kc_shr(x, k) & mask) | kc_shl(x & mask, k)"),
@@ -55,6 +59,20 @@ _INTEGER = {
         "low < high ? (int32_t)(((uint32_t)high - (uint32_t)low - 1) / (uint32_t)step + 1) : 0",
     ),
 }
+_WIDE = {
+    "add64": ("a b", "(int64_t)((uint64_t)a + (uint64_t)b)"),
+    "sub64": ("a b", "(int64_t)((uint64_t)a - (uint64_t)b)"),
+    "mul64": ("a b", "(int64_t)((uint64_t)a * (uint64_t)b)"),
+    "neg64": ("a", "kc_sub64(0, a)"),
+    "div64": ("a b", "b == -1 ? kc_neg64(a) : a / b"),
+    "rem64": ("a b", "b == -1 ? 0 : a % b"),
+    "shl64": ("a k", "(int64_t)((uint64_t)a << k)"),
+    "shr64": ("a k", "(int64_t)((uint64_t)a >> k)"),
+    "min64": ("a b", "a < b ? a : b"),
+    "max64": ("a b", "a > b ? a : b"),
+    "abs64": ("a", "a < 0 ? kc_neg64(a) : a"),
+    "clamp64": ("x low high", "kc_min64(kc_max64(x, low), high)"),
+}
 _FLOAT = {
     "fmac": ("acc a b", "acc + a * b"),
     "fmsu": ("acc a b", "acc - a * b"),
@@ -72,7 +90,7 @@ def runtime_definitions(code: Iterable[str]) -> list[str]:
     """Return the definitions of the functions that `code` calls, and of those that they call."""
     needed = set(_calls("\n".join(code)))
     found = []
-    for c_type, table in (("float", _FLOAT), ("int32_t", _INTEGER)):
+    for c_type, table in (("float", _FLOAT), ("int64_t", _WIDE), ("int32_t", _INTEGER)):
         for name, (parameters, value) in reversed(table.items()):
             if name in needed:
                 needed.update(_calls(value))

@@ -204,7 +204,7 @@ class _FunctionWriter(ExpressionWriter):
         offset = self.offset(target, keep=ordered)
         (term,) = self.operands([value], keep=ordered)
         element = target.array.element
-        stored = f"({TYPES[element]}){term.within(ATOM)}" if element.is_narrow else term
+        stored = term if element.is_scalar else f"({TYPES[element]}){term.within(ATOM)}"
         self.write(f"{self.names[target.array]}[{offset}] = {stored};")
 
     def loop(self, node: typed.For) -> None:

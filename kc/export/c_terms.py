@@ -10,7 +10,7 @@ from attrs import frozen
 from kc.export.c_runtime import PREFIX
 from lang.arithmetic import single
 from lang.signature import Element
-from lang.types import I32, Number
+from lang.types import I32, I64, Number
 
 TYPES = {
     Element.I8: "int8_t",
@@ -23,6 +23,8 @@ TYPES = {
     Element.F32: "float",
 }
 _UNBOUNDED = -I32.min  # the magnitude of an integer of which nothing is known
+WIDE_UNBOUNDED = -I64.min
+_LEAST_INTEGERS = {I32.min: "INT32_MIN", I64.min: "INT64_MIN"}
 _MAX_DECIMAL = 99_999  # a greater literal is likely to be a mask, and reads better in hexadecimal
 _F32_DIGITS = 9  # this many significant digits tell any two `f32` values apart
 _MAGNITUDES = {"sat8": 2**7, "sat16": 2**15, "qround": 2**15, "clz": I32.bits, "popcount": I32.bits, "ult": 1}
@@ -33,7 +35,7 @@ _LEVELS = {"*": _PRODUCT, "/": _PRODUCT, "%": _PRODUCT, "+": SUM, "-": SUM}
 _LEVELS |= dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], _ORDER)
 
 # The runtime function for each operator that C leaves undefined on some integers.
-_WRAPPING = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "rem", "<<": "shl", ">>>": "shr"}
+WRAPPING = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "rem", "<<": "shl", ">>>": "shr"}
 
 
 @frozen
@@ -44,6 +46,7 @@ class Term:
     magnitude: int = _UNBOUNDED  # a bound on an integer's absolute value
     level: int = ATOM  # how loosely it binds
     constant: Number | None = None
+    wide_magnitude: int = WIDE_UNBOUNDED  # takes the place of `magnitude` for an `i64`
 
     def __str__(self) -> str:
         return self.text
@@ -58,7 +61,7 @@ def literal(value: Number) -> Term:
     if isinstance(value, int):
         text = hex(value) if value > _MAX_DECIMAL else str(value)
         # C reads the least integer as the negation of a number that is too large for its type.
-        return Term("INT32_MIN" if value == I32.min else text, abs(value), constant=value)
+        return Term(_LEAST_INTEGERS.get(value, text), abs(value), constant=value)
     if math.isnan(value):
         return Term('__builtin_nanf("")')
     if math.isinf(value):
@@ -70,7 +73,12 @@ def literal(value: Number) -> Term:
 
 def element_term(text: str, element: Element) -> Term:
     """Return a term whose value is known only to lie within the element's type."""
-    return Term(text) if element.storage.is_float else Term(text, max(map(abs, element.limits)))
+    return Term(text, max(map(abs, element.limits))) if element.is_narrow else Term(text)
+
+
+def loaded(term: Term, element: Element) -> Term:
+    """Return the value that an array's element loads as. C would keep a `u32` unsigned."""
+    return Term(f"(int32_t){term}") if element is Element.U32 else term
 
 
 def infix(sign: str, left: Term, right: Term, magnitude: int = _UNBOUNDED) -> Term:
@@ -109,7 +117,7 @@ def operation(name: str, args: Sequence[Term], floating: bool) -> Term:
             return call("neg", args)
         operand = first.within(ATOM) if first.text[0] != "-" else f"({first})"
         return Term(name + operand, 1 if name == "!" else min(_UNBOUNDED, first.magnitude + 1), _PRODUCT)
-    if floating and name in _WRAPPING:
+    if floating and name in WRAPPING:
         return infix(name, first, args[1])
     return _binary(name, first, args[1])
 
@@ -130,8 +138,8 @@ def _binary(sign: str, left: Term, right: Term) -> Term:
     # A division overflows only when the least integer is divided by -1.
     if sign in ("/", "%") and (a < _UNBOUNDED or constant not in (None, -1)):
         return infix(sign, left, right, a)
-    if sign in _WRAPPING:
-        return call(_WRAPPING[sign], (left, right))
+    if sign in WRAPPING:
+        return call(WRAPPING[sign], (left, right))
     if sign == ">>":
         return infix(sign, left, right, (a >> int(constant or 0) % I32.bits) + 1)
     if sign in ("&", "|", "^"):

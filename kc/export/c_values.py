@@ -11,11 +11,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 
+from attrs import evolve
+
 from kc.export.c_names import escape_name, is_reserved
 from kc.export.c_ranges import IN_ARRAY, Interval, Intervals
-from kc.export.c_terms import TYPES, Term, element_term, infix, literal, operation
+from kc.export.c_terms import ATOM, TYPES, Term, element_term, infix, literal, loaded, operation
+from kc.export.c_wide import typed_operation, wide_literal
 from lang import typed
 from lang.signature import Element, Role
+from lang.types import I64
 
 Elements = Callable[[Sequence[Term]], Term]  # a vector or matrix, as its element at given subscripts
 Entity = typed.Variable | typed.Array | typed.Function
@@ -67,7 +71,7 @@ class ExpressionWriter:
             return term
         name = self.declare(name)
         self.write(f"const {c_type(value_type)} {name} = {term};")
-        return Term(name, term.magnitude)
+        return evolve(term, text=name, level=ATOM)
 
     def operands(self, nodes: Sequence[typed.Expression], keep: bool = False) -> list[Term]:
         """Return the scalars, each kept in a variable if `keep` or if the order of evaluation matters."""
@@ -79,15 +83,16 @@ class ExpressionWriter:
         """Return a scalar expression, after writing any statements that it needs."""
         match node:
             case typed.Constant(value):
-                return literal(value)
+                return wide_literal(int(value)) if node.type.scalar is I64 else literal(value)
             case typed.Read(variable):
                 return Term(self.names[variable])
             case typed.View(array):
-                return element_term(f"{self.names[array]}[{self.offset(node)}]", array.element)
+                place = element_term(f"{self.names[array]}[{self.offset(node)}]", array.element)
+                return loaded(place, array.element)
             case typed.Apply("?:" | "&&" | "||") if _needs_statements(*node.args):
                 return self.conditional(node)(())
             case typed.Apply(name, args):
-                return operation(name, self.operands(args), node.operand_type.is_float)
+                return typed_operation(name, self.operands(args), node.operand_type)
             case typed.ExtractElement(whole, subscripts):
                 # A subscript that writes runs after the whole is loaded, and exactly once.
                 writes = bool(typed.written(*subscripts))
@@ -141,13 +146,13 @@ class ExpressionWriter:
             case typed.Read(variable):
                 return _variable_elements(self.names[variable], node.type)
             case typed.Slice():
-                return self.window(node)
+                window = self.window(node)
+                return lambda at: loaded(window(at), node.view.array.element)
             case typed.Apply("?:", (condition, *_)) if not condition.type.shape:
                 return self.conditional(node)
             case typed.Apply(name, args):
                 parts = self.all_elements(args)
-                floating = node.operand_type.is_float
-                return lambda at: operation(name, [part(at) for part in parts], floating)
+                return lambda at: typed_operation(name, [part(at) for part in parts], node.operand_type)
         assert isinstance(node, typed.VectorCall)
         return self.vector_call(node)
 
@@ -216,22 +221,22 @@ class ExpressionWriter:
     def vector_call(self, node: typed.VectorCall) -> Elements:
         """Return a splat or an outer product as it stands, and write the loops for any other."""
         name = node.name
-        floating = node.type.is_float
+        scalar = node.type.scalar
         parts = self.all_elements(node.args)
         if name == "VSPLAT":
             return parts[0]
         if name == "OP":
-            return lambda at: operation("*", [parts[0](at[:1]), parts[1](at[1:])], floating)
+            return lambda at: typed_operation("*", [parts[0](at[:1]), parts[1](at[1:])], scalar)
         result = self.variable(node.type, "best" if name == "VMAX" else "sum")
         length = node.args[1 if name == "MMV" else 0].type.shape  # of the vector that is run along
         with self.loops(node.type.shape) as at:
-            first = parts[0]([literal(0)]) if name == "VMAX" else literal(node.type.scalar.number(0))
+            first = parts[0]([literal(0)]) if name == "VMAX" else literal(scalar.number(0))
             self.write(f"{result(at)} = {first};")
             with self.loops(length, start=1 if name == "VMAX" else 0) as k:
                 places = {"MMV": (at + k, k), "VMM": (k, k + at)}.get(name, (k, k))
                 factors = [part(place) for part, place in zip(parts, places, strict=False)]
                 step = {"VMAX": "max", "VSUM": "+"}.get(name, "mac")
-                self.write(f"{result(at)} = {operation(step, [result(at), *factors], floating)};")
+                self.write(f"{result(at)} = {typed_operation(step, [result(at), *factors], scalar)};")
         return result
 
 

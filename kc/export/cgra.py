@@ -9,6 +9,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import struct
 from collections.abc import Iterable, Sequence
 
 from attrs import evolve
@@ -21,7 +22,7 @@ from asm.validate import validate
 from isa.model import Label
 from lang.diagnostics import Diagnostic
 from lang.outputs import output_shapes
-from lang.signature import Role, Values
+from lang.signature import Element, Role, Values
 
 SIDE = 4  # PEs in a row, and in a column
 WORD_BYTES = 4
@@ -69,6 +70,10 @@ def _memory(program: Program, layout: host.MemoryMap, inputs: Values) -> dict[in
     for array in program.arrays:
         data = array.data if array.role in (Role.TABLE, Role.LOCAL) else inputs[array.name]
         assert isinstance(data, Sequence)
+        if array.element in (Element.U32, Element.I64):  # the other simulator's words are signed
+            data = [
+                word for (word,) in struct.iter_unpack("<i", host.array_bytes(program, array.element, data))
+            ]
         words.update(
             (layout.arrays[array.name].start + WORD_BYTES * n, value) for n, value in enumerate(data)
         )
@@ -83,10 +88,13 @@ def _launch(program: Program, layout: host.MemoryMap, inputs: Values) -> str:
     addresses = {name: region.start for name, region in layout.arrays.items()}
     if isinstance(program.result, Word):
         addresses["return"] = program.result.address
-    outputs = {
-        name: {"address": addresses[name], "shape": list(shape)}
-        for name, (_, shape) in output_shapes(program.signature, inputs).items()
-    }
+    outputs: dict[str, dict[str, object]] = {}
+    for name, (element, shape) in output_shapes(program.signature, inputs).items():
+        outputs[name] = {"address": addresses[name], "shape": list(shape)}
+        if element in (Element.U32, Element.I64):  # anything else is read as one signed word
+            outputs[name]["element"] = element.value
+    if isinstance(program.result_high, Word):
+        outputs["return"]["high_address"] = program.result_high.address
     return json.dumps({"format": 1, "load": [0] * SIDE, "store": [0] * SIDE, "outputs": outputs}) + "\n"
 
 

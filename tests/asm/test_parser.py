@@ -87,7 +87,7 @@ def test_comments_cannot_become_code(parse):
         ("sc140", ".table t: i8[1]\n.data 128 ; <-", "does not fit `i8`"),
         ("sc140", ".data 1 ; <-", "must follow a `.table`"),
         ("sc140", ".format 2 ; <-", "up to format 1"),
-        ("sc140", ".kernel k(x: i8) ; <-", "plain `i32` or `f32`"),
+        ("sc140", ".kernel k(x: i8) ; <-", "plain `i32`, `i64` or `f32`"),
         ("sc140", ".kernel k(xs: i8[1])\n.array x ; <-", "did you mean `xs`?"),
         ("sc140", ".const A = 1\n.const A = 2 ; <-", "declared twice"),
         ("sc140", f".const A = {'(' * 99}1{')' * 99} ; <-", "nested too deeply"),

@@ -26,7 +26,16 @@ from lang.outputs import difference
 from lang.signature import Element
 
 SAMPLES = sorted((Path(__file__).parents[2] / "samples").glob("*/*.k"))
-DTYPES = {"i8": "i1", "u8": "u1", "i16": "i2", "u16": "u2", "i32": "i4", "f32": "f4"}
+DTYPES = {
+    "i8": "i1",
+    "u8": "u1",
+    "i16": "i2",
+    "u16": "u2",
+    "i32": "i4",
+    "u32": "u4",
+    "i64": "i8",
+    "f32": "f4",
+}
 STRICT = "-std=c11 -Wall -Werror -Wno-unused -fsanitize=undefined -fsanitize-undefined-trap-on-error"
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -43,7 +52,12 @@ def library(kernel, folder, flags=STRICT):
 
 
 def called(function, signature, inputs):
-    scalar = {Element.I32: ctypes.c_int32, Element.F32: ctypes.c_float, None: None}
+    scalar = {
+        Element.I32: ctypes.c_int32,
+        Element.I64: ctypes.c_int64,
+        Element.F32: ctypes.c_float,
+        None: None,
+    }
     arrays = {p.name: np.array(inputs[p.name], DTYPES[p.element.value]) for p in signature.parameters}
     function.restype = scalar[signature.returns]
     result = function(
@@ -74,6 +88,31 @@ def test_random_kernels(seed, tmp_path):
     kernel = check(Source("fuzzed.k", str(random_kernel(Random(seed), floats=True))))
     function = library(kernel, tmp_path, STRICT.replace("-Wall", "-w"))
     for inputs in inputs_of(seed, kernel.signature):
+        assert_agrees(kernel, function, inputs)
+
+
+def test_wide_and_unsigned_values_at_their_limits(tmp_path):
+    expressions = """a + b; a - b; a * b; -a; ~a; abs(a); a / (b | 1); a % (b | 1); a / -1; a << (b & 63)
+    a >> (n & 63); a >>> (n & 63); i64(1) << (n & 63); n << (b & 63); min(a, n); max(a, b); clamp(a, -5, b)
+    clz(a); clz(a) - n; mac(a, n, n); msu(a, b, n); i64(n) * n + i64(n) * n; zext(n) * zext(n); i64(n) / -1
+    (i64(n) * n >> 1) * 4; a < b; !a; a ? n : b; i32(a) + n; sat32(a); sat16(a); i8(a); a & 0xFFFFFFFF; u[0]
+    u[0] >> 1; u[0] < 1; u[0] / 3; zext(u[0]); udiv(n, u[0] | 1); umod(n, 7); umulhi(n, u[0]); T[n & 1] - 1
+    U[n & 1]; a + 0x8000000000000000; a - -0x100000000; VSUM(i64(VLOAD(U)) * a); VMAX(VLOAD(U))
+    VDOT(VLOAD(T), VLOAD(U)); (n > 0 ? i64(1) : i64(2)) << 40"""
+    parts = expressions.replace("\n", ";").split(";")
+    body = "\n".join(f"y[{k}] = {part}" for k, part in enumerate(parts))
+    text = f"""const T: i64[2] = [0x8000000000000000, -5000000000]
+    const U: u32[2] = [4000000000, 7]
+    kernel wide(a: i64, b: i64, n: i32, inout u: u32[1], out y: i64[{len(parts)}]) -> i64 {{
+      {body}
+      u[0] += a
+      return a
+    }}"""
+    kernel = check(Source("wide.k", text))
+    function = library(kernel, tmp_path)
+    wide = [0, -1, 63, 2**31, -(2**40) + 3, 2**63 - 1, -(2**63)]
+    for a, b, n in itertools.product(wide, wide, [0, -1, 2**31 - 1, -(2**31)]):
+        inputs = checked_inputs(kernel.signature, {"a": a, "b": b, "n": n, "u": [n % 2**32]})
         assert_agrees(kernel, function, inputs)
 
 
