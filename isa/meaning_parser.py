@@ -38,7 +38,8 @@ from lang.signature import Element
 
 MAX_LENGTH = 600  # characters, which also bounds the depth of an expression
 
-_LOADED = {element.value: element for element in Element} | {"f32": Element.I32}
+_LOADED = {element.value: element.moved_as for element in Element if element is not Element.I64}
+_LOADED["f32"] = Element.I32
 _STORED = {1: Element.I8, 2: Element.I16, 4: Element.I32}
 _CALL_FORMS = {
     "goto": "goto(label)",

@@ -19,7 +19,8 @@ from lang.signature import Element
 
 STORES = ("VSTORE", "MSTORE")
 
-_ELEMENTS = {element.value: element for element in Element} | {"f32": Element.I32}
+_ELEMENTS = {element.value: element.moved_as for element in Element if element is not Element.I64}
+_ELEMENTS["f32"] = Element.I32
 _CALL_FORMS = {
     "VLOAD": "VLOAD(space, address, length)",
     "MLOAD": "MLOAD(space, address, rows, columns), with perhaps a pitch after those",

@@ -19,8 +19,6 @@ from lang.types import F32, I32, I64, Number, Type
 Meaning = Callable[..., Any]
 Meanings = dict[tuple[str, int], Meaning]  # by spelling and number of arguments
 
-SHIFTS = ("<<", ">>", ">>>")
-
 # Any other operator gives the type of its operands.
 _RESULT_TYPES = {
     "f32": F32,

@@ -46,6 +46,11 @@ class Element(Enum):
         return self.storage is self.promoted
 
     @property
+    def moved_as(self) -> Element:
+        """Return the element that loads and stores name. To compiled code, a `u32` is an `i32`."""
+        return Element.I32 if self is Element.U32 else self
+
+    @property
     def size(self) -> int:
         """Return the size in bytes."""
         return self.storage.bits // 8

@@ -10,12 +10,13 @@ from collections.abc import Iterable, Iterator
 
 from attrs import field, frozen
 
-from lang.arithmetic import SHIFTS
 from lang.diagnostics import Span
 from lang.signature import Element, Role, Signature
 from lang.types import I32, Number, Type
 
 Shape = tuple[int, ...]
+
+SHIFTS = ("<<", ">>", ">>>")
 
 
 @frozen

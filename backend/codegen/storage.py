@@ -26,7 +26,10 @@ def array_storage(function: MachineFunction, array: Array, banks: tuple[int, ...
     """Return the declaration of one of a kernel's arrays."""
     length = element_count(array) if array.role in (Role.TABLE, Role.LOCAL) else None
     address = function.fixed.get(array)
-    return Storage(array.name, array.element, array.role, banks, address, length, array.data or ())
+    # A parameter keeps the element that the caller sees, such as `u32`, which the code moves as `i32`.
+    declared = {parameter.name: parameter.element for parameter in function.signature.parameters}
+    element = array.element if length is not None else declared.get(array.name, array.element)
+    return Storage(array.name, element, array.role, banks, address, length, array.data or ())
 
 
 def unused_name(function: MachineFunction, name: str) -> str:

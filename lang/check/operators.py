@@ -12,11 +12,11 @@ from contextlib import suppress
 
 from attrs import evolve
 
-from lang.arithmetic import SHIFTS, ArithmeticFault, meaning, meanings, result_type, single
+from lang.arithmetic import ArithmeticFault, meaning, meanings, result_type, single
 from lang.diagnostics import Diagnostic, Span
 from lang.limits import MAX_ELEMENTS
 from lang.syntax import RANKS
-from lang.typed import Apply, Constant, Expression, Shape, ValueType, VectorCall, walk
+from lang.typed import SHIFTS, Apply, Constant, Expression, Shape, ValueType, VectorCall, walk
 from lang.types import F32, I32, I64, Type
 
 _HOW_TO_NARROW = "narrow it with `i32(x)`, which keeps the low bits, or with `sat32(x)`"

@@ -41,6 +41,7 @@ def _array_parameter(parameter: typed.Array, lowering: StatementLowering) -> Sub
     for size in sizes:
         lowering.build.bounds.note_size(size)
     shape = typed.constant_shape(parameter.sizes)
-    array = ir.Array(parameter.name, parameter.element, len(sizes), parameter.role, parameter.span, shape)
+    element = parameter.element.moved_as
+    array = ir.Array(parameter.name, element, len(sizes), parameter.role, parameter.span, shape)
     lowering.build.arrays[array.name] = array
     return SubArray(array, sizes)

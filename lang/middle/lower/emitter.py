@@ -19,7 +19,7 @@ from lang.middle.decompose import decompose
 from lang.middle.ir import Array, Carried, Const, Loop, LoopInfo, Operand, Place, Value
 from lang.middle.lower.bounds_checks import BoundsChecker, IndexExtent
 from lang.signature import Element, Role
-from lang.types import Number, Type
+from lang.types import I32, Number, Type
 
 # A loop this short stays guarded inside rather than skipped, so that its count remains a constant.
 _MAX_GUARDED_TRIPS = 8
@@ -174,7 +174,11 @@ class Emitter(IRBuilder):
             copies += 1
             unique = f"{name}_{copies}"
         role = Role.LOCAL if data is None else Role.TABLE
-        self.arrays[unique] = array = Array(unique, element, len(shape), role, self.span, shape, data)
+        if data and element is Element.U32:
+            data = tuple(I32.wrap(int(entry)) for entry in data)
+        self.arrays[unique] = array = Array(
+            unique, element.moved_as, len(shape), role, self.span, shape, data
+        )
         if data is None and self.guard != ONE:
             self._maybe_undefined.add(array)
         return SubArray(array, tuple(map(Const, shape)))
