@@ -97,7 +97,7 @@ class Interface:
 
     def _is_declared(self, array: Array, length: int) -> bool:
         storage = self._storage.get(array.name)
-        if storage is None or (storage.element, storage.role) != (array.element, array.role):
+        if storage is None or (storage.element.moved_as, storage.role) != (array.element, array.role):
             return False
         if array.role in (Role.TABLE, Role.LOCAL) and storage.entries != length:
             return False
