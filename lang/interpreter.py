@@ -18,7 +18,14 @@ from lang.limits import MAX_STEPS, deep_recursion
 from lang.signature import Element, Role, Values
 from lang.types import I32, Number, Type
 
-Code = Callable[[], Any]  # an expression gives its value; a statement gives True if it leaves its loop
+Code = Callable[[], Any]  # an expression gives its value; a statement gives a `_Jump` or None
+
+
+class _Jump(NamedTuple):
+    """How a statement leaves its block."""
+
+    keyword: str
+    result: Any = None
 
 
 class _Row(NamedTuple):
@@ -60,7 +67,7 @@ class _Interpreter:
         if function not in self.helpers:
             body = self.block(function.body)
             result = self.expression(function.result) if function.result else lambda: None
-            self.helpers[function] = lambda: body() or result()
+            self.helpers[function] = lambda: jump.result if (jump := body()) else result()
         return self.helpers[function]
 
     def count_steps(self, steps: int, span: Span, ahead: int = 0) -> None:
@@ -74,13 +81,13 @@ class _Interpreter:
     def block(self, block: typed.Block) -> Code:
         statements = [self.statement(statement) for statement in block]
 
-        def run() -> bool:
-            for statement in statements:  # noqa: SIM110 (a generator would put deep nests on the C stack)
-                if statement() is True:
-                    return True
-            return False
+        def run() -> _Jump | None:
+            for statement in statements:
+                if isinstance(jump := statement(), _Jump):
+                    return jump
+            return None
 
-        # A lone statement needs no loop, unless it is a call, whose result might pass for a `break`.
+        # A lone statement needs no loop, unless it is a call, whose result might pass for a jump.
         if len(block) == 1 and not isinstance(block[0], typed.Invoke):
             return statements[0]
         return run
@@ -102,7 +109,14 @@ class _Interpreter:
                 then, otherwise = self.block(node.then), self.block(node.otherwise)
                 return lambda: then() if test() else otherwise()
             case typed.Break():
-                return lambda: True
+                return lambda: _Jump("break")
+            case typed.Continue():
+                return lambda: _Jump("continue")
+            case typed.Return():
+                result = self.expression(node.value) if node.value else lambda: None
+                return lambda: _Jump("return", result())
+            case typed.While():
+                return self.while_loop(node)
         return self.invoke(node)
 
     def declare_array(self, node: typed.DeclareArray) -> Code:
@@ -139,28 +153,54 @@ class _Interpreter:
         indices = self.indices(node)
         steps_per_iteration = self.least_steps(node, {node.variable})
 
-        def run() -> None:
+        def run() -> Any:
             remaining = indices()
             if not node.breaks and remaining:
                 self.count_steps(0, node.span, ahead=len(remaining) * steps_per_iteration())
             for values[variable] in remaining:
                 self.count_steps(1, node.span)
-                if body():
-                    break
+                if (jump := body()) and jump.keyword != "continue":
+                    return jump if jump.keyword == "return" else None
+            return None
+
+        return run
+
+    def while_loop(self, node: typed.While) -> Code:
+        test, body = self.expression(node.condition), self.block(node.body)
+
+        def run() -> Any:
+            while test():
+                self.count_steps(1, node.span)
+                if (jump := body()) and jump.keyword != "continue":
+                    return jump if jump.keyword == "return" else None
+            return None
 
         return run
 
     def indices(self, node: typed.For) -> Callable[[], range]:
         low, high = self.expression(node.low), self.expression(node.high)
-        return lambda: range(low(), high(), node.step)
+        written = node.step
+        if isinstance(written, int):
+            return lambda: range(low(), high(), written)
+        step = self.expression(written)
+
+        def run() -> range:
+            first, end, stride = low(), high(), step()
+            if stride <= 0:
+                raise Diagnostic(
+                    f"a step that is not a constant must be positive, not {stride}", written.span
+                )
+            return range(first, end, stride)
+
+        return run
 
     def least_steps(self, node: typed.For, unknown: set[typed.Variable]) -> Callable[[], int]:
         """Bound the steps of one iteration from below, so that a hopeless nest is refused before it runs."""
         declared = {statement.variable for statement in node.body if isinstance(statement, typed.Let)}
         unknown = unknown | declared
         inner = []
-        for loop in node.body:
-            if not isinstance(loop, typed.For) or loop.breaks:
+        for loop in () if typed.continues(node.body) else node.body:
+            if not isinstance(loop, typed.For) or loop.breaks or not isinstance(loop.step, int):
                 continue
             if _known_on_entry(unknown, loop.low, loop.high):
                 inner.append((self.indices(loop), self.least_steps(loop, unknown | {loop.variable})))

@@ -23,6 +23,7 @@ from lang.cache import cached
 from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.limits import MAX_BRACKET_DEPTH, MAX_TOKENS
 from lang.signature import Role
+from lang.soft_keywords import mark_loop_keywords
 from lang.types import I64
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -76,7 +77,7 @@ class _Parser:
     def run(self, start: str) -> object:
         parser: Any = _grammar().parse_interactive(self.text, start=start)
         try:
-            for token in self._drop_newlines(parser.lexer_thread.lex(None)):
+            for token in self._drop_newlines(mark_loop_keywords(parser.lexer_thread.lex(None))):
                 parser.feed_token(token)
                 self._track(token)
             return _TreeBuilder(self).transform(parser.feed_eof())
@@ -165,7 +166,7 @@ class _Parser:
             start -= 1
         statement = [*self.seen[start:], token]
         first = statement[0]
-        # `while (c) {` reads as a call until its brace. Other statements may use the word as a name.
+        # `switch (c) {` reads as a call until its brace. Other statements may use the word as a name.
         reads_as_call = token == "{" and statement[1:2] == ["("]
         if first in unsupported.STATEMENTS and (len(statement) <= 2 or reads_as_call):
             return Diagnostic(f"`{first}` is not a keyword", self.span(first), unsupported.STATEMENTS[first])
@@ -204,8 +205,6 @@ def _foreign_syntax_hint(last: Token, token: Token, rest: str, opener: Token | N
         return "write `for i in 0..n`, which stops before n"
     if token == ".." and opener == "[":
         return "there are no slices: give a position and a length, as in `VLOAD(x, start, 4)`"
-    if last == "return" and token in ("\n", ";", "}"):
-        return "`return` gives a result, as the last statement; to stop early, put the rest in an `if`"
     if token in ("const", "fn", "kernel") and opener == "{":
         return f"`{token}` stands only outside functions; is a `}}` missing before it?"
     if token in ("let", "var") and opener is None:
@@ -281,7 +280,13 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def leave(self, keyword: Token) -> syntax.Break:
         return syntax.Break(self._span(keyword))
 
-    def give(self, keyword: Token, value: syntax.Expression) -> syntax.Return:
+    def repeat(self, keyword: Token, condition: syntax.Expression, body: syntax.Block) -> syntax.While:
+        return syntax.While(condition, body, _join(self._span(keyword), condition.span))
+
+    def skip(self, keyword: Token) -> syntax.Continue:
+        return syntax.Continue(self._span(keyword))
+
+    def give(self, keyword: Token, value: syntax.Expression | None) -> syntax.Return:
         return syntax.Return(value, self._span(keyword))
 
     def branch(

@@ -121,12 +121,24 @@ class Break:
 
 
 @frozen(eq=False)
-class Return:
-    value: Expression
+class While:
+    condition: Expression
+    body: Block
     span: Span
 
 
-Statement = Declare | Assign | For | If | Break | Return | Call
+@frozen(eq=False)
+class Continue:
+    span: Span
+
+
+@frozen(eq=False)
+class Return:
+    value: Expression | None
+    span: Span
+
+
+Statement = Declare | Assign | For | If | While | Break | Continue | Return | Call
 Block = tuple[Statement, ...]
 
 

@@ -6,16 +6,14 @@ names the missing feature rather than a spelling mistake.
 
 from __future__ import annotations
 
-_COUNTED = "loops are counted: write `for i in 0..limit`, and leave it with `break`"
+_LOOPS = "write `for i in 0..n` or `while condition`"
 _DECLARE = "write `var x = 0`, or `let x = 0` if it never changes"
 _ONE_FILE = "a file stands alone: copy the constants and helpers that it needs into it"
 
 # Words that would begin a statement or an item.
 STATEMENTS = {
-    "while": _COUNTED,
-    "do": _COUNTED,
-    "loop": _COUNTED,
-    "continue": "put the rest of the loop's body in an `if`",
+    "do": _LOOPS,
+    "loop": _LOOPS,
     "elif": "write `else if`",
     "switch": "write `if` and `else if`",
     "import": _ONE_FILE,

@@ -26,7 +26,7 @@ class _Hoister(IRBuilder):
         self._open_loops: list[tuple[Operand, Counter[Array]]] = []  # a count, and what is still written
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        self._open_loops.append((new(loop.count), _count_writes(loop.body)))
+        self._open_loops.append((new(loop.bound), _count_writes(loop.body)))
         super().visit_loop(loop, new)
         self._open_loops.pop()
 

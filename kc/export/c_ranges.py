@@ -48,7 +48,7 @@ class Intervals:
     def learn_loop(self, loop: typed.For) -> None:
         """Record the bounds of a loop variable within its body."""
         first, end = self.of(loop.low), self.of(loop.high)
-        if loop.step > 0:
+        if not isinstance(loop.step, int) or loop.step > 0:
             self._known[loop.variable] = Interval(first.low, max(first.low, end.high - 1))
         else:
             self._known[loop.variable] = Interval(min(first.high, end.low + 1), first.high)
@@ -94,6 +94,8 @@ class Intervals:
 
     def step_cannot_overflow(self, loop: typed.For) -> bool:
         """Return whether the step that takes the variable past the loop's end stays within `i32`."""
+        if not isinstance(loop.step, int):
+            return False
         if isinstance(loop.low, typed.Constant) and isinstance(loop.high, typed.Constant):
             values = range(int(loop.low.value), int(loop.high.value), loop.step)
             return not values or INT32.low <= values[-1] + loop.step <= INT32.high

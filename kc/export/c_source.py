@@ -186,6 +186,16 @@ class _FunctionWriter(ExpressionWriter):
                 if otherwise:
                     with self.block("else"):
                         self.statements(otherwise)
+            case typed.While():
+                # The condition may need statements of its own, so it is tested inside the loop.
+                with self.block("for (;;)"):
+                    with self.block(f"if (!{self.scalar(node.condition).within(ATOM)})"):
+                        self.write("break;")
+                    self.statements(node.body)
+            case typed.Continue():
+                self.write("continue;")
+            case typed.Return(result):
+                self.write(f"return {self.scalar(result)};" if result else "return;")
             case typed.Break():
                 self.write("break;")
             case typed.Invoke():
@@ -207,7 +217,25 @@ class _FunctionWriter(ExpressionWriter):
         stored = term if element.is_scalar else f"({TYPES[element]}){term.within(ATOM)}"
         self.write(f"{self.names[target.array]}[{offset}] = {stored};")
 
+    def stepped_loop(self, node: typed.For, stride: typed.Expression) -> None:
+        """Write a loop with a run-time step. Its last step stops at the end, so that it cannot overflow."""
+        low, high, step = [
+            self.keep_in_variable(self.scalar(part), node.variable.type, label)
+            for part, label in ((node.low, "start"), (node.high, "end"), (stride, "step"))
+        ]
+        self.intervals.learn_loop(node)
+        name = self.declare(node.variable.name, node.variable)
+        advance = (
+            f"{name} = (uint32_t){step} < (uint32_t){high} - (uint32_t){name} ? {name} + {step} : {high}"
+        )
+        with self.block(f"for (int32_t {name} = {low}; {step} > 0 && {name} < {high}; {advance})"):
+            self.statements(node.body)
+        self.scopes[-1].discard(name)
+
     def loop(self, node: typed.For) -> None:
+        if not isinstance(node.step, int):
+            self.stepped_loop(node, node.step)
+            return
         low, high = self.positions([node.low, node.high], within=INT32)
         if not is_fixed(node.high):
             high = self.keep_in_variable(high, node.variable.type, "end")

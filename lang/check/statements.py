@@ -34,6 +34,8 @@ class StatementChecker(ExpressionChecker):
     def __init__(self, scope: Scope, helper_sizes: Mapping[typed.Function, InlinedSize]) -> None:
         super().__init__(scope, helper_sizes)
         self._breaks: list[bool] = []  # for each open loop, whether it has a `break`
+        self._function_name = ""
+        self._returns: ValueType | None = None
 
     def function(self, node: syntax.Function) -> typed.Function:
         """Check a kernel or a helper."""
@@ -42,17 +44,33 @@ class StatementChecker(ExpressionChecker):
         result = None
         parameters = self._parameters(node.parameters)
         returns = node.returns and self.scalar_type(node.returns, "a result")
+        self._function_name, self._returns = name, returns
         last = body[-1] if body and isinstance(body[-1], syntax.Return) else None
-        if last and not returns:
-            message = f"`{name}` declares no result"
-            raise Diagnostic(message, last.span, "add `-> i32` or `-> f32` before its `{`")
         with self.scope.block():
             statements = self._statements(body[:-1] if last else body)
-            if returns and not last:
-                raise Diagnostic(f"`{name}` declares a result, so it must end with `return`", node.name.span)
-            if returns and last:
-                result = require_type(self.value(last.value), returns, f"the result of `{name}`")
+            if last:
+                result = self._result(last)
+            elif returns:
+                if _reaches_end(statements):
+                    message = f"`{name}` declares a result, so it must end with `return`"
+                    raise Diagnostic(message, node.name.span, "every path through it needs a value")
+                result = Constant(returns.scalar.number(0), returns, node.name.span)  # never reached
         return typed.Function(name, parameters, statements, result, node.name.span)
+
+    def _result(self, node: syntax.Return) -> Expression | None:
+        """Check the value of a `return` against what its function declares."""
+        name = self._function_name
+        if node.value is None:
+            if self._returns:
+                raise Diagnostic(
+                    f"`{name}` declares a result, so `return` needs a value on its line", node.span
+                )
+            return None
+        if not self._returns:
+            raise Diagnostic(
+                f"`{name}` declares no result", node.span, "add `-> i32` or `-> f32` before its `{`"
+            )
+        return require_type(self.value(node.value), self._returns, f"the result of `{name}`")
 
     def scalar_type(self, node: syntax.Type, what: str) -> ValueType:
         """Check a written type that must be a scalar. `what` names its owner in messages."""
@@ -127,6 +145,12 @@ class StatementChecker(ExpressionChecker):
             case syntax.If():
                 test = require_type(as_condition(self.value(node.condition)), ValueType(I32), "a condition")
                 return [typed.If(test, self._block(node.then), self._block(node.otherwise), node.span)]
+            case syntax.While():
+                return [self._while(node)]
+            case syntax.Continue():
+                if not self._breaks:
+                    raise Diagnostic("`continue` stands outside any loop", node.span)
+                return [typed.Continue(node.span)]
             case syntax.Break():
                 if not self._breaks:
                     raise Diagnostic("`break` stands outside any loop", node.span)
@@ -134,8 +158,11 @@ class StatementChecker(ExpressionChecker):
                 return [typed.Break(node.span)]
             case syntax.Call():
                 return [self._store_slice(node) if self.is_builtin_call(node) else self.invoke(node)]
-        hint = "set a variable, and return that at the end"
-        raise Diagnostic("`return` can only be the last statement of a kernel or helper", node.span, hint)
+        if self._returns and self._returns.shape:
+            hint = "set a variable, and return that at the end"
+            raise Diagnostic("a vector can be returned only by a helper's last statement", node.span, hint)
+        self._breaks = [True] * len(self._breaks)
+        return [typed.Return(self._result(node), node.span)]
 
     def _declare(self, node: syntax.Declare) -> list[Statement]:
         """Check a `let` or a `var`. A `let` of a constant leaves no statement, since its uses are folded."""
@@ -213,12 +240,30 @@ class StatementChecker(ExpressionChecker):
             raise Diagnostic(message, node.span, "to store into a part of an array, give a position")
         return typed.Store(typed.Slice(view, starts, value.type, view.span), value, node.span)
 
+    def _while(self, node: syntax.While) -> typed.While:
+        self._breaks.append(False)
+        self.scope.loops += 1
+        self.scope.include(InlinedSize(), node.span)
+        test = require_type(as_condition(self.value(node.condition)), ValueType(I32), "a condition")
+        body = self._block(node.body)
+        self.scope.loops -= 1
+        loop = typed.While(test, body, self._breaks.pop(), node.span)
+        if _is_always_true(test) and not loop.breaks:
+            raise Diagnostic("this loop never ends", node.span, "leave it with `break` or `return`")
+        return loop
+
+    def _step(self, node: syntax.Expression) -> int | Expression:
+        step = self.integer(node, "a step")
+        if not isinstance(step, Constant):
+            return step
+        if step.value == 0:
+            raise Diagnostic("a step cannot be 0", node.span)
+        return int(step.value)
+
     def _loop(self, node: syntax.For) -> typed.For:
         low = self.integer(node.low, "a loop's bound")
         high = self.integer(node.high, "a loop's bound")
-        step = self.constant_integer(node.step, "a step", least=None) if node.step else 1
-        if node.step and step == 0:
-            raise Diagnostic("a step cannot be 0", node.step.span)
+        step = self._step(node.step) if node.step else 1
         unroll = None
         if node.unroll:
             factor = node.unroll.factor
@@ -232,6 +277,32 @@ class StatementChecker(ExpressionChecker):
             body = self._block(node.body)
         self.scope.loops -= 1
         return typed.For(variable, low, high, step, unroll, body, self._breaks.pop(), node.span)
+
+
+def _is_always_true(condition: Expression) -> bool:
+    return isinstance(condition, Constant) and condition.value != 0
+
+
+def _reaches_end(block: typed.Block) -> bool:
+    """Return whether some path through the block may end without a `return`."""
+    for node in block:
+        if isinstance(node, typed.Return):
+            return False
+        if isinstance(node, typed.If) and not (_reaches_end(node.then) or _reaches_end(node.otherwise)):
+            return False
+        if isinstance(node, typed.While) and _is_always_true(node.condition) and not _has_break(node.body):
+            return False
+    return True
+
+
+def _has_break(body: typed.Block) -> bool:
+    """Return whether a loop's body holds a `break` of that loop."""
+    for node in body:
+        if isinstance(node, typed.Break):
+            return True
+        if isinstance(node, typed.If) and _has_break(node.then + node.otherwise):
+            return True
+    return False
 
 
 def _element(node: syntax.Type) -> Element:

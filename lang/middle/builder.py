@@ -267,8 +267,8 @@ class IRBuilder:
     def open(self, loop: Loop, new: Substitution) -> Loop:
         """Enter a copy of the loop, and return its head: the copy, with no body or next values yet."""
         carried = tuple(Carried(fresh(c.value), new(c.init), c.next, fresh(c.result)) for c in loop.carried)
-        head = evolve(loop, index=fresh(loop.index), count=new(loop.count), carried=carried, body=())
-        self.enter(head.count, head.index, (c.value for c in carried))
+        head = evolve(loop, index=fresh(loop.index), count=new.optional(loop.count), carried=carried, body=())
+        self.enter(head.bound, head.index, (c.value for c in carried))
         self.ranges.known[head.index] = Range(0, max(0, self.ranges.max_trips(head) - 1))
         new[loop.index] = head.index
         for old, copied in zip(loop.carried, carried, strict=True):
@@ -280,7 +280,7 @@ class IRBuilder:
         """Emit the copy that `open` began, with `more` carried values, each already declared."""
         carried = [evolve(c, next=new(c.next)) for c in head.carried]
         keep_going = new.optional(loop.keep_going)
-        if constant_int(keep_going):  # the loop never breaks
+        if constant_int(keep_going) and head.count is not None:  # the loop never breaks
             keep_going = None
         self.emit(evolve(head, carried=(*carried, *more), body=self.leave(), keep_going=keep_going))
         new.update((old.result, copied.result) for old, copied in zip(loop.carried, carried, strict=True))

@@ -141,15 +141,17 @@ class LoopInfo:
 class Loop:
     """Runs `body` with `index` from 0 to `count - 1`; a count of zero or less runs nothing.
 
+    With no count it runs at least once, and until `keep_going` is zero.
+
     Values defined in the body are seen outside only through `carried`.
 
     `keep_going` is how `break` survives pipelining. Once an iteration has computed it as zero, every later
-    one does too, stores nothing, and changes no `result` that is used. A back end may therefore leave the
-    loop at any later point, or never.
+    one does too, stores nothing, and changes no `result` that is used. A back end may therefore finish the
+    iterations that are under way before it leaves.
     """
 
     index: Value
-    count: Operand
+    count: Operand | None
     carried: tuple[Carried, ...]
     body: Body
     info: LoopInfo
@@ -158,6 +160,11 @@ class Loop:
     @property
     def span(self) -> Span:
         return self.info.span
+
+    @property
+    def bound(self) -> Operand:
+        """Return the count or, where there is none, the limit on the iterations of any loop."""
+        return Const(I32.max) if self.count is None else self.count
 
     def with_notes(self, *notes: str) -> Loop:
         """Return the loop with more for the listing to say about it."""
@@ -280,7 +287,8 @@ def operands(node: Node) -> tuple[Operand, ...]:
         if node.guard is not None:
             found.append(node.guard)
     elif isinstance(node, Loop):
-        found.append(node.count)
+        if node.count is not None:
+            found.append(node.count)
         for carried in node.carried:
             found += (carried.init, carried.next)
         if node.keep_going is not None:

@@ -81,7 +81,8 @@ def _format_loop(loop: Loop, name: _Names, indent: str) -> Iterator[str]:
     if loop.info.is_remainder:
         remarks.append("remainder")
     remarks += loop.info.notes
-    yield f"{indent}for {name(loop.index)} in 0..{name(loop.count)} {{  # {'; '.join(remarks)}"
+    head = "do" if loop.count is None else f"for {name(loop.index)} in 0..{name(loop.count)}"
+    yield f"{indent}{head} {{  # {'; '.join(remarks)}"
     for carried in loop.carried:
         yield f"{indent}  carry {name(carried.value)} from {name(carried.init)}"
     yield from _format_body(loop.body, name, indent + "  ")

@@ -71,7 +71,8 @@ class _Verifier:
             self.define(*ir.results(node))
 
     def check_loop(self, loop: Loop) -> None:
-        self.use(loop.count, *(carried.init for carried in loop.carried))
+        self.require(loop.count is not None or loop.keep_going is not None, "a loop has no way out")
+        self.use(loop.bound, *(carried.init for carried in loop.carried))
         self.check_scope(loop)
 
     def check_scope(self, node: Loop | If) -> None:
@@ -91,7 +92,7 @@ def _required_types(node: Node) -> Iterator[tuple[Operand, Type]]:
         for operand, letter in zip((*node.args, node.result), opcode.takes + opcode.gives, strict=True):
             yield operand, kinds[letter]
     elif isinstance(node, Loop):
-        yield node.count, INDEX_TYPE
+        yield node.bound, INDEX_TYPE
         for carried in node.carried:
             for end in (carried.init, carried.next, carried.result):
                 yield end, carried.value.type

@@ -200,6 +200,8 @@ def _out_of_reach(difference: Polynomial, stride: int, affine: AffineAnalysis, l
     """Return whether the loop ends before it walks that far, as with `a[j]` and `a[j + n]` for `j < n`."""
     if loop.keep_going is not None and affine.ranges.max_trips(loop) * stride > _MODULUS // 2:
         return False  # a loop that breaks may have a count that no array bounds, and then its length wraps
+    if loop.count is None:
+        return False
     lengths = [affine(loop.count) * stride]
     op = affine.definitions.get(loop.count) if isinstance(loop.count, Value) else None
     if op and op.opcode in ("sar", "div"):  # the count of an unrolled loop
@@ -320,7 +322,9 @@ def _may_wrap_around(access: MemoryAccess, affine: AffineAnalysis, loop: Loop) -
     iterations = min(affine.ranges.max_trips(loop), MAX_STEPS)
     for subscript, size in zip(access.place.subscripts, access.place.sizes, strict=True):
         stride = abs(affine(subscript).split(loop.index)[1].constant or 0)
-        fits_the_array = (affine(size) - affine(loop.count) * stride).constant is not None
+        fits_the_array = (
+            loop.count is not None and (affine(size) - affine(loop.count) * stride).constant is not None
+        )
         if stride * iterations > _MODULUS - MAX_ELEMENTS and not fits_the_array:
             return True
     return False
@@ -349,6 +353,8 @@ def _extent(position: Polynomial, affine: AffineAnalysis, loop: Loop) -> tuple[P
         position, factor = position.split(value)
         inner = affine.nests[value][-1]
         step = factor.constant
+        if inner.count is None:
+            return None
         last = affine(inner.count) - 1
         if step is None or value is not inner.index or not affine.invariant(last, loop):
             return None

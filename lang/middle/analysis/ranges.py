@@ -93,7 +93,7 @@ class Ranges:
 
     def max_trips(self, loop: Loop) -> int:
         """Return the greatest number of iterations that the loop can run."""
-        most = self(loop.count).high
+        most = self(loop.bound).high
         if loop.info.max_trips is not None:
             most = min(most, loop.info.max_trips)
         return max(0, most)

@@ -73,7 +73,9 @@ def estimate_trip_counts(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, floa
                 values[node.result] = max(-_LARGEST_ESTIMATE, min(_LARGEST_ESTIMATE, value))
             elif isinstance(node, Loop):
                 info = node.info
-                if info.is_remainder and not in_remainder and constant_int(node.count) is None:
+                if node.count is None:
+                    trips[node] = ASSUMED.rough
+                elif info.is_remainder and not in_remainder and constant_int(node.count) is None:
                     trips[node] = (info.max_trips or 1) * ASSUMED.remainder_share
                 else:
                     trips[node] = min(max(estimate(node.count), 1), info.max_trips or math.inf)

@@ -2,12 +2,13 @@
 
 A loop with a `break` carries a flag, `alive`. Its whole body stands under that flag, and whatever follows a
 `break` stands under the condition of not having taken it, so an abandoned iteration changes nothing.
+`continue` and `return` leave a block in the same way, and hidden variables record which of the three it was.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice
@@ -18,14 +19,27 @@ from lang.middle.analysis.local_arrays import MOST_ELEMENTS
 from lang.middle.analysis.ranges import BOOLEAN
 from lang.middle.builder import zero
 from lang.middle.ir import Const, Operand, Value
+from lang.middle.lower.counted_while import as_counted
 from lang.middle.lower.emitter import LoopHead, SubArray
 from lang.middle.lower.expressions import ExpressionLowering
 from lang.middle.lower.tensors import Splat, Tensor, Window, subtensors
 from lang.middle.lower.trip_count import trip_count
+from lang.types import I32
 
 _MAX_FUSED_OPERATIONS = 100  # operations that one delayed value may gather
 
 _State = dict[typed.Variable, Operand]
+
+
+class _Exits:
+    """The hidden variables of a function, which are merged like its own."""
+
+    def __init__(self, function: typed.Function) -> None:
+        flag = typed.ValueType(I32)
+        self.running = typed.Variable("running", flag, function.span)  # the function has not returned
+        self.result = typed.Variable(
+            "result", function.result.type if function.result else flag, function.span
+        )
 
 
 class _TensorUses:
@@ -40,7 +54,7 @@ class _TensorUses:
         found: dict[typed.Variable, list[int]] = {}
         for position, statement in enumerate(self.nodes):
             inside = list(typed.walk(statement))
-            loops = [node for node in inside if isinstance(node, typed.For)]
+            loops = [node for node in inside if isinstance(node, typed.For | typed.While)]
             for node in (*inside, *typed.walk(*loops)):
                 if isinstance(node, typed.Read) and node.type.shape:
                     found.setdefault(node.variable, []).append(position)
@@ -56,12 +70,26 @@ class _TensorUses:
 class StatementLowering(ExpressionLowering):
     """Lowers a function's statements, keeping the current value of each variable in `state`."""
 
+    _exits: _Exits | None = None  # of the innermost function that returns early
+    _unbroken: typed.Variable | None = None  # in a loop with a `continue`, whether that loop goes on
+
     def body(self, function: typed.Function) -> Operand | None:
+        if typed.returns_early(function.body):
+            return self._body_with_returns(function)
         outer = self.state
         self.state = {}
         self._block(function.body, function.result)
         result = self.scalar(function.result, function.name) if function.result else None
         self.state = outer
+        return result
+
+    def _body_with_returns(self, function: typed.Function) -> Operand | None:
+        outer = self.state, self._exits
+        self._exits = exits = _Exits(function)
+        self.state = {exits.running: ONE, exits.result: zero(exits.result.type.scalar)}
+        self._block((*function.body, typed.Return(function.result, function.span)))
+        result = self.state[exits.result] if function.result else None
+        self.state, self._exits = outer
         return result
 
     def _block(self, block: typed.Block, result: typed.Expression | None = None) -> Operand:
@@ -89,8 +117,13 @@ class StatementLowering(ExpressionLowering):
     def _statement(self, node: typed.Statement) -> Operand:
         """Lower a statement, and return the condition that it does not `break`."""
         match node:
-            case typed.Break():
+            case typed.Break() | typed.Return():
+                self._leave(node)
                 return ZERO
+            case typed.Continue():
+                return ZERO
+            case typed.While():
+                return self._loop(as_counted(node) or node)
             case typed.If():
                 return self._branch(node)
             case typed.For() if self.vectors.should_unroll(node):
@@ -98,7 +131,7 @@ class StatementLowering(ExpressionLowering):
                     self.immutables[node.variable] = Const(index)
                     self._block(node.body)
             case typed.For():
-                self._loop(node)
+                return self._loop(node)
             case typed.Invoke():
                 self.invoke(node)
             case typed.DeclareArray():
@@ -191,36 +224,122 @@ class StatementLowering(ExpressionLowering):
                 return build.op(opcode, old, amount, name=name)
         return new if new == old else build.merge(stays, new, old, name)
 
-    def _loop(self, node: typed.For) -> None:
+    def _leave(self, node: typed.Break | typed.Return) -> None:
+        """Record a `break` or a `return` in the hidden variables."""
+        if isinstance(node, typed.Return):
+            assert self._exits
+            if node.value:
+                self.state[self._exits.result] = self.scalar(node.value)
+            self.state[self._exits.running] = ZERO
+        if self._unbroken and self._unbroken in self.state:  # a helper's state lacks its caller's flag
+            self.state[self._unbroken] = ZERO
+
+    def _loop(self, node: typed.For | typed.While) -> Operand:
+        """Lower a loop, and return the condition that it does not `return`."""
+        assigned = [v for v in typed.written(*node.body) if isinstance(v, typed.Variable) and v in self.state]
+        exits = self._exits if typed.returns_early(node.body) else None
+        if exits:
+            self.state[exits.running] = ONE
+            assigned += (exits.running, exits.result)
+        if isinstance(node, typed.While):
+            self._while_loop(node, assigned)
+        elif isinstance(node.step, int):
+            self._counted_loop(node, node.step, assigned)
+        else:
+            self._stepped_loop(node, node.step, assigned)
+        if not exits:
+            return ONE
+        running = self.build.to_boolean(self.state[exits.running])
+        if self._unbroken and self._unbroken in self.state:
+            self.state[self._unbroken] = running
+        return running
+
+    def _iteration(
+        self,
+        node: typed.For | typed.While,
+        assigned: list[typed.Variable],
+        alive: Operand,
+        again: Callable[[], Operand] = lambda: ONE,
+    ) -> tuple[list[Operand], Operand]:
+        """Lower a loop's body, and return the next values and whether to go on, for which `again` must hold."""
+        build, entry, outer = self.build, dict(self.state), self._unbroken
+        self._unbroken = None
+        if typed.continues(node.body):
+            self._unbroken = typed.Variable("unbroken", typed.ValueType(I32), node.span)
+            self.state[self._unbroken] = ONE
+        if isinstance(alive, Value):
+            build.ranges.known[alive] = BOOLEAN
+        with build.guarded_by(alive):
+            stays = self._block(node.body)
+        if self._unbroken:
+            stays = build.to_boolean(self.state[self._unbroken])
+        self._unbroken = outer
+        with build.guarded_by(alive), build.guarded_by(stays):
+            repeats = again()
+        build.span = node.span
+        if alive != ONE:
+            self._undo_after_break(alive, entry)
+        keep_going = build.conjoin(build.conjoin(alive, stays), repeats)
+        return [self.state[variable] for variable in assigned], keep_going
+
+    def _counted_loop(self, node: typed.For, step: int, assigned: list[typed.Variable]) -> None:
         build, before = self.build, self.state
         low, high = self.scalar(node.low), self.scalar(node.high)
         build.span = node.span
         count, extent = trip_count(build, node, low, high)
-        assigned = [v for v in typed.written(*node.body) if isinstance(v, typed.Variable) and v in before]
         name = node.variable.name
 
         def body(index: Value, values: Sequence[Value]) -> list[Operand]:
-            self.immutables[node.variable] = self._loop_variable(low, index, node.step, name)
-            entry = before | dict(zip(assigned, values, strict=False))
-            self.state = dict(entry)
-            alive = values[-1] if node.breaks else ONE
-            if isinstance(alive, Value):
-                build.ranges.known[alive] = BOOLEAN
-            with build.guarded_by(alive):
-                stays = self._block(node.body)
-            build.span = node.span
-            if not node.breaks:
-                return [self.state[variable] for variable in assigned]
-            self._undo_after_break(alive, entry)
-            return [*(self.state[variable] for variable in assigned), build.conjoin(alive, stays)]
+            self.immutables[node.variable] = self._loop_variable(low, index, step, name)
+            self.state = before | dict(zip(assigned, values, strict=False))
+            nexts, keep_going = self._iteration(node, assigned, values[-1] if node.breaks else ONE)
+            return [*nexts, keep_going] if node.breaks else nexts
 
         # The index takes the variable's name only if it has the same values.
-        plain = constant_int(low) == 0 and node.step == 1
+        plain = constant_int(low) == 0 and step == 1
         head = LoopHead(count, name if plain else f"{name}'", extent, node.unroll, node.breaks)
         variables = [(variable.name, before[variable]) for variable in assigned]
         if node.breaks:
             variables.append(("alive", ONE))
         self.state = before | dict(zip(assigned, build.loop(head, variables, body), strict=False))
+
+    def _while_loop(self, node: typed.While, assigned: list[typed.Variable]) -> None:
+        """Lower a `while` in rotated form: it tests once before the loop, and then after each iteration."""
+        build, before = self.build, self.state
+        enters = self.condition(node.condition)
+
+        def body(_: Value, values: Sequence[Value]) -> list[Operand]:
+            self.state = before | dict(zip(assigned, values, strict=False))
+            nexts, keep_going = self._iteration(
+                node, assigned, values[-1], lambda: self.condition(node.condition)
+            )
+            return [*nexts, keep_going]
+
+        build.span = node.span
+        results = build.uncounted_loop(enters, [(v.name, before[v]) for v in assigned], body)
+        self.state = before | dict(zip(assigned, results, strict=False))
+
+    def _stepped_loop(
+        self, node: typed.For, stride: typed.Expression, assigned: list[typed.Variable]
+    ) -> None:
+        """Lower a `for` with a run-time step. It tests its variable, since a count would need a division."""
+        build, before = self.build, self.state
+        low, high, step = self.scalar(node.low), self.scalar(node.high), self.scalar(stride)
+        build.span = node.span
+        enters = build.conjoin(build.op("lt", low, high), build.op("gt", step, ZERO))
+
+        def body(_: Value, values: Sequence[Value]) -> list[Operand]:
+            *carried, position, alive = values
+            self.immutables[node.variable] = position
+            self.state = before | dict(zip(assigned, carried, strict=True))
+            # What is left of the range is exact as an unsigned number, whereas the next position may wrap.
+            has_room = build.op("ult", step, build.op("sub", high, position))
+            nexts, keep_going = self._iteration(node, assigned, alive, lambda: has_room)
+            return [*nexts, build.op("add", position, step, name=position.name), keep_going]
+
+        variables = [*((v.name, before[v]) for v in assigned), (node.variable.name, low)]
+        results = build.uncounted_loop(enters, variables, body)
+        self.state = before | dict(zip(assigned, results, strict=False))
 
     def _loop_variable(self, low: Operand, index: Value, step: int, name: str) -> Operand:
         """Return the source's loop variable, given the index, which counts from 0 in steps of 1."""

@@ -18,6 +18,7 @@ def trip_count(
     build: Emitter, loop: typed.For, low: Operand, high: Operand
 ) -> tuple[Operand, IndexExtent | None]:
     """Return the count, which is zero or less for an empty range, and any bound on the index."""
+    assert isinstance(loop.step, int)
     step = abs(loop.step)
     bounds = build.bounds
     counter = loop.variable.type.scalar
@@ -56,7 +57,7 @@ def trip_count(
 
 def _walks_an_array(loop: typed.For) -> bool:
     """Return whether every iteration subscripts an array by the loop's variable, which bounds the count."""
-    if loop.breaks:
+    if loop.breaks or typed.continues(loop.body):
         return False
     counters = {loop.variable}
     for statement in loop.body:
@@ -71,7 +72,7 @@ def _walks_an_array(loop: typed.For) -> bool:
         always_evaluated = typed.children(node)
         if isinstance(node, typed.For):
             always_evaluated = (node.low, node.high)
-        elif isinstance(node, typed.If) or (
+        elif isinstance(node, typed.If | typed.While) or (
             isinstance(node, typed.Apply) and node.name in ("?:", "&&", "||")
         ):
             always_evaluated = always_evaluated[:1]

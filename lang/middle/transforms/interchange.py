@@ -48,7 +48,7 @@ def _can_swap(outer: Loop, inner: Loop, kernel: Kernel) -> bool:
         is_safe_load = isinstance(node, Load) and node.place.array not in written
         if not isinstance(node, Op) and not is_safe_load:
             return False
-    return not ir.has_fence(inner) and not AffineAnalysis(kernel).varies(inner.count, outer)
+    return not ir.has_fence(inner) and not AffineAnalysis(kernel).varies(inner.bound, outer)
 
 
 def _replace_loop(kernel: Kernel, old: Loop, new: Loop) -> Kernel:

@@ -189,7 +189,7 @@ class _SpmdBuilder(IRBuilder):
             self.private[array] = self.add_local(
                 array.name, array.element, (self.cores, *(array.shape or ()))
             )
-        count = self.op("max", new(loop.count), ZERO)
+        count = self.op("max", new(loop.bound), ZERO)
         first, share = self.own_iterations(count)
         carried = []
         for variable in loop.carried:

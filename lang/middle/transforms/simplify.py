@@ -66,7 +66,7 @@ class Simplifier(IRBuilder):
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         """Copy a loop without its redundant variables, or just its body if it runs once or never."""
-        known = self.ranges(new(loop.count))
+        known = self.ranges(new(loop.bound))
         if known.high <= 0 or known.low == known.high == 1:
             self.unroll_fully(loop, max(0, known.high), new)
             return

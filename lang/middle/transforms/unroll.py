@@ -71,7 +71,7 @@ def can_jam(loop: Loop, affine: AffineAnalysis, fast_math: bool) -> bool:
     plain = [reduction for reduction in reductions(loop, fast_math).values() if not reduction.linear]
     return (
         len(plain) == len(loop.carried)
-        and all(each.keep_going is None and not affine.varies(each.count, loop) for each in nest)
+        and all(each.keep_going is None and not affine.varies(each.bound, loop) for each in nest)
         and not ir.has_fence(loop)
         and not carried_by(loop, affine)
     )
@@ -90,12 +90,12 @@ class _Unroller(Simplifier):
         super().emit(node, depth)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        plan = self.plans.get(loop)
-        count = constant_int(new(loop.count))
+        plan = None if loop.count is None else self.plans.get(loop)
+        count = constant_int(new(loop.bound))
         if plan and count is not None and plan.is_full(count):
             self._charge(loop, count)
             self.unroll_fully(loop, count, new)
-        elif plan and plan.factor > 1 and self.ranges(new(loop.count)).high >= plan.factor:
+        elif plan and plan.factor > 1 and self.ranges(new(loop.bound)).high >= plan.factor:
             self._charge(loop, plan.factor + 1)
             self._unroll(loop, plan, new)
         else:
@@ -114,7 +114,7 @@ class _Unroller(Simplifier):
 
     def _unroll(self, loop: Loop, plan: Unrolling, new: Substitution) -> None:
         """Emit a main loop that does `factor` iterations at a time, and a remainder loop for the rest."""
-        count = new(loop.count)
+        count = new(loop.bound)
         factor = Const(plan.factor)
         is_power_of_two = plan.factor.bit_count() == 1
         if is_power_of_two:
@@ -193,7 +193,7 @@ class _Unroller(Simplifier):
     def _fuse_copies(self, loop: Loop, copies: list[Substitution]) -> None:
         """Emit one inner loop that does the work of all its copies."""
         index = fresh(loop.index)
-        count = copies[0](loop.count)  # the same in every copy
+        count = copies[0](loop.bound)  # the same in every copy
         pairs = [(own, carried, fresh(carried.value)) for own in copies for carried in loop.carried]
         self.enter(count, index, (value for _, _, value in pairs))
         for own in copies:
