@@ -210,16 +210,18 @@ class For:
     variable: Variable
     low: Expression
     high: Expression
-    step: int
+    step: int | Expression  # an expression is evaluated once, after the bounds, and must be positive
     unroll: int | None  # 0 asks for full unrolling
     body: Block
-    breaks: bool  # whether a `break` leaves this loop
+    breaks: bool  # whether a `break` or a `return` leaves this loop
     span: Span
 
     @property
     def indices(self) -> range | None:
         """Return the variable's values, if they are known before the kernel runs."""
-        if isinstance(self.low, Constant) and isinstance(self.high, Constant) and not self.breaks:
+        if self.breaks or not isinstance(self.step, int):
+            return None
+        if isinstance(self.low, Constant) and isinstance(self.high, Constant):
             return range(int(self.low.value), int(self.high.value), self.step)
         return None
 
@@ -235,13 +237,38 @@ class If:
 
 
 @frozen(eq=False)
+class While:
+    """A loop that tests its condition before each iteration."""
+
+    condition: Expression
+    body: Block
+    breaks: bool  # whether a `break` or a `return` leaves this loop
+    span: Span
+
+
+@frozen(eq=False)
+class Continue:
+    """A jump to the end of the innermost loop's body."""
+
+    span: Span
+
+
+@frozen(eq=False)
+class Return:
+    """An exit from a function, anywhere but as its last statement."""
+
+    value: Expression | None
+    span: Span
+
+
+@frozen(eq=False)
 class Break:
     """An exit from the innermost loop."""
 
     span: Span
 
 
-Statement = Let | Assign | DeclareArray | Store | For | If | Break | Invoke
+Statement = Let | Assign | DeclareArray | Store | For | If | While | Break | Continue | Return | Invoke
 Block = tuple[Statement, ...]
 Node = Expression | Statement
 
@@ -281,7 +308,12 @@ def children(node: Node) -> tuple[Node, ...]:
         case Store():
             return (node.target, node.value)
         case For():
-            return (node.low, node.high, *node.body)
+            step = () if isinstance(node.step, int) else (node.step,)
+            return (node.low, node.high, *step, *node.body)
+        case While():
+            return (node.condition, *node.body)
+        case Return() if node.value:
+            return (node.value,)
         case If():
             return (node.condition, *node.then, *node.otherwise)
     return ()
@@ -309,6 +341,19 @@ def written(*nodes: Node) -> list[Variable | Array]:
                 if isinstance(parameter, Array) and parameter.role.writable and isinstance(arg, View):
                     found[arg.array] = None
     return list(found)
+
+
+def returns_early(block: Block) -> bool:
+    """Return whether the block holds a `return`, at any depth."""
+    return any(isinstance(node, Return) for node in walk(*block))
+
+
+def continues(body: Block) -> bool:
+    """Return whether a loop's body holds a `continue` of that loop."""
+    for node in body:
+        if isinstance(node, Continue) or (isinstance(node, If) and continues(node.then + node.otherwise)):
+            return True
+    return False
 
 
 def constant_shape(sizes: Iterable[Expression]) -> Shape | None:

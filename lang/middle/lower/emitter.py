@@ -220,6 +220,29 @@ class Emitter(IRBuilder):
         self.span = span
         return [c.result for c in carried]
 
+    def uncounted_loop(
+        self, enters: Operand, variables: Sequence[tuple[str, Operand]], body: LoopBody
+    ) -> Sequence[Operand]:
+        """Emit a loop with no count, and return the variables' last values.
+
+        After the variables, `body` takes and returns a flag for whether to keep going. It starts as `enters`.
+        """
+        span, guard = self.span, self.guard
+        variables = [*variables, ("alive", self.conjoin(guard, enters))]
+        inits = [init for _, init in variables]
+        if inits[-1] == ZERO:
+            return inits
+        index = Value()
+        values = [Value(init.type, name) for name, init in variables]
+        self.enter(Const(index.type.max), index, values)
+        self.guard = ONE  # the flag now stands for the guard
+        nexts = body(index, values)
+        self.guard = guard
+        carried = tuple(Carried(v, i, n, fresh(v)) for v, i, n in zip(values, inits, nexts, strict=True))
+        self.emit(Loop(index, None, carried, self.leave(), LoopInfo(span), nexts[-1]))
+        self.span = span
+        return [c.result for c in carried]
+
     def nest(self, shape: Sequence[int], body: Callable[..., None], *outer: Operand) -> None:
         """Call `body` with one index for each size, in loops over all of them."""
         if not shape:
