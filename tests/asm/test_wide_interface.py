@@ -1,9 +1,12 @@
 """`i64` scalars, results and arrays, and `u32` arrays, as the host passes them to assembly."""
 
+import json
+
 import pytest
 
 from asm.data_image import data_images
 from asm.printer import format_program
+from kc.export.cgra import cgra_files
 from lang.diagnostics import Diagnostic
 
 SWAP = """\
@@ -70,3 +73,21 @@ def test_data_images_hold_wide_tables(parse):
 def test_mistakes(run, old, new, message):
     with pytest.raises(Diagnostic, match=message):
         run("vliw4", SWAP.replace(old, new), n=0)
+
+
+def test_the_openedge_export_splits_wide_values_into_signed_words(parse):
+    text = """.kernel k(n: i64, x: i64[1], inout y: u32[1]) -> i64
+    .array x at 16
+    .array y at 32
+    .argument [0] = n.low
+    .argument [4] = n.high
+    .result [8], [12]
+    (0,0) NOP
+    (0,0) NOP
+    (0,0) EXIT"""
+    files = cgra_files(parse("openedge", text), {"n": 2**33 - 1, "x": [-(2**32) + 5], "y": [2**32 - 2]})
+    assert files["memory.csv"].split()[1:] == ["0,-1", "4,1", "8,0", "12,0", "16,5", "20,-1", "32,-2"]
+    assert json.loads(files["launch.json"])["outputs"] == {
+        "y": {"address": 32, "shape": [1], "element": "u32"},
+        "return": {"address": 8, "shape": [], "element": "i64", "high_address": 12},
+    }
