@@ -1,4 +1,4 @@
-"""Tells `while` and `continue` from names that are spelt the same, which needs more than a token of lookahead."""
+"""Tells `while` and `continue` from names that are spelt the same, by looking ahead."""
 
 from __future__ import annotations
 

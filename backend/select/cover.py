@@ -381,9 +381,9 @@ class InstrSelector:
             value = self._temp(carried.value, file)
             init = self.request(carried.init, file, preheader)
             variables.append(mir.Carried(value, init, following, self._wanted[carried.result].get(file)))
-        count: Temp | int | None = constant_int(loop.count)
+        count: Temp | int | None = constant_int(loop.bound)
         if count is None:
-            count = self.request(loop.count, self._instr_info.data_class, preheader)
+            count = self.request(loop.bound, self._instr_info.data_class, preheader)
         return mir.Loop(count, tuple(variables), body, info, exit_branch, loop.keep_going is not None)
 
     def _next_value(

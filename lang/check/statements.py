@@ -43,7 +43,7 @@ class StatementChecker(ExpressionChecker):
         body = node.body
         result = None
         parameters = self._parameters(node.parameters)
-        returns = node.returns and self.scalar_type(node.returns, "a result")
+        returns = self.scalar_type(node.returns, "a result") if node.returns else None
         self._function_name, self._returns = name, returns
         last = body[-1] if body and isinstance(body[-1], syntax.Return) else None
         with self.scope.block():

@@ -56,7 +56,7 @@ kernel k(n: i32, g: f32, x: i16[n], w: i8[3][5], out y: i32[4]) {{
         ("var t: i32[1 / 0]", "1 / 0", "division by zero"),
         ("for i in 0..n step 0 {}", "0", "cannot be 0"),
         ("break", "break", "outside any loop"),
-        ("if n { return 1 }", "return", "last statement"),
+        ("if n { return 1 }", "return", "declares no result"),
         ("swap(y, y)", "y", "passed twice"),
         ("swap(y, x)", "x", "must be an array i32[4], not i16[n]"),
         ("let v = VLOAD(y) + VLOAD(w[0])", "VLOAD(y) + VLOAD(w[0])", "vector i32[4] and vector i32[5]"),

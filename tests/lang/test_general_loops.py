@@ -21,17 +21,20 @@ CASES = [
     ("var x = n; while x > 9 { x -= 3 }; return x", 7, 7),
     ("var i = 2; var s = 0; while i < n { s += i; i += 1 }; return s * 100 + i", 5, 905),
     (
-        "var i = 0; var s = 0; while i < n { i += 1; if i & 1 { continue }; if i > 6 { break }; s += i }; return s",
+        "var i = 0; var s = 0; while i < n { i += 1; if i & 1 { continue }; "
+        "if i > 6 { break }; s += i }; return s",
         20,
         12,
     ),
     (
-        "for i in 0..n { for j in 0..n { if j < i { continue }; if i * j == 12 { return i * 10 + j } } }; return 0",
+        "for i in 0..n { for j in 0..n { if j < i { continue }; "
+        "if i * j == 12 { return i * 10 + j } } }; return 0",
         9,
         26,
     ),
     (
-        "for i in 0..n { if i < 2 { continue }; for j in 0..n { if i * j == 12 { return i * 10 + j } } }; return 0",
+        "for i in 0..n { if i < 2 { continue }; for j in 0..n { if i * j == 12 { return i * 10 + j } } }; "
+        "return 0",
         5,
         34,
     ),

@@ -27,9 +27,6 @@ def refusal(item="", statement=""):
         ("x[0] = T(1)", "`T` is a table", "`T[...]`"),
         ("x[0] = x(1)", "`x` is an array", "`x[...]`"),
         ("x[0] = min", "`min` is a built-in", "`min(...)`"),
-        ("while n > 0 { }", "`while` is not a keyword", "`for i in"),
-        ("while (n > 0)\n{ }", "`while` is not a keyword", "`for i in"),
-        ("for i in 0..n { continue }", "`continue` is not a keyword", "`if`"),
         ("if n { } elif n { }", "`elif` is not a keyword", "`else if`"),
         ("let a: u64 = 1", "`u64` is not a type", "64-bit"),
         ("let a = u32(n)", "`u32` is not in the language", "same bits"),
@@ -37,7 +34,6 @@ def refusal(item="", statement=""):
         ("if n > 0 and n < 3 { }", "`and` is not an operator", "`&&`"),
         ("if not n { }", "`not` is not an operator", "`!`"),
         ("let v = VLOAD(x[0..4])", "found `..`", "no slices"),
-        ("if n { return }", "found `}`", "last statement"),
     ],
 )
 def test_statements(statement, message, hint):

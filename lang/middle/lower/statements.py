@@ -261,7 +261,7 @@ class StatementLowering(ExpressionLowering):
         alive: Operand,
         again: Callable[[], Operand] = lambda: ONE,
     ) -> tuple[list[Operand], Operand]:
-        """Lower a loop's body, and return the next values and whether to go on, for which `again` must hold."""
+        """Lower a loop's body, and return the next values and whether to go on, which needs `again`."""
         build, entry, outer = self.build, dict(self.state), self._unbroken
         self._unbroken = None
         if typed.continues(node.body):
