@@ -10,6 +10,7 @@ from attrs import frozen
 Scheduler = Literal["auto", "ims", "sms", "slack", "exact"]
 Placer = Literal["auto", "naive", "exhaustive"]
 Objective = Literal["time", "energy"]
+Optimize = Literal["speed", "size"]
 Effort = Literal["low", "normal", "high"]
 
 # Told what a search is working on, in words. Passes never print; the command line decides what to show.
@@ -33,3 +34,5 @@ class Options:
     fast_math: bool = False
     effort: Effort = "normal"
     seed: int = 0
+    typical: tuple[tuple[str, int], ...] = ()  # the usual values of scalar parameters, by name
+    optimize: Optimize = "speed"

@@ -21,6 +21,7 @@ from isa.model import Machine
 from lang import typed
 from lang.diagnostics import Diagnostic, Note
 from lang.middle import ir
+from lang.middle.analysis.trip_counts import check_typical
 
 TILE_FRACTIONS = (2, 4, 16, 64, 256)  # one tile takes a half of its scratchpad, or else a quarter, and so on
 ROOM_FRACTIONS = (2, 4)  # of the instruction memory, that the loops get before unrolling is given up
@@ -35,7 +36,8 @@ def compile_kernel(
     """Return the best program for the objective that fits the machine, or raise a `Diagnostic`."""
     if options.cores > machine.cores:
         raise Diagnostic(f"--cores is {options.cores}, but `{machine.name}` has only {machine.cores}")
-    lowered = _lower_with_largest_tiles(checked, machine, options)
+    check_typical(checked.signature, options.typical)
+    lowered = evolve(_lower_with_largest_tiles(checked, machine, options), typical=options.typical)
     if options.objective == "energy":
         result = _least_energy(lowered, machine, options, progress)
     else:

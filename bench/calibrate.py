@@ -31,7 +31,7 @@ from isa.model import Machine
 from lang.check import check
 from lang.files import read_source
 from lang.interpreter import interpret
-from lang.middle.analysis.trip_counts import guess_sizes
+from lang.middle.analysis.trip_counts import typical_sizes
 from lang.random_inputs import seeded_case
 
 FITTED = ("dsp", "nest")
@@ -47,7 +47,7 @@ def measure(path: Path, machine: Machine) -> tuple[float, int]:
 
     tuned = compilation.optimised
     arguments = {name: value for name, value in inputs.items() if isinstance(value, int)}
-    sizes = evolve(guess_sizes(tuned.body), parameters=arguments)
+    sizes = evolve(typical_sizes(tuned), parameters=arguments)
     scorer = Scorer(make_backend(machine, compilation.options, quiet), compilation.options.objective, sizes)
     return scorer.likely_cost(scorer.make_candidate(AS_WRITTEN, tuned)).cycles, simulated
 

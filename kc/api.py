@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from attrs import frozen
 
-from backend.options import Effort, Objective, Options, Placer, Scheduler
+from backend.options import Effort, Objective, Optimize, Options, Placer, Scheduler
 from isa.load import load_machine
 from kc.analysis.advice import advise
 from kc.build import Build, build
@@ -125,6 +125,8 @@ def compile(
     fast_math: bool = False,
     effort: Effort = "normal",
     seed: int = 0,
+    typical: Mapping[str, int] | None = None,
+    optimize: Optimize = "speed",
 ) -> CompiledKernel:
     """Compile a kernel for a built-in target or an ISA file.
 
@@ -132,6 +134,8 @@ def compile(
     `{`. The keywords are the flags of `kc compile`. Raises `kc.Error` for a mistake in the kernel or the ISA
     file, and `ValueError` for a keyword's value that does not exist.
     """
+    if not isinstance(typical, Mapping | None):
+        raise ValueError(f'typical must map names to integers, as in {{"n": 80}}, not {typical!r}')
     keywords = {
         "scheduler": scheduler,
         "placer": placer,
@@ -144,6 +148,8 @@ def compile(
         "fast_math": fast_math,
         "effort": effort,
         "seed": seed,
+        "typical": tuple((str(name), _python_value(value)) for name, value in (typical or {}).items()),
+        "optimize": optimize,
     }
     options = Options(**{name: _python_value(value) for name, value in keywords.items()})
     check_options(options)

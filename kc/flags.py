@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
-from attrs import fields_dict
+from attrs import evolve, fields_dict
 
-from backend.options import Effort, Objective, Options, Placer, Scheduler
+from backend.options import Effort, Objective, Optimize, Options, Placer, Scheduler
 from lang.signature import Signature
 
+_T = TypeVar("_T")
 _MOST_DIGITS = 18  # so that any number fits 64 bits
 
 
@@ -37,6 +38,21 @@ def _parse_unroll(word: str) -> int | None:
     return None if word == "auto" else whole_number(1)(word)
 
 
+def _parse_typical(word: str) -> tuple[str, int]:
+    name, value = assignment(word)
+    try:
+        return name, int(value, 0)
+    except ValueError:
+        raise ArgumentTypeError(f"expected an integer for `{name}`, not `{value}`") from None
+
+
+class _CollectPairs(Action):
+    """Gathers the pairs of a repeated `NAME=VALUE` flag in a tuple. The last value of a name holds."""
+
+    def __call__(self, parser: ArgumentParser, args: Namespace, pair: Any, flag: str | None = None) -> None:
+        setattr(args, self.dest, tuple(dict([*getattr(args, self.dest), pair]).items()))
+
+
 def _switch_off(name: str, meaning: str) -> tuple[str, dict[str, Any]]:
     return f"--no-{name}", {"action": "store_false", "help": meaning}
 
@@ -50,6 +66,16 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "scheduler": _one_of("scheduler", Scheduler, "the modulo scheduler"),
     "placer": _one_of("placer", Placer, "how loads, stores and arrays are placed on a mesh"),
     "objective": _one_of("objective", Objective, "what to minimise"),
+    "optimize": _one_of("optimize", Optimize, "`size` gives up rewrites that gain little for their bundles"),
+    "typical": (
+        "--typical",
+        {
+            "action": _CollectPairs,
+            "type": _parse_typical,
+            "metavar": "NAME=VALUE",
+            "help": "tune for this value of a scalar parameter, as in n=80; other values still work",
+        },
+    ),
     "unroll": (
         "--unroll",
         {"type": _parse_unroll, "metavar": "auto|N", "help": "the factor for inner loops"},
@@ -102,6 +128,11 @@ def options_from(args: Namespace) -> Options:
     return Options(**{name: value for name, value in vars(args).items() if name in fields_dict(Options)})
 
 
+def options_for(signatures: Sequence[Signature], options: Options) -> list[Options]:
+    """Return the options of each of several kernels, with its own share of `--typical`."""
+    return [evolve(options, typical=tuple(own.items())) for own in _shares(signatures, options.typical)]
+
+
 def defines_from(args: Namespace) -> dict[str, str]:
     """Return the constants that `-D` overrides."""
     return dict(args.defines)
@@ -109,11 +140,14 @@ def defines_from(args: Namespace) -> dict[str, str]:
 
 def check_options(options: Options) -> None:
     """Raise `ValueError` if options that did not come through the flags break the flags' rules."""
+    for name, value in options.typical:
+        if type(value) is not int:
+            raise ValueError(f"typical: expected an integer for `{name}`, not {value!r}")
     for name, (_, details) in _FLAGS.items():
         value = getattr(options, name)
         if "choices" in details and value not in details["choices"]:
             raise ValueError(f"{name} must be one of {', '.join(details['choices'])}, not {value!r}")
-        if "type" in details and value is not getattr(Options(), name):
+        if "type" in details and name != "typical" and value is not getattr(Options(), name):
             try:
                 details["type"](repr(value))
             except ArgumentTypeError as problem:
@@ -125,7 +159,10 @@ def format_flags(options: Options) -> list[str]:
     words = []
     for name, (flag, details) in _FLAGS.items():
         value = getattr(options, name)
-        if value != getattr(Options(), name):
+        if name == "typical":
+            for scalar, usual in value:
+                words += [flag, f"{scalar}={usual}"]
+        elif value != getattr(Options(), name):
             words += [flag] if "action" in details else [flag, str(value)]
     return words
 
@@ -144,9 +181,12 @@ def add_settings(parser: ArgumentParser) -> None:
 
 
 def settings_for(signatures: Sequence[Signature], args: Namespace) -> list[dict[str, str]]:
-    """Return each kernel's share of `--set`. A name that none has goes to all, to be refused there."""
+    """Return each kernel's share of `--set`."""
+    return _shares(signatures, args.settings)
+
+
+def _shares(signatures: Sequence[Signature], pairs: Sequence[tuple[str, _T]]) -> list[dict[str, _T]]:
+    """Return the pairs that name each kernel's parameters. One that none has goes to all, to be refused."""
     names = [{parameter.name for parameter in signature.parameters} for signature in signatures]
     known = set[str]().union(*names)
-    return [
-        {name: value for name, value in args.settings if name in own or name not in known} for own in names
-    ]
+    return [{name: value for name, value in pairs if name in own or name not in known} for own in names]

@@ -24,7 +24,7 @@ from backend.select.reciprocals import SignedReciprocal, UnsignedReciprocal, div
 from lang.middle import ir
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.ranges import value_ranges
-from lang.middle.analysis.trip_counts import estimate_trip_counts, guess_sizes
+from lang.middle.analysis.trip_counts import estimate_trip_counts, typical_sizes
 from lang.middle.builder import IRBuilder, Substitution, zero
 from lang.middle.ir import Body, Const, Kernel, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
@@ -83,7 +83,7 @@ class _DivisionExpander(IRBuilder):
         self.has_changed = False
         self._instr_info = instr_info
         self._may_loop = not compact and not self._needs_loop("clz", "shl", "shr")
-        self._trips = estimate_trip_counts(kernel, guess_sizes(kernel.body))
+        self._trips = estimate_trip_counts(kernel, typical_sizes(kernel))
         self._open_loops: list[Loop] = []
         self._conditional: set[Operand | None] = set()  # these will be branched around
         self._find_conditional(Conditions(kernel, self.ranges), kernel.body, (kernel.result,))

@@ -20,7 +20,7 @@ from backend.tune.plans import AS_WRITTEN, RewritePlan, Rewriter
 from backend.tune.scoring import Candidate, Scorer
 from lang.middle import ir
 from lang.middle.analysis.affine import AffineAnalysis
-from lang.middle.analysis.trip_counts import guess_sizes
+from lang.middle.analysis.trip_counts import typical_sizes
 
 
 def tune(
@@ -31,7 +31,7 @@ def tune(
     The loops may take `size_limit` bundles in all, but a nest as written is allowed whatever it takes.
     """
     affine = AffineAnalysis(kernel)
-    sizes = guess_sizes(kernel.body)
+    sizes = typical_sizes(kernel)
     scorer = Scorer(backend, options.objective, sizes)
     shares = work_shares(kernel, list(find_nests(kernel.body)), sizes)
     bundles_left = float(size_limit)

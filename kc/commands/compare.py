@@ -90,13 +90,15 @@ def _kernels(
     args: Namespace, machine: Machine, variants: dict[str, Options], tell: Progress
 ) -> Iterator[ComparisonRow]:
     kernels = [check(read_source(file), flags.defines_from(args), args.kernel) for file in args.files]
-    settings = flags.settings_for([kernel.signature for kernel in kernels], args)
-    for file, kernel, own in zip(args.files, kernels, settings, strict=True):
+    signatures = [kernel.signature for kernel in kernels]
+    settings = flags.settings_for(signatures, args)
+    shares = flags.options_for(signatures, variants["auto"])
+    for file, kernel, own, share in zip(args.files, kernels, settings, shares, strict=True):
         inputs = seeded_inputs(kernel, own, args.seed)
         results = {}
         for method, options in variants.items():
             tell(f"compiling {file} with {method}")
-            results[method] = measure_kernel(kernel, inputs, machine, options)
+            results[method] = measure_kernel(kernel, inputs, machine, evolve(options, typical=share.typical))
         if isinstance(results["auto"], Diagnostic):
             raise results["auto"]
         yield ComparisonRow(file, results)

@@ -80,13 +80,14 @@ def run(args: Namespace) -> int:
 
 def _points(space: list[Design], files: list[str], args: Namespace) -> list[Job | str]:
     """Return, for each design and kernel, the job or the reason that there is none."""
-    defines, options = flags.defines_from(args), flags.options_from(args)
+    defines = flags.defines_from(args)
     sources = [read_source(file) for file in files]
     signatures = [check(source, defines, args.kernel).signature for source in sources]
     settings = flags.settings_for(signatures, args)
+    each_options = flags.options_for(signatures, flags.options_from(args))
     points: list[Job | str] = []
     for design in space:
-        for source, values in zip(sources, settings, strict=True):
+        for source, values, options in zip(sources, settings, each_options, strict=True):
             if isinstance(design.machine, Diagnostic):
                 points.append(design.machine.message)
             else:

@@ -252,6 +252,7 @@ class Kernel:
     result: Operand | None
     span: Span
     core: Value | None = None  # where several cores run the body, the number of this one
+    typical: tuple[tuple[str, int], ...] = ()  # the usual values of scalars; they steer estimates only
 
 
 # Traversal. Passes reach nested bodies only through these functions and `IRBuilder`, so a new kind of node

@@ -7,13 +7,17 @@ Only the choice among correct programs depends on an estimate.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from attrs import field, frozen
 
+from lang.diagnostics import Diagnostic, suggestion
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.ranges import Ranges
-from lang.middle.ir import Body, Const, Kernel, Loop, LoopInfo, Op, Operand, child_loops
+from lang.middle.ir import Body, Const, Kernel, Loop, LoopInfo, Op, Operand, child_loops, walk
+from lang.middle.opcodes import evaluate
+from lang.signature import Signature
 
 
 @frozen
@@ -39,6 +43,12 @@ class AssumedCounts:
 
 ASSUMED = AssumedCounts()
 _LARGEST_ESTIMATE = 1e9  # keeps a long chain of products finite
+_MOST_SAMPLES = 64  # of the iterations of a nest's outer loops, taken together
+_SAMPLES_OF_A_LONG_LOOP = 8
+_NEGLIGIBLE = 1e-9  # the weight of a body that does not run, whose loops still need counts
+
+# The share of a loop's entries at which it runs each number of iterations.
+TripCounts = Mapping[float, float]
 
 
 @frozen
@@ -46,44 +56,136 @@ class TypicalSizes:
     """The values that a kernel's unknowns are taken to have."""
 
     default: int
-    parameters: Mapping[str, float] = field(factory=dict)  # by name, those for which more is known
+    parameters: Mapping[str, float] = field(factory=dict)  # by name; an `int` is exact, and a `float` a guess
 
 
-def guess_sizes(body: Body) -> TypicalSizes:
-    """Return the sizes to assume for a kernel with this body, when nothing is known of its calls."""
-    depth = min(_unknown_depth(body), len(ASSUMED.size_by_depth) - 1)
-    return TypicalSizes(ASSUMED.size_by_depth[depth])
+def check_typical(signature: Signature, typical: Iterable[tuple[str, int]]) -> None:
+    """Raise a `Diagnostic` unless each name is an integer scalar parameter that can have its value."""
+    integers = {p.name: p for p in signature.parameters if not p.sizes and not p.element.storage.is_float}
+    for name, value in typical:
+        if name not in integers:
+            listed = ", ".join(f"`{each}`" for each in integers) or "none"
+            raise Diagnostic(
+                f"--typical {name}: `{signature.name}` has no such integer scalar parameter",
+                hint=suggestion(name, integers) or f"it has {listed}",
+            )
+        element = integers[name].element
+        least, greatest = element.limits
+        if not least <= value <= greatest:
+            raise Diagnostic(f"--typical {name}: an `{element.value}` is from {least} to {greatest}")
+        if value < 0 and any(name in parameter.sizes for parameter in signature.parameters):
+            raise Diagnostic(f"--typical {name}: it is the size of an array, so it cannot be {value}")
+
+
+def typical_sizes(kernel: Kernel) -> TypicalSizes:
+    """Return the sizes to assume for a kernel: those that the user gave, and a guess for the rest."""
+    depth = min(_unknown_depth(kernel.body), len(ASSUMED.size_by_depth) - 1)
+    return TypicalSizes(ASSUMED.size_by_depth[depth], dict(kernel.typical))
 
 
 def estimate_trip_counts(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, float]:
-    """Return the iterations that each loop runs per entry, when the unknowns have these sizes.
+    """Return the mean number of iterations that each loop runs per entry."""
+    return {loop: mean_count(counts) for loop, counts in DryRun(kernel, sizes).counts.items()}
 
-    The estimate follows the arithmetic of each count, so it stays consistent when a loop is unrolled.
+
+def mean_count(counts: TripCounts) -> float:
+    """Return the mean of a loop's trip counts."""
+    return sum(count * share for count, share in counts.items())
+
+
+class DryRun:
+    """Runs just the arithmetic behind a kernel's trip counts, for a sample of the outer loops' iterations.
+
+    So an estimate stays consistent when a loop is rewritten, and covers remainders and triangular nests. A
+    value that follows from constants and typical values alone is exact, and an `int`. A guess is a `float`.
     """
-    values: dict[Operand, float] = {kernel.scalars[name]: size for name, size in sizes.parameters.items()}
-    trips: dict[Loop, float] = {}
 
-    def estimate(operand: Operand) -> float:
-        return operand.value if isinstance(operand, Const) else values.get(operand, sizes.default)
+    def __init__(self, kernel: Kernel, sizes: TypicalSizes) -> None:
+        self._default = float(sizes.default)
+        self._needed = _behind_counts(kernel.body)
+        self._values: dict[Operand, float] = {
+            value: sizes.parameters[name]
+            for name, value in kernel.scalars.items()
+            if name in sizes.parameters
+        }
+        if kernel.core is not None:
+            self._values[kernel.core] = 0  # no core has a larger share than the first
+        self._entries: dict[Loop, defaultdict[float, float]] = {}
+        self._history: defaultdict[Operand, list[float]] = defaultdict(list)
+        self._run(kernel.body, weight=1, samples=_MOST_SAMPLES, in_remainder=False)
 
-    def visit(body: Body, in_remainder: bool) -> None:
+    @property
+    def counts(self) -> dict[Loop, TripCounts]:
+        """Return the trip counts of every loop, outer before inner."""
+        counts: dict[Loop, TripCounts] = {}
+        for loop, entries in self._entries.items():
+            total = sum(entries.values())
+            counts[loop] = {count: weight / total for count, weight in entries.items()}
+        return counts
+
+    def usual_value(self, value: Operand) -> float | None:
+        """Return the mean of a loop's index or variable that some count depends on, if it was followed."""
+        seen = self._history.get(value)
+        if not seen:
+            return None
+        return seen[0] if len(set(seen)) == 1 else sum(seen) / len(seen)
+
+    def _value(self, operand: Operand) -> float:
+        return operand.value if isinstance(operand, Const) else self._values.get(operand, self._default)
+
+    def _run(self, body: Body, weight: float, samples: int, in_remainder: bool) -> None:
         for node in body:
-            if isinstance(node, Op) and node.opcode in _ARITHMETIC:
-                value = _ARITHMETIC[node.opcode](*map(estimate, node.args))
-                values[node.result] = max(-_LARGEST_ESTIMATE, min(_LARGEST_ESTIMATE, value))
+            if isinstance(node, Op) and node.result in self._needed:
+                self._values[node.result] = self._compute(node)
             elif isinstance(node, Loop):
-                info = node.info
-                if node.count is None:
-                    trips[node] = ASSUMED.rough
-                elif info.is_remainder and not in_remainder and constant_int(node.count) is None:
-                    trips[node] = (info.max_trips or 1) * ASSUMED.remainder_share
-                else:
-                    trips[node] = min(max(estimate(node.count), 1), info.max_trips or math.inf)
-                values[node.index] = trips[node] / 2  # its mean, for the count of a triangular nest
-                visit(node.body, info.is_remainder)
+                count = self._count(node, in_remainder)
+                self._entries.setdefault(node, defaultdict(float))[count] += weight
+                self._run_loop(node, count, weight, samples)
 
-    visit(kernel.body, False)
-    return trips
+    def _compute(self, op: Op) -> float:
+        args = [self._value(arg) for arg in op.args]
+        if op.opcode == "select" and isinstance(args[0], int):
+            return args[1] if args[0] else args[2]
+        if all(isinstance(arg, int) for arg in args) and not op.args[0].type.is_float:
+            return evaluate(op.opcode, *args, integer=op.args[0].type)
+        if op.opcode not in _ARITHMETIC:
+            return self._default
+        return float(max(-_LARGEST_ESTIMATE, min(_LARGEST_ESTIMATE, _ARITHMETIC[op.opcode](*args))))
+
+    def _count(self, loop: Loop, in_remainder: bool) -> float:
+        if loop.count is None:
+            return float(ASSUMED.rough)
+        count, info = self._value(loop.count), loop.info
+        if isinstance(count, int):
+            return max(count, 0)
+        if info.is_remainder and not in_remainder:
+            return (info.max_trips or 1) * ASSUMED.remainder_share
+        return float(min(max(count, 1), info.max_trips or math.inf))
+
+    def _run_loop(self, loop: Loop, count: float, weight: float, samples: int) -> None:
+        variables = [carried for carried in loop.carried if carried.value in self._needed]
+        steers = bool(variables) or loop.index in self._needed
+        is_whole = isinstance(count, int) and 0 < count <= samples
+        indices: Sequence[float]
+        if steers and is_whole:
+            indices = range(int(count))
+        elif steers and isinstance(count, int) and count:
+            indices = _spread(count, min(samples, _SAMPLES_OF_A_LONG_LOOP))
+        else:
+            indices = (count / 2,)
+        if not is_whole:
+            variables = []  # they cannot be followed over iterations that are skipped
+
+        each = weight * max(count, _NEGLIGIBLE) / len(indices)
+        state = [self._value(carried.init) for carried in variables]
+        for index in indices:
+            arguments = {carried.value: value for carried, value in zip(variables, state, strict=True)}
+            for argument, value in (arguments | {loop.index: index}).items():
+                self._values[argument] = value
+                self._history[argument].append(value)
+            self._run(loop.body, each, max(1, samples // len(indices)), loop.info.is_remainder)
+            state = [self._value(carried.next) for carried in variables]
+        self._values.update(zip((carried.result for carried in variables), state, strict=True))
 
 
 def ranking_trip_count(count: int | None, info: LoopInfo) -> int:
@@ -106,6 +208,34 @@ def estimate_operations(body: Body) -> int:
         count = constant_int(loop.count)
         total += (ASSUMED.rough if count is None else count) * estimate_operations(loop.body)
     return total
+
+
+def _behind_counts(body: Body) -> set[Operand]:
+    """Return the values from which trip counts are computed."""
+    sources: dict[Operand, tuple[Operand, ...]] = {}
+    pending: list[Operand] = []
+    for node in walk(body):
+        if isinstance(node, Op):
+            sources[node.result] = node.args
+        elif isinstance(node, Loop):
+            pending.append(node.bound)
+            for carried in node.carried:
+                sources[carried.value] = (carried.init, carried.next)
+                sources[carried.result] = (carried.value,)
+    found: set[Operand] = set()
+    while pending:
+        value = pending.pop()
+        if value not in found:
+            found.add(value)
+            pending += sources.get(value, ())
+    return found
+
+
+def _spread(count: int, samples: int) -> list[int]:
+    """Return indices centred in a loop's range, at an odd stride so that their remainders differ."""
+    stride = (count // samples - 1) | 1
+    first = (count - 1 - stride * (samples - 1)) // 2
+    return [first + stride * k for k in range(samples)]
 
 
 def _unknown_depth(body: Body) -> int:
@@ -137,6 +267,7 @@ _ARITHMETIC: dict[str, Callable[..., float]] = {
     "shl": lambda a, b: a * _shift_factor(b),
     "sar": lambda a, b: a / _shift_factor(b),
     "shr": lambda a, b: a / _shift_factor(b),
+    "and": lambda a, b: a if b < 0 else min(a, b / 2),
     "min": min,
     "max": max,
     "select": lambda _, a, b: max(a, b),
