@@ -150,6 +150,17 @@ def carried_by(loop: Loop, affine: AffineAnalysis) -> list[Dependence]:
     return found
 
 
+def may_follow(earlier: MemoryAccess, later: MemoryAccess, affine: AffineAnalysis, loop: Loop) -> bool:
+    """Return whether `later` may depend on what `earlier` did in an earlier iteration of the loop."""
+    if earlier.place.array is not later.place.array or Store not in (type(earlier), type(later)):
+        return False
+    if _may_wrap_around(earlier, affine, loop) or _may_wrap_around(later, affine, loop):
+        return True
+    a, b = reference(earlier, affine, loop), reference(later, affine, loop)
+    met = overlap(a, b, affine, loop)
+    return bool(met and met.carried_distance) and not _stay_in_own_tiles(a, b, affine, loop)
+
+
 def written_arrays(nodes: Iterable[Node]) -> dict[Array, list[MemoryAccess]]:
     """Return the accesses, in order, to each array that these nodes store to."""
     found: defaultdict[Array, list[MemoryAccess]] = defaultdict(list)
