@@ -14,7 +14,7 @@ from attrs import evolve
 from isa.document import TomlNode
 from isa.forms import InstructionForm
 from isa.meaning import Assign, Branch, Effect, Load, Ref, SetCount, SkipLoop, Store, VectorOp, inputs, refs
-from isa.meaning_parser import parse_meaning
+from isa.meaning_parser import OperandTypes, parse_meaning
 from isa.model import (
     PE,
     SLOT,
@@ -323,10 +323,11 @@ def _describe_misuse(operand: Operand, is_target: bool, lanes: set[int]) -> str 
 
 def _parse_effects(form: InstructionForm) -> tuple[Effect, ...]:
     """Parse a form's `does` and `guard`, and point any error at its place in the ISA file."""
-    floats = tuple(form.settings["floats"].plain()) if "floats" in form.settings else ()
+    lists = (form.settings[key].plain() if key in form.settings else () for key in OperandTypes._fields)
+    types = OperandTypes(*map(tuple, lists))
     texts = {key: form.text(key) for key in ("does", "guard")}
     try:
-        effects = parse_meaning(texts["does"], floats, texts["guard"])
+        effects = parse_meaning(texts["does"], types, texts["guard"])
     except Diagnostic as problem:
         span = problem.span
         key = "guard" if span and texts["guard"] and span.source.text == texts["guard"] else "does"

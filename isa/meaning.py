@@ -3,6 +3,8 @@
 Every expression sees the machine as it was before the bundle. Registers hold untyped bits, so an `f32`
 travels through the same loads, stores, copies and selects as an `i32`, and a float immediate is its bits.
 
+A double word in a pair of registers is `pair(r[0], r[1])`, and is written by assigning its `low` and `high`.
+
 An effect happens when its `guard` is absent or non-zero. Guards of the opposite polarity are
 `Apply("eq", (Ref("g"), Literal(0)))`.
 """
@@ -13,6 +15,7 @@ from collections.abc import Iterator, Mapping
 
 from attrs import frozen
 
+from lang.middle.opcodes import OPCODES
 from lang.signature import Element
 from lang.types import Number
 
@@ -187,6 +190,16 @@ def inputs(effect: Effect) -> tuple[Expr, ...]:
                 exprs.append(effect.value)
             return tuple(exprs)
     return ()
+
+
+def is_wide(expr: Expr) -> bool:
+    """Return whether an expression gives a double word."""
+    if not isinstance(expr, Apply):
+        return False
+    gives = OPCODES[expr.opcode].gives
+    if gives in "i*":
+        return is_wide(expr.args[-1 if gives == "*" else 0])
+    return gives == "d"
 
 
 def subexpressions(expr: Expr) -> Iterator[Expr]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 from attrs import evolve
 
@@ -27,14 +28,18 @@ from isa.meaning import (
     SetCount,
     SkipLoop,
     Store,
+    is_wide,
 )
 from isa.vector_ops import STORES, parse_vector_op
 from lang import syntax
+from lang.arithmetic import meaning
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.middle.decompose import decompose
 from lang.middle.opcodes import OPCODES, round_f32, wrap
 from lang.parser import parse_expression, parse_statements
 from lang.signature import Element
+from lang.typed import SHIFTS
+from lang.types import F32, I32, I64, Number
 
 MAX_LENGTH = 600  # characters, which also bounds the depth of an expression
 
@@ -51,21 +56,25 @@ _CALL_FORMS = {
 }
 
 
-@lru_cache(maxsize=4096)
-def parse_meaning(text: str, floats: tuple[str, ...], guard: str) -> tuple[Effect, ...]:
-    """Return the effects of a meaning under a guard, which may be empty. Errors point into the text itself.
+class OperandTypes(NamedTuple):
+    """The operands that are not read as `i32`."""
 
-    `floats` names the operands that are read as `f32`.
-    """
+    floats: tuple[str, ...] = ()
+    wide: tuple[str, ...] = ()  # pairs of registers that hold one `i64`
+
+
+@lru_cache(maxsize=4096)
+def parse_meaning(text: str, types: OperandTypes, guard: str) -> tuple[Effect, ...]:
+    """Return the effects of a meaning under a guard, which may be empty. Errors point into the text."""
     if guard:
-        condition = _parse_guard(guard, floats)
-        return tuple(evolve(e, guard=_conjoin(condition, e.guard)) for e in parse_meaning(text, floats, ""))
-    return tuple(_MeaningParser(floats).block(parse_statements(text, _start_of(text)), None))
+        condition = _parse_guard(guard, types)
+        return tuple(evolve(e, guard=_conjoin(condition, e.guard)) for e in parse_meaning(text, types, ""))
+    return tuple(_MeaningParser(types).block(parse_statements(text, _start_of(text)), None))
 
 
 @lru_cache(maxsize=64)
-def _parse_guard(text: str, floats: tuple[str, ...]) -> Expr:
-    return _MeaningParser(floats).integer(parse_expression(text, _start_of(text)))
+def _parse_guard(text: str, types: OperandTypes) -> Expr:
+    return _MeaningParser(types).integer(parse_expression(text, _start_of(text)))
 
 
 def _start_of(text: str) -> Span:
@@ -83,8 +92,8 @@ def _conjoin(outer: Expr | None, inner: Expr | None) -> Expr | None:
 class _MeaningParser:
     """Translates the kernel language's syntax tree. Each method is named for the construct that it takes."""
 
-    def __init__(self, floats: tuple[str, ...]) -> None:
-        self.floats = floats
+    def __init__(self, types: OperandTypes) -> None:
+        self.floats, self.wide = types
 
     def block(self, block: syntax.Block, guard: Expr | None) -> Iterator[Effect]:
         for statement in block:
@@ -94,6 +103,10 @@ class _MeaningParser:
                     yield from self.block(statement.then, _conjoin(guard, condition))
                     opposite = Apply("eq", (condition, Literal(0)))
                     yield from self.block(statement.otherwise, _conjoin(guard, opposite))
+                case syntax.Assign(target=syntax.Name(name)) if name in self.wide:
+                    value = self.widened(self.expression(statement.value), statement.span)
+                    yield Assign(Ref(name, 0), Apply("low", (value,)), guard)
+                    yield Assign(Ref(name, 1), Apply("high", (value,)), guard)
                 case syntax.Assign():
                     yield self.assignment(statement, guard)
                 case syntax.Call():
@@ -105,7 +118,7 @@ class _MeaningParser:
     def assignment(self, statement: syntax.Assign, guard: Expr | None) -> Effect:
         if place := self.memory(statement.target):
             element, address = place
-            return Store(self.expression(statement.value), _STORED[element.size], address, guard)
+            return Store(self.word(statement.value), _STORED[element.size], address, guard)
         target = self.ref(statement.target)
         if place := self.memory(statement.value):
             return Load(target, *place, guard)
@@ -113,7 +126,7 @@ class _MeaningParser:
             case syntax.Operator("?:", (condition, loaded, syntax.Number(0))) if guard is None:
                 if place := self.memory(loaded):
                     return Load(target, *place, self.integer(condition), zero_when_off=True)
-        return Assign(target, self.expression(statement.value), guard)
+        return Assign(target, self.word(statement.value), guard)
 
     def control(self, call: syntax.Call, guard: Expr | None) -> Effect:
         match call.name, call.args:
@@ -130,7 +143,7 @@ class _MeaningParser:
             case "halt", ():
                 return Halt(guard)
             case name, _ if name in STORES:
-                return parse_vector_op(call, self.floats, self.expression, guard)
+                return parse_vector_op(call, self.floats, self.word, guard)
         if call.name in _CALL_FORMS:
             raise Diagnostic(f"this is written {_CALL_FORMS[call.name]}", call.span)
         raise Diagnostic(f"unknown statement `{call.name}`", call.span, suggestion(call.name, _CALL_FORMS))
@@ -153,20 +166,31 @@ class _MeaningParser:
         raise Diagnostic("expected memory, as in `i16[p]`, or one of a pair, as in `d[1]`", node.span)
 
     def integer(self, node: syntax.Expression) -> Expr:
-        expr = self.expression(node)
+        expr = self.word(node)
         if self.is_float(expr):
             raise Diagnostic("an `i32` is needed here", node.span)
         return expr
 
+    def word(self, node: syntax.Expression) -> Expr:
+        expr = self.expression(node)
+        if is_wide(expr):
+            hint = "narrow it with `i32(x)`, or list the pair that takes it under `wide`"
+            raise Diagnostic("this is an `i64`, and one word is needed here", node.span, hint)
+        return expr
+
     def expression(self, node: syntax.Expression) -> Expr:
         match node:
+            case syntax.Number(int(value)) if value > I32.mask:
+                return Apply("pair", (Literal(wrap(value)), Literal(wrap(value >> I32.bits))))
             case syntax.Number(value):
                 return Literal(wrap(value) if isinstance(value, int) else round_f32(value))
+            case syntax.Name(name) if name in self.wide:
+                return Apply("pair", (Ref(name, 0), Ref(name, 1)))
             case syntax.Name() | syntax.Index():
                 return self.ref(node)
             case syntax.Call("core", ()):
                 return CoreIndex()
-            case syntax.Operator("-", (syntax.Number(int(value)),)):
+            case syntax.Operator("-", (syntax.Number(int(value)),)) if value <= I32.mask:
                 return Literal(wrap(-value))
         return self.operation(node)
 
@@ -174,19 +198,32 @@ class _MeaningParser:
         args = [self.expression(arg) for arg in node.args]
         has_condition = node.name == "?:"
         first = 1 if has_condition else 0  # a condition is an integer, whatever the other arguments are
-        floating = any(self.is_float(arg) for arg in args[first:])
-        if floating:
+        last = 1 if node.name in SHIFTS else len(args)  # and so is a shift count
+        own = I32
+        if any(map(self.is_float, args[first:])):
+            own = F32
             args[first:] = [self.as_float(arg, node.span) for arg in args[first:]]
+        elif any(map(is_wide, args[first:last])) or node.name == "sat32":
+            own = I64
+            args[first:last] = [self.widened(arg, node.span) for arg in args[first:last]]
         if has_condition:
             args[0] = self.integer(node.args[0])
-        built = decompose(node.name, args, floating, lambda opcode, *on: Apply(opcode, on), Literal)
-        if built is None:
+        args[last:] = map(self.integer, node.args[last:])
+
+        def constant(number: Number) -> Expr:
+            return self.widened(Literal(number), node.span) if own is I64 else Literal(number)
+
+        built = decompose(node.name, args, own, lambda opcode, *on: Apply(opcode, on), constant)
+        if built is None or (own is I64 and meaning(node.name, len(args), I64) is None):
             spellings = {opcode.spelling for opcode in OPCODES.values()} - {node.name}
-            message = (
-                f"the language has no `{node.name}` of {len(args)} {'f32' if floating else 'i32'} values"
-            )
+            message = f"the language has no `{node.name}` of {len(args)} {own} values"
             raise Diagnostic(message, node.span, suggestion(node.name, sorted(spellings)))
         return built
+
+    def widened(self, expr: Expr, span: Span) -> Expr:
+        if self.is_float(expr):
+            raise Diagnostic("`i64` and `f32` do not mix", span)
+        return expr if is_wide(expr) else Apply("sext", (expr,))
 
     def as_float(self, expr: Expr, span: Span) -> Expr:
         if isinstance(expr, Literal):

@@ -112,6 +112,7 @@ _TIMING = {
 FORM_KEYS = {
     "operands": _OPERANDS,
     "floats": _list("The operands that are read as `f32`.", _text()),
+    "wide": _list("The pairs of registers that each hold one `i64`.", _text()),
     "prefix": _text("Text before the instruction, for a guard."),
     "guard": _text("An expression that must be non-zero for anything to happen."),
     "timing": _text("An entry of `[timing]`, whose settings are the defaults."),

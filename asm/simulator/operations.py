@@ -26,12 +26,13 @@ from isa.meaning import (
     Store,
     VectorOp,
     inputs,
+    is_wide,
     refs,
 )
 from isa.model import HazardPolicy, Operand, Output, Register, ResultKind
 from lang.middle.opcodes import OPCODES, float_bits, wrap
 from lang.signature import Element
-from lang.types import I32
+from lang.types import I32, I64
 
 # For a store of each size, the view of memory that takes its low bits, and the code that keeps only those.
 _UNSIGNED = {Element.I8: ("u8", " & 0xFF"), Element.I16: ("u16", " & 0xFFFF"), Element.I32: ("i32", "")}
@@ -226,7 +227,7 @@ class OperationWriter:
                 args = [self._emit_value(operation, arg, f) for arg, f in zip(expr.args, wanted, strict=True)]
                 if opcode.gives == "*":
                     return self.temp(opcode.python(I32).format(*(f"+{arg}" for arg in args)))
-                bits = self.temp(opcode.python(I32).format(*args))
+                bits = self.temp(opcode.python(I64 if is_wide(expr.args[0]) else I32).format(*args))
                 if opcode.gives == "f":
                     return bits if floating else self.temp(f"float_bits({bits})")
         return self.temp(f"bits_float({bits})") if floating else bits

@@ -143,6 +143,16 @@ fn div_by_subtracting(a: i32, b: i32) -> i32 {
 
 fn rem_by_div(a: i32, b: i32) -> i32 { return b ? a - a / b * b : 0 }
 
+fn umulhi_by_mulhi(a: i32, b: i32) -> i32 { return mulhi(a, b) + (a & (b >> 31)) + (b & (a >> 31)) }
+
+# Half the dividend is not negative, and twice its quotient is at most one short.
+fn udiv_by_div(a: i32, b: i32) -> i32 {
+  let estimate = (((a >>> 1) / b) << 1) & ~(b >> 31)
+  return b ? estimate + (ult(a - estimate * b, b) ^ 1) : 0
+}
+
+fn urem_by_udiv(a: i32, b: i32) -> i32 { return b ? a - udiv(a, b) * b : 0 }
+
 # Counting and reversing bits
 
 fn popcount_by_fields(x: i32) -> i32 {

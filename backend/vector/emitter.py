@@ -58,7 +58,7 @@ class VectorEmitter:
 
         args = [self.to_term(arg) if deep or isinstance(arg, Splat) else arg for arg in value.args]
         scalar = value.args[-1].type.scalar
-        whole = decompose(value.name, args, scalar.is_float, emit, lambda number: Const(number, scalar))
+        whole = decompose(value.name, args, scalar, emit, lambda number: Const(number, scalar))
         assert whole is not None
         return whole
 

@@ -152,13 +152,13 @@ class Terms:
 
 
 def _fold(opcode: str, args: tuple[Value, ...]) -> int | None:
-    """Return the result of an integer operation whose operands are all known."""
+    """Return the result of an operation on words, if its operands are all known."""
     numbers = []
     for arg in args:
         number = arg if isinstance(arg, int) else arg.number
         if number is None:
             return None
         numbers.append(number)
-    if "f" in OPCODES[opcode].takes + OPCODES[opcode].gives:
+    if "f" in OPCODES[opcode].takes or OPCODES[opcode].gives in "fd":
         return None
     return int(evaluate(opcode, *numbers))

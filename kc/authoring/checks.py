@@ -20,9 +20,9 @@ from lang.middle.lower import lower
 from lang.middle.opcodes import OPCODES, Opcode
 from lang.middle.optimise import optimise
 from lang.parser import parse
+from lang.types import I32
 
 _TRIP_COUNTS = (0, 1, 9)  # none, too few to fill a pipeline, and enough
-_TYPES = {"i": "i32", "f": "f32", "*": "i32"}
 
 
 def inexpressible_operations(machine: Machine) -> Iterator[Diagnostic]:
@@ -74,12 +74,12 @@ def _instruction_set(machine: Machine) -> Span:
 def _probes() -> Iterator[tuple[str, str]]:
     """Yield a name for each operation of the language, and a kernel that needs it."""
     for opcode in OPCODES.values():
-        if opcode.spelling:
-            parameters = ", ".join(
-                f"{name}: {_TYPES[kind]}" for name, kind in zip("abc", opcode.takes, strict=False)
-            )
+        if opcode.spelling and "d" not in opcode.takes + opcode.gives:  # double words are built from words
+            types = opcode.operand_types(I32)
+            parameters = ", ".join(f"{name}: {kind}" for name, kind in zip("abc", types, strict=False))
+            result = opcode.result_type(types[0], types[-1])
             name = f"`{opcode.spelling}`" + (" on f32" if "f" in opcode.takes else "")
-            yield name, f"kernel probe({parameters}) -> {_TYPES[opcode.gives]} {{ return {_use(opcode)} }}"
+            yield name, f"kernel probe({parameters}) -> {result} {{ return {_use(opcode)} }}"
     for element in ("i8", "u8", "i16", "u16", "i32"):  # the others move as words
         yield f"a load of `{element}`", f"kernel probe(i: i32, x: {element}[9]) -> i32 {{ return x[i] }}"
         yield f"a store of `{element}`", f"kernel probe(i: i32, out y: {element}[9]) {{ y[i] = i }}"

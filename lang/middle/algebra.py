@@ -86,10 +86,23 @@ def _simplify_unary(build: IRBuilder, opcode: str, x: Operand) -> Operand | None
     element = CONVERSIONS.get(opcode) or SATURATIONS.get(opcode)
     if opcode == "copy" or (element and build.ranges(x).fits(element)):
         return x
+    if opcode in ("low", "high", "sat32") and (word := _word_of(build, opcode, x)):
+        return word
     if opcode == "abs" and build.ranges(x).low >= 0:
         return x
     if opcode in ("neg", "not", "fneg", "bitrev") and (inner := build.match(x, opcode)):
         return inner[0]
+    return None
+
+
+def _word_of(build: IRBuilder, opcode: str, wide: Operand) -> Operand | None:
+    """Return the word that an operation takes out of a double word, if that was just made from it."""
+    if halves := build.match(wide, "pair"):
+        return {"low": halves[0], "high": halves[1]}.get(opcode)
+    if (word := build.match(wide, "sext")) and opcode != "high":
+        return word[0]
+    if (word := build.match(wide, "zext")) and opcode == "low":
+        return word[0]
     return None
 
 
@@ -99,7 +112,7 @@ def _simplify_with_constant(build: IRBuilder, opcode: str, x: Operand, constant:
     integer = I32 if x.type.is_float else x.type  # a float's bits, once a back end works on those
     if _right_identities(integer).get(opcode) == constant:
         return x
-    if opcode == "ne" and constant == 0 and known.boolean:
+    if opcode == "ne" and constant == 0 and known.boolean and integer is I32:
         return x
     if opcode == "sub":
         return build.op("add", x, Const(integer.wrap(-constant), integer))

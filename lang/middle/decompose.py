@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lang.middle.opcodes import OPCODES
-from lang.types import Number
+from lang.types import Number, Type
 
 T = TypeVar("T")
 
@@ -34,8 +34,8 @@ def _primitives() -> dict[tuple[str, int, bool], str]:
     """Return the opcodes by spelling, number of operands, and whether the last operand is a float."""
     table = {}
     for opcode in OPCODES.values():
-        for floating, letter in ((False, "i"), (True, "f")):
-            if opcode.takes[-1] in ("*", letter):
+        for floating, letters in ((False, "*iwd"), (True, "*f")):
+            if opcode.takes[-1] in letters:
                 table[opcode.spelling, len(opcode.takes), floating] = opcode.name
     return table
 
@@ -44,13 +44,14 @@ _PRIMITIVE = _primitives()
 
 
 def decompose(
-    name: str, args: Sequence[T], floating: bool, emit: Callable[..., T], constant: Callable[[Number], T]
+    name: str, args: Sequence[T], own: Type, emit: Callable[..., T], constant: Callable[[Number], T]
 ) -> T | None:
     """Return `name` applied to `args`, built from `emit(opcode, *operands)` and `constant(number)`.
 
-    `floating` says whether the last argument is a float. Return None if the language has no such operation.
+    `own` is the type that the operation works in. Return None if the language has no such operation.
     """
-    if name == ("f32" if floating else "i32") and len(args) == 1:
+    floating = own.is_float
+    if name == str(own) and len(args) == 1:
         return args[0]  # a conversion to the type that it already has
 
     def build(form: str | _Form) -> T:

@@ -17,10 +17,11 @@ from string import Template
 
 from attrs import frozen
 
-from lang.types import F32, I32, Number, Type
+from lang.types import F32, I32, I64, Number, Type
 
 INT_MIN, INT_MAX = I32.min, I32.max
 wrap = I32.wrap
+_FIXED_TYPES = {"w": I32, "d": I64, "f": F32}  # by their letters in an opcode's signature
 
 
 @frozen
@@ -29,7 +30,9 @@ class Opcode:
 
     name: str
     spelling: str  # the operator or built-in in the kernel language
-    takes: str  # one letter per operand: i for an integer, f for a float, * for either
+    # One letter per operand: i for an integer of the operation's own width, w for a word, d for a double
+    # word, f for a float, and * for any type.
+    takes: str
     gives: str
     meaning: str  # over the operands {0}, {1} and {2}, and the type's $bits, $mask, $min and $max
     commutative: bool = False
@@ -42,12 +45,11 @@ class Opcode:
 
     def result_type(self, first: Type, last: Type) -> Type:
         """Return the type of the result, given those of the first and last operands."""
-        if self.gives == "*":
-            return last
-        gives_float = self.gives == "f"
-        if first.is_float == gives_float and not self.is_comparison:
-            return first
-        return F32 if gives_float else I32
+        return last if self.gives == "*" else _FIXED_TYPES.get(self.gives, first)
+
+    def operand_types(self, own: Type) -> list[Type]:
+        """Return the type of each operand, where `i` and `*` stand for `own`."""
+        return [_FIXED_TYPES.get(letter, own) for letter in self.takes]
 
 
 @cache
@@ -130,7 +132,7 @@ def _comparisons(prefix: str, takes: str) -> list[Opcode]:
     for name, sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
         meaning = f"1 if {{0}} {sign} {{1}} else 0"
         symmetric = name in ("eq", "ne")
-        opcodes.append(Opcode(prefix + name, sign, takes, "i", meaning, symmetric, is_comparison=True))
+        opcodes.append(Opcode(prefix + name, sign, takes, "w", meaning, symmetric, is_comparison=True))
     return opcodes
 
 
@@ -138,23 +140,25 @@ _COUNT = "({1} & ($bits - 1))"  # a shift count, modulo the width
 
 _ALL = (
     Opcode("copy", "", "*", "*", "{0}"),
-    Opcode("select", "?:", "i**", "*", "{1} if {0} else {2}"),
+    Opcode("select", "?:", "w**", "*", "{1} if {0} else {2}"),
     Opcode("add", "+", "ii", "i", _wrapping("{0} + {1}"), commutative=True, associative=True),
     Opcode("sub", "-", "ii", "i", _wrapping("{0} - {1}")),
     Opcode("mul", "*", "ii", "i", _wrapping("{0} * {1}"), commutative=True, associative=True),
     Opcode("div", "/", "ii", "i", _wrapping("divide({0}, {1})")),
     Opcode("rem", "%", "ii", "i", "remainder({0}, {1})"),
+    Opcode("udiv", "udiv", "ii", "i", _wrapping("divide({0} & $mask, {1} & $mask)")),
+    Opcode("urem", "umod", "ii", "i", _wrapping("remainder({0} & $mask, {1} & $mask)")),
     Opcode("and", "&", "ii", "i", "{0} & {1}", commutative=True, associative=True),
     Opcode("or", "|", "ii", "i", "{0} | {1}", commutative=True, associative=True),
     Opcode("xor", "^", "ii", "i", "{0} ^ {1}", commutative=True, associative=True),
-    Opcode("shl", "<<", "ii", "i", _wrapping("{0} << " + _COUNT)),
-    Opcode("sar", ">>", "ii", "i", "{0} >> " + _COUNT),
-    Opcode("shr", ">>>", "ii", "i", _wrapping("({0} & $mask) >> " + _COUNT)),
+    Opcode("shl", "<<", "iw", "i", _wrapping("{0} << " + _COUNT)),
+    Opcode("sar", ">>", "iw", "i", "{0} >> " + _COUNT),
+    Opcode("shr", ">>>", "iw", "i", _wrapping("({0} & $mask) >> " + _COUNT)),
     Opcode("neg", "-", "i", "i", _wrapping("-{0}")),
     Opcode("not", "~", "i", "i", "~{0}"),
     *_comparisons("", "ii"),
     *_comparisons("f", "ff"),
-    Opcode("ult", "ult", "ii", "i", "1 if {0} & $mask < {1} & $mask else 0", is_comparison=True),
+    Opcode("ult", "ult", "ii", "w", "1 if {0} & $mask < {1} & $mask else 0", is_comparison=True),
     Opcode("min", "min", "ii", "i", "{0} if {0} < {1} else {1}", commutative=True, associative=True),
     Opcode("max", "max", "ii", "i", "{0} if {0} > {1} else {1}", commutative=True, associative=True),
     Opcode("abs", "abs", "i", "i", _wrapping("abs({0})")),
@@ -170,10 +174,19 @@ _ALL = (
     Opcode("qmul", "qmul", "ii", "i", f"min(2 * {_low16('{0}')} * {_low16('{1}')}, $max)", commutative=True),
     Opcode("qmul31", "qmul31", "ii", "i", "min(({0} * {1} + (1 << 30)) >> 31, $max)", commutative=True),
     Opcode("mulhi", "mulhi", "ii", "i", "({0} * {1}) >> $bits", commutative=True),
-    Opcode("clz", "clz", "i", "i", "$bits - ({0} & $mask).bit_length()"),
+    Opcode(
+        "umulhi", "umulhi", "ii", "i", _wrapping("({0} & $mask) * ({1} & $mask) >> $bits"), commutative=True
+    ),
+    Opcode("clz", "clz", "i", "w", "$bits - ({0} & $mask).bit_length()"),
     Opcode("popcount", "popcount", "i", "i", "({0} & $mask).bit_count()"),
     Opcode("bitrev", "bitrev", "i", "i", _wrapping("reverse({0} & $mask, $bits)")),
-    Opcode("rotl", "rotl", "ii", "i", _wrapping("rotate({0} & $mask, {1}, $bits)")),
+    Opcode("rotl", "rotl", "iw", "i", _wrapping("rotate({0} & $mask, {1}, $bits)")),
+    Opcode("sext", "i64", "w", "d", "{0}"),
+    Opcode("zext", "zext", "w", "d", "{0} & 0xFFFFFFFF"),
+    Opcode("pair", "", "ww", "d", "{0} & 0xFFFFFFFF | {1} << 32"),  # of a low word and a high one
+    Opcode("low", "i32", "d", "w", "(({0} + 0x80000000) & 0xFFFFFFFF) - 0x80000000"),
+    Opcode("high", "", "d", "w", "{0} >> 32"),
+    Opcode("sat32", "sat32", "d", "w", "min(max({0}, -0x80000000), 0x7FFFFFFF)"),
     Opcode("fadd", "+", "ff", "f", "round_f32({0} + {1})", commutative=True),
     Opcode("fsub", "-", "ff", "f", "round_f32({0} - {1})"),
     Opcode("fmul", "*", "ff", "f", "round_f32({0} * {1})", commutative=True),
@@ -186,7 +199,7 @@ _ALL = (
     Opcode("log", "log", "f", "f", "log({0})"),
     Opcode("sqrt", "sqrt", "f", "f", "sqrt({0})"),
     Opcode("itof", "f32", "i", "f", "round_f32(float({0}))"),
-    Opcode("ftoi", "i32", "f", "i", "truncate({0}, $min, $max)"),
+    Opcode("ftoi", "i32", "f", "w", "truncate({0}, $min, $max)"),
 )
 OPCODES = {opcode.name: opcode for opcode in _ALL}
 

@@ -11,7 +11,7 @@ from lang.middle import ir
 from lang.middle.analysis.affine import INDEX_TYPE
 from lang.middle.ir import Body, If, Kernel, Load, Loop, Node, Op, Operand, Store, Value
 from lang.middle.opcodes import OPCODES
-from lang.types import F32, I32, Type
+from lang.types import I32, I64, Type
 
 
 class MalformedIR(Exception):
@@ -88,9 +88,10 @@ def _required_types(node: Node) -> Iterator[tuple[Operand, Type]]:
     """Yield the node's operands and results, each with the type that it must have."""
     if isinstance(node, Op):
         opcode = OPCODES[node.opcode]
-        kinds = {"i": I32, "f": F32, "*": node.result.type}
-        for operand, letter in zip((*node.args, node.result), opcode.takes + opcode.gives, strict=True):
-            yield operand, kinds[letter]
+        first, last = node.args[0].type, node.args[-1].type
+        own = last if opcode.gives == "*" else I64 if first is I64 else I32
+        yield from zip(node.args, opcode.operand_types(own), strict=True)
+        yield node.result, opcode.result_type(first, last)
     elif isinstance(node, Loop):
         yield node.bound, INDEX_TYPE
         for carried in node.carried:
@@ -98,5 +99,7 @@ def _required_types(node: Node) -> Iterator[tuple[Operand, Type]]:
                 yield end, carried.value.type
     elif isinstance(node, Load | Store):
         yield node.result if isinstance(node, Load) else node.value, node.place.array.element.promoted
+        if node.guard is not None:
+            yield node.guard, I32
         for subscript in node.place.subscripts:
             yield subscript, INDEX_TYPE

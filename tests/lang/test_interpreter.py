@@ -60,14 +60,12 @@ def test_the_compilers_opcodes_mean_what_the_language_does(scalar):
     integers = [0, 1, -1, 5, 31, 200, -32768, 40000, integer.max, integer.min]
     floats = [0.0, -0.0, 1.5, -2.25, single(3e38), single(1e-40), 95.0, math.inf, -math.inf, math.nan]
     for (name, arity), function in meanings(scalar).items():
-        if scalar.bits > 32 and name in ("i32", "qmul31"):
-            continue  # the language defines these on words alone
         for args in itertools.product(floats if floating else integers, repeat=arity):
             try:
                 wanted = function(*args)
             except ArithmeticFault:
                 continue
-            got = decompose(name, args, floating, partial(evaluate, integer=integer), lambda n: n)
+            got = decompose(name, args, scalar, partial(evaluate, integer=integer), lambda n: n)
             assert repr(got) == repr(wanted), (name, args)
 
 

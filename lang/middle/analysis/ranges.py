@@ -14,7 +14,7 @@ from attrs import frozen
 from lang.middle.ir import Body, If, Kernel, Load, Loop, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
-from lang.types import I32, Type
+from lang.types import I32, I64, Type
 
 _WIDENING_ROUNDS = 6  # after which a loop's variables are given up on, and may be anything
 
@@ -165,6 +165,8 @@ def _widen(kind: Type, grown: Range) -> Range:
     """Jump to the first threshold that holds the range, so that a variable settles in a few rounds."""
     narrow = [element.limits for element in CONVERSIONS.values()]
     headroom = 2 ** (kind.bits - 8)  # a signed value that can still be scaled or summed without wrapping
+    if kind is I64:
+        narrow += [(0, I32.max), Element.I32.limits, Element.U32.limits]
     for low, high in ((0, 1), *narrow, (0, kind.max), (-headroom, headroom)):
         if grown.within(low, high):
             return Range(low, high, grown.zeros)
@@ -241,6 +243,19 @@ def _remainder(_: Type, a: Range, b: Range) -> Range:
     return Range(max(min(a.low, 0), -limit), min(max(a.high, 0), limit))
 
 
+def _unsigned(kind: Type, a: Range) -> Range:
+    """Return the range of the same bits, read as an unsigned number."""
+    return a if a.low >= 0 else Range(0, kind.mask, a.zeros)
+
+
+def _divide_unsigned(kind: Type, a: Range, b: Range) -> Range:
+    return _hull(kind, 0, _unsigned(kind, a).high // max(1, b.low))
+
+
+def _remainder_unsigned(kind: Type, a: Range, b: Range) -> Range:
+    return _hull(kind, 0, min(_unsigned(kind, a).high, max(0, _unsigned(kind, b).high - 1)))
+
+
 def _less(a: Range, b: Range, margin: int) -> Range:
     """Return the range of `a + margin <= b`."""
     if a.high + margin <= b.low:
@@ -261,6 +276,8 @@ _TRANSFER: dict[str, Callable[..., Range]] = {
     "mul": lambda kind, a, b: _hull(kind, *_products(a, b), zeros=a.zeros + b.zeros),
     "div": _divide,
     "rem": _remainder,
+    "udiv": _divide_unsigned,
+    "urem": _remainder_unsigned,
     "and": _and,
     "or": _bitwise,
     "xor": _bitwise,
@@ -287,6 +304,14 @@ _TRANSFER: dict[str, Callable[..., Range]] = {
     "ssub": lambda kind, a, b: _saturate(kind, a.low - b.high, a.high - b.low),
     "qmul": _qmul,
     "mulhi": lambda kind, a, b: _hull(kind, *(product >> kind.bits for product in _products(a, b))),
+    "umulhi": lambda kind, a, b: _hull(
+        kind, 0, _unsigned(kind, a).high * _unsigned(kind, b).high >> kind.bits
+    ),
+    "sext": lambda _, a: a,
+    "zext": _unsigned,
+    "low": lambda _, a: _hull(I32, a.low, a.high, zeros=a.zeros),
+    "high": lambda _, a: Range(a.low >> I32.bits, a.high >> I32.bits),
+    "sat32": lambda _, a: _saturate(I32, a.low, a.high),
     "clz": lambda kind, _: Range(0, kind.bits),
     "popcount": lambda kind, _: Range(0, kind.bits),
 }

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from attrs import frozen
 
-from lang.middle.algebra import NEUTRAL
+from lang.middle.algebra import identities
 from lang.middle.analysis.uses import use_counts
 from lang.middle.ir import Carried, Const, Loop, Op, Value, block_arguments, operands, results, walk
 from lang.middle.opcodes import OPCODES
-from lang.types import F32
+from lang.types import F32, Type
 
 # The float operations that fast math treats as associative, each with its neutral element.
 _FAST_MATH = {"fadd": -0.0, "fmul": 1.0, "fmin": float("inf"), "fmax": float("-inf")}
@@ -25,12 +25,11 @@ class Reduction:
     opcode: str
     linear: tuple[Op, ...] = ()
 
-    @property
-    def neutral(self) -> Const:
-        """Return the value from which a partial result starts."""
+    def neutral(self, kind: Type) -> Const:
+        """Return the value from which a partial result of this type starts."""
         if self.opcode in _FAST_MATH:
             return Const(_FAST_MATH[self.opcode], F32)
-        return Const(NEUTRAL[self.opcode])
+        return Const(identities(kind)[self.opcode], kind)
 
 
 def is_associative(opcode: str, fast_math: bool) -> bool:

@@ -14,11 +14,12 @@ from attrs import evolve, frozen
 
 from lang.diagnostics import Span
 from lang.middle.algebra import ONE, ZERO, constant_int
-from lang.middle.builder import IRBuilder, fresh
+from lang.middle.builder import IRBuilder, fresh, zero
 from lang.middle.decompose import decompose
 from lang.middle.ir import Array, Carried, Const, Loop, LoopInfo, Operand, Place, Value
 from lang.middle.lower.bounds_checks import BoundsChecker, IndexExtent
 from lang.signature import Element, Role
+from lang.typed import SHIFTS
 from lang.types import I32, Number, Type
 
 # A loop this short stays guarded inside rather than skipped, so that its count remains a constant.
@@ -101,7 +102,7 @@ class Emitter(IRBuilder):
             return yes, emit(sides[1])
 
     def to_boolean(self, value: Operand) -> Operand:
-        return self.op("ne", value, ZERO)
+        return self.op("ne", value, zero(value.type))
 
     def negate(self, condition: Operand) -> Operand:
         return self.op("eq", condition, ZERO)
@@ -149,7 +150,9 @@ class Emitter(IRBuilder):
         def constant(number: Number) -> _Unnamed:
             return ready(Const(number, operand_type))
 
-        pending = decompose(spelling, [ready(arg) for arg in args], operand_type.is_float, emit, constant)
+        if spelling in SHIFTS and args[1].type is not I32:
+            args = (args[0], self.op("low", args[1]))
+        pending = decompose(spelling, [ready(arg) for arg in args], operand_type, emit, constant)
         assert pending, f"the checker let `{spelling}` through"
         return pending(name)
 

@@ -166,7 +166,7 @@ class ExpressionLowering(ABC):
         """Refuse a divisor or a shift count that is certain to fault."""
         if not self._is_reached(node.args[-1]):
             return
-        if node.name in ("/", "%") and last == ZERO:
+        if node.name in ("/", "%", "udiv", "umod") and constant_int(last) == 0:
             raise Diagnostic("division by zero", node.span)
         bits = node.type.scalar.bits
         if node.name in ("<<", ">>", ">>>") and self.build.bounds.find_overrun(last, Const(bits), 1):

@@ -217,10 +217,10 @@ class StatementLowering(ExpressionLowering):
         for opcode in ("add", "sub", "xor", "or"):
             # Switching the increment off keeps the merge out of the variable's recurrence.
             if (args := build.match(new, opcode)) and args[0] == old:
-                if build.ranges(args[1]).boolean:
+                if old.type is stays.type and build.ranges(args[1]).boolean:
                     amount = build.conjoin(stays, args[1])
                 else:
-                    amount = build.merge(stays, args[1], ZERO, "")
+                    amount = build.merge(stays, args[1], zero(old.type), "")
                 return build.op(opcode, old, amount, name=name)
         return new if new == old else build.merge(stays, new, old, name)
 

@@ -194,7 +194,9 @@ class _SpmdBuilder(IRBuilder):
         carried = []
         for variable in loop.carried:
             if variable in how.reductions:
-                carried.append(evolve(variable, init=Reduction(how.reductions[variable]).neutral))
+                carried.append(
+                    evolve(variable, init=Reduction(how.reductions[variable]).neutral(variable.value.type))
+                )
             else:
                 carried.append(evolve(variable, init=self.induction_after(variable, first, new)))
         max_trips = math.ceil(self.affine.ranges.max_trips(loop) / self.cores)

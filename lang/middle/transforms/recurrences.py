@@ -12,7 +12,7 @@ from collections import defaultdict
 
 from attrs import frozen
 
-from lang.middle.algebra import NEUTRAL
+from lang.middle.algebra import NEUTRAL, identities
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import Dependence, DependenceKind, dependences
 from lang.middle.analysis.uses import use_counts
@@ -106,7 +106,7 @@ class _Shortener(Simplifier):
                 continue
             if inner.opcode in NEUTRAL or (inner.opcode == "sub" and inner.args[0] == kept):
                 amount = new(inner.args[1] if inner.args[0] == kept else inner.args[0])
-                neutral = Const(NEUTRAL.get(inner.opcode, 0))
+                neutral = Const(identities(kept.type).get(inner.opcode, 0), kept.type)
                 sides = (amount, neutral) if changed == yes else (neutral, amount)
                 change = self.op("select", new(condition), *sides)
                 return self.op(inner.opcode, new(kept), change, name=select.result.name)

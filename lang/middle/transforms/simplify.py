@@ -14,10 +14,11 @@ from lang.middle.algebra import MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, SATURATIONS, value_ranges
 from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Body, Carried, Const, Kernel, Load, Loop, Node, Op, Operand, Place, Value
-from lang.types import Type
+from lang.types import I32, Type
 
 _UNBOUNDED = 2**20  # a bound on a trip count this high says nothing useful
 _INVERSE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
+_SIGNED = {"udiv": "div", "urem": "rem", "umulhi": "mulhi"}  # the same, on operands that are not negative
 _MIN_OR_MAX = {"lt": "min", "le": "min", "gt": "max", "ge": "max", "flt": "fmin", "fgt": "fmax"}
 
 
@@ -178,12 +179,9 @@ class Simplifier(IRBuilder):
             return self.op(_INVERSE[inner.opcode], *inner.args)
         is_power_of_two = constant > 0 and constant.bit_count() == 1
         if opcode in ("div", "rem") and is_power_of_two and self.ranges(x).low >= 0:
-            shift = Const(constant.bit_length() - 1, x.type)
-            return (
-                self.op("sar", x, shift)
-                if opcode == "div"
-                else self.op("and", x, Const(constant - 1, x.type))
-            )
+            if opcode == "div":
+                return self.op("sar", x, Const(constant.bit_length() - 1))
+            return self.op("and", x, Const(constant - 1, x.type))
         if (opcode, constant) == ("mul", -1):
             return self.op("neg", x)
         return self._fold_narrowing(opcode, constant, inner) if inner and len(inner.args) == 2 else None
@@ -194,15 +192,21 @@ class Simplifier(IRBuilder):
         if (opcode, inner.opcode) == ("sar", "shl") and constant == other:
             extension = f"i{inner.result.type.bits - constant}"
             if extension in CONVERSIONS:
-                return self.op(extension, inner.args[0])
+                return self._narrow(extension, "low", inner.args[0])
         for name, element in SATURATIONS.items():
             low, high = element.limits
             if {opcode: constant, inner.opcode: other} == {"max": low, "min": high}:
-                return self.op(name, inner.args[0])
+                return self._narrow(name, "sat32", inner.args[0])
         return None
 
+    def _narrow(self, opcode: str, to_word: str, x: Operand) -> Operand:
+        """Apply a conversion of words. A double word first goes through `to_word`, and keeps its type."""
+        return self.op(opcode, x) if x.type is I32 else self.op("sext", self.op(opcode, self.op(to_word, x)))
+
     def _fold_binary(self, opcode: str, x: Operand, y: Operand) -> Operand | None:
-        if opcode == "sub" and x == ZERO:
+        if opcode in _SIGNED and min(self.ranges(x).low, self.ranges(y).low) >= 0:
+            return self.op(_SIGNED[opcode], x, y)
+        if opcode == "sub" and constant_int(x) == 0:
             return self.op("neg", y)
         if opcode in ("or", "and") and self._are_opposite(x, y):
             return ONE if opcode == "or" else ZERO
@@ -215,7 +219,7 @@ class Simplifier(IRBuilder):
     def _fold_rotation(self, high: Operand, low: Operand) -> Operand | None:
         """Recognise the two halves of a rotation, `x << k` and `x >>> (width - k)`."""
         left, right = self.match(high, "shl"), self.match(low, "shr")
-        if not left or not right or left[0] != right[0]:
+        if not left or not right or left[0] != right[0] or high.type is not I32:
             return None
         total_shift = (constant_int(left[1]) or 0) + (constant_int(right[1]) or 0)
         return self.op("rotl", *left) if total_shift == high.type.bits else None

@@ -17,7 +17,7 @@ from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by
 from lang.middle.analysis.reductions import Reduction, reductions
-from lang.middle.builder import Substitution, fresh
+from lang.middle.builder import Substitution, fresh, zero
 from lang.middle.ir import Body, Carried, Const, Kernel, Loop, Node, Op, Operand, Value
 from lang.middle.transforms.simplify import Simplifier
 
@@ -244,11 +244,11 @@ class _Variable:
         self.linear = reduction.linear if reduction else ()
         self.inits = [init]
         if reduction and not self.linear:
-            self.inits += [reduction.neutral] * (accumulators - 1)
+            self.inits += [reduction.neutral(init.type)] * (accumulators - 1)
         self.values = [fresh(source.value) for _ in self.inits]
         self.results = [fresh(source.result) for _ in self.inits]
         # Ahead of a linear recurrence, the copies work from zero and the variable's share is added last.
-        self.current: list[Operand] = [ZERO] if self.linear else list(self.values)
+        self.current: list[Operand] = [zero(init.type)] if self.linear else list(self.values)
         if len(self.values) == 1:
             build.ranges.known[self.values[0]] = build.ranges(source.value)
 
@@ -267,10 +267,10 @@ class _Variable:
 
     def _gain(self, new: Substitution) -> Operand:
         """Return what one iteration multiplies the variable by: its operations on 1, with nothing added."""
-        share: dict[Operand, Operand] = {self.source.value: ONE}
+        share: dict[Operand, Operand] = {self.source.value: Const(1, self.source.value.type)}
         for op in self.linear:
             scales = op.opcode in ("mul", "shl")
-            args = [share.get(arg, new(arg) if scales else ZERO) for arg in op.args]
+            args = [share.get(arg, new(arg) if scales else zero(arg.type)) for arg in op.args]
             share[op.result] = self.build.op(op.opcode, *args)
         return share[self.source.next]
 

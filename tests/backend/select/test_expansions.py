@@ -12,7 +12,7 @@ from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, evaluate
 from tests.backend.select.support import Run, keeping, machine_named, opcodes_of, selected, with_only
 
 EDGES = (0, 1, -1, 7, -32768, 32767, 0x12345678, -0x0ABCDEF1, INT_MAX, INT_MIN)
-INTEGER = [o for o in OPCODES.values() if o.spelling and "f" not in o.takes + o.gives]
+INTEGER = [o for o in OPCODES.values() if o.spelling and not {"f", "d"} & set(o.takes + o.gives)]
 BASES = (
     "add sub and or xor shl sar shr mul",
     "add sub and shl shr",
@@ -43,7 +43,7 @@ def agrees(opcode, machine, edges, kind="i32"):
 @pytest.mark.parametrize("basis", BASES)
 @pytest.mark.parametrize("opcode", INTEGER, ids=lambda opcode: opcode.name)
 def test_integer_operation(opcode, basis):
-    slow = opcode.name in ("div", "rem", "mul", "mulhi", "qmul", "qmul31") and "mul" not in basis
+    slow = any(word in opcode.name for word in ("div", "rem", "mul")) and "mul" not in basis
     agrees(opcode, with_only("mesh4x4", basis), EDGES[2::3] + EDGES[-1:] if slow else EDGES)
 
 
