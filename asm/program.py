@@ -22,7 +22,7 @@ GAP = 8  # unmapped bytes to leave after each array, so that an access past its 
 
 
 class Hint:
-    """What a code generator tells the verifier about an operation. It is never printed."""
+    """What a code generator tells the verifier or the profiler about its code. It is never printed."""
 
     __slots__ = ()
 
@@ -53,6 +53,8 @@ class Operation:
     span: Span | None = field(default=None, eq=False, repr=False)  # in the assembly text, if it was parsed
     hint: Hint | None = field(default=None, eq=False, repr=False)
     origin: Origin = field(default=Origin.SELECTED, eq=False, repr=False)
+    source: Span | None = field(default=None, eq=False, repr=False)  # what it was compiled from
+    section: Hint | None = field(default=None, eq=False, repr=False)  # where that is not its bundle's
 
     def __getitem__(self, name: str) -> Value:
         for operand, value in zip(self.instruction.operands, self.values, strict=True):
@@ -86,6 +88,7 @@ class Bundle:
     ends: tuple[int, ...] = ()  # innermost first
     comments: tuple[str, ...] = field(default=(), eq=False)  # lines printed above it
     span: Span | None = field(default=None, eq=False, repr=False)
+    section: Hint | None = field(default=None, eq=False, repr=False)  # the innermost loop that repeats it
 
     @property
     def effects(self) -> list[Effect]:

@@ -3,18 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from enum import Enum, auto
 
 from attrs import field, frozen
 
-from asm.program import Program
+from asm.program import Hint, Program
 from backend import mir
 from backend.cycle_formula import CycleFormula
 from backend.schedule.bounds import Bounds
 from backend.schedule.graph import DependenceGraph
 from backend.schedule.result import Attempt
 from lang.diagnostics import Span
+from lang.middle.ir import LoopInfo
 
 Position = tuple[int, int]  # a PE's row and column
+
+
+class Phase(Enum):
+    """What a stretch of code does for its loop."""
+
+    BODY = auto()  # runs one iteration at a time
+    PROLOG = auto()
+    KERNEL = auto()
+    EPILOG = auto()
+
+
+@frozen
+class Section(Hint):
+    """Tells the profiler which loop some code belongs to.
+
+    A bundle carries the body or the kernel that repeats it. Prologs and epilogs share their bundles with the
+    code around them, so there each operation carries its own section.
+    """
+
+    loop: LoopInfo
+    phase: Phase
 
 
 @frozen

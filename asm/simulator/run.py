@@ -12,6 +12,7 @@ from asm.def_use import Cell, cell_name, reads, writes
 from asm.program import Operation
 from asm.simulator.core import UNDEFINED_VALUE, Core, CycleLimitFault
 from asm.simulator.memory import BankImage, LimitFault, MachineFault
+from asm.simulator.profiler import Profiler
 from asm.simulator.sequencer import FROZEN_CYCLES, HALTED, INTERLOCK_CYCLES
 from asm.simulator.shared_memory import SharedMemory
 from asm.simulator.translate import duration
@@ -37,12 +38,15 @@ Tracer = Callable[[TraceStep], None]
 class Execution:
     """One run of a program, for at most `limit` cycles."""
 
-    def __init__(self, cores: list[Core], limit: int, trace: Tracer | None) -> None:
+    def __init__(
+        self, cores: list[Core], limit: int, trace: Tracer | None, profiler: Profiler | None
+    ) -> None:
         self.program = cores[0].program
         self.durations = [duration(bundle) for bundle in self.program.bundles]
         self.cores = cores
         self.limit = limit
         self.trace = trace
+        self.profiler = profiler
         self.running = cores[0]
 
     def run_to_halt(self, bank: BankImage) -> int:
@@ -53,6 +57,8 @@ class Execution:
                 core.next = core.scope["begin"]()
             if len(self.cores) > 1 or self.trace:
                 return self._run_interleaved(SharedMemory(bank, self.program.machine.memory.interleave))
+            if self.profiler:
+                return self._profile_one_core(self.cores[0], self.profiler)
             return self._run_one_core(self.cores[0])
         except (MachineFault, TypeError) as fault:
             raise self._locate_fault(fault) from None
@@ -74,6 +80,25 @@ class Execution:
             raise self._limit_error(core)
         return self._cycles(core)
 
+    def _profile_one_core(self, core: Core, profiler: Profiler) -> int:
+        """Run as `_run_one_core` does, and charge each stall to the bundle that waited."""
+        bundles, counts, state = core.bundles, core.counts, core.state
+        stalls = [0] * len(bundles)
+        stalled = 0
+        while core.next != HALTED and core.steps < self.limit:
+            number = core.next
+            counts[number] += 1
+            core.next = bundles[number](core.steps)
+            core.steps += 1
+            before, stalled = stalled, state[INTERLOCK_CYCLES] + state[FROZEN_CYCLES]
+            stalls[number] += stalled - before
+        if core.next != HALTED or self._cycles(core) > self.limit:
+            raise self._limit_error(core)
+        for number, count in enumerate(counts):
+            profiler.record(core.index, number, count * self.durations[number] + stalls[number], count)
+        profiler.keep_slowest([self._cycles(core)])
+        return self._cycles(core)
+
     def _cycles(self, core: Core) -> int:
         busy = sum(count * cycles for count, cycles in zip(core.counts, self.durations, strict=True))
         return int(busy + core.state[INTERLOCK_CYCLES] + core.state[FROZEN_CYCLES])
@@ -91,7 +116,13 @@ class Execution:
                 if due[core.index] == now:
                     self.running = core
                     memory.begin_bundle(core.index, now)
-                    due[core.index] += self._step(core, now) + memory.wait
+                    number = core.next
+                    cycles = self._step(core, now) + memory.wait
+                    due[core.index] += cycles
+                    if self.profiler:
+                        self.profiler.record(core.index, number, cycles)
+        if self.profiler:
+            self.profiler.keep_slowest(due)
         return max(due)
 
     def _runnable_cores(self) -> list[Core]:
@@ -104,6 +135,8 @@ class Execution:
             span = self.program.bundles[max(0, waiting[0].next - 1)].span
             raise Diagnostic(f"core {waiting[0].index} waits at a barrier for a core that has halted", span)
         memory.barrier()
+        if self.profiler:
+            self.profiler.keep_slowest(due)
         for core in waiting:
             core.at_barrier = False
             due[core.index] = max(due)

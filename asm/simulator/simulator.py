@@ -14,11 +14,13 @@ from typing import Any
 from attrs import frozen
 
 from asm import host
+from asm.counters import Counters
 from asm.def_use import Cell, reads, writes
 from asm.host import READ_ONLY
 from asm.program import Bundle, ColumnRegister, Location, Program, Word
 from asm.simulator.core import UNDEFINED_VALUE, Core, Transitions
 from asm.simulator.memory import BankImage
+from asm.simulator.profiler import Profiler
 from asm.simulator.run import SOURCE_NAME, Execution, Tracer
 from asm.simulator.sequencer import ENERGY, INTERLOCK_CYCLES
 from asm.simulator.translate import translate
@@ -42,6 +44,7 @@ class RunResult:
     cycles: int
     energy_pj: float
     operations: int  # issued, on all cores
+    counters: Counters | None = None  # of a run that was profiled
 
 
 class Simulator:
@@ -65,7 +68,11 @@ class Simulator:
                 self._slot(location)  # the host needs a slot even if no instruction names the register
 
     def run(
-        self, inputs: Mapping[str, Any], max_cycles: int = MAX_CYCLES, trace: Tracer | None = None
+        self,
+        inputs: Mapping[str, Any],
+        max_cycles: int = MAX_CYCLES,
+        trace: Tracer | None = None,
+        profile: bool = False,
     ) -> RunResult:
         """Run the program once. `inputs` holds every parameter, already checked, with arrays flat."""
         program, layout = self.program, host.memory_map(self.program, inputs)
@@ -76,7 +83,10 @@ class Simulator:
         ]
         cores = [Core(n, self.translation, self.code, banks, self.transitions) for n in range(program.cores)]
         preserved = self._load_inputs(layout, inputs, banks, cores)
-        cycles = Execution(cores, max_cycles, trace).run_to_halt(banks[0]) + self.machine.start_cycles
+        profiler = Profiler(cores) if profile else None
+        cycles = (
+            Execution(cores, max_cycles, trace, profiler).run_to_halt(banks[0]) + self.machine.start_cycles
+        )
         for core, (register, value) in product(cores, preserved.items()):
             if (left := core.state[self._slot(register)]) is UNDEFINED_VALUE or left != value:
                 raise Diagnostic(f"the kernel must leave `{self.machine.spell(register)}` as it found it")
@@ -86,7 +96,9 @@ class Simulator:
         operations = sum(
             n * len(bundle.operations) for n, bundle in zip(counts, program.bundles, strict=True)
         )
-        return RunResult(self._read_outputs(layout, banks, cores[0]), cycles, round(energy, 3), operations)
+        outputs = self._read_outputs(layout, banks, cores[0])
+        counters = profiler.counters(counts) if profiler else None
+        return RunResult(outputs, cycles, round(energy, 3), operations, counters)
 
     def _slot(self, location: Register | ColumnRegister) -> int:
         if isinstance(location, Register):

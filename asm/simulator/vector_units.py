@@ -65,6 +65,9 @@ class VectorUnits:
         }
         self.free = {unit: [0] * count for unit, count in machine.units.items()}
         self.pending: list[_PendingUse] = []
+        self.busy = dict.fromkeys(
+            machine.units, 0
+        )  # the cycles of work that each kind of unit has been given
 
     def start(self, step: int, bundle: int, position: int, values: Sequence[int]) -> _Started:
         """Wait until an operation can issue, and read its sources. `values` are its effect's inputs."""
@@ -84,6 +87,7 @@ class VectorUnits:
         instruction, effect, operands, elements, busy = started
         now, free = self._now(step), self.free[instruction.busy_unit]
         free[free.index(min(free))] = now + busy
+        self.busy[instruction.busy_unit] += busy
         self.pending[:] = [use for use in self.pending if use.until > now]
         self.pending += [
             _PendingUse(_footprint(source, operands), False, now + busy) for source in effect.sources

@@ -12,6 +12,7 @@ from asm.program import Bundle
 from backend import mir
 from backend.mesh.block_scheduler import BlockScheduler
 from backend.mesh.timeline import PlacedInstr
+from backend.result import Section
 
 
 def label_prefixes(body: mir.Body) -> dict[mir.Loop, str]:
@@ -35,6 +36,7 @@ class BundleEmitter:
 
     def __init__(self, scheduler: BlockScheduler) -> None:
         self.bundles: list[Bundle] = []
+        self.section: Section | None = None  # that of the innermost loop around the bundles to come
         self._scheduler = scheduler
         self._state = scheduler.state
         self._marks: dict[int, Bundle] = {}  # the labels and comments of bundles to come, by position
@@ -68,7 +70,7 @@ class BundleEmitter:
                 cycles[instr.time].append(instr.to_assembly(self._state.target))
         for operations in cycles:
             marks = self._marks.pop(len(self.bundles), Bundle())
-            self.bundles.append(evolve(marks, operations=tuple(operations)))
+            self.bundles.append(evolve(marks, operations=tuple(operations), section=self.section))
 
     def end_hardware_loop(self, level: int) -> None:
         """Close a hardware loop, on an empty bundle of its own if the last one cannot take the mark."""

@@ -17,6 +17,7 @@ from backend.mesh.homes import Home, Reg
 from backend.mesh.occupancy import CycleSet, Occupancy, cycle_range, cycles_from, latest, up_to_earliest
 from backend.mesh.target import MeshTarget, cycles_of, result_operand
 from backend.mir import Access, MemoryObject, Operation, Temp
+from backend.result import Section
 from isa.model import OWN, Label, LabelKind, Value
 
 
@@ -32,6 +33,7 @@ class PlacedInstr:
     stage: int | None = None
     note: str = ""
     label: str = ""  # for an instruction that names one
+    section: Section | None = None  # in a prolog or an epilog
 
     @property
     def finish(self) -> int:
@@ -41,7 +43,15 @@ class PlacedInstr:
     def at(self, time: int) -> PlacedInstr:
         """Return the same instruction in another cycle. This is hot, and `evolve` is slow."""
         return PlacedInstr(
-            self.operation, self.pe, time, self.operands, self.sources, self.stage, self.note, self.label
+            self.operation,
+            self.pe,
+            time,
+            self.operands,
+            self.sources,
+            self.stage,
+            self.note,
+            self.label,
+            self.section,
         )
 
     def with_result(self, destination: Value) -> PlacedInstr:
@@ -63,7 +73,14 @@ class PlacedInstr:
             self.note,
             hint=operation.hint,
             origin=operation.origin,
+            source=operation.span,
+            section=self.section,
         )
+
+
+def in_section(instrs: Iterable[PlacedInstr], section: Section) -> list[PlacedInstr]:
+    """Return the instructions, marked as belonging to a section."""
+    return [evolve(instr, section=section) for instr in instrs]
 
 
 @frozen

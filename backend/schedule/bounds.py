@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from fractions import Fraction
 from itertools import combinations
 
@@ -94,30 +95,36 @@ def compute_bounds(graph: DependenceGraph) -> Bounds:
 
 
 def resource_demands(graph: DependenceGraph) -> tuple[Demand, ...]:
+    """Return what one iteration asks of the units."""
+    return demands_of(Counter(node.alternatives for node in graph.nodes), graph.units)
+
+
+def demands_of(kinds: Mapping[tuple[Reservation, ...], int], units: Mapping[str, int]) -> tuple[Demand, ...]:
     """Return the demand for each unit and each choice of units, the heaviest first.
 
-    Each operation counts with whichever of its alternatives asks least, so every bound is a true one.
+    `kinds` counts the operations by their alternatives. Each counts with whichever of them asks least, so
+    every bound is a true one.
     """
-    kinds = Counter(node.alternatives for node in graph.nodes)
     choices = set()
     for alternatives in kinds:
         used = [frozenset(use.unit for use in reservation) for reservation in alternatives]
         choices.add(frozenset.union(*used) - frozenset.intersection(*used))
     # Every set of units gives a bound. Those tried are single units, choices, and two choices that overlap.
-    groups = {frozenset([unit]) for unit in graph.units} | choices
+    groups = {frozenset([unit]) for unit in units} | choices
     groups |= {one | other for one, other in combinations(choices, 2) if one & other}
     found = []
     for group in groups:
         uses = 0
         for alternatives, count in kinds.items():
-            uses += count * min(_count_uses(reservation, group) for reservation in alternatives)
+            uses += count * count_uses(alternatives, group)
         if uses:
-            found.append(Demand(tuple(sorted(group)), uses, sum(graph.units[unit] for unit in group)))
+            found.append(Demand(tuple(sorted(group)), uses, sum(units[unit] for unit in group)))
     return tuple(sorted(found, key=lambda demand: (-demand.ratio, len(demand.units), demand.units)))
 
 
-def _count_uses(reservation: Reservation, units: frozenset[str]) -> int:
-    return sum(1 for use in reservation if use.unit in units)
+def count_uses(alternatives: tuple[Reservation, ...], units: frozenset[str]) -> int:
+    """Return the fewest uses of these units with which an operation can do."""
+    return min(sum(1 for use in reservation if use.unit in units) for reservation in alternatives)
 
 
 def critical_cycle(graph: DependenceGraph) -> Recurrence | None:

@@ -14,6 +14,7 @@ from attrs import evolve, field, frozen
 
 from asm import program
 from backend.mir import Access, Carried, MemoryEdge, Operation, Temp
+from backend.result import Section
 from isa.model import Label, Operand, Register, Reservation, Value
 
 # For a pair of accesses of one block, the fewest iterations after which the second depends on the first.
@@ -74,6 +75,7 @@ class Instr:
     order: Distances | None = None
     iteration: int = 0  # of a pipelined loop
     stage: int | None = None  # None outside a prolog, kernel or epilog
+    section: Section | None = None  # in a prolog or an epilog
 
 
 def to_instrs(operations: Iterable[Operation], label: str | None = None) -> tuple[Instr, ...]:
@@ -96,6 +98,13 @@ class LabelDef:
 
 
 @frozen(eq=False)
+class SectionStart:
+    """Says, at the start of a block, which loop repeats the code from here on. None stands for no loop."""
+
+    section: Section | None
+
+
+@frozen(eq=False)
 class SequentialLoop:
     """A loop whose iterations do not overlap."""
 
@@ -105,6 +114,7 @@ class SequentialLoop:
     body: Region
     close: tuple[Instr, ...]  # the branches at the end of an iteration
     level: int | None  # of its hardware loop, or None if a branch repeats it
+    section: Section | None = None
 
     @property
     def after(self) -> str:
@@ -185,6 +195,8 @@ class AllocatedInstr:
             note=operation.note,
             hint=operation.hint,
             origin=operation.origin,
+            source=operation.span,
+            section=self.instr.section,
         )
 
 
@@ -243,7 +255,8 @@ class SteadyState:
     level: int | None
     # The jump to the epilog, for a `break` that leaves in mid-kernel.
     break_jump: tuple[AllocatedInstr, ...] = ()
+    section: Section | None = None
 
 
 Region = tuple[Instr | LabelDef | SequentialLoop | Diamond | Precoloured | Move | AllocatedInstr, ...]
-Line = AllocatedInstr | Move | Rename | LabelDef | LoopStart | LoopEnd | Precoloured
+Line = AllocatedInstr | Move | Rename | LabelDef | SectionStart | LoopStart | LoopEnd | Precoloured

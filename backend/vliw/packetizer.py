@@ -14,6 +14,7 @@ from attrs import evolve, frozen
 
 from asm.program import Bundle
 from backend.mir import MemoryObject
+from backend.result import Section
 from backend.schedule.graph import DependenceGraph, Edge, Node
 from backend.schedule.list_scheduler import list_schedule
 from backend.vliw.ddg import output_delay
@@ -27,6 +28,7 @@ from backend.vliw.lir import (
     Move,
     Precoloured,
     ScheduledInstr,
+    SectionStart,
     SteadyState,
 )
 from isa.meaning import Barrier, Branch, Halt, SetCount, SkipLoop
@@ -118,6 +120,7 @@ class _Packetizer:
         # Labels that only say where a part starts among the pending instructions.
         self._soft_labels: list[tuple[str, int]] = []
         self._starts: list[int] = []  # the hardware loops that the next bundle begins
+        self._section: Section | None = None  # of the bundles to come
         # By register class, the most cycles ahead of its issue at which any instruction reads one.
         self._leads: dict[str, int] = defaultdict(int)
         for instruction in machine.instructions:
@@ -140,6 +143,8 @@ class _Packetizer:
             case LabelDef():
                 self.flush()
                 self._define_label(line.name)
+            case SectionStart():
+                self._section = line.section
             case LoopStart():
                 self._starts.append(line.level)
             case LoopEnd():
@@ -174,6 +179,7 @@ class _Packetizer:
             instr for instr in kernel.instrs if instr.time >= after and not is_terminator(instr.allocated)
         ]
         self._define_label(f"{kernel.name}_break")
+        self._section = kernel.section
         self._emit_bundles([evolve(instr, time=instr.time - after) for instr in rest], kernel.length - after)
         self._in_flight = self._left_in_flight(kernel)
         self._pending = list(kernel.break_jump)
@@ -183,9 +189,11 @@ class _Packetizer:
         self.add(LabelDef(f"{kernel.name}_kernel"))
         if kernel.level is not None:
             self._starts.append(kernel.level)
+        around, self._section = self._section, kernel.section
         self._emit_bundles(kernel.instrs, kernel.length)
         if kernel.level is not None:
             self._end_loop(kernel.level)
+        self._section = around
         self._define_label(f"{kernel.name}_epilog")
         self._in_flight = self._left_in_flight(kernel)
 
@@ -212,7 +220,8 @@ class _Packetizer:
             rows[scheduled.time].append(scheduled)
         for row in rows:
             operations = tuple(scheduled.allocated.assemble() for scheduled in row)
-            self.bundles.append(Bundle(operations, tuple(self._labels), tuple(self._starts)))
+            bundle = Bundle(operations, tuple(self._labels), tuple(self._starts), section=self._section)
+            self.bundles.append(bundle)
             self._labels, self._starts = [], []
 
     def _end_loop(self, level: int) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from attrs import evolve
 
 from backend.mir import Temp
+from backend.result import Section
 from backend.vliw.frame import Frame
 from backend.vliw.lir import (
     AllocatedInstr,
@@ -27,6 +28,7 @@ from backend.vliw.lir import (
     Region,
     Rename,
     Renames,
+    SectionStart,
     SequentialLoop,
 )
 from backend.vliw.liveness import Liveness
@@ -50,6 +52,7 @@ class _Allocator:
         self._frame = frame
         self._liveness = liveness
         self._in_dry_run = False
+        self._section: Section | None = None  # that of the innermost loop around the walk
         self.local = LocalAllocator(frame, liveness, start.copy())
         self.out_of_line: list[Line] = []
 
@@ -87,14 +90,17 @@ class _Allocator:
         if loop.level is not None:
             self.local.emit(LoopStart(loop.level))
 
+        around, self._section = self._section, loop.section
+        self.local.emit(SectionStart(loop.section))
         self._allocate_body(loop, header)
+        self._section = around
 
         self._conform(header, repeating, self._liveness.back[loop] + 1)
         self._allocate_branches(loop.close, header, {loop.after: leaving, loop.name: repeating})
         if loop.level is not None:
             self.local.emit(LoopEnd(loop.level, loop.name, repeating))
         is_target = any(instr.label == loop.after for instr in loop.guard + loop.close)
-        self.local.emit(Rename(leaving), LabelDef(loop.after, target=is_target))
+        self.local.emit(Rename(leaving), LabelDef(loop.after, target=is_target), SectionStart(around))
         self.local.resume(header.renamed({carried.value: carried.result for carried in loop.carried}))
 
     def _allocate_body(self, loop: SequentialLoop, header: RegisterState) -> None:
@@ -208,7 +214,7 @@ class _Allocator:
 
         self.local.resume(fork)
         with self.local.diverted() as lines:
-            self.local.emit(LabelDef(diamond.name))
+            self.local.emit(LabelDef(diamond.name), SectionStart(self._section))
             with self._liveness.on_unlikely_path(diamond):
                 self.walk(diamond.unlikely)
             self._conform(joined, diamond.from_unlikely, after)
