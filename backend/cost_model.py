@@ -130,6 +130,8 @@ class CostModel(ABC):
         return self.cost((region.test,), trips, timings) + branched
 
     def _entry_cycles(self, loop: mir.Loop) -> float:
+        if loop.count is None:  # nothing is set up or tested, but the paths join at its top
+            return HEURISTICS.closing_cycles
         if isinstance(loop.count, int):
             return HEURISTICS.constant_entry_cycles
         return HEURISTICS.variable_entry_cycles + HEURISTICS.taken_share * self.machine.branch_penalty

@@ -98,6 +98,13 @@ class ExitsLoop(Hint):
     loop: ir.LoopInfo
 
 
+@frozen
+class RepeatsLoop(Hint):
+    """The operation is the branch that repeats this loop, which has no count."""
+
+    loop: ir.LoopInfo
+
+
 @frozen(eq=False)
 class DecidesIf(Hint):
     """The operation is the branch of an `If`. This very object names that `If` through later rewrites."""
@@ -123,7 +130,7 @@ class Operation:
     copy: bool = False  # writes exactly what it reads, in the same class, so a back end may remove it
     apart: tuple[Operation, ...] = ()  # for a fused accumulation, the two operations that do the same
     note: str = ""  # for people to read; logic reads `origin`
-    control: CountsLoop | ExitsLoop | DecidesIf | None = None
+    control: CountsLoop | ExitsLoop | RepeatsLoop | DecidesIf | None = None
     origin: Origin = Origin.SELECTED
 
     @property
@@ -193,14 +200,25 @@ class Loop:
     `exit` is the operation of the last block that branches out after a `break`. Iterations from then on are
     harmless (see `ir.Loop.keep_going`), so a prolog or an epilog may leave it out, and a kernel may take it
     into its epilog.
+
+    A loop with no count runs at least once. Its `exit` has the opposite sense: it branches back to the top,
+    and the loop ends by falling through it.
     """
 
-    count: Temp | int
+    count: Temp | int | None
     carried: tuple[Carried, ...]
     body: Body
     info: ir.LoopInfo  # no other loop has this very object, so it names the loop through later rewrites
+    level: int | None = None  # of the hardware loop that runs it, unless a branch closes it
     exit: Operation | None = None
-    may_break: bool = False  # the source has a `break`, even if the machine has no `exit` for it
+    may_break: bool = False  # the source has a `break`, even if the machine cannot branch for it
+    # Zero after a `break`. Only a mesh's innermost loop with a counter has it, to merge the two branches.
+    keep_going: Temp | None = None
+
+    @property
+    def needs_counter(self) -> bool:
+        """Return whether the back end must add a counter, and a branch on it."""
+        return self.level is None and self.count is not None
 
     @property
     def innermost(self) -> bool:

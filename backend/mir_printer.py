@@ -49,7 +49,8 @@ def _format_body(body: Body, names: _Names, indent: str) -> Iterator[str]:
 
 def _format_loop(loop: Loop, names: _Names, indent: str) -> Iterator[str]:
     count = names[loop.count] if isinstance(loop.count, Temp) else loop.count
-    yield f"{indent}repeat {count}  ; line {loop.info.span.line}"
+    how_long = "while its branch is taken" if count is None else count
+    yield f"{indent}repeat {how_long}  ; line {loop.info.span.line}"
     for carried in loop.carried:
         after = f", leaving {names[carried.result]}" if carried.result else ""
         yield f"{indent}  {names[carried.value]} = {names[carried.init]}, then {names[carried.next]}{after}"

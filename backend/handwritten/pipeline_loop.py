@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
+from attrs import evolve
+
 from asm.program import Bundle, Origin
 from backend import mir
 from backend.codegen.loop_control import LoopControl
@@ -11,7 +13,7 @@ from backend.handwritten.verify import check_allocation, check_block
 from backend.mir import Temp
 from backend.options import Options, quiet
 from backend.result import LoopReport
-from backend.select import InstrBuilder
+from backend.select import HardwareLoops, InstrBuilder
 from backend.vliw.frame import Frame, FrameArea
 from backend.vliw.lir import Precoloured
 from backend.vliw.loop_lowering import LoopLowering
@@ -41,8 +43,10 @@ def pipeline_loop(
     value stays in its home throughout.
     """
     builder = InstrBuilder(machine)
+    if HardwareLoops(builder.instr_info).count_class(level):
+        loop = evolve(loop, level=level)
     frame = Frame(machine, builder, FrameArea(), keep)
-    control = LoopControl(machine, builder, innermost_level=level)
+    control = LoopControl(machine, builder)
     pipeliner = Pipeliner(frame, options, {})
     lowering = LoopLowering(frame, control, pipeliner, options, quiet, homes)
 

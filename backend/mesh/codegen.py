@@ -106,5 +106,4 @@ class MeshCodeGenerator:
                 self._sequential_bodies[loop] = (self._state.timeline, top)
 
         header = self._headers.plan(loop, live_through)
-        exit_branch = self._state.target.loop_control.exit_branch(loop)
-        self._sequential.emit(loop, header, emit_body, top, f"{prefix}_done", exit_branch)
+        self._sequential.emit(loop, header, emit_body, top, f"{prefix}_done")

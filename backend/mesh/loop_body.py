@@ -3,7 +3,7 @@
 A carried variable is an edge of distance 1, and has a home register beside the operation that makes it: that
 holds its first value before the loop and its last one after. An invariant or a post-increment pointer is a
 register held on its reader's PE. Invariants that would crowd the registers are loaded in each iteration
-instead. Where the machine has no hardware loops, a counter and a branch join the body, and a `break` makes
+instead. Where no hardware loop runs a counted loop, a counter and a branch join the body, and a `break` makes
 that branch fall through.
 """
 
@@ -61,13 +61,10 @@ class MeshLoopBody:
 
 def build_loop_body(loop: Loop, target: MeshTarget) -> MeshLoopBody:
     """Return an innermost loop's mapping problem, in which accesses may be beside any bank."""
-    in_hardware = target.loop_control.level(loop) is not None
-    # A mapping has its branch in the kernel's last bundle, which not every hardware loop allows.
-    keeps_exit = in_hardware and target.machine.loops.branch_at_end
-    operations = [op for op in loop.block.operations if op is not loop.exit or keeps_exit]
+    operations = [op for op in loop.block.operations if op is not loop.exit or not loop.needs_counter]
     operations, reloads = _reload_invariants(operations, loop.carried, target)
     operations = _copy_output_only_invariants(operations, loop.carried, target)
-    if in_hardware:
+    if not loop.needs_counter:
         return _ProblemBuilder(target, operations, loop.carried).build(loop, reloads, None)
     counter, counting = _build_counter(loop, target, first_node=len(operations))
     builder = _ProblemBuilder(target, operations + counting, (*loop.carried, counter.variable))
@@ -77,7 +74,7 @@ def build_loop_body(loop: Loop, target: MeshTarget) -> MeshLoopBody:
 def _build_counter(loop: Loop, target: MeshTarget, first_node: int) -> tuple[LoopCounter, list[Operation]]:
     """Return a loop's counter, and the operations that decrement it and branch on it."""
     variable, decrement = target.loop_control.counter(target.new_temp("count"))
-    keep_going = _keep_going(loop, target)
+    keep_going = loop.keep_going
     remaining = variable.next
     if keep_going:  # after a `break`, the branch sees no iterations remaining
         select, remaining = target.builder.compute("select", keep_going, variable.next, 0)
@@ -92,17 +89,6 @@ def _build_counter(loop: Loop, target: MeshTarget, first_node: int) -> tuple[Loo
 
 def _same_operands(these: Sequence[Operation], those: Sequence[Operation]) -> bool:
     return [(op.reads, op.immediates) for op in these] == [(op.reads, op.immediates) for op in those]
-
-
-def _keep_going(loop: Loop, target: MeshTarget) -> Temp | None:
-    """Return the value that is zero once the loop has met a `break`, if its exit tests just such a value."""
-    if loop.exit is None:
-        return None
-    for temp in loop.exit.uses:
-        test = target.builder.branch("eq", temp, 0)[-1]
-        if test.instruction is loop.exit.instruction and _same_operands([test], [loop.exit]):
-            return temp
-    return None
 
 
 def _invariant_reads(
@@ -177,6 +163,8 @@ class _ProblemBuilder:
         self.obstacle = None if operations else "its body is empty"
 
     def build(self, loop: Loop, reloads: Mapping[int, Temp], counter: LoopCounter | None) -> MeshLoopBody:
+        if counter and loop.exit and not counter.tests_break:
+            self.obstacle = "its `break` cannot be merged into its counter"
         nodes = tuple(self._add_node(n, operation) for n, operation in enumerate(self.operations))
         accesses = {op.access: n for n, op in enumerate(self.operations) if op.access}
         for edge in loop.block.memory:

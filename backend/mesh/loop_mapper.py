@@ -12,6 +12,7 @@ from backend.mesh.mapping.model import MapperOptions, Mapping, MappingProblem, M
 from backend.mesh.mapping.placers import place
 from backend.mesh.stalls import bundle_stalls, group_slow_operations, total_stalls
 from backend.mesh.target import MeshTarget
+from backend.mir import Temp
 from backend.options import Options, Placer, Progress
 from lang.middle.ir import Array
 
@@ -90,7 +91,7 @@ class LoopMapper:
         """Return whether any pipeline would be too long for the instruction memory."""
         # Prolog, epilog and any short loop are each about as long as the longest chain.
         length = critical_path(problem, dependence_graph(problem), None)
-        parts = 2 if isinstance(body.loop.count, int) else 3
+        parts = 3 if isinstance(body.loop.count, Temp) else 2
         return problem.max_stages != 1 and parts * length - mii > self.target.machine.max_bundles
 
     def _reduce_stalls(self, body: MeshLoopBody, problem: MappingProblem, best: Mapping) -> Mapping:

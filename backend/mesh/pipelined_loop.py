@@ -68,7 +68,7 @@ class PipelinedLoopEmitter:
     def _test_count(self, mapped: MappedLoop) -> list[Operation]:
         """Return a branch past the short loop, or past everything if only an empty loop is too short."""
         count = mapped.body.loop.count
-        if isinstance(count, int) or mapped.dispatch.min_trips == 0:
+        if not isinstance(count, Temp) or mapped.dispatch.min_trips == 0:
             return []
         if mapped.has_short_loop:
             return mapped.dispatch.branch_if_long(count)
@@ -77,6 +77,8 @@ class PipelinedLoopEmitter:
     def _count_kernel(self, mapped: MappedLoop) -> list[Operation]:
         """Return operations that have the kernel run once for each iteration that the prolog leaves."""
         count = mapped.body.loop.count
+        if count is None:
+            return []
         if mapped.level is None:
             return self._start_counter(mapped, count, mapped.branch_stage)
         operations, trips = mapped.dispatch.kernel_trips(count)
@@ -122,7 +124,8 @@ class PipelinedLoopEmitter:
         comment = f"fewer than {mapped.dispatch.min_trips} iterations: one at a time"
         self._emitter.label(mapped.label("short"), comment)
         top, done = mapped.label("single"), mapped.label("skip")
-        self._sequential.emit(mapped.body.loop, header, emit_body, top, done)
+        loop = evolve(mapped.body.loop, exit=None)  # it ends soon enough without
+        self._sequential.emit(loop, header, emit_body, top, done)
         self._emitter.branch(self._state.target.builder.jump(), mapped.label("done"))
 
     def _emit_flat(self, mapped: MappedLoop, count: int, label: str | None = None) -> None:

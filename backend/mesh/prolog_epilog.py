@@ -121,8 +121,8 @@ class MappedLoop:
 
     @property
     def level(self) -> int | None:
-        """Return the hardware loop level that repeats the kernel, or None if a counter does."""
-        return self.target.loop_control.level(self.body.loop)
+        """Return the hardware loop level that repeats the kernel, or None if a branch does."""
+        return self.body.loop.level
 
     @property
     def branch_stage(self) -> int:
@@ -147,7 +147,7 @@ class MappedLoop:
     def has_kernel(self) -> bool:
         """Return whether a kernel is emitted, which it is not for a constant count below the stage count."""
         count = self.body.loop.count
-        return isinstance(count, Temp) or count >= self.stages
+        return not isinstance(count, int) or count >= self.stages
 
     @property
     def has_short_loop(self) -> bool:
@@ -218,8 +218,8 @@ class MappedLoop:
                 operands[name] = target.register(source.register)
         if result := result_operand(operation.instruction):
             operands[result] = OWN if slot.register is None else target.register(slot.register)
-        # The one branch in a kernel is a counter's, which repeats it, or else a `break`, which leaves it.
-        label = self.label("kernel" if body.counter else "epilog")
+        # The one branch in a kernel repeats it or, where a hardware loop does that, takes a `break`.
+        label = self.label("kernel" if self.level is None else "epilog")
         stage = slot.time // self.ii
         return PlacedInstr(operation, slot.pe, slot.time, operands, tuple(writers), stage, note, label)
 

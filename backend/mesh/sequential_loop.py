@@ -1,4 +1,4 @@
-"""Emits a loop whose iterations do not overlap: on a hardware loop, or with a counter and a branch.
+"""Emits a loop whose iterations do not overlap: on a hardware loop, or closed by a branch.
 
 The homes of all live values are noted at the top of the loop, and the bottom of the loop restores them. So
 they are the same on every path to the top and to the end, however many iterations run.
@@ -49,12 +49,10 @@ class SequentialLoopEmitter:
         emit_body: BodyEmitter,
         top: str,
         done: str,
-        exit_branch: Operation | None = None,
     ) -> None:
         """Emit a loop that repeats from the label `top` and is followed by the label `done`."""
         state, emitter = self._state, self._emitter
-        level = self._control.level(loop)
-        counting = self._count_by_branch(loop) if level is None else self._count_in_hardware(loop, level)
+        level, counting = loop.level, self._count(loop)
         header = evolve(header, carried=(*header.carried, *counting.counters))
 
         skip_inputs = branch_inputs(counting.skip)
@@ -67,7 +65,7 @@ class SequentialLoopEmitter:
 
         state.restore_homes(at_top)
         emitter.label(top, starts=level)
-        leave = [exit_branch] if exit_branch else []
+        leave = [loop.exit] if loop.exit and loop.count is not None else []
         tested = branch_inputs(leave) | branch_inputs(counting.back_branch)
         next_values = {variable.value: variable.next for variable in header.carried}
         tail = [*counting.decrement, *counting.back_branch[:-1]]
@@ -83,13 +81,18 @@ class SequentialLoopEmitter:
         emitter.label(done)
         state.restore_homes(at_top)
 
-    def _count_in_hardware(self, loop: Loop, level: int) -> _Counting:
-        setup = self._control.arm(level, loop.count)
-        skip = self._control.skip(level, loop.count)
+    def _count(self, loop: Loop) -> _Counting:
+        if loop.count is None:
+            assert loop.exit
+            return _Counting((), (), back_branch=[loop.exit])
+        if loop.level is None:
+            return self._count_by_branch(loop, loop.count)
+        setup = self._control.arm(loop.level, loop.count)
+        skip = self._control.skip(loop.level, loop.count)
         return _Counting(mir.counting(loop, setup), mir.counting(loop, skip))
 
-    def _count_by_branch(self, loop: Loop) -> _Counting:
-        target, count = self._state.target, loop.count
+    def _count_by_branch(self, loop: Loop, count: Temp | int) -> _Counting:
+        target = self._state.target
         setup, init = target.builder.move(count, target.data_class) if isinstance(count, int) else ([], count)
         always_runs = isinstance(count, int) and count > 0
         skip = [] if always_runs else self._control.skip(None, init)

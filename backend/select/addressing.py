@@ -195,7 +195,7 @@ class _AddressLowering(Legaliser):
             inductions.append(Carried(variable.value, variable.init, variable.increment.result, Value()))
         if loop.keep_going:
             # This is a value of the new kernel, so the substitution in `close` leaves it as it is.
-            loop = evolve(loop, keep_going=self.as_condition(new(loop.keep_going)))
+            loop = evolve(loop, keep_going=self.as_branch_test(new(loop.keep_going), loop.count is not None))
         self.close(loop, evolve(head, index=Value()), new, inductions)
         self._constants = _ConstantsInRegisters(self)
 

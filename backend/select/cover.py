@@ -17,18 +17,32 @@ from backend import mir
 from backend.mir import Input, Operation, Temp
 from backend.select.costs import BasicBlock, CostLabeller, Tile
 from backend.select.fusion import unfuse
+from backend.select.hardware_loops import HardwareLoops
 from backend.select.instr_info import SOURCE, Moves
 from backend.select.intrinsics import timed_instruction
 from backend.select.legal_code import MemOp
 from backend.select.matching import Match, bits
-from backend.select.multiple_results import explain_missing_move
+from backend.select.multiple_results import explain_missing_branch, explain_missing_move
 from backend.select.patterns import ComputePattern, MemoryPattern
 from isa.meaning import CoreIndex, Ref
 from isa.model import RegisterKind
 from lang.diagnostics import Diagnostic, Note, Span
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.dependence import MemoryAccess
-from lang.middle.ir import Barrier, Const, If, Intrinsic, Load, Loop, Node, Op, Operand, Value, results
+from lang.middle.ir import (
+    Barrier,
+    Const,
+    If,
+    Intrinsic,
+    Load,
+    Loop,
+    LoopInfo,
+    Node,
+    Op,
+    Operand,
+    Value,
+    results,
+)
 from lang.middle.opcodes import OPCODES
 
 _OUTSIDE_LOOPS = BasicBlock((), is_loop_body=False)  # for code that is run once and belongs to no node
@@ -175,15 +189,14 @@ class InstrSelector:
     ) -> Operation | None:
         """Emit and return a branch that is taken if the condition holds, or None if the machine has none.
 
-        One that is `negated` is taken if it fails. So is one that `exits_loop`, which ends the hardware
-        loop too if it can.
+        One that is `negated` is taken if it fails. One that `exits_loop` ends the hardware loop, if it can.
         """
         matcher = self._costs.matchers[point.block]
         candidates = []
         for pattern in self._instr_info.branches:
             if pattern.leaves_loop and not exits_loop:
                 continue
-            matches = matcher.match_branch(pattern, condition, negated or exits_loop)
+            matches = matcher.match_branch(pattern, condition, negated)
             costs = self._costs.match_costs(matches, [condition], point.block)
             for match, cost in zip(matches, costs, strict=True):
                 if cost < math.inf:
@@ -367,9 +380,9 @@ class InstrSelector:
         classes = self._costs.register_classes
         info = evolve(loop.info)  # copies of an IR loop share theirs, but each `mir.Loop` needs its own
         end = self.end_of(loop, loop.span)
-        exit_branch = self.select_branch(loop.keep_going, end, exits_loop=True) if loop.keep_going else None
-        if exit_branch:
-            exit_branch = end.code[-1] = evolve(exit_branch, control=mir.ExitsLoop(info))
+        level = HardwareLoops(self._instr_info).level(loop)
+        keep_going = self._request_keep_going(loop, level, end)
+        exit_branch = self._select_exit(loop, info, level, end)
         next_values: list[Temp] = []
         for carried in loop.carried:
             next_values.append(self._next_value(carried.next, classes[carried.value], loop, next_values, end))
@@ -381,10 +394,47 @@ class InstrSelector:
             value = self._temp(carried.value, file)
             init = self.request(carried.init, file, preheader)
             variables.append(mir.Carried(value, init, following, self._wanted[carried.result].get(file)))
-        count: Temp | int | None = constant_int(loop.bound)
-        if count is None:
-            count = self.request(loop.bound, self._instr_info.data_class, preheader)
-        return mir.Loop(count, tuple(variables), body, info, exit_branch, loop.keep_going is not None)
+        count: Temp | int | None = constant_int(loop.count)
+        if count is None and loop.count is not None:
+            count = self.request(loop.count, self._instr_info.data_class, preheader)
+        may_break = loop.keep_going is not None
+        return mir.Loop(count, tuple(variables), body, info, level, exit_branch, may_break, keep_going)
+
+    def _request_keep_going(self, loop: Loop, level: int | None, end: InsertionPoint) -> Temp | None:
+        """Return the value that is zero after a `break`, if a mesh will merge it into the loop's counter."""
+        value, file = loop.keep_going, self._instr_info.data_class
+        has_counter = level is None and loop.count is not None
+        is_innermost = len(self._costs.parts[loop]) == 1
+        if not (self._instr_info.machine.grid and has_counter and is_innermost and isinstance(value, Value)):
+            return None
+        if (
+            value in self._costs.value_costs
+            and self._costs.value_costs[value].get(file, math.inf) == math.inf
+        ):
+            return None
+        return self.request(value, file, end)
+
+    def _select_exit(
+        self, loop: Loop, info: LoopInfo, level: int | None, end: InsertionPoint
+    ) -> Operation | None:
+        """Emit and return the branch that leaves a counted loop early, or that repeats any other."""
+        if loop.keep_going is None:
+            return None
+        is_counted = loop.count is not None
+        branch = self.select_branch(loop.keep_going, end, exits_loop=level is not None, negated=is_counted)
+        if branch:
+            end.code[-1] = evolve(
+                branch, control=mir.ExitsLoop(info) if is_counted else mir.RepeatsLoop(info)
+            )
+            return end.code[-1]
+        if is_counted:  # it runs its course, which `ir.Loop` guarantees to be harmless
+            return None
+        machine = self._instr_info.machine
+        raise explain_missing_branch(machine) or Diagnostic(
+            f"this loop has no count, and `{machine.name}` has no conditional branch to end it",
+            loop.span,
+            "write it as a `for` with a constant step and a `break`, or add a branch to the ISA file",
+        )
 
     def _next_value(
         self, operand: Operand, file: str, loop: Loop, taken: list[Temp], end: InsertionPoint

@@ -64,6 +64,16 @@ class Legaliser(IRBuilder):
             return operand
         return self.verbatim("eq", self.verbatim("eq", operand, ZERO), ZERO)
 
+    def as_branch_test(self, operand: Operand, negated: bool) -> Operand:
+        """Return the same truth in a form on which the machine can branch, or if `negated` on its failing."""
+        instr_info = self.instr_info
+        has_plain_branch = any(pattern.guard and not pattern.leaves_loop for pattern in instr_info.branches)
+        if instr_info.can_branch(negated) or not has_plain_branch:
+            return self.as_condition(operand)
+        if instr_info.can_branch(not negated):  # the branch absorbs the second negation, and tests the first
+            return self.verbatim("eq", self.as_condition(self.op("eq", operand, ZERO)), ZERO)
+        return self.verbatim("gt", self.op("ne", operand, ZERO), ZERO)  # its branches only order
+
     def verbatim(self, opcode: str, *args: Operand) -> Value:
         """Emit an integer operation just as it is given, so that it is neither simplified nor legalised."""
         result = Value()

@@ -13,7 +13,7 @@ What is proved, for each scenario and for all data:
 - Any other access is to an argument, to the result or to this core's own spill slots.
 - It reads no register that is undefined or not yet ready, and overbooks no unit, even across a branch.
 - It counts each loop by that loop's own count, and leaves it early only on a condition on which one of its
-  iterations breaks.
+  iterations breaks. It repeats a loop with no count only on a condition on which one of them goes on.
 - It decides each `If` by that region's own condition, and all this holds whether the body runs or is skipped.
 - It halts, with the result in place and the stack pointer and callee-saved registers as it found them.
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from asm import unit_automaton
 from asm.def_use import Cell
 from asm.program import Word
-from backend.mir import Access, CountsLoop, DecidesIf, ExitsLoop
+from backend.mir import Access, CountsLoop, DecidesIf, ExitsLoop, RepeatsLoop
 from backend.verify.counts import TripCounts, known
 from backend.verify.decode import Decoded
 from backend.verify.error import VerificationError
@@ -35,6 +35,7 @@ class Executor:
         self._counts = TripCounts(scenario, expected.counts)
         stack = machine.convention.stack
         self._stack = loaded.decoder.index(Cell(stack)) if stack else None
+        self._repeats: Counter[ir.LoopInfo] = Counter()  # of each loop with no count, since it was entered
         self._number = 0  # of the bundle in hand
         self._current: Decoded | None = None  # the operation to blame for a fault
 
@@ -93,9 +94,7 @@ class Executor:
 
         This lets a `break` be merged into a loop's counter by ordinary arithmetic.
         """
-        terms = self._loaded.interface.terms
-        tests = terms.apply("eq", (operand, terms.zero)), terms.apply("eq", (terms.zero, operand))
-        if not isinstance(operand, int) and not self._expected.exits[loop].isdisjoint(tests):
+        if not isinstance(operand, int) and operand in self._expected.going[loop]:
             return 0 if self._scenario.exits_taken else 1
         return operand
 
@@ -155,15 +154,24 @@ class Executor:
         return known(count)
 
     def _holds(self, decoded: Decoded, condition: Value) -> bool:
-        """The scenario decides a `break` and an `If`. Every other condition must follow from the counts."""
+        """The scenario decides a loop's `exit` and an `If`. Other conditions follow from the counts."""
         hint = decoded.operation.hint
         if isinstance(hint, DecidesIf):
             return self._decide_if(hint, condition)
+        if isinstance(hint, RepeatsLoop):
+            return self._decide_repeat(hint.loop, condition)
         if isinstance(condition, int) or not isinstance(hint, ExitsLoop):
             return known(condition) != 0
         if condition not in self._expected.exits.get(hint.loop, ()):
             raise VerificationError(f"it tests {describe(condition)}, on which no iteration breaks")
         return self._scenario.exits_taken
+
+    def _decide_repeat(self, loop: ir.LoopInfo, condition: Value) -> bool:
+        """Return whether a loop with no count goes round again, having checked what its branch tests."""
+        if condition not in self._expected.exits.get(loop, ()):
+            raise VerificationError(f"it tests {describe(condition)}, on which no iteration goes on")
+        self._repeats[loop] = (self._repeats[loop] + 1) % self._scenario.trips[loop].passes
+        return self._repeats[loop] != 0
 
     def _decide_if(self, decision: DecidesIf, condition: Value) -> bool:
         """Return whether the branch of an `If` is taken, having checked that it tests what it should."""

@@ -24,7 +24,8 @@ class Expected:
     counts: dict[ir.LoopInfo, list[Value]] = field(
         factory=lambda: defaultdict(list)
     )  # each time it is entered
-    exits: dict[ir.LoopInfo, set[Value]] = field(factory=lambda: defaultdict(set))  # its `break`'s conditions
+    exits: dict[ir.LoopInfo, set[Value]] = field(factory=lambda: defaultdict(set))  # what its `exit` tests
+    going: dict[ir.LoopInfo, set[Value]] = field(factory=lambda: defaultdict(set))  # see `Loop.keep_going`
     # What the branch of each `If` tests, each time that it is reached.
     tests: dict[DecidesIf, deque[Value]] = field(factory=lambda: defaultdict(deque))
     iterations: int = 0  # of all loops together
@@ -90,6 +91,8 @@ class Reference:
                 self._run_body(loop.body, scenario, expected)
             if loop.exit:
                 expected.exits[loop.info].add(self._condition(loop.exit))
+            if loop.keep_going:
+                expected.going[loop.info].add(values[loop.keep_going])
             carried = [values[variable.next] for variable in loop.carried]
         for variable, value in zip(loop.carried, carried, strict=True):
             if variable.result:

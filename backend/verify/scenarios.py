@@ -36,6 +36,7 @@ class Trips:
     iterations: int  # how many it starts, which is fewer if it leaves early
     cut_iterations: int = 0  # what is taken off a constant count
     cut_passes: int = 0  # the same, in passes of the kernel
+    passes: int = 1  # of the kernel, for a loop with no count
 
 
 @frozen
@@ -81,6 +82,10 @@ class _Shape:
     def trips(self, wanted: int, exits_taken: bool) -> Trips:
         """Return the run that comes as close to a wanted count as the loop allows."""
         count, most = self.loop.count, self.loop.info.max_trips
+        if count is None:  # it runs whole passes, and those of its iterations past the end are harmless
+            passes = max(1, (wanted - self.stages + 1) // self.copies)
+            started = self.stages - 1 + passes * self.copies
+            return Trips(started, started, passes=passes)
         if not isinstance(count, int):
             count = wanted if most is None else min(wanted, most)
             return Trips(count, self._iterations(count, exits_taken))

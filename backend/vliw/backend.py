@@ -71,7 +71,7 @@ class VliwBackend:
         return self._pipeliner.lower_bound(self._lowering.body_of(loop)) + self._branch_penalty(loop)
 
     def trial(self, loop: mir.Loop, ceiling: int) -> TrialSchedule | None:
-        """Schedule an innermost loop on its own. The taken branch of a counted loop is part of its II."""
+        """Schedule an innermost loop on its own. A taken branch that closes it is part of its II."""
         (reordered,) = reduce_pressure((loop,), self._frame)
         assert isinstance(reordered, mir.Loop)
         loop = self._prepare(reordered)
@@ -135,7 +135,7 @@ class VliwBackend:
         """Return a loop as `generate` would hand it to the pipeliner."""
         (prepared,) = rematerialise_flags((loop,), self._machine, self._builder)
         assert isinstance(prepared, mir.Loop)
-        return self._lowering.legalise_exit(prepared)
+        return prepared
 
     def _branch_penalty(self, loop: mir.Loop) -> int:
-        return self._machine.branch_penalty if self._control.level(loop) is None else 0
+        return self._machine.branch_penalty if loop.level is None else 0

@@ -21,7 +21,7 @@ def dependence_graph(body: LoopBody, expand: bool, machine: Machine) -> Dependen
     """Return the graph of a body that `legalise_ties` has made legal for the same `expand`."""
     units = dict(machine.units)
     nodes = list(_nodes(body))
-    if body.counted and body.exit is not None:
+    if body.branches_back and body.exit is not None:
         units[BRANCH_SLOT] = 1
         for node in body.exit, len(nodes) - 1:
             choices = tuple((*uses, UnitUse(BRANCH_SLOT)) for uses in nodes[node].alternatives)

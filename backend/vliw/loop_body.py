@@ -41,7 +41,7 @@ class LoopBody:
     homes: Mapping[Temp, Register] = field(factory=dict)  # temporaries that must keep a given register
     # Invariants that are only another one in a second register, each with its original.
     duplicates: Mapping[Temp, Temp] = field(factory=dict)
-    counted: bool = False  # the last operation is the branch that repeats the loop
+    branches_back: bool = False  # the last operation is the branch that repeats the loop
 
     @cached_property
     def writer(self) -> dict[Temp, int]:
@@ -85,7 +85,7 @@ class LoopBody:
     @cached_property
     def exit(self) -> int | None:
         """Return the node of the branch that takes a `break`, if there is one."""
-        operations = self.operations[:-1] if self.counted else self.operations
+        operations = self.operations[:-1] if self.branches_back else self.operations
         return next((node for node, op in enumerate(operations) if op.instruction.branches), None)
 
     def source(self, temp: Temp) -> tuple[Temp, int]:

@@ -2,7 +2,7 @@
 
 `backend.codegen.dispatch` divides a pipelined loop's trip count. A constant count puts its leftover
 iterations in the prolog. With a count known only at run time they go to a short sequential loop, as does a
-whole run that is too short for the kernel.
+whole run that is too short for the kernel. A loop with no count always enters its kernel.
 """
 
 from __future__ import annotations
@@ -103,27 +103,15 @@ class LoopLowering:
                     region += (self._lower_if(part),)
         return region
 
-    def legalise_exit(self, loop: mir.Loop) -> mir.Loop:
-        """Return the loop with the `break` branch that suits its control. The branch must end the body."""
-        branch = self._control.exit_branch(loop)
-        if branch is loop.exit:
-            return loop
-        *earlier, last = loop.body
-        assert isinstance(last, mir.Block)
-        operations = last.operations[:-1]
-        if branch:
-            operations += (branch,)
-        return evolve(loop, body=(*earlier, evolve(last, operations=operations)), exit=branch)
-
     def body_of(self, loop: mir.Loop) -> LoopBody:
         """Return an innermost loop's body. If it needs a counter, that is its last carried variable."""
         body = LoopBody(loop.block.operations, loop.carried, loop.block.memory, self._homes)
-        if self._control.level(loop) is not None:
-            return body
+        if not loop.needs_counter:
+            return evolve(body, branches_back=loop.count is None)
         counter, decrement = self._control.counter(Temp(self._builder.data_class))
         closing = (*mir.counting(loop, decrement), *self._control.back_branch(counter.next))
         carried = (*body.carried, counter)
-        return evolve(body, operations=body.operations + closing, carried=carried, counted=True)
+        return evolve(body, operations=body.operations + closing, carried=carried, branches_back=True)
 
     def try_pipelining(self, loop: mir.Loop, ceiling: int) -> tuple[PipelinedLoop | None, str | None]:
         """Return the loop pipelined at an II of at most `ceiling`, or else any reason worth reporting."""
@@ -135,7 +123,7 @@ class LoopLowering:
         if isinstance(loop.count, Temp):  # the short loop needs every variable from where the kernel stops
             carried = (evolve(c, result=c.result or fresh(c.value)) for c in loop.carried)
             loop = evolve(loop, carried=tuple(carried))
-        if loop.exit and self._jump_sets_flag():
+        if loop.exit and loop.count is not None and self._jump_sets_flag():
             return None, "its `break` needs a plain jump, which the machine lacks"
         pipelined = self._pipeliner.pipeline(self.body_of(loop), ceiling)
         if not pipelined:
@@ -196,7 +184,6 @@ class LoopLowering:
         return Diamond(name, f"{name}_end", test, (), self.lower(region.body), skipped, entered)
 
     def _lower_loop(self, loop: mir.Loop) -> Region:
-        loop = self.legalise_exit(loop)
         line = loop.info.span.line
         self._loops_on_line[line] += 1
         name = f"L{line}" if self._loops_on_line[line] == 1 else f"L{line}_{self._loops_on_line[line]}"
@@ -208,16 +195,19 @@ class LoopLowering:
         self.decisions.append(LoopDecision(loop, name, self.body_of(loop), pipelined, why_not))
         if not pipelined:
             return self._lower_sequential(ordered, f"{name}_loop")
-        if isinstance(loop.count, int):
-            return self._lower_constant_count(ordered, loop.count, pipelined, name)
-        return self._lower_variable_count(ordered, loop.count, pipelined, name)
+        if isinstance(loop.count, Temp):
+            return self._lower_variable_count(ordered, loop.count, pipelined, name)
+        return self._lower_without_test(ordered, pipelined, name)
 
     def _lower_sequential(self, loop: mir.Loop, name: str) -> Region:
         """Return the loop with one iteration at a time."""
-        level = self._control.level(loop)
+        level = loop.level
         after = f"{name}_end"
         carried = loop.carried
         body = _in_order(loop.block) if loop.innermost else self.lower(loop.body)
+        if loop.count is None:
+            assert loop.exit
+            return (SequentialLoop(name, carried, (), body[:-1], to_instrs([loop.exit], name), None),)
         close: tuple[Instr, ...] = ()
         if loop.exit:
             body = body[:-1]
@@ -234,11 +224,13 @@ class LoopLowering:
         guard = to_instrs(mir.counting(loop, self._control.skip(level, loop.count)), after)
         return (*setup, SequentialLoop(name, carried, guard, body, close, level))
 
-    def _lower_constant_count(
-        self, loop: mir.Loop, count: int, pipelined: PipelinedLoop, name: str
-    ) -> Region:
-        passes, leftover = self._dispatch(pipelined).split_constant(count)
-        region, finals = self._lower_pipeline(loop, pipelined, name, passes, count, leftover)
+    def _lower_without_test(self, loop: mir.Loop, pipelined: PipelinedLoop, name: str) -> Region:
+        """Return a pipeline that always runs, because the loop has a constant count or none."""
+        if isinstance(loop.count, int):
+            passes, leftover = self._dispatch(pipelined).split_constant(loop.count)
+            region, finals = self._lower_pipeline(loop, pipelined, name, passes, loop.count, leftover)
+        else:
+            region, finals = self._expand(loop, pipelined, name, {}, 0)
         for carried, final in zip(loop.carried, finals, strict=True):
             if carried.result:
                 move = self._builder.move(final, carried.result.register_class)
@@ -288,20 +280,27 @@ class LoopLowering:
 
         It runs `trips` iterations, with `passes` of the kernel and `extra` more than usual in the prolog.
         """
-        level = self._control.level(loop)
         inits = {}
-        if level is None:
+        if loop.level is None:
             counter = pipelined.candidate.body.carried[len(loop.carried)]
             branch_stage = pipelined.schedule.times[-1] // pipelined.schedule.ii
             operations, inits[counter.init] = self._dispatch(pipelined).counter_start(trips, branch_stage)
             setup = to_instrs(mir.counting(loop, operations))
         else:
-            setup = self._arm(loop, level, passes, f"{name}_kernel")
+            setup = self._arm(loop, loop.level, passes, f"{name}_kernel")
+        region, finals = self._expand(loop, pipelined, name, inits, extra)
+        return (*setup, *region), finals
+
+    def _expand(
+        self, loop: mir.Loop, pipelined: PipelinedLoop, name: str, inits: Mapping[Temp, Temp], extra: int
+    ) -> tuple[Region, list[Temp]]:
+        """Return a pipeline without the code that counts it, and each carried variable's last value."""
+        spills: Region = ()
         for temp, slot in pipelined.spilled:
-            setup += to_instrs(self._frame.store(temp, slot))
+            spills += to_instrs(self._frame.store(temp, slot))
         expander = ModuloScheduleExpander(pipelined, name, inits, extra, self._frame.machine)
-        region = expander.expand(level, self._frame.jump(f"{name}_epilog"))
-        return (*setup, *region), [expander.final(carried.value) for carried in loop.carried]
+        region = expander.expand(loop.level, self._frame.jump(f"{name}_epilog"))
+        return (*spills, *region), [expander.final(carried.value) for carried in loop.carried]
 
     def _arm(self, loop: mir.Loop, level: int, count: Temp | int, head: str) -> tuple[Instr, ...]:
         *preparation, setter = mir.counting(loop, self._control.arm(level, count))

@@ -172,7 +172,9 @@ class Pipeliner:
             return Rejection(f"the `{result.register_class}` registers fell {result.excess} short")
 
         # A `break` that may not share a hardware loop's last bundle needs a second one.
-        break_needs_row = body.exit is not None and not body.counted and not self._machine.loops.branch_at_end
+        break_needs_row = (
+            body.exit is not None and not body.branches_back and not self._machine.loops.branch_at_end
+        )
         outcome = modulo_schedule(
             candidate.graph,
             self._options.scheduler,
@@ -195,7 +197,7 @@ class Pipeliner:
         """Delay the whole schedule until its branch is in a row where the machine allows it."""
         ii, times = schedule.ii, schedule.times
         shift = 0
-        if body.counted:
+        if body.branches_back:
             shift = (-1 - times[-1]) % ii
         elif body.exit is not None and self._machine.loops.branch_at_end:
             shift = (-1 - times[body.exit]) % ii
