@@ -14,8 +14,6 @@ from typing import Any
 
 from attrs import asdict, evolve, frozen
 
-from asm.simulator import MAX_CYCLES
-from backend import mir
 from backend.driver import Compilation
 from backend.options import Options
 from fuzz.cycles import miscount
@@ -44,7 +42,6 @@ SEEDS_PER_MACHINE = 8  # loading a machine costs more than compiling a small ker
 ENOUGH_OPERATIONS = 10_000  # a deep nest has shown all that it can before n is large
 FEW_BUNDLES = 256  # a machine with less room for code gets only small kernels
 MOST_TRACED = 400  # cycles; a trace is slow, and short runs show a wrong formula as well as long ones
-RUNNING_ON = 100_000  # cycles, after which a loop that its `break` cannot leave is given up
 
 
 @frozen
@@ -165,18 +162,14 @@ def _interprets(kernel: typed.Kernel, inputs: Values) -> bool:
 
 def _compare_runs(built: Build, seed: int) -> Verdict:
     signature = built.kernel.signature
-    loops = [*mir.loops(built.compilation.code.body), *(r.loop for r in built.compilation.generated.loops)]
-    runs_on = any(loop.may_break and not loop.exit for loop in loops)
     for inputs in inputs_of(seed, signature):
         try:
             expected = interpret(built.kernel, inputs)
         except Diagnostic as problem:
             return Verdict.of(Kind.INVALID, problem)
         try:
-            outcome = built.simulator.run(inputs, RUNNING_ON if runs_on else MAX_CYCLES)
+            outcome = built.simulator.run(inputs)
         except Diagnostic as problem:
-            if runs_on and f"{RUNNING_ON:,}" in problem.message:
-                return Verdict.of(Kind.REFUSED, Diagnostic("a `break` does not leave its long loop"))
             return Verdict.of(Kind.STOPPED, problem)
         if wrong := difference(signature, inputs, outcome.outputs, expected):
             return Verdict(Kind.WRONG, f"with n = {inputs.get('n')}, {wrong}")

@@ -126,7 +126,11 @@ class PipelinedLoopEmitter:
         top, done = mapped.label("single"), mapped.label("skip")
         loop = evolve(mapped.body.loop, exit=None)  # it ends soon enough without
         self._sequential.emit(loop, header, emit_body, top, done)
-        self._emitter.branch(self._state.target.builder.jump(), mapped.label("done"))
+        jump = self._state.target.builder.jump()
+        if len(jump) > 1:  # the machine has only conditional branches, so this one needs its operands
+            self._scheduler.schedule(Block(tuple(jump[:-1])), {*homes.values(), *branch_inputs(jump)})
+            emit_parallel_copy(self._scheduler.allocator, homes, (), branch_inputs(jump))
+        self._emitter.branch(jump, mapped.label("done"))
 
     def _emit_flat(self, mapped: MappedLoop, count: int, label: str | None = None) -> None:
         """Add so many overlapped iterations to the current block, as straight-line code."""

@@ -97,6 +97,10 @@ class InstrBuilder:
             if selected is None:
                 snippet = _Snippet(self.instr_info)
                 selected = snippet.select_branch(snippet.op(opcode, *map(snippet.operand, sources)))
+            if selected is None:  # it may have no branch of this sense
+                snippet = _Snippet(self.instr_info)
+                condition = snippet.op(opcode, *map(snippet.operand, sources))
+                selected = snippet.select_branch(snippet.as_branch_test(condition, negated=False))
             if selected is None:
                 machine = self.instr_info.machine
                 raise explain_missing_branch(machine) or Diagnostic(

@@ -31,7 +31,9 @@ def _format_formula(result: LoopReport) -> str:
     else:
         counts = ", ".join(str(formula.least + k * formula.step) for k in range(3))
         text += f" for N = {counts}, ... iterations"
-    if result.loop.may_break:
+    if result.loop.count is None:
+        text += " started, counting any that its end abandons" if result.stages * formula.step > 1 else ""
+    elif result.loop.may_break:
         text += " without a `break`"
     return f"{text}, set-up apart: {formula.reason}" if formula.reason else f"{text}, set-up apart"
 

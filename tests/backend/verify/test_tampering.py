@@ -8,7 +8,7 @@ from attrs import evolve
 
 from backend import driver
 from backend.mesh.backend import MeshBackend
-from backend.mir import CountsLoop
+from backend.mir import CountsLoop, RepeatsLoop
 from backend.options import Options
 from backend.strategies import compile_kernel
 from backend.verify.error import VerificationError
@@ -142,6 +142,22 @@ def test_the_scenarios_run_every_bundle(name, target, depth):
     compilation = compiled(name, target, {"loops.depth": depth}, unroll=1)
     program = compilation.generated.program
     assert verify(compilation, program) == set(range(len(program.bundles)))
+
+
+@pytest.mark.parametrize("target", ["mesh4x4", "vliw4"])
+def test_a_loop_with_no_count_must_repeat_on_its_own_condition(target):
+    text = "kernel k(n: i32, inout y: i32[n]) { var i = 1; while i < n { y[i] *= y[i]; i += 3 } }"
+    compilation = compile_kernel(check(Source("k.k", text)), load_machine(target), Options(unroll=1))
+    program = compilation.generated.program
+    assert verify(compilation, program) == set(range(len(program.bundles)))
+    (branch,) = [op for op in operations(program) if isinstance(op.hint, RepeatsLoop)]
+    other = next(
+        instruction
+        for instruction in program.machine.instructions
+        if instruction.operands == branch.instruction.operands and instruction is not branch.instruction
+    )
+    with pytest.raises(VerificationError, match="on which no iteration goes on"):
+        verify(compilation, replaced(program, {id(branch): evolve(branch, instruction=other)}))
 
 
 @pytest.mark.parametrize("target", ["mesh4x4", "vliw4"])
