@@ -20,7 +20,9 @@ from backend.mesh.loop_headers import LoopHeader
 from backend.mesh.parallel_copy import emit_parallel_copy
 from backend.mesh.prolog_epilog import MappedLoop
 from backend.mesh.sequential_loop import SequentialLoopEmitter
+from backend.mesh.timeline import in_section
 from backend.mir import Block, Operation, Temp
+from backend.result import Phase, Section
 
 
 class PipelinedLoopEmitter:
@@ -135,6 +137,8 @@ class PipelinedLoopEmitter:
     def _emit_flat(self, mapped: MappedLoop, count: int, label: str | None = None) -> None:
         """Add so many overlapped iterations to the current block, as straight-line code."""
         instrs = mapped.flat_schedule(count) if count > 0 else []
+        if label:  # a loop that is written out is all prolog; a short loop's body is not
+            instrs = in_section(instrs, Section(mapped.body.loop.info, Phase.PROLOG))
         if instrs:
             length = max(instr.finish for instr in instrs)
             end = self._state.timeline.slide_in(instrs, length, wait=False)
@@ -143,16 +147,19 @@ class PipelinedLoopEmitter:
 
     def _emit_pipeline(self, mapped: MappedLoop) -> None:
         """End the current block with the prolog, emit the kernel, and begin a block with the epilog."""
-        emitter, prolog = self._emitter, mapped.prolog()
+        emitter, info = self._emitter, mapped.body.loop.info
+        prolog = in_section(mapped.prolog(), Section(info, Phase.PROLOG))
         end = self._state.timeline.slide_in(prolog, mapped.prolog_length)
         start = end - mapped.prolog_length + prolog[0].time if prolog else end
         emitter.label(mapped.label("prolog"), offset=start)
         emitter.end_block(end)
 
         emitter.label(mapped.label("kernel"), f"II {mapped.ii}, {mapped.stages} stages", starts=mapped.level)
+        around, emitter.section = emitter.section, Section(info, Phase.KERNEL)
         emitter.emit(mapped.kernel(), mapped.ii)
         if mapped.level is not None:
             emitter.end_hardware_loop(mapped.level)
+        emitter.section = around
 
         emitter.label(mapped.label("epilog"))
-        self._state.timeline.add_pipelined(mapped.epilog())
+        self._state.timeline.add_pipelined(in_section(mapped.epilog(), Section(info, Phase.EPILOG)))

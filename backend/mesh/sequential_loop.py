@@ -16,6 +16,7 @@ from backend.mesh.emitter import BundleEmitter, branch_inputs
 from backend.mesh.loop_headers import LoopHeader, LoopHeaderPlanner
 from backend.mesh.parallel_copy import emit_parallel_copy
 from backend.mir import Block, Carried, Loop, Operation, Temp
+from backend.result import Phase, Section
 
 # Emits one iteration, given the values that are live after it and operations to add to its last block.
 BodyEmitter = Callable[[Set[Temp], Sequence[Operation]], None]
@@ -65,6 +66,7 @@ class SequentialLoopEmitter:
 
         state.restore_homes(at_top)
         emitter.label(top, starts=level)
+        around, emitter.section = emitter.section, Section(loop.info, Phase.BODY)
         leave = [loop.exit] if loop.exit and loop.count is not None else []
         tested = branch_inputs(leave) | branch_inputs(counting.back_branch)
         next_values = {variable.value: variable.next for variable in header.carried}
@@ -77,6 +79,7 @@ class SequentialLoopEmitter:
         emitter.end_block()
         if level is not None:
             emitter.end_hardware_loop(level)
+        emitter.section = around
 
         emitter.label(done)
         state.restore_homes(at_top)

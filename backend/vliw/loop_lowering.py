@@ -17,6 +17,7 @@ from backend.codegen.dispatch import TripDispatch
 from backend.codegen.loop_control import LoopControl
 from backend.mir import Temp
 from backend.options import Options, Progress
+from backend.result import Phase, Section
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.frame import Frame
 from backend.vliw.lir import (
@@ -203,11 +204,14 @@ class LoopLowering:
         """Return the loop with one iteration at a time."""
         level = loop.level
         after = f"{name}_end"
+        section = Section(loop.info, Phase.BODY)
         carried = loop.carried
         body = _in_order(loop.block) if loop.innermost else self.lower(loop.body)
         if loop.count is None:
             assert loop.exit
-            return (SequentialLoop(name, carried, (), body[:-1], to_instrs([loop.exit], name), None),)
+            return (
+                SequentialLoop(name, carried, (), body[:-1], to_instrs([loop.exit], name), None, section),
+            )
         close: tuple[Instr, ...] = ()
         if loop.exit:
             body = body[:-1]
@@ -222,7 +226,7 @@ class LoopLowering:
         else:
             setup = self._arm(loop, level, loop.count, name)
         guard = to_instrs(mir.counting(loop, self._control.skip(level, loop.count)), after)
-        return (*setup, SequentialLoop(name, carried, guard, body, close, level))
+        return (*setup, SequentialLoop(name, carried, guard, body, close, level, section))
 
     def _lower_without_test(self, loop: mir.Loop, pipelined: PipelinedLoop, name: str) -> Region:
         """Return a pipeline that always runs, because the loop has a constant count or none."""
@@ -299,7 +303,7 @@ class LoopLowering:
         for temp, slot in pipelined.spilled:
             spills += to_instrs(self._frame.store(temp, slot))
         expander = ModuloScheduleExpander(pipelined, name, inits, extra, self._frame.machine)
-        region = expander.expand(loop.level, self._frame.jump(f"{name}_epilog"))
+        region = expander.expand(loop.info, loop.level, self._frame.jump(f"{name}_epilog"))
         return (*spills, *region), [expander.final(carried.value) for carried in loop.carried]
 
     def _arm(self, loop: mir.Loop, level: int, count: Temp | int, head: str) -> tuple[Instr, ...]:

@@ -14,6 +14,7 @@ from itertools import groupby
 from attrs import evolve
 
 from backend.mir import Temp
+from backend.result import Phase, Section
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.lir import (
     AllocatedInstr,
@@ -29,6 +30,7 @@ from backend.vliw.lir import (
 )
 from backend.vliw.pipeliner import PipelinedLoop
 from isa.model import Machine, Register
+from lang.middle.ir import LoopInfo
 
 # What it costs to overwrite an operand that another instruction of the same cycle has yet to read.
 LOST_VALUE_COST = 1  # allocation copies it first
@@ -58,7 +60,7 @@ class ModuloScheduleExpander:
         """Return a carried variable's value after the last iteration."""
         return self._value_in(self._iterations, variable)
 
-    def expand(self, level: int | None, jump: tuple[AllocatedInstr, ...]) -> Region:
+    def expand(self, info: LoopInfo, level: int | None, jump: tuple[AllocatedInstr, ...]) -> Region:
         """Return prolog, kernel and epilog. `jump` goes to the epilog, in case a `break` needs it."""
         schedule = self._loop.schedule
         end = self._iterations * schedule.ii
@@ -77,11 +79,14 @@ class ModuloScheduleExpander:
         last_row = end - start - 1
         leaves_early = any(instr.operation.instruction.branches and instr.time < last_row for instr in steady)
         break_jump = jump if leaves_early else ()
-        kernel = SteadyState(self._name, tuple(steady), end - start, level, break_jump)
+        section = Section(info, Phase.KERNEL)
+        kernel = SteadyState(self._name, tuple(steady), end - start, level, break_jump, section)
         precoloured = self._precolour(kernel, instrs)
         results = (self.final(carried.value) for carried in self._body.carried if carried.result)
         prolog = self._straight_line([i for i in instrs if i.time < start], precoloured.inputs.values())
         epilog = self._straight_line([i for i in instrs if i.time >= end], results)
+        prolog = [evolve(instr, section=Section(info, Phase.PROLOG)) for instr in prolog]
+        epilog = [evolve(instr, section=Section(info, Phase.EPILOG)) for instr in epilog]
         return (LabelDef(f"{self._name}_prolog", target=False), *prolog, precoloured, *epilog)
 
     def _value_in(self, iteration: int, name: Temp) -> Temp:
