@@ -1,6 +1,7 @@
 """The compiler, as the list of its passes.
 
-    typed tree -> IR -> optimised IR -> one share for each core -> tuned IR -> selected code -> program
+    typed tree -> IR -> optimised IR -> restructured IR -> one share for each core -> tuned IR
+               -> selected code -> program
 
 Each function here runs its passes once, in the way that it is told to. Which ways are tried, and which result
 is kept, is decided in `backend.strategies`.
@@ -17,12 +18,13 @@ from backend.mir import MachineFunction
 from backend.options import Options, Progress
 from backend.result import GeneratedCode
 from backend.select import InstrBuilder, check_floats, select_instructions
-from backend.tune import tune
+from backend.tune import Tuner
 from backend.verify.checker import verify_program
 from backend.verify.scenarios import Overlap
 from isa.model import Machine
 from lang import typed
 from lang.middle import ir
+from lang.middle.analysis.trip_counts import typical_sizes
 from lang.middle.lower import lower
 from lang.middle.optimise import optimise
 from lang.middle.transforms.unroll import drop_unroll_requests
@@ -90,11 +92,14 @@ def compile_once(
 
     kernel = lowered if strategy.obeys_unroll_requests else drop_unroll_requests(lowered)
     kernel = optimise(kernel)
-    kernel, options, core_notes = _parallelise(kernel, options)
 
     backend = make_backend(machine, options, progress)
-    kernel = tune(kernel, backend, options, strategy.unroll_room, progress)
-    verify_ir(kernel)
+    tuner = Tuner(backend, options, typical_sizes(kernel), strategy.unroll_room, progress)
+    kernel = tuner.restructure(kernel, lambda form: _parallelise(form, strategy.options)[0])
+    kernel, options, core_notes = _parallelise(kernel, options)
+    kernel = verify_ir(tuner.tune(kernel))
+    if options.cores != strategy.options.cores:
+        backend = make_backend(machine, options, progress)
 
     code = select_instructions(kernel, machine, strategy.compact)
     generated = backend.generate(code, strategy.max_stages)

@@ -36,3 +36,8 @@ class Options:
     seed: int = 0
     typical: tuple[tuple[str, int], ...] = ()  # the usual values of scalar parameters, by name
     optimize: Optimize = "speed"
+
+    @property
+    def rewrites(self) -> bool:
+        """Return whether the tuner may rewrite loops at all."""
+        return self.pipeline and self.unroll != 1

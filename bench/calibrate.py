@@ -48,7 +48,7 @@ def measure(path: Path, machine: Machine) -> tuple[float, int]:
     tuned = compilation.optimised
     arguments = {name: value for name, value in inputs.items() if isinstance(value, int)}
     sizes = evolve(typical_sizes(tuned), parameters=arguments)
-    scorer = Scorer(make_backend(machine, compilation.options, quiet), compilation.options.objective, sizes)
+    scorer = Scorer(make_backend(machine, compilation.options, quiet), compilation.options, sizes)
     return scorer.likely_cost(scorer.make_candidate(AS_WRITTEN, tuned)).cycles, simulated
 
 

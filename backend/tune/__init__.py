@@ -1,5 +1,5 @@
 """Chooses how to rewrite each loop nest for the machine at hand."""
 
-from backend.tune.search import tune
+from backend.tune.tuner import Tuner
 
-__all__ = ["tune"]
+__all__ = ["Tuner"]

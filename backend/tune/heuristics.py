@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 
 @frozen
@@ -14,11 +14,16 @@ class TuningBudget:
     estimated: float  # over all the candidates of one shape
     scheduled: float  # over the finalists
     max_body: int  # in a loop body that unrolling makes
+    restructuring: float  # no further one is tried once the candidates of all nests have come to this
 
     def share(self, fraction: float) -> TuningBudget:
         """Return the budget of a nest that does this fraction of its kernel's work."""
         part = fraction**HEURISTICS.share_exponent
-        return TuningBudget(self.estimated * part, self.scheduled * part, self.max_body)
+        return evolve(self, estimated=self.estimated * part, scheduled=self.scheduled * part)
+
+    def glance(self) -> TuningBudget:
+        """Return the budget of a search that only serves to judge a restructuring."""
+        return evolve(self, estimated=self.estimated * HEURISTICS.glance_share)
 
 
 @frozen
@@ -29,12 +34,14 @@ class Heuristics:
 
     # For a whole kernel, by `--effort`. At low effort nothing is scheduled, and the estimates decide.
     budgets: Mapping[str, TuningBudget] = {
-        "low": TuningBudget(estimated=200, scheduled=0, max_body=48),
-        "normal": TuningBudget(estimated=1600, scheduled=100, max_body=220),
-        "high": TuningBudget(estimated=10000, scheduled=1000, max_body=400),
+        "low": TuningBudget(estimated=200, scheduled=0, max_body=48, restructuring=3_000),
+        "normal": TuningBudget(estimated=1600, scheduled=100, max_body=220, restructuring=40_000),
+        "high": TuningBudget(estimated=10000, scheduled=1000, max_body=400, restructuring=400_000),
     }
     # A nest's budget falls more slowly than its share of the work, so that a cool nest still gets a search.
     share_exponent: float = 2 / 3
+    # A restructuring is judged by a search with this share of the budget, which reaches the likeliest plans.
+    glance_share: float = 0.5
     # A loop of this many operations takes no time to schedule. Every trial is charged this much extra.
     trivial_operations: int = 10
     # Loops up to this size are quick to schedule, so they get their turn even after long ones have failed...
@@ -71,8 +78,13 @@ class Heuristics:
     # A remainder loop of fewer iterations than this is priced as if it were not pipelined.
     short_remainder: int = 8
 
+    # A region that does less than this share of a call's work is not worth restructuring.
+    least_region_share: float = 0.01
+
     # Scoring
 
+    # A restructuring is judged by estimates alone, so it must save this share of what it changes.
+    least_restructuring_gain: float = 0.03
     # Code size is not free: a nest that is twice as long must gain this share of the time.
     doubling_surcharge: float = 0.02
     # A loop of this many operations must be twice as fast, because it is so slow to schedule.

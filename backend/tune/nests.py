@@ -1,13 +1,13 @@
 """Cuts a kernel into nests that can be tuned one at a time, and puts the tuned ones back.
 
-A nest is tried out as a small kernel of its own, so the cost of tuning grows with the size of each nest
-and not with their number squared.
+A nest, or a region of neighbouring ones, is tried out as a small kernel of its own, so the cost of tuning
+grows with the size of each nest and not with their number squared.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from attrs import evolve, frozen
 
@@ -27,7 +27,7 @@ from lang.signature import Element, Role
 
 @frozen
 class Nest:
-    """A loop as a kernel. Scalars stand in for what it reads from outside, and its results are stored."""
+    """A region as a kernel. Scalars stand in for what it reads from outside, and its results are stored."""
 
     kernel: Kernel
     inputs: Mapping[Value, Value]  # each stand-in, and what it stands for
@@ -55,41 +55,65 @@ def find_nests(body: Body) -> Iterator[Loop]:
             yield from find_nests(loop.body)
 
 
-def work_shares(kernel: Kernel, roots: list[Loop], sizes: TypicalSizes) -> dict[Loop, float]:
-    """Return each nest's fraction of the operations that all of them run."""
+def find_regions(body: Body, loops: int, *, whole: bool = True) -> Iterator[Body]:
+    """Yield each stretch of a body that runs from one loop over this many, outer ones first.
+
+    Without `whole`, the body's only loop is left out, since it has been part of a region with nothing else.
+    """
+    positions = [position for position, node in enumerate(body) if isinstance(node, Loop)]
+    for first, last in zip(positions, positions[loops - 1 :], strict=False):
+        region = body[first : last + 1]
+        if (whole or len(positions) > 1) and not any(isinstance(node, ir.Fence) for node in ir.walk(region)):
+            yield region
+    for loop in ir.child_loops(body):
+        yield from find_regions(loop.body, loops, whole=ir.has_fence(loop))
+
+
+def count_entries(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, float]:
+    """Return how often one call comes to each loop."""
     trips = estimate_trip_counts(kernel, sizes)
-    frequency = dict(trips)  # how often each loop's body runs in one call
+    entries = dict.fromkeys(trips, 1.0)
     for loop in ir.loops(kernel.body):
         for child in ir.child_loops(loop.body):
-            frequency[child] = frequency[loop] * trips[child]
-    work = {root: 1 + sum(frequency[loop] * len(loop.body) for loop in ir.loops((root,))) for root in roots}
-    total = sum(work.values())
-    return {root: operations / total for root, operations in work.items()}
+            entries[child] = entries[loop] * trips[loop]
+    return entries
 
 
-def extract_nest(root: Loop, affine: AffineAnalysis) -> Nest:
-    """Copy a loop into a kernel of its own, with all that is known about the values that it reads."""
-    kernel = affine.kernel
-    build = IRBuilder(root.span, affine.ranges)
+def work_shares(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, float]:
+    """Return the fraction of all loops' operations that each loop runs, with those inside it."""
+    trips, entries = estimate_trip_counts(kernel, sizes), count_entries(kernel, sizes)
+    own = {loop: 1 + entries[loop] * trips[loop] * len(loop.body) for loop in trips}
+    total = sum(own.values())
+    return {loop: sum(own[inner] for inner in ir.loops((loop,))) / total for loop in trips}
+
+
+def extract_nest(region: Body, affine: AffineAnalysis) -> Nest:
+    """Copy neighbouring nodes into a kernel of their own, with all that is known of the values they read."""
+    kernel, span = affine.kernel, region[0].span
+    build = IRBuilder(span, affine.ranges)
     new = Substitution()
     scalars = dict(kernel.scalars)
     inputs = {}
-    for value in _live_ins(root, affine):
+    for value in _live_ins(region, affine):
         if value in affine.definitions:
             build.copy([affine.definitions[value]], new)
         elif value in affine.nests:  # a load or a loop defines it, so it is not a parameter already
-            stand_in = scalars[f"%{len(scalars)}"] = fresh(value)
+            stand_in = _add_scalar(scalars, fresh(value))
             inputs[stand_in] = value
             new[value] = _assume_range(build, stand_in, affine.ranges(value))
-    build.copy([root], new)
+    build.copy(region, new)
 
-    live_outs = {result: new(result) for result in ir.results(root)}
-    for place in _shared_locals(root, kernel):  # reading one at an unknown place keeps its stores alive
-        anywhere = scalars[f"%{len(scalars)}"] = Value()
+    inside = set(ir.walk(region))
+    outside = [node for node in ir.walk(kernel.body) if node not in inside]
+    used_outside = {kernel.result}.union(*map(ir.operands, outside))
+    results = [result for node in region for result in ir.results(node) if result in used_outside]
+    live_outs = {result: new(result) for result in results}
+    for place in _shared_locals(region, outside):  # reading one at an unknown place keeps its stores alive
+        anywhere = _add_scalar(scalars, Value())
         live_outs[Value()] = build.load(evolve(place, subscripts=(anywhere,) * place.array.rank))
     outputs = {}
     for number, (result, final) in enumerate(live_outs.items()):
-        array = Array(f"%{number}", Element.of(final.type), 1, Role.OUT, root.span, (1,))
+        array = Array(f"%{number}", Element.of(final.type), 1, Role.OUT, span, (1,))
         outputs[array] = result
         build.store(final, Place(array, (ZERO,), (ONE,)))
 
@@ -98,9 +122,32 @@ def extract_nest(root: Loop, affine: AffineAnalysis) -> Nest:
     return Nest(extracted, inputs, outputs)
 
 
-def splice_nests(kernel: Kernel, tuned: Mapping[Loop, Nest]) -> Kernel:
-    """Return the kernel with each of these loops replaced by its nest."""
-    return cleanup(_Splicer(kernel, tuned).run()) if tuned else kernel
+def splice_nests(kernel: Kernel, nests: Mapping[Body, Nest]) -> Kernel:
+    """Return the kernel with each of these regions replaced by its nest, and with any new arrays."""
+    if not nests:
+        return kernel
+    arrays = dict.fromkeys(kernel.arrays)
+    for nest in nests.values():
+        arrays.update((array, None) for array in nest.kernel.arrays if array not in nest.outputs)
+    return cleanup(_Splicer(evolve(kernel, arrays=tuple(arrays)), nests).run())
+
+
+def without_nests(kernel: Kernel, roots: Collection[Loop]) -> Kernel:
+    """Return the code between these loops, with scalars for their results. It is for estimates only."""
+    scalars = dict(kernel.scalars)
+    for root in roots:
+        for result in ir.results(root):
+            _add_scalar(scalars, result)
+
+    def hollow(body: Body) -> Body:
+        return tuple(ir.map_bodies(node, hollow) for node in body if node not in roots)
+
+    return evolve(kernel, scalars=scalars, body=hollow(kernel.body))
+
+
+def _add_scalar(scalars: dict[str, Value], value: Value) -> Value:
+    scalars[f"%{len(scalars)}"] = value
+    return value
 
 
 def _fully_unrolled_size(loop: Loop) -> float:
@@ -121,22 +168,21 @@ def _suits_one_plan(loop: Loop) -> bool:
     return is_chain or can_unroll_inner_loops(loop)
 
 
-def _shared_locals(root: Loop, kernel: Kernel) -> list[Place]:
-    """Return a place in each local array that the loop stores to and that the rest of the kernel uses."""
-    inside = list(ir.walk(root.body))
-    outside = set(ir.walk(kernel.body)).difference(inside)
+def _shared_locals(region: Body, outside: list[Node]) -> list[Place]:
+    """Return a place in each local array that the region stores to and that the rest of the kernel uses."""
     used_outside = {node.place.array for node in outside if isinstance(node, MemoryAccess)}
-    places = [accesses[0].place for accesses in written_arrays(inside).values()]
+    places = [accesses[0].place for accesses in written_arrays(ir.walk(region)).values()]
     return [place for place in places if place.array.role is Role.LOCAL and place.array in used_outside]
 
 
-def _live_ins(root: Loop, affine: AffineAnalysis) -> list[Value]:
-    """Return what the loop reads from outside and the arithmetic behind that, each after its own operands."""
+def _live_ins(region: Body, affine: AffineAnalysis) -> list[Value]:
+    """Return what the region reads from outside and the arithmetic behind that, each after its operands."""
+    own = {value for node in ir.walk(region) for value in (*ir.block_arguments(node), *ir.results(node))}
     found: set[Value] = set()
-    pending = list(ir.all_operands((root,)))
+    pending = list(ir.all_operands(region))
     while pending:
         value = pending.pop()
-        if isinstance(value, Value) and value not in found and not affine.varies(value, root):
+        if isinstance(value, Value) and value not in found and value not in own:
             found.add(value)
             if value in affine.definitions:
                 pending += affine.definitions[value].args
@@ -156,19 +202,19 @@ def _assume_range(build: IRBuilder, value: Value, known: Range) -> Operand:
 
 
 class _Splicer(Simplifier):
-    def __init__(self, kernel: Kernel, tuned: Mapping[Loop, Nest]) -> None:
+    def __init__(self, kernel: Kernel, nests: Mapping[Body, Nest]) -> None:
         super().__init__(kernel)
-        self.tuned = tuned
+        self.by_first_node = {region[0]: nest for region, nest in nests.items()}
+        self.replaced = {node for region in nests for node in region}
         self.outputs: dict[Array, Value] = {}
-        for nest in tuned.values():
+        for nest in nests.values():
             self.outputs.update(nest.outputs)
 
     def visit(self, node: Node, new: Substitution) -> None:
-        if isinstance(node, Loop) and node in self.tuned:
-            nest = self.tuned[node]
+        if nest := self.by_first_node.get(node):
             new.update((stand_in, new(value)) for stand_in, value in nest.inputs.items())
             self.copy(nest.kernel.body, new)
         elif isinstance(node, Store) and node.place.array in self.outputs:
             new[self.outputs[node.place.array]] = new(node.value)
-        else:
+        elif node not in self.replaced:
             super().visit(node, new)

@@ -6,6 +6,7 @@ A score is cycles, or energy, with a small surcharge for size. Lower is better.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 
 from attrs import frozen
@@ -13,7 +14,7 @@ from attrs import frozen
 from backend import mir
 from backend.cost_model import Cost, LoopTiming
 from backend.interface import Backend
-from backend.options import Objective
+from backend.options import Options
 from backend.select import select_instructions
 from backend.tune.heuristics import HEURISTICS
 from backend.tune.plans import RewritePlan
@@ -45,26 +46,25 @@ class Candidate:
 class Scorer:
     """Prices candidates with a back end's bounds, cost model and scheduler."""
 
-    def __init__(self, backend: Backend, objective: Objective, sizes: TypicalSizes) -> None:
+    def __init__(self, backend: Backend, options: Options, sizes: TypicalSizes) -> None:
         self._backend = backend
         self._model = backend.cost_model
-        self._objective = objective
+        self._options = options
         self._sizes = sizes
 
     def make_candidate(self, plan: RewritePlan, kernel: ir.Kernel) -> Candidate:
         """Select instructions for a rewritten nest, and find each loop's trip count and lower bound."""
         body = select_instructions(kernel, self._model.machine).body
-        estimates = estimate_trip_counts(kernel, self._sizes)
-        by_id = {loop.info.id: count for loop, count in estimates.items()}
-        trips: dict[mir.Loop, float] = {}
-        bounds: dict[mir.Loop, int] = {}
-        for loop in mir.loops(body):
-            # Selection may add loops of its own, such as one that divides. They run half as long as they can.
-            unknown = (loop.info.max_trips or 2) / 2
-            trips[loop] = loop.count if isinstance(loop.count, int) else by_id.get(loop.info.id, unknown)
-            if loop.innermost and not _is_short_remainder(loop.info):
-                bounds[loop] = self._backend.bound(loop)
-        return Candidate(plan, kernel, body, trips, bounds)
+        pipelined = (
+            loop for loop in mir.loops(body) if loop.innermost and not _is_short_remainder(loop.info)
+        )
+        bounds = {loop: self._backend.bound(loop) for loop in pipelined}
+        return Candidate(plan, kernel, body, self._trips(kernel, body), bounds)
+
+    def unpipelined_cost(self, kernel: ir.Kernel) -> Cost:
+        """Return the cost of a kernel in which no iterations overlap."""
+        body = select_instructions(kernel, self._model.machine).body
+        return self._model.cost(body, self._trips(kernel, body), {})
 
     def cost_at_bounds(self, candidate: Candidate) -> Cost:
         """Return the cost if every loop reaches the lower bound on its II."""
@@ -88,14 +88,31 @@ class Scorer:
             timings[loop] = LoopTiming(trial.ii, trial.ii * trial.stages, trial.size)
         return self._cost(candidate, timings)
 
-    def score(self, candidate: Candidate, cost: Cost) -> float:
-        """Return the figure that the tuner minimises."""
+    def measure(self, cost: Cost) -> float:
+        """Return the cycles or the energy, whichever is the objective."""
         energy = cost.energy + cost.cycles * self._model.machine.energy.cycle
         # A machine whose ISA file gives no energies is tuned for time, whatever the objective.
-        measure = energy if self._objective == "energy" and energy else cost.cycles
+        return energy if self._options.objective == "energy" and energy else cost.cycles
+
+    def score(self, candidate: Candidate, cost: Cost) -> float:
+        """Return the figure that the tuner minimises."""
         surcharge = HEURISTICS.doubling_surcharge * math.log2(1 + ir.count_nodes(candidate.kernel.body))
         surcharge += (candidate.operations / HEURISTICS.long_loop) ** 2
-        return measure * (1 + surcharge)
+        score = self.measure(cost) * (1 + surcharge)
+        return score * cost.size if self._options.optimize == "size" else score
+
+    def _trips(self, kernel: ir.Kernel, body: mir.Body) -> dict[mir.Loop, float]:
+        """Return the trip count of each selected loop, from the loop of the kernel that it was made of."""
+        by_id: defaultdict[int, list[float]] = defaultdict(list)  # copies of a loop share an id
+        for original, count in estimate_trip_counts(kernel, self._sizes).items():
+            by_id[original.info.id].append(count)
+        trips: dict[mir.Loop, float] = {}
+        for loop in mir.loops(body):
+            counts = by_id[loop.info.id]
+            # Selection may add loops of its own, such as one that divides. They run half as long as they can.
+            estimate = counts.pop(0) if counts else (loop.info.max_trips or 2) / 2
+            trips[loop] = loop.count if isinstance(loop.count, int) else estimate
+        return trips
 
     def _highest_winning_ii(
         self, candidate: Candidate, loop: mir.Loop, timings: dict[mir.Loop, LoopTiming], score_to_beat: float

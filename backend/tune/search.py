@@ -10,78 +10,64 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from attrs import evolve
-
-from backend.interface import Backend
-from backend.options import Options, Progress
+from backend.cost_model import Cost
+from backend.options import Options
 from backend.tune.heuristics import HEURISTICS, TuningBudget
-from backend.tune.nests import Nest, extract_nest, find_nests, height, splice_nests, work_shares
+from backend.tune.nests import height
 from backend.tune.plans import AS_WRITTEN, RewritePlan, Rewriter
 from backend.tune.scoring import Candidate, Scorer
 from lang.middle import ir
-from lang.middle.analysis.affine import AffineAnalysis
-from lang.middle.analysis.trip_counts import typical_sizes
 
 
-def tune(
-    kernel: ir.Kernel, backend: Backend, options: Options, size_limit: int, progress: Progress
-) -> ir.Kernel:
-    """Return the kernel with each loop nest rewritten as best suits the back end's machine.
+class PlanSearch:
+    """The search for one nest's plan. It can be taken up again with a larger budget."""
 
-    The loops may take `size_limit` bundles in all, but a nest as written is allowed whatever it takes.
-    """
-    affine = AffineAnalysis(kernel)
-    sizes = typical_sizes(kernel)
-    scorer = Scorer(backend, options.objective, sizes)
-    shares = work_shares(kernel, list(find_nests(kernel.body)), sizes)
-    bundles_left = float(size_limit)
-    tuned: dict[ir.Loop, Nest] = {}
-    for root in sorted(shares, key=shares.__getitem__):  # what the cold nests leave goes to the hot ones
-        progress(f"choosing how to unroll the loop at line {root.span.line}")
-        nest = extract_nest(root, affine)
-        budget = HEURISTICS.budgets[options.effort].share(shares[root])
-        nests_left = len(shares) - len(tuned)
-        search = _Search(nest.kernel, scorer, options, budget, bundles_left / nests_left)
-        best = search.run()
-        tuned[root] = evolve(nest, kernel=_add_notes(best.kernel, search.describe(best.plan)))
-        bundles_left -= scorer.likely_cost(best).size
-    return splice_nests(kernel, tuned)
-
-
-class _Search:
-    """The search for one nest's plan."""
-
-    def __init__(
-        self, nest: ir.Kernel, scorer: Scorer, options: Options, budget: TuningBudget, size_limit: float
-    ) -> None:
+    def __init__(self, nest: ir.Kernel, scorer: Scorer, options: Options, size_limit: float) -> None:
         self.rewriter = Rewriter(nest, options.fast_math)
         self.scorer = scorer
         self.options = options
-        self.budget = budget
+        self.budget = TuningBudget(0, 0, 0, 0)
         self.size_limit = size_limit
         self.candidates: dict[ir.Kernel, Candidate] = {}
-        self.likely_scores: dict[Candidate, float] = {}  # of each candidate that fits
-        self.actual_scores: dict[Candidate, float] = {}  # of each that was scheduled; infinite if that failed
+        self.likely_costs: dict[Candidate, Cost] = {}
+        self.likely_scores: dict[Candidate, float] = {}
+        self.actual_costs: dict[
+            Candidate, Cost | None
+        ] = {}  # of each that was scheduled; None if that failed
         self.expanded: set[Candidate] = set()  # those whose neighbours have been considered
         self.spent_estimating: Counter[RewritePlan] = Counter()  # by shape
         self.spent_scheduling = 0.0
         self.start = self._candidate(RewritePlan(unroll=(options.unroll or 1, 1)))
 
-    def run(self) -> Candidate:
-        """Return the best candidate that the budget lets the search find."""
-        if not self.options.pipeline or self.options.unroll == 1:
-            return self.start
+    def explore(self, budget: TuningBudget) -> None:
+        """Estimate the plans that the budget allows."""
+        if not self.options.rewrites or budget.estimated <= self.budget.estimated:
+            return
+        self.budget = budget
+        self.expanded.clear()
         self._seed()
-        self._climb(lambda: min(self.likely_scores.values()))
-        if not self.budget.scheduled or len(self.likely_scores) == 1:
-            return self._ranking()[0]
-        self._schedule_finalists()
-        # Where the favourites fell short, the shapes that were left behind get their chance.
-        self._climb(lambda: self._best_score() / HEURISTICS.second_round_margin)
-        self._schedule_finalists()
-        if self._best_score() == math.inf:
-            return self.start
-        return min(self.actual_scores, key=self.actual_scores.__getitem__)
+        self._climb(lambda: self.likely_scores[self._ranking()[0]])
+
+    def estimates(self) -> list[Cost]:
+        """Return the likely cost of each candidate that fits, the best first."""
+        return [self.likely_costs[candidate] for candidate in self._ranking()]
+
+    def best_estimate(self, room: float) -> Cost:
+        """Return the likely cost of the best candidate within this many bundles, or else of the smallest."""
+        costs = self.estimates()
+        return next((cost for cost in costs if cost.size <= room), min(costs, key=lambda cost: cost.size))
+
+    def choose(self, room: float) -> tuple[RewritePlan, float]:
+        """Schedule the finalists that fit this many bundles. Return the best one's plan and likely size."""
+        self.size_limit = room
+        best = self._ranking()[0]
+        if self.budget.scheduled and len(self._ranking()) > 1:
+            self._schedule_finalists()
+            # Where the favourites fell short, the shapes that were left behind get their chance.
+            self._climb(lambda: self._best_score() / HEURISTICS.second_round_margin)
+            self._schedule_finalists()
+            best = min((self.start, *self.actual_costs), key=self._actual_score)
+        return best.plan, self.likely_costs[best].size
 
     def describe(self, plan: RewritePlan) -> list[str]:
         """Return a note on each step of the plan, with its gain over those before it by the lower bounds."""
@@ -102,11 +88,19 @@ class _Search:
     def _cycles_at_bounds(self, plan: RewritePlan) -> float:
         return max(1, self.scorer.cost_at_bounds(self._candidate(plan)).cycles)
 
+    def _fits(self, candidate: Candidate, cost: Cost) -> bool:
+        return cost.size <= self.size_limit or candidate is self.start
+
     def _ranking(self) -> list[Candidate]:
-        return sorted(self.likely_scores, key=self.likely_scores.__getitem__)
+        fitting = [candidate for candidate, cost in self.likely_costs.items() if self._fits(candidate, cost)]
+        return sorted(fitting, key=self.likely_scores.__getitem__)
+
+    def _actual_score(self, candidate: Candidate) -> float:
+        cost = self.actual_costs.get(candidate)
+        return self.scorer.score(candidate, cost) if cost and self._fits(candidate, cost) else math.inf
 
     def _best_score(self) -> float:
-        return min(self.actual_scores.values(), default=math.inf)
+        return min(map(self._actual_score, self.actual_costs), default=math.inf)
 
     # Estimating
 
@@ -175,10 +169,8 @@ class _Search:
         if kernel not in self.candidates:
             self.spent_estimating[plan.shape] += ir.count_nodes(kernel.body)
             candidate = self.candidates[kernel] = self.scorer.make_candidate(plan, kernel)
-            cost = self.scorer.likely_cost(candidate)
-            is_start = not self.likely_scores
-            if cost.size <= self.size_limit or is_start:
-                self.likely_scores[candidate] = self.scorer.score(candidate, cost)
+            cost = self.likely_costs[candidate] = self.scorer.likely_cost(candidate)
+            self.likely_scores[candidate] = self.scorer.score(candidate, cost)
         return self.candidates[kernel]
 
     # Scheduling
@@ -198,29 +190,18 @@ class _Search:
         """Return whether a candidate with the same estimate, and so much the same code, has a schedule."""
         estimate = self.likely_scores[candidate]
         return any(
-            score < math.inf and self.likely_scores[other] == estimate
-            for other, score in self.actual_scores.items()
+            self.likely_scores[other] == estimate and self._actual_score(other) < math.inf
+            for other in self.actual_costs
         )
 
     def _schedule(self, candidate: Candidate) -> float:
         """Schedule the candidate if it might win, and return what that takes from the budget."""
-        if candidate in self.actual_scores or self.likely_scores[candidate] >= self._best_score():
+        if candidate in self.actual_costs or self.likely_scores[candidate] >= self._best_score():
             return 0
-        cost = self.scorer.scheduled_cost(candidate, self._best_score())
-        if cost is not None and (cost.size <= self.size_limit or candidate is self.start):
-            self.actual_scores[candidate] = self.scorer.score(candidate, cost)
-        else:
-            self.actual_scores[candidate] = math.inf
+        self.actual_costs[candidate] = self.scorer.scheduled_cost(candidate, self._best_score())
         # One long loop may end the budget, but it leaves the quick ones their allowance.
         return min(candidate.operations + HEURISTICS.trivial_operations, self.budget.scheduled + 1)
 
 
 def _longest_body(kernel: ir.Kernel) -> int:
     return max((len(loop.body) for loop in ir.loops(kernel.body) if ir.is_innermost(loop)), default=0)
-
-
-def _add_notes(kernel: ir.Kernel, notes: list[str]) -> ir.Kernel:
-    def annotate(loop: ir.Loop) -> ir.Loop:
-        return loop.with_notes(*notes) if ir.is_hot_innermost(loop) else loop
-
-    return evolve(kernel, body=ir.map_loops(kernel.body, annotate))

@@ -12,7 +12,7 @@ from lang.middle import ir
 
 
 def structural_key(kernel: ir.Kernel) -> Hashable:
-    """Return the key. It is meant for comparing versions of one kernel, which share their arrays."""
+    """Return the key. It is meant for comparing versions of one kernel, so it knows arrays by name."""
     numbers: dict[ir.Value, Hashable] = {value: name for name, value in kernel.scalars.items()}
 
     def number(operands: Iterable[ir.Operand]) -> tuple[Hashable, ...]:
@@ -32,7 +32,7 @@ def structural_key(kernel: ir.Kernel) -> Hashable:
         lengths = tuple(map(len, ir.child_bodies(node)))
         nodes.append((type(node).__name__, _attributes(node), defined, number(ir.operands(node)), lengths))
     result = None if kernel.result is None else number([kernel.result])
-    return kernel.arrays, tuple(nodes), result
+    return tuple(nodes), result
 
 
 def _attributes(node: ir.Node) -> Hashable:
@@ -40,9 +40,9 @@ def _attributes(node: ir.Node) -> Hashable:
     if isinstance(node, ir.Op):
         return node.opcode
     if isinstance(node, ir.Load | ir.Store):
-        return node.place.array
+        return node.place.array.name, node.place.array.element
     if isinstance(node, ir.Loop):
         return node.span.line, node.info.is_remainder, node.info.notes
     if isinstance(node, ir.Intrinsic):
-        return node.opcode, tuple(region.place.array for region in node.regions)
+        return node.opcode, tuple(region.place.array.name for region in node.regions)
     return None

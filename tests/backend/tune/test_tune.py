@@ -36,7 +36,7 @@ def rate(compilation):
 def test_nests_rewritten_on_their_own_fit_back_in(seed):
     kernel = optimise(lowered(random_kernel(seed)))
     plan, affine = RewritePlan(True, seed % 2, 1, 2, 64, 16, True, 1, (2, 2)), AffineAnalysis(kernel)
-    nests = {root: extract_nest(root, affine) for root in find_nests(kernel.body)}
+    nests = {(root,): extract_nest((root,), affine) for root in find_nests(kernel.body)}
     tuned = {
         root: evolve(nest, kernel=Rewriter(nest.kernel, False).rewrite(plan)) for root, nest in nests.items()
     }

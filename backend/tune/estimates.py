@@ -1,0 +1,117 @@
+"""Estimates a whole call as it will be once each nest is tuned, and shares the instruction memory among them.
+
+The memory is shared by the greedy rule for the multiple-choice knapsack problem (Sinha and Zoltners, 1979).
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+
+from attrs import evolve, frozen
+
+from backend.cost_model import Cost
+from backend.interface import Backend
+from backend.options import Options, Progress
+from backend.tune.heuristics import HEURISTICS
+from backend.tune.nests import Nest, count_entries, extract_nest, find_nests, without_nests, work_shares
+from backend.tune.scoring import Scorer
+from backend.tune.search import PlanSearch
+from lang.middle import ir
+from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.structural_key import structural_key
+from lang.middle.analysis.trip_counts import DryRun, TypicalSizes
+
+
+@frozen(eq=False)
+class PlacedNest:
+    """A nest, with its place in a kernel and the search for its plan."""
+
+    root: ir.Loop
+    nest: Nest
+    entries: float  # in one call
+    search: PlanSearch
+
+
+@frozen
+class CallEstimate:
+    """What one call will probably take."""
+
+    measure: float  # cycles, or energy
+    size: float  # in bundles
+    parts: Mapping[PlanSearch, float]  # of the measure, by nest
+
+
+class Estimator:
+    """Explores the nests of each form of one kernel. Nests that are the same code share a search."""
+
+    def __init__(
+        self, backend: Backend, options: Options, sizes: TypicalSizes, room: int, progress: Progress
+    ) -> None:
+        self._backend = backend
+        self._options = options
+        self._sizes = sizes
+        self._room = room
+        self._progress = progress
+        self._searches: dict[Hashable, PlanSearch] = {}
+
+    @property
+    def spent(self) -> float:
+        """Return the operations of all the candidates that have been estimated."""
+        return sum(search.spent_estimating.total() for search in self._searches.values())
+
+    def explore(self, kernel: ir.Kernel, *, thoroughly: bool) -> list[PlacedNest]:
+        """Return the kernel's nests, coldest first, with estimates of their plans. None is scheduled yet."""
+        affine = AffineAnalysis(kernel)
+        dry_run = DryRun(kernel, self._sizes)
+        entries, shares = count_entries(kernel, self._sizes), work_shares(kernel, self._sizes)
+        placed = []
+        for root in sorted(find_nests(kernel.body), key=shares.__getitem__):
+            self._progress(f"choosing how to unroll the loop at line {root.span.line}")
+            nest = extract_nest((root,), affine)
+            search = self._search_for(nest, dry_run)
+            budget = HEURISTICS.budgets[self._options.effort].share(shares[root])
+            search.explore(budget if thoroughly else budget.glance())
+            placed.append(PlacedNest(root, nest, entries[root], search))
+        return placed
+
+    def estimate(self, kernel: ir.Kernel) -> CallEstimate:
+        """Return what a call will take, from a short search for each nest's plan."""
+        nests = self.explore(kernel, thoroughly=False)
+        scorer = Scorer(self._backend, self._options, self._sizes)
+        between = scorer.unpipelined_cost(without_nests(kernel, [placed.root for placed in nests]))
+        size = between.size
+        parts: Counter[PlanSearch] = Counter()
+        for placed, room in zip(nests, share_room(nests, self._room - between.size), strict=True):
+            cost = placed.search.best_estimate(room)
+            parts[placed.search] += round(placed.entries * scorer.measure(cost))
+            size += cost.size
+        return CallEstimate(scorer.measure(between) + parts.total(), size, parts)
+
+    def _search_for(self, nest: Nest, dry_run: DryRun) -> PlanSearch:
+        parameters = dict(self._sizes.parameters)
+        for name, stand_in in nest.kernel.scalars.items():
+            if stand_in in nest.inputs and (usual := dry_run.usual_value(nest.inputs[stand_in])) is not None:
+                parameters[name] = usual
+        key = structural_key(nest.kernel), tuple(parameters.items())
+        if key not in self._searches:
+            scorer = Scorer(self._backend, self._options, evolve(self._sizes, parameters=parameters))
+            self._searches[key] = PlanSearch(nest.kernel, scorer, self._options, self._room)
+        return self._searches[key]
+
+
+def share_room(nests: Sequence[PlacedNest], room: float) -> list[float]:
+    """Return the bundles for each nest. While they are too many, the one that loses least gives some up."""
+    chosen = [placed.search.best_estimate(room) for placed in nests]
+    while sum(cost.size for cost in chosen) > room:
+        offers: list[tuple[float, int, Cost]] = []
+        for position, (placed, cost) in enumerate(zip(nests, chosen, strict=True)):
+            for smaller in placed.search.estimates():
+                if smaller.size < cost.size:
+                    loss = placed.entries * (smaller.cycles - cost.cycles) / (cost.size - smaller.size)
+                    offers.append((loss, position, smaller))
+        if not offers:
+            break
+        _, position, smaller = min(offers, key=lambda offer: offer[0])
+        chosen[position] = smaller
+    return [cost.size for cost in chosen]
