@@ -27,7 +27,8 @@ from isa.load import builtin_names, load_machine, load_released
 from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.middle.opcodes import round_f32
-from lang.signature import Element, Parameter, Role, Signature
+from lang.promises import names_in
+from lang.signature import Element, Parameter, Promise, Role, Signature
 from lang.types import Number
 
 _FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)", re.IGNORECASE)
@@ -104,6 +105,7 @@ class DirectiveReader:
             "format": self._format,
             "target": self._target,
             "kernel": self._kernel,
+            "assume": self._assume,
             "cores": self._cores,
             "result": self._result,
             "const": self._const,
@@ -182,6 +184,23 @@ class DirectiveReader:
                 line.require(",")
         returns = self._element(line, _SCALAR_TYPES) if line.take("->") else None
         self.signature = Signature(name, tuple(parameters.values()), returns)
+
+    def _assume(self, line: LineScanner) -> None:
+        if "kernel" not in self.seen:
+            raise Diagnostic("`.assume` must follow `.kernel`", line.span(0, 2))
+        span = line.span(line.at)
+        condition = line.name("a condition in quotes")
+        origin = line.name("a place in quotes") if line.take(",") else ""
+        try:
+            names = names_in(condition)
+        except Diagnostic as problem:
+            raise Diagnostic(f"this is not a condition: {problem.message}", span) from None
+        scalars = [parameter.name for parameter in self.signature.parameters if not parameter.sizes]
+        for name in names:
+            if name not in scalars:
+                raise Diagnostic(f"`.kernel` has no scalar `{name}`", span, suggestion(name, scalars))
+        promises = (*self.signature.promises, Promise(condition, origin, span))
+        self.signature = evolve(self.signature, promises=promises)
 
     def _parameter(self, line: LineScanner) -> Parameter:
         start = line.at

@@ -120,6 +120,9 @@ def format_directives(program: Program, output: str | None = None) -> Iterator[s
     else:
         yield f".target {json.dumps(_isa_path(machine, output))} {machine.fingerprint}"
     yield f".kernel {_format_signature(program.signature)}"
+    for promise in program.signature.promises:
+        origin = f", {json.dumps(promise.origin)}" if promise.origin else ""
+        yield f".assume {json.dumps(promise.condition)}{origin}"
     if program.cores > 1:
         yield f".cores {program.cores}"
     for array in program.arrays:

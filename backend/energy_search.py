@@ -41,8 +41,7 @@ def _cases(simulator: Simulator) -> Iterator[Values]:
         with suppress(Diagnostic):
             shapes = (shape_of(parameter, dict.fromkeys(sizing, size)) for parameter in signature.parameters)
             if sum(map(math.prod, shapes)) <= MOST_ELEMENTS:
-                settings = dict.fromkeys(sizing, str(size))
-                case = seeded_case(signature, settings, 0, lambda x: simulator.run(x, max_cycles=MOST_CYCLES))
+                case = seeded_case(signature, {}, 0, lambda x: simulator.run(x, max_cycles=MOST_CYCLES), size)
                 yield case.inputs
 
 

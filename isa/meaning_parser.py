@@ -188,6 +188,8 @@ class _MeaningParser:
                 return Apply("pair", (Ref(name, 0), Ref(name, 1)))
             case syntax.Name() | syntax.Index():
                 return self.ref(node)
+            case syntax.Slice():
+                raise Diagnostic("a meaning has no slices", node.span)
             case syntax.Call("core", ()):
                 return CoreIndex()
             case syntax.Operator("-", (syntax.Number(int(value)),)) if value <= I32.mask:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pygments.lexer import RegexLexer, bygroups, words
-from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, Whitespace
+from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
 from lang.signature import Element
 
-_KEYWORDS = ["for", "in", "step", "unroll", "if", "else", "break", "return"]
+_KEYWORDS = ["for", "in", "step", "unroll", "if", "else", "while", "break", "continue", "return"]
 _DECLARATIONS = ["const", "let", "var", "out", "inout", "scratch"]
 
 
@@ -22,6 +22,9 @@ class KernelLexer(RegexLexer):
         "root": [
             (r"\s+", Whitespace),
             (r"(#|//).*", Comment.Single),
+            (r'"[^"\n]*"', String.Double),
+            (r'import(?=\s*")', Keyword.Namespace),
+            (r"assume(?=\s*\()", Keyword),
             (r"(kernel|fn)(\s+)(\w+)", bygroups(Keyword.Declaration, Whitespace, Name.Function)),
             (words(_KEYWORDS, suffix=r"\b"), Keyword),
             (words(_DECLARATIONS, suffix=r"\b"), Keyword.Declaration),

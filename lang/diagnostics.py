@@ -21,6 +21,7 @@ class Source:
 
     name: str
     text: str = field(repr=False)
+    imported_as: str = ""  # if a kernel's file imports this one, the path from there
 
     def line(self, number: int) -> str:
         """Return a line by its number from 1, or nothing if there is no such line."""
@@ -49,6 +50,11 @@ class Span:
     def text(self) -> str:
         return self.source.line(self.line)[self.column - 1 : self.column - 1 + self.length]
 
+    @property
+    def place(self) -> str:
+        """Return the line as a sentence names it: `line 3`, or in an imported file `line 3 of lib/dot.k`."""
+        return describe_line(self.line, self.source.imported_as)
+
     def excerpt(self) -> list[str]:
         """Return the line, cut to fit a terminal, over carets that mark the span."""
         line = self.source.line(self.line)
@@ -61,6 +67,11 @@ class Span:
             f"  {gutter} | {shown}".rstrip(),
             f"  {' ' * len(gutter)} | {' ' * _width(shown[:at])}{carets}",
         ]
+
+
+def describe_line(line: int, imported_as: str) -> str:
+    """Return the words for a line of the kernel's own file or, if it has that name, of an imported one."""
+    return f"line {line} of {imported_as}" if imported_as else f"line {line}"
 
 
 @frozen

@@ -9,10 +9,18 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from lang.diagnostics import Diagnostic, Source
 
 MAX_TEXT_BYTES = 4 << 20
+
+
+class NamedFile(NamedTuple):
+    """A file that a kernel imports or reads a table from."""
+
+    real_path: str  # the same by whichever path it is reached
+    data: bytes
 
 
 def read_bytes(path: str | Path, limit: int = MAX_TEXT_BYTES) -> bytes:

@@ -15,6 +15,7 @@ from lang import typed
 from lang.arithmetic import ArithmeticFault, Meaning, meaning, narrowing
 from lang.diagnostics import Diagnostic, LimitExceeded, Span
 from lang.limits import MAX_STEPS, deep_recursion
+from lang.promises import BrokenPromise, describe_scalars
 from lang.signature import Element, Role, Values
 from lang.types import I32, Number, Type
 
@@ -117,7 +118,21 @@ class _Interpreter:
                 return lambda: _Jump("return", result())
             case typed.While():
                 return self.while_loop(node)
+            case typed.Assume():
+                return self.assume(node)
         return self.invoke(node)
+
+    def assume(self, node: typed.Assume) -> Code:
+        test = self.expression(node.condition)
+        reads = (part for part in typed.walk(node.condition) if isinstance(part, typed.Read))
+        variables = [read.variable for read in reads if not read.type.shape]
+
+        def run() -> None:
+            if not test():
+                scalars = {variable.name: self.values[variable] for variable in variables}
+                raise BrokenPromise(f"this promise is broken{describe_scalars(scalars)}", node.span)
+
+        return run
 
     def declare_array(self, node: typed.DeclareArray) -> Code:
         shape = typed.constant_shape(node.array.sizes) or ()
@@ -231,14 +246,32 @@ class _Interpreter:
     def row(self, view: typed.View) -> Callable[[], _Row]:
         place = self.place(view)
         rank = len(view.subscripts)
-        return lambda: _Row(*place(), self.values[view.array].shape[rank:])  # type: ignore[call-arg]
+
+        def whole() -> _Row:
+            data, start = place()
+            return _Row(data, start, self.values[view.array].shape[rank:])
+
+        if view.cut is None:
+            return whole
+        low, high = self.expression(view.cut.start), self.expression(view.cut.end)
+
+        def sliced() -> _Row:
+            data, start, (size, *rest) = whole()
+            first, end = low(), high()
+            if end < first:
+                raise Diagnostic(f"the slice {first}..{end} ends before it starts", view.span)
+            if first < 0 or end > size:
+                raise _range_error(f"the slice {first}..{end}", f"`{view.array.name}`", size, view.span)
+            return _Row(data, start + first * math.prod(rest), (end - first, *rest))
+
+        return sliced
 
     def places(self, node: typed.Slice) -> Code:
         """Return code that gives the array's storage, and the position of each element of the slice."""
         row = self.row(node.view)
         lengths = node.type.shape
         starts = [self.expression(start) for start in node.starts]
-        name = f"`{node.view.array.name}`"
+        name = f"`{node.view.span.text if node.view.cut else node.view.array.name}`"
 
         def run() -> tuple[list[Any], list[int]]:
             data, base, shape = row()
@@ -352,21 +385,32 @@ class _Interpreter:
         arrays = []
         for parameter, arg in zip(node.helper.parameters, node.args, strict=True):
             if isinstance(parameter, typed.Array):
-                assert isinstance(arg, typed.View)
-                args.append(self.row(arg))
+                args.append(self.array_argument(arg))
                 arrays.append((parameter, [self.expression(size) for size in parameter.sizes], arg.span))
             else:
                 args.append(self.expression(arg))
         body = self.function(node.helper)
         values = self.values
 
-        def run() -> Any:
-            values.update(zip(node.helper.parameters, [arg() for arg in args], strict=True))
+        def call(given: list[Any]) -> Any:
+            values.update(zip(node.helper.parameters, given, strict=True))
             for array, sizes, span in arrays:
                 values[array] = _pass_row(values[array], tuple(size() for size in sizes), array.name, span)
             return body()
 
-        return run
+        def call_for_each() -> list[Any]:
+            given = [arg() for arg in args]
+            count = math.prod(node.each)
+            self.count_steps(count, node.span)
+            return [call([arg[k] if isinstance(arg, list) else arg for arg in given]) for k in range(count)]
+
+        return call_for_each if node.each else lambda: call([arg() for arg in args])
+
+    def array_argument(self, node: typed.Expression) -> Callable[[], _Row]:
+        if isinstance(node, typed.View):
+            return self.row(node)
+        value = self.expression(node)
+        return lambda: _Row(value(), 0, node.type.shape)
 
 
 def _meaning(name: str, arity: int, operand_type: Type) -> Meaning:

@@ -7,7 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-MAX_TOKENS = 100_000
+MAX_TOKENS = 100_000  # in one file
+MAX_FILES = 1_000  # that one program imports or reads tables from
 MAX_BRACKET_DEPTH = 100
 MAX_TREE_DEPTH = 2_000  # of operators and statements, with helpers inlined; `a + b + c` is two deep
 MAX_LOOP_DEPTH = 16

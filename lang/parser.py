@@ -23,28 +23,30 @@ from lang.cache import cached
 from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.limits import MAX_BRACKET_DEPTH, MAX_TOKENS
 from lang.signature import Role
-from lang.soft_keywords import mark_loop_keywords
+from lang.soft_keywords import mark_soft_keywords
 from lang.types import I64
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _KEYWORDS = ("const", "fn", "kernel", "let", "var", "for", "unroll", "break", "return", "if", "else")
 _ROUGH_TOKEN = re.compile(r"(?:#|//).*|(\w+|\S)")  # enough to count them without parsing
+_STRINGS = 'the only strings are paths in double quotes, as in `import "lib.k"` and `= file("w.npy")`'
 _MAX_DIGITS = 100  # a longer literal is refused before Python spends time on converting it
 _MAX_CHOICES = 6  # of the tokens that a message lists as expected
 _INTEGER = re.compile(r"0|[1-9][0-9]*|0[xX][0-9a-fA-F]+")
 _FLOAT = re.compile(r"[0-9]+(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)")
 
 
-def parse(source: Source) -> tuple[syntax.Item, ...]:
-    """Return the constants, helpers and kernels of a file."""
+def parse(source: Source) -> tuple[syntax.Item | syntax.Import, ...]:
+    """Return the imports, constants, helpers and kernels of a file."""
     if directive := re.search(r"^[ \t]*(\.target)\b", source.text, re.MULTILINE):
         hint = "`kc sim`, `kc asm` and `kc pipeline` take assembly"
         raise Diagnostic("this looks like assembly, not a kernel", source.span_at(directive.start(1)), hint)
     tokens = (found for found in _ROUGH_TOKEN.finditer(source.text) if found[1])
     if excess := next(islice(tokens, MAX_TOKENS, None), None):
         message = f"the file is longer than the limit of {MAX_TOKENS:,} tokens"
-        raise Diagnostic(message, source.span_at(excess.start()), "pass a large table as a parameter")
-    return cast(tuple[syntax.Item, ...], _Parser(source.text, Span(source, 1)).run("file"))
+        hint = 'read a large table from a NumPy file: `const W: i8[64][64] = file("w.npy")`'
+        raise Diagnostic(message, source.span_at(excess.start()), hint)
+    return cast(tuple[syntax.Item | syntax.Import, ...], _Parser(source.text, Span(source, 1)).run("file"))
 
 
 def parse_statements(text: str, at: Span) -> syntax.Block:
@@ -77,7 +79,7 @@ class _Parser:
     def run(self, start: str) -> object:
         parser: Any = _grammar().parse_interactive(self.text, start=start)
         try:
-            for token in self._drop_newlines(mark_loop_keywords(parser.lexer_thread.lex(None))):
+            for token in self._drop_newlines(mark_soft_keywords(parser.lexer_thread.lex(None))):
                 parser.feed_token(token)
                 self._track(token)
             return _TreeBuilder(self).transform(parser.feed_eof())
@@ -128,7 +130,7 @@ class _Parser:
         if character == ".":
             hint = "write an f32 with digits on both sides, as in `0.5`, and a range as `0..n`"
         elif character in "\"'":
-            hint = "there are no strings, and a table's entries are written in the file, as in `[1, 2]`"
+            hint = _STRINGS
         elif not character.isascii():
             hint = "outside comments, only ASCII is allowed"
         return Diagnostic(f"unexpected {shown}", self._span(problem.line, problem.column), hint)
@@ -168,7 +170,11 @@ class _Parser:
         first = statement[0]
         # `switch (c) {` reads as a call until its brace. Other statements may use the word as a name.
         reads_as_call = token == "{" and statement[1:2] == ["("]
-        if first in unsupported.STATEMENTS and (len(statement) <= 2 or reads_as_call):
+        if (
+            first.type == "NAME"
+            and first in unsupported.STATEMENTS
+            and (len(statement) <= 2 or reads_as_call)
+        ):
             return Diagnostic(f"`{first}` is not a keyword", self.span(first), unsupported.STATEMENTS[first])
         for word in statement[-2:]:
             if word in unsupported.OPERATORS:
@@ -182,7 +188,7 @@ class _Parser:
 
     def _describe_expected(self, expected: set[str]) -> str:
         """Say in a few words what the grammar would take next."""
-        for terminal, words in (("KERNEL", "`kernel`, `fn` or `const`"), ("LET", "a statement")):
+        for terminal, words in (("KERNEL", "`kernel`, `fn`, `const` or `import`"), ("LET", "a statement")):
             if terminal in expected:
                 return words
         if "NAME" in expected:
@@ -203,9 +209,15 @@ def _foreign_syntax_hint(last: Token, token: Token, rest: str, opener: Token | N
     """Return how to write it here, if the mistake is another language's way of writing something."""
     if (last, token) in (("for", "("), ("..", "=")):
         return "write `for i in 0..n`, which stops before n"
-    if token == ".." and opener == "[":
-        return "there are no slices: give a position and a length, as in `VLOAD(x, start, 4)`"
-    if token in ("const", "fn", "kernel") and opener == "{":
+    if opener == "[" and (last, token) in (("[", ".."), ("..", "]")):
+        return "a slice has both its ends, as in `x[0..n]`"
+    if opener == "[" and token == ":":
+        return "write a slice as `x[a..b]`"
+    if opener == "[" and token == "..":
+        return "a slice cannot be assigned: write `VSTORE(x[a..b], v)`"
+    if token.type == "STRING":
+        return _STRINGS
+    if token in ("const", "fn", "kernel", "import") and opener == "{":
         return f"`{token}` stands only outside functions; is a `}}` missing before it?"
     if token in ("let", "var") and opener is None:
         return "outside a function, write `const`"
@@ -246,6 +258,17 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
 
     def constant(self, *parts: Any) -> syntax.Constant:
         return syntax.Constant(*parts)
+
+    def use(self, _: Token, path: syntax.Path) -> syntax.Import:
+        return syntax.Import(path)
+
+    def table_file(self, name: syntax.Name, path: syntax.Path) -> syntax.Path:
+        if name.name != "file":
+            raise Diagnostic(f"`{name.name}` does not take a path", name.span, 'write `file("w.npy")`')
+        return path
+
+    def path(self, token: Token) -> syntax.Path:
+        return syntax.Path(token[1:-1], self._span(token))
 
     def function(self, keyword: Token, name: syntax.Name, *parts: Any) -> syntax.Function:
         return syntax.Function(name, keyword == "kernel", *parts)
@@ -311,6 +334,10 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
 
     def index(self, base: syntax.Expression, index: syntax.Expression, bracket: Token) -> syntax.Index:
         return syntax.Index(base, index, _join(base.span, self._span(bracket)))
+
+    def slice(self, base: syntax.Expression, *parts: Any) -> syntax.Slice:
+        start, end, bracket = parts
+        return syntax.Slice(base, start, end, _join(base.span, self._span(bracket)))
 
     def call(self, name: syntax.Name, *parts: Any) -> syntax.Call:
         return syntax.Call(name.name, parts[:-1], _join(name.span, self._span(parts[-1])))

@@ -11,6 +11,7 @@ from typing import Any
 from lang.arithmetic import single
 from lang.diagnostics import Diagnostic, LimitExceeded, suggestion
 from lang.inputs import Case, checked_inputs
+from lang.promises import keep_promises
 from lang.signature import Element, Parameter, Role, Signature, Values
 from lang.sizes import shape_of, sizing_scalars
 from lang.types import Number
@@ -27,12 +28,13 @@ def seeded_case(
     settings: Mapping[str, str],
     seed: int,
     attempt: Callable[[Values], object] = lambda inputs: None,
+    size: int | None = None,
 ) -> Case:
-    """Return made-up inputs, with the scalars in `settings` fixed.
+    """Return made-up inputs, with the scalars in `settings` fixed, and those that size arrays near `size`.
 
     For as long as `attempt` refuses them with a `Diagnostic`, they are made again from a narrower range.
     """
-    scalars = seeded_scalars(signature, settings, seed)
+    scalars = seeded_scalars(signature, settings, seed, size)
     refusals = []
     for limits in _RANGES:
         rng = random.Random(seed)
@@ -49,8 +51,13 @@ def seeded_case(
     raise Diagnostic(refusals[0].message, refusals[0].span, hint) if signature.parameters else refusals[0]
 
 
-def seeded_scalars(signature: Signature, settings: Mapping[str, str], seed: int) -> dict[str, Number]:
-    """Return a value for each scalar: as set, or a modest size if it sizes an array, or a small number."""
+def seeded_scalars(
+    signature: Signature, settings: Mapping[str, str], seed: int, size: int | None = None
+) -> dict[str, Number]:
+    """Return a value for each scalar: as set, or a modest size if it sizes an array, or a small number.
+
+    One that is not set moves as far as it must to keep the kernel's promises.
+    """
     rng = random.Random(seed)
     parameters = {p.name: p for p in signature.parameters if not p.sizes}
     for name in settings:
@@ -66,12 +73,17 @@ def seeded_scalars(signature: Signature, settings: Mapping[str, str], seed: int)
         checked = checked_inputs(Signature(signature.name, tuple(parameters.values())), values)
         return {name: value for name, value in checked.items() if not isinstance(value, list)}
 
+    wanted = scalars_for(size or _modest_size(signature, scalars_for))
+    return keep_promises(signature, wanted, fixed=settings)
+
+
+def _modest_size(signature: Signature, scalars_for: Callable[[int], dict[str, Number]]) -> int:
     totals = {}
     for size in _SIZES:
         with suppress(Diagnostic):
             totals[size] = sum(math.prod(shape_of(p, scalars_for(size))) for p in signature.parameters)
     enough = _MODEST_ELEMENTS + 2 * min(totals.values(), default=0)
-    return scalars_for(next((size for size, total in totals.items() if total <= enough), _SIZES[0]))
+    return next((size for size, total in totals.items() if total <= enough), _SIZES[0])
 
 
 def _parse_setting(text: str) -> Any:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from enum import Enum
 
-from attrs import frozen
+from attrs import field, frozen
 
+from lang.diagnostics import Span
 from lang.types import I32, Kind, Type
 
 # Inputs or outputs by name, with each array as a flat list in row-major order.
@@ -87,9 +88,19 @@ class Parameter:
 
 
 @frozen
+class Promise:
+    """A condition on the scalar parameters that every call must meet, which comes from an `assume`."""
+
+    condition: str  # a kernel-language expression
+    origin: str = ""  # the file and line of the `assume`, as in `fir.k:3`
+    span: Span | None = field(default=None, eq=False, repr=False)  # in the source, or in the assembly
+
+
+@frozen
 class Signature:
-    """A kernel's name, parameters and result."""
+    """A kernel's name, parameters and result, and what its callers promise."""
 
     name: str
     parameters: tuple[Parameter, ...]
     returns: Element | None = None
+    promises: tuple[Promise, ...] = ()

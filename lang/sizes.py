@@ -20,8 +20,7 @@ def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, 
     shape = []
     for text in parameter.sizes:
         try:
-            with deep_recursion():
-                size, _ = _evaluate(_parse_size(text), scalars)
+            size = evaluate(text, scalars)
         except (ArithmeticFault, RecursionError) as fault:
             raise Diagnostic(f"the size of `{parameter.name}`, `{text}`, has no value: {fault}") from None
         if not isinstance(size, int) or size < 0:
@@ -41,8 +40,15 @@ def sizing_scalars(signature: Signature) -> list[Parameter]:
     return [p for p in signature.parameters if not p.sizes and p.name in names]
 
 
+def evaluate(text: str, scalars: Mapping[str, Number]) -> Number:
+    """Return the value of a size or a promise. Raise `ArithmeticFault` if it has none."""
+    with deep_recursion():
+        return _evaluate(parse_formula(text), scalars)[0]
+
+
 @lru_cache(maxsize=256)
-def _parse_size(text: str) -> syntax.Expression:
+def parse_formula(text: str) -> syntax.Expression:
+    """Parse a size or a promise, as a signature holds it."""
     from lang.parser import parse_expression  # here, so that lark is loaded only when it is needed
 
     return parse_expression(text, Span(Source("size", text), 1))

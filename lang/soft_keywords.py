@@ -1,4 +1,4 @@
-"""Tells `while` and `continue` from names that are spelt the same, by looking ahead."""
+"""Tells `while`, `continue` and `import` from names that are spelt the same, by looking ahead."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ _NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 _ENDS = ("_SEPARATOR", "RBRACE")
 
 
-def mark_loop_keywords(tokens: Iterator[Token]) -> Iterator[Token]:
-    """Yield the tokens, with `while` and `continue` as keywords wherever a name could not stand."""
+def mark_soft_keywords(tokens: Iterator[Token]) -> Iterator[Token]:
+    """Yield the tokens, with each of the three words as a keyword wherever a name could not stand."""
     depth = 0
     starts_statement = False
     while (token := next(tokens, None)) is not None:
@@ -20,6 +20,10 @@ def mark_loop_keywords(tokens: Iterator[Token]) -> Iterator[Token]:
             tokens, ahead = tee(tokens)
             if _begins_loop(ahead) if token == "while" else _ends_statement(next(ahead, None)):
                 token = token.update(type=token.upper())
+        elif token == "import":
+            tokens, ahead = tee(tokens)
+            if (following := next(ahead, None)) and following.type == "STRING":
+                token = token.update(type="IMPORT")
         depth += _NESTING.get(token, 0)
         starts_statement = depth == 0 and (token == "{" or token.type == "_SEPARATOR")
         yield token

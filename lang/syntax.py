@@ -37,6 +37,16 @@ class Index:
 
 
 @frozen(eq=False)
+class Slice:
+    """A part of an array's first dimension: `base[start..end]`."""
+
+    base: Expression
+    start: Expression
+    end: Expression
+    span: Span
+
+
+@frozen(eq=False)
 class Operator:
     """A unary or binary operator, or `?:`, told apart by the number of arguments."""
 
@@ -54,7 +64,7 @@ class Call:
     span: Span
 
 
-Expression = Number | Name | Index | Operator | Call
+Expression = Number | Name | Index | Slice | Operator | Call
 
 
 @frozen(eq=False)
@@ -151,12 +161,25 @@ class Entries:
 
 
 @frozen(eq=False)
+class Path:
+    """The name of another file, without its quotes."""
+
+    path: str
+    span: Span
+
+
+@frozen(eq=False)
+class Import:
+    file: Path
+
+
+@frozen(eq=False)
 class Constant:
     """A `const` item: a number or a table."""
 
     name: Name
     type: Type | None
-    value: Expression | Entries
+    value: Expression | Entries | Path
 
 
 @frozen(eq=False)

@@ -6,11 +6,12 @@ Expressions are evaluated left to right.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from attrs import field, frozen
 
 from lang.diagnostics import Span
+from lang.files import NamedFile
 from lang.signature import Element, Role, Signature
 from lang.types import I32, Number, Type
 
@@ -65,17 +66,33 @@ class Array:
 
 
 @frozen(eq=False)
+class Cut:
+    """The bounds of a slice, `[start..end]`."""
+
+    start: Expression
+    end: Expression
+    length: Expression  # a constant wherever the bounds show one; any other is never evaluated
+
+
+@frozen(eq=False)
 class View:
-    """An array, or the row or element of it that the subscripts pick."""
+    """An array, or the row or element of it that the subscripts pick, or a slice of the array or row."""
 
     array: Array
     subscripts: tuple[Expression, ...]
     span: Span
+    cut: Cut | None = None  # of the first dimension that has no subscript
 
     @property
     def sizes(self) -> tuple[Expression, ...]:
         """Return the sizes of the dimensions that have no subscript."""
-        return self.array.sizes[len(self.subscripts) :]
+        sizes = self.array.sizes[len(self.subscripts) :]
+        return (self.cut.length, *sizes[1:]) if self.cut else sizes
+
+    @property
+    def is_whole(self) -> bool:
+        """Return whether this is all of its array."""
+        return not self.subscripts and self.cut is None
 
     @property
     def type(self) -> ValueType:
@@ -153,15 +170,22 @@ class ExtractElement:
 
 @frozen(eq=False)
 class Invoke:
-    """A call of a helper. The argument for an array parameter is a `View` that is not loaded."""
+    """A call of a helper.
+
+    The argument for an array parameter is a `View` that is not loaded, or else a vector or matrix, which the
+    helper sees as an array that nothing writes. With an `each`, the arguments are evaluated once, and then
+    the helper is called for each element of those that are given to scalar parameters, in row-major order.
+    """
 
     helper: Function
     args: tuple[Expression, ...]
     span: Span
+    each: Shape = ()
 
     @property
     def type(self) -> ValueType:
-        return self.helper.result.type if self.helper.result else ValueType(I32)
+        result = self.helper.result.type if self.helper.result else ValueType(I32)
+        return ValueType(result.scalar, self.each) if self.each else result
 
 
 # As an expression, a `View` has all its subscripts and loads that element.
@@ -268,7 +292,16 @@ class Break:
     span: Span
 
 
-Statement = Let | Assign | DeclareArray | Store | For | If | While | Break | Continue | Return | Invoke
+@frozen(eq=False)
+class Assume:
+    """A promise that the condition holds whenever control comes here. Evaluating it stores nothing."""
+
+    condition: Expression
+    span: Span
+
+
+Jump = Break | Continue | Return
+Statement = Let | Assign | DeclareArray | Store | For | If | While | Jump | Invoke | Assume
 Block = tuple[Statement, ...]
 Node = Expression | Statement
 
@@ -283,6 +316,11 @@ class Function:
     result: Expression | None
     span: Span
 
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """Return the statements, and then the result if there is one."""
+        return (*self.body, self.result) if self.result else self.body
+
 
 @frozen(eq=False)
 class Kernel:
@@ -290,6 +328,7 @@ class Kernel:
 
     function: Function
     signature: Signature
+    files: Mapping[str, NamedFile] = field(factory=dict, repr=False)  # its imports and tables, by path
 
 
 def children(node: Node) -> tuple[Node, ...]:
@@ -298,7 +337,9 @@ def children(node: Node) -> tuple[Node, ...]:
         case Apply() | VectorCall() | Invoke():
             return node.args
         case View():
-            return node.subscripts
+            return (*node.subscripts, node.cut.start, node.cut.end) if node.cut else node.subscripts
+        case Assume():
+            return (node.condition,)
         case Slice():
             return (node.view, *node.starts)
         case ExtractElement():
@@ -328,6 +369,14 @@ def walk(*nodes: Node) -> Iterator[Node]:
         pending += reversed(children(node))
 
 
+def calls(function: Function) -> Iterator[Invoke]:
+    """Yield every call that the function makes, itself or through its helpers."""
+    for node in walk(*function.nodes):
+        if isinstance(node, Invoke):
+            yield node
+            yield from calls(node.helper)
+
+
 def written(*nodes: Node) -> list[Variable | Array]:
     """Return what the nodes assign or store to, directly or through helpers."""
     found: dict[Variable | Array, None] = {}
@@ -354,6 +403,12 @@ def continues(body: Block) -> bool:
         if isinstance(node, Continue) or (isinstance(node, If) and continues(node.then + node.otherwise)):
             return True
     return False
+
+
+def zeros(value_type: ValueType, span: Span) -> Expression:
+    """Return a scalar zero, or a vector or matrix of zeros."""
+    zero = Constant(value_type.scalar.number(0), ValueType(value_type.scalar), span)
+    return VectorCall("VSPLAT", (zero,), value_type, span) if value_type.shape else zero
 
 
 def constant_shape(sizes: Iterable[Expression]) -> Shape | None:

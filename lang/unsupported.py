@@ -8,7 +8,7 @@ from __future__ import annotations
 
 _LOOPS = "write `for i in 0..n` or `while condition`"
 _DECLARE = "write `var x = 0`, or `let x = 0` if it never changes"
-_ONE_FILE = "a file stands alone: copy the constants and helpers that it needs into it"
+_IMPORT = 'write `import "file.k"`, which brings in all of that file'
 
 # Words that would begin a statement or an item.
 STATEMENTS = {
@@ -16,8 +16,7 @@ STATEMENTS = {
     "loop": _LOOPS,
     "elif": "write `else if`",
     "switch": "write `if` and `else if`",
-    "import": _ONE_FILE,
-    "include": _ONE_FILE,
+    **dict.fromkeys(("import", "include", "use", "from"), _IMPORT),
     "def": "a helper starts with `fn`, and a kernel with `kernel`",
     **dict.fromkeys(("int", "float", "i32", "i64", "f32"), _DECLARE),
 }
@@ -36,5 +35,6 @@ NAMES = {
     "u32": "it is only a type of array elements, which load as the `i32` with the same bits",
     **dict.fromkeys(("f16", "f64", "double"), "the only floating-point type is `f32`"),
     **dict.fromkeys(("bool", "true", "false"), "a condition is an `i32`, and any value but 0 is true"),
-    "assume": "a kernel cannot make promises about its parameters: remove it",
+    "assert": "write `assume(condition)`, which the interpreter checks and the compiler relies on",
+    "file": 'it gives a table its entries, and its path is in quotes: `const W: i8[4] = file("w.npy")`',
 }

@@ -29,6 +29,7 @@ from isa.meaning import Load, Store
 from isa.model import WORD_BYTES, HazardPolicy, Machine, Register
 from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import bits_float
+from lang.promises import check_promises
 from lang.signature import Element, Role
 from lang.types import I32, Number
 
@@ -75,6 +76,7 @@ class Simulator:
         profile: bool = False,
     ) -> RunResult:
         """Run the program once. `inputs` holds every parameter, already checked, with arrays flat."""
+        check_promises(self.program.signature, inputs)
         program, layout = self.program, host.memory_map(self.program, inputs)
         host.check_fit(program, layout.regions, {})
         banks = [

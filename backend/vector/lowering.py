@@ -75,6 +75,14 @@ class VectorUnitLowering(VectorLowering):
         else:
             self._scalar.fill(target, self._to_memory(value), backward)
 
+    def map_elements(
+        self, args: Sequence[Tensor], result: ValueType, emit: Callable[[Sequence[Operand]], Operand]
+    ) -> Window:
+        span = self.build.span
+        args = [self._to_memory(arg) for arg in args]
+        self.build.span = span
+        return self._scalar.map_elements(args, result, emit)
+
     def _can_store(self, target: Window, rank: int) -> bool:
         """Return whether a result of this rank can get from its scratchpad to the target."""
         scratchpad = self.patterns.scratchpads.get(rank)

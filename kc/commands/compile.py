@@ -27,8 +27,9 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     # Start-up is most of a small compilation, so each view is imported only if it is asked for.
-    check_outputs([args.file, args.target], args.output, args.report, args.html)
-    built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr if args.json else sys.stdout)
+    kernel = compiling.kernel_from(args)
+    check_outputs([args.file, *kernel.files, args.target], args.output, args.report, args.html)
+    built = compiling.build_from(args, kernel, sys.stderr if args.json else sys.stdout)
     shows_listing = not (args.json or args.emit)
     needs_simulation = args.settings or args.report or args.html or args.json
     with progress() as tell:

@@ -82,16 +82,20 @@ def _points(space: list[Design], files: list[str], args: Namespace) -> list[Job 
     """Return, for each design and kernel, the job or the reason that there is none."""
     defines = flags.defines_from(args)
     sources = [read_source(file) for file in files]
-    signatures = [check(source, defines, args.kernel).signature for source in sources]
+    kernels = [check(source, defines, args.kernel) for source in sources]
+    check_outputs([path for kernel in kernels for path in kernel.files], args.csv, args.plot)
+    signatures = [kernel.signature for kernel in kernels]
     settings = flags.settings_for(signatures, args)
     each_options = flags.options_for(signatures, flags.options_from(args))
     points: list[Job | str] = []
     for design in space:
-        for source, values, options in zip(sources, settings, each_options, strict=True):
+        for source, kernel, values, options in zip(sources, kernels, settings, each_options, strict=True):
             if isinstance(design.machine, Diagnostic):
                 points.append(design.machine.message)
             else:
-                points.append(Job(source, args.kernel, defines, values, design.machine, options))
+                points.append(
+                    Job(source, args.kernel, defines, values, design.machine, options, kernel.files)
+                )
     return points
 
 

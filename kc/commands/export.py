@@ -27,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
     files = {str(Path(args.output, name)): content for name, content in _files(built, args).items()}
-    check_outputs([args.file, args.target, args.input], *files)
+    check_outputs([args.file, *built.kernel.files, args.target, args.input], *files)
     try:
         Path(args.output).mkdir(parents=True, exist_ok=True)
     except OSError as problem:

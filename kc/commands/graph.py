@@ -59,7 +59,9 @@ def _drawings(args: Namespace) -> list[Drawing]:
         return [draw_architecture(machine)]
     if not args.file:
         raise UsageError(f"--kind {args.kind} needs a kernel file")
-    built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
+    kernel = compiling.kernel_from(args)
+    check_outputs(list(kernel.files), args.output)
+    built = compiling.build_from(args, kernel, sys.stderr)
     loops = main_loops(built.compilation.generated)
     if not loops:
         hint = "--unroll 1 keeps short loops"

@@ -1,16 +1,17 @@
 """One point of a sweep, and the cache that lets an interrupted sweep resume.
 
-A job carries its kernel's text and its whole machine, so a worker needs none of the user's files.
+A job carries its kernel's text, imports, tables and machine, so a worker reads none of the user's files.
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import asdict, frozen
+from attrs import asdict, field, frozen
 
 from backend.options import Options
 from isa.model import Machine
@@ -18,7 +19,7 @@ from kc.build import build
 from kc.explore.identity import library_versions, source_digest
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
-from lang.files import read_bytes, write_whole
+from lang.files import NamedFile, read_bytes, write_whole
 
 
 @frozen
@@ -31,11 +32,13 @@ class Job:
     settings: dict[str, str]  # of the kernel's scalar parameters
     machine: Machine
     options: Options
+    files: Mapping[str, NamedFile] = field(factory=dict)  # what the kernel imports and reads tables from
 
     @property
     def key(self) -> str:
         """Return a hash of everything on which the figures depend."""
         inputs = [self.source.text, self.kernel, self.defines, self.settings, asdict(self.options)]
+        inputs += [hashlib.sha256(file.data).hexdigest() for file in self.files.values()]
         compiler = [source_digest(), library_versions()]
         return hashlib.sha256(json.dumps([compiler, self.machine.fingerprint, *inputs]).encode()).hexdigest()
 
@@ -55,7 +58,7 @@ JobResult = Figures | str  # or why there are none
 def evaluate(job: Job) -> JobResult:
     """Compile, simulate and check a job, and return its figures or why it failed."""
     try:
-        checked = check(job.source, job.defines, job.kernel)
+        checked = check(job.source, job.defines, job.kernel, job.files)
         built = build(checked, job.machine, job.options)
         outcome = built.run_checked(built.random_inputs(job.settings))
     except Diagnostic as problem:

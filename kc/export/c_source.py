@@ -14,7 +14,15 @@ from kc.export.c_names import escape_name, is_library_name, is_reserved, may_be_
 from kc.export.c_ranges import INT32
 from kc.export.c_runtime import runtime_definitions
 from kc.export.c_terms import ATOM, SUM, TYPES, Term, call, literal
-from kc.export.c_values import Entity, ExpressionWriter, c_type, is_fixed, tables_used, walk_function
+from kc.export.c_values import (
+    Elements,
+    Entity,
+    ExpressionWriter,
+    c_type,
+    is_fixed,
+    tables_used,
+    variable_elements,
+)
 from lang import typed
 from lang.diagnostics import Diagnostic
 from lang.limits import deep_recursion
@@ -44,11 +52,13 @@ def c_files(kernel: typed.Kernel) -> dict[str, str]:
 def _header(kernel: typed.Kernel) -> str:
     guard = f"KC_{kernel.function.name}_H"
     arrays = [_describe_array(parameter) for parameter in kernel.signature.parameters if parameter.sizes]
+    promises = [f" *   {promise.condition}" for promise in kernel.signature.promises]
     promise = f"Arrays are row-major, must not overlap, and must start on {ARRAY_ALIGNMENT}-byte boundaries."
     lines = [
         *("/* Written by kc. */", f"#ifndef {guard}", f"#define {guard}", "", "#include <stdint.h>", ""),
         *("#ifdef __cplusplus", 'extern "C" {', "#endif", ""),
         *([f"/* {promise}", " *", *arrays, " */"] if arrays else []),
+        *(["/* The caller promises:", *promises, " */"] if promises else []),
         _FunctionWriter({kernel.function: kernel.function.name}).declaration(kernel.function),
         *("", "#ifdef __cplusplus", "}", "#endif", "", "#endif", ""),
     ]
@@ -84,7 +94,7 @@ def _source(kernel: typed.Function) -> str:
 
 def _callees_first(function: typed.Function, found: dict[typed.Function, None]) -> list[typed.Function]:
     """Return the function and the helpers that it uses, each after those that it calls."""
-    for node in walk_function(function):
+    for node in typed.walk(*function.nodes):
         if isinstance(node, typed.Invoke) and node.helper not in found:
             _callees_first(node.helper, found)
     found[function] = None
@@ -93,7 +103,7 @@ def _callees_first(function: typed.Function, found: dict[typed.Function, None]) 
 
 def _passes_an_array_twice(function: typed.Function) -> bool:
     """Return whether some call gives a helper two rows of one array, which may be the same row."""
-    for node in walk_function(function):
+    for node in typed.walk(*function.nodes):
         if isinstance(node, typed.Invoke) and typed.written(node):
             rows = [arg.array for arg in node.args if isinstance(arg, typed.View) and arg.sizes]
             if len(set(rows)) < len(rows):
@@ -115,6 +125,7 @@ class _FunctionWriter(ExpressionWriter):
     def __init__(self, outer: dict[Entity, str], may_alias: bool = False) -> None:
         super().__init__(outer)
         self.may_alias = may_alias  # whether two array parameters can be the same memory
+        self.result: Elements | None = None  # where a helper puts the vector or matrix that it returns
 
     def declaration(self, kernel: typed.Function) -> str:
         """Return the header's line. It follows other headers, so a name that may be a macro is a comment."""
@@ -128,7 +139,10 @@ class _FunctionWriter(ExpressionWriter):
 
     def prototype(self, function: typed.Function, parameters: list[str]) -> str:
         """Return the head of the function, with a parameter to a line if it is too long for one."""
-        opening = f"{c_type(function.result.type) if function.result else 'void'} {self.names[function]}("
+        result = function.result
+        opening = (
+            f"{c_type(result.type) if result and not result.type.shape else 'void'} {self.names[function]}("
+        )
         one_line = len(opening) + sum(len(parameter) + 2 for parameter in parameters) <= _LINE_WIDTH
         comma = ", " if one_line else ",\n" + " " * len(opening)
         return f"{opening}{comma.join(parameters) or 'void'})"
@@ -137,6 +151,10 @@ class _FunctionWriter(ExpressionWriter):
         """Return the whole function. Only the kernel's arrays are promised to be apart and aligned."""
         qualifier = "__restrict " if is_kernel else ""
         parameters = [_parameter(p, qualifier, self.declare(p.name, p)) for p in function.parameters]
+        if function.result and function.result.type.shape:
+            name = self.declare("result")
+            self.result = variable_elements(name, function.result.type)
+            parameters.append(f"{c_type(function.result.type)} *{name}")
         head = ("" if is_kernel else "static ") + self.prototype(function, parameters)
         for array in function.parameters:
             if not isinstance(array, typed.Array):
@@ -149,7 +167,7 @@ class _FunctionWriter(ExpressionWriter):
                 self.write(f"{name} = ({_pointer(array)}){aligned};")
         self.statements(function.body)
         if function.result:
-            self.write(f"return {self.scalar(function.result)};")
+            self.statement(typed.Return(function.result, function.span))
         return "\n".join([head, "{", *self.lines, "}"])
 
     def statements(self, block: typed.Block) -> None:
@@ -194,12 +212,20 @@ class _FunctionWriter(ExpressionWriter):
                     self.statements(node.body)
             case typed.Continue():
                 self.write("continue;")
+            case typed.Return(result) if result and self.result:
+                self.fill(self.result, self.elements(result), result.type.shape)
+                self.write("return;")
             case typed.Return(result):
                 self.write(f"return {self.scalar(result)};" if result else "return;")
             case typed.Break():
                 self.write("break;")
+            case typed.Invoke() if node.type.shape:
+                self.vector_from_helper(node)
             case typed.Invoke():
-                self.write(f"{self.helper_call(node)};")
+                self.write(f"{self.helper_call(node.helper, self.arguments(node))};")
+            case typed.Assume(condition):
+                with self.block(f"if (!{self.scalar(condition).within(ATOM)})"):
+                    self.write("__builtin_unreachable();")
 
     def store(self, target: typed.View | typed.Slice, value: typed.Expression) -> None:
         """Write a store. A vector that may overlap its target is copied first."""

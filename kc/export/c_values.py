@@ -99,7 +99,7 @@ class ExpressionWriter:
                 elements = self.snapshot(whole) if writes else self.elements(whole)
                 return elements(self.operands(subscripts, keep=writes))
             case typed.Invoke():
-                return self.helper_call(node)
+                return self.helper_call(node.helper, self.arguments(node))
         assert isinstance(node, typed.VectorCall)
         return self.vector_call(node)(())
 
@@ -124,18 +124,49 @@ class ExpressionWriter:
 
     def offset(self, view: typed.View, keep: bool = False) -> Term:
         """Return the position in its array at which the view starts."""
-        subscripts = self.positions(view.subscripts, keep) + [literal(0)] * len(view.sizes)
-        return _row_major_offset(subscripts, self.positions(view.array.sizes))
+        return _row_major_offset(self.corner(view, keep), self.positions(view.array.sizes))
 
-    def helper_call(self, node: typed.Invoke) -> Term:
-        args = []
-        keep = _needs_statements(*node.args)
+    def corner(self, view: typed.View, keep: bool) -> list[Term]:
+        """Return all the subscripts of the view's first element."""
+        subscripts = self.positions([*view.subscripts, *([view.cut.start] if view.cut else [])], keep)
+        if view.cut and typed.written(view.cut.end):  # nothing needs its value
+            self.write(f"(void){self.scalar(view.cut.end).within(ATOM)};")
+        return subscripts + [literal(0)] * (len(view.array.sizes) - len(subscripts))
+
+    def arguments(self, node: typed.Invoke) -> list[Term | Elements]:
+        """Return a call's arguments. One that the helper takes an element at a time is left as elements."""
+        args: list[Term | Elements] = []
+        keep = _needs_statements(*node.args) or bool(node.each) or any(arg.type.shape for arg in node.args)
         for parameter, arg in zip(node.helper.parameters, node.args, strict=True):
-            if isinstance(parameter, typed.Array) and isinstance(arg, typed.View):
+            if isinstance(parameter, typed.Variable) and arg.type.shape:
+                args.append(self.snapshot(arg) if typed.written(node) else self.elements(arg))
+            elif arg.type.shape:
+                value = self.elements(arg)
+                name = self.storage(arg.type)
+                self.fill(variable_elements(name, arg.type), value, arg.type.shape)
+                args.append(Term(name))
+            elif isinstance(parameter, typed.Array) and isinstance(arg, typed.View):
                 args.append(_plus(Term(self.names[arg.array]), self.offset(arg, keep)))
             else:
                 args += self.operands([arg], keep)
-        return Term(f"{self.names[node.helper]}({', '.join(map(str, args))})")
+        return args
+
+    def helper_call(
+        self, helper: typed.Function, args: Sequence[Term | Elements], at: Sequence[Term] = ()
+    ) -> Term:
+        terms = [arg if isinstance(arg, Term) else arg(at) for arg in args]
+        return Term(f"{self.names[helper]}({', '.join(map(str, terms))})")
+
+    def vector_from_helper(self, node: typed.Invoke) -> Elements:
+        """Write a call for each element, or one whose last argument is the array for the helper's result."""
+        args = self.arguments(node)
+        name = self.storage(node.type)
+        result = variable_elements(name, node.type)
+        if node.each:
+            self.fill(result, lambda at: self.helper_call(node.helper, args, at), node.each)
+        else:
+            self.write(f"{self.helper_call(node.helper, [*args, Term(name)])};")
+        return result
 
     def elements(self, node: typed.Expression) -> Elements:
         """Return a vector or matrix. A scalar is worked out now, and is the same at every subscript."""
@@ -144,12 +175,14 @@ class ExpressionWriter:
             return lambda _: term
         match node:
             case typed.Read(variable):
-                return _variable_elements(self.names[variable], node.type)
+                return variable_elements(self.names[variable], node.type)
             case typed.Slice():
                 window = self.window(node)
                 return lambda at: loaded(window(at), node.view.array.element)
             case typed.Apply("?:", (condition, *_)) if not condition.type.shape:
                 return self.conditional(node)
+            case typed.Invoke():
+                return self.vector_from_helper(node)
             case typed.Apply(name, args):
                 parts = self.all_elements(args)
                 return lambda at: typed_operation(name, [part(at) for part in parts], node.operand_type)
@@ -163,8 +196,10 @@ class ExpressionWriter:
     def window(self, node: typed.Slice) -> Elements:
         """Return the slice's elements, which may be read or assigned."""
         array = node.view.array
-        rows = self.positions(node.view.subscripts, keep=True)
+        corner = self.corner(node.view, keep=True)
+        rows, origin = corner[: len(node.view.subscripts)], corner[len(node.view.subscripts) :]
         starts = self.positions(node.starts, keep=True) or [literal(0)] * len(node.type.shape)
+        starts = list(map(_plus, origin, starts))
         sizes = self.positions(array.sizes)
         name = self.names[array]
         return lambda at: element_term(
@@ -175,10 +210,14 @@ class ExpressionWriter:
         self, value_type: typed.ValueType, name: str = "t", entity: Entity | None = None
     ) -> Elements:
         """Declare an uninitialised variable, and return its elements."""
+        return variable_elements(self.storage(value_type, name, entity), value_type)
+
+    def storage(self, value_type: typed.ValueType, name: str = "t", entity: Entity | None = None) -> str:
+        """Declare an uninitialised variable, and return its name."""
         name = self.declare(name, entity)
         length = f"[{max(1, math.prod(value_type.shape))}]" if value_type.shape else ""
         self.write(f"{c_type(value_type)} {name}{length};")
-        return _variable_elements(name, value_type)
+        return name
 
     def snapshot(self, node: typed.Expression) -> Elements:
         """Compute the value now, into a variable of its own."""
@@ -251,22 +290,22 @@ def is_fixed(node: typed.Expression) -> bool:
 
 def tables_used(function: typed.Function) -> list[typed.Array]:
     """Return the constant tables that the function itself reads."""
-    views = (node for node in walk_function(function) if isinstance(node, typed.View))
+    views = (node for node in typed.walk(*function.nodes) if isinstance(node, typed.View))
     return [view.array for view in views if view.array.role is Role.TABLE]
-
-
-def walk_function(function: typed.Function) -> Iterator[typed.Node]:
-    """Yield every node of the function's body and result."""
-    return typed.walk(*function.body, *([function.result] if function.result else []))
 
 
 def _needs_statements(*nodes: typed.Expression) -> bool:
     """Return whether any of the nodes needs a loop, or has an effect whose order matters."""
-    vectors = any(isinstance(node, typed.VectorCall | typed.ExtractElement) for node in typed.walk(*nodes))
-    return vectors or bool(typed.written(*nodes))
+    for node in typed.walk(*nodes):
+        if isinstance(node, typed.VectorCall | typed.ExtractElement):
+            return True
+        if isinstance(node, typed.Invoke) and any(part.type.shape for part in (node, *node.args)):
+            return True
+    return bool(typed.written(*nodes))
 
 
-def _variable_elements(name: str, value_type: typed.ValueType) -> Elements:
+def variable_elements(name: str, value_type: typed.ValueType) -> Elements:
+    """Return the elements of the C variable that has this name."""
     sizes = [literal(size) for size in value_type.shape]
     return lambda at: Term(f"{name}[{_row_major_offset(at, sizes)}]" if sizes else name)
 

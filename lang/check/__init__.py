@@ -11,88 +11,91 @@ from collections.abc import Iterator, Mapping
 from attrs import evolve
 
 from lang import syntax, typed
+from lang.check.imports import FileReader, ImportResolver
 from lang.check.operators import require_constant, require_type
-from lang.check.scope import Entity, InlinedSize, Scope, redeclaration_error
+from lang.check.promises import find_promises
+from lang.check.scope import Entity, InlinedSize, Scope
 from lang.check.sizes import size_text
 from lang.check.statements import StatementChecker
+from lang.check.tables import file_entries, written_entries
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
+from lang.files import NamedFile
 from lang.limits import deep_recursion
-from lang.parser import parse, parse_expression
+from lang.parser import parse_expression
 from lang.signature import Element, Parameter, Role, Signature
-from lang.types import I32, I64, Number
 
 
 def check(
-    source: Source, defines: Mapping[str, str] | None = None, kernel: str | None = None
+    source: Source,
+    defines: Mapping[str, str] | None = None,
+    kernel: str | None = None,
+    files: Mapping[str, NamedFile] | None = None,
 ) -> typed.Kernel:
-    """Check a file and return its kernel. `defines` override constants, and `kernel` picks among several."""
-    file = _File(source, defines or {})
+    """Check a file and return its kernel. `defines` override constants, and `kernel` picks among several.
+
+    With the `files` of an earlier check, this one reads nothing from disk.
+    """
     with deep_recursion():
-        kernels = file.check_all()
-        return _with_signature(_choose_kernel(kernels, kernel, source))
+        program = _Program(source, defines or {}, files or {})
+        function = _choose_kernel(program.check_all(), kernel, source)
+        return typed.Kernel(function, _signature(function), program.reader.files)
 
 
 def check_helpers(source: Source) -> Mapping[str, typed.Kernel]:
     """Return each helper of the file as a kernel of its own, checked when it is asked for."""
-    return _Helpers(_File(source, {}))
+    return _Helpers(_Program(source, {}, {}))
 
 
-class _File:
-    """A file's constants, helpers and kernels, each checked at most once."""
+class _Program:
+    """The constants, helpers and kernels of a file and its imports, each checked at most once."""
 
-    def __init__(self, source: Source, defines: Mapping[str, str]) -> None:
-        self.items: dict[str, syntax.Item] = {}
-        self.kernels: dict[str, syntax.Function] = {}
-        for item in parse(source):
-            name = item.name.name
-            if first := self.items.get(name) or self.kernels.get(name):
-                raise redeclaration_error(item.name, first.name.span)
-            if isinstance(item, syntax.Function) and item.is_kernel:
-                self.kernels[name] = item
-            else:
-                self.items[name] = item
-        constants = [name for name, item in self.items.items() if isinstance(item, syntax.Constant)]
+    def __init__(self, source: Source, defines: Mapping[str, str], files: Mapping[str, NamedFile]) -> None:
+        self.reader = FileReader(files)
+        imports = ImportResolver(self.reader)
+        self.main = imports.load(source)
+        self._homes = imports.homes
+        constants = [name for name, item in self.main.items.items() if isinstance(item, syntax.Constant)]
         for name in defines:
             if name not in constants:
                 message = f"-D {name}: {source.name} has no such constant"
                 raise Diagnostic(message, hint=suggestion(name, constants))
         self._defines = defines
-        self._checked: dict[str, Entity] = {}
-        self._in_progress: dict[str, Scope] = {}
+        self._checked: dict[syntax.Item, Entity] = {}
+        self._in_progress: dict[syntax.Item, Scope] = {}
         self._helper_sizes: dict[typed.Function, InlinedSize] = {}
 
     def check_all(self) -> dict[str, typed.Function]:
-        """Check every item, and return the kernels by name."""
-        for item in self.items.values():
-            self.resolve(item.name)
-        return {name: self._checker().function(item) for name, item in self.kernels.items()}
+        """Check every item, and return the main file's own kernels by name."""
+        kernels = {}
+        for item, home in self._homes.items():
+            entity = self.resolve(item, item.name.span)
+            if home is self.main and isinstance(item, syntax.Function) and item.is_kernel:
+                assert isinstance(entity, typed.Function)
+                kernels[entity.name] = entity
+        return kernels
 
-    def resolve(self, use: syntax.Name) -> Entity:
-        """Return the constant or helper that a name refers to, checking it if this is its first use."""
-        name = use.name
-        if name in self._in_progress:
-            names = list(self._in_progress)
-            chain = " -> ".join([*names[names.index(name) :], name])
-            hint = "helpers are inlined, so they cannot be recursive"
-            helper = isinstance(self.items[name], syntax.Function)
-            raise Diagnostic(f"`{name}` depends on itself: {chain}", use.span, hint if helper else None)
-        if name not in self._checked:
-            item = self.items[name]
-            checker = self._checker()
-            self._in_progress[name] = checker.scope
+    def resolve(self, item: syntax.Item, use: Span) -> Entity:
+        """Return what an item means, checking it if this is its first use."""
+        if item in self._in_progress:
+            items = list(self._in_progress)
+            chain = " -> ".join(each.name.name for each in (*items[items.index(item) :], item))
+            hint = "calls are inlined, so they cannot be recursive"
+            message = f"`{item.name.name}` depends on itself: {chain}"
+            raise Diagnostic(message, use, hint if isinstance(item, syntax.Function) else None)
+        if item not in self._checked:
+            user = next(reversed(self._in_progress.values()), None)
+            scope = self._in_progress[item] = Scope(
+                self._homes[item], self.resolve, user.depth + 1 if user else 0
+            )
+            checker = StatementChecker(scope, self._helper_sizes)
             if isinstance(item, syntax.Function):
                 function = checker.function(item)
-                self._checked[name] = function
-                self._helper_sizes[function] = checker.scope.inlined
+                self._checked[item] = function
+                self._helper_sizes[function] = scope.inlined
             else:
-                self._checked[name] = self._constant(item, checker)
-            del self._in_progress[name]
-        return self._checked[name]
-
-    def _checker(self) -> StatementChecker:
-        user = next(reversed(self._in_progress.values()), None)
-        scope = Scope(self.items, self.kernels, self.resolve, user.depth + 1 if user else 0)
-        return StatementChecker(scope, self._helper_sizes)
+                self._checked[item] = self._constant(item, checker)
+            del self._in_progress[item]
+        return self._checked[item]
 
     def _constant(self, item: syntax.Constant, checker: StatementChecker) -> Entity:
         name = item.name.name
@@ -102,7 +105,12 @@ class _File:
                 raise Diagnostic(f"-D {name}: a table cannot be overridden", item.name.span)
             table = checker.array(item.name, item.type, Role.TABLE)
             shape = typed.constant_shape(table.sizes) or ()
-            return evolve(table, data=tuple(_table_entries(item.value, shape, table, checker)))
+            if isinstance(item.value, syntax.Path):
+                return evolve(table, data=tuple(file_entries(item.value, shape, table, self.reader)))
+            return evolve(table, data=tuple(written_entries(item.value, shape, table, checker)))
+        if isinstance(item.value, syntax.Path):
+            hint = f"write `const {name}: i8[64][64] = file(...)`, with the file's own shape"
+            raise Diagnostic("a table needs its type and size", item.name.span, hint)
         if isinstance(item.value, syntax.Entries):
             hint = f"write `const {name}: i32[{len(item.value.entries)}] = ...`"
             raise Diagnostic("a table needs its type and size", item.name.span, hint)
@@ -119,57 +127,23 @@ class _File:
 class _Helpers(Mapping[str, typed.Kernel]):
     """A file's helpers by name, checked lazily because a compile uses few of a prelude's."""
 
-    def __init__(self, file: _File) -> None:
-        self._file = file
-        self._names = {
-            name: item.name for name, item in file.items.items() if isinstance(item, syntax.Function)
+    def __init__(self, program: _Program) -> None:
+        self._program = program
+        self._helpers = {
+            name: item for name, item in program.main.items.items() if isinstance(item, syntax.Function)
         }
 
     def __getitem__(self, name: str) -> typed.Kernel:
-        function = self._file.resolve(self._names[name])
+        helper = self._helpers[name]
+        function = self._program.resolve(helper, helper.name.span)
         assert isinstance(function, typed.Function)
-        return _with_signature(function)
+        return typed.Kernel(function, _signature(function))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._helpers)
 
     def __len__(self) -> int:
-        return len(self._names)
-
-
-def _table_entries(
-    node: syntax.Expression | syntax.Entries,
-    shape: typed.Shape,
-    table: typed.Array,
-    checker: StatementChecker,
-) -> list[Number]:
-    """Return a table's entries in row-major order, checked against its shape and its element."""
-    what = f"an entry of `{table.name}`"
-    if isinstance(node, syntax.Entries):
-        if not shape or len(node.entries) != shape[0]:
-            wanted = f"{shape[0]} entries" if shape else "a number"
-            message = f"`{table.name}` needs {wanted} here, not a list of {len(node.entries)}"
-            raise Diagnostic(message, node.span)
-        entries = []
-        for row in node.entries:
-            entries += _table_entries(row, shape[1:], table, checker)
-        return entries
-    if shape:
-        raise Diagnostic(f"`{table.name}` needs a list of {shape[0]} entries here", node.span)
-    checker.scope.inlined.size = 0  # entries are data, and add nothing to the code
-    entry = checker.value(node)
-    is_wide = entry.type.scalar is I64 and table.element is not Element.F32  # its range is checked below
-    entry_type = typed.ValueType(I64 if is_wide else table.element.promoted)
-    constant = require_constant(require_type(entry, entry_type, what), what)
-    value = constant.value
-    if table.element is Element.U32 and not is_wide:
-        # A literal counts as it was written, and any other `i32` by its bits.
-        value = int(value) & I32.mask if constant.literal is None else constant.literal
-    least, greatest = table.element.limits
-    if not entry_type.is_float and not least <= value <= greatest:
-        message = f"{value} is outside {table.element.value}, which holds {least} to {greatest}"
-        raise Diagnostic(message, node.span)
-    return [value]
+        return len(self._helpers)
 
 
 def _choose_kernel(kernels: dict[str, typed.Function], name: str | None, source: Source) -> typed.Function:
@@ -177,6 +151,10 @@ def _choose_kernel(kernels: dict[str, typed.Function], name: str | None, source:
     if not kernels:
         raise Diagnostic("the file has no kernel", Span(source, 1), "write `kernel name(parameters) { ... }`")
     if name is None and len(kernels) > 1:
+        called = {node.helper for kernel in kernels.values() for node in typed.calls(kernel)}
+        outermost = [kernel for kernel in kernels.values() if kernel not in called]
+        if len(outermost) == 1:
+            return outermost[0]
         span = list(kernels.values())[1].span
         raise Diagnostic(f"the file has several kernels: {names}", span, "pick one with `--kernel NAME`")
     if name is not None and name not in kernels:
@@ -185,7 +163,7 @@ def _choose_kernel(kernels: dict[str, typed.Function], name: str | None, source:
     return kernels[name or next(iter(kernels))]
 
 
-def _with_signature(function: typed.Function) -> typed.Kernel:
+def _signature(function: typed.Function) -> Signature:
     parameters = []
     for parameter in function.parameters:
         if isinstance(parameter, typed.Array):
@@ -194,4 +172,4 @@ def _with_signature(function: typed.Function) -> typed.Kernel:
         else:
             parameters.append(Parameter(parameter.name, Element.of(parameter.type.scalar)))
     returns = Element.of(function.result.type.scalar) if function.result else None
-    return typed.Kernel(function, Signature(function.name, tuple(parameters), returns))
+    return Signature(function.name, tuple(parameters), returns, find_promises(function))

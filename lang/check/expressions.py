@@ -9,9 +9,18 @@ from attrs import evolve
 
 from lang import syntax, typed
 from lang.arithmetic import integer_literal_type, narrowing, single
-from lang.check.operators import ARITIES, check_operator, check_shape, require_constant, require_type
+from lang.check.operators import (
+    ARITIES,
+    check_operator,
+    check_shape,
+    common_shape,
+    convert,
+    require_constant,
+    require_type,
+)
 from lang.check.scope import Binding, InlinedSize, Scope
 from lang.check.sizes import describe_view
+from lang.check.slices import check_cut, surely_overlap
 from lang.diagnostics import Diagnostic, Note, Span
 from lang.limits import MAX_RANK
 from lang.signature import Role
@@ -25,6 +34,7 @@ class ExpressionChecker:
     def __init__(self, scope: Scope, helper_sizes: Mapping[typed.Function, InlinedSize]) -> None:
         self.scope = scope
         self._helper_sizes = helper_sizes
+        self._vector_parameters: set[typed.Array] = set()  # those that are values without being loaded
 
     def value(self, node: syntax.Expression) -> Expression:
         """Check an expression that must give a scalar, a vector or a matrix."""
@@ -51,13 +61,27 @@ class ExpressionChecker:
 
     def view(self, node: syntax.Expression) -> View | None:
         """Return the array, or the part of one, that the node names, if it names one."""
+        if isinstance(node, syntax.Slice):
+            return self._sliced_view(node)
         base, indices = split_indices(node)
+        if isinstance(base, syntax.Slice):
+            hint = "index the array itself, adding the slice's start"
+            raise Diagnostic("a slice cannot be indexed", node.span, hint)
         array = self.scope.lookup(base) if isinstance(base, syntax.Name) else None
         if not isinstance(array, typed.Array):
             return None
         if len(indices) > len(array.sizes):
             raise _rank_error(f"`{array.name}`", len(array.sizes), len(indices), node.span)
         return View(array, tuple(self.integer(index, "an index") for index in indices), node.span)
+
+    def _sliced_view(self, node: syntax.Slice) -> View:
+        if isinstance(node.base, syntax.Slice):
+            raise Diagnostic("only an array's first dimension can be sliced, and only once", node.span)
+        view = self.view(node.base)
+        if view is None or not view.sizes:
+            raise Diagnostic(f"`{node.base.span.text}` is not an array, so it has no slices", node.span)
+        start, end = self.integer(node.start, "a slice's start"), self.integer(node.end, "a slice's end")
+        return evolve(view, span=node.span, cut=check_cut(start, end, node.span))
 
     def is_builtin_call(self, node: syntax.Call) -> bool:
         """Return whether the call is of a built-in. If so, refuse a wrong number of arguments."""
@@ -77,10 +101,7 @@ class ExpressionChecker:
 
     def invoke(self, node: syntax.Call) -> typed.Invoke:
         """Check a call of a helper, and count the helper's body as inlined here."""
-        if node.name in self.scope.kernels and not self.scope.find(_callee(node)):
-            hint = "move its body into a helper, declared with `fn`, and call that"
-            raise Diagnostic(f"`{node.name}` is a kernel, and only a helper can be called", node.span, hint)
-        helper = self.scope.lookup(_callee(node), also=ARITIES)
+        helper = self.scope.callee(_callee(node))
         if not isinstance(helper, typed.Function):
             binding = self.scope.binding(node.name)
             what = binding.value
@@ -98,10 +119,13 @@ class ExpressionChecker:
         self.scope.include(self._helper_sizes[helper], node.span)
         args = [self._argument(arg, to) for arg, to in zip(node.args, helper.parameters, strict=True)]
         _check_aliases(helper, args)
-        return typed.Invoke(helper, tuple(args), node.span)
+        return typed.Invoke(helper, tuple(args), node.span, _mapped_shape(helper, args, node.span))
 
-    def _name_or_element(self, node: syntax.Name | syntax.Index) -> Expression:
+    def _name_or_element(self, node: syntax.Name | syntax.Index | syntax.Slice) -> Expression:
         if view := self.view(node):
+            if view.is_whole and view.array in self._vector_parameters:
+                shape = typed.constant_shape(view.sizes) or ()
+                return typed.Slice(view, (), ValueType(view.type.scalar, shape), node.span)
             return _load_element(view)
         if isinstance(node, syntax.Name):
             entity = self.scope.lookup(node)
@@ -130,7 +154,7 @@ class ExpressionChecker:
             require_type(scalar, ValueType(scalar.type.scalar), "what `VSPLAT` repeats")
             shape = check_shape((self.constant_integer(node.args[1], "a length"),), node.span)
             return typed.VectorCall("VSPLAT", (scalar,), ValueType(scalar.type.scalar, shape), node.span)
-        elif node.name not in ("VSTORE", "MSTORE"):
+        elif node.name not in ("VSTORE", "MSTORE", "assume"):
             return check_operator(node.name, [self.value(arg) for arg in node.args], node.span)
         raise Diagnostic(f"`{node.name}` gives no value", node.span)
 
@@ -142,23 +166,42 @@ class ExpressionChecker:
         shape = lengths or typed.constant_shape(view.sizes)
         if shape is None:
             message = f"a vector or matrix has a constant shape, but this is {describe_view(view)}"
-            raise Diagnostic(message, view.span, "give a position and a constant length")
+            raise Diagnostic(message, view.span, "give a slice of constant length, such as `x[i..i + 8]`")
         check_shape(shape, node.span)
         return typed.Slice(view, starts, ValueType(view.type.scalar, shape), node.span)
 
     def _argument(self, node: syntax.Expression, parameter: typed.Variable | typed.Array) -> Expression:
         what = f"the argument for `{parameter.name}`"
         if isinstance(parameter, typed.Variable):
-            return require_type(self.value(node), parameter.type, what)
+            return convert(self.value(node), parameter.type.scalar, what)
         view = self.view(node)
-        if view is None or not _matches_parameter(view, parameter):
-            wanted = describe_view(View(parameter, (), node.span))
-            given = describe_view(view) if view else "a value"
-            note = Note("the parameter is declared here", parameter.span)
-            raise Diagnostic(f"{what} must be an array {wanted}, not {given}", node.span, notes=[note])
-        if parameter.role.writable:
-            check_writable(view)
-        return view
+        if view and _matches_parameter(view, parameter):
+            if parameter.role.writable:
+                check_writable(view)
+            return view
+        given, hint = describe_view(view) if view else "a value", None
+        if view is None and (value := self.value(node)).type.shape:
+            if holds_values(parameter) and _has_shape(parameter, value.type.shape):
+                return convert(value, parameter.element.promoted, what)
+            given = str(value.type)
+            if not holds_values(parameter):
+                hint = "a parameter that takes a vector is read-only, with i32, i64 or f32 elements"
+        wanted = describe_view(View(parameter, (), node.span))
+        note = Note("the parameter is declared here", parameter.span)
+        raise Diagnostic(f"{what} must be an array {wanted}, not {given}", node.span, hint, [note])
+
+
+def holds_values(parameter: typed.Array) -> bool:
+    """Return whether a vector or a matrix can stand for this parameter of a helper."""
+    return parameter.role is Role.IN and parameter.element.is_scalar and len(parameter.sizes) <= 2
+
+
+def _has_shape(parameter: typed.Array, shape: typed.Shape) -> bool:
+    """Return whether the rank agrees, and every size that the parameter fixes."""
+    if len(parameter.sizes) != len(shape):
+        return False
+    pairs = zip(parameter.sizes, shape, strict=True)
+    return all(size.value == length for size, length in pairs if isinstance(size, Constant))
 
 
 def split_indices(node: syntax.Expression) -> tuple[syntax.Expression, list[syntax.Expression]]:
@@ -237,18 +280,24 @@ def _matches_parameter(view: View, parameter: typed.Array) -> bool:
     return all(a.value == b.value for a, b in pairs if isinstance(a, Constant) and isinstance(b, Constant))
 
 
+def _mapped_shape(helper: typed.Function, args: list[Expression], span: Span) -> typed.Shape:
+    """Return the shape of the vectors or matrices that are given to scalar parameters, if any are."""
+    scalars = [arg for arg, to in zip(args, helper.parameters, strict=True) if isinstance(to, typed.Variable)]
+    shape = common_shape(helper.name, scalars, span)
+    if shape and (helper.result is None or helper.result.type.shape):
+        given = next(arg for arg in scalars if arg.type.shape)
+        message = f"`{helper.name}` takes a scalar here, not {given.type}"
+        raise Diagnostic(message, given.span, "only a helper that returns a scalar applies to each element")
+    return shape
+
+
 def _check_aliases(helper: typed.Function, args: list[Expression]) -> None:
-    """Refuse a call that passes one array twice, if the helper may write it."""
+    """Refuse a call that passes the same elements twice, if the helper may write them."""
     seen: dict[typed.Array, list[tuple[View, bool]]] = {}
     for parameter, view in zip(helper.parameters, args, strict=True):
         if isinstance(parameter, typed.Array) and isinstance(view, View):
             for other, writes in seen.setdefault(view.array, []):
-                if (writes or parameter.role.writable) and _may_overlap(view, other):
+                if (writes or parameter.role.writable) and surely_overlap(view, other):
                     message = f"`{view.array.name}` is passed twice to `{helper.name}`, which may write it"
-                    raise Diagnostic(message, view.span)
+                    raise Diagnostic(message, view.span, notes=[Note("it overlaps this", other.span)])
             seen[view.array].append((view, parameter.role.writable))
-
-
-def _may_overlap(a: View, b: View) -> bool:
-    """Return whether two views of an array start alike. Rows that are spelt differently count as apart."""
-    return all(i.span.text == j.span.text for i, j in zip(a.subscripts, b.subscripts, strict=False))

@@ -28,6 +28,7 @@ RANK_NAMES = ("a scalar", "a vector", "a matrix")
 ARITIES: dict[str, tuple[int, ...]] = {
     **{name: (arity,) for name, arity in (*meanings(I32), *meanings(F32)) if name.isidentifier()},
     **{name: (len(ranks),) for name, ranks in RANKS.items()},
+    "assume": (1,),
     "VSPLAT": (2,),
     "VLOAD": (1, 3),
     "MLOAD": (1, 5),
@@ -121,7 +122,7 @@ def check_shape(shape: Shape, span: Span) -> Shape:
 def _apply(name: str, args: Sequence[Expression], span: Span) -> Expression:
     """Return the folded node for arguments that already have the types that the operator takes."""
     operand = args[0] if name in SHIFTS else args[-1]
-    value_type = ValueType(result_type(name, operand.type.scalar), _common_shape(name, args, span))
+    value_type = ValueType(result_type(name, operand.type.scalar), common_shape(name, args, span))
     return _fold(Apply(name, tuple(args), value_type, span))
 
 
@@ -178,7 +179,7 @@ def _unify(name: str, args: Sequence[Expression], span: Span) -> list[Expression
     return [arg for arg in floats if arg]
 
 
-def _common_shape(name: str, args: Sequence[Expression], span: Span) -> Shape:
+def common_shape(name: str, args: Sequence[Expression], span: Span) -> Shape:
     """Return the shape that the vector or matrix arguments share. Scalars are broadcast to it."""
     types = [arg.type for arg in args if arg.type.shape]
     for other in types[1:]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 
-from attrs import define, frozen
+from attrs import define, field, frozen
 
 from lang import syntax, typed, unsupported
 from lang.check.operators import ARITIES
@@ -44,20 +44,23 @@ class InlinedSize:
     loops: int = 0  # in its deepest nest
 
 
+@frozen
+class FileScope:
+    """The items that one file can see, by name."""
+
+    items: dict[str, syntax.Item] = field(factory=dict)  # constants, tables and helpers
+    # Any other name hides a kernel's, even a built-in. Two imported files may have kernels of one name.
+    kernels: dict[str, list[syntax.Function]] = field(factory=dict)
+
+
 class Scope:
     """The symbol table of one function or constant, which also holds its code to the stated limits."""
 
-    def __init__(
-        self,
-        items: Collection[str],
-        kernels: Collection[str],
-        resolve: Callable[[syntax.Name], Entity],
-        depth: int,
-    ) -> None:
+    def __init__(self, file: FileScope, resolve: Callable[[syntax.Item, Span], Entity], depth: int) -> None:
         """Start `depth` deep in the item that uses this one. `resolve` checks an item on its first use."""
-        self._items = items
+        self._items = file.items
+        self._kernels = file.kernels
         self._resolve = resolve
-        self.kernels = kernels  # the file's, which are not in scope: they are known only for messages
         self._declared: ChainMap[str, _Declaration] = ChainMap()  # a map for each block, innermost first
         self._base = depth
         self.depth = depth
@@ -74,7 +77,17 @@ class Scope:
         """Return what the name means here, if anything."""
         if name.name in self._declared:
             return self._declared[name.name].entity
-        return self._resolve(name) if name.name in self._items else None
+        return self._resolve(self._items[name.name], name.span) if name.name in self._items else None
+
+    def callee(self, name: syntax.Name) -> Entity:
+        """Return what the name of a call that is no built-in means, which may be a kernel."""
+        if self.find(name) or name.name not in self._kernels:
+            return self.lookup(name, also=[*ARITIES, *self._kernels])
+        kernels = self._kernels[name.name]
+        if len(kernels) > 1:
+            notes = [Note("one is declared here", kernel.name.span) for kernel in kernels]
+            raise Diagnostic(f"several imported files have a kernel `{name.name}`", name.span, notes=notes)
+        return self._resolve(kernels[0], name.span)
 
     def lookup(self, name: syntax.Name, also: Iterable[str] = ()) -> Entity:
         """Return what the name means, or refuse it. `also` are further names to suggest for a misspelling."""

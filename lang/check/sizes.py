@@ -15,7 +15,11 @@ _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in si
 
 def describe_view(view: View) -> str:
     """Return the type of an array or a row as it is written, as in `i16[n][4]`."""
-    return view.array.element.value + bracketed(map(size_text, view.sizes))
+    sizes = [size_text(size) for size in view.array.sizes[len(view.subscripts) :]]
+    if cut := view.cut:
+        known = isinstance(cut.length, Constant)
+        sizes[0] = size_text(cut.length) if known else f"{cut.start.span.text}..{cut.end.span.text}"
+    return view.array.element.value + bracketed(sizes)
 
 
 def size_text(node: Expression, context: int = 0) -> str:

@@ -7,7 +7,13 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from lang import syntax, typed, unsupported
-from lang.check.expressions import ExpressionChecker, check_element, check_writable, split_indices
+from lang.check.expressions import (
+    ExpressionChecker,
+    check_element,
+    check_writable,
+    holds_values,
+    split_indices,
+)
 from lang.check.operators import (
     RANK_NAMES,
     as_condition,
@@ -43,7 +49,10 @@ class StatementChecker(ExpressionChecker):
         body = node.body
         result = None
         parameters = self._parameters(node.parameters)
-        returns = self.scalar_type(node.returns, "a result") if node.returns else None
+        if not node.is_kernel:
+            arrays = [p for p in parameters if isinstance(p, typed.Array) and holds_values(p)]
+            self._vector_parameters = {array for array in arrays if typed.constant_shape(array.sizes)}
+        returns = self._result_type(node.returns, node.is_kernel) if node.returns else None
         self._function_name, self._returns = name, returns
         last = body[-1] if body and isinstance(body[-1], syntax.Return) else None
         with self.scope.block():
@@ -54,8 +63,20 @@ class StatementChecker(ExpressionChecker):
                 if _reaches_end(statements):
                     message = f"`{name}` declares a result, so it must end with `return`"
                     raise Diagnostic(message, node.name.span, "every path through it needs a value")
-                result = Constant(returns.scalar.number(0), returns, node.name.span)  # never reached
+                result = typed.zeros(returns, node.name.span)  # never reached
         return typed.Function(name, parameters, statements, result, node.name.span)
+
+    def _result_type(self, node: syntax.Type, is_kernel: bool) -> ValueType:
+        if not node.sizes:
+            return self.scalar_type(node, "a result")
+        if is_kernel:
+            hint = "store a vector in an `out` array"
+            raise Diagnostic("a kernel's result is i32, i64 or f32", node.element.span, hint)
+        if len(node.sizes) >= len(RANK_NAMES):
+            raise Diagnostic("a result is a scalar, a vector or a matrix", node.element.span)
+        scalar = self.scalar_type(evolve(node, sizes=()), "an element of a result").scalar
+        shape = tuple(self.constant_integer(size, "the size of a result") for size in node.sizes)
+        return ValueType(scalar, check_shape(shape, node.element.span))
 
     def _result(self, node: syntax.Return) -> Expression | None:
         """Check the value of a `return` against what its function declares."""
@@ -156,13 +177,19 @@ class StatementChecker(ExpressionChecker):
                     raise Diagnostic("`break` stands outside any loop", node.span)
                 self._breaks[-1] = True
                 return [typed.Break(node.span)]
+            case syntax.Call() if self.is_builtin_call(node):
+                return [self._assume(node) if node.name == "assume" else self._store_slice(node)]
             case syntax.Call():
-                return [self._store_slice(node) if self.is_builtin_call(node) else self.invoke(node)]
-        if self._returns and self._returns.shape:
-            hint = "set a variable, and return that at the end"
-            raise Diagnostic("a vector can be returned only by a helper's last statement", node.span, hint)
+                return [self.invoke(node)]
         self._breaks = [True] * len(self._breaks)
         return [typed.Return(self._result(node), node.span)]
+
+    def _assume(self, node: syntax.Call) -> typed.Assume:
+        test = require_type(as_condition(self.value(node.args[0])), ValueType(I32), "a promise")
+        if typed.written(test):
+            hint = "compiled code does not evaluate a promise: call the helper before it"
+            raise Diagnostic("a promise cannot call a helper that writes an array", test.span, hint)
+        return typed.Assume(test, node.span)
 
     def _declare(self, node: syntax.Declare) -> list[Statement]:
         """Check a `let` or a `var`. A `let` of a constant leaves no statement, since its uses are folded."""

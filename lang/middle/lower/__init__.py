@@ -13,6 +13,7 @@ from lang.limits import deep_recursion
 from lang.middle import ir
 from lang.middle.lower.emitter import Emitter, SubArray
 from lang.middle.lower.statements import StatementLowering
+from lang.middle.lower.tensors import Tensor
 from lang.middle.lower.vectors import VectorLowering
 from lang.middle.transforms.dead_code import eliminate_dead_code
 
@@ -30,7 +31,8 @@ def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = V
                 lowering.immutables[parameter] = scalars[parameter.name] = value
             else:
                 lowering.rows[parameter] = _array_parameter(parameter, lowering)
-        result = lowering.body(function)
+        result = lowering.body(function, {})
+    assert not isinstance(result, Tensor), "only a helper returns a vector"
     arrays = tuple(build.arrays.values())
     lowered = ir.Kernel(kernel.signature, scalars, arrays, build.finish(), result, function.span)
     return eliminate_dead_code(lowered)

@@ -35,20 +35,22 @@ LoopBody = Callable[[Value, Sequence[Value]], Sequence[Operand]]
 
 @frozen
 class SubArray:
-    """An array with its first few subscripts fixed."""
+    """An array with its first few subscripts fixed, and perhaps with only a slice of the next dimension."""
 
     array: Array
     sizes: tuple[Operand, ...]
     subscripts: tuple[Operand, ...] = ()
+    cut: tuple[Operand, Operand] | None = None  # the slice's start and length
 
     def at(self, *subscripts: Operand) -> SubArray:
-        """Return the row or the element that further subscripts pick."""
+        """Return the row or the element that further subscripts pick. They count from the array's start."""
         return SubArray(self.array, self.sizes, self.subscripts + subscripts)
 
     @property
     def open_sizes(self) -> tuple[Operand, ...]:
         """Return the sizes of the dimensions that have no subscript yet."""
-        return self.sizes[len(self.subscripts) :]
+        sizes = self.sizes[len(self.subscripts) :]
+        return (self.cut[1], *sizes[1:]) if self.cut else sizes
 
     @property
     def place(self) -> Place:

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+
+from attrs import evolve
 
 from lang import typed
 from lang.diagnostics import Diagnostic, Source, Span
 from lang.middle.algebra import ZERO, constant_int
 from lang.middle.ir import Const, Operand, Value
+from lang.middle.lower.elementwise import on_whole_vectors
 from lang.middle.lower.emitter import Emitter, SubArray
+from lang.middle.lower.tensor_uses import Named
 from lang.middle.lower.tensors import Conditional, Elementwise, Product, Splat, Tensor, Window
 from lang.middle.lower.vectors import VectorLowering
 
 _MAX_LABEL_LENGTH = 18  # characters of source that name a value in a listing
+
+_Argument = Operand | SubArray | Tensor
 
 
 class ExpressionLowering(ABC):
@@ -26,12 +32,12 @@ class ExpressionLowering(ABC):
         self.vectors = vectors
         self.immutables: dict[typed.Variable, Operand] = {}
         self.state: dict[typed.Variable, Operand] = {}  # the assignable scalars in scope
-        self.tensors: dict[typed.Variable, Tensor] = {}
+        self.tensors: dict[Named, Tensor] = {}
         self.rows: dict[typed.Array, SubArray] = {}
 
     @abstractmethod
-    def body(self, function: typed.Function) -> Operand | None:
-        """Lower a function whose parameters are bound, and return its result."""
+    def body(self, function: typed.Function, tensors: Mapping[Named, Tensor]) -> Operand | Tensor | None:
+        """Lower a function and return its result. All its parameters are bound, but for these vectors."""
 
     def scalar(self, node: typed.Expression, name: str = "") -> Operand:
         """Emit a scalar expression, and return its value. `name` is what listings will call it."""
@@ -58,38 +64,101 @@ class ExpressionLowering(ABC):
                 sizes = [Const(size) for size in whole.type.shape]
                 return self.vectors.element(whole, self._indices(node.subscripts, sizes, node.whole.span))
         assert isinstance(node, typed.Invoke)
-        return self.invoke(node) or ZERO
+        result = self.invoke(node)
+        assert not isinstance(result, Tensor)
+        return result or ZERO
 
-    def invoke(self, node: typed.Invoke) -> Operand | None:
+    def value(self, node: typed.Expression, name: str = "") -> Operand | Tensor:
+        """Emit a scalar, or return a vector or matrix as a delayed value."""
+        return self.tensor(node) if node.type.shape else self.scalar(node, name)
+
+    def invoke(self, node: typed.Invoke) -> Operand | Tensor | None:
         """Inline a call of a helper, and return its result."""
-        scalars, rows = {}, {}
-        for parameter, arg in zip(node.helper.parameters, node.args, strict=True):
-            if isinstance(parameter, typed.Variable):
-                scalars[parameter] = self.scalar(arg, parameter.name)
-            elif isinstance(arg, typed.View):
-                rows[parameter] = self.row(arg)
-        self.immutables.update(scalars)
-        self.rows.update(rows)
-        return self.body(node.helper)
+        if node.each:
+            node = on_whole_vectors(node) or node
+        arguments = {
+            p: self._argument(arg, p, node) for p, arg in zip(node.helper.parameters, node.args, strict=True)
+        }
+        if not node.each:
+            return self._inline(node.helper, arguments)
+        mapped = {
+            p: arg
+            for p, arg in arguments.items()
+            if isinstance(p, typed.Variable) and isinstance(arg, Tensor)
+        }
+        for parameter, arg in arguments.items():
+            if isinstance(arg, Tensor) and parameter not in mapped:  # every element's call reads all of it
+                arguments[parameter] = self.vectors.copy_to_memory(arg, parameter.name).row
+
+        def element(operands: Sequence[Operand]) -> Operand:
+            result = self._inline(node.helper, arguments | dict(zip(mapped, operands, strict=True)))
+            assert isinstance(result, Operand)
+            return result
+
+        self.build.span = node.span
+        return self.vectors.map_elements(list(mapped.values()), node.type, element)
+
+    def _argument(self, node: typed.Expression, parameter: Named, call: typed.Invoke) -> _Argument:
+        if node.type.shape:
+            return self._tensor_before(node, [call])
+        if isinstance(parameter, typed.Variable):
+            return self.scalar(node, parameter.name)
+        assert isinstance(node, typed.View)
+        return self.tensors.get(node.array) or self.row(node)
+
+    def _inline(
+        self, helper: typed.Function, arguments: Mapping[Named, _Argument]
+    ) -> Operand | Tensor | None:
+        tensors = {}
+        for parameter, argument in arguments.items():
+            self.tensors.pop(parameter, None)  # what an earlier call gave it
+            if isinstance(argument, Tensor):
+                tensors[parameter] = argument
+            elif isinstance(argument, SubArray):
+                assert isinstance(parameter, typed.Array)
+                self.rows[parameter] = argument
+            else:
+                assert isinstance(parameter, typed.Variable)
+                self.immutables[parameter] = argument
+        return self.body(helper, tensors)
 
     def row(self, view: typed.View) -> SubArray:
-        """Emit the subscripts of a view. A table is declared on its first use."""
+        """Emit the subscripts and the bounds of a view. A table is declared on its first use."""
         array = view.array
         if array not in self.rows:
             self.build.span = array.span
             shape = typed.constant_shape(array.sizes) or ()
             self.rows[array] = self.build.new_array(array.name, array.element, shape, array.data)
         row = self.rows[array]
-        row = row.at(*self._indices(view.subscripts, row.open_sizes, view.span))
+        if view.subscripts:
+            row = row.at(*self._in_array(row, self._indices(view.subscripts, row.open_sizes, view.span)))
+        if view.cut:
+            row = self._cut(row, view.cut, view.span)
         self.build.span = view.span
         return row
+
+    def _cut(self, row: SubArray, cut: typed.Cut, span: Span) -> SubArray:
+        start, end = self.scalar(cut.start), self.scalar(cut.end)
+        for node, bound in ((cut.start, start), (cut.end, end)):
+            if self._is_reached(node) and (
+                found := self.build.bounds.find_overrun(bound, row.open_sizes[0], 0)
+            ):
+                raise _range_error(f"the slice `{span.text}`", span, span, row.open_sizes[0], *found)
+        self.build.span = span
+        is_fixed = isinstance(cut.length, typed.Constant)
+        length = self.scalar(cut.length) if is_fixed else self.build.op("sub", end, start)
+        return evolve(row, cut=(self._in_array(row, [start])[0], length))
+
+    def _in_array(self, row: SubArray, indices: list[Operand]) -> list[Operand]:
+        """Return indices into what may be a slice as indices into its array."""
+        return [self.build.op("add", row.cut[0], indices[0]), *indices[1:]] if row.cut else indices
 
     def window(self, node: typed.Slice) -> Window:
         """Emit the subscripts and starts of a slice, without loading it."""
         row = self.row(node.view)
         shape = node.type.shape
         starts = self._indices(node.starts, row.open_sizes, node.view.span, shape) or [ZERO] * len(shape)
-        return Window(row, tuple(starts), node.type, node.span)
+        return Window(row.at(), tuple(self._in_array(row, starts)), node.type, node.span)
 
     def tensor(self, node: typed.Expression) -> Tensor:
         """Return a vector or matrix as a delayed value. A scalar becomes a splat with no shape."""
@@ -99,7 +168,11 @@ class ExpressionLowering(ABC):
             case typed.Read(variable):
                 return self.tensors[variable]
             case typed.Slice():
-                return self.window(node)
+                return self.tensors.get(node.view.array) or self.window(node)
+            case typed.Invoke():
+                result = self.invoke(node)
+                assert isinstance(result, Tensor)
+                return result
             case typed.VectorCall("VSPLAT", (value,)):
                 return Splat(self.scalar(value), node.type, node.span)
             case typed.VectorCall():
@@ -156,10 +229,10 @@ class ExpressionLowering(ABC):
         indices = [self.scalar(node) for node in nodes]
         lengths = lengths or [1] * len(nodes)
         for node, index, size, length in zip(nodes, indices, sizes, lengths, strict=False):
-            if self._is_reached(node) and (
-                find_overrun := self.build.bounds.find_overrun(index, size, length)
-            ):
-                raise _range_error(whole, node.span, index, size, length, *find_overrun)
+            if self._is_reached(node) and (found := self.build.bounds.find_overrun(index, size, length)):
+                what = f"`{node.span.text}`" if constant_int(index) is None else str(constant_int(index))
+                what = f"index {what}" if length == 1 else f"a run of {length} from {what}"
+                raise _range_error(what, whole, node.span, size, *found)
         return indices
 
     def _check_operand(self, node: typed.Apply, last: Operand) -> None:
@@ -179,12 +252,8 @@ class ExpressionLowering(ABC):
         return self.build.is_unconditional or (literal and self.build.guard != ZERO)
 
 
-def _range_error(
-    whole: Span, span: Span, index: Operand, size: Operand, length: int, at_end: bool, excess: int
-) -> Diagnostic:
+def _range_error(what: str, whole: Span, span: Span, size: Operand, at_end: bool, excess: int) -> Diagnostic:
     name = whole.text.partition("[")[0]
-    what = f"`{span.text}`" if constant_int(index) is None else str(constant_int(index))
-    what = f"index {what}" if length == 1 else f"a run of {length} from {what}"
     where = f"{excess} past the end" if at_end else f"{excess} before the start"
     known = "" if constant_int(size) is None else f", whose size is {constant_int(size)}"
     return Diagnostic(f"{what} is out of range: it reaches {where} of `{name}`{known}", span)

@@ -8,9 +8,8 @@ A loop with a `break` carries a flag, `alive`. Its whole body stands under that 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from itertools import islice
 
 from lang import typed
@@ -22,6 +21,7 @@ from lang.middle.ir import Const, Operand, Value
 from lang.middle.lower.counted_while import as_counted
 from lang.middle.lower.emitter import LoopHead, SubArray
 from lang.middle.lower.expressions import ExpressionLowering
+from lang.middle.lower.tensor_uses import Named, TensorUses
 from lang.middle.lower.tensors import Splat, Tensor, Window, subtensors
 from lang.middle.lower.trip_count import trip_count
 from lang.types import I32
@@ -38,33 +38,8 @@ class _Exits:
         flag = typed.ValueType(I32)
         self.running = typed.Variable("running", flag, function.span)  # the function has not returned
         self.result = typed.Variable(
-            "result", function.result.type if function.result else flag, function.span
+            "result", function.result.type if function.result else flag, function.span, mutable=True
         )
-
-
-class _TensorUses:
-    """Where, among a block's statements and the result that follows them, each vector or matrix is read."""
-
-    def __init__(self, nodes: Sequence[typed.Node]) -> None:
-        self.nodes = nodes
-
-    @cached_property
-    def positions(self) -> dict[typed.Variable, list[int]]:
-        """Return the statements that read each variable. A read in a loop is listed more than once."""
-        found: dict[typed.Variable, list[int]] = {}
-        for position, statement in enumerate(self.nodes):
-            inside = list(typed.walk(statement))
-            loops = [node for node in inside if isinstance(node, typed.For | typed.While)]
-            for node in (*inside, *typed.walk(*loops)):
-                if isinstance(node, typed.Read) and node.type.shape:
-                    found.setdefault(node.variable, []).append(position)
-        return found
-
-    def written(self, after: int, last: int) -> list[typed.Variable | typed.Array]:
-        """Return what is written between two statements, bar the last's own store, which orders its reads."""
-        final = self.nodes[last]
-        tail = typed.children(final) if isinstance(final, typed.Store | typed.Assign) else [final]
-        return typed.written(*self.nodes[after + 1 : last], *tail)
 
 
 class StatementLowering(ExpressionLowering):
@@ -73,36 +48,46 @@ class StatementLowering(ExpressionLowering):
     _exits: _Exits | None = None  # of the innermost function that returns early
     _unbroken: typed.Variable | None = None  # in a loop with a `continue`, whether that loop goes on
 
-    def body(self, function: typed.Function) -> Operand | None:
+    def body(self, function: typed.Function, tensors: Mapping[Named, Tensor]) -> Operand | Tensor | None:
+        uses = TensorUses(function.nodes)
+        for parameter, value in tensors.items():
+            if isinstance(parameter, typed.Array) and uses.reads_parts_of(parameter):
+                self.rows[parameter] = self.vectors.copy_to_memory(value, parameter.name).row
+            else:
+                self._name_tensor(parameter, value, uses, position=-1)
         if typed.returns_early(function.body):
             return self._body_with_returns(function)
         outer = self.state
         self.state = {}
         self._block(function.body, function.result)
-        result = self.scalar(function.result, function.name) if function.result else None
+        result = self.value(function.result, function.name) if function.result else None
         self.state = outer
         return result
 
-    def _body_with_returns(self, function: typed.Function) -> Operand | None:
+    def _body_with_returns(self, function: typed.Function) -> Operand | Tensor | None:
         outer = self.state, self._exits
         self._exits = exits = _Exits(function)
-        self.state = {exits.running: ONE, exits.result: zero(exits.result.type.scalar)}
+        result_type = exits.result.type
+        self.state = {exits.running: ONE, exits.result: zero(result_type.scalar)}
+        if result_type.shape:
+            zeros = Splat(zero(result_type.scalar), result_type, function.span)
+            self.tensors[exits.result] = self.vectors.materialise(zeros, function.name)
         self._block((*function.body, typed.Return(function.result, function.span)))
-        result = self.state[exits.result] if function.result else None
+        result = self.tensors[exits.result] if result_type.shape else self.state[exits.result]
         self.state, self._exits = outer
-        return result
+        return result if function.result else None
 
     def _block(self, block: typed.Block, result: typed.Expression | None = None) -> Operand:
         """Lower a block, and return the condition that, once entered, it is not left by a `break`."""
         build = self.build
-        uses = _TensorUses([*block, result] if result else block)
+        uses = TensorUses([*block, result] if result else block)
         exits: list[tuple[Operand, _State]] = []
         with ExitStack() as guards:
             for position, statement in enumerate(block):
                 if build.guard == ZERO and not result:
                     break
                 if isinstance(statement, typed.Let) and statement.variable.type.shape:
-                    self._let_tensor(statement, uses, position)
+                    self._name_tensor(statement.variable, self.tensor(statement.value), uses, position)
                     continue
                 stays = self._statement(statement)
                 if stays != ONE:
@@ -163,13 +148,13 @@ class StatementLowering(ExpressionLowering):
         build.nest(shape, lambda *indices: build.write(row.at(*indices), nothing))
         build.guard = guard
 
-    def _let_tensor(self, node: typed.Let, uses: _TensorUses, position: int) -> None:
-        value = self.tensor(node.value)
-        if node.variable.mutable or not self._can_delay(value, node.variable, uses, position):
-            value = self.vectors.materialise(value, node.variable.name)
-        self.tensors[node.variable] = value
+    def _name_tensor(self, named: Named, value: Tensor, uses: TensorUses, position: int) -> None:
+        is_var = isinstance(named, typed.Variable) and named.mutable
+        if is_var or not self._can_delay(value, named, uses, position):
+            value = self.vectors.materialise(value, named.name)
+        self.tensors[named] = value
 
-    def _can_delay(self, value: Tensor, variable: typed.Variable, uses: _TensorUses, position: int) -> bool:
+    def _can_delay(self, value: Tensor, variable: Named, uses: TensorUses, position: int) -> bool:
         """Return whether a named vector may be computed where it is read, rather than stored."""
         reads = uses.positions.get(variable, [])
         pieces = [part for part, _ in islice(subtensors(value), _MAX_FUSED_OPERATIONS + 1)]
@@ -229,7 +214,7 @@ class StatementLowering(ExpressionLowering):
         if isinstance(node, typed.Return):
             assert self._exits
             if node.value:
-                self.state[self._exits.result] = self.scalar(node.value)
+                self._statement(typed.Assign(self._exits.result, node.value, node.span))
             self.state[self._exits.running] = ZERO
         if self._unbroken and self._unbroken in self.state:  # a helper's state lacks its caller's flag
             self.state[self._unbroken] = ZERO

@@ -10,13 +10,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from lang.diagnostics import Span
 from lang.middle.algebra import ZERO
 from lang.middle.builder import zero
 from lang.middle.ir import Const, Operand
 from lang.middle.lower.emitter import Emitter, LoopHead
 from lang.middle.lower.tensors import Conditional, Elementwise, Product, Splat, Tensor, Window, subtensors
 from lang.signature import Element
-from lang.typed import For
+from lang.typed import For, ValueType
 
 
 class VectorLowering:
@@ -43,15 +44,35 @@ class VectorLowering:
             self.fill(target, value, backward=reads_behind)
 
     def materialise(self, value: Tensor, name: str = "") -> Window:
-        """Compute the value now, into an array of its own."""
-        shape = value.type.shape
-        element = Element.of(value.type.scalar)
-        self.build.span = value.span
-        name = name or ("vector" if len(shape) == 1 else "matrix")
-        row = self.build.new_array(name, element, shape)
-        target = Window(row, (ZERO,) * len(shape), value.type, value.span)
+        """Compute the value now, into storage of its own."""
+        return self.copy_to_memory(value, name)
+
+    def copy_to_memory(self, value: Tensor, name: str = "") -> Window:
+        """Compute the value now, into a new array in main memory."""
+        target = self._new_window(value.type, value.span, name)
         self.fill(target, value, backward=False)
         return target
+
+    def map_elements(
+        self, args: Sequence[Tensor], result: ValueType, emit: Callable[[Sequence[Operand]], Operand]
+    ) -> Window:
+        """Compute a new array now, with `emit` making each element from those of the arguments."""
+        target = self._new_window(result, self.build.span)
+
+        def body(*indices: Operand) -> None:
+            element = emit([self.element(arg, indices) for arg in args])
+            self.build.span = target.span
+            self.build.write(target.row.at(*indices), element)
+
+        self.build.nest(result.shape, body)
+        return target
+
+    def _new_window(self, value_type: ValueType, span: Span, name: str = "") -> Window:
+        shape = value_type.shape
+        self.build.span = span
+        name = name or ("vector" if len(shape) == 1 else "matrix")
+        row = self.build.new_array(name, Element.of(value_type.scalar), shape)
+        return Window(row, (ZERO,) * len(shape), value_type, span)
 
     def make_reusable(self, value: Tensor) -> Tensor:
         """Return the same value in a form that costs no more than a load for each reading."""
