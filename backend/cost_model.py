@@ -8,7 +8,7 @@ its use of resources. `bench/calibrate.py` compares the estimates with the simul
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
 
@@ -16,6 +16,8 @@ from attrs import frozen
 
 from backend import mir
 from isa.model import Machine
+from lang.middle import ir
+from lang.middle.analysis.trip_counts import TypicalSizes, estimate_trip_counts
 
 
 @frozen
@@ -148,6 +150,20 @@ class CostModel(ABC):
             energy += prices.store
         energy += (prices.register_read + prices.hop) * len(operation.uses)
         return energy + prices.register_write * len(operation.defines)
+
+
+def selected_trip_counts(kernel: ir.Kernel, body: mir.Body, sizes: TypicalSizes) -> dict[mir.Loop, float]:
+    """Return the trip count of each selected loop, from the loop of the kernel that it was made of."""
+    by_id: defaultdict[int, list[float]] = defaultdict(list)  # copies of a loop share an id
+    for original, count in estimate_trip_counts(kernel, sizes).items():
+        by_id[original.info.id].append(count)
+    trips: dict[mir.Loop, float] = {}
+    for loop in mir.loops(body):
+        counts = by_id[loop.info.id]
+        # Selection may add loops of its own, such as one that divides. They run half as long as they can.
+        estimate = counts.pop(0) if counts else (loop.info.max_trips or 2) / 2
+        trips[loop] = loop.count if isinstance(loop.count, int) else estimate
+    return trips
 
 
 def live_in_registers(loop: mir.Loop) -> Counter[str]:

@@ -6,20 +6,19 @@ A score is cycles, or energy, with a small surcharge for size. Lower is better.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 
 from attrs import frozen
 
 from backend import mir
-from backend.cost_model import Cost, LoopTiming
+from backend.cost_model import Cost, LoopTiming, selected_trip_counts
 from backend.interface import Backend
 from backend.options import Options
 from backend.select import select_instructions
 from backend.tune.heuristics import HEURISTICS
 from backend.tune.plans import RewritePlan
 from lang.middle import ir
-from lang.middle.analysis.trip_counts import TypicalSizes, estimate_trip_counts
+from lang.middle.analysis.trip_counts import TypicalSizes
 
 
 @frozen(eq=False)
@@ -59,12 +58,12 @@ class Scorer:
             loop for loop in mir.loops(body) if loop.innermost and not _is_short_remainder(loop.info)
         )
         bounds = {loop: self._backend.bound(loop) for loop in pipelined}
-        return Candidate(plan, kernel, body, self._trips(kernel, body), bounds)
+        return Candidate(plan, kernel, body, selected_trip_counts(kernel, body, self._sizes), bounds)
 
     def unpipelined_cost(self, kernel: ir.Kernel) -> Cost:
         """Return the cost of a kernel in which no iterations overlap."""
         body = select_instructions(kernel, self._model.machine).body
-        return self._model.cost(body, self._trips(kernel, body), {})
+        return self._model.cost(body, selected_trip_counts(kernel, body, self._sizes), {})
 
     def cost_at_bounds(self, candidate: Candidate) -> Cost:
         """Return the cost if every loop reaches the lower bound on its II."""
@@ -100,19 +99,6 @@ class Scorer:
         surcharge += (candidate.operations / HEURISTICS.long_loop) ** 2
         score = self.measure(cost) * (1 + surcharge)
         return score * cost.size if self._options.optimize == "size" else score
-
-    def _trips(self, kernel: ir.Kernel, body: mir.Body) -> dict[mir.Loop, float]:
-        """Return the trip count of each selected loop, from the loop of the kernel that it was made of."""
-        by_id: defaultdict[int, list[float]] = defaultdict(list)  # copies of a loop share an id
-        for original, count in estimate_trip_counts(kernel, self._sizes).items():
-            by_id[original.info.id].append(count)
-        trips: dict[mir.Loop, float] = {}
-        for loop in mir.loops(body):
-            counts = by_id[loop.info.id]
-            # Selection may add loops of its own, such as one that divides. They run half as long as they can.
-            estimate = counts.pop(0) if counts else (loop.info.max_trips or 2) / 2
-            trips[loop] = loop.count if isinstance(loop.count, int) else estimate
-        return trips
 
     def _highest_winning_ii(
         self, candidate: Candidate, loop: mir.Loop, timings: dict[mir.Loop, LoopTiming], score_to_beat: float
