@@ -13,6 +13,7 @@ from attrs import frozen
 
 from backend.tune.nests import can_unroll_inner_loops, height
 from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.jamming import can_jam, has_independent_iterations
 from lang.middle.analysis.structural_key import structural_key
 from lang.middle.ir import Kernel, Loop, is_innermost, loops
 from lang.middle.optimise import cleanup, promote_few_elements
@@ -21,7 +22,7 @@ from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate
 from lang.middle.transforms.recurrences import shorten_recurrences
 from lang.middle.transforms.scalar_promotion import promote_elements
-from lang.middle.transforms.unroll import FULL_UNROLLING, Unrolling, can_jam, unroll_loops
+from lang.middle.transforms.unroll import FULL_UNROLLING, Unrolling, unroll_loops
 
 
 class RewritePlan(NamedTuple):
@@ -164,7 +165,8 @@ def _unroll_and_jam(kernel: Kernel, level: int, factor: int, fast_math: bool) ->
     unrollings = {}
     for loop in _tunable_loops(kernel):
         if height(loop) == level and can_jam(loop, affine, fast_math):
-            unrollings[loop] = Unrolling(factor, jam=True, fast_math=fast_math)
+            in_turn = not has_independent_iterations(loop, affine, fast_math)
+            unrollings[loop] = Unrolling(factor, jam=True, fast_math=fast_math, in_turn=in_turn)
     return unroll_loops(kernel, unrollings)
 
 
@@ -174,7 +176,7 @@ def _unroll_innermost(kernel: Kernel, factor: int, accumulators: int, fast_math:
     unrollings = {}
     for loop in filter(is_innermost, _tunable_loops(kernel)):
         shares_no_variable = accumulators == factor or not loop.carried
-        interleave = shares_no_variable and can_jam(loop, affine, fast_math)
+        interleave = shares_no_variable and has_independent_iterations(loop, affine, fast_math)
         unrollings[loop] = Unrolling(factor, accumulators, interleave, fast_math)
     return unroll_loops(kernel, unrollings)
 

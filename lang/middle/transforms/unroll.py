@@ -14,11 +14,10 @@ from attrs import evolve, frozen
 from lang.diagnostics import Diagnostic
 from lang.middle import ir
 from lang.middle.algebra import ONE, ZERO, constant_int
-from lang.middle.analysis.affine import AffineAnalysis
-from lang.middle.analysis.dependence import carried_by
+from lang.middle.analysis.jamming import Part, sequential_variables, split_into_parts
 from lang.middle.analysis.reductions import Reduction, reductions
 from lang.middle.builder import Substitution, fresh, zero
-from lang.middle.ir import Body, Carried, Const, Kernel, Loop, Node, Op, Operand, Value
+from lang.middle.ir import Body, Carried, Const, Kernel, Load, Loop, Node, Op, Operand, Value
 from lang.middle.transforms.simplify import Simplifier
 
 MAX_ADDED_OPERATIONS = 20_000  # operations that unrolling may add to a kernel
@@ -32,6 +31,7 @@ class Unrolling:
     accumulators: int = 1  # for each reduction; more than one also computes a linear recurrence ahead
     jam: bool = False  # only for a loop that `can_jam`
     fast_math: bool = False
+    in_turn: bool = False  # jammed copies take turns in straight code, as they must unless independent
 
     def is_full(self, count: int) -> bool:
         """Return whether a loop of this many iterations should leave no loop behind."""
@@ -63,18 +63,6 @@ def drop_unroll_requests(kernel: Kernel) -> Kernel:
         return evolve(loop, info=evolve(loop.info, requested_unroll=None))
 
     return evolve(kernel, body=ir.map_loops(kernel.body, without_request))
-
-
-def can_jam(loop: Loop, affine: AffineAnalysis, fast_math: bool) -> bool:
-    """Return whether several iterations may run in lock step, sharing each inner loop."""
-    nest = ir.loops((loop,))
-    plain = [reduction for reduction in reductions(loop, fast_math).values() if not reduction.linear]
-    return (
-        len(plain) == len(loop.carried)
-        and all(each.keep_going is None and not affine.varies(each.bound, loop) for each in nest)
-        and not ir.has_fence(loop)
-        and not carried_by(loop, affine)
-    )
 
 
 class _Unroller(Simplifier):
@@ -138,6 +126,8 @@ class _Unroller(Simplifier):
         """Emit the unrolled loop. Return the variables after it, and whether no `break` was taken."""
         accumulators = plan.factor if plan.jam else plan.accumulators
         split = reductions(loop, plan.fast_math) if accumulators > 1 else {}
+        if plan.jam:
+            split = {carried: found for carried, found in split.items() if not found.linear}
         variables = [
             _Variable(self, carried, new(carried.init), split.get(carried), accumulators)
             for carried in loop.carried
@@ -150,7 +140,7 @@ class _Unroller(Simplifier):
         first = self.op("mul", index, Const(plan.factor))
         indices = [self.op("add", first, Const(copy), name=index.name) for copy in range(plan.factor)]
         if plan.jam:
-            self._copy_jammed(loop, indices, variables, new)
+            self._copy_jammed(loop, plan, indices, variables, new)
         else:
             self._copy_in_turn(loop, indices, variables, new)
         self.span = loop.span
@@ -171,26 +161,49 @@ class _Unroller(Simplifier):
                 variable[copy] = following
 
     def _copy_jammed(
-        self, loop: Loop, indices: list[Operand], variables: list[_Variable], new: Substitution
+        self,
+        loop: Loop,
+        plan: Unrolling,
+        indices: list[Operand],
+        variables: list[_Variable],
+        new: Substitution,
     ) -> None:
         copies = [Substitution({**new, loop.index: index}) for index in indices]
+        passes_in = sequential_variables(loop, plan.fast_math)
+        reduced = [variable for variable in variables if variable.source not in passes_in]
         for copy, own in enumerate(copies):
-            own.update((variable.source.value, variable[copy]) for variable in variables)
-        self._copy_in_lock_step(loop.body, copies)
+            own.update((variable.source.value, variable[copy]) for variable in reduced)
+        for position, part in enumerate(split_into_parts(loop.body)):
+            passed = [variable for variable in variables if passes_in.get(variable.source) == position]
+            if isinstance(part, Loop) or not passed:
+                self._copy_part(part, plan, copies)
+            else:
+                self._pass_variables_along(part, passed, copies)
         for copy, own in enumerate(copies):
-            for variable in variables:
+            for variable in reduced:
                 variable[copy] = own(variable.source.next)
 
-    def _copy_in_lock_step(self, body: Body, copies: list[Substitution]) -> None:
-        """Copy each node once for every copy of the body, before going on to the next node."""
-        for node in body:
-            if isinstance(node, Loop):
-                self._fuse_copies(node, copies)
-            else:
+    def _pass_variables_along(self, part: Body, passed: list[_Variable], copies: list[Substitution]) -> None:
+        """Copy straight code for each copy in turn, which takes these variables from the one before."""
+        for copy, own in enumerate(copies):
+            own.update((variable.source.value, variable[copy]) for variable in passed)
+            self.copy(part, own)
+            for variable in passed:
+                variable[copy] = own(variable.source.next)
+
+    def _copy_part(self, part: Part, plan: Unrolling, copies: list[Substitution]) -> None:
+        """Copy a part for every copy. Node by node is best where it is legal: shared values die soon."""
+        if isinstance(part, Loop):
+            self._fuse_copies(part, plan, copies)
+        elif plan.in_turn and not all(isinstance(node, Op | Load) for node in part):
+            for own in copies:
+                self.copy(part, own)
+        else:
+            for node in part:
                 for own in copies:
                     self.copy([node], own)
 
-    def _fuse_copies(self, loop: Loop, copies: list[Substitution]) -> None:
+    def _fuse_copies(self, loop: Loop, plan: Unrolling, copies: list[Substitution]) -> None:
         """Emit one inner loop that does the work of all its copies."""
         index = fresh(loop.index)
         count = copies[0](loop.bound)  # the same in every copy
@@ -200,7 +213,8 @@ class _Unroller(Simplifier):
             own[loop.index] = index
         for own, carried, value in pairs:
             own[carried.value] = value
-        self._copy_in_lock_step(loop.body, copies)
+        for part in split_into_parts(loop.body):
+            self._copy_part(part, plan, copies)
         fused = tuple(Carried(value, own(c.init), own(c.next), fresh(c.result)) for own, c, value in pairs)
         info = evolve(loop.info, unrolled=loop.info.unrolled * len(copies))
         self.emit(evolve(loop, index=index, count=count, carried=fused, body=self.leave(), info=info))

@@ -10,6 +10,7 @@ import pytest
 
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by, dependences
+from lang.middle.analysis.jamming import can_jam
 from lang.middle.analysis.ranges import value_ranges
 from lang.middle.ir import Loop, Store, is_innermost, loops
 from lang.middle.optimise import cleanup, optimise
@@ -18,7 +19,7 @@ from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate
 from lang.middle.transforms.recurrences import shorten_recurrences
 from lang.middle.transforms.scalar_promotion import promote_elements
-from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
+from lang.middle.transforms.unroll import Unrolling, unroll_loops
 from lang.middle.verifier import verify_ir
 from tests.lang.middle.support import Run, assert_same, lowered, random_kernel
 
@@ -30,7 +31,11 @@ def rewritten(kernel, rng):
     yield (kernel := interchange(kernel))
     affine = AffineAnalysis(kernel)
     outer = [loop for loop in loops(kernel.body) if not is_innermost(loop) and can_jam(loop, affine, False)]
-    yield (kernel := unroll_loops(kernel, {loop: Unrolling(rng.choice([2, 3]), jam=True) for loop in outer}))
+    yield (
+        kernel := unroll_loops(
+            kernel, {loop: Unrolling(rng.choice([2, 3]), jam=True, in_turn=True) for loop in outer}
+        )
+    )
     yield (kernel := cleanup(unroll_loops(kernel, {loop: Unrolling(0) for loop in loops(kernel.body)[1::2]})))
     yield (kernel := cleanup(promote_elements(kernel, 64)))
     yield (kernel := cleanup(reuse_loads(kernel, rng.choice([1, 16]))))

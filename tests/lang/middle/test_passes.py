@@ -6,6 +6,7 @@ from attrs import evolve
 from lang.diagnostics import Diagnostic
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by, dependences
+from lang.middle.analysis.jamming import can_jam
 from lang.middle.analysis.reductions import reductions
 from lang.middle.ir import Op, loops
 from lang.middle.optimise import cleanup, optimise
@@ -14,7 +15,7 @@ from lang.middle.transforms.interchange import interchange
 from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate
 from lang.middle.transforms.recurrences import shorten_recurrences
-from lang.middle.transforms.unroll import Unrolling, can_jam, unroll_loops
+from lang.middle.transforms.unroll import Unrolling, unroll_loops
 from lang.middle.verifier import MalformedIR, verify_ir
 from tests.lang.middle.support import assert_same, census, hot, lowered
 
