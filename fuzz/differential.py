@@ -17,7 +17,7 @@ from attrs import asdict, evolve, frozen
 from backend.driver import Compilation
 from backend.options import Options
 from fuzz.cycles import miscount
-from fuzz.expressions import EDGES
+from fuzz.expressions import EDGES, WIDE_EDGES
 from fuzz.kernels import random_kernel
 from fuzz.machines import Variant, has_floats, machine_of, random_machine
 from fuzz.tree import Block, with_simpler_expressions, without_statements
@@ -60,7 +60,7 @@ def random_case(seed: int, targets: Sequence[str], small: bool = False) -> Case:
     random = Random(f"kernel {seed}")
     machine = machine_of(variant)
     kernel = random_kernel(random, has_floats(variant.base), small or machine.max_bundles < FEW_BUNDLES)
-    return Case(seed, kernel, variant, random_options(random, machine))
+    return Case(seed, kernel, variant, random_options(random, machine, random.choice(["n", "nm"])))
 
 
 @lru_cache(maxsize=4)
@@ -68,8 +68,11 @@ def _variant(seed: int, targets: tuple[str, ...]) -> Variant:
     return random_machine(Random(f"machine {seed}"), targets)
 
 
-def random_options(random: Random, machine: Machine) -> Options:
-    """Return options of which few or none differ from the defaults, mostly at low effort."""
+def random_options(random: Random, machine: Machine, sizes: Sequence[str] = ()) -> Options:
+    """Return options of which few or none differ from the defaults, mostly at low effort.
+
+    `sizes` are the parameters that may be given typical values.
+    """
     choices: dict[str, Any] = {
         "scheduler": random.choice(["ims", "sms", "slack", "exact"]),
         "placer": "naive",
@@ -79,6 +82,8 @@ def random_options(random: Random, machine: Machine) -> Options:
         "expand": False,
         "pipeline": random.random() < 0.5,
         "seed": random.randrange(100),
+        "optimize": "size",
+        "typical": tuple((name, random.choice([0, 1, 2, 3, 4, 7, 16, 40, 1000])) for name in sizes),
     }
     share = random.choice([0, 0.15, 0.3])
     chosen = {name: value for name, value in choices.items() if random.random() < share}
@@ -110,7 +115,7 @@ def _random_number(random: Random, element: Element, only_small: bool) -> Number
         return single(random.randint(-8, 8) / 2 if only_small else random.uniform(-100, 100))
     least, greatest = element.limits
     small = random.randint(-8, 8)
-    edge = random.choice(EDGES)
+    edge = random.choice(EDGES + WIDE_EDGES if element is Element.I64 else EDGES)
     any_at_all = random.randint(least, greatest)
     return max(
         least, min(greatest, small if only_small else random.choice([small, edge, any_at_all, any_at_all]))

@@ -28,7 +28,7 @@ from lang.signature import Element, Signature, Values
 COMPILER = "gcc"
 _FLAGS = "-std=c11 -w -ffp-contract=off -fsanitize=undefined,float-cast-overflow -fno-sanitize-recover=all"
 _TIMEOUT = 20  # seconds for runs that take a few milliseconds
-_TYPECODES = {"i8": "b", "u8": "B", "i16": "h", "u16": "H", "i32": "i", "f32": "f"}
+_TYPECODES = {"i8": "b", "u8": "B", "i16": "h", "u16": "H", "i32": "i", "u32": "I", "i64": "q", "f32": "f"}
 
 # Every parameter arrives as its size in bytes and then its contents, and goes back as its contents.
 _DRIVER = """
@@ -104,7 +104,7 @@ def _driver(signature: Signature) -> str:
     ]
     call = f"fuzzed({', '.join(arguments)});"
     if signature.returns:
-        call = f"{TYPES[signature.returns]} result = {call} fwrite(&result, 4, 1, stdout);"
+        call = f"{TYPES[signature.returns]} result = {call} fwrite(&result, sizeof result, 1, stdout);"
     return _DRIVER.replace("COUNT", str(len(arguments))).replace("CALL", call)
 
 

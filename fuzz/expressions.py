@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from random import Random
 
 from attrs import define, evolve, frozen
 
 from fuzz.tree import Phrase, phrase
 
+_PLACE = re.compile(r"\{(\w*)\}")
 _INFIX = ["+", "-", "*", "&", "|", "^", "<", "<=", ">", ">=", "==", "!=", "&&", "||"]
 _CALLS = {
     1: "abs i8 u8 i16 u16 sat8 sat16 qround clz popcount bitrev",
@@ -15,13 +18,37 @@ _CALLS = {
     3: "mac msu qmac qmsu clamp",
 }
 # In these templates `{}` is any operand; `{shift}` and `{divisor}` are safe in those roles.
+DIVISION_FORMS = ["({} / {divisor})", "({} % {divisor})"]
 INTEGER_FORMS = [
     *(f"({{}} {operator} {{}})" for operator in _INFIX),
     *(f"{name}({', '.join(['{}'] * arity)})" for arity, names in _CALLS.items() for name in names.split()),
     *("(-{})", "(~{})", "(!{})", "({} ? {} : {})"),
-    *("({} << {shift})", "({} >> {shift})", "({} >>> {shift})", "({} / {divisor})", "({} % {divisor})"),
+    *("({} << {shift})", "({} >> {shift})", "({} >>> {shift})"),
+    *DIVISION_FORMS,
 ]
 COMMON_FORMS = ["({} + {})", "({} + {})", "({} - {})", "({} * {})", "mac({}, {}, {})", "({} >> {shift})"]
+# In these `{wide}` is an `i64`, `{far}` is a shift count up to 63, and `{}` is still an `i32`.
+_WIDE_FORMS = [
+    *(f"({{wide}} {operator} {{wide}})" for operator in "++--*&|^"),
+    *("({wide} + {})", "({} - {wide})", "({wide} * {})", "(-{wide})", "(~{wide})", "({} ? {wide} : {wide})"),
+    *("({wide} << {far})", "({wide} >> {far})", "({wide} >> {far})", "({wide} >>> {far})"),
+    *("i64({})", "zext({})", "(i64({}) * {})", "(i64({}) * {})", "(zext({}) * zext({}))"),
+    *("mac({wide}, {}, {})", "msu({wide}, {}, {})", "mac({wide}, i16({}), i16({}))", "abs({wide})"),
+    *("min({wide}, {wide})", "max({wide}, {})", "clamp({wide}, {wide}, {wide})"),
+]
+_WIDE_DIVISIONS = ["({wide} / {divisor})", "({wide} % {divisor})", "({wide} / ({wide} | 1))"]
+_NARROWING_FORMS = [
+    *("i32({wide})", "i32({wide} >> 32)", "i32({wide} >> {far})", "sat32({wide})", "sat32({wide} >> {far})"),
+    *("sat16({wide})", "sat8({wide})", "u16({wide})", "i8({wide})", "clz({wide})", "(!{wide})"),
+    *(f"({{wide}} {operator} {{wide}})" for operator in ("<", "<=", ">", "==", "!=", "&&")),
+    *("({wide} < {})", "({wide} >= 0)", "({wide} ? {} : {})"),
+    # Fixed-point idioms, and their near misses.
+    *("i32((i64({}) * {}) >> {near})", "i32((i64({}) * i16({})) >> {near})", "sat32(i64({}) + {})"),
+    *("sat32(i64({}) - {})", "sat32((i64({}) * {} + 0x40000000) >> {near})", "sat32(i64({}) << {shift})"),
+    *("i32((i64({}) * i16({}) + 0x4000) >> {near})", "sat16((i16({}) * i16({}) + 0x4000) >> 15)"),
+    *("i32((zext({}) * zext({})) >> {near})", "i32(clamp(i64({}) + {}, -0x7FFFFFFF - 1, 0x7FFFFFFF))"),
+]
+_DIVISORS = [1, 2, 3, 4, 7, 10, 16, 255, 641, 65536, 0x7FFFFFFF, 0x80000000, 0x80000001, -1, -2, -5]
 _FLOAT_FORMS = [
     *(f"({{}} {sign} {{}})" for sign in "++-**/"),
     "min({}, {})",
@@ -41,6 +68,8 @@ _SIDE_EFFECTS = [
     "(ARRAY[LANE] & 1 ? {} : ARRAY[LANE])",
 ]
 EDGES = [127, 128, 255, 256, 32767, 32768, 65535, 65536, 0x7FFFFFFF, -128, -129, -32768, -32769, -0x80000000]
+WIDE_EDGES = [1 << 31, (1 << 32) - 1, 1 << 32, (1 << 32) + 1, 1 << 62, (1 << 63) - 1]
+WIDE_EDGES += [~edge for edge in WIDE_EDGES]
 
 
 @frozen
@@ -109,6 +138,10 @@ class Scope:
     vectors: tuple[Vector, ...] = ()
     loops: int = 0
     bumped: Array | None = None  # the array that the helper `bump` writes
+    wides: tuple[Variable, ...] = ()  # these and the next are `i64`, and in no other field
+    wide_arrays: tuple[Array, ...] = ()
+    may_continue: bool = True  # whether the loop around, if any, would still end
+    has_result: bool = True  # whether a `return` takes a value
 
     def plus(self, new: Variable | Array | Index) -> Scope:
         if isinstance(new, Variable):
@@ -137,6 +170,8 @@ class Expressions:
     def value(self, scope: Scope, depth: int, floating: bool = False) -> Phrase:
         if depth <= 0 or self.chance(0.15):
             return self.leaf(scope, floating)
+        if not floating and self.chance(0.25, "i64"):
+            return self.fill(self.random.choice(_NARROWING_FORMS), scope, depth)
         if self.chance(0.15, "f32"):
             if floating:
                 return phrase("f32({})", self.value(scope, depth - 1))
@@ -148,14 +183,43 @@ class Expressions:
 
     def fill(self, form: str, scope: Scope, depth: int, floating: bool = False) -> Phrase:
         """Return a template with a random operand in each of its places."""
-        parts = [self.value(scope, depth - 1, floating) for _ in range(form.count("{}"))]
-        if "{shift}" in form:
-            varying = phrase("({} & 31)", self.leaf(scope))
-            parts.append(varying if self.chance(0.25) else Phrase(str(self.random.randrange(32))))
-        if "{divisor}" in form:
-            constant = Phrase(str(self.random.choice([1, 2, 3, 4, 7, 10, 16, 255, 65536, -1, -2, -5])))
-            parts.append(phrase("({} | 1)", self.leaf(scope)) if self.chance(0.4) else constant)
-        return phrase(form.replace("{shift}", "{}").replace("{divisor}", "{}"), *parts)
+        makers: dict[str, Callable[[], Phrase | int]] = {
+            "": lambda: self.value(scope, depth - 1, floating),
+            "wide": lambda: self.wide(scope, depth - 1),
+            "shift": lambda: self.shift(scope, 32),
+            "far": lambda: self.shift(scope, 64),
+            "near": lambda: self.random.choice([14, 15, 15, 16, 16, 30, 31, 31, 32, 32, 33]),
+            "divisor": lambda: self.divisor(scope),
+        }
+        return phrase(_PLACE.sub("{}", form), *(makers[role]() for role in _PLACE.findall(form)))
+
+    def shift(self, scope: Scope, bits: int) -> Phrase | int:
+        if self.chance(0.25):
+            return phrase(f"({{}} & {bits - 1})", self.leaf(scope))
+        return self.random.randrange(bits)
+
+    def divisor(self, scope: Scope) -> Phrase | int:
+        """Return a constant, an invariant or any other value, but never zero."""
+        if self.chance(0.5):
+            return self.random.choice([*_DIVISORS, self.random.randint(2, 0xFFFFFFFF)])
+        invariants = [variable.name for variable in scope.variables if not variable.floating]
+        odd = self.random.choice(invariants[:3]) if self.chance(0.5) else self.leaf(scope)
+        return phrase("({} | 1)", odd) if self.chance(0.7) else phrase("({} & -2 | 256)", odd)
+
+    def wide(self, scope: Scope, depth: int) -> Phrase:
+        """Return an `i64`."""
+        if depth > 0 and self.chance(0.85):
+            forms = _WIDE_DIVISIONS if self.chance(0.2, "division") else _WIDE_FORMS
+            return self.fill(self.random.choice(forms), scope, depth)
+        array = self.random.choice(scope.wide_arrays) if scope.wide_arrays and self.chance(0.5) else None
+        if array and (element := self.element(scope, array)):
+            return element
+        if scope.wides and self.chance(0.6):
+            return Phrase(self.random.choice(scope.wides).name)
+        if self.chance(0.3):
+            bits = self.random.choice([*WIDE_EDGES, self.random.getrandbits(64)]) % (1 << 64)
+            return Phrase(hex(bits) if bits >> 32 else f"zext({hex(bits)})")
+        return self.fill(self.random.choice(["i64({})", "zext({})", "(i64({}) * {})"]), scope, 1)
 
     def condition(self, scope: Scope) -> Phrase:
         form = self.random.choice(

@@ -6,6 +6,7 @@ Every kernel takes sizes `n` and `m`, and runs without a fault for any values of
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from random import Random
 
@@ -14,6 +15,7 @@ from attrs import define, evolve, field
 from fuzz import ranges
 from fuzz.expressions import (
     COMMON_FORMS,
+    DIVISION_FORMS,
     INTEGER_FORMS,
     Array,
     Expressions,
@@ -23,6 +25,7 @@ from fuzz.expressions import (
     Variable,
     Vector,
 )
+from fuzz.general_loops import random_while
 from fuzz.tree import Block, Phrase, phrase
 
 # Each feature, and the share of kernels that may use it.
@@ -30,6 +33,12 @@ _FEATURES = {
     "nests": 0.5,
     "conditionals": 0.5,
     "break": 0.2,
+    "continue": 0.15,
+    "return": 0.15,
+    "while": 0.25,
+    "run-time steps": 0.12,
+    "i64": 0,
+    "division": 0.12,
     "steps": 0.3,
     "unroll": 0.15,
     "indirect": 0.3,
@@ -69,7 +78,7 @@ _SIZES = [
     (2, 6),
     (2, 10),
 ]
-_ELEMENTS = ["i8", "u8", "i16", "i16", "u16", "i32", "i32"]
+_ELEMENTS = ["i8", "u8", "i16", "i16", "u16", "i32", "i32", "i32", "u32"]
 _FLOAT_UPDATES = ["=", "=", "+=", "+=", "+=", "-="]
 _UPDATES = [*_FLOAT_UPDATES, "^=", "|=", "&=", "*="]
 _STRIDED = Size(8, "n", 4)  # has room for every stride and offset of an in-place loop
@@ -81,6 +90,8 @@ def random_kernel(random: Random, floats: bool, small: bool = False) -> Block:
     """Return a whole file. `floats` says whether the target has `f32`."""
     features = {name for name, share in _FEATURES.items() if random.random() < share}
     forms = COMMON_FORMS + random.sample(INTEGER_FORMS, random.choice([0, 2, 4, 8, 30]))
+    if "division" in features:
+        forms += DIVISION_FORMS
     expressions = Expressions(random, frozenset(features - (set() if floats else {"f32"})), forms)
     depth, statements = random.choice(_SIZES[:4] if small else _SIZES)
     return _KernelGenerator(random, expressions, depth, statements).file()
@@ -99,7 +110,10 @@ class _KernelGenerator:
 
     def file(self) -> Block:
         parameters, scope = self.parameters()
-        statements = []
+        scope = evolve(scope, has_result=self.make.chance(0.85))
+        statements: list[Phrase] = []
+        if self.make.chance(0.8, "i64"):
+            statements, scope = self.wide_declaration(scope)
         for _ in range(self.random.randint(0, 3)):
             declared, scope = self.declaration(scope, mutable=True)
             statements += declared
@@ -117,11 +131,15 @@ class _KernelGenerator:
             more, scope = self.loop(scope) if self.make.chance(0.4) else self.statement(scope)
             statements += more
         kept = [f"i32({v.name})" if v.floating else v.name for v in scope.variables if v.mutable]
-        if kept:
+        kept += [variable.name for variable in scope.wides if variable.mutable]
+        result = ""
+        if scope.has_result:
+            kept = kept or ["n"]
+            result = " -> i64" if any(variable.mutable for variable in scope.wides) else " -> i32"
             statements.append(
                 phrase("return " + " ^ ".join(["{}"] * len(kept)), *(phrase("{}", k) for k in kept))
             )
-        head = "kernel fuzzed({}) -> i32 {}" if kept else "kernel fuzzed({}) {}"
+        head = f"kernel fuzzed({{}}){result} {{}}"
         kernel = phrase(head, Block(tuple(parameters), ", ", braces=False), Block(tuple(statements)))
         return Block((*self.items, kernel), braces=False)
 
@@ -138,6 +156,14 @@ class _KernelGenerator:
             array = Array(self.name("y" if role else "x"), self.element_type(), self.sizes(), bool(role))
             parameters.append(Phrase(f"{role}{array.name}: {array.type}"))
             scope = scope.plus(array)
+        if self.make.chance(0.4, "i64"):
+            scope = evolve(scope, wides=(Variable(self.name("p")),))
+            parameters.append(Phrase(f"{scope.wides[0].name}: i64"))
+        for role in self.random.sample(["", "out ", "inout "], 2):
+            if self.make.chance(0.5, "i64"):
+                array = Array(self.name("y" if role else "x"), "i64", self.sizes(), bool(role))
+                parameters.append(Phrase(f"{role}{array.name}: {array.type}"))
+                scope = evolve(scope, wide_arrays=(*scope.wide_arrays, array))
         if "in place" in self.make.features:
             array = Array(self.name("y"), self.random.choice([*_ELEMENTS, *["i32"] * 5]), (_STRIDED,), True)
             parameters.append(Phrase(f"inout {array.name}: {array.type}"))
@@ -193,7 +219,10 @@ class _KernelGenerator:
             (self.extreme_loop, 0.3 if scope.loops < 2 and in_budget else 0, "extreme bounds"),
             (self.adjacent_accesses, 0.6, "runs"),
             (self.conditional, 0.25 if in_budget else 0, "conditionals"),
-            (self.break_statement, 0.2 if scope.loops else 0, "break"),
+            (partial(self.jump, "break"), 0.2 if scope.loops else 0, "break"),
+            (partial(self.jump, "continue"), 0.25 if scope.loops and scope.may_continue else 0, "continue"),
+            (partial(self.jump, "return"), 0.2, "return"),
+            (self.wide_statement, 0.45, "i64"),
             (self.local_array, 0.2, "local arrays"),
             (self.vector_statement, 0.4, "vectors"),
             (self.delay_line, 0.2, "delay lines"),
@@ -224,6 +253,29 @@ class _KernelGenerator:
                 phrase(f"{variable.name} = {self.random.choice(forms).format(variable.name)}", value)
             ], scope
         return [phrase(f"{variable.name} {self.update(variable.floating)} {{}}", value)], scope
+
+    def wide_declaration(self, scope: Scope) -> Generated:
+        variable = Variable(self.name("v"), mutable=True)
+        value = self.make.wide(scope, self.depth - 1) if self.make.chance(0.5) else 0
+        return [phrase(f"var {variable.name}: i64 = {{}}", value)], evolve(
+            scope, wides=(*scope.wides, variable)
+        )
+
+    def wide_statement(self, scope: Scope) -> Generated:
+        """Return an assignment or a store of an `i64`, which a narrower element cuts short."""
+        names = [variable.name for variable in scope.wides if variable.mutable]
+        arrays = [a for a in (*scope.wide_arrays * 3, *scope.arrays) if a.writable and a.element != "f32"]
+        target: Phrase | str | None = None
+        if names and self.make.chance(0.6):
+            target = self.random.choice(names)
+        elif arrays and self.make.chance(0.8):
+            target = self.make.element(scope, self.random.choice(arrays))
+        if target is None:
+            return self.wide_declaration(scope)
+        value = self.make.wide(scope, self.depth)
+        if self.make.chance(0.3):  # the sum of products whose carries can be put off
+            value = phrase("i64({}) * {}", *(self.make.load(scope, False) or "n" for _ in range(2)))
+        return [phrase(f"{{}} {self.update(False)} {{}}", target, value)], scope
 
     def update(self, floating: bool) -> str:
         return self.random.choice(_FLOAT_UPDATES if floating else _UPDATES)
@@ -327,17 +379,22 @@ class _KernelGenerator:
             phrase("if {} " + " else ".join(["{}"] * len(arms)), self.make.condition(scope), *arms)
         ], scope
 
-    def break_statement(self, scope: Scope) -> Generated:
+    def jump(self, word: str, scope: Scope) -> Generated:
+        """Return a `break`, a `continue` or a `return`, under a condition that mostly fails."""
+        takes_value = word == "return" and scope.has_result
+        jump = phrase("return {}", self.make.value(scope, 1)) if takes_value else Phrase(word)
         before = self.assignment(scope)[0] if self.make.chance(0.3) else []
         rare = phrase("({} & 7) == 3", self.make.value(scope, 1))
         condition = rare if self.make.chance(0.7) else self.make.condition(scope)
-        return [phrase("if {} {}", condition, Block((*before, Phrase("break"))))], scope
+        return [phrase("if {} {}", condition, Block((*before, jump)))], scope
 
     def local_array(self, scope: Scope) -> Generated:
         array = Array(self.name("t"), self.element_type(), (Size(self.random.choice([2, 4, 8])),), True)
         return [Phrase(f"var {array.name}: {array.type}")], scope.plus(array)
 
     def loop(self, scope: Scope) -> Generated:
+        if self.make.chance(0.6, "while"):
+            return random_while(self.make, scope, self.name("c"), self.block)
         index, bounds = self.range(scope)
         inside = evolve(scope.plus(index), loops=scope.loops + 1)
         hint = f"unroll({self.random.randint(1, 5)}) " if self.make.chance(0.5, "unroll") else ""
@@ -371,6 +428,8 @@ class _KernelGenerator:
                 lasts += [7, 15]
             index = Index(name, most=choose(lasts))
             high = Phrase(str(index.most + 1))
+        if self.make.chance(0.6, "run-time steps"):
+            return index, phrase(f"{low}..{{}} step ({{}} & 3) + 1", high, self.make.leaf(scope))
         if step < 0:
             return index, phrase(f"{{}} - 1..{low} - 1 step {step}", high)
         return index, phrase(f"{low}..{{}}" + (f" step {step}" if step > 1 else ""), high)

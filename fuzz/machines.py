@@ -139,6 +139,7 @@ def _mesh_choices(random: Random, machine: Machine) -> dict[str, Any]:
         "grid.columns": random.choice([1, 2, 2, 3, 5]),
         "grid.wrap": random.random() < 0.5,
         "grid.diagonal": True,
+        "loops.branch_at_end": False,
         "memory.banks": random.choice(["row", "one"]),
         "memory.reads": random.randint(1, 2),
         f"registers.{next(iter(machine.registers))}": random.choice([2, 3, 4, 6, 16]),

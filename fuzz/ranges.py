@@ -21,7 +21,10 @@ def near_a_limit(make: Expressions, scope: Scope) -> Phrase:
 
 def huge_steps(make: Expressions, scope: Scope) -> Phrase:
     """Return a range of any span, which its step crosses in at most 16 iterations."""
-    return _either_way(make, *_far_apart(make, scope), make.random.choice(_HUGE_STEPS))
+    (low, high), step = _far_apart(make, scope), make.random.choice(_HUGE_STEPS)
+    if make.chance(0.6, "run-time steps"):
+        return phrase(f"{{}}..{{}} step {step} | ({{}} >>> 1)", low, high, make.leaf(scope))
+    return _either_way(make, low, high, step)
 
 
 def huge_span(make: Expressions, scope: Scope) -> Phrase:
