@@ -8,6 +8,7 @@ from rich.text import Text
 
 from backend.options import Options
 from isa.load import load_machine
+from kc.analysis.call import typical_call
 from kc.build import build
 from kc.views.listing import render_listing
 from kc.views.terminal import WIDTH, console
@@ -40,7 +41,8 @@ def row(line: Text, number: int) -> Element:
 
 if __name__ == "__main__":
     built = build(check(read_source(DOCS.parent / KERNEL)), load_machine(TARGET), Options(unroll=1))
-    shown = takewhile(lambda line: "━━ Code" not in line.plain, render_listing(built.compilation, None, ()))
+    listing = render_listing(built.compilation, typical_call(built, {}))
+    shown = takewhile(lambda line: "Costs and gains" not in line.plain, listing)
     lines = [Text(f"$ kc compile {KERNEL} --target {TARGET} --unroll 1", "bold"), *shown]
     width, height = round(2 * MARGIN + COLUMN * WIDTH), MARGIN + ROW * len(lines)
     picture = svg(

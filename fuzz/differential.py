@@ -14,15 +14,16 @@ from typing import Any
 
 from attrs import asdict, evolve, frozen
 
-from backend.driver import Compilation
 from backend.options import Options
 from fuzz.cycles import miscount
 from fuzz.expressions import EDGES, WIDE_EDGES
 from fuzz.kernels import random_kernel
 from fuzz.machines import Variant, has_floats, machine_of, random_machine
+from fuzz.profiles import misprofile
 from fuzz.tree import Block, with_simpler_expressions, without_statements
 from fuzz.verdicts import Kind, Verdict, run_guarded
 from isa.model import Machine
+from kc.analysis.call import typical_call
 from kc.build import Build, build
 from kc.views.html.page import render_page
 from kc.views.listing import render_listing
@@ -137,7 +138,7 @@ def _judge(case: Case) -> Verdict:
         built = build(kernel, machine, case.options)
     except Diagnostic as problem:
         return Verdict.of(Kind.REFUSED if _may_be_refused(kernel, case) else Kind.LOST, problem)
-    _check_explanation(built.compilation)
+    _check_explanation(built)
     return _compare_runs(built, case.seed)
 
 
@@ -173,26 +174,29 @@ def _compare_runs(built: Build, seed: int) -> Verdict:
         except Diagnostic as problem:
             return Verdict.of(Kind.INVALID, problem)
         try:
-            outcome = built.simulator.run(inputs)
+            outcome = built.simulator.run(inputs, profile=True)
         except Diagnostic as problem:
             return Verdict.of(Kind.STOPPED, problem)
         if wrong := difference(signature, inputs, outcome.outputs, expected):
             return Verdict(Kind.WRONG, f"with n = {inputs.get('n')}, {wrong}")
         if outcome.cycles < MOST_TRACED and (wrong := miscount(built, inputs)):
             return Verdict(Kind.MISCOUNTED, f"with n = {inputs.get('n')}, {wrong}")
+        if wrong := misprofile(built, inputs, outcome):
+            return Verdict(Kind.MISCOUNTED, f"with n = {inputs.get('n')}, {wrong}")
         if outcome.operations > ENOUGH_OPERATIONS:
             break
     return Verdict(Kind.PASSED)
 
 
-def _check_explanation(compilation: Compilation) -> None:
+def _check_explanation(built: Build) -> None:
     """Assert that no II is below its bound, and that the listing and the page can be made."""
+    compilation, call = built.compilation, typical_call(built, {})
     for result in compilation.generated.loops:
         assert result.ii >= result.bounds.lower_bound, "an II is below its lower bound"
-    assert max(map(len, plain(render_listing(compilation, None, ())).splitlines())) <= WIDTH, (
-        "the listing is too wide"
-    )
-    render_page(compilation, None)
+    for full in (False, True):
+        listing = plain(render_listing(compilation, call, full=full, profile=True))
+        assert max(map(len, listing.splitlines())) <= WIDTH, "the listing is too wide"
+    render_page(compilation, call)
 
 
 def shrink(case: Case, verdict: Verdict, budget: int, judge: Callable[[Case], Verdict] = judge) -> Case:

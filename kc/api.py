@@ -12,11 +12,12 @@ from attrs import frozen
 
 from backend.options import Effort, Objective, Optimize, Options, Placer, Scheduler
 from isa.load import load_machine
-from kc.analysis.advice import advise
+from kc.analysis.advice import Advice, advise
+from kc.analysis.call import Call, simulated_call, typical_call
 from kc.build import Build, build
 from kc.flags import check_options
-from kc.measurement import Measurement
 from kc.views.listing import render_listing
+from kc.views.profile import profile_report
 from kc.views.report import kernel_report
 from kc.views.summary import render_overview
 from kc.views.terminal import plain
@@ -48,13 +49,17 @@ class Result:
     outputs: dict[str, Any]
     cycles: int
     energy_pj: float
+    profile: dict[str, Any] | None = (
+        None  # as in `kc run --profile --json`, if the kernel was compiled for it
+    )
 
 
 class CompiledKernel:
     """What `kc.compile` returns. A notebook displays it as the interactive page."""
 
-    def __init__(self, built: Build) -> None:
+    def __init__(self, built: Build, profile: bool = False) -> None:
         self._built = built
+        self._profile = profile
 
     @property
     def assembly(self) -> str:
@@ -64,19 +69,24 @@ class CompiledKernel:
     @property
     def report(self) -> dict[str, Any]:
         """Return the figures that `kc compile --report` writes."""
-        return kernel_report(self._built.compilation, self._measured)
+        return kernel_report(self._built.compilation, self._call)
 
     @cached_property
     def listing(self) -> str:
         """Return what `kc compile` prints, without colour."""
-        return plain(render_listing(self._built.compilation, None, advise(self._built)))
+        return self._listing(full=False)
+
+    @cached_property
+    def full_listing(self) -> str:
+        """Return what `kc compile --full` prints, without colour."""
+        return self._listing(full=True)
 
     @property
     def html(self) -> str:
         """Return the page that `kc compile --html` writes."""
         from kc.views.html.page import render_page  # imported late, to keep start-up light
 
-        return render_page(self._built.compilation, self._measured)
+        return render_page(self._built.compilation, self._call, self._advice)
 
     def run(self, /, **inputs: Any) -> Result:
         """Simulate the assembly on numbers, nested lists or NumPy arrays, which are left unchanged.
@@ -86,19 +96,28 @@ class CompiledKernel:
         """
         signature = self._built.kernel.signature
         values = checked_inputs(signature, inputs)
-        outcome = self._built.run_checked(values)
+        outcome = self._built.run_checked(values, self._profile)
         outputs = dict(outcome.outputs)
         for name, (element, shape) in output_shapes(signature, values).items():
             if shape:
                 outputs[name] = np.array(outputs[name], _DTYPES[element]).reshape(shape)
-        return Result(outputs, outcome.cycles, outcome.energy_pj)
+        profile = profile_report(simulated_call(self._built, values, outcome)) if self._profile else None
+        return Result(outputs, outcome.cycles, outcome.energy_pj, profile)
 
     @cached_property
-    def _measured(self) -> Measurement | None:
-        return self._built.measure({})
+    def _call(self) -> Call:
+        return typical_call(self._built, {}, must_simulate=self._profile)
+
+    @cached_property
+    def _advice(self) -> list[Advice]:
+        return advise(self._built, self._call)
+
+    def _listing(self, full: bool) -> str:
+        compilation = self._built.compilation
+        return plain(render_listing(compilation, self._call, self._advice, full=full, profile=self._profile))
 
     def __repr__(self) -> str:
-        return plain(render_overview(self._built.compilation)).rstrip()
+        return plain(render_overview(self._built.compilation, self._call)).rstrip()
 
     def _repr_html_(self) -> str:
         from htpy import iframe  # imported late, to keep start-up light
@@ -127,6 +146,7 @@ def compile(
     seed: int = 0,
     typical: Mapping[str, int] | None = None,
     optimize: Optimize = "speed",
+    profile: bool = False,
 ) -> CompiledKernel:
     """Compile a kernel for a built-in target or an ISA file.
 
@@ -160,7 +180,7 @@ def compile(
         text = read_source(os.fspath(source))
     constants = {str(name): str(_python_value(value)) for name, value in (defines or {}).items()}
     checked = check(text, constants, kernel)
-    return CompiledKernel(build(checked, load_machine(os.fspath(target)), options))
+    return CompiledKernel(build(checked, load_machine(os.fspath(target)), options), bool(profile))
 
 
 def _python_value(value: Any) -> Any:

@@ -18,17 +18,12 @@ from backend.driver import Compilation
 from backend.options import Options, Progress, quiet
 from backend.strategies import compile_kernel
 from isa.model import Machine
-from kc.measurement import Measurement, measurement
 from lang import typed
 from lang.diagnostics import Diagnostic, Source
-from lang.middle.analysis.trip_counts import estimate_operations
 from lang.signature import Values
 
 if TYPE_CHECKING:  # compiling alone needs neither the simulator nor the interpreter
     from asm.simulator import RunResult, Simulator
-
-
-MAX_UNREQUESTED_OPERATIONS = 1_000_000  # the most to simulate for a report when no `--set` asks for it
 
 
 @frozen(eq=False)
@@ -59,22 +54,26 @@ class Build:
         """Refuse arrays that the machine cannot hold, before any time is spent on filling them."""
         check_fit(self.program, memory_map(self.program, scalars).regions, {})
 
+    def with_typical(self, settings: Mapping[str, str]) -> dict[str, str]:
+        """Return the settings of made-up data, with the values of `--typical` that they leave open."""
+        return {**{name: str(value) for name, value in self.compilation.options.typical}, **settings}
+
     def random_inputs(self, settings: Mapping[str, str]) -> Values:
-        """Return seeded data that fits the machine, with the scalars that `settings` fix."""
+        """Return seeded data that fits the machine, with the scalars that `settings` or `--typical` fix."""
         from lang.random_inputs import seeded_scalars
 
-        seed = self.compilation.options.seed
+        settings, seed = self.with_typical(settings), self.compilation.options.seed
         self.check_fit(seeded_scalars(self.kernel.signature, settings, seed))
         return seeded_inputs(self.kernel, settings, seed)
 
-    def run_checked(self, inputs: Values) -> RunResult:
+    def run_checked(self, inputs: Values, profile: bool = False) -> RunResult:
         """Simulate a call, and return its result once its outputs are known to be the interpreter's."""
         from lang.interpreter import interpret
         from lang.outputs import difference
 
         self.check_fit(inputs)
         expected = interpret(self.kernel, inputs)  # first, so that the kernel's own errors name its lines
-        outcome = self.simulator.run(inputs)
+        outcome = self.simulator.run(inputs, profile=profile)
         if wrong := difference(self.kernel.signature, inputs, outcome.outputs, expected):
             reordered = "--fast-math reorders f32 sums, which changes their rounding"
             hint = (
@@ -84,19 +83,6 @@ class Build:
             )
             raise Diagnostic(f"the compiled code disagrees with the interpreter: {wrong}", hint=hint)
         return outcome
-
-    def measure(self, settings: Mapping[str, str]) -> Measurement | None:
-        """Simulate a call on random data. Without `settings`, return None if that is slow or fails."""
-        if not settings and estimate_operations(self.compilation.lowered.body) > MAX_UNREQUESTED_OPERATIONS:
-            return None
-        try:
-            inputs = self.random_inputs(settings)
-            outcome = self.simulator.run(inputs)
-        except Diagnostic:
-            if settings:
-                raise
-            return None
-        return measurement(self.program, inputs, outcome.cycles, outcome.energy_pj)
 
 
 def build(kernel: typed.Kernel, machine: Machine, options: Options, progress: Progress = quiet) -> Build:

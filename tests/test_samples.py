@@ -8,7 +8,9 @@ from asm.binary import assemble, disassemble
 from asm.parser import parse_program
 from asm.printer import format_program
 from backend.options import Options
+from fuzz.profiles import misprofile
 from isa.load import load_machine
+from kc.analysis.call import simulated_call
 from kc.build import build
 from kc.views.listing import render_listing
 from kc.views.terminal import WIDTH, plain
@@ -57,10 +59,13 @@ def test_sample(name, target, flags):
     kernel = check(read_source(SAMPLES[name]))
     built = build(kernel, load_machine(target), Options(**flags))
     for case in read_cases(SAMPLES[name].with_suffix(".jsonl"), kernel.signature):
-        outputs = built.simulator.run(case.inputs).outputs
-        assert difference(kernel.signature, case.inputs, outputs, case.expected) is None
+        outcome = built.simulator.run(case.inputs, profile=True)
+        assert difference(kernel.signature, case.inputs, outcome.outputs, case.expected) is None
+        assert misprofile(built, case.inputs, outcome) is None
     if built.program.machine.word_bits:
         binary = assemble(built.simulator.program)
         text = format_program(disassemble(binary, "k.bin"))
         assert assemble(parse_program(Source("k.s", text))) == binary
-    assert max(map(len, plain(render_listing(built.compilation, None, ())).splitlines())) <= WIDTH
+    call = simulated_call(built, case.inputs, outcome)
+    listing = plain(render_listing(built.compilation, call, full=True, profile=True))
+    assert max(map(len, listing.splitlines())) <= WIDTH

@@ -1,86 +1,144 @@
-"""Advice that has been tried: each change is compiled, and kept only if some loop then really runs faster.
+"""Advice that has been tried: each change is compiled, and kept only if the call then really runs faster.
 
-Every change costs a compilation, so below `--effort high` only those are tried that a loop's bound points to.
+Every change costs a compilation. So below `--effort high` a change is tried only if the profile points to it,
+and the first that helps is the last to be tried. Changes to the source and its sizes come before all others.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from fractions import Fraction
+from itertools import islice
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from backend.options import Options, Progress, quiet
 from backend.result import LoopReport
 from isa.load import load_machine
-from kc.analysis.loops import main_loops, rate
+from kc.analysis.call import Call, typical_call
+from kc.analysis.loops import binding_recurrence
+from kc.analysis.profile import Kind, Part
 from kc.build import Build, build
+from lang import typed
 from lang.diagnostics import Diagnostic
 from lang.middle import ir
-from lang.types import F32
+from lang.sizes import sizing_scalars
+from lang.types import F32, Number
+
+MOST_TRIALS = {"low": 0, "normal": 2, "high": None}  # by effort
+LEAST_GAIN = 0.03  # of the call's cycles, for a change to be worth the user's while
+# The share of the call that must go elsewhere than to the main loops' kernels before sizes are suspected.
+LEAST_OVERHEAD = 0.15
 
 
 @frozen
 class Advice:
-    """A change that was found to speed up the loop at a line of the source."""
+    """A change that was found to speed up a call with these scalar arguments."""
 
     change: str
-    line: int
-    before: Fraction  # cycles an iteration
-    after: Fraction
+    scalars: Mapping[str, Number]
+    before: int  # cycles
+    after: int
 
 
-def advise(built: Build, progress: Progress = quiet) -> list[Advice]:
-    """Return each change that speeds up some loop and slows down none."""
+@frozen
+class _Change:
+    """Something to try. The call keeps its scalar arguments, apart from those in `scalars`."""
+
+    words: str
+    kernel: typed.Kernel
+    options: Options
+    overrides: Mapping[str, Any] = field(factory=dict)  # of the ISA file
+    scalars: Mapping[str, Number] = field(factory=dict)
+
+
+def advise(built: Build, call: Call, progress: Progress = quiet) -> list[Advice]:
+    """Return the changes that speed up the call."""
+    effort = built.compilation.options.effort
     advice = []
-    machine = built.compilation.machine
-    present = _rates(built)
-    for change, options, overrides in _candidates(built):
-        progress(f"trying {change}")
+    for change in islice(_changes(built, call), MOST_TRIALS[effort]):
+        progress(f"trying advice: {change.words}")
         with suppress(Diagnostic):  # the changed machine or flags may not suit this kernel
-            changed = load_machine(machine.reference, overrides) if overrides else machine
-            rates = _rates(build(built.kernel, changed, options))
-            # Rates compare only while the same source loops are the innermost.
-            if rates.keys() == present.keys() and all(rates[line] <= present[line] for line in rates):
-                advice += [Advice(change, k, present[k], rates[k]) for k in rates if rates[k] < present[k]]
+            if confirmed := _try(change, built, call):
+                advice.append(confirmed)
+        if advice and effort != "high":
+            break
     return advice
 
 
-def _rates(built: Build) -> dict[int, Fraction]:
-    """Return the cycles an iteration of each loop, by its line."""
-    return {result.loop.info.span.line: rate(result) for result in main_loops(built.compilation.generated)}
+def _try(change: _Change, built: Build, call: Call) -> Advice | None:
+    machine = built.compilation.machine
+    if change.overrides:
+        machine = load_machine(machine.reference, change.overrides)
+    settings = {name: repr(value) for name, value in {**call.scalars, **change.scalars}.items()}
+    before = typical_call(built, settings) if change.scalars else call
+    changed = build(change.kernel, machine, change.options)
+    after = typical_call(changed, settings, must_simulate=before.measured is not None)
+    comparable = (before.measured is None) == (after.measured is None)
+    if comparable and after.cycles <= (1 - LEAST_GAIN) * before.cycles:
+        return Advice(change.words, before.scalars, before.cycles, after.cycles)
+    return None
 
 
-def _candidates(built: Build) -> Iterator[tuple[str, Options, dict[str, Any]]]:
-    """Yield each change worth trying: its description, its options and its overrides of the ISA file."""
-    options, machine = built.compilation.options, built.compilation.machine
-    loops = main_loops(built.compilation.generated)
-    if options.effort == "low":
+def _changes(built: Build, call: Call) -> Iterator[_Change]:
+    """Yield each change that is worth trying for the hottest loop, the likeliest first."""
+    hottest = next((row.report for row in call.profile.loops if row.report), None)
+    if hottest is None:
         return
-    recurrent = [result for result in loops if result.bounds.rec_mii > result.bounds.res_mii]
-    if not options.fast_math and any(_carries_floats(built, result) for result in recurrent):
-        yield "--fast-math, which lets f32 sums be reordered", evolve(options, fast_math=True), {}
-    if not options.split and recurrent:
-        yield "leaving out --no-split", evolve(options, split=True), {}
-    if options.effort != "high" or not loops:
-        return
+    kernel, options = built.kernel, built.compilation.options
+    if options.effort == "high" or _overhead(call) >= LEAST_OVERHEAD:
+        yield from _changes_to_sizes(built, call)
+    if binding_recurrence(hottest):
+        if not options.fast_math and _carries_floats(built, hottest):
+            words = "--fast-math, which lets f32 sums be reordered"
+            yield _Change(words, kernel, evolve(options, fast_math=True))
+        if not options.split:
+            yield _Change("leave out --no-split", kernel, evolve(options, split=True))
+    if options.effort == "high":
+        yield from _changes_to_tools(built, hottest)
+
+
+def _overhead(call: Call) -> float:
+    """Return the share of the call that better knowledge of its sizes might save."""
+    steady = 0
+    for row in call.profile.loops:
+        if row.kind is Kind.INNER:
+            steady += row.cycles[Part.KERNEL]
+    return 1 - steady / call.cycles
+
+
+def _changes_to_sizes(built: Build, call: Call) -> Iterator[_Change]:
+    options = built.compilation.options
+    typical = dict(options.typical)
+    given = {}
+    for parameter in sizing_scalars(built.kernel.signature):
+        value = int(call.scalars[parameter.name])
+        if parameter.name not in call.made_up and typical.get(parameter.name) != value:
+            given[parameter.name] = value
+    if given and options.unroll is None:
+        words = " ".join(f"--typical {name}={value}" for name, value in given.items())
+        yield _Change(words, built.kernel, evolve(options, typical=tuple((typical | given).items())))
+
+
+def _changes_to_tools(built: Build, hottest: LoopReport) -> Iterator[_Change]:
+    """Yield changes to the flags and to the machine, for which no bound gives more than a hint."""
+    kernel, options, machine = built.kernel, built.compilation.options, built.compilation.machine
     if options.unroll is not None:
-        yield "--unroll auto", evolve(options, unroll=None), {}
+        yield _Change("--unroll auto", kernel, evolve(options, unroll=None))
     if not options.expand:
-        yield "leaving out --no-expand", evolve(options, expand=True), {}
+        yield _Change("leave out --no-expand", kernel, evolve(options, expand=True))
     options = evolve(options, effort="normal")
-    binding_units: set[str] = set()
-    for result in loops:
-        bounds = result.bounds
-        if bounds.demands and bounds.res_mii >= bounds.rec_mii:
-            binding_units.update(bounds.demands[0].units)
-    for unit in sorted(binding_units.intersection(machine.units)):
-        more = machine.units[unit] + 1
-        yield f"an ISA file with units.{unit} = {more}", options, {f"units.{unit}": more}
-    if machine.grid and not all(result.optimal for result in loops):
-        yield "an ISA file with grid.diagonal = true", options, {"grid.diagonal": True}
+    bounds = hottest.bounds
+    if bounds.demands and bounds.res_mii >= bounds.rec_mii:
+        for unit in bounds.demands[0].units:
+            if unit in machine.units:
+                more = machine.units[unit] + 1
+                yield _Change(
+                    f"an ISA file with units.{unit} = {more}", kernel, options, {f"units.{unit}": more}
+                )
+    if machine.grid and not hottest.optimal:
+        yield _Change("an ISA file with grid.diagonal = true", kernel, options, {"grid.diagonal": True})
 
 
 def _carries_floats(built: Build, result: LoopReport) -> bool:

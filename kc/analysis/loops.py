@@ -5,6 +5,7 @@ from __future__ import annotations
 from fractions import Fraction
 
 from backend.result import GeneratedCode, LoopReport
+from backend.schedule.bounds import Recurrence
 
 
 def main_loops(generated: GeneratedCode) -> list[LoopReport]:
@@ -15,6 +16,11 @@ def main_loops(generated: GeneratedCode) -> list[LoopReport]:
 def lower_bound(result: LoopReport) -> int:
     """Return the greatest II below which there is proven to be no schedule."""
     return result.ii if result.optimal else result.bounds.lower_bound
+
+
+def binding_recurrence(result: LoopReport) -> Recurrence | None:
+    """Return the recurrence that asks for a higher II than any resource does, if there is one."""
+    return result.bounds.cycle if result.bounds.rec_mii > result.bounds.res_mii else None
 
 
 def rate(result: LoopReport) -> Fraction:

@@ -1,4 +1,4 @@
-"""Compile a kernel, and print its annotated listing: how fast each loop is, and why it is no faster."""
+"""Compile a kernel, and print its annotated listing: how fast a call is, and why it is no faster."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from argparse import ArgumentParser, Namespace
 from asm.printer import format_program
 from kc import flags
 from kc.analysis.advice import advise
+from kc.analysis.call import typical_call
 from kc.commands.common import compiling
 from kc.commands.common.outputs import check_outputs
 from kc.views.progress import progress
@@ -22,6 +23,12 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--report", metavar="FILE", help="write the figures as JSON")
     parser.add_argument("--html", metavar="FILE", help="write the listing as one interactive page")
     parser.add_argument("--json", action="store_true", help="print the report instead of the listing")
+    parser.add_argument(
+        "--full", action="store_true", help="list the evidence for every loop, and all the code"
+    )
+    parser.add_argument(
+        "--profile", action="store_true", help="simulate the call however long, and list its cycles by line"
+    )
     flags.add_settings(parser)
 
 
@@ -31,12 +38,11 @@ def run(args: Namespace) -> int:
     check_outputs([args.file, *kernel.files, args.target], args.output, args.report, args.html)
     built = compiling.build_from(args, kernel, sys.stderr if args.json else sys.stdout)
     shows_listing = not (args.json or args.emit)
-    needs_simulation = args.settings or args.report or args.html or args.json
     with progress() as tell:
         tell("simulating")
-        measured = built.measure(dict(args.settings)) if needs_simulation else None
-        advice = advise(built, tell) if shows_listing else []
-    figures = kernel_report(built.compilation, measured)
+        call = typical_call(built, dict(args.settings), must_simulate=bool(args.settings or args.profile))
+        advice = advise(built, call, tell) if shows_listing else []
+    figures = kernel_report(built.compilation, call)
     files = {}
     if args.output:
         files[args.output] = format_program(built.program, args.output)
@@ -45,7 +51,7 @@ def run(args: Namespace) -> int:
     if args.html:
         from kc.views.html.page import render_page
 
-        files[args.html] = render_page(built.compilation, measured)
+        files[args.html] = render_page(built.compilation, call, advice)
     write_together(files)
     if args.json:
         print(json.dumps(figures))
@@ -53,5 +59,5 @@ def run(args: Namespace) -> int:
         from kc.views.listing import render_listing
         from kc.views.terminal import show
 
-        show(render_listing(built.compilation, measured, advice))
+        show(render_listing(built.compilation, call, advice, full=args.full, profile=args.profile))
     return 0

@@ -8,16 +8,21 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser, Namespace
 
+from kc.analysis.call import Call, simulated_call
 from kc.analysis.equivalence import check_expected
 from kc.build import Build
 from kc.commands import UsageError
 from kc.commands.common import compiling
+from kc.commands.common.outputs import check_outputs
 from kc.measurement import Measurement, measurement
+from kc.views.call import render_explanation
+from kc.views.profile import profile_report, render_profile
 from kc.views.progress import progress
 from kc.views.results import format_result_json, render_result
 from kc.views.terminal import show
 from kc.views.text import GOOD, fact, heading
 from lang import typed
+from lang.files import write_whole
 from lang.inputs import Case
 from lang.interpreter import interpret
 from lang.signature import Values
@@ -27,12 +32,14 @@ def configure(parser: ArgumentParser) -> None:
     compiling.add_arguments(parser, needs_target=False)
     compiling.add_data(parser)
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each case")
+    parser.add_argument("--profile", action="store_true", help="count the cycles by loop and by source line")
+    parser.add_argument("--html", metavar="FILE", help="write the page, with the last case's profile")
 
 
 def run(args: Namespace) -> int:
-    if not args.target and (args.emit or args.cores > 1):
-        raise UsageError(f"{'--emit' if args.emit else '--cores'} needs --target")
+    _check_usage(args)
     kernel = compiling.kernel_from(args)
+    check_outputs([args.file, *kernel.files, args.target, args.input], args.html)
     cases = compiling.cases_from(args, kernel) if args.input else []  # a bad file is refused before compiling
     built = compiling.build_from(args, kernel, sys.stderr) if args.target else None
     cases = cases or compiling.cases_from(args, kernel, built)
@@ -40,9 +47,14 @@ def run(args: Namespace) -> int:
     for number, case in enumerate(cases, 1):
         with progress() as tell:
             tell(f"running case {number} of {len(cases)}")
-            outputs, measured = _run_case(kernel, built, case)
+            outputs, measured, call = _run_case(kernel, built, case, bool(args.profile or args.html))
+        if args.html and built and call and number == len(cases):
+            from kc.views.html.page import render_page  # imported late, to keep start-up light
+
+            write_whole(args.html, render_page(built.compilation, call))
         if args.json:
-            print(format_result_json(kernel.signature, case.inputs, outputs, measured))
+            more = {"profile": profile_report(call)} if call and args.profile else {}
+            print(format_result_json(kernel.signature, case.inputs, outputs, measured, **more))
             continue
         data = f"case {number} of {len(cases)}" if args.input else f"made-up data, seed {args.seed}"
         checks = ["the interpreter's"] if built else []
@@ -52,16 +64,31 @@ def run(args: Namespace) -> int:
         show(render_result(kernel.signature, case.inputs, outputs, measured))
         if checks:
             show(fact("checked", f"the outputs equal {' and '.join(checks)}", GOOD))
+        if call and args.profile:
+            show(render_explanation(call))
+            show(render_profile(call.profile))
     return 0
 
 
-def _run_case(kernel: typed.Kernel, built: Build | None, case: Case) -> tuple[Values, Measurement | None]:
-    """Return a case's checked outputs, and its cost if it was simulated."""
+def _check_usage(args: Namespace) -> None:
+    given = {"--emit": args.emit, "--cores": args.cores > 1, "--profile": args.profile, "--html": args.html}
+    for flag, is_given in given.items():
+        if is_given and not args.target:
+            raise UsageError(f"{flag} needs --target")
+
+
+def _run_case(
+    kernel: typed.Kernel, built: Build | None, case: Case, profile: bool
+) -> tuple[Values, Measurement | None, Call | None]:
+    """Return a case's checked outputs, its cost if it was simulated, and its figures if it was profiled."""
+    call = None
     if built:
-        outcome = built.run_checked(case.inputs)
+        outcome = built.run_checked(case.inputs, profile)
         outputs = outcome.outputs
         measured = measurement(built.program, case.inputs, outcome.cycles, outcome.energy_pj)
+        if profile:
+            call = simulated_call(built, case.inputs, outcome)
     else:
         outputs, measured = interpret(kernel, case.inputs), None
     check_expected(kernel.signature, case, outputs)
-    return outputs, measured
+    return outputs, measured, call

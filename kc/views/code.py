@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from pathlib import PurePath
 
 from attrs import evolve
 from rich.text import Text
@@ -15,19 +16,22 @@ from kc.views.text import FAINT, Lines, clip, paragraph, stage_style
 
 _GUTTER = len(" 0000 │ ")
 _GAP = "  "
+_LONGEST_FILE_NAME = 8
 # The mark beside a line of a hardware loop, by whether the line opens the loop and whether it closes it.
 _BRACKETS = {(True, True): "[", (True, False): "┌", (False, True): "└", (False, False): "│"}
 
 
-def render_code(program: Program) -> Lines:
-    """Yield the program. A bundle's operations stand side by side, in as many columns as fit."""
-    bundles = [evolve(b, operations=tuple(in_printed_order(program.machine, b))) for b in program.bundles]
+def render_code(program: Program, addresses: range | None = None) -> Lines:
+    """Yield the program, or a part. A bundle's operations stand side by side, in as many columns as fit."""
+    addresses = addresses or range(len(program.bundles))
+    bundles = [program.bundles[address] for address in addresses]
+    bundles = [evolve(b, operations=tuple(in_printed_order(program.machine, b))) for b in bundles]
     cells = [[_cell(program, operation) for operation in bundle.operations] for bundle in bundles]
     lengths = sorted(len(words) for row in cells for words, _ in row) or [0]
     tag_width = max((len(tag) for row in cells for _, tag in row), default=0)
     pitch = _column_pitch(lengths, tag_width)
     depth = 0
-    for address, (bundle, row) in enumerate(zip(bundles, cells, strict=True)):
+    for address, bundle, row in zip(addresses, bundles, cells, strict=True):
         yield from _labels_and_comments(bundle, program.machine.style)
         depth += len(bundle.starts)
         lines = _rows(bundle, row, pitch, tag_width) or [Text(program.machine.style.nop, FAINT)]
@@ -62,6 +66,9 @@ def _cell(program: Program, operation: Operation) -> tuple[str, str]:
     words = format_placed(program.machine, operation)
     stage = "" if operation.stage is None else f"s{operation.stage}"
     line = "" if operation.line is None else f"L{operation.line}"
+    if operation.source and operation.source.source.imported_as:
+        file = PurePath(operation.source.source.imported_as).stem
+        line = f"{clip(file, _LONGEST_FILE_NAME)}:{operation.source.line}"
     return words, f"{stage} {line}".strip()
 
 

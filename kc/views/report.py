@@ -8,18 +8,30 @@ from attrs import asdict
 
 from backend.driver import Compilation
 from backend.result import GeneratedCode, LoopReport
+from kc.analysis.call import Call
 from kc.analysis.loops import lower_bound, rate
-from kc.measurement import Measurement
+from kc.views.profile import profile_report
 
 FORMAT = 1
 
 
-def kernel_report(compilation: Compilation, measurement: Measurement | None) -> dict[str, Any]:
+def kernel_report(compilation: Compilation, call: Call) -> dict[str, Any]:
     """Return the report of `kc compile`, which lists only the arrays that the kernel declares."""
     figures = program_report(compilation.generated)
     declared = {array.name for array in compilation.code.arrays}
     arrays = {name: array for name, array in figures["arrays"].items() if name in declared}
-    return {**figures, "arrays": arrays, "measured": asdict(measurement) if measurement else None}
+    for fields, result in zip(figures["loops"], compilation.generated.loops, strict=True):
+        fields["share"] = round(call.profile.cycles_of(result) / call.cycles, 4)
+    return {
+        **figures,
+        "arrays": arrays,
+        "measured": asdict(call.measured) if call.measured else None,
+        "call": {
+            "scalars": dict(call.scalars),
+            "simulated": call.measured is not None,
+            **profile_report(call),
+        },
+    }
 
 
 def program_report(generated: GeneratedCode) -> dict[str, Any]:
@@ -40,6 +52,7 @@ def program_report(generated: GeneratedCode) -> dict[str, Any]:
 def _loop_report(result: LoopReport) -> dict[str, Any]:
     info, bounds = result.loop.info, result.bounds
     return {
+        "file": info.span.source.name,
         "line": info.span.line,
         "ii": result.ii,
         "mii": bounds.mii,

@@ -44,6 +44,15 @@ def fact(name: str, value: str, style: str = "") -> Lines:
         name = ""
 
 
+def facts(name: str, values: Iterable[str], hang: int = 0) -> Lines:
+    """Yield several values under one name. Each starts a line, and goes on `hang` columns further in."""
+    for value in values:
+        lead = value[:hang]
+        for line in wrap(value[hang:], WIDTH - len(INDENT) - _NAME_WIDTH - hang):
+            yield Text.assemble(INDENT, (f"{name:<{_NAME_WIDTH}}", FAINT), lead, line)
+            name, lead = "", " " * hang
+
+
 def paragraph(words: str, style: str = "") -> Lines:
     """Yield indented text, wrapped to the page."""
     for line in wrap(words, WIDTH - len(INDENT)):
@@ -90,6 +99,13 @@ def bar(share: float, width: int) -> str:
     least = 1 if share > 0 else 0
     filled = min(width, max(round(share * width), least))
     return "█" * filled + "░" * (width - filled)
+
+
+def percent(part: int, whole: int) -> str:
+    """Return a share in whole percent. Only none is 0%, and only all is 100%."""
+    if 0 < 100 * part < whole:
+        return "<1%"
+    return f"{min(round(100 * part / whole), 100 if part == whole else 99)}%"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

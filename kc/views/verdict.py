@@ -16,7 +16,7 @@ def qualify_rate(result: LoopReport, figure: str) -> str:
 def describe_optimality(result: LoopReport) -> str:
     """Return how the loop's II stands to its lower bound."""
     if result.optimal:
-        return "optimal"
+        return "optimal for this body"
     if not result.pipelined:
         return "not pipelined"
     gap = result.ii - lower_bound(result)
@@ -29,22 +29,27 @@ def describe_bound(result: LoopReport) -> str:
     if lower_bound(result) > bounds.mii:
         return "routing" if result.bounds.cause else "proof"
     if bounds.mii == 1:
-        return "the clock"
+        return bounds.demands[0].name if _is_saturated(bounds) else "the clock"
     causes = [bounds.demands[0].name] if bounds.demands and bounds.res_mii == bounds.mii else []
     if bounds.rec_mii == bounds.mii:
         causes.append("recurrence")
     return " and ".join(causes)
 
 
+def _is_saturated(bounds: Bounds) -> bool:
+    """Return whether some resource is fully used even at an II of 1."""
+    return bool(bounds.demands) and bounds.demands[0].ratio >= 1
+
+
 def loop_title(result: LoopReport) -> str:
     """Return a title that quotes the loop's header from the source."""
     info = result.loop.info
     header = info.span.source.line(info.span.line).partition("{")[0].strip()
-    return f"{'Remainder of the loop' if info.is_remainder else 'Loop'} at line {info.span.line}: {header}"
+    return f"{'Remainder of the loop' if info.is_remainder else 'Loop'} at {info.span.place}: {header}"
 
 
-def render_headline(name: str, result: LoopReport) -> Lines:
-    """Yield the II and the cycles an iteration, on one line under `name`."""
+def _render_headline(result: LoopReport) -> Lines:
+    """Yield the II and the cycles an iteration."""
     unrolled = result.loop.info.unrolled
     pace = f"{qualify_rate(result, cycles(rate(result)))} an iteration"
     if unrolled > 1:
@@ -53,7 +58,7 @@ def render_headline(name: str, result: LoopReport) -> Lines:
     if lost > 0:
         pace += f", with {cycles(lost)} {_lost_to(result)} in each pass"
     yield from fact(
-        name, f"II {result.ii}, {describe_optimality(result)}: {pace}", GOOD if result.optimal else POOR
+        "verdict", f"II {result.ii}, {describe_optimality(result)}: {pace}", GOOD if result.optimal else POOR
     )
 
 
@@ -68,7 +73,7 @@ def _lost_to(result: LoopReport) -> str:
 
 def render_verdict(result: LoopReport) -> Lines:
     """Yield a compiled loop's headline, its bounds, and the reason for any fallback."""
-    yield from render_headline("verdict", result)
+    yield from _render_headline(result)
     yield from render_bounds(result.bounds, lower_bound(result), result.bounds.cause)
     if result.fallback:
         yield from fact("fallback", result.fallback, POOR)
@@ -97,13 +102,13 @@ def render_bounds(bounds: Bounds, least: int, note: str | None = None) -> Lines:
 def _reasons(bounds: Bounds, least: int, note: str | None) -> list[str]:
     if least > bounds.mii:
         return [f"{note or 'an exact search refuted every lower II'}, so II is at least {least}"]
-    if bounds.mii == 1:
+    if bounds.mii == 1 and not _is_saturated(bounds):
         return ["the clock: at most one pass of the loop starts in a cycle"]
     reasons = []
     if bounds.demands and bounds.res_mii == bounds.mii:
         demand = bounds.demands[0]
         reasons.append(f"{demand.name}: {count(demand.uses, 'use')}, and room for {demand.capacity} a cycle")
-    if bounds.cycle and bounds.rec_mii == bounds.mii:
+    if bounds.cycle and 1 < bounds.rec_mii == bounds.mii:
         delay, distance = cycles(bounds.cycle.delay), count(bounds.cycle.distance, "iteration")
         reasons.append(f"a recurrence that takes {delay} to advance {distance}")
     return reasons

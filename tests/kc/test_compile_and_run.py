@@ -66,9 +66,9 @@ def test_the_listing_of_a_mesh_draws_routes_banks_and_the_true_capacity(cli):
 def test_advice_is_given_only_where_recompiling_gains(cli):
     flags = ["--target", "vliw4", "--unroll", 1, "--no-expand", "--no-split"]
     out = " ".join(cli("compile", SAMPLES / "traps/long_life.k", *flags).out.split())
-    after = re.search(r"leaving out --no-split, the loop at line 3 goes from \d+ to (\d+) cycles", out)
+    after = re.search(r"leave out --no-split: recompiled, a call takes (\d+) cycles instead of", out)
     split = json.loads(cli("compile", SAMPLES / "traps/long_life.k", *flags[:-1], "--json").out)
-    assert int(after[1]) == split["loops"][0]["ii"]
+    assert int(after[1]) == split["call"]["cycles"]
     assert "advice" not in cli("compile", SAMPLES / "traps/histogram.k", *flags).out
 
 

@@ -12,9 +12,10 @@ from backend.handwritten.rewrite import pipeline_program
 from backend.options import Options
 from fuzz.cycles import miscount
 from isa.load import load_machine
+from kc.analysis.call import typical_call
 from kc.build import build
 from kc.views.listing import render_listing
-from kc.views.report import kernel_report
+from kc.views.report import program_report
 from kc.views.terminal import plain
 from lang.check import check
 from lang.diagnostics import Source
@@ -37,7 +38,7 @@ def main_loop(built):
 
 
 def words(built):
-    return " ".join(plain(render_listing(built.compilation, None, ())).split())
+    return " ".join(plain(render_listing(built.compilation, typical_call(built, {}))).split())
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_a_call_takes_the_formula_and_a_fixed_set_up(text, target, settings, opt
     assert set_up >= 0
     assert [miscount(built, inputs) for inputs in calls] == [None] * len(calls)
     slope = Fraction(cycles[-1] - cycles[0], counts[-1] - counts[0])
-    assert kernel_report(built.compilation, None)["loops"][0]["cycles_per_iteration"] == float(slope)
+    assert program_report(built.compilation.generated)["loops"][0]["cycles_per_iteration"] == float(slope)
     assert f"{formula} for N = {counts[0]}, {counts[1]}, {counts[2]}, ... iterations" in words(built)
     assert [eval(str(formula).replace("×", "*"), {"N": n}) + set_up for n in counts] == cycles
 

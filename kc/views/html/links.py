@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from backend.result import LoopReport, ScheduledOp
 from kc.views.drawing.model import STAGE_FILLS, Attributes
+from lang.diagnostics import Span
 
 
 def stage_class(stage: int | None) -> str | None:
@@ -14,7 +15,12 @@ def stage_class(stage: int | None) -> str | None:
 def links(result: LoopReport, number: int, slot: ScheduledOp) -> Attributes:
     """Return the attributes that name an operation of the page's loop `number`, and its source line."""
     place = slot.node if slot.pe is None else ".".join(map(str, slot.pe))
-    line = None
-    if slot.span and slot.span.source == result.loop.info.span.source:  # the prelude's lines are not shown
-        line = slot.span.line
-    return {"data-op": f"{number}.{slot.time}.{place}", "data-line": line}
+    return {"data-op": f"{number}.{slot.time}.{place}", "data-line": line_key(slot.span)}
+
+
+def line_key(span: Span | None) -> str | None:
+    """Return what names a source line on the page. A file's name could break the script's selector."""
+    if span is None:
+        return None
+    file = span.source.imported_as
+    return f"{file.encode(errors='replace').hex()}.{span.line}" if file else str(span.line)

@@ -1,0 +1,85 @@
+"""Estimates the counters of a call that would take too long to simulate.
+
+Each bundle runs as often as the trip counts of the loops around it say, and stalls as it would in a straight
+run through the program. Code that a branch may skip is taken to run.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from asm.counters import Counters
+from backend import mir
+from backend.cost_model import selected_trip_counts
+from backend.cycles.stopwatch import Stopwatch
+from backend.driver import Compilation
+from backend.result import Phase, Section
+from isa.meaning import VectorOp
+from lang.middle.analysis.trip_counts import ASSUMED, TypicalSizes
+from lang.types import Number
+
+
+def estimate_runs(compilation: Compilation, scalars: Mapping[str, Number]) -> list[int]:
+    """Return how often one core runs each bundle, in a call with these scalar arguments."""
+    sizes = TypicalSizes(ASSUMED.rough, scalars)
+    trips = selected_trip_counts(compilation.optimised, compilation.code.body, sizes)
+    runs = _section_runs(compilation, trips)
+    found = []
+    for bundle in compilation.generated.program.bundles:
+        sections = [each for each in (bundle.section,) if isinstance(each, Section)]
+        marks = [op.section for op in bundle.operations if isinstance(op.section, Section)]
+        if marks and len(marks) == len(bundle.operations):
+            sections = marks
+        found.append(round(max((runs[section] for section in sections), default=1)))
+    return found
+
+
+def estimate_counters(compilation: Compilation, runs: list[int]) -> Counters:
+    """Return the counters of a call in which each core runs each bundle so many times."""
+    program = compilation.generated.program
+    watch = Stopwatch.started(program.machine, program.bundles, slowest=False)
+    waits = []
+    vector_work: Counter[str] = Counter()
+    for bundle, times in zip(program.bundles, runs, strict=True):
+        before = watch.cycles
+        watch.run([bundle])
+        waits.append(watch.cycles - before - 1)
+        for instruction in (operation.instruction for operation in bundle.operations):
+            if any(isinstance(effect, VectorOp) for effect in instruction.effects):
+                held = [use for use in instruction.required[0] if use.unit == instruction.busy_unit]
+                vector_work[instruction.busy_unit] += times * program.cores * len(held)
+    for report in compilation.generated.loops:
+        if formula := report.formula:  # it knows the stalls of a kernel that follows itself
+            for address in formula.kernel:
+                waits[address] = 0
+            waits[formula.kernel[-1]] = max(0, round(formula.rate * formula.step) - len(formula.kernel))
+    stalls = tuple(times * wait for times, wait in zip(runs, waits, strict=True))
+    return Counters(tuple(runs), stalls, tuple(times * program.cores for times in runs), vector_work)
+
+
+def _section_runs(compilation: Compilation, trips: Mapping[mir.Loop, float]) -> dict[Section, float]:
+    """Return how often each section of each loop runs in one call."""
+    pipelines = {report.loop.info: report for report in compilation.generated.loops}
+    emitted = {bundle.section for bundle in compilation.generated.program.bundles}
+    runs: dict[Section, float] = {}
+
+    def visit(body: mir.Body, entries: float) -> None:
+        for part in body:
+            if isinstance(part, mir.If):
+                visit(part.body, entries * part.likelihood)
+            elif isinstance(part, mir.Loop):
+                info, count = part.info, max(0, trips[part])
+                passes, sequential, fills = 0.0, count, 1.0
+                if Section(info, Phase.KERNEL) in emitted:
+                    report = pipelines[info]
+                    passes, sequential = divmod(count - (report.stages - 1), report.expansion)
+                    if passes < 1 and Section(info, Phase.BODY) in emitted:
+                        passes, sequential, fills = 0, count, 0
+                runs[Section(info, Phase.BODY)] = entries * sequential
+                runs[Section(info, Phase.KERNEL)] = entries * max(0, passes)
+                runs[Section(info, Phase.PROLOG)] = runs[Section(info, Phase.EPILOG)] = entries * fills
+                visit(part.body, entries * count)
+
+    visit(compilation.code.body, 1)
+    return runs
