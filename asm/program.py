@@ -6,9 +6,10 @@ first bundle with all else undefined, and reads the arrays and the `result` once
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum, auto
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from isa.meaning import Effect
 from isa.model import PE, Instruction, Label, LabelKind, Machine, Operand, Register, RegisterKind, Value
@@ -190,6 +191,11 @@ class Program:
     def result_words(self) -> tuple[Location, ...]:
         """Return where each word of the result lies, the low one first."""
         return tuple(location for location in (self.result, self.result_high) if location is not None)
+
+    def returning(self, words: Sequence[Location]) -> Program:
+        """Return the program with the words of its result in these places, the low one first."""
+        low, high, *_ = *words, None, None
+        return evolve(self, result=low, result_high=high)
 
     def resolved(self, operand: Operand, value: Value) -> Value:
         """Return a value, or the array's address if it is an array's name that stands for an immediate."""

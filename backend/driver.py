@@ -18,6 +18,8 @@ from backend.mir import MachineFunction
 from backend.options import Options, Progress
 from backend.result import GeneratedCode
 from backend.select import InstrBuilder, check_floats, select_instructions
+from backend.select.idioms import recognise_idioms
+from backend.select.instr_info import instr_info_of
 from backend.tune import Tuner
 from backend.verify.checker import verify_program
 from backend.verify.scenarios import Overlap
@@ -92,6 +94,7 @@ def compile_once(
 
     kernel = lowered if strategy.obeys_unroll_requests else drop_unroll_requests(lowered)
     kernel = optimise(kernel)
+    kernel = recognise_idioms(kernel, instr_info_of(machine))
 
     backend = make_backend(machine, options, progress)
     tuner = Tuner(backend, options, typical_sizes(kernel), strategy.unroll_room, progress)

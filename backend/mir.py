@@ -22,7 +22,7 @@ from typing import assert_never
 
 from attrs import evolve, field, frozen
 
-from asm.program import Hint, Origin
+from asm.program import Half, Hint, Origin
 from isa.meaning import Assign, Load
 from isa.model import Instruction
 from lang.diagnostics import Span
@@ -274,6 +274,7 @@ class Input:
     """
 
     what: str | ir.Array | int
+    half: Half | None = None  # of an `i64` parameter
 
 
 @frozen(eq=False)
@@ -284,7 +285,7 @@ class MachineFunction:
     arrays: tuple[ir.Array, ...]
     inputs: Mapping[Temp, Input]
     body: Body
-    result: Temp | None
+    results: tuple[Temp, ...]  # the words of what it returns, the low one first
     span: Span
     # Small arrays whose addresses are already in immediates. They all lie below `free_address`.
     fixed: Mapping[ir.Array, int] = field(factory=dict)

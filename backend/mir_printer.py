@@ -27,10 +27,10 @@ def format_mir(code: MachineFunction) -> str:
     lines += (f"  &{array.name} = {address}" for array, address in code.fixed.items())
     for temp, given in code.inputs.items():
         what = f"&{given.what.name}" if isinstance(given.what, Array) else given.what
-        lines.append(f"  {names[temp]} = input {what}")
+        lines.append(f"  {names[temp]} = input {what}" + (f".{given.half.value}" if given.half else ""))
     lines += _format_body(code.body, names, "  ")
-    if code.result:
-        lines.append(f"  return {names[code.result]}")
+    if code.results:
+        lines.append(f"  return {', '.join(names[word] for word in code.results)}")
     return "\n".join(lines) + "\n"
 
 

@@ -44,4 +44,4 @@ def argument_value(supplied: Input) -> ArgumentValue:
     """Return what the caller must pass for an input."""
     if isinstance(supplied.what, Array):
         return AddressOf(supplied.what.name)
-    return Scalar(supplied.what) if isinstance(supplied.what, str) else supplied.what
+    return Scalar(supplied.what, supplied.half) if isinstance(supplied.what, str) else supplied.what

@@ -69,9 +69,13 @@ class MeshBackend:
         mapped = {loop: unbound.bind(frame, prefixes[loop]) for loop, unbound in placement.mapped.items()}
         scheduler = self._make_scheduler(frame, placement.banks)
         code = MeshCodeGenerator(scheduler, mapped, prefixes).generate(selected)
-        result = None if code.result_bank is None else Word(frame.result_address, (code.result_bank,))
+        results = [
+            Word(at, (bank,)) for at, bank in zip(frame.result_addresses, code.result_banks, strict=True)
+        ]
         storage = frame.storage(placement.banks)
-        program = Program(self._machine, selected.signature, code.bundles, storage, frame.arguments(), result)
+        program = Program(
+            self._machine, selected.signature, code.bundles, storage, frame.arguments()
+        ).returning(results)
 
         may_overlap = self._options.pipeline and max_stages != 1
         reports = []

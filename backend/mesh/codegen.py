@@ -31,7 +31,7 @@ class MeshCode:
     """A kernel's bundles, and what the program and the loop reports need to know about them."""
 
     bundles: tuple[Bundle, ...]
-    result_bank: int | None
+    result_banks: Sequence[int]
     # For each innermost loop that has no mapping, the schedule of its body and the label at its top.
     sequential_bodies: Mapping[Loop, tuple[Timeline, str]]
 
@@ -54,11 +54,11 @@ class MeshCodeGenerator:
 
     def generate(self, function: MachineFunction) -> MeshCode:
         state, target, emitter = self._state, self._state.target, self._emitter
-        stores = [target.store(function.result, state.frame.result_address)] if function.result else []
+        stores = list(map(target.store, function.results, state.frame.result_addresses))
         self._emit_body(function.body, set(), stores)
         # The result may be stored from any PE beside a bank, and the host looks for it in that bank.
-        banks = (target.fabric.bank_of[i.pe] for i in state.timeline.instrs if i.operation in stores)
-        result_bank = next(banks, None)
+        pes = {instr.operation: instr.pe for instr in state.timeline.instrs}
+        result_banks = [target.fabric.bank_of[pes[store]] or 0 for store in stores]
 
         halt = target.loop_control.halt()
         if halt is None:
@@ -66,7 +66,7 @@ class MeshCodeGenerator:
         self._scheduler.schedule_terminator(halt)
         emitter.end_block()
         emitter.emit((), target.machine.min_bundles - len(emitter.bundles))
-        return MeshCode(tuple(emitter.bundles), result_bank, self._sequential_bodies)
+        return MeshCode(tuple(emitter.bundles), result_banks, self._sequential_bodies)
 
     def _emit_body(self, body: Body, live_out: Set[Temp], tail: Sequence[Operation]) -> None:
         """Emit a body, with `tail` added to its last block. Its exit branch is left for its loop to place."""

@@ -27,8 +27,9 @@ class BankFrame:
         self._function = function
         first = align(function.free_address)
         self.inputs = {temp: first + WORD_BYTES * n for n, temp in enumerate(function.inputs)}  # addresses
-        self.result_address = first + WORD_BYTES * len(self.inputs)
-        self._spill_address = align(self.result_address + WORD_BYTES) + GAP
+        after_inputs = first + WORD_BYTES * len(self.inputs)
+        self.result_addresses = [after_inputs + WORD_BYTES * n for n in range(len(function.results))]
+        self._spill_address = align(after_inputs + WORD_BYTES * max(1, len(function.results))) + GAP
         self._fetched_from: dict[Temp, set[int]] = {}
         self._spill_words: dict[int, int] = {}  # by bank
 

@@ -48,7 +48,7 @@ def form_branches(kernel: Kernel, instr_info: InstrInfo) -> Kernel:
         negated=not instr_info.branches_into_ifs
     ):
         return kernel
-    body = former.rewrite(kernel.body, [kernel.result], None)
+    body = former.rewrite(kernel.body, kernel.outputs, None)
     if not any(isinstance(node, If) for node in ir.walk(body)):
         return kernel
     # So far, a value has one name inside its `If` and after it. Copying the code gives it two.

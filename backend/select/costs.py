@@ -28,6 +28,7 @@ from lang.middle.ir import (
     Node,
     Op,
     Operand,
+    PairOp,
     Store,
     Value,
     block_arguments,
@@ -187,6 +188,12 @@ class CostLabeller:
             if isinstance(node, Op | Load):
                 block_of[node.result] = block
                 self._price_value(node.result, self.tiles[node])
+            elif isinstance(node, PairOp):  # its instruction is chosen already, so only moves are priced
+                file = self.instr_info.on_pairs[node.pattern].result_class
+                for result in node.results:
+                    block_of[result] = block
+                    classes = self.instr_info.classes
+                    self.value_costs[result] = {each: self.move_cost(result, file, each) for each in classes}
 
     def _best_tiles(self, node: Node, block: BasicBlock) -> dict[str, Tile]:
         found = list(self._matches(node, self.matchers[block]))

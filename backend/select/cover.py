@@ -40,6 +40,7 @@ from lang.middle.ir import (
     Node,
     Op,
     Operand,
+    PairOp,
     Value,
     results,
 )
@@ -72,16 +73,15 @@ class InstrSelector:
         self._hoisted: dict[tuple[Operand, str], Temp] = {}
         self._preheader: list[Operation] = []
 
-    def select_kernel(self, core: Value | None, span: Span) -> tuple[mir.Body, Temp | None]:
-        """Return a whole kernel's code and its result. `core` stands for the number of the running core."""
+    def select_kernel(self, core: Value | None, span: Span) -> tuple[mir.Body, tuple[Temp, ...]]:
+        """Return a whole kernel's code and its results. `core` stands for the number of the running core."""
         end = self.end_of(None, span)
-        outputs = self._costs.code.outputs
-        result = self.request(outputs[0], self._instr_info.data_class, end) if outputs else None
+        words = [self.request(word, self._instr_info.data_class, end) for word in self._costs.code.outputs]
         first, *rest = self._select_body(None, end)
         assert isinstance(first, mir.Block)
         if core:
             first = mir.Block((*self._read_core_number(core, span), *first.operations))
-        return (first, *rest), result
+        return (first, *rest), tuple(words)
 
     def _read_core_number(self, value: Value, span: Span) -> list[Operation]:
         copies = self._instr_info.computations.get(("copy", ""), ())
@@ -228,6 +228,8 @@ class InstrSelector:
                 self._select_computation(node, point)
         elif isinstance(node, MemoryAccess):
             self._select_access(node, point)
+        elif isinstance(node, PairOp):
+            self._select_pair_op(node, point)
         elif isinstance(node, Intrinsic):
             self._select_intrinsic(node, point)
         else:
@@ -260,6 +262,14 @@ class InstrSelector:
             apart = unfuse(operation, node, tile.match, self._costs.matchers[point.block])
             operation = evolve(operation, apart=apart) if apart else operation
         point.code.append(operation)
+
+    def _select_pair_op(self, node: PairOp, point: InsertionPoint) -> None:
+        pattern = self._instr_info.on_pairs[node.pattern]
+        temps = tuple(self._temp(result, pattern.result_class) for result in node.results)
+        match = Match(pattern.desc, dict(node.reads), dict(node.immediates))
+        point.code.append(self._operation(match, {pattern.target: temps}, point))
+        for result, temp in zip(node.results, temps, strict=True):
+            self._distribute(result, temp, point)
 
     def _select_access(self, node: MemoryAccess, point: InsertionPoint) -> None:
         mem_op = self._costs.code.mem_ops[node]

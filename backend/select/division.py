@@ -86,7 +86,7 @@ class _DivisionExpander(IRBuilder):
         self._trips = estimate_trip_counts(kernel, typical_sizes(kernel))
         self._open_loops: list[Loop] = []
         self._conditional: set[Operand | None] = set()  # these will be branched around
-        self._find_conditional(Conditions(kernel, self.ranges), kernel.body, (kernel.result,))
+        self._find_conditional(Conditions(kernel, self.ranges), kernel.body, kernel.outputs)
         self._expanded: dict[_Division, tuple[Operand, Operand]] = {}
         self._reciprocals: dict[tuple[str, Operand], SignedReciprocal | UnsignedReciprocal] = {}
 
@@ -132,15 +132,18 @@ class _DivisionExpander(IRBuilder):
 
         in_software = is_wide or self._needs_loop(division.opcode)
         constant = constant_int(division.divisor)
+        if is_wide and constant == 0:
+            return division.divisor, division.divisor
         if constant is not None:
             is_left_to_legaliser = division.is_signed and not is_wide
             is_fast = not in_software and self._cost(division.opcode) <= DIVISION_BY_PRODUCT_COST
             if constant == 0 or is_left_to_legaliser or (is_fast and constant.bit_count() > 1):
                 return None
             return self._with_remainder(division, self._by_constant(division, constant))
-        if not self._may_loop:
+        if not self._may_loop and not is_wide:  # the prelude has only words
             return None
-        if node.result not in self._conditional and self._repays_reciprocal(division, in_software):
+        is_always_needed = self._may_loop and node.result not in self._conditional
+        if is_always_needed and self._repays_reciprocal(division, in_software):
             return self._with_remainder(division, self._by_invariant(division))
         return self._by_loop(division, OPCODES[node.opcode].spelling) if in_software else None
 

@@ -22,7 +22,7 @@ from backend.select.patterns import (
 )
 from isa.meaning import Apply, Expr, Literal, Ref
 from isa.model import WORD_BITS, ImmediateKind
-from lang.middle.algebra import MIRRORED, ONE, ZERO, constant_int
+from lang.middle.algebra import INVERSE, MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, Ranges
 from lang.middle.ir import Const, Op, Operand, Value
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, float_bits, wrap
@@ -37,7 +37,6 @@ Shape = frozenset[str] | None
 SIGN_BIT = WORD_BITS - 1  # also the mask of a shift count
 WORD_MASK = (1 << WORD_BITS) - 1
 
-_INVERSE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 _ADJACENT = {"lt": ("le", -1), "le": ("lt", 1), "gt": ("ge", 1), "ge": ("gt", -1)}  # x < k is x <= k - 1
 _MASKS = {"u8": 0xFF, "u16": 0xFFFF}
 _OPAQUE: Shape = frozenset()
@@ -173,7 +172,7 @@ class PatternMatcher:
         if isinstance(expr, Apply):
             op = self.absorbable(operand)
             found = self._match_definition(expr, op, bound) if op else []
-            limits = _unchanged_range(expr)
+            limits = unchanged_range(expr)
             if limits and self.ranges(operand).within(*limits):
                 found += self._match_value(expr.args[0], operand, bound)
             return found
@@ -318,13 +317,13 @@ def _may_match(expr: Expr, shape: Shape, desc: InstrDesc) -> bool:
     if isinstance(expr, Apply):
         if shape and expr.opcode in shape:
             return True
-        return _unchanged_range(expr) is not None and _may_match(expr.args[0], shape, desc)
+        return unchanged_range(expr) is not None and _may_match(expr.args[0], shape, desc)
     if isinstance(expr, Ref) and desc.slots[expr.name].register_class is not None:
         return True
     return shape is None  # a literal or an immediate needs a constant
 
 
-def _unchanged_range(expr: Apply) -> tuple[int, int] | None:
+def unchanged_range(expr: Apply) -> tuple[int, int] | None:
     """Return the values that a conversion or a mask leaves as they are, or None if `expr` is neither."""
     if expr.opcode in CONVERSIONS:
         return CONVERSIONS[expr.opcode].limits
@@ -336,8 +335,8 @@ def _unchanged_range(expr: Apply) -> tuple[int, int] | None:
 
 
 def _invert(expr: Expr) -> Expr | None:
-    if isinstance(expr, Apply) and expr.opcode in _INVERSE:
-        return Apply(_INVERSE[expr.opcode], expr.args)
+    if isinstance(expr, Apply) and expr.opcode in INVERSE:
+        return Apply(INVERSE[expr.opcode], expr.args)
     return None
 
 

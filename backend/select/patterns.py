@@ -113,6 +113,7 @@ class PatternTable:
         # Computations are indexed by `_index_key`.
         self.computations: defaultdict[tuple[str, str], list[ComputePattern]] = defaultdict(list)
         self.accesses: defaultdict[AccessKind, list[MemoryPattern]] = defaultdict(list)
+        self.on_pairs: list[ComputePattern] = []  # those that take or give a double word
         self.branches: list[BranchPattern] = []
         self.barrier: Instruction | None = None
         self.flags = {name for name, file in machine.registers.items() if file.bits == 1}
@@ -199,7 +200,9 @@ class PatternTable:
 
     def _add(self, desc: InstrDesc) -> None:
         instruction = desc.instruction
-        if assign := _sole_effect(instruction, Assign):
+        if on_pairs := _pair_pattern(desc):
+            self.on_pairs.append(on_pairs)
+        elif assign := _sole_effect(instruction, Assign):
             self._add_computation(desc, assign)
         elif branch := _sole_effect(instruction, Branch):
             self.branches.append(BranchPattern(desc, branch.guard, branch.leaves_loop))
@@ -211,7 +214,7 @@ class PatternTable:
     def _add_computation(self, desc: InstrDesc, assign: Assign) -> None:
         target = assign.target
         if desc.instruction.operand(target.name).lanes > 1:
-            return  # no value of the IR fills a register pair
+            return  # it writes only one register of several
         trees = list(_specialisations(assign.value))
         if assign.guard is not None:
             trees = [(Apply("select", (assign.guard, assign.value, target)), ())]
@@ -233,6 +236,18 @@ class PatternTable:
         for address, presets in _specialisations(first.address):
             pattern = MemoryPattern(desc, address, data, first.guard, keeps_target, increment, presets)
             self.accesses[kind].append(pattern)
+
+
+def _pair_pattern(desc: InstrDesc) -> ComputePattern | None:
+    """Return the pattern of an instruction that computes one value, to or from a pair of registers."""
+    match desc.instruction.effects:
+        case (Assign(Ref(name, 0), Apply("low", (low,)), None), Assign(other, Apply("high", (high,)), None)):
+            if low == high and other == Ref(name, 1):
+                return ComputePattern(desc, low, name)
+        case (Assign(Ref(name), value, None),) if desc.instruction.operand(name).lanes == 1:
+            if any(map(meaning.is_wide, meaning.subexpressions(value))):
+                return ComputePattern(desc, value, name)
+    return None
 
 
 def _file_of(operand: model.Operand) -> str | None:

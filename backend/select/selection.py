@@ -11,6 +11,7 @@ from backend.select.branch_formation import form_branches
 from backend.select.costs import CostLabeller
 from backend.select.cover import InstrSelector
 from backend.select.division import expand_divisions
+from backend.select.double_words.expand import expand_double_words
 from backend.select.instr_info import instr_info_of
 from backend.select.memory_order import attach_memory_edges
 from backend.select.static_addresses import assign_static_addresses
@@ -28,13 +29,15 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
 
     kernel = eliminate_dead_code(kernel)
     kernel = expand_divisions(kernel, instr_info, compact)
+    in_words = expand_double_words(kernel, instr_info)
+    kernel = in_words.kernel
     if not compact:
         kernel = form_branches(kernel, instr_info)
     static = assign_static_addresses(kernel.arrays, instr_info)
     lowered = lower_addresses(kernel, static, instr_info, compact)
     costs = CostLabeller(lowered.code, instr_info)
-    selector = InstrSelector(costs, lowered.inputs, lowered.accesses)
-    body, result = selector.select_kernel(kernel.core, kernel.span)
+    selector = InstrSelector(costs, {**in_words.scalars, **lowered.inputs}, lowered.accesses)
+    body, results = selector.select_kernel(kernel.core, kernel.span)
     body = attach_memory_edges(body, lowered.memory_edges)
 
     return MachineFunction(
@@ -42,7 +45,7 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
         arrays=(*kernel.arrays, *lowered.dummy_slots),
         inputs=selector.inputs,
         body=body,
-        result=result,
+        results=results,
         span=kernel.span,
         fixed=static.fixed,
         free_address=static.free_address,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from asm import unit_automaton
 from asm.def_use import Cell
@@ -198,10 +199,11 @@ class Executor:
                 raise VerificationError(f"it leaves {describe(found)} in `{name}`, not {describe(value)}")
 
     def _check_result(self) -> None:
-        location, found = self._loaded.program.result, None
-        if isinstance(location, Word):
-            found = self._frame.words.get(addresses_of(location)[0])
-        elif isinstance(location, Register):
-            found = self._registers.final(self._loaded.decoder.index(Cell(location)))
-        if found is not self._expected.result:
-            raise VerificationError(f"the result is {describe(found)}, not {describe(self._expected.result)}")
+        for location, wanted in zip_longest(self._loaded.program.result_words, self._expected.results):
+            found = None
+            if isinstance(location, Word):
+                found = self._frame.words.get(addresses_of(location)[0])
+            elif isinstance(location, Register):
+                found = self._registers.final(self._loaded.decoder.index(Cell(location)))
+            if found is not wanted:
+                raise VerificationError(f"the result is {describe(found)}, not {describe(wanted)}")

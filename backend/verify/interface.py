@@ -17,7 +17,7 @@ from backend.verify.terms import Term, Terms
 from isa.model import Register
 from lang.middle.ir import Array
 from lang.middle.opcodes import wrap
-from lang.signature import Role
+from lang.signature import Element, Role
 
 WORD = 4
 STACK_TOP = 0x7654_3210  # far above any fixed address
@@ -69,8 +69,7 @@ class Interface:
             return not any(byte in array for array in self._stack_arrays)
         if any(bank == home and byte in slots for home, slots in self._slots):
             return True
-        result = self._program.result
-        return isinstance(result, Word) and address in addresses_of(result)
+        return any(isinstance(at, Word) and address in addresses_of(at) for at in self._program.result_words)
 
     def check_bank(self, access: Access, bank: int) -> None:
         """Check that the bank holds the array, and the dummy slots that the access may go to instead."""
@@ -97,7 +96,10 @@ class Interface:
 
     def _is_declared(self, array: Array, length: int) -> bool:
         storage = self._storage.get(array.name)
-        if storage is None or (storage.element.moved_as, storage.role) != (array.element, array.role):
+        if storage is None:
+            return False
+        moved_as = Element.I32 if storage.element is Element.I64 else storage.element.moved_as
+        if (moved_as, storage.role) != (array.element, array.role):
             return False
         if array.role in (Role.TABLE, Role.LOCAL) and storage.entries != length:
             return False
@@ -106,10 +108,10 @@ class Interface:
         return storage.data == (array.data or ())
 
     def _input(self, temp: Temp) -> Term:
-        what = self._code.inputs[temp].what
+        what, half = self._code.inputs[temp].what, self._code.inputs[temp].half
         if isinstance(what, Array):
             return self._argument(AddressOf(what.name))
-        return self._argument(Scalar(what) if isinstance(what, str) else what)
+        return self._argument(Scalar(what, half) if isinstance(what, str) else what)
 
     def address_of(self, array: str) -> Term:
         if array in self._on_stack:

@@ -24,8 +24,9 @@ class LoadedProgram:
         self.program, self.flow, self.interface = program, flow, interface
         machine = program.machine
         self.decoder = Decoder(machine, interface, table)
-        if isinstance(program.result, Register):
-            self.decoder.index(Cell(program.result))  # even if no operation names it
+        for location in program.result_words:
+            if isinstance(location, Register):
+                self.decoder.index(Cell(location))  # even if no operation names it
         self.bundles: list[list[Decoded]] = []
         for number, bundle in enumerate(program.bundles):
             self.bundles.append([])

@@ -20,7 +20,7 @@ class Expected:
     """All that can be observed of one run."""
 
     accesses: Accesses = field(factory=Accesses)
-    result: Value | None = None
+    results: list[Value] = field(factory=list)
     counts: dict[ir.LoopInfo, list[Value]] = field(
         factory=lambda: defaultdict(list)
     )  # each time it is entered
@@ -50,8 +50,7 @@ class Reference:
     def run(self, scenario: Scenario) -> Expected:
         expected = Expected()
         self._run_body(self._code.body, scenario, expected)
-        if self._code.result:
-            expected.result = self._values[self._code.result]
+        expected.results = [self._values[word] for word in self._code.results]
         return expected
 
     def _run_body(self, body: Body, scenario: Scenario, expected: Expected) -> None:

@@ -98,8 +98,8 @@ class VliwBackend:
         call = allocation.call
         arrays = tuple(call.storage())
         program = Program(
-            machine, selected.signature, bundles, arrays, call.arguments, call.result, self._options.cores
-        )
+            machine, selected.signature, bundles, arrays, call.arguments, cores=self._options.cores
+        ).returning(call.results)
         loops = tuple(
             report_loop(loop, packed, allocation.pipeliner, machine) for loop in allocation.decisions
         )

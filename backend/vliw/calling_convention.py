@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Location, Scalar, Storage, Word
+from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Half, Location, Scalar, Storage, Word
 from backend.codegen.storage import ArgumentValue, align, argument_value, array_storage, unused_name
 from backend.mir import MachineFunction, Operation, Temp
 from backend.select import InstrBuilder
@@ -58,8 +58,9 @@ class HostCall:
         self._cores = cores
         self._frame_size = frame_size
         self._next_word = align(selected.free_address)
-        # Every input may need a word, and so may the result.
-        self._first_slot = align(self._next_word + SLOT_BYTES * (len(selected.inputs) + 1) + GAP)
+        # Every input may need a word, and so may each word of the result.
+        words = len(selected.inputs) + max(1, len(selected.results))
+        self._first_slot = align(self._next_word + SLOT_BYTES * words + GAP)
         self.frame = Frame(machine, builder, self._lay_out_frame())
         preserved = [r for r in machine.convention.preserved if r.index in self.frame.usable[r.file]]
         self._preserved = {register: Temp(register.file) for register in preserved}
@@ -68,7 +69,7 @@ class HostCall:
         self.prologue = self._entry()
         for temp in selected.inputs:
             self.prologue += self._receive(temp)
-        self.result, returning, held = self._lower_return()
+        self.results, returning, held = self._lower_return()
         held |= self._preserved
         self.epilogue = returning
         if held:
@@ -120,13 +121,16 @@ class HostCall:
     def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
         """Yield the parameters whose places the convention fixes, with those places."""
         convention = self._machine.convention
-        taken = set()
+        taken: set[Register] = set()
         for parameter in self._function.signature.parameters:
             choices = convention.addresses if parameter.sizes else convention.scalars
-            free = (r for r in choices if r not in taken and r.index in self.frame.usable[r.file])
-            if register := next(free, None):
-                taken.add(register)
-                yield _value_of(parameter), register
+            free = [r for r in choices if r not in taken and r.index in self.frame.usable[r.file]]
+            values = _values_of(parameter)
+            if free and free[0].index % len(values):  # as in C, a pair starts at an even register
+                taken.add(free.pop(0))
+            taken.update(free[: len(values)])
+            if len(free) >= len(values):
+                yield from zip(values, free, strict=False)
 
     def _receive(self, temp: Temp) -> Region:
         """Record where an input arrives, and return any code that brings it into `temp`."""
@@ -148,16 +152,23 @@ class HostCall:
         self.start.saved[temp] = word.address
         return ()
 
-    def _lower_return(self) -> tuple[Location | None, Region, dict[Register, Temp]]:
-        """Return where the result goes, the code that prepares it, and the register that holds it."""
-        result, register = self._function.result, self._machine.convention.result
-        if result is None:
-            return None, (), {}
-        if register is None or register.index not in self.frame.usable[register.file]:
-            word = self._new_word()
-            return word, to_instrs(self._builder.store_word(result, None, word.address)), {}
-        operations, moved = self._builder.move(result, register.file)
-        return register, to_instrs(operations), {register: moved}
+    def _lower_return(self) -> tuple[list[Location], Region, dict[Register, Temp]]:
+        """Return where the result's words go, the code that prepares them, and their registers."""
+        first = self._machine.convention.result
+        locations: list[Location] = []
+        code: list[Operation] = []
+        held = {}
+        for number, result in enumerate(self._function.results):
+            if first is None or first.index + number not in self.frame.usable[first.file]:
+                word = self._new_word()
+                locations.append(word)
+                code += self._builder.store_word(result, None, word.address)
+            else:
+                register = Register(first.file, first.index + number)
+                locations.append(register)
+                moves, held[register] = self._builder.move(result, first.file)
+                code += moves
+        return locations, to_instrs(code), held
 
 
 class ClusterCall(HostCall):
@@ -232,10 +243,14 @@ class StackCall(HostCall):
 
     def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
         registers = dict(super()._parameters())
-        values = map(_value_of, self._function.signature.parameters)
-        stacked = [value for value in values if value not in registers]
         yield from registers.items()
-        yield from ((value, Word(SLOT_BYTES * n, on_stack=True)) for n, value in enumerate(stacked))
+        offset = 0
+        for values in map(_values_of, self._function.signature.parameters):
+            if values[0] not in registers:
+                offset = align(offset, SLOT_BYTES * len(values))
+                for value in values:
+                    yield value, Word(offset, on_stack=True)
+                    offset += SLOT_BYTES
 
     def _entry(self) -> Region:
         self.start.held |= {register: base for base, register in self.frame.area.base.items()}
@@ -271,5 +286,9 @@ class StackCall(HostCall):
         return (self.frame.adjust_base(self._depth),) if self._depth else ()
 
 
-def _value_of(parameter: Parameter) -> ArgumentValue:
-    return AddressOf(parameter.name) if parameter.sizes else Scalar(parameter.name)
+def _values_of(parameter: Parameter) -> list[ArgumentValue]:
+    """Return the words in which a parameter is passed."""
+    if parameter.sizes:
+        return [AddressOf(parameter.name)]
+    halves = list(Half) if parameter.element is Element.I64 else [None]
+    return [Scalar(parameter.name, half) for half in halves]

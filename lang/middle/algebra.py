@@ -21,6 +21,8 @@ ZERO, ONE = Const(0), Const(1)
 # The comparison that gives the same result with its operands swapped.
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 MIRRORED |= {f"f{name}": f"f{mirror}" for name, mirror in MIRRORED.items()}
+# The comparison of integers that gives the opposite result.
+INVERSE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 _SHIFTS = ("shl", "sar", "shr", "rotl")
 _ON_EQUAL_OPERANDS = {
     **dict.fromkeys(("sub", "xor", "ssub", "ne", "lt", "gt", "ult"), 0),

@@ -40,9 +40,11 @@ from lang.middle.ir import (
     Node,
     Op,
     Operand,
+    PairOp,
     Place,
     Store,
     Value,
+    operands,
     results,
 )
 from lang.middle.opcodes import OPCODES
@@ -153,6 +155,10 @@ class IRBuilder:
         if isinstance(node, Op):
             self._definitions[node.result] = node
 
+    def emit_pair_op(self, node: PairOp) -> None:
+        """Place an instruction on pairs outside every loop that it can leave without leaving an `If`."""
+        self.emit(node, max([*map(self.depth, operands(node)), *self._ifs[-1:]]))
+
     # Scopes
 
     def enter(self, count: Operand, index: Value, carried: Iterable[Value] = ()) -> None:
@@ -211,7 +217,8 @@ class IRBuilder:
         """Return the kernel with its whole body copied through `visit`."""
         new = Substitution()
         self.copy(kernel.body, new)
-        return evolve(kernel, body=self.finish(), result=new.optional(kernel.result))
+        result, result_high = new.optional(kernel.result), new.optional(kernel.result_high)
+        return evolve(kernel, body=self.finish(), result=result, result_high=result_high)
 
     def copy(self, body: Iterable[Node], new: Substitution) -> None:
         """Build the nodes again with `new` applied to their operands, and add their results to it."""
@@ -233,6 +240,11 @@ class IRBuilder:
             self.visit_if(node, new(node.condition), new)
         elif isinstance(node, Intrinsic):
             self.emit(new.intrinsic(node))
+        elif isinstance(node, PairOp):
+            reads = tuple((name, tuple(map(new, words))) for name, words in node.reads)
+            copied = evolve(node, results=tuple(map(fresh, node.results)), reads=reads)
+            self.emit_pair_op(copied)
+            new.update(zip(node.results, copied.results, strict=True))
         elif isinstance(node, Barrier):
             self.emit(Barrier(node.span))
         else:

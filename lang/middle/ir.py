@@ -235,9 +235,21 @@ class Intrinsic:
         return evolve(self, writes=change(self.writes), reads=tuple(map(change, self.reads)))
 
 
+@frozen(eq=False)
+class PairOp:
+    """One of a machine's own instructions on register pairs, which is pure. Only selection makes one."""
+
+    pattern: int  # its position among the machine's patterns on pairs
+    results: tuple[Value, ...]  # one word, or the two of an `i64`
+    reads: tuple[tuple[str, tuple[Operand, ...]], ...]  # by operand, a word for each of its registers
+    immediates: tuple[tuple[str, int], ...]
+    is_comparison: bool
+    span: Span
+
+
 Fence = Barrier | Intrinsic  # no access may move across one
 Compound = Loop | If  # the kinds of node that hold bodies
-Node = Op | Load | Store | Loop | If | Barrier | Intrinsic
+Node = Op | PairOp | Load | Store | Loop | If | Barrier | Intrinsic
 Body = tuple[Node, ...]
 
 
@@ -252,7 +264,13 @@ class Kernel:
     result: Operand | None
     span: Span
     core: Value | None = None  # where several cores run the body, the number of this one
+    result_high: Operand | None = None  # once selection has split an `i64` result, whose low word is `result`
     typical: tuple[tuple[str, int], ...] = ()  # the usual values of scalars; they steer estimates only
+
+    @property
+    def outputs(self) -> tuple[Operand, ...]:
+        """Return what is read after the body."""
+        return tuple(word for word in (self.result, self.result_high) if word is not None)
 
 
 # Traversal. Passes reach nested bodies only through these functions and `IRBuilder`, so a new kind of node
@@ -298,6 +316,9 @@ def operands(node: Node) -> tuple[Operand, ...]:
         found.append(node.condition)
         for merged in node.merged:
             found += (merged.before, merged.inside)
+    elif isinstance(node, PairOp):
+        for _, words in node.reads:
+            found += words
     elif isinstance(node, Intrinsic):
         for region in node.regions:
             found += region.place.operands
@@ -313,7 +334,7 @@ def results(node: Node) -> tuple[Value, ...]:
         return tuple(carried.result for carried in node.carried)
     if isinstance(node, If):
         return tuple(merged.result for merged in node.merged)
-    return ()
+    return node.results if isinstance(node, PairOp) else ()
 
 
 def walk(body: Body) -> Iterator[Node]:

@@ -15,6 +15,7 @@ from lang.middle.ir import (
     Loop,
     Op,
     Operand,
+    PairOp,
     Place,
     Store,
     Value,
@@ -66,6 +67,7 @@ def _format_body(body: Body, name: _Names, indent: str) -> Iterator[str]:
         elif isinstance(node, Barrier):
             yield indent + "barrier"
         else:
+            assert not isinstance(node, PairOp), "selected code has a printer of its own"
             yield indent + _format_access(node, name)
 
 

@@ -6,12 +6,13 @@ speculated ones included, so an operation that may wrap gets the whole of its ty
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 
 from attrs import frozen
 
-from lang.middle.ir import Body, If, Kernel, Load, Loop, Node, Op, Operand, Value
+from lang.middle.ir import Body, If, Kernel, Load, Loop, Node, Op, Operand, PairOp, Value
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
 from lang.types import I32, I64, Type
@@ -91,6 +92,10 @@ class Ranges:
             return BOOLEAN
         return full_range(OPCODES[opcode].result_type(args[0].type, args[-1].type))
 
+    def is_exact_product(self, op: Op) -> bool:
+        """Return whether an operation is a product that fits a word, and so one that cannot wrap."""
+        return op.opcode == "mul" and math.prod(self(arg).magnitude for arg in op.args) <= I32.max
+
     def max_trips(self, loop: Loop) -> int:
         """Return the greatest number of iterations that the loop can run."""
         most = self(loop.bound).high
@@ -104,6 +109,8 @@ class Ranges:
             self.known[node.result] = self.of_op(node.opcode, node.args)
         elif isinstance(node, Load) and not node.result.type.is_float:
             self.known[node.result] = _loaded_range(node)
+        elif isinstance(node, PairOp) and node.is_comparison:
+            self.known[node.results[0]] = BOOLEAN
         elif isinstance(node, Loop):
             for carried in node.carried:
                 self.known[carried.result] = self(carried.init) | self(carried.next)

@@ -11,7 +11,21 @@ from collections import defaultdict
 from attrs import evolve
 
 from lang.middle import ir
-from lang.middle.ir import Array, Body, Fence, If, Intrinsic, Kernel, Load, Loop, Node, Op, Operand, Store
+from lang.middle.ir import (
+    Array,
+    Body,
+    Fence,
+    If,
+    Intrinsic,
+    Kernel,
+    Load,
+    Loop,
+    Node,
+    Op,
+    Operand,
+    PairOp,
+    Store,
+)
 from lang.signature import Role
 
 _Item = Operand | Node | Array | None  # anything that can be live; None always is
@@ -23,7 +37,7 @@ def eliminate_dead_code(kernel: Kernel) -> Kernel:
     needs: _Needs = defaultdict(list)
     _record_needs(kernel.body, None, needs)
     parameters = [array for array in kernel.arrays if array.role not in (Role.LOCAL, Role.TABLE)]
-    pending: list[_Item] = [None, kernel.result, *parameters]
+    pending: list[_Item] = [None, *kernel.outputs, *parameters]
     live: set[_Item] = set()
     while pending:
         item = pending.pop()
@@ -56,6 +70,10 @@ def _record_needs(body: Body, parent: Loop | If | None, needs: _Needs) -> None:
             needs[node] += (parent, *ir.operands(node))
             if isinstance(node, Intrinsic):
                 needs[node] += (region.place.array for region in node.regions)
+        elif isinstance(node, PairOp):
+            needs[node] += ir.operands(node)
+            for result in node.results:
+                needs[result].append(node)
         else:
             needs[node.result] += ir.operands(node)
             if isinstance(node, Load):

@@ -10,15 +10,16 @@ from collections.abc import Iterable
 
 from attrs import evolve
 
-from lang.middle.algebra import MIRRORED, ONE, ZERO, constant_int
+from lang.middle.algebra import INVERSE, MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, SATURATIONS, value_ranges
 from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Body, Carried, Const, Kernel, Load, Loop, Node, Op, Operand, Place, Value
-from lang.types import I32, Type
+from lang.types import I32, I64, Type
 
 _UNBOUNDED = 2**20  # a bound on a trip count this high says nothing useful
-_INVERSE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 _SIGNED = {"udiv": "div", "urem": "rem", "umulhi": "mulhi"}  # the same, on operands that are not negative
+# How far a limit may lie from the constant that it is compared with: `x >= 128 ? 127 : x` is a `min` too.
+_SAME_LIMITS = {"gt": (0, 1), "ge": (-1, 0), "lt": (-1, 0), "le": (0, 1)}
 _MIN_OR_MAX = {"lt": "min", "le": "min", "gt": "max", "ge": "max", "flt": "fmin", "fgt": "fmax"}
 
 
@@ -105,7 +106,7 @@ class Simplifier(IRBuilder):
         if simpler := super().simplified(opcode, args):
             return simpler
         if opcode == "select":
-            return self._fold_select(*args) or self._fold_min_max_abs(*args)
+            return self._fold_select(*args) or self._fold_min_max_abs(*args) or self._fold_clamp(*args)
         if opcode in CONVERSIONS:
             source = self._low_bits(args[0], CONVERSIONS[opcode].storage)
             return None if source == args[0] else self.op(opcode, source)
@@ -137,7 +138,7 @@ class Simplifier(IRBuilder):
     def _are_opposite(self, x: Operand, y: Operand) -> bool:
         """Return whether one is 1 and the other 0, whichever way round."""
         first, second = self.definition(x), self.definition(y)
-        if first and second and _INVERSE.get(first.opcode) == second.opcode and first.args == second.args:
+        if first and second and INVERSE.get(first.opcode) == second.opcode and first.args == second.args:
             return True
         return any(self.match(a, "eq") == (b, ZERO) and self.ranges(b).boolean for a, b in ((x, y), (y, x)))
 
@@ -166,6 +167,27 @@ class Simplifier(IRBuilder):
                 return self.op("abs", no if x == ZERO else yes)
         return None
 
+    def _fold_clamp(self, condition: Operand, yes: Operand, no: Operand) -> Operand | None:
+        """Recognise a limit that is taken when `x` passes it, in place of `x` or of its other clamp."""
+        test = self.definition(condition)
+        if test is None or test.opcode not in _SAME_LIMITS:
+            return None
+        opcode, (x, threshold) = test.opcode, test.args
+        if isinstance(no, Const):
+            opcode, yes, no = INVERSE[opcode], no, yes
+        limit, bound = constant_int(yes), constant_int(threshold)
+        if limit is None or bound is None or limit - bound not in _SAME_LIMITS[opcode]:
+            return None
+        rest = no if no.type is x.type else next(iter(self.match(no, "low")), no)
+        clamp = "min" if opcode in ("gt", "ge") else "max"
+        if rest != x:
+            other = self.match(rest, "max" if clamp == "min" else "min")
+            other_limit = constant_int(other[1]) if other and other[0] == x else None
+            if other_limit is None or (other_limit > limit if clamp == "min" else other_limit < limit):
+                return None
+        clamped = self.op(clamp, rest, Const(limit, x.type))
+        return clamped if rest.type is no.type else self.op("low", clamped)
+
     def _is_difference(self, value: Operand, x: Operand, y: Operand) -> bool:
         """Return whether the value is `x - y`, by a subtraction from or of zero or one that cannot wrap."""
         if ZERO in (x, y):
@@ -175,8 +197,8 @@ class Simplifier(IRBuilder):
 
     def _fold_with_constant(self, opcode: str, x: Operand, constant: int) -> Operand | None:
         inner = self.definition(x)
-        if (opcode, constant) in (("eq", 0), ("xor", 1)) and inner and inner.opcode in _INVERSE:
-            return self.op(_INVERSE[inner.opcode], *inner.args)
+        if (opcode, constant) in (("eq", 0), ("xor", 1)) and inner and inner.opcode in INVERSE:
+            return self.op(INVERSE[inner.opcode], *inner.args)
         is_power_of_two = constant > 0 and constant.bit_count() == 1
         if opcode in ("div", "rem") and is_power_of_two and self.ranges(x).low >= 0:
             if opcode == "div":
@@ -193,6 +215,11 @@ class Simplifier(IRBuilder):
             extension = f"i{inner.result.type.bits - constant}"
             if extension in CONVERSIONS:
                 return self._narrow(extension, "low", inner.args[0])
+        if {opcode: constant, inner.opcode: other} == {
+            "max": I32.min,
+            "min": I32.max,
+        } and inner.result.type is I64:
+            return self.op("sext", self.op("sat32", inner.args[0]))
         for name, element in SATURATIONS.items():
             low, high = element.limits
             if {opcode: constant, inner.opcode: other} == {"max": low, "min": high}:

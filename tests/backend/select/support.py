@@ -69,8 +69,8 @@ class Run:
         self.body(found.body)
         written = (array for array in found.arrays if array.role in (Role.OUT, Role.INOUT))
         self.outputs = {a.name: [self.typed(self.memory[at], a.element) for at in cells[a]] for a in written}
-        if found.result:
-            self.outputs["return"] = self.typed(self.temps[found.result], found.signature.returns)
+        if found.results:
+            self.outputs["return"] = self.typed(self.temps[found.results[0]], found.signature.returns)
 
     def typed(self, word, element):
         if element is Element.F32:
