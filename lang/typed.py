@@ -329,6 +329,8 @@ class Kernel:
     function: Function
     signature: Signature
     files: Mapping[str, NamedFile] = field(factory=dict, repr=False)  # its imports and tables, by path
+    # The statements whose every use the signature's promises cover, so that the simulator checks them.
+    checked_on_entry: frozenset[Assume] = frozenset()
 
 
 def children(node: Node) -> tuple[Node, ...]:
@@ -390,6 +392,15 @@ def written(*nodes: Node) -> list[Variable | Array]:
                 if isinstance(parameter, Array) and parameter.role.writable and isinstance(arg, View):
                     found[arg.array] = None
     return list(found)
+
+
+def conjuncts(condition: Expression) -> Iterator[Expression]:
+    """Yield the conditions that `&&` joins, or else the condition itself."""
+    if isinstance(condition, Apply) and condition.name == "&&":
+        for side in condition.args:
+            yield from conjuncts(side)
+    else:
+        yield condition
 
 
 def returns_early(block: Block) -> bool:

@@ -38,7 +38,9 @@ def check(
     with deep_recursion():
         program = _Program(source, defines or {}, files or {})
         function = _choose_kernel(program.check_all(), kernel, source)
-        return typed.Kernel(function, _signature(function), program.reader.files)
+        promises, checked_on_entry = find_promises(function)
+        signature = evolve(_signature(function), promises=promises)
+        return typed.Kernel(function, signature, program.reader.files, checked_on_entry)
 
 
 def check_helpers(source: Source) -> Mapping[str, typed.Kernel]:
@@ -172,4 +174,4 @@ def _signature(function: typed.Function) -> Signature:
         else:
             parameters.append(Parameter(parameter.name, Element.of(parameter.type.scalar)))
     returns = Element.of(function.result.type.scalar) if function.result else None
-    return Signature(function.name, tuple(parameters), returns, find_promises(function))
+    return Signature(function.name, tuple(parameters), returns)

@@ -8,7 +8,6 @@ such form. It stays out of the signature, so only the interpreter checks it, and
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from itertools import islice
 
 from attrs import evolve
@@ -27,19 +26,24 @@ _MAX_NODES = 80  # in one formula; a chain of `let`s can double it at each step
 _Path = Expression | None
 
 
-def find_promises(kernel: typed.Function) -> tuple[Promise, ...]:
-    """Return what every call of the kernel promises, with each side of an `&&` as a promise of its own."""
+def find_promises(kernel: typed.Function) -> tuple[tuple[Promise, ...], frozenset[typed.Assume]]:
+    """Return what every call of the kernel promises, and the statements that this covers in full.
+
+    Each side of an `&&` is a promise of its own.
+    """
     functions = dict.fromkeys([kernel, *(call.helper for call in typed.calls(kernel))])
     if not any(isinstance(node, typed.Assume) for each in functions for node in typed.walk(*each.body)):
-        return ()
+        return (), frozenset()
     finder = _PromiseFinder(kernel)
     finder.function(kernel, Constant(1, ValueType(I32), kernel.span))
-    return tuple(finder.promises.values())
+    return tuple(finder.promises.values()), frozenset(finder.seen - finder.uncovered)
 
 
 class _PromiseFinder:
     def __init__(self, kernel: typed.Function) -> None:
         self.promises: dict[str, Promise] = {}  # by condition
+        self.seen: set[typed.Assume] = set()
+        self.uncovered: set[typed.Assume] = set()  # those of which some use has no formula
         # What each variable holds, in terms of the kernel's parameters.
         self._formulas: dict[Variable, Expression | None] = {}
         for parameter in kernel.parameters:
@@ -61,7 +65,7 @@ class _PromiseFinder:
     def _statement(self, node: typed.Statement, path: _Path) -> _Path:
         match node:
             case typed.Assume():
-                for part in _conjuncts(node.condition):
+                for part in typed.conjuncts(node.condition):
                     self._promise(node, self._expression(part, path), path)
             case typed.Let(variable, value):
                 formula = self._expression(value, path)
@@ -122,21 +126,16 @@ class _PromiseFinder:
 
     def _promise(self, node: typed.Assume, condition: Expression | None, path: _Path) -> None:
         origin = node.span.source.imported_as or os.path.basename(node.span.source.name)
-        for part in _conjuncts(condition) if condition else ():
+        self.seen.add(node)
+        for part in typed.conjuncts(condition) if condition else [None]:
             whole = part if _is_true(path) else _apply("||", _apply("!", path), part)
+            if whole is None:
+                self.uncovered.add(node)
             if isinstance(whole, Constant) and not whole.value:
                 raise Diagnostic("this promise is broken on every call", node.span)
             if whole and not isinstance(whole, Constant) and not _is_true(part):
                 text = size_text(whole)
                 self.promises.setdefault(text, Promise(text, f"{origin}:{node.span.line}", node.span))
-
-
-def _conjuncts(condition: Expression) -> Iterator[Expression]:
-    if isinstance(condition, Apply) and condition.name == "&&":
-        for side in condition.args:
-            yield from _conjuncts(side)
-    else:
-        yield condition
 
 
 def _may_jump(block: typed.Block) -> bool:

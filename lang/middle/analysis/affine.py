@@ -8,13 +8,15 @@ as a variable. This is the part of LLVM's scalar evolution that counted loops ne
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
 from attrs import frozen
 
 from lang.middle import ir
 from lang.middle.algebra import ZERO, constant_int
+from lang.middle.analysis.facts import signature_facts
+from lang.middle.analysis.linear_bounds import WORD, Form, Interval, Relation, bound
 from lang.middle.analysis.ranges import Ranges, value_ranges
 from lang.middle.builder import IRBuilder
 from lang.middle.ir import Body, Carried, Const, Kernel, Loop, Op, Operand, Place, Value
@@ -85,6 +87,11 @@ class Polynomial:
     def variables(self) -> list[Value]:
         return list(dict.fromkeys(value for monomial, _ in self.terms for value in monomial))
 
+    @property
+    def form(self) -> Form:
+        """Return the polynomial as a sum whose unknowns are its monomials."""
+        return Form(self.offset, dict(self.symbolic.terms))
+
     def split(self, variable: Value) -> tuple[Polynomial, Polynomial]:
         """Return `rest` and `factor` such that this is `rest + factor * variable`, with `rest` free of it."""
         rest = []
@@ -148,6 +155,34 @@ class AffineAnalysis:
             elif pending.pop() not in self._known:
                 self._known[value] = self._expand(value)
         return self._known[operand]
+
+    def bounds(
+        self, polynomial: Polynomial, known: Interval = WORD, given: Iterable[Relation] = ()
+    ) -> Interval:
+        """Return bounds on a number that is in `known`, and that wraps to the polynomial's value.
+
+        They follow from its variables' ranges, the kernel's facts, and any relations that the caller adds.
+        """
+        return bound(known, polynomial.form, self._interval, (*self._relations, *given))
+
+    @cached_property
+    def _relations(self) -> list[Relation]:
+        """Return the relations between the kernel's parameters, with monomials for their names."""
+        relations = []
+        for form, interval in signature_facts(self.kernel.signature).relations:
+            terms: dict[Hashable, int] = {
+                (self.kernel.scalars[str(name)],): k for name, k in form.terms.items()
+            }
+            relations.append(Relation(Form(form.constant, terms), interval))
+        return relations
+
+    def _interval(self, monomial: Hashable) -> Interval:
+        assert isinstance(monomial, tuple)
+        low = high = 1
+        for factor in map(self.ranges, monomial):
+            corners = (low * factor.low, low * factor.high, high * factor.low, high * factor.high)
+            low, high = min(corners), max(corners)
+        return Interval(low, high)
 
     def address(self, place: Place) -> Polynomial:
         """Return the element's position in its array, counted in elements."""

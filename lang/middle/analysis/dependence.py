@@ -1,8 +1,9 @@
 """Finds which loads and stores may touch the same element, and how many iterations apart.
 
 Subscripts are tested one dimension at a time, with the ZIV, strong SIV and GCD tests of Goff, Kennedy and
-Tseng (1991). Whatever they cannot decide is a dependence, marked as assumed. A dependence that follows from
-others is left out, so that a body with many accesses to one array still has few edges.
+Tseng (1991). A symbolic distance is bounded by what is known of its terms. Whatever these cannot decide is a
+dependence, marked as assumed. A dependence that follows from others is left out, so that a body with many
+accesses to one array still has few edges.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from attrs import frozen
 from lang.limits import MAX_ELEMENTS, MAX_STEPS
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.affine import INDEX_TYPE, AffineAnalysis, Polynomial
+from lang.middle.analysis.linear_bounds import Interval, Relation
 from lang.middle.ir import Array, Load, Loop, Node, Store, Value, walk
 
 MemoryAccess = Load | Store
@@ -69,17 +71,18 @@ class Reference:
 
 @frozen
 class Overlap:
-    """The distances from one access to another at which they may meet: just `only`, or else any."""
+    """The distances from one access to another at which they may meet: just `only`, or else several."""
 
     only: int | None = None
     at_zero: bool = True
     proven: bool = False
+    nearest: int | None = 1  # of several, the least that is above zero, if any is
 
     @property
     def carried_distance(self) -> int | None:
         """Return the shortest distance above zero, if there is one."""
         if self.only is None:
-            return 1
+            return self.nearest
         return self.only if self.only > 0 else None
 
 
@@ -109,10 +112,13 @@ def overlap(a: Reference, b: Reference, affine: AffineAnalysis, loop: Loop | Non
         return _overlap_at(a.lag - b.lag, True, affine, loop) if a.moves else Overlap(proven=True)
     only = None
     at_zero = True
+    nearest: int | None = 1
     for x, y in zip(a.access.place.subscripts, b.access.place.subscripts, strict=True):
         if affine.ranges(x).is_disjoint(affine.ranges(y)):
             return None
         found = _test_dimension(affine(x), affine(y), affine, loop)
+        if found and found.only is None:
+            found = _bound_distance(found, affine(x), affine(y), (a, b), affine, loop)
         if found is None:
             return None
         if found.only is not None:
@@ -120,8 +126,9 @@ def overlap(a: Reference, b: Reference, affine: AffineAnalysis, loop: Loop | Non
                 return None
             only = found.only
         at_zero = at_zero and found.at_zero
+        nearest = nearest and found.nearest and max(nearest, found.nearest)
     if only is None:
-        return Overlap(None, at_zero)
+        return Overlap(None, at_zero, nearest=nearest)
     if only == 0 and not at_zero:
         return None
     return _overlap_at(only, a.subscripts == b.subscripts, affine, loop)
@@ -207,6 +214,48 @@ def _test_dimension(
     return None if difference.offset % power_of_two else undecided
 
 
+def _bound_distance(
+    undecided: Overlap,
+    x: Polynomial,
+    y: Polynomial,
+    pair: tuple[Reference, Reference],
+    affine: AffineAnalysis,
+    loop: Loop | None,
+) -> Overlap | None:
+    """Narrow the distances of two subscripts that have one stride, by bounds on the gap between them.
+
+    So `a[k]` is never read again as `a[n + k]`, if `n` is not negative.
+    """
+    gap = x - y
+    stride = _constant_stride(x, affine, loop)
+    if gap.constant is not None or stride is None or stride != _constant_stride(y, affine, loop):
+        return undecided
+    # They meet at distance `d` if the gap wraps to `stride * d`.
+    reach = abs(stride) * (affine.ranges.max_trips(loop) - 1) if loop else 0
+    given = (
+        [relation for each in pair for relation in _subscript_relations(each, affine, loop)] if loop else []
+    )
+    walked = affine.bounds(gap, Interval(-reach, reach), given)
+    distances = walked.divided_by(stride or 1)
+    if distances.is_empty:
+        return None
+    if not stride:
+        return undecided
+    nearest = max(1, distances.low) if distances.high > 0 else None
+    return Overlap(None, distances.low <= 0 <= distances.high, nearest=nearest)
+
+
+def _subscript_relations(found: Reference, affine: AffineAnalysis, loop: Loop) -> Iterator[Relation]:
+    """Yield what holds if the loop runs at all, because its first iteration's subscripts are in range."""
+    if found.access.guard is not None or found.access not in loop.body:
+        return
+    inside = Interval(0, MAX_ELEMENTS - 1)
+    for subscript, size in zip(found.subscripts, found.access.place.sizes, strict=True):
+        if linear := affine.linear(subscript, loop):
+            yield Relation(linear[0].form, inside)
+            yield Relation((affine(size) - linear[0] - 1).form, inside)
+
+
 def _out_of_reach(difference: Polynomial, stride: int, affine: AffineAnalysis, loop: Loop) -> bool:
     """Return whether the loop ends before it walks that far, as with `a[j]` and `a[j + n]` for `j < n`."""
     if loop.keep_going is not None and affine.ranges.max_trips(loop) * stride > _MODULUS // 2:
@@ -222,8 +271,12 @@ def _out_of_reach(difference: Polynomial, stride: int, affine: AffineAnalysis, l
             if stride % divisor == 0:
                 lengths.append(affine(op.args[0]) * (stride // divisor))
     for length, sign in product(lengths, (1, -1)):
-        margin = (difference * sign - length).constant
-        if margin is not None and margin > -stride:
+        margin = difference * sign - length
+        if margin.constant is not None:
+            if margin.constant > -stride:
+                return True
+        # A margin that is only bounded must also be too short to wrap round to the walk's other end.
+        elif affine.bounds(margin).low > -stride and affine.ranges.max_trips(loop) * stride <= _MODULUS // 8:
             return True
     return False
 

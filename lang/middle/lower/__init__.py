@@ -23,12 +23,15 @@ def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = V
     function = kernel.function
     build = Emitter(function.span)
     lowering = StatementLowering(build, vectors(build))
-    scalars = {}
+    lowering.checked_on_entry = kernel.checked_on_entry
+    variables = [parameter for parameter in function.parameters if isinstance(parameter, typed.Variable)]
+    scalars = {variable.name: ir.Value(variable.type.scalar, variable.name) for variable in variables}
     with deep_recursion():
         for parameter in function.parameters:
             if isinstance(parameter, typed.Variable):
-                value = ir.Value(parameter.type.scalar, parameter.name)
-                lowering.immutables[parameter] = scalars[parameter.name] = value
+                value = scalars[parameter.name]
+                known = build.ranges(value)
+                lowering.immutables[parameter] = ir.Const(known.low) if known.low == known.high else value
             else:
                 lowering.rows[parameter] = _array_parameter(parameter, lowering)
         result = lowering.body(function, {})

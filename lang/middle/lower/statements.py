@@ -21,6 +21,7 @@ from lang.middle.ir import Const, Operand, Value
 from lang.middle.lower.counted_while import as_counted
 from lang.middle.lower.emitter import LoopHead, SubArray
 from lang.middle.lower.expressions import ExpressionLowering
+from lang.middle.lower.promises import alignments
 from lang.middle.lower.tensor_uses import Named, TensorUses
 from lang.middle.lower.tensors import Splat, Tensor, Window, subtensors
 from lang.middle.lower.trip_count import trip_count
@@ -45,6 +46,7 @@ class _Exits:
 class StatementLowering(ExpressionLowering):
     """Lowers a function's statements, keeping the current value of each variable in `state`."""
 
+    checked_on_entry: frozenset[typed.Assume] = frozenset()  # the promises that may be relied on
     _exits: _Exits | None = None  # of the innermost function that returns early
     _unbroken: typed.Variable | None = None  # in a loop with a `continue`, whether that loop goes on
 
@@ -89,6 +91,8 @@ class StatementLowering(ExpressionLowering):
                 if isinstance(statement, typed.Let) and statement.variable.type.shape:
                     self._name_tensor(statement.variable, self.tensor(statement.value), uses, position)
                     continue
+                if isinstance(statement, typed.Assume) and statement in self.checked_on_entry:
+                    self._rely_on(statement, guards)
                 stays = self._statement(statement)
                 if stays != ONE:
                     exits.append((stays, dict(self.state)))
@@ -98,6 +102,15 @@ class StatementLowering(ExpressionLowering):
             self._undo_after_break(stays, before)
             whole = build.conjoin(stays, whole)
         return whole
+
+    def _rely_on(self, promise: typed.Assume, block: ExitStack) -> None:
+        """Clear the low bits that are promised to be zero, until the block ends."""
+        self.build.span = promise.span
+        for variable, alignment in alignments(promise):
+            value = self.immutables[variable]
+            block.callback(self.immutables.update, {variable: value})
+            mask = Const(-alignment, value.type)
+            self.immutables[variable] = self.build.op("and", value, mask, name=variable.name)
 
     def _statement(self, node: typed.Statement) -> Operand:
         """Lower a statement, and return the condition that it does not `break`."""

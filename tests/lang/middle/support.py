@@ -28,10 +28,10 @@ def census(body):
 
 
 class Run:
-    """One run, with every scalar set to `n` and seeded arrays. Stops on a stray or undefined access."""
+    """One run on seeded arrays. `n` is every scalar, or a dict. Stops on a stray or undefined access."""
 
     def __init__(self, kernel, n, leave_early=False, ranges=None):
-        self.values = dict.fromkeys(kernel.scalars.values(), n)
+        self.values = {value: n[name] if isinstance(n, dict) else n for name, value in kernel.scalars.items()}
         self.leave_early, self.ranges = leave_early, ranges
         self.stored = {}
         self.trace = []  # of (access, element, the indices of the loops around it)
