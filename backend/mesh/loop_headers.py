@@ -1,12 +1,13 @@
 """Chooses where values live at the top of a loop that is not pipelined.
 
 The registers of the mapped loops inside it are kept clear, and their invariants are filled in once, outside.
+A variable that a mapped loop starts from lives where that loop wants it, with what steps it on the same PE.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 
 from attrs import frozen
 
@@ -17,10 +18,11 @@ from backend.mesh.liveness import Liveness
 from backend.mesh.parallel_copy import emit_parallel_copy
 from backend.mesh.prolog_epilog import MappedLoop, MappedLoops
 from backend.mesh.target import tied_inputs
-from backend.mir import Block, Carried, Loop, Temp
+from backend.mir import Block, Carried, Loop, Operation, Temp
 
 # With more than this share of the registers taken, a spill before the loop is cheaper than evictions in it.
 HIGH_PRESSURE = 0.5
+WORKING_REGISTERS = 2  # of each PE, which no planned home takes from the code between the loops
 
 
 @frozen
@@ -33,6 +35,7 @@ class LoopHeader:
     clobbered: Collection[Home]  # homes that the body overwrites
     unused: Set[Temp] = frozenset()  # live, but not read in the body
     tied_pes: Mapping[Temp, tuple[int, ...]] = {}  # the PEs that can update a variable in place
+    planned: Mapping[Temp, Reg] = {}  # the homes of the variables whose readers run on known PEs
 
     @property
     def live_in(self) -> set[Temp]:
@@ -71,22 +74,73 @@ class LoopHeaderPlanner:
             resident.update(mapped.spill_slots.items())
         fixed = {home: temp for home, temp in resident.items() if temp in invariants and users[home] == 1}
         clobbered = [home for home in users if home not in fixed]
+        planned = self._plan_variables(loop, users)
+        fixed |= self._plan_invariants(loop, planned, {*users, *planned.values()})
 
         tied_pes = {}
-        own_blocks = tuple(part for part in loop.body if isinstance(part, Block))
-        for operation in mir.operations(own_blocks):
+        for operation in _own_operations(loop):
             for temp in tied_inputs(operation):
                 tied_pes[temp] = self._scheduler.candidate_pes(operation)
         unused = live_through - invariants
-        return LoopHeader(loop.carried, live_through | invariants, fixed, clobbered, unused, tied_pes)
+        return LoopHeader(loop.carried, live_through | invariants, fixed, clobbered, unused, tied_pes, planned)
+
+    def _plan_variables(self, loop: Loop, users: Counter[Home]) -> dict[Temp, Reg]:
+        """Return homes for the variables that start a mapped loop's registers or address memory."""
+        variables = {variable.value for variable in loop.carried}
+        planned: dict[Temp, Reg] = {}
+        for number, mapped in enumerate(self._mapped_children(loop)):
+            for register, temp in mapped.initial_values.items():
+                if temp not in variables or temp in planned:
+                    continue
+                if number == 0 or users[register] == 1:  # no earlier loop overwrites it
+                    planned[temp] = register
+                elif spare := self._spare_register([register.pe], {*users, *planned.values()}):
+                    planned[temp] = spare
+        for operation in _own_operations(loop):
+            for temp in operation.uses if operation.array else ():
+                if temp in variables and temp not in planned and temp not in tied_inputs(operation):
+                    pes = self._scheduler.candidate_pes(operation)
+                    if spare := self._spare_register(pes, {*users, *planned.values()}):
+                        planned[temp] = spare
+        return planned
+
+    def _plan_invariants(self, loop: Loop, planned: Mapping[Temp, Reg], taken: Set[Home]) -> dict[Home, Temp]:
+        """Return homes for the invariants that each iteration needs on a known PE."""
+        wanted_on = {v.next: planned[v.value].pe for v in loop.carried if v.value in planned}
+        needs: list[tuple[Temp, int]] = []
+        for mapped in self._mapped_children(loop):
+            for register, temp in mapped.initial_values.items():
+                wanted_on.setdefault(temp, register.pe)
+                if register in mapped.clobbered:
+                    needs.append((temp, register.pe))
+        for operation in _own_operations(loop):
+            for result in operation.defines:
+                if result in wanted_on and not operation.access:
+                    needs += [(temp, wanted_on[result]) for temp in operation.uses]
+
+        homes: dict[Home, Temp] = {}
+        for temp, pe in dict.fromkeys(needs):
+            remat = self._state.remats.get(temp)
+            is_cheap = remat is not None and not remat.instruction.loads
+            if temp in self._liveness.invariants(loop) and not is_cheap:
+                if spare := self._spare_register([pe], {*taken, *homes}):
+                    homes[spare] = temp
+        return homes
+
+    def _spare_register(self, pes: Sequence[int], taken: Set[Home]) -> Reg | None:
+        """Return a register of whichever of these PEs has the most left, if that can spare one."""
+        registers = self._state.target.registers
+        free = max(([register for register in registers[pe] if register not in taken] for pe in pes), key=len)
+        return free[-1] if len(free) > WORKING_REGISTERS else None
 
     def enter(self, header: LoopHeader, needed: Set[Temp]) -> dict[Home, Temp]:
         """Move everything into place, keeping what is `needed` as well. Return the homes at the top."""
         self._evict_unused(header)
         variables: dict[Home, Carried] = {}
         for variable in header.carried:
-            reserved = {*header.fixed, *header.clobbered, *variables}
-            variables[self._choose_home(variable, header, reserved)] = variable
+            reserved = {*header.fixed, *header.clobbered, *header.planned.values(), *variables}
+            home = header.planned.get(variable.value) or self._choose_home(variable, header, reserved)
+            variables[home] = variable
         wanted = {**header.fixed, **{home: variable.init for home, variable in variables.items()}}
         live = header.live | (needed - set(wanted.values()))
         emit_parallel_copy(self._allocator, wanted, {*header.clobbered, *variables}, live)
@@ -142,3 +196,12 @@ class LoopHeaderPlanner:
     def _mapped_loops_in(self, loop: Loop) -> list[MappedLoop]:
         """Return the mappings of a loop and of the loops inside it."""
         return [self._mapped[inner] for inner in mir.loops((loop,)) if inner in self._mapped]
+
+    def _mapped_children(self, loop: Loop) -> list[MappedLoop]:
+        """Return the mappings of the loops that stand directly in a loop's body."""
+        return [self._mapped[part] for part in loop.body if isinstance(part, Loop) and part in self._mapped]
+
+
+def _own_operations(loop: Loop) -> Iterator[Operation]:
+    """Yield the operations of a loop's own blocks, without those of what it holds."""
+    return mir.operations(tuple(part for part in loop.body if isinstance(part, Block)))

@@ -19,6 +19,7 @@ from backend.select.legal_code import LegalCode, MemOp
 from backend.select.legalise import Legaliser
 from backend.select.memory_order import memory_edges
 from backend.select.pointers import Pointer, choose_pointers
+from backend.select.running_addresses import RunningAddresses
 from backend.select.static_addresses import StaticAddresses
 from backend.select.wide_accesses import WideAccess, group_accesses
 from lang.middle.algebra import ONE, ZERO
@@ -120,6 +121,7 @@ class _PointerVariable:
     value: Value
     init: Operand
     increment: Op
+    result: Value
 
 
 class _ConstantsInRegisters(Substitution):
@@ -150,12 +152,13 @@ class _AddressLowering(Legaliser):
         self._bases: dict[Array, Value] = {}
         self._dummy_slots: dict[_SlotOwner, Array] = {}
         self._pointers: dict[WideAccess, _PointerVariable] = {}
+        self._running = RunningAddresses(self, plan.affine)
         self._constants = _ConstantsInRegisters(self)  # of the current block
 
     def lower(self, kernel: Kernel) -> AddressedKernel:
         lowered = eliminate_dead_code(self.rewrite(kernel))
         addresses = [*(variable.value for variable in self._pointers.values()), *self._bases.values()]
-        classes = dict.fromkeys(addresses, self.instr_info.address_class)
+        classes = dict.fromkeys((*addresses, *self._running.values), self.instr_info.address_class)
         outputs = (lowered.result,) if lowered.result else ()
         code = LegalCode(lowered.body, outputs, self.ranges, self._mem_ops, classes)
 
@@ -184,6 +187,8 @@ class _AddressLowering(Legaliser):
         for variable in variables:
             self.declare(variable.value)
             self._pointers.update(dict.fromkeys(variable.pointer.accesses, variable))
+        if not is_innermost(loop):
+            self._running.enter(loop, self._pointers_to_carry(loop), new)
         self.copy(loop.body, new)
 
         self.span = loop.span
@@ -192,29 +197,66 @@ class _AddressLowering(Legaliser):
         for variable in variables:
             if not variable.pointer.post_increment:
                 self.emit(variable.increment)
-            inductions.append(Carried(variable.value, variable.init, variable.increment.result, Value()))
+            following = variable.increment.result
+            inductions.append(Carried(variable.value, variable.init, following, variable.result))
+        if not is_innermost(loop):
+            inductions += self._running.leave(new)
         if loop.keep_going:
             # This is a value of the new kernel, so the substitution in `close` leaves it as it is.
             loop = evolve(loop, keep_going=self.as_branch_test(new(loop.keep_going), loop.count is not None))
         self.close(loop, evolve(head, index=Value()), new, inductions)
+        for variable in variables:
+            pointer = variable.pointer
+            self._running.record_end(loop, pointer, self._first_address(pointer), variable.result, new)
         self._constants = _ConstantsInRegisters(self)
 
+    def visit_if(self, region: If, condition: Operand, new: Substitution) -> None:
+        with self._running.conditional():
+            super().visit_if(region, condition, new)
+
     # Addresses
+
+    def _pointers_to_carry(self, loop: Loop) -> dict[Pointer, Polynomial]:
+        """Return the pointers of inner loops that are worth a variable of this one, with their first values.
+
+        Those of the first inner loop need their registers at once anyway. On a mesh a shared address would have
+        to travel to each PE, so the other loops' are carried too, but for constants, which any PE can make.
+        """
+        inner = [node for node in loop.body if isinstance(node, Loop) and not node.info.is_remainder]
+        on_mesh = self.instr_info.machine.grid is not None
+        starts = {}
+        for each in inner if on_mesh else inner[:1]:
+            for pointer in self._plan.pointers.get(each, ()):
+                address = self._first_address(pointer)
+                if address.constant is None or not on_mesh or len(inner) == 1:
+                    starts[pointer] = address
+        return starts
+
+    def _first_address(self, pointer: Pointer) -> Polynomial:
+        return self._base(pointer.accesses[-1].array) + pointer.start
 
     def _start_pointer(self, pointer: Pointer, new: Substitution) -> _PointerVariable:
         """Compute a pointer's first value and its stride, before the loop."""
         last = pointer.accesses[-1]
         self.span = last.anchor.span
         name = f"&{last.array.name}"
-        init = (self._base(last.array) + pointer.start).build(self, new)
+        init = self._running.start_of(pointer, self._first_address(pointer), new)
         following, value = Value(name=name), Value(name=name)
         increment = Op(following, "add", (value, pointer.stride.build(self, new)), self.span)
-        return _PointerVariable(pointer, value, init, increment)
+        return _PointerVariable(pointer, value, init, increment, Value(name=name))
 
     def _base(self, array: Array) -> Polynomial:
         if array in self._static.fixed:
             return Polynomial.of(self._static.fixed[array])
         return Polynomial.of(self._bases.setdefault(array, Value(name=f"&{array.name}")))
+
+    def _running_address(self, place: Place, loop: Loop | None, new: Substitution) -> Operand | None:
+        """Return an address between loops as an offset from one that is carried, if it can be."""
+        if loop and is_innermost(loop):
+            return None
+        size = self.instr_info.machine.memory.stride(place.array.element)
+        address = self._base(place.array) + self._affine.address(place) * size
+        return self._running.find(address, f"&{place.array.name}", new)
 
     def _compute_address(self, place: Place, loop: Loop | None, new: Substitution) -> Operand:
         """Scale what varies once, as a whole, and add the constant last, for an offset to absorb."""
@@ -272,7 +314,8 @@ class _AddressLowering(Legaliser):
             address = self.op("add", variable.value, Const(variable.pointer.offset(access)))
         else:
             loop = self._plan.enclosing_loop[access.anchor]
-            address = self._compute_address(access.members[0].place, loop, new)
+            place = access.members[0].place
+            address = self._running_address(place, loop, new) or self._compute_address(place, loop, new)
         guard = new.optional(access.anchor.guard)
         if guard and access.kind.guarded:
             guard = self.as_condition(guard)
