@@ -8,6 +8,7 @@ legal machine, so it is also what a loop falls back on when the mapper finds not
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence, Set
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from lang.middle.ir import Array
 OPERAND_HOP_COST = 0.6  # a copy often fills a cycle that was idle, so it costs less than a whole one
 TIED_OPERAND_COST = 2  # an operand that is overwritten in place must first move into the PE's own registers
 EVICTION_COST = 3  # with no register for the result, another value must move out, and later back
+CROWDED_PE_COST = 1  # a result in a register that a loop will need may keep that from being filled in time
+CONTENDED_PE_COST = 1  # on a PE that a prolog is about to need, an operation holds the whole loop back
 # These are for each hop that the result will then have to travel.
 PREFERRED_HOP_COST = 1.2  # to where a loop wants it: a certain copy, for which the whole loop waits
 READER_HOP_COST = 1.0  # to the nearest PE that can run a reader
@@ -60,8 +63,8 @@ class BlockScheduler:
             raise self._target.lacks(f"run `{instruction.mnemonic}` beside the bank that it needs")
         return pes
 
-    def schedule(self, block: Block, live_out: Set[Temp]) -> None:
-        """Place a block's operations. Afterwards only the values in `live_out` have homes."""
+    def schedule(self, block: Block, live_out: Set[Temp], contended: Container[int] = ()) -> None:
+        """Place a block's operations, off the `contended` PEs if it can. Then only `live_out` has homes."""
         timeline, fabric = self.state.timeline, self._target.fabric
         operations = []
         for operation in block.operations:
@@ -75,6 +78,7 @@ class BlockScheduler:
                 predecessors.setdefault(edge.sink, []).append(edge.source)
         # Run no further ahead of program order than the other PEs have registers for the results.
         order = _order_by_height(operations, predecessors, window=fabric.registers * (fabric.size - 1) + 1)
+        order = self._updates_first(order, live_out)
 
         next_uses = NextUses(order)
         allocator = self.allocator.for_block(next_uses)
@@ -84,7 +88,7 @@ class BlockScheduler:
             access = operation.access
             first = timeline.earliest_access(access, predecessors.get(access, ())) if access else 0
             readers = [reader for temp in operation.defines for reader in next_uses.readers(temp)]
-            operands, pe = self._choose_pe(operation, first, readers[:READERS_CONSIDERED])
+            operands, pe = self._choose_pe(operation, first, readers[:READERS_CONSIDERED], contended)
             dying = [temp for temp in next_uses.advance(operation) if temp not in live_out]
             instr = allocator.place(operands, pe, dying, needed, first)
             if access:
@@ -96,13 +100,34 @@ class BlockScheduler:
         _, pe = self._choose_pe(operation, self.state.timeline.end - 1, [])
         self.allocator.place_terminator(operation, pe, label)
 
+    def _updates_first(self, order: list[Operation], live_out: Set[Temp]) -> list[Operation]:
+        """Move to the front each step of a variable whose old value is still in the register that it wants.
+
+        Such a step is on no long chain, so it would come last, by when that value might have been evicted.
+        """
+        readers = Counter(temp for operation in order for temp in operation.uses)
+        made = {temp for operation in order for temp in operation.defines}
+        contents = self.state.homes.contents
+
+        def is_update(operation: Operation) -> bool:
+            if operation.access or not made.isdisjoint(operation.uses):
+                return False
+            for result in operation.defines:
+                for register in self.state.preferred.get(result, ()):
+                    old = contents.get(register)
+                    if old in operation.uses and readers[old] == 1 and old not in live_out:
+                        return True
+            return False
+
+        return sorted(order, key=lambda operation: not is_update(operation))
+
     def _release_all_but(self, live: Container[Temp]) -> None:
         for temp in self.state.homes.temps:
             if temp not in live:
                 self.state.release(temp)
 
     def _choose_pe(
-        self, operation: Operation, first: int, readers: Sequence[Operation]
+        self, operation: Operation, first: int, readers: Sequence[Operation], contended: Container[int] = ()
     ) -> tuple[OperandRouter, int]:
         """Return the route searches that were made, and the cheapest PE."""
         occupancy, homes = self.state.timeline.occupancy, self.state.homes
@@ -112,6 +137,8 @@ class BlockScheduler:
 
         def location_cost(pe: int) -> float:
             onward = sum(hop_cost * max(0, hops[pe] - free_hops) for hops, free_hops, hop_cost in affinities)
+            if pe in contended:
+                onward += CONTENDED_PE_COST
             return onward + sum(TIED_OPERAND_COST for temp in tied if not homes.register_on(pe, temp))
 
         def cost_by_distance(pe: int) -> float:
@@ -129,6 +156,8 @@ class BlockScheduler:
             cost = time + OPERAND_HOP_COST * copies + location_cost(pe)
             if operation.writes and not self.allocator.available_registers(pe):
                 cost += EVICTION_COST
+            elif operation.writes and self.state.avoided.issuperset(self.allocator.free_registers(pe)):
+                cost += CROWDED_PE_COST
             return cost
 
         shortlist = sorted(self.candidate_pes(operation), key=cost_by_distance)[:PES_SEARCHED]

@@ -76,13 +76,34 @@ class LoopHeaderPlanner:
         clobbered = [home for home in users if home not in fixed]
         planned = self._plan_variables(loop, users)
         fixed |= self._plan_invariants(loop, planned, {*users, *planned.values()})
+        fixed |= self._plan_first_values(loop, users)
 
         tied_pes = {}
         for operation in _own_operations(loop):
             for temp in tied_inputs(operation):
                 tied_pes[temp] = self._scheduler.candidate_pes(operation)
         unused = live_through - invariants
-        return LoopHeader(loop.carried, live_through | invariants, fixed, clobbered, unused, tied_pes, planned)
+        live = {*live_through, *invariants, *fixed.values()}
+        return LoopHeader(loop.carried, live, fixed, clobbered, unused, tied_pes, planned)
+
+    def _plan_first_values(self, loop: Loop, users: Counter[Home]) -> dict[Home, Temp]:
+        """Return the registers of mapped loops that start from the same value in every iteration.
+
+        Fixed at the top, they are filled again at the bottom, where most PEs have nothing else to do.
+        """
+        if loop.count == 1:
+            return {}
+        constants = {op.defines[0]: op for op in _own_operations(loop) if op.is_constant}
+        homes: dict[Home, Temp] = {}
+        for number, mapped in enumerate(self._mapped_children(loop)):
+            for register, temp in mapped.initial_values.items():
+                if number > 0 and users[register] > 1:
+                    continue
+                if temp in constants:
+                    self._state.add_remat(constants[temp])
+                if temp in constants or temp in self._liveness.invariants(loop):
+                    homes[register] = temp
+        return homes
 
     def _plan_variables(self, loop: Loop, users: Counter[Home]) -> dict[Temp, Reg]:
         """Return homes for the variables that start a mapped loop's registers or address memory."""
@@ -113,6 +134,8 @@ class LoopHeaderPlanner:
                 wanted_on.setdefault(temp, register.pe)
                 if register in mapped.clobbered:
                     needs.append((temp, register.pe))
+            if isinstance(count := mapped.body.loop.count, Temp):
+                needs.append((count, mapped.idlest_pe))
         for operation in _own_operations(loop):
             for result in operation.defines:
                 if result in wanted_on and not operation.access:
@@ -122,9 +145,10 @@ class LoopHeaderPlanner:
         for temp, pe in dict.fromkeys(needs):
             remat = self._state.remats.get(temp)
             is_cheap = remat is not None and not remat.instruction.loads
-            if temp in self._liveness.invariants(loop) and not is_cheap:
-                if spare := self._spare_register([pe], {*taken, *homes}):
-                    homes[spare] = temp
+            if is_cheap or temp not in self._liveness.invariants(loop):
+                continue
+            if spare := self._spare_register([pe], {*taken, *homes}):
+                homes[spare] = temp
         return homes
 
     def _spare_register(self, pes: Sequence[int], taken: Set[Home]) -> Reg | None:

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence, Set
 
 from attrs import evolve
 
+from asm.program import Origin
 from backend import mir
 from backend.mesh.block_scheduler import BlockScheduler
 from backend.mesh.emitter import BundleEmitter, branch_inputs
@@ -20,7 +21,8 @@ from backend.mesh.loop_headers import LoopHeader
 from backend.mesh.parallel_copy import emit_parallel_copy
 from backend.mesh.prolog_epilog import MappedLoop
 from backend.mesh.sequential_loop import SequentialLoopEmitter
-from backend.mesh.timeline import in_section
+from backend.mesh.target import result_operand
+from backend.mesh.timeline import PlacedInstr, in_section
 from backend.mir import Block, Operation, Temp
 from backend.result import Phase, Section
 
@@ -102,7 +104,8 @@ class PipelinedLoopEmitter:
         state = self._state
         wanted: dict[Home, Temp] = dict(mapped.initial_values.items())
         wanted.update(mapped.spill_slots.items())
-        self._scheduler.schedule(Block(tuple(setup)), {*live_through, *needed, *wanted.values()})
+        contended = [pe for pe, cycle in mapped.first_cycles.items() if cycle < len(setup)]
+        self._scheduler.schedule(Block(tuple(setup)), {*live_through, *needed, *wanted.values()}, contended)
         if setup:  # an instruction that arms a hardware loop may name the loop's start
             state.timeline.set_label(setup[-1], mapped.label("kernel"))
         emit_parallel_copy(self._scheduler.allocator, wanted, mapped.clobbered, live_through | needed)
@@ -162,4 +165,17 @@ class PipelinedLoopEmitter:
         emitter.section = around
 
         emitter.label(mapped.label("epilog"))
-        self._state.timeline.add_pipelined(in_section(mapped.epilog(), Section(info, Phase.EPILOG)))
+        epilog = in_section(mapped.epilog(), Section(info, Phase.EPILOG))
+        self._state.timeline.add_pipelined(epilog)
+        self._offer_results(mapped, epilog)
+
+    def _offer_results(self, mapped: MappedLoop, epilog: Sequence[PlacedInstr]) -> None:
+        """Let the code after the loop read each variable's last value straight from an output register."""
+        last_writers = {}
+        for instr in epilog:
+            name = result_operand(instr.operation.instruction)
+            if name and instr.time >= 0 and instr.operation.origin is not Origin.ROUTING_COPY:
+                last_writers[instr.operation.writes[name][0]] = instr
+        for variable in mapped.body.carried:
+            if variable.result and variable.next in last_writers:
+                self._state.timeline.open_window(variable.result, last_writers[variable.next])

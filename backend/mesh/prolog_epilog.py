@@ -114,6 +114,17 @@ class MappedLoop:
         variables = {variable.value for variable in self.body.carried}
         return [r for r in self.registers if r not in self.resident or self.resident[r] in variables]
 
+    @cached_property
+    def first_cycles(self) -> dict[int, int]:
+        """Return, for each PE that the loop uses, the first cycle in which it does."""
+        return {instr.pe: instr.time for instr in reversed(self.flat_schedule(self.stages))}
+
+    @property
+    def idlest_pe(self) -> int:
+        """Return the PE on which set-up code is least in the prolog's way."""
+        never = self.stages * self.ii
+        return max(range(self.target.fabric.size), key=lambda pe: self.first_cycles.get(pe, never))
+
     @property
     def stalls(self) -> int:
         """Return the cycles that a pass of the kernel takes beyond its II."""

@@ -121,8 +121,12 @@ class Timeline:
         self.occupancy.book(instr.operation.instruction, instr.pe, instr.time)
         self._issued[instr.pe] |= cycle_range(instr.time, instr.time + 1)
         if result:
-            self.windows.setdefault(result, []).append(OutputWindow(instr.pe, instr.finish))
+            self.open_window(result, instr)
         return len(self.instrs) - 1
+
+    def open_window(self, result: Temp, instr: PlacedInstr) -> None:
+        """Record that an instruction, which has been added, leaves a value in its PE's output register."""
+        self.windows.setdefault(result, []).append(OutputWindow(instr.pe, instr.finish))
 
     def drop_register_write(self, index: int) -> None:
         """Have an instruction leave its result in the output register alone."""

@@ -219,8 +219,9 @@ class _AddressLowering(Legaliser):
     def _pointers_to_carry(self, loop: Loop) -> dict[Pointer, Polynomial]:
         """Return the pointers of inner loops that are worth a variable of this one, with their first values.
 
-        Those of the first inner loop need their registers at once anyway. On a mesh a shared address would have
-        to travel to each PE, so the other loops' are carried too, but for constants, which any PE can make.
+        Those of the first inner loop need their registers at once anyway. On a mesh a shared address would
+        have to travel to each PE, so the other loops' are carried too, but for constants, which any PE can
+        make.
         """
         inner = [node for node in loop.body if isinstance(node, Loop) and not node.info.is_remainder]
         on_mesh = self.instr_info.machine.grid is not None
@@ -228,7 +229,7 @@ class _AddressLowering(Legaliser):
         for each in inner if on_mesh else inner[:1]:
             for pointer in self._plan.pointers.get(each, ()):
                 address = self._first_address(pointer)
-                if address.constant is None or not on_mesh or len(inner) == 1:
+                if address.constant is None or not on_mesh:
                     starts[pointer] = address
         return starts
 

@@ -1,9 +1,9 @@
 """Carries addresses from one loop to the next, and round the loops of a nest, instead of computing them anew.
 
 `pointers.py` gives each innermost loop its pointers. This is the same strength reduction (Allen, Cocke and
-Kennedy 1981) for the loops around those, with one addition: where a loop leaves a pointer is known too. So the
-next run of that loop, or the loop that follows it, starts from there with one addition, which can share a cycle
-with the epilog.
+Kennedy 1981) for the loops around those, with one addition: where a loop leaves a pointer is known too. So
+the next run of that loop, or the loop that follows it, starts from there with one addition, which can share a
+cycle with the epilog.
 """
 
 from __future__ import annotations
