@@ -60,7 +60,7 @@ class AddressedKernel:
     """A kernel as legal code, with what it needs from its caller and the order of its accesses."""
 
     code: LegalCode
-    inputs: Mapping[Value, Input]  # the scalar parameters, and the addresses of arrays
+    inputs: Mapping[Value, Input]  # the addresses of arrays
     accesses: Mapping[Node, Access]  # of each load, store and intrinsic in `code`
     memory_edges: Sequence[MemoryEdge]
     dummy_slots: Mapping[Array, Array]  # as in `MachineFunction`
@@ -159,11 +159,9 @@ class _AddressLowering(Legaliser):
         lowered = eliminate_dead_code(self.rewrite(kernel))
         addresses = [*(variable.value for variable in self._pointers.values()), *self._bases.values()]
         classes = dict.fromkeys((*addresses, *self._running.values), self.instr_info.address_class)
-        outputs = (lowered.result,) if lowered.result else ()
-        code = LegalCode(lowered.body, outputs, self.ranges, self._mem_ops, classes)
+        code = LegalCode(lowered.body, lowered.outputs, self.ranges, self._mem_ops, classes)
 
-        inputs = {value: Input(name) for name, value in kernel.scalars.items()}
-        inputs |= {value: Input(array) for array, value in self._bases.items()}
+        inputs = {value: Input(array) for array, value in self._bases.items()}
 
         survivors: dict[Node, Access] = {}
         for access in filter(None, map(self._accesses.get, walk(lowered.body))):
@@ -288,7 +286,7 @@ class _AddressLowering(Legaliser):
 
     def _unused_name(self, name: str) -> str:
         kernel = self._affine.kernel
-        taken = {*kernel.scalars, *(array.name for array in (*kernel.arrays, *self._dummy_slots.values()))}
+        taken = {each.name for each in (*kernel.signature.parameters, *kernel.arrays, *self._dummy_slots.values())}
         while name in taken:
             name += "_"
         return name
