@@ -117,7 +117,7 @@ def outputs(program: Path, signature: Signature, cases: Sequence[Values]) -> Ite
             at += struct.calcsize(layout)
         if signature.returns:
             (found["return"],) = struct.unpack_from(f"<{_PACKING[signature.returns]}", data, at)
-            at += 4
+            at += signature.returns.size
         yield found
 
 
@@ -142,4 +142,4 @@ def _call(signature: Signature, inputs: Values) -> Iterator[str]:
     for parameter in _written(signature):
         yield f"PRINT(a_{parameter.name}, {len(_elements(inputs, parameter)) * parameter.element.size});"
     if signature.returns:
-        yield "PRINT(&returned, 4);"
+        yield "PRINT(&returned, sizeof returned);"

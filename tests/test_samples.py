@@ -26,7 +26,8 @@ WHOLE_ALGORITHMS = {
     *("biquad_q31", "chacha20", "crc32", "dct8x8", "fft", "sha256", "spmv_csr", "viterbi"),
     *("avgpool", "classifier", "conv_int8", "depthwise", "rnn_cell", "softmax"),
 }
-SMALL = set(SAMPLES) - WHOLE_ALGORITHMS
+FRAMES = {name for name, path in SAMPLES.items() if path.parent.name == "frames"}
+SMALL = set(SAMPLES) - WHOLE_ALGORITHMS - FRAMES
 TRAPS = {name for name, path in SAMPLES.items() if path.parent.name == "traps"}
 SPOT_CHECK = TRAPS | {"biquad", "dot", "gemm", "copy_until"}
 
@@ -36,7 +37,8 @@ MATRIX = [
     ("sc140", {}, SMALL - FLOATING),
     ("mesh4x4", {"effort": "low"}, WHOLE_ALGORITHMS - FLOATING),
     ("sc140", {"effort": "low"}, WHOLE_ALGORITHMS - FLOATING),
-    ("vliw4", {"effort": "low"}, set(SAMPLES)),
+    ("vliw4", {"effort": "low"}, SMALL | WHOLE_ALGORITHMS),
+    *((target, {"effort": "low"}, FRAMES - {"kws"}) for target in ("mesh4x4", "sc140")),  # that one is slow
     ("torus4x4", {"effort": "low"}, SMALL - FLOATING),
     ("mesh8x8", {"effort": "low"}, SMALL),
     ("dynamiq8", {"effort": "low", "cores": 8}, SMALL),

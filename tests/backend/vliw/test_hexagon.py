@@ -24,9 +24,8 @@ from lang.outputs import difference
 from lang.random_inputs import seeded_case
 
 SAMPLES = Path(__file__).parents[3] / "samples"
-KERNELS = [
-    path for group in ("dsp", "nest", "traps", "codec") for path in sorted(SAMPLES.glob(f"{group}/*.k"))
-]
+GROUPS = ("dsp/*", "nest/*", "traps/*", "codec/*", "control/*", "frames/*_wide")
+KERNELS = [path for group in GROUPS for path in sorted(SAMPLES.glob(f"{group}.k"))]
 
 pytestmark = pytest.mark.skipif(
     bool(qemu.missing_tools()), reason=f"running Hexagon code needs {', '.join(qemu.missing_tools())}"
@@ -55,7 +54,7 @@ def check_under_qemu(cli, path, kernel, cases, folder, effort="normal"):
 def test_sample(path, cli, tmp_path):
     kernel = check(Source(str(path), path.read_text()))
     cases = read_cases(path.with_suffix(".jsonl"), kernel.signature)
-    effort = "low" if path.parent.name in ("nest", "codec") else "normal"  # to keep the suite quick
+    effort = "normal" if path.parent.name in ("dsp", "traps") else "low"  # to keep the suite quick
     check_under_qemu(cli, path, kernel, [(case.inputs, case.expected) for case in cases], tmp_path, effort)
 
 
@@ -89,6 +88,27 @@ def test_stack_arguments_local_arrays_and_a_table_named_like_a_register(cli, tmp
     kernel = check(Source(str(path), path.read_text()))
     inputs = [seeded_case(kernel.signature, {"n": str(n)}, n).inputs for n in (0, 1, 37)]
     check_under_qemu(cli, path, kernel, [(given, interpret(kernel, given)) for given in inputs], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    ["a: i32, w: i64, b: i32, v: i64, c: i32", "w: i64, a: i32, b: i32, c: i32, v: i64, d: i32"],
+    ids=["a register is skipped", "the last register stays unused"],
+)
+def test_double_words_are_passed_as_c_passes_them(parameters, cli, tmp_path):
+    path = tmp_path / "wide.k"
+    path.write_text(f"""
+        kernel wide({parameters}, out y: i64[6]) -> i64 {{
+          y[0] = w >> (a & 63); y[1] = v << (b & 63); y[2] = max(w, -v) + abs(v) * c
+          y[3] = clz(w) + (w < v) + (w == v) + sat32(v); y[4] = zext(a) * zext(b) + (w >>> 5)
+          y[5] = umulhi(a, c) - min(v, w)
+          return w - i64(a) * b + v
+        }}""")
+    kernel = check(Source(str(path), path.read_text()))
+    given = {"a": -0x6543210F, "b": 0x7FFFFFE1, "c": -77, "d": 0, "y": [0] * 6}
+    given = {name: value for name, value in given.items() if name == "y" or f"{name}:" in parameters}
+    inputs = [given | {"w": w, "v": v} for w, v in ((-(2**62) - 5, 2**40 + 3), (7, 7), (2**33, -(2**31)))]
+    check_under_qemu(cli, path, kernel, [(each, interpret(kernel, each)) for each in inputs], tmp_path)
 
 
 @pytest.mark.parametrize("end", ["low", "high"])
