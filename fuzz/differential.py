@@ -35,6 +35,7 @@ from lang.diagnostics import Diagnostic, Source
 from lang.interpreter import interpret
 from lang.middle.lower import lower
 from lang.outputs import difference
+from lang.promises import keep_promises
 from lang.signature import Element, Role, Signature, Values
 from lang.sizes import shape_of
 from lang.types import Number
@@ -96,10 +97,12 @@ def inputs_of(seed: int, signature: Signature, counts: Sequence[int] = ()) -> It
     """Yield inputs for each `n` in `counts`.
 
     The default is every small one, where prologs and remainders go wrong, and a few that reach the kernel.
+    Sizes move as far as they must to keep the kernel's promises.
     """
     random = Random(f"inputs {seed}")
     for n in counts or (*range(7), random.randint(7, 12), random.randint(13, 24), random.randint(25, 48)):
         sizes = {"n": n, "m": random.choice([0, 1, 2, 3, 3, 5, 9])}
+        sizes = {name: int(size) for name, size in keep_promises(signature, sizes).items()}
         only_small = random.random() < 0.3
         inputs = Values()
         for parameter in signature.parameters:

@@ -14,11 +14,11 @@ _PLACE = re.compile(r"\{(\w*)\}")
 _INFIX = ["+", "-", "*", "&", "|", "^", "<", "<=", ">", ">=", "==", "!=", "&&", "||"]
 _CALLS = {
     1: "abs i8 u8 i16 u16 sat8 sat16 qround clz popcount bitrev",
-    2: "min max sadd ssub qmul mulhi ult qmul31 rotl",
+    2: "min max sadd ssub qmul mulhi umulhi ult qmul31 rotl",
     3: "mac msu qmac qmsu clamp",
 }
 # In these templates `{}` is any operand; `{shift}` and `{divisor}` are safe in those roles.
-DIVISION_FORMS = ["({} / {divisor})", "({} % {divisor})"]
+DIVISION_FORMS = ["({} / {divisor})", "({} % {divisor})", "udiv({}, {divisor})", "umod({}, {divisor})"]
 INTEGER_FORMS = [
     *(f"({{}} {operator} {{}})" for operator in _INFIX),
     *(f"{name}({', '.join(['{}'] * arity)})" for arity, names in _CALLS.items() for name in names.split()),

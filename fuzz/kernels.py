@@ -26,6 +26,7 @@ from fuzz.expressions import (
     Vector,
 )
 from fuzz.general_loops import random_while
+from fuzz.libraries import IMPORT, IMPORTED_FORMS, PROMISES, Helpers
 from fuzz.tree import Block, Phrase, phrase
 
 # Each feature, and the share of kernels that may use it.
@@ -37,7 +38,7 @@ _FEATURES = {
     "return": 0.15,
     "while": 0.25,
     "run-time steps": 0.12,
-    "i64": 0,
+    "i64": 0.25,
     "division": 0.12,
     "steps": 0.3,
     "unroll": 0.15,
@@ -50,6 +51,10 @@ _FEATURES = {
     "tables": 0.15,
     "helpers": 0.15,
     "vectors": 0.15,
+    "slices": 0.12,
+    "vector helpers": 0.5,
+    "import": 0.06,
+    "assume": 0.15,
     "delay lines": 0.3,
     "compaction": 0.1,
     "f32": 0.25,
@@ -92,6 +97,8 @@ def random_kernel(random: Random, floats: bool, small: bool = False) -> Block:
     forms = COMMON_FORMS + random.sample(INTEGER_FORMS, random.choice([0, 2, 4, 8, 30]))
     if "division" in features:
         forms += DIVISION_FORMS
+    if "import" in features:
+        forms += IMPORTED_FORMS
     expressions = Expressions(random, frozenset(features - (set() if floats else {"f32"})), forms)
     depth, statements = random.choice(_SIZES[:4] if small else _SIZES)
     return _KernelGenerator(random, expressions, depth, statements).file()
@@ -108,17 +115,28 @@ class _KernelGenerator:
     items: list[Phrase] = field(factory=list)
     numbers: Iterator[int] = field(factory=count)
 
+    @property
+    def helpers(self) -> Helpers:
+        return Helpers(self.make, self.items, self.name, self.block)
+
     def file(self) -> Block:
+        if "import" in self.make.features:
+            self.items.append(IMPORT)
         parameters, scope = self.parameters()
         scope = evolve(scope, has_result=self.make.chance(0.85))
         statements: list[Phrase] = []
         if self.make.chance(0.8, "i64"):
             statements, scope = self.wide_declaration(scope)
+        if "assume" in self.make.features:
+            statements.append(Phrase(f"assume({self.random.choice(PROMISES)})"))
         for _ in range(self.random.randint(0, 3)):
             declared, scope = self.declaration(scope, mutable=True)
             statements += declared
         if self.make.chance(0.6, "vectors"):
             declared, scope = self.vector_statement(scope)
+            statements += declared
+        if self.make.chance(0.5, "slices"):
+            declared, scope = self.helpers.call_on_slices(scope)
             statements += declared
         if self.make.chance(0.8, "in place"):
             statements += self.in_place_loop(scope)[0]
@@ -227,6 +245,7 @@ class _KernelGenerator:
             (self.vector_statement, 0.4, "vectors"),
             (self.delay_line, 0.2, "delay lines"),
             (self.call, 0.2, "helpers"),
+            (self.helpers.call_on_slices, 0.3 if scope.loops < 2 and in_budget else 0, "slices"),
             (self.declaration, 0.2, None),
             (self.assignment, 0.45, None),
         ]
@@ -439,6 +458,8 @@ class _KernelGenerator:
             [1, 2, 3, 4, 4, 8, 8, 15, 33, *3 * [held.length for held in scope.vectors]]
         )
         vector = self.make.vector(scope, length, self.depth)
+        if self.make.chance(0.5 if self.budget >= 0 and scope.loops < 2 else 0, "vector helpers"):
+            vector = self.helpers.on_vector(scope, vector, length)
         if self.make.chance(0.3):
             if names := [held.name for held in scope.vectors if held.length == length]:
                 return [phrase(f"{names[-1]} {self.update(True)} {{}}", vector)], scope
@@ -454,6 +475,10 @@ class _KernelGenerator:
                 *between,
                 phrase(f"VSTORE({{}}, {held})", address),
             ], scope
+        if address and self.make.chance(0.3):
+            at, (row, start) = self.name("at"), address.parts
+            store = phrase(f"VSTORE({{}}[{at}..{at} + {length}], {{}})", row, vector)
+            return [phrase(f"let {at} = {{}}", start), store], scope
         if address:
             return [phrase("VSTORE({}, {})", address, vector)], scope
         form = self.random.choice(["VSUM({})", "VMAX({})", "VDOT({}, {})"])
