@@ -9,7 +9,7 @@ from collections import Counter
 
 from attrs import evolve
 
-from lang.middle.algebra import ZERO
+from lang.middle.algebra import ONE, ZERO
 from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Array, Body, Intrinsic, Kernel, Loop, Node, Operand, Store, operands, walk
 
@@ -26,7 +26,8 @@ class _Hoister(IRBuilder):
         self._open_loops: list[tuple[Operand, Counter[Array]]] = []  # a count, and what is still written
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        self._open_loops.append((new(loop.bound), _count_writes(loop.body)))
+        least = ONE if loop.count is None else new(loop.count)  # without a count, it runs at least once
+        self._open_loops.append((least, _count_writes(loop.body)))
         super().visit_loop(loop, new)
         self._open_loops.pop()
 

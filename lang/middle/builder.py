@@ -161,11 +161,12 @@ class IRBuilder:
 
     # Scopes
 
-    def enter(self, count: Operand, index: Value, carried: Iterable[Value] = ()) -> None:
+    def enter(self, count: Operand | None, index: Value, carried: Iterable[Value] = ()) -> None:
         """Open a loop's body. Every value that the loop itself defines must be given here, or declared."""
         self._scopes.append([])
         self._numbered.append({})
-        self.ranges.known[index] = Range(0, max(0, self.ranges(count).high - 1))
+        most = index.type.max if count is None else self.ranges(count).high
+        self.ranges.known[index] = Range(0, max(0, most - 1))
         for value in (index, *carried):
             self.declare(value)
 
@@ -280,7 +281,7 @@ class IRBuilder:
         """Enter a copy of the loop, and return its head: the copy, with no body or next values yet."""
         carried = tuple(Carried(fresh(c.value), new(c.init), c.next, fresh(c.result)) for c in loop.carried)
         head = evolve(loop, index=fresh(loop.index), count=new.optional(loop.count), carried=carried, body=())
-        self.enter(head.bound, head.index, (c.value for c in carried))
+        self.enter(head.count, head.index, (c.value for c in carried))
         self.ranges.known[head.index] = Range(0, max(0, self.ranges.max_trips(head) - 1))
         new[loop.index] = head.index
         for old, copied in zip(loop.carried, carried, strict=True):

@@ -72,7 +72,9 @@ class _Verifier:
 
     def check_loop(self, loop: Loop) -> None:
         self.require(loop.count is not None or loop.keep_going is not None, "a loop has no way out")
-        self.use(loop.bound, *(carried.init for carried in loop.carried))
+        if loop.count is not None:
+            self.use(loop.count)
+        self.use(*(carried.init for carried in loop.carried))
         self.check_scope(loop)
 
     def check_scope(self, node: Loop | If) -> None:
@@ -93,7 +95,8 @@ def _required_types(node: Node) -> Iterator[tuple[Operand, Type]]:
         yield from zip(node.args, opcode.operand_types(own), strict=True)
         yield node.result, opcode.result_type(first, last)
     elif isinstance(node, Loop):
-        yield node.bound, INDEX_TYPE
+        if node.count is not None:
+            yield node.count, INDEX_TYPE
         for carried in node.carried:
             for end in (carried.init, carried.next, carried.result):
                 yield end, carried.value.type

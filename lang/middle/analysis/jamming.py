@@ -75,7 +75,7 @@ def sequential_variables(loop: Loop, fast_math: bool) -> dict[Carried, int]:
 def _is_rectangular(loop: Loop, affine: AffineAnalysis) -> bool:
     """Return whether every iteration runs each inner loop equally often, and nothing pins their order."""
     for each in ir.loops((loop,)):
-        if each.keep_going is not None or affine.varies(each.bound, loop):
+        if each.count is None or each.keep_going is not None or affine.varies(each.count, loop):
             return False
     return not ir.has_fence(loop)
 

@@ -97,8 +97,8 @@ class Ranges:
         return op.opcode == "mul" and math.prod(self(arg).magnitude for arg in op.args) <= I32.max
 
     def max_trips(self, loop: Loop) -> int:
-        """Return the greatest number of iterations that the loop can run."""
-        most = self(loop.bound).high
+        """Return the greatest number of iterations that the loop can run, as far as its index tells."""
+        most = I32.max if loop.count is None else self(loop.count).high
         if loop.info.max_trips is not None:
             most = min(most, loop.info.max_trips)
         return max(0, most)

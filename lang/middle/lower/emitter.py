@@ -226,7 +226,11 @@ class Emitter(IRBuilder):
         return [c.result for c in carried]
 
     def uncounted_loop(
-        self, enters: Operand, variables: Sequence[tuple[str, Operand]], body: LoopBody
+        self,
+        enters: Operand,
+        variables: Sequence[tuple[str, Operand]],
+        body: LoopBody,
+        unroll: int | None = None,
     ) -> Sequence[Operand]:
         """Emit a loop with no count, and return the variables' last values.
 
@@ -239,12 +243,13 @@ class Emitter(IRBuilder):
             return inits
         index = Value()
         values = [Value(init.type, name) for name, init in variables]
-        self.enter(Const(index.type.max), index, values)
+        self.enter(None, index, values)
         self.guard = ONE  # the flag now stands for the guard
         nexts = body(index, values)
         self.guard = guard
         carried = tuple(Carried(v, i, n, fresh(v)) for v, i, n in zip(values, inits, nexts, strict=True))
-        self.emit(Loop(index, None, carried, self.leave(), LoopInfo(span), nexts[-1]))
+        info = LoopInfo(span, requested_unroll=unroll)
+        self.emit(Loop(index, None, carried, self.leave(), info, nexts[-1]))
         self.span = span
         return [c.result for c in carried]
 

@@ -336,7 +336,7 @@ class StatementLowering(ExpressionLowering):
             return [*nexts, build.op("add", position, step, name=position.name), keep_going]
 
         variables = [*((v.name, before[v]) for v in assigned), (node.variable.name, low)]
-        results = build.uncounted_loop(enters, variables, body)
+        results = build.uncounted_loop(enters, variables, body, node.unroll)
         self.state = before | dict(zip(assigned, results, strict=False))
 
     def _loop_variable(self, low: Operand, index: Value, step: int, name: str) -> Operand:

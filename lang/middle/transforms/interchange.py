@@ -48,7 +48,9 @@ def _can_swap(outer: Loop, inner: Loop, kernel: Kernel) -> bool:
         is_safe_load = isinstance(node, Load) and node.place.array not in written
         if not isinstance(node, Op) and not is_safe_load:
             return False
-    return not ir.has_fence(inner) and not AffineAnalysis(kernel).varies(inner.bound, outer)
+    if inner.count is None or ir.has_fence(inner):
+        return False
+    return not AffineAnalysis(kernel).varies(inner.count, outer)
 
 
 def _replace_loop(kernel: Kernel, old: Loop, new: Loop) -> Kernel:

@@ -103,7 +103,7 @@ class _Reuser(Simplifier):
         parts = (self.affine(subscript).split(loop.index) for subscript in load.place.subscripts)
         subscripts = tuple((start + stride * iteration).build(self, new) for start, stride in parts)
         place = evolve(new.place(load.place), subscripts=subscripts)
-        return self.load(place, self.runs(new(loop.bound)), load.result.name)
+        return self.load(place, self.runs(new.optional(loop.count)), load.result.name)
 
     def _accessed_value(self, access: MemoryAccess, new: Substitution) -> Operand:
         """Return what the element holds just after this access."""

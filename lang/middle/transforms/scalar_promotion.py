@@ -81,7 +81,7 @@ class _Promoter(Simplifier):
     def _load_before(self, cell: _Cell, loop: Loop, new: Substitution) -> Operand:
         """Give the cell its value before the loop, and return the guard for storing it afterwards."""
         first = cell.accesses[0]
-        runs = self.runs(new(loop.bound))
+        runs = self.runs(new.optional(loop.count))
         if isinstance(first, Store) and first in _certain_accesses(loop):
             cell.value = zero(cell.place.array.element.promoted)
             return runs

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from attrs import evolve
 
 from lang.middle.algebra import INVERSE, MIRRORED, ONE, ZERO, constant_int
-from lang.middle.analysis.ranges import CONVERSIONS, SATURATIONS, value_ranges
+from lang.middle.analysis.ranges import CONVERSIONS, SATURATIONS, Range, value_ranges
 from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Body, Carried, Const, Kernel, Load, Loop, Node, Op, Operand, Place, Value
 from lang.types import I32, I64, Type
@@ -30,17 +30,17 @@ class Simplifier(IRBuilder):
         super().__init__(kernel.span, value_ranges(kernel))
         self.kernel = kernel
         self._guards: dict[Value, Operand | None] = {}  # of each load
-        self._counts: list[Operand] = []  # of each open loop
+        self._counts: list[Operand | None] = []  # of each open loop
 
     def run(self) -> Kernel:
         """Return the rewritten kernel."""
         return self.rewrite(self.kernel)
 
-    def runs(self, count: Operand) -> Operand:
+    def runs(self, count: Operand | None) -> Operand:
         """Return a condition that holds if a loop with this count, placed here, would run at all."""
-        return ONE if count in self._counts else self.op("gt", count, ZERO)
+        return ONE if count is None or count in self._counts else self.op("gt", count, ZERO)
 
-    def enter(self, count: Operand, index: Value, carried: Iterable[Value] = ()) -> None:
+    def enter(self, count: Operand | None, index: Value, carried: Iterable[Value] = ()) -> None:
         super().enter(count, index, carried)
         self._counts.append(count)
 
@@ -68,7 +68,10 @@ class Simplifier(IRBuilder):
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         """Copy a loop without its redundant variables, or just its body if it runs once or never."""
-        known = self.ranges(new(loop.bound))
+        if loop.count is None:
+            known = Range(1, 1 if loop.keep_going == ZERO else _UNBOUNDED)
+        else:
+            known = self.ranges(new(loop.count))
         if known.high <= 0 or known.low == known.high == 1:
             self.unroll_fully(loop, max(0, known.high), new)
             return

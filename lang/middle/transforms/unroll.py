@@ -78,12 +78,12 @@ class _Unroller(Simplifier):
         super().emit(node, depth)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
-        plan = None if loop.count is None else self.plans.get(loop)
-        count = constant_int(new(loop.bound))
+        plan, trips = self.plans.get(loop), new.optional(loop.count)
+        count = constant_int(trips)
         if plan and count is not None and plan.is_full(count):
             self._charge(loop, count)
             self.unroll_fully(loop, count, new)
-        elif plan and plan.factor > 1 and self.ranges(new(loop.bound)).high >= plan.factor:
+        elif plan and plan.factor > 1 and (trips is None or self.ranges(trips).high >= plan.factor):
             self._charge(loop, plan.factor + 1)
             self._unroll(loop, plan, new)
         else:
@@ -102,7 +102,11 @@ class _Unroller(Simplifier):
 
     def _unroll(self, loop: Loop, plan: Unrolling, new: Substitution) -> None:
         """Emit a main loop that does `factor` iterations at a time, and a remainder loop for the rest."""
-        count = new(loop.bound)
+        if loop.count is None:  # the copies that follow its end do nothing, so there is no remainder
+            values, _ = self._emit_main_loop(loop, plan, None, new)
+            new.update(zip((carried.result for carried in loop.carried), values, strict=True))
+            return
+        count = new(loop.count)
         factor = Const(plan.factor)
         is_power_of_two = plan.factor.bit_count() == 1
         if is_power_of_two:
@@ -121,7 +125,7 @@ class _Unroller(Simplifier):
         )
 
     def _emit_main_loop(
-        self, loop: Loop, plan: Unrolling, rounds: Operand, new: Substitution
+        self, loop: Loop, plan: Unrolling, rounds: Operand | None, new: Substitution
     ) -> tuple[list[Operand], Operand]:
         """Emit the unrolled loop. Return the variables after it, and whether no `break` was taken."""
         accumulators = plan.factor if plan.jam else plan.accumulators
@@ -206,7 +210,7 @@ class _Unroller(Simplifier):
     def _fuse_copies(self, loop: Loop, plan: Unrolling, copies: list[Substitution]) -> None:
         """Emit one inner loop that does the work of all its copies."""
         index = fresh(loop.index)
-        count = copies[0](loop.bound)  # the same in every copy
+        count = copies[0].optional(loop.count)  # the same in every copy
         pairs = [(own, carried, fresh(carried.value)) for own in copies for carried in loop.carried]
         self.enter(count, index, (value for _, _, value in pairs))
         for own in copies:

@@ -1,5 +1,6 @@
 """A strict evaluator of the IR, and random kernels that crowd their accesses onto the same elements."""
 
+import itertools
 import math
 import random
 from collections import Counter
@@ -81,14 +82,16 @@ class Run:
 
     def loop(self, loop, indices):
         current = [self.get(carried.init) for carried in loop.carried]
-        assert self.get(loop.count) <= (math.inf if loop.info.max_trips is None else loop.info.max_trips)
-        for index in range(self.get(loop.count)):
+        if loop.count is not None:
+            assert self.get(loop.count) <= (math.inf if loop.info.max_trips is None else loop.info.max_trips)
+        leaves = loop.keep_going is not None and (self.leave_early or loop.count is None)
+        for index in itertools.count() if loop.count is None else range(self.get(loop.count)):
             self.set(loop.index, index)
             for carried, value in zip(loop.carried, current, strict=True):
                 self.set(carried.value, value)
             self.body(loop.body, (*indices, index))
             current = [self.get(carried.next) for carried in loop.carried]
-            if self.leave_early and loop.keep_going is not None and not self.get(loop.keep_going):
+            if leaves and not self.get(loop.keep_going):
                 break
         for carried, value in zip(loop.carried, current, strict=True):
             self.set(carried.result, value)

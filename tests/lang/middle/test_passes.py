@@ -220,3 +220,18 @@ def test_a_use_before_its_definition_is_malformed():
     kernel = kernel_of("s = n * n + 1")
     with pytest.raises(MalformedIR, match="out of its scope"):
         verify_ir(evolve(kernel, body=kernel.body[::-1]))
+
+
+def test_a_loop_with_a_run_time_step_is_unrolled_on_request():
+    source = "kernel k(n: i32, inout y: i32[n]) { unroll(2) for i in 0..n step n / 4 + 1 { y[i] += 1 } }"
+    kernel = lowered(source)
+    unrolled = optimise(kernel)
+    (loop,) = loops(unrolled.body)
+    assert census(loop.body)["store"] == 2
+    assert_same(kernel, unrolled)
+
+
+def test_a_while_that_always_breaks_is_no_loop():
+    kernel = lowered("kernel k(n: i32, inout y: i32[n]) { while n > 0 { y[0] += 1; break } }")
+    assert not loops(optimise(kernel).body)
+    assert_same(kernel, optimise(kernel))
