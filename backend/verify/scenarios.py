@@ -2,8 +2,8 @@
 
 An innermost loop is tried at each count where its code changes course, and long enough for its kernel to
 follow itself. The loops around it run once or twice, since the second trip shows whether the first left
-everything in place. All loops are tried side by side, and at most two levels of a nest run twice in any one
-scenario. So the work grows with the size of the code times its depth, whatever the size of the data.
+everything in place. All loops are tried side by side, and at most three levels of a nest run twice in any
+one scenario. So the work grows with the size of the code times its depth, whatever the size of the data.
 """
 
 from __future__ import annotations
@@ -140,8 +140,8 @@ def choose_scenarios(
     add(repeat(-1), {})
     for height in range(1, depth + 1):
         add(repeat(1), {height: 0, height + 1: 2})
-        if height > 1:
-            add(least, {height: 2})
+        if height > 1:  # a stride matters only once the loop that steps by it goes round again
+            add(least, {height: 2, height - 1: 2, 1: 2})
     if any(shape.kernel_exits or shape.plain_exits for shape in shapes):
         add(full, {}, exits_taken=True)
         add(short, {}, exits_taken=True)
