@@ -112,7 +112,8 @@ def random_case(seed: int, targets: Sequence[str], small: bool = False) -> Case:
     random = Random(f"loop {seed}")
     program = _random_program(random, DIALECTS[variant.base], random.randint(1, 5 if small else 12))
     options = random_options(random, machine_of(variant))
-    return Case(seed, program, variant, evolve(options, placer="auto", objective="time", unroll=None))
+    options = evolve(options, placer="auto", objective="time", optimize="speed", unroll=None)
+    return Case(seed, program, variant, options)
 
 
 @lru_cache(maxsize=4)

@@ -286,7 +286,8 @@ class _AddressLowering(Legaliser):
 
     def _unused_name(self, name: str) -> str:
         kernel = self._affine.kernel
-        taken = {each.name for each in (*kernel.signature.parameters, *kernel.arrays, *self._dummy_slots.values())}
+        taken = {parameter.name for parameter in kernel.signature.parameters}
+        taken.update(array.name for array in (*kernel.arrays, *self._dummy_slots.values()))
         while name in taken:
             name += "_"
         return name
