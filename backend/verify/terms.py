@@ -1,8 +1,9 @@
 """Symbolic values, hash-consed so that two are equal exactly when they are the same object.
 
 A back end reorders, copies and repeats operations but does no algebra, so almost none is needed here: only
-the identities by which an instruction can serve as a move. Constants in particular are not folded. If `i < 9`
-became 1 in the few iterations that are run, a fault in what it guards would go unseen.
+the identities by which an instruction can serve as a move, and those by which a fused accumulation is taken
+apart. Constants in particular are not folded. If `i < 9` became 1 in the few iterations that are run, a fault
+in what it guards would go unseen.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, evaluate, wrap
 
 _NEUTRAL = dict.fromkeys(["add", "sub", "sadd", "or", "xor", "shl", "shr", "sar"], 0)
 _NEUTRAL |= {"mul": 1, "and": -1, "min": INT_MAX, "max": INT_MIN}
+_BITS = INT_MAX.bit_length() + 1
 _IDEMPOTENT = {"and", "or", "min", "max"}
 _COMPARISONS = {"ult", "eq", "ne", "lt", "le", "gt", "ge", "feq", "fne", "flt", "fle", "fgt", "fge"}
 _CONVERSIONS = {"i8", "u8", "i16", "u16"}
@@ -96,6 +98,14 @@ class Terms:
         return other
 
     def _build(self, opcode: str, args: tuple[Value, ...]) -> Value:
+        amount = args[-1]
+        if (
+            opcode == "shl"
+            and isinstance(amount, Term)
+            and not amount.args
+            and 0 < (amount.number or 0) < _BITS
+        ):
+            return self.apply("mul", (args[0], self.literal(1 << (amount.number or 0))))
         number = _fold(opcode, args)
         if number is not None and any(isinstance(arg, int) for arg in args):
             return number
@@ -104,6 +114,8 @@ class Terms:
         moved = self._moved(opcode, args)
         if moved is not None:
             return moved
+        if opcode in ("add", "mul") and (opcode, args[::-1]) in self._table:
+            return self._table[opcode, args[::-1]]
         return Term(opcode, args, number, len(self._table))
 
     def _moved(self, opcode: str, args: tuple[Value, ...]) -> Value | None:
@@ -118,6 +130,9 @@ class Terms:
         if opcode == "ult" and number_of(left) == 0:
             return self.apply("ne", (right, self.zero))
         if self._is_neutral(opcode, left, number_of(right)):
+            if OPCODES[opcode].commutative and isinstance(left, Term) and isinstance(right, Term):
+                # Two computed zeros give the same one whichever way round they are added.
+                return min(left, right, key=lambda term: term.serial) if _are_alike(left, right) else left
             return left
         # On the left only a literal counts. A computed 0 there is more often an offset in a first iteration.
         is_literal = isinstance(left, Term) and not left.args
@@ -149,6 +164,11 @@ class Terms:
         if isinstance(value, Term) and value.args:
             return value.name in _COMPARISONS
         return value is self.zero or value is self.one
+
+
+def _are_alike(one: Term, other: Term) -> bool:
+    """Return whether both terms are computed, and come to the same number."""
+    return bool(one.args and other.args) and one.number == other.number
 
 
 def _fold(opcode: str, args: tuple[Value, ...]) -> int | None:
