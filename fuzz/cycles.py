@@ -11,6 +11,7 @@ from asm.simulator.run import TraceStep
 from backend.cycle_formula import CycleFormula, Relation
 from backend.result import LoopReport
 from kc.build import Build
+from lang.middle import ir
 from lang.signature import Values
 
 
@@ -88,7 +89,8 @@ def _iterations(built: Build, result: LoopReport, inputs: Values) -> int | None:
     text = info.span.source.text
     header = re.search(r"for \w+ in (\d)\.\.n \{", text)
     alone = text.count("for ") == 1 and not re.search(r"\bV[A-Z]+\(|var t\d", text)
-    whole = built.program.cores == 1 and not info.is_remainder
+    is_original = any(loop.info.id == info.id for loop in ir.loops(built.compilation.lowered.body))
+    whole = built.program.cores == 1 and is_original  # and no remainder, piece or version of it
     if not (header and alone and whole and info.span.line == text.count("\n", 0, header.start()) + 1):
         return None
     n = inputs["n"]

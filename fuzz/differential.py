@@ -137,8 +137,13 @@ def _judge(case: Case) -> Verdict:
         machine = machine_of(case.variant)
     except Diagnostic as problem:
         return Verdict.of(Kind.INVALID, problem)
+    options = case.options
+    if options.typical:
+        sizes = keep_promises(kernel.signature, {"n": 0, "m": 0} | dict(options.typical))
+        options = evolve(options, typical=tuple((name, int(sizes[name])) for name, _ in options.typical))
+        case = evolve(case, options=options)
     try:
-        built = build(kernel, machine, case.options)
+        built = build(kernel, machine, options)
     except Diagnostic as problem:
         return Verdict.of(Kind.REFUSED if _may_be_refused(kernel, case) else Kind.LOST, problem)
     _check_explanation(built)

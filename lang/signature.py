@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from typing import NamedTuple
 
 from attrs import field, frozen
 
@@ -60,6 +61,22 @@ class Element(Enum):
     def limits(self) -> tuple[int, int]:
         """Return the least and greatest value of an integer element."""
         return self.storage.min, self.storage.max
+
+
+class Part(NamedTuple):
+    """One share of an array that is spread over banks: the element at `first`, and every `ways` after it."""
+
+    whole: str
+    first: int
+    ways: int
+
+    @property
+    def positions(self) -> slice:
+        return slice(self.first, None, self.ways)
+
+    def length(self, total: int) -> int:
+        """Return how many elements it holds, of an array that has this many."""
+        return len(range(total)[self.positions])
 
 
 class Role(Enum):

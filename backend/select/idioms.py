@@ -24,7 +24,7 @@ from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import Range, Ranges
 from lang.middle.builder import Substitution
 from lang.middle.ir import Const, Kernel, Node, Op, Operand, Value
-from lang.middle.optimise import cleanup
+from lang.middle.transforms.cleanup import cleanup
 from lang.middle.transforms.simplify import Simplifier
 from lang.signature import Element
 from lang.types import I32, I64

@@ -93,7 +93,7 @@ class IRBuilder:
             self.ranges.known.update(facts.known)
         self._scopes: list[list[Node]] = [[]]  # the nodes so far of each open body, outermost first
         self._numbered: list[dict[_Key, Value]] = [{}]  # and the operations that each has computed
-        self._ifs: list[int] = []  # the depths of the open bodies that belong to an `If`
+        self._ifs: list[int] = []  # the depths of the open bodies that run at most once, as an `If`'s does
         self._depths: dict[Value, int] = {}
         self._definitions: dict[Value, Op] = {}
 
@@ -117,7 +117,7 @@ class IRBuilder:
         """Emit exactly this operation: numbered and hoisted, but not simplified."""
         depth = max(map(self.depth, args))
         # An operation leaves an `If` only to leave a loop as well, or it would be speculated after all.
-        while depth + 1 in self._ifs and (opcode, args) not in self._numbered[depth]:
+        while depth < self.level and depth + 1 in self._ifs and (opcode, args) not in self._numbered[depth]:
             depth += 1
         numbered = self._numbered[depth]
         if (opcode, args) in numbered:
@@ -167,6 +167,8 @@ class IRBuilder:
         self._numbered.append({})
         most = index.type.max if count is None else self.ranges(count).high
         self.ranges.known[index] = Range(0, max(0, most - 1))
+        if most <= 1:
+            self._ifs.append(self.level)
         for value in (index, *carried):
             self.declare(value)
 
@@ -176,6 +178,8 @@ class IRBuilder:
 
     def leave(self) -> Body:
         """Close the body. The caller makes the `Loop` and emits it."""
+        if self.level in self._ifs:
+            self._ifs.pop()
         self._numbered.pop()
         return tuple(self._scopes.pop())
 
@@ -270,7 +274,6 @@ class IRBuilder:
         self._numbered.append({})
         self._ifs.append(self.level)
         self.copy(region.body, new)
-        self._ifs.pop()
         merges = []
         for old, skipped in zip(region.merged, before, strict=True):
             merges.append(Merged(fresh(old.result), skipped, new(old.inside)))

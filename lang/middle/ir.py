@@ -12,12 +12,12 @@ of them iterates differently from run to run.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from attrs import evolve, field, frozen
 
 from lang.diagnostics import Span
-from lang.signature import Element, Role, Signature
+from lang.signature import Element, Part, Role, Signature
 from lang.types import I32, Number, Type
 
 _LOOP_IDS = itertools.count()
@@ -62,6 +62,8 @@ class Array:
     span: Span
     shape: tuple[int, ...] | None = None  # known unless a size depends on a parameter
     data: tuple[Number, ...] | None = None  # a table's entries
+    ways: int = 1  # the banks that it is to be spread over, a power of two; selection splits it into parts
+    part: Part | None = None  # of a parameter that selection has split
 
 
 @frozen(eq=False)
@@ -130,7 +132,12 @@ class LoopInfo:
     unrolled: int = 1  # source iterations that one iteration now does
     max_trips: int | None = None  # a proven upper bound on the count
     is_remainder: bool = False  # it runs only what an unrolled twin left over
+    is_unusual: bool = False  # it guards a version of some code that a typical call skips
     notes: tuple[str, ...] = ()  # the transformations that shaped it, for the listing
+
+    def for_copy(self) -> LoopInfo:
+        """Return the same facts for a new loop, which the report lists apart from this one."""
+        return evolve(self, id=next(_LOOP_IDS))
 
     def for_remainder(self) -> LoopInfo:
         """Return the same facts for a new loop, which runs this one's leftover iterations."""
@@ -383,9 +390,21 @@ def map_loops(body: Body, change: Callable[[Loop], Loop]) -> Body:
     return tuple(nodes)
 
 
+def unused_name(stem: str, kernel: Kernel, more: Iterable[Array] = ()) -> str:
+    """Return the stem with a number after it that no parameter or array has."""
+    taken = {parameter.name for parameter in kernel.signature.parameters}
+    taken.update(array.name for array in (*kernel.arrays, *more))
+    return next(name for number in itertools.count() if (name := f"{stem}_{number}") not in taken)
+
+
 def is_innermost(loop: Loop) -> bool:
     """Return whether the loop holds no other."""
     return not child_loops(loop.body)
+
+
+def is_condition(loop: Loop) -> bool:
+    """Return whether the loop only decides if the loops within it run, since it runs once or never."""
+    return loop.info.max_trips == 1 and not is_innermost(loop)
 
 
 def is_hot_innermost(loop: Loop) -> bool:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lang.middle.analysis.local_arrays import subscripting_loops
-from lang.middle.ir import Kernel, count_nodes
-from lang.middle.transforms.dead_code import eliminate_dead_code
+from lang.middle.ir import Kernel
+from lang.middle.transforms.cleanup import cleanup
+from lang.middle.transforms.dead_fills import remove_dead_fills
 from lang.middle.transforms.scalar_promotion import promote_elements
-from lang.middle.transforms.store_forwarding import forward_stores
 from lang.middle.transforms.unroll import FULL_UNROLLING, unroll_as_requested, unroll_loops
 
 _ALWAYS_PROMOTED = 4  # elements that any machine has registers to spare for
-_MAX_CLEANUP_ROUNDS = 4  # a bound on compile time
 
 
 def optimise(kernel: Kernel) -> Kernel:
@@ -20,18 +19,8 @@ def optimise(kernel: Kernel) -> Kernel:
     kernel = cleanup(kernel)
     kernel = _run(unroll_as_requested, kernel)
     kernel = _run(unroll_over_small_arrays, kernel)
-    return _run(promote_few_elements, kernel)
-
-
-def cleanup(kernel: Kernel) -> Kernel:
-    """Simplify, and remove redundant accesses and dead code, for as long as one removal uncovers another."""
-    for _ in range(_MAX_CLEANUP_ROUNDS):
-        before = count_nodes(kernel.body)
-        kernel = forward_stores(kernel)  # which, like every `Simplifier`, folds and numbers values as it goes
-        kernel = eliminate_dead_code(kernel)
-        if count_nodes(kernel.body) >= before:
-            break
-    return kernel
+    kernel = _run(promote_few_elements, kernel)
+    return _run(remove_dead_fills, kernel)
 
 
 def unroll_over_small_arrays(kernel: Kernel) -> Kernel:

@@ -191,6 +191,18 @@ class AffineAnalysis:
             position = position * self(size) + self(subscript)
         return position
 
+    def count_if_any(self, loop: Loop) -> Polynomial:
+        """Return a loop's count where it is positive, without any `max` that only keeps it from less."""
+        count = self(loop.bound)
+        for value in count.variables:
+            op = self.definitions.get(value)
+            rest, factor = count.split(value)
+            if op and op.opcode == "max" and factor.constant == 1:
+                for chosen, other in (op.args, op.args[::-1]):
+                    if (otherwise := (rest + self(other)).constant) is not None and otherwise <= 0:
+                        return rest + self(chosen)
+        return count
+
     def varies(self, operand: Operand, loop: Loop) -> bool:
         """Return whether the loop, or something inside it, defines the operand."""
         return isinstance(operand, Value) and loop in self.nests.get(operand, ())

@@ -419,7 +419,7 @@ def _extent(position: Polynomial, affine: AffineAnalysis, loop: Loop) -> tuple[P
         step = factor.constant
         if inner.count is None:
             return None
-        last = affine(inner.count) - 1
+        last = affine.count_if_any(inner) - 1
         if step is None or value is not inner.index or not affine.invariant(last, loop):
             return None
         if step > 0:

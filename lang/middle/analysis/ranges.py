@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 
-from attrs import frozen
-
+from lang.middle.analysis.facts import signature_facts
 from lang.middle.ir import Body, If, Kernel, Load, Loop, Node, Op, Operand, PairOp, Value
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
@@ -20,8 +20,7 @@ from lang.types import I32, I64, Type
 _WIDENING_ROUNDS = 6  # after which a loop's variables are given up on, and may be anything
 
 
-@frozen
-class Range:
+class Range(NamedTuple):
     """The integers from `low` to `high`, both included, that are multiples of `2 ** zeros`."""
 
     low: int
@@ -62,6 +61,7 @@ def full_range(kind: Type) -> Range:
     return Range(kind.min, kind.max)
 
 
+@lru_cache(maxsize=4096)
 def exactly(value: int, kind: Type = I32) -> Range:
     """Return the range of a constant."""
     lowest_bit = value & -value
@@ -150,13 +150,17 @@ class Ranges:
         self.learn(loop.body)
 
 
+@lru_cache(maxsize=8)
 def value_ranges(kernel: Kernel) -> Ranges:
-    """Analyse a kernel. A parameter that is the size of an array is known not to be negative."""
+    """Analyse a kernel. Its parameters keep within what the sizes of arrays and the promises allow.
+
+    Passes often ask about the same kernel in turn, so the result is shared, and must not be changed.
+    """
     ranges = Ranges()
-    sizes = {size for parameter in kernel.signature.parameters for size in parameter.sizes}
+    facts = signature_facts(kernel.signature)
     for name, value in kernel.scalars.items():
-        if name in sizes:
-            ranges.known[value] = Range(0, value.type.max)
+        if name in facts.intervals:
+            ranges.known[value] = Range(*facts.intervals[name], exactly(facts.divisors[name]).zeros)
     ranges.learn(kernel.body)
     return ranges
 

@@ -40,7 +40,7 @@ def _attributes(node: ir.Node) -> Hashable:
     if isinstance(node, ir.Op):
         return node.opcode
     if isinstance(node, ir.Load | ir.Store):
-        return node.place.array.name, node.place.array.element
+        return node.place.array.name, node.place.array.element, node.place.array.ways
     if isinstance(node, ir.Loop):
         return node.span.line, node.info.is_remainder, node.info.notes
     if isinstance(node, ir.Intrinsic):

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from lang.diagnostics import Diagnostic, suggestion
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.ranges import Ranges
 from lang.middle.ir import Body, Const, Kernel, Loop, LoopInfo, Op, Operand, child_loops, walk
 from lang.middle.opcodes import evaluate
+from lang.promises import check_promises, names_in
 from lang.signature import Signature
 
 
@@ -27,6 +28,10 @@ class AssumedCounts:
     # The tuner's size, by the number of nested loops of unknown length. A lone loop streams through a long
     # array, whereas the sizes of a nest multiply, so each of them is smaller.
     size_by_depth: tuple[int, ...] = (1024, 1024, 48, 32)
+    # The tuner also prices a short call, of this size.
+    short_size: int = 16
+    # Code that a typical call skips is given the effort of code that runs in this share of the calls.
+    unusual_share: float = 0.1
     # For ranking loops against each other. An unknown count should outweigh the short constant ones.
     ranking: int = 64
     # For deciding whether a loop repays a barrier. It is large: a user who asks for cores has long loops.
@@ -59,7 +64,7 @@ class TypicalSizes:
     parameters: Mapping[str, float] = field(factory=dict)  # by name; an `int` is exact, and a `float` a guess
 
 
-def check_typical(signature: Signature, typical: Iterable[tuple[str, int]]) -> None:
+def check_typical(signature: Signature, typical: Sequence[tuple[str, int]]) -> None:
     """Raise a `Diagnostic` unless each name is an integer scalar parameter that can have its value."""
     integers = {p.name: p for p in signature.parameters if not p.sizes and not p.element.storage.is_float}
     for name, value in typical:
@@ -75,6 +80,9 @@ def check_typical(signature: Signature, typical: Iterable[tuple[str, int]]) -> N
             raise Diagnostic(f"--typical {name}: an `{element.value}` is from {least} to {greatest}")
         if value < 0 and any(name in parameter.sizes for parameter in signature.parameters):
             raise Diagnostic(f"--typical {name}: it is the size of an array, so it cannot be {value}")
+    for promise in signature.promises:
+        if set(names_in(promise.condition)).issubset(dict(typical)):
+            check_promises(evolve(signature, promises=(promise,)), dict(typical))
 
 
 def typical_sizes(kernel: Kernel) -> TypicalSizes:

@@ -1,11 +1,12 @@
-"""Counts the readers of each value."""
+"""Finds who reads each value: how many readers it has, and which nodes lead to it."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from lang.middle import ir
-from lang.middle.ir import Body, Operand, Value
+from lang.middle.ir import Body, Node, Operand, Value
 
 
 def use_counts(body: Body, *also: Operand | None) -> dict[Value, int]:
@@ -15,3 +16,22 @@ def use_counts(body: Body, *also: Operand | None) -> dict[Value, int]:
         if isinstance(operand, Value):
             counts[operand] += 1
     return counts
+
+
+def free_operands(node: Node) -> list[Operand]:
+    """Return what a node, with all that it holds, reads from outside itself."""
+    if not ir.child_bodies(node):
+        return list(ir.operands(node))
+    own = {value for each in ir.walk((node,)) for value in (*ir.block_arguments(each), *ir.results(each))}
+    return [operand for operand in ir.all_operands((node,)) if operand not in own]
+
+
+def backward_slice(nodes: Sequence[Node], wanted: Iterable[Operand]) -> Body:
+    """Return, in their order, those of the nodes that the wanted values come from."""
+    needed = set(wanted)
+    kept = []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(ir.results(node)):
+            kept.append(node)
+            needed.update(free_operands(node))
+    return tuple(reversed(kept))

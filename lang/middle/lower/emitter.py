@@ -13,7 +13,7 @@ from typing import TypeVar
 from attrs import evolve, frozen
 
 from lang.diagnostics import Span
-from lang.middle.algebra import ONE, ZERO, constant_int
+from lang.middle.algebra import INVERSE, ONE, ZERO, constant_int
 from lang.middle.builder import IRBuilder, fresh, zero
 from lang.middle.decompose import decompose
 from lang.middle.ir import Array, Carried, Const, Loop, LoopInfo, Operand, Place, Value
@@ -25,7 +25,6 @@ from lang.types import I32, Number, Type
 # A loop this short stays guarded inside rather than skipped, so that its count remains a constant.
 _MAX_GUARDED_TRIPS = 8
 _MAX_FACTORS = 8  # a longer conjunction counts as one condition, which keeps deep chains linear
-_OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -112,8 +111,8 @@ class Emitter(IRBuilder):
     def invert(self, condition: Operand) -> Operand:
         """Negate a condition by reversing its comparison, which suits one that has no other use."""
         op = self.definition(condition)
-        if op and op.opcode in _OPPOSITE:
-            return self.op(_OPPOSITE[op.opcode], *op.args)
+        if op and op.opcode in INVERSE:
+            return self.op(INVERSE[op.opcode], *op.args)
         return self.negate(condition)
 
     def conjoin(self, first: Operand, second: Operand) -> Operand:

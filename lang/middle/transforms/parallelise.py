@@ -1,6 +1,6 @@
 """Rewrites a kernel so that several cores run it together, all from the one program.
 
-The outermost loops that can be divided give each core one stretch of their iterations. A loop around such a
+Each loop that `work_sharing` divides gives every core a share of its iterations. A loop around such a
 loop is run by all cores in step. Everything else that touches writable memory is left to core 0, which passes
 on through memory the values that the others need. A barrier stands wherever two cores could otherwise touch
 one array in either order, one of them storing. The kernel's result is core 0's.
@@ -19,9 +19,8 @@ from lang.middle import ir
 from lang.middle.algebra import ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, written_arrays
-from lang.middle.analysis.parallel_loops import ParallelLoop, analyse_parallelism
 from lang.middle.analysis.reductions import Reduction
-from lang.middle.analysis.trip_counts import parallel_trip_count
+from lang.middle.analysis.work_sharing import Sharing, describe, share_work
 from lang.middle.builder import IRBuilder, Substitution, fresh, zero
 from lang.middle.ir import (
     Array,
@@ -41,16 +40,15 @@ from lang.middle.ir import (
 )
 from lang.middle.transforms.dead_code import eliminate_dead_code
 from lang.signature import Element, Role
-
-LEAST_WORK = 256  # operations; a loop with fewer is done before the cores could meet at a barrier
+from lang.types import I64
 
 
 def parallelise(kernel: Kernel, cores: int, fast_math: bool = False) -> tuple[Kernel, tuple[str, ...]]:
     """Return the kernel for `cores` cores, and a note on each loop. If none divides, `core` stays None."""
     affine = AffineAnalysis(kernel)
-    decisions = _decide(kernel.body, affine, cores, fast_math)
-    divided = {loop: how for loop, how in decisions.items() if isinstance(how, ParallelLoop)}
-    notes = tuple(dict.fromkeys(_note(loop, how, cores) for loop, how in decisions.items()))
+    decisions = share_work(kernel.body, affine, cores, fast_math)
+    divided = {loop: how for loop, how in decisions.items() if isinstance(how, Sharing)}
+    notes = tuple(dict.fromkeys(describe(loop, how, cores) for loop, how in decisions.items()))
     if not divided:
         return kernel, notes
     build = _SpmdBuilder(affine, divided, cores)
@@ -60,43 +58,6 @@ def parallelise(kernel: Kernel, cores: int, fast_math: bool = False) -> tuple[Ke
     result = new.optional(kernel.result)
     spmd = evolve(kernel, body=build.finish(), result=result, arrays=arrays, core=build.core)
     return eliminate_dead_code(spmd), notes
-
-
-def _decide(
-    body: Body, affine: AffineAnalysis, cores: int, fast_math: bool
-) -> dict[Loop, ParallelLoop | str]:
-    """Return, from the outside in, how each loop is divided or why it is not."""
-    decisions: dict[Loop, ParallelLoop | str] = {}
-    for loop in ir.child_loops(body):
-        if _work(loop, affine) < LEAST_WORK:
-            decisions[loop] = "it has too little work to share"
-            continue
-        how = decisions[loop] = analyse_parallelism(loop, affine, fast_math)
-        if loop.keep_going is not None:  # the cores could not agree on when to leave it
-            continue
-        if isinstance(how, str):
-            decisions |= _decide(loop.body, affine, cores, fast_math)
-        elif affine.ranges.max_trips(loop) < cores:
-            inner = _decide(loop.body, affine, cores, fast_math)
-            if any(isinstance(found, ParallelLoop) for found in inner.values()):
-                decisions[loop] = "it has fewer iterations than there are cores"
-                decisions |= inner
-    return decisions
-
-
-def _work(loop: Loop, affine: AffineAnalysis) -> int:
-    """Return about how many operations one run of the loop executes."""
-    inner = ir.child_loops(loop.body)
-    per_iteration = len(loop.body) - len(inner) + sum(_work(child, affine) for child in inner)
-    return parallel_trip_count(loop, affine.ranges) * per_iteration
-
-
-def _note(loop: Loop, how: ParallelLoop | str, cores: int) -> str:
-    if isinstance(how, str):
-        return f"the loop at line {loop.span.line} is not divided among the cores: {how}"
-    extras = [f"`{c.value.name or 'total'}` is combined by {opcode}" for c, opcode in how.reductions.items()]
-    extras += [f"each has its own `{array.name}`" for array in how.private]
-    return "; ".join([f"the loop at line {loop.span.line} is divided among {cores} cores", *extras])
 
 
 @frozen
@@ -115,7 +76,7 @@ class _ArrayUse:
 class _SpmdBuilder(IRBuilder):
     """Builds the one program that every core runs (single program, multiple data). Core 0 is the leader."""
 
-    def __init__(self, affine: AffineAnalysis, divided: dict[Loop, ParallelLoop], cores: int) -> None:
+    def __init__(self, affine: AffineAnalysis, divided: dict[Loop, Sharing], cores: int) -> None:
         super().__init__(affine.kernel.span)  # without known ranges, since a reduction starts from elsewhere
         self.affine = affine
         self.divided = divided
@@ -135,6 +96,7 @@ class _SpmdBuilder(IRBuilder):
             if isinstance(node, Loop) and any(inner in self.divided for inner in ir.loops((node,))):
                 self.broadcast(ir.all_operands((node,)), new)
                 if node in self.divided:
+                    self.record_uses(node, by_leader=False)
                     self.copy_divided_loop(node, new)
                 else:
                     self.copy_enclosing_loop(node, new)
@@ -182,15 +144,25 @@ class _SpmdBuilder(IRBuilder):
         self.close(loop, head, new)
 
     def copy_divided_loop(self, loop: Loop, new: Substitution) -> None:
-        """Copy a loop so that each core runs one stretch of its iterations."""
-        how = self.divided[loop]
-        self.record_uses(loop, by_leader=False)
+        """Copy a nest so that each core runs its share of the iterations."""
+        sharing = self.divided[loop]
+        if sharing.loop is not loop:  # the cores go through this one at their own pace
+            self.divided[ir.child_loops(loop.body)[0]] = sharing
+            head = self.open(loop, new)
+            for node in loop.body:
+                if isinstance(node, Loop):
+                    self.copy_divided_loop(node, new)
+                else:
+                    self.copy([node], new)
+            self.close(loop, head, new)
+            return
+        how = sharing.how
         for array in how.private:
             self.private[array] = self.add_local(
                 array.name, array.element, (self.cores, *(array.shape or ()))
             )
         count = self.op("max", new(loop.bound), ZERO)
-        first, share = self.own_iterations(count)
+        first, share = self.own_turns(count) if sharing.cyclic else self.own_stretch(count)
         carried = []
         for variable in loop.carried:
             if variable in how.reductions:
@@ -202,7 +174,8 @@ class _SpmdBuilder(IRBuilder):
         max_trips = math.ceil(self.affine.ranges.max_trips(loop) / self.cores)
         part = evolve(loop, count=share, carried=tuple(carried), info=evolve(loop.info, max_trips=max_trips))
         head = self.open(part, new)
-        new[loop.index] = self.op("add", first, head.index, name=loop.index.name)
+        offset = self.op("mul", head.index, Const(self.cores if sharing.cyclic else 1))
+        new[loop.index] = self.op("add", first, offset, name=loop.index.name)
         self.copy(loop.body, new)
         self.close(part, head, new)
         self.span = loop.span
@@ -211,8 +184,13 @@ class _SpmdBuilder(IRBuilder):
         )
         self.all_reduce(how.reductions, new)
 
-    def own_iterations(self, count: Operand) -> tuple[Operand, Operand]:
-        """Return this core's first iteration, and how many it has."""
+    def own_turns(self, count: Operand) -> tuple[Operand, Operand]:
+        """Return this core's first iteration, and how many it has when the cores take them in turn."""
+        left = self.op("max", self.op("sub", count, self.core), ZERO)
+        return self.core, self.op("udiv", self.op("add", left, Const(self.cores - 1)), Const(self.cores))
+
+    def own_stretch(self, count: Operand) -> tuple[Operand, Operand]:
+        """Return this core's first iteration, and how many follow in its stretch."""
         cores = self.cores
         known = constant_int(count)
         if known is not None and known % cores == 0:
@@ -230,6 +208,8 @@ class _SpmdBuilder(IRBuilder):
     def induction_after(self, induction: Carried, iterations: Operand, new: Substitution) -> Operand:
         """Return an induction variable's value after this many iterations."""
         value = new(induction.init)
+        if value.type is I64:
+            iterations = self.op("sext", iterations)
         for step, sign in self.affine.steps(induction) or ():
             value = self.op("add" if sign > 0 else "sub", value, self.op("mul", new(step), iterations))
         return value
@@ -273,8 +253,7 @@ class _SpmdBuilder(IRBuilder):
 
     def add_local(self, name: str, element: Element, shape: tuple[int, ...]) -> Array:
         """Add a local array, with a number after its name that makes it unique."""
-        taken = {array.name for array in (*self.affine.kernel.arrays, *self.arrays)}
-        name = next(f"{name}_{k}" for k in range(len(taken) + 1) if f"{name}_{k}" not in taken)
+        name = ir.unused_name(name, self.affine.kernel, self.arrays)
         self.arrays.append(Array(name, element, len(shape), Role.LOCAL, self.span, shape))
         return self.arrays[-1]
 

@@ -17,6 +17,7 @@ from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, overlap, reference
 from lang.middle.analysis.local_arrays import is_small_local
+from lang.middle.analysis.sections import filled_array
 from lang.middle.builder import Substitution, fresh, zero
 from lang.middle.ir import Array, Carried, Kernel, Load, Loop, Node, Operand, Place, Store, Value
 from lang.middle.transforms.simplify import Simplifier
@@ -55,8 +56,13 @@ class _Promoter(Simplifier):
 
     def visit(self, node: Node, new: Substitution) -> None:
         cell = self.cells.get(node)
-        if isinstance(node, MemoryAccess) and node.place.array not in self.filled:
-            self.filled[node.place.array] = isinstance(node, Store) and self._surely_runs(node)
+        if isinstance(node, Loop) and (array := filled_array(node)):
+            self.filled.setdefault(array, True)
+        elif isinstance(node, MemoryAccess) and node.place.array not in self.filled:
+            keeps_its_fill = is_small_local(node.place.array)  # a larger one's may have been found dead
+            self.filled[node.place.array] = (
+                keeps_its_fill and isinstance(node, Store) and self._surely_runs(node)
+            )
         if cell and isinstance(node, Load):
             new[node.result] = self.op("select", new(node.guard or ONE), cell.value, zero(cell.value.type))
         elif cell and isinstance(node, Store):
@@ -162,6 +168,8 @@ class _Promoter(Simplifier):
         if self.kernel.core and place.array.role.writable:
             return False
         if place.array.role is Role.LOCAL and not self.filled.get(place.array):
+            return False
+        if place.array.shape is None:  # its sizes may be constants here only because of a test further out
             return False
         pairs = zip(place.subscripts, place.sizes, strict=True)
         return all(

@@ -238,6 +238,8 @@ class Simplifier(IRBuilder):
             return self.op(_SIGNED[opcode], x, y)
         if opcode == "sub" and constant_int(x) == 0:
             return self.op("neg", y)
+        if opcode in ("max", "ssub") and self._exceeds(x, y):  # as in the count of `for k in j..j + 4`
+            return x if opcode == "max" else self.op("sub", x, y)
         if opcode in ("or", "and") and self._are_opposite(x, y):
             return ONE if opcode == "or" else ZERO
         if opcode in ("add", "sub") and (negated := self.match(y, "neg")):
@@ -245,6 +247,14 @@ class Simplifier(IRBuilder):
         if opcode in ("or", "xor", "add"):  # all the same, when no bit is set on both sides
             return self._fold_rotation(x, y) or self._fold_rotation(y, x)
         return None
+
+    def _exceeds(self, x: Operand, y: Operand) -> bool:
+        """Return whether `x` is `y` plus something that is not negative, and does not make it wrap."""
+        terms = self.match(x, "add")
+        if y not in terms:
+            return False
+        gap = self.ranges(terms[1] if terms[0] == y else terms[0])
+        return gap.low >= 0 and self.ranges(y).high + gap.high <= y.type.max
 
     def _fold_rotation(self, high: Operand, low: Operand) -> Operand | None:
         """Recognise the two halves of a rotation, `x << k` and `x >>> (width - k)`."""

@@ -6,7 +6,7 @@ A reduction may be split among several accumulators. Unroll-and-jam follows Call
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
 from attrs import evolve, frozen
@@ -17,7 +17,7 @@ from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.jamming import Part, sequential_variables, split_into_parts
 from lang.middle.analysis.reductions import Reduction, reductions
 from lang.middle.builder import Substitution, fresh, zero
-from lang.middle.ir import Body, Carried, Const, Kernel, Load, Loop, Node, Op, Operand, Value
+from lang.middle.ir import Body, Carried, Const, Kernel, Load, Loop, LoopInfo, Node, Op, Operand, Value
 from lang.middle.transforms.simplify import Simplifier
 
 MAX_ADDED_OPERATIONS = 20_000  # operations that unrolling may add to a kernel
@@ -70,11 +70,11 @@ class _Unroller(Simplifier):
         super().__init__(kernel)
         self.plans = plans
         self.operations_left = MAX_ADDED_OPERATIONS
-        self.in_remainder = False
+        self.mark: Callable[[LoopInfo], LoopInfo] | None = None  # for the loops of a remainder
 
     def emit(self, node: Node, depth: int | None = None) -> None:
-        if self.in_remainder and isinstance(node, Loop):
-            node = evolve(node, info=node.info.for_remainder())
+        if self.mark and isinstance(node, Loop):
+            node = evolve(node, info=self.mark(node.info))
         super().emit(node, depth)
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
@@ -236,13 +236,14 @@ class _Unroller(Simplifier):
     ) -> None:
         """Emit a loop for the `count` iterations that follow the first `done`, starting from `values`."""
         index = fresh(loop.index)
-        was_in_remainder = self.in_remainder
         carried = [evolve(c, init=init) for c, init in zip(loop.carried, values, strict=True)]
         source_index = Op(loop.index, "add", (done, index), loop.span)
         rest = evolve(loop, index=index, count=count, carried=tuple(carried), body=(source_index, *loop.body))
-        self.in_remainder = True
+        # A row that is sure to be left over takes long enough for its own loops to be tuned.
+        around, is_substantial = self.mark, isinstance(count, Const) and not ir.is_innermost(loop)
+        self.mark = around or (LoopInfo.for_copy if is_substantial else LoopInfo.for_remainder)
         super().visit_loop(evolve(rest, info=evolve(loop.info, max_trips=max_trips, requested_unroll=1)), new)
-        self.in_remainder = was_in_remainder
+        self.mark = around
 
 
 class _Variable:

@@ -7,18 +7,21 @@ from itertools import combinations
 
 import networkx as nx
 import pytest
+from attrs import evolve
 
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by, dependences
 from lang.middle.analysis.jamming import can_jam
 from lang.middle.analysis.ranges import value_ranges
 from lang.middle.ir import Loop, Store, is_innermost, loops
-from lang.middle.optimise import cleanup, optimise
+from lang.middle.optimise import optimise
+from lang.middle.transforms.cleanup import cleanup
 from lang.middle.transforms.interchange import interchange
 from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate
 from lang.middle.transforms.recurrences import shorten_recurrences
 from lang.middle.transforms.scalar_promotion import promote_elements
+from lang.middle.transforms.typical_values import version_for_typical_values
 from lang.middle.transforms.unroll import Unrolling, unroll_loops
 from lang.middle.verifier import verify_ir
 from tests.lang.middle.support import Run, assert_same, lowered, random_kernel
@@ -29,6 +32,9 @@ SEEDS = range(int(os.environ.get("KC_SEEDS", "80")))
 def rewritten(kernel, rng):
     """The kernel after each of a random choice of rewrites."""
     yield (kernel := interchange(kernel))
+    if rng.random() < 0.25:
+        typical = (("n", rng.choice([0, 1, 2, 7])),)
+        yield (kernel := cleanup(version_for_typical_values(evolve(kernel, typical=typical))))
     affine = AffineAnalysis(kernel)
     outer = [loop for loop in loops(kernel.body) if not is_innermost(loop) and can_jam(loop, affine, False)]
     yield (

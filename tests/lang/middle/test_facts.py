@@ -10,7 +10,7 @@ from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import dependences
 from lang.middle.analysis.facts import signature_facts
 from lang.middle.analysis.linear_bounds import Form
-from lang.middle.optimise import cleanup
+from lang.middle.transforms.cleanup import cleanup
 from lang.promises import check_promises
 from lang.sizes import shape_of
 from lang.types import I32

@@ -9,8 +9,9 @@ from lang.middle.analysis.dependence import carried_by, dependences
 from lang.middle.analysis.jamming import can_jam
 from lang.middle.analysis.reductions import reductions
 from lang.middle.ir import Op, loops
-from lang.middle.optimise import cleanup, optimise
+from lang.middle.optimise import optimise
 from lang.middle.printer import format_kernel
+from lang.middle.transforms.cleanup import cleanup
 from lang.middle.transforms.interchange import interchange
 from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate
