@@ -18,6 +18,8 @@ class TrialSchedule:
     ii: int
     stages: int
     size: int  # bundles, with the prolog, the epilog and any short loop
+    copies: int = 1  # of the loop in its kernel
+    sequential: int | None = None  # the cycles of an iteration in the short loop, if they are known
 
 
 class Backend(Protocol):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from isa.encoding import constant_bits
+from isa.forwarding import forwarding_forms
 from isa.model import PE, Instruction, Machine
 from lang.diagnostics import Diagnostic, Note
 
@@ -38,10 +39,12 @@ def _collide(first: Instruction, second: Instruction) -> bool:
 
 def unselectable_forms(machine: Machine) -> Iterator[Diagnostic]:
     """Report the forms that only hand-written code can use. They are no mistake, but may be a surprise."""
+    chosen = set(forwarding_forms(machine).values())
     for instruction in machine.instructions:
-        if any(operand.forwarded for operand in instruction.operands):
+        if instruction not in chosen and any(operand.forwarded for operand in instruction.operands):
             message = f"the compiler never chooses `{instruction.text}`, since it has a `forwarded` operand"
-            yield Diagnostic(message, instruction.span)
+            hint = "it does off a mesh, if another form differs only in that the operand is not forwarded"
+            yield Diagnostic(message, instruction.span, hint)
 
 
 def unreachable_pes(machine: Machine) -> Iterator[Diagnostic]:

@@ -83,9 +83,7 @@ _OPERANDS = _mapping(
             lead=_integer("If read: cycles earlier than usual that it must be ready.", 0, MAX_LATENCY),
             advance=_integer("If read: cycles of a writer's latency that it need not wait.", 0, MAX_LATENCY),
             bypass=_flag("A value takes one cycle from a writer to a reader when both have this."),
-            forwarded=_flag(
-                "If read: takes the value written in the same bundle. The compiler never uses it."
-            ),
+            forwarded=_flag("If read: takes the value written in the same bundle."),
             immediate=_flag("A label that takes a mesh operation's one immediate."),
             own=_text("Another spelling of the PE's own output register."),
         )

@@ -26,6 +26,7 @@ class Decoded:
     registers: list[tuple[int, Operand]]  # the sources that are not immediates
     writes: list[tuple[Function | None, list[int], Operand]]  # without a function, it leaves them undefined
     bank: int
+    forwards: bool = False  # it reads what another operation of its bundle writes
 
     @property
     def register_positions(self) -> list[int]:
@@ -68,6 +69,7 @@ class Decoder:
             else:
                 decoded.sources.append(self._cells(operation, operand, value, ref.lane)[-1])
                 decoded.registers.append((decoded.sources[-1], operand))
+                decoded.forwards |= operand.forwarded
         for ref, result in zip(semantics.targets, semantics.results, strict=True):
             operand, value = given[ref.name]
             assert isinstance(value, Register | Output)
@@ -85,8 +87,8 @@ class Decoder:
     ) -> list[int]:
         """A mesh result goes to the output register and perhaps a private one. All else has one cell."""
         cells = cells_of(self._machine, operation.pe, operand, value)
-        if operand.forwarded or is_shared(self._machine, cells[-1]):
-            raise VerificationError(f"`{operand.name}` is forwarded or shared, which selection never allows")
+        if is_shared(self._machine, cells[-1]):
+            raise VerificationError(f"`{operand.name}` is shared, which selection never allows")
         if not isinstance(operand.kind, ResultKind):
             cells = [cells[lane]]
         return [self.index(cell) for cell in cells]

@@ -68,10 +68,15 @@ class Executor:
         return visits
 
     def _run_bundle(self, number: int) -> int | None:
-        """Return the next bundle's number, or None after a halt. All operations read before any writes."""
-        issued = [(decoded, self._read(decoded)) for decoded in self._loaded.bundles[number]]
-        for decoded, operands in issued:
-            self._write(decoded, operands)
+        """Return the next bundle's number, or None after a halt."""
+        bundle = self._loaded.bundles[number]
+        for decoded in bundle:
+            self._current = decoded
+            self._registers.check_ready(decoded)
+        issued = []
+        for decoded in sorted(bundle, key=lambda decoded: decoded.forwards):
+            issued.append((decoded, self._read(decoded)))
+            self._write(*issued[-1])
         following = self._control(number, [each for each in issued if each[0].semantics.control])
         self._registers.advance()
         self._frame.advance()

@@ -32,21 +32,29 @@ class RegisterFile:
         self._last_write: dict[int, _Write] = {}  # kept only where nothing may overtake it
 
     def read(self, decoded: Decoded) -> list[Value]:
-        """Return an operation's operands."""
+        """Return an operation's operands. Any that is forwarded must have been written by now."""
         values = self.values
+        if decoded.forwards:
+            values = list(values)
+            for index, operand in decoded.registers:
+                if operand.forwarded:
+                    values[index] = self._landing.get(self.cycle + 1, {}).get(index)
         operands = [value for index in decoded.sources if (value := values[index]) is not None]
         if len(operands) < len(decoded.sources):
             undefined = next(index for index in decoded.sources if values[index] is None)
             raise self._fault(undefined, "is undefined")
+        return operands
+
+    def check_ready(self, decoded: Decoded) -> None:
+        """Check that an operation does not read too early. Nothing in the bundle may have written yet."""
         if self._strict:
             for index, operand in decoded.registers:
                 write = self._last_write.get(index)
                 if write and self.cycle < write.issue + delay(write.operand, operand):
                     raise self._fault(index, "is not ready")
-        return operands
 
     def write(self, index: int, value: Value | None, operand: Operand) -> None:
-        """Start a write. Every operation of the bundle must have read by now."""
+        """Start a write, which lands no sooner than the next cycle."""
         finish = self.cycle + operand.latency
         if (earlier := self._last_write.get(index)) and earlier.finish >= finish:
             raise self._fault(index, "has an earlier write under way that would finish no sooner")

@@ -23,6 +23,7 @@ from backend.vliw.condition_flags import rematerialise_flags
 from backend.vliw.cost_model import VliwCostModel
 from backend.vliw.frame import Frame, FrameArea
 from backend.vliw.lir import Instr, Line
+from backend.vliw.live_registers import live_at_labels
 from backend.vliw.loop_lowering import LoopDecision, LoopLowering
 from backend.vliw.loop_report import report_loop
 from backend.vliw.packetizer import packetize
@@ -30,6 +31,7 @@ from backend.vliw.pipeliner import Pipeliner, SearchCache
 from backend.vliw.pressure_scheduler import reduce_pressure
 from backend.vliw.regalloc import allocate_registers
 from backend.vliw.remove_nops import remove_nops
+from backend.vliw.tail_duplication import duplicate_tails
 from backend.vliw.verify import check_pipelines
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
@@ -81,8 +83,9 @@ class VliwBackend:
         if pipelined:
             ii, stages = pipelined.schedule.ii, pipelined.schedule.stages
             prolog_and_epilog = 2 * (stages - 1) * ii
-            kernel = pipelined.colouring.copies * ii
-            return TrialSchedule(ii + penalty, stages, prolog_and_epilog + kernel + length)
+            copies = pipelined.colouring.copies
+            size = prolog_and_epilog + copies * ii + length
+            return TrialSchedule(ii + penalty, stages, size, copies, length + penalty)
         return TrialSchedule(length + penalty, 1, length) if length + penalty <= ceiling else None
 
     def generate(self, selected: mir.MachineFunction, max_stages: int | None = None) -> GeneratedCode:
@@ -92,7 +95,10 @@ class VliwBackend:
         body = rematerialise_flags(body, machine, self._builder)
         allocation = self._lower_and_allocate(selected, body)
         check_pipelines(allocation.decisions, machine)
-        packed = packetize(allocation.lines, machine)
+        lines = allocation.lines
+        if self._options.optimize == "speed":
+            lines = duplicate_tails(lines, allocation.call.frame)
+        packed = packetize(lines, machine, live_at_labels(lines, machine))
         bundles = remove_nops(packed.bundles, machine)
 
         call = allocation.call

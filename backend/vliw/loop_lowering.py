@@ -175,14 +175,16 @@ class LoopLowering:
         return _in_order(block)
 
     def _lower_if(self, region: mir.If) -> Diamond:
-        """Return a diamond whose unlikely side is the body, so that skipping it takes no branch."""
+        """Return a diamond in which the likelier way takes no branch."""
         line = region.decision.span.line
         self._ifs_on_line[line] += 1
         name = f"L{line}_if" if self._ifs_on_line[line] == 1 else f"L{line}_if{self._ifs_on_line[line]}"
         skipped = tuple((merged.result, merged.before) for merged in region.merged)
         entered = tuple((merged.result, merged.inside) for merged in region.merged)
         test = to_instrs(region.test.operations, name)
-        return Diamond(name, f"{name}_end", test, (), self.lower(region.body), skipped, entered)
+        if region.decision.enters:
+            return Diamond(name, f"{name}_end", test, (), self.lower(region.body), skipped, entered)
+        return Diamond(name, f"{name}_end", test, self.lower(region.body), (), entered, skipped)
 
     def _lower_loop(self, loop: mir.Loop) -> Region:
         line = loop.info.span.line

@@ -3,6 +3,9 @@
 Unless the machine interlocks, a block lasts until all its results have landed, so the next may start with
 nothing in flight whichever way it is reached. A kernel does not wait: its epilog is scheduled around whatever
 it left in flight.
+
+A conditional branch need not end a block. Arithmetic from after it may move ahead of it, if it writes nothing
+that is live where the branch leads (superblock scheduling; Hwu and others, 1993).
 """
 
 from __future__ import annotations
@@ -31,6 +34,8 @@ from backend.vliw.lir import (
     SectionStart,
     SteadyState,
 )
+from backend.vliw.live_registers import LiveRegisters
+from isa.forwarding import forwarding_forms
 from isa.meaning import Barrier, Branch, Halt, SetCount, SkipLoop
 from isa.model import HazardPolicy, Instruction, Machine, Operand, Register, RegisterKind, UnitUse, delay
 
@@ -54,9 +59,12 @@ class PackedCode:
     blocks: tuple[PackedBlock, ...]
 
 
-def packetize(lines: Sequence[Line], machine: Machine) -> PackedCode:
-    """Return the lines as bundles. The paths that leave a kernel in mid-pass come last."""
-    packetizer = _Packetizer(machine)
+def packetize(lines: Sequence[Line], machine: Machine, live: LiveRegisters | None = None) -> PackedCode:
+    """Return the lines as bundles. The paths that leave a kernel in mid-pass come last.
+
+    Nothing moves ahead of a branch unless `live` is given.
+    """
+    packetizer = _Packetizer(machine, live or {})
     for line in lines:
         packetizer.add(line)
     packetizer.flush()
@@ -109,8 +117,10 @@ def _memory_delay(first: Instr, second: Instr, machine: Machine) -> int:
 class _Packetizer:
     """Gathers lines until a block ends, then schedules them and appends their bundles."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, live: LiveRegisters) -> None:
         self.machine = machine
+        self._live = live
+        self._forwarding = forwarding_forms(machine)
         self.bundles: list[Bundle] = []
         self.positions: dict[str, int] = {}
         self.blocks: list[PackedBlock] = []
@@ -134,7 +144,7 @@ class _Packetizer:
                 pass
             case AllocatedInstr():
                 self._pending.append(line)
-                if is_terminator(line):
+                if is_terminator(line) and (line.always or line.instr.label not in self._live):
                     self.flush()
             case Move():
                 self._pending += line.code
@@ -144,6 +154,8 @@ class _Packetizer:
                 self.flush()
                 self._define_label(line.name)
             case SectionStart():
+                if any(map(is_terminator, self._pending)):  # nothing moves up into a loop that has just ended
+                    self.flush()
                 self._section = line.section
             case LoopStart():
                 self._starts.append(line.level)
@@ -163,6 +175,9 @@ class _Packetizer:
         self._emit_bundles(instrs, length)
         for name, first in self._soft_labels:
             at = start + min((scheduled.time for scheduled in instrs[first:]), default=length)
+            at = max(
+                [at, *(start + each.time + 1 for each in instrs[:first] if is_terminator(each.allocated))]
+            )
             if at < len(self.bundles):
                 self.bundles[at] = evolve(self.bundles[at], labels=(*self.bundles[at].labels, name))
             else:
@@ -258,16 +273,23 @@ class _Packetizer:
         nodes = [Node("", allocated.operation.instruction.reservations) for allocated in pending]
         nodes.append(Node("", (tuple(still_held),)))
         edges = [Edge(entry, node, 0) for node in range(entry)]
-        edges += [*self._register_edges(), *self._memory_edges()]
-        if is_terminator(pending[-1]):
-            edges += self._closing_edges()
+        forwards: dict[int, int] = {}
+        edges += [*self._register_edges(forwards), *self._memory_edges()]
+        for node, allocated in enumerate(pending):
+            if is_terminator(allocated):
+                edges += [*self._closing_edges(node), *self._following_edges(node)]
         schedule = list_schedule(DependenceGraph(self.machine.units, tuple(nodes), tuple(edges)))
-        return [
-            ScheduledInstr(allocated, time, allocated.operation.instruction.reservations[choice])
-            for allocated, time, choice in zip(pending, schedule.times, schedule.choices, strict=False)
-        ]
+        instrs = []
+        for node, allocated in enumerate(pending):
+            time, instruction = schedule.times[node], allocated.operation.instruction
+            if node in forwards and schedule.times[forwards[node]] == time:
+                operation = evolve(allocated.operation, instruction=self._forwarding[instruction])
+                allocated = evolve(allocated, instr=evolve(allocated.instr, operation=operation))
+            instrs.append(ScheduledInstr(allocated, time, instruction.reservations[schedule.choices[node]]))
+        return instrs
 
-    def _register_edges(self) -> Iterator[Edge]:
+    def _register_edges(self, forwards: dict[int, int]) -> Iterator[Edge]:
+        """Yield the edges through registers. Note in `forwards` each reader that may join its writer."""
         entry = len(self._pending)
         writer: dict[Register, tuple[int, int, Operand]] = {}  # a node, an offset from its cycle, its operand
         for scheduled in self._in_flight:
@@ -278,7 +300,11 @@ class _Packetizer:
             for register, _, operand in allocated.reads:
                 if register in writer:
                     source, time, written = writer[register]
-                    yield Edge(source, node, time + delay(written, operand))
+                    if source != entry and self._can_forward(source, written, node, operand):
+                        forwards[node] = source
+                        yield Edge(source, node, 0)
+                    else:
+                        yield Edge(source, node, time + delay(written, operand))
                 readers[register].append(node)
             for register, _, operand in allocated.writes:
                 yield from (Edge(reader, node, 0) for reader in readers.pop(register, ()) if reader != node)
@@ -286,6 +312,14 @@ class _Packetizer:
                     source, time, written = writer[register]
                     yield Edge(source, node, time + output_delay(written, operand, self.machine))
                 writer[register] = node, 0, operand
+
+    def _can_forward(self, writer: int, written: Operand, reader: int, read: Operand) -> bool:
+        """Return whether the reader has a form that takes this very value from its own bundle."""
+        form = self._forwarding.get(self._pending[reader].operation.instruction)
+        if form is None or not form.operand(read.name).forwarded or read.lanes > 1:
+            return False
+        is_prompt = delay(written, read) == 1 and not written.conditional
+        return is_prompt and self._pending[writer].operation.instruction not in self._forwarding
 
     def _memory_edges(self) -> Iterator[Edge]:
         before: dict[MemoryObject, list[int]] = defaultdict(list)
@@ -301,16 +335,35 @@ class _Packetizer:
                 # An interrupt may overwrite the frame as soon as it is closed.
                 yield from (Edge(source, node, 0) for sources in before.values() for source in sources)
 
-    def _closing_edges(self) -> Iterator[Edge]:
-        """Yield edges that put the terminator in the block's last bundle."""
-        *others, last = self._pending
+    def _following_edges(self, branch: int) -> Iterator[Edge]:
+        """Yield edges that keep after a branch whatever must not run when it is taken."""
+        live = self._live.get(self._pending[branch].instr.label or "", frozenset())
+        # The verifier can follow what counts a loop only on a path that comes to that loop.
+        hints = (None, self._pending[branch].operation.hint)
+        for node, allocated in enumerate(self._pending[branch + 1 :], branch + 1):
+            operation = allocated.operation
+            is_arithmetic = operation.is_pure and not operation.instruction.loads
+            is_harmless = is_arithmetic and operation.hint in hints and self._wait_for(node) == 1
+            if not is_harmless or any(register in live for register, _, _ in allocated.writes):
+                yield Edge(branch, node, 1)
+
+    def _wait_for(self, node: int) -> int:
+        """Return the most cycles from an instruction's issue until another block may start."""
+        allocated = self._pending[node]
+        choices = (
+            ScheduledInstr(allocated, 0, uses) for uses in allocated.operation.instruction.reservations
+        )
+        return max(map(self._cycles_until_clear, choices))
+
+    def _closing_edges(self, branch: int) -> Iterator[Edge]:
+        """Yield edges by which all that comes before a terminator is over when it takes effect."""
+        *others, last = self._pending[: branch + 1]
         skips = any(isinstance(effect, SkipLoop) for effect in last.operation.instruction.effects)
         for node, allocated in enumerate(others):
             instruction = allocated.operation.instruction
-            choices = (ScheduledInstr(allocated, 0, uses) for uses in instruction.reservations)
-            wait = max(map(self._cycles_until_clear, choices))
+            wait = self._wait_for(node)
             # The branch's own bundle is the last cycle of the wait, unless the branch reads the count.
-            yield Edge(node, len(others), wait if skips and _sets_count(instruction) else wait - 1)
+            yield Edge(node, branch, wait if skips and _sets_count(instruction) else wait - 1)
         for scheduled in self._in_flight:
             clear = scheduled.time + self._cycles_until_clear(scheduled)
-            yield Edge(len(self._pending), len(others), clear - 1)
+            yield Edge(len(self._pending), branch, clear - 1)

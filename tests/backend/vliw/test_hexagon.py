@@ -2,7 +2,7 @@
 
 import re
 import subprocess
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, filterfalse
 from pathlib import Path
 
 import pytest
@@ -111,6 +111,15 @@ def test_double_words_are_passed_as_c_passes_them(parameters, cli, tmp_path):
     check_under_qemu(cli, path, kernel, [(each, interpret(kernel, each)) for each in inputs], tmp_path)
 
 
+def forwards(instruction):
+    return any(operand.forwarded for operand in instruction.operands)
+
+
+def packet_of(machine, instruction, values):
+    comparison = "p0 = cmp.eq(r20,r21); " if forwards(instruction) else ""
+    return f"{{ {comparison}{format_operation(machine, Operation(instruction, tuple(values)))} }}"
+
+
 @pytest.mark.parametrize("end", ["low", "high"])
 def test_every_instruction_takes_the_words_that_the_isa_file_says(end, tmp_path):
     machine = load_machine("hexagon")
@@ -124,8 +133,8 @@ def test_every_instruction_takes_the_words_that_the_isa_file_says(end, tmp_path)
             else:
                 values.append(getattr(kind, end) if isinstance(kind, ImmediateKind) else Label("here"))
         if Label("here") not in values:  # how far a label is decides its words
-            for_assembler.append(f"{{ {format_operation(machine, Operation(instruction, tuple(values)))} }}")
-            words += sum(use.unit == "word" for use in instruction.reservations[0])
+            for_assembler.append(packet_of(machine, instruction, values))
+            words += sum(use.unit == "word" for use in instruction.reservations[0]) + forwards(instruction)
     source = tmp_path / "all.s"
     source.write_text("\n".join(for_assembler) + "\n")
     headers = qemu.tool(qemu.OBJDUMP, "-h", qemu.object_file(source)).decode()
@@ -134,7 +143,7 @@ def test_every_instruction_takes_the_words_that_the_isa_file_says(end, tmp_path)
 
 def test_every_operand_has_the_timing_of_its_stage(stage_reader, tmp_path):
     machine, lines, timed = load_machine("hexagon"), ["here:"], []
-    for instruction in machine.instructions:
+    for instruction in filterfalse(forwards, machine.instructions):
         values, operands = [], {}
         for number, operand in enumerate(instruction.operands):
             if isinstance(operand.kind, RegisterKind):
@@ -143,7 +152,7 @@ def test_every_operand_has_the_timing_of_its_stage(stage_reader, tmp_path):
                 values.append(register)
             else:
                 values.append(operand.kind.high if isinstance(operand.kind, ImmediateKind) else Label("here"))
-        lines.append(f"{{ {format_operation(machine, Operation(instruction, tuple(values)))} }}")
+        lines.append(packet_of(machine, instruction, values))
         timed.append((instruction.text, operands))
     source, code = tmp_path / "all.s", tmp_path / "all.text"
     source.write_text("\n".join(lines) + "\n")
