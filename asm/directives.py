@@ -28,7 +28,7 @@ from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.middle.opcodes import round_f32
 from lang.promises import names_in
-from lang.signature import Element, Parameter, Promise, Role, Signature
+from lang.signature import Element, Parameter, Part, Promise, Role, Signature
 from lang.types import Number
 
 _FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)", re.IGNORECASE)
@@ -129,7 +129,8 @@ class DirectiveReader:
 
     def program(self) -> Program:
         """Return what has been read. An array parameter without an `.array` line goes in bank 0."""
-        unlisted = [p for p in self.signature.parameters if p.sizes and p.name not in self.arrays]
+        listed = {array.share.whole for array in self.arrays.values()}
+        unlisted = [p for p in self.signature.parameters if p.sizes and p.name not in listed]
         arrays = (
             *(evolve(array, data=tuple(self.data.get(name, ()))) for name, array in self.arrays.items()),
             *(Storage(parameter.name, parameter.element, parameter.role) for parameter in unlisted),
@@ -236,9 +237,22 @@ class DirectiveReader:
     def _array(self, line: LineScanner) -> None:
         name = self._new_name(line)
         known = {parameter.name: parameter for parameter in self.signature.parameters if parameter.sizes}
-        if name not in known:
-            raise Diagnostic(f"`.kernel` has no array `{name}`", line.span(2), suggestion(name, known))
-        self._place(line, Storage(name, known[name].element, known[name].role))
+        is_part = line.take("=")
+        whole = line.name() if is_part else name
+        if whole not in known:
+            raise Diagnostic(
+                f"`.kernel` has no array `{whole}`", line.span(line.at - 1), suggestion(whole, known)
+            )
+        part = None
+        if is_part:
+            if name in known:
+                raise Diagnostic(f"`{name}` is a parameter, so a part needs another name", line.span(2))
+            line.require("[")
+            first = line.integer(self.symbols)
+            line.require("::")
+            part = Part(whole, first, line.integer(self.symbols))
+            line.require("]")
+        self._place(line, Storage(name, known[whole].element, known[whole].role, part=part))
 
     def _own_array(self, line: LineScanner, role: Role) -> None:
         name = self._new_name(line)

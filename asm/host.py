@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -25,8 +24,7 @@ from asm.program import (
 from isa.model import WORD_BYTES, Register, fits_word
 from lang.diagnostics import Diagnostic, Note, Span, suggestion
 from lang.middle.opcodes import float_bits, wrap
-from lang.signature import Element, Role
-from lang.sizes import shape_of
+from lang.signature import Element, Part, Role
 from lang.types import I32, Number
 
 STACK_BYTES = 1 << 18
@@ -100,9 +98,11 @@ def check_fit(program: Program, regions: list[MappedRegion], spans: Mapping[str,
             size = machine.memory.banks[bank].size
             if region.end > size:
                 message = f"{region.name} does not fit: bank {bank} needs {region.end:,} bytes of {size:,}"
+                is_banked = len(machine.memory.banks) > 1
                 raise Diagnostic(
                     message,
                     spans.get(region.name),
+                    "compiled with `--typical` at these sizes, it may be spread out" if is_banked else None,
                     notes=[Note("the rule", machine.rules.get("memory.size"))],
                 )
 
@@ -135,6 +135,7 @@ def check_interface(program: Program) -> None:
     """Check that the directives make sense together, and for this machine."""
     for array in program.arrays:
         _check_array(program, array)
+    _check_parts(program)
     scalars = [parameter.name for parameter in program.signature.parameters if not parameter.sizes]
     arrays = [array.name for array in program.arrays]
     filled = set()
@@ -215,11 +216,7 @@ def _word_regions(program: Program) -> list[MappedRegion]:
 
 
 def _array_region(program: Program, array: Storage, address: int, scalars: Mapping[str, Any]) -> MappedRegion:
-    if array.role in (Role.TABLE, Role.LOCAL):
-        length = array.entries
-    else:
-        parameter = next(p for p in program.signature.parameters if p.name == array.name)
-        length = math.prod(shape_of(parameter, scalars))
+    length = array.count_elements(program.signature, scalars)
     if array.role is Role.LOCAL:
         state = UNDEFINED
     elif array.role.writable:
@@ -248,6 +245,17 @@ def _check_array(program: Program, array: Storage) -> None:
     stride = program.machine.memory.stride(array.element)
     if array.address is not None and (array.address < 0 or array.address % stride):
         raise Diagnostic(f"`{array.name}` must start at a multiple of {stride}, from 0 up", array.span)
+
+
+def _check_parts(program: Program) -> None:
+    """Check that each parameter that is in parts has every element in exactly one of them."""
+    for array in program.arrays:
+        if array.part:
+            whole, _, ways = array.part
+            shares = sorted(other.share for other in program.arrays if other.share.whole == whole)
+            if len(shares) != ways or shares != [Part(whole, first, ways) for first in range(ways)]:
+                hint = f"give one `.array` for each `{whole}[K::{ways}]`, with K from 0 to {ways - 1}"
+                raise Diagnostic(f"the parts of `{whole}` do not hold each element once", array.span, hint)
 
 
 def _check_location(program: Program, location: Location, span: Span | None, *, is_result: bool) -> None:

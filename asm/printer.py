@@ -191,6 +191,9 @@ def _format_storage(machine: Machine, array: Storage) -> Iterator[str]:
     where = _format_banks(machine, array.banks) + ("" if array.address is None else f" at {array.address}")
     if array.role in (Role.TABLE, Role.LOCAL):
         yield f".{array.role.value} {_format_name(array.name)}: {array.element.value}[{array.entries}]{where}"
+    elif part := array.part:
+        elements = f"{_format_name(part.whole)}[{part.first}::{part.ways}]"
+        yield f".array {_format_name(array.name)} = {elements}{where}"
     else:
         yield f".array {_format_name(array.name)}{where}"
     for start in range(0, len(array.data), _DATA_PER_LINE):

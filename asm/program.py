@@ -6,15 +6,18 @@ first bundle with all else undefined, and reads the arrays and the `result` once
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from typing import Any
 
 from attrs import evolve, field, frozen
 
 from isa.meaning import Effect
 from isa.model import PE, Instruction, Label, LabelKind, Machine, Operand, Register, RegisterKind, Value
 from lang.diagnostics import Span
-from lang.signature import Element, Role, Signature
+from lang.signature import Element, Part, Role, Signature
+from lang.sizes import shape_of
 from lang.types import Number
 
 FORMAT = 1  # of assembly text
@@ -113,10 +116,23 @@ class Storage:
     length: int | None = None  # in elements, of a table or local; a parameter's is in the signature
     data: tuple[Number, ...] = ()  # a table's entries
     span: Span | None = field(default=None, eq=False, repr=False)
+    part: Part | None = None  # which elements of which parameter it holds, unless that has its very name
 
     @property
     def entries(self) -> int:
         return len(self.data) if self.length is None else self.length
+
+    @property
+    def share(self) -> Part:
+        """Return which elements it holds of which parameter, if it is no table or local."""
+        return self.part or Part(self.name, 0, 1)
+
+    def count_elements(self, signature: Signature, scalars: Mapping[str, Any]) -> int:
+        """Return its length in a call with these scalar arguments."""
+        if self.role in (Role.TABLE, Role.LOCAL):
+            return self.entries
+        parameter = next(each for each in signature.parameters if each.name == self.share.whole)
+        return self.share.length(math.prod(shape_of(parameter, scalars)))
 
 
 @frozen

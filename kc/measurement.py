@@ -10,7 +10,6 @@ from attrs import frozen
 
 from asm.program import Program
 from lang.signature import Role, Values
-from lang.sizes import shape_of
 from lang.types import Number
 
 
@@ -38,10 +37,10 @@ def _transfer_cycles(program: Program, scalars: Mapping[str, Number]) -> int:
     Inputs go in to every bank that holds them, and outputs come back. Tables stay from call to call.
     """
     memory = program.machine.memory
-    banks = {array.name: array.banks for array in program.arrays}
     moved: Counter[int] = Counter()
-    for parameter in program.signature.parameters:
-        size = math.prod(shape_of(parameter, scalars)) * memory.stride(parameter.element)
-        for bank in banks.get(parameter.name, ()):
-            moved[bank] += size * (2 if parameter.role is Role.INOUT else 1)
+    for array in program.arrays:
+        if array.role not in (Role.TABLE, Role.LOCAL):
+            size = array.count_elements(program.signature, scalars) * memory.stride(array.element)
+            for bank in array.banks:
+                moved[bank] += size * (2 if array.role is Role.INOUT else 1)
     return math.ceil(max(moved.values(), default=0) / memory.host_bytes_per_cycle)

@@ -113,7 +113,8 @@ class Simulator:
         """Put the arrays and arguments in place. Return the registers to preserve, with their values."""
         program, convention = self.program, self.machine.convention
         for array in program.arrays:
-            data = array.data if array.role in (Role.TABLE, Role.LOCAL) else inputs[array.name]
+            is_own = array.role in (Role.TABLE, Role.LOCAL)
+            data = array.data if is_own else inputs[array.share.whole][array.share.positions]
             for bank in array.banks:
                 banks[bank].fill(
                     layout.arrays[array.name].start, host.stored_as(program, array.element), data
@@ -135,13 +136,9 @@ class Simulator:
     def _read_outputs(self, layout: host.MemoryMap, banks: list[BankImage], core: Core) -> dict[str, Any]:
         program = self.program
         outputs: dict[str, Any] = {}
-        homes = {array.name: banks[array.banks[0]] for array in program.arrays}
         for parameter in program.signature.parameters:
             if parameter.role in (Role.OUT, Role.INOUT):
-                region, element = layout.arrays[parameter.name], host.stored_as(program, parameter.element)
-                outputs[parameter.name] = homes[parameter.name].read(
-                    region.start, element, region.size // element.size
-                )
+                outputs[parameter.name] = self._read_array(parameter.name, layout, banks)
         words = [self._read_result(location, banks, core) for location in program.result_words]
         if any(word is UNDEFINED_VALUE for word in words):
             raise Diagnostic("the kernel halts before its result is in place", program.bundles[-1].span)
@@ -153,6 +150,20 @@ class Simulator:
         elif words:
             outputs["return"] = words[0]
         return outputs
+
+    def _read_array(self, name: str, layout: host.MemoryMap, banks: list[BankImage]) -> list[Number]:
+        """Return a parameter's elements, gathered from its parts."""
+        parts = {}
+        for array in self.program.arrays:
+            if array.share.whole == name:
+                region, element = layout.arrays[array.name], host.stored_as(self.program, array.element)
+                parts[array.share] = banks[array.banks[0]].read(
+                    region.start, element, region.size // element.size
+                )
+        elements: list[Number] = [0] * sum(map(len, parts.values()))
+        for share, values in parts.items():
+            elements[share.positions] = values
+        return elements
 
     def _read_result(self, location: Location, banks: list[BankImage], core: Core) -> Number | Any:
         """Return a word of the result, or the undefined value if it was not in place at the halt."""

@@ -28,8 +28,12 @@ def array_storage(function: MachineFunction, array: Array, banks: tuple[int, ...
     address = function.fixed.get(array)
     # A parameter keeps the element that the caller sees, such as `u32`, which the code moves as `i32`.
     declared = {parameter.name: parameter.element for parameter in function.signature.parameters}
-    element = array.element if length is not None else declared.get(array.name, array.element)
-    return Storage(array.name, element, array.role, banks, address, length, array.data or ())
+    element = (
+        array.element
+        if length is not None
+        else declared.get(array.part.whole if array.part else array.name, array.element)
+    )
+    return Storage(array.name, element, array.role, banks, address, length, array.data or (), part=array.part)
 
 
 def unused_name(function: MachineFunction, name: str) -> str:

@@ -99,7 +99,7 @@ class Interface:
         if storage is None:
             return False
         moved_as = Element.I32 if storage.element is Element.I64 else storage.element.moved_as
-        if (moved_as, storage.role) != (array.element, array.role):
+        if (moved_as, storage.role, storage.part) != (array.element, array.role, array.part):
             return False
         if array.role in (Role.TABLE, Role.LOCAL) and storage.entries != length:
             return False

@@ -70,6 +70,8 @@ def _format_size(size: int) -> str:
 def _describe_array(program: Program, array: Storage, bank: int) -> str:
     sizes = next((p.sizes for p in program.signature.parameters if p.name == array.name), (array.length,))
     text = f"{array.name}: {array.element.value}{bracketed(sizes)}"
+    if part := array.part:
+        text = f"{part.whole}[{part.first}::{part.ways}]: {array.element.value}"
     if bank != array.banks[0]:
         return f"{text} (copy)"
     return text if array.role is Role.IN else f"{text} ({array.role.value})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 from attrs import asdict
@@ -18,7 +19,7 @@ FORMAT = 1
 def kernel_report(compilation: Compilation, call: Call) -> dict[str, Any]:
     """Return the report of `kc compile`, which lists only the arrays that the kernel declares."""
     figures = program_report(compilation.generated)
-    declared = {array.name for array in compilation.code.arrays}
+    declared = {array.part.whole if array.part else array.name for array in compilation.code.arrays}
     arrays = {name: array for name, array in figures["arrays"].items() if name in declared}
     for fields, result in zip(figures["loops"], compilation.generated.loops, strict=True):
         fields["share"] = round(call.profile.cycles_of(result) / call.cycles, 4)
@@ -37,13 +38,16 @@ def kernel_report(compilation: Compilation, call: Call) -> dict[str, Any]:
 def program_report(generated: GeneratedCode) -> dict[str, Any]:
     """Return the fields that compiled and hand-written programs have in common."""
     program = generated.program
+    banks: defaultdict[str, list[int]] = defaultdict(list)
+    for array in program.arrays:
+        banks[array.share.whole] += (bank for bank in array.banks if bank not in banks[array.share.whole])
     return {
         "format": FORMAT,
         "kernel": program.signature.name,
         "target": program.machine.name,
         "code_size": len(program.bundles),
         "cores": program.cores,
-        "arrays": {array.name: {"banks": list(array.banks)} for array in program.arrays},
+        "arrays": {name: {"banks": used} for name, used in banks.items()},
         "loops": [_loop_report(result) for result in generated.loops],
         "notes": list(generated.notes),
     }
