@@ -11,13 +11,14 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
+from typing import ClassVar
 
 from attrs import frozen
 
 from backend import mir
 from isa.model import Machine
 from lang.middle import ir
-from lang.middle.analysis.trip_counts import TypicalSizes, estimate_trip_counts
+from lang.middle.analysis.trip_counts import DryRun, TripCounts, TypicalSizes, mean_count
 
 
 @frozen
@@ -44,6 +45,8 @@ class LoopTiming:
     ii: float
     latency: float  # of one iteration
     size: float  # in bundles
+    copies: int = 1  # of the loop in its kernel
+    sequential: float | None = None  # the cycles of an iteration that does not overlap, if they are known
 
 
 @frozen
@@ -61,6 +64,8 @@ class Cost:
 class CostModel(ABC):
     """Prices selected code for one machine, without scheduling it."""
 
+    least_pipelined_trips: ClassVar[int]  # a loop whose run-time count stays below this is not pipelined
+
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self._cycles = cache(self.block_cycles)
@@ -75,7 +80,7 @@ class CostModel(ABC):
         """Return the cycles that a block takes when nothing overlaps it."""
 
     def cost(
-        self, body: mir.Body, trips: Mapping[mir.Loop, float], timings: Mapping[mir.Loop, LoopTiming]
+        self, body: mir.Body, trips: Mapping[mir.Loop, TripCounts], timings: Mapping[mir.Loop, LoopTiming]
     ) -> Cost:
         """Return the cost of one run of the body. An innermost loop without a timing is not pipelined."""
         total = Cost()
@@ -106,9 +111,9 @@ class CostModel(ABC):
         return longest
 
     def _loop_cost(
-        self, loop: mir.Loop, trips: Mapping[mir.Loop, float], timings: Mapping[mir.Loop, LoopTiming]
+        self, loop: mir.Loop, trips: Mapping[mir.Loop, TripCounts], timings: Mapping[mir.Loop, LoopTiming]
     ) -> Cost:
-        count = trips[loop]
+        count = mean_count(trips[loop])
         entry = self._entry_cycles(loop)
         if not loop.innermost:
             inner = self.cost(loop.body, trips, timings)
@@ -117,11 +122,23 @@ class CostModel(ABC):
             return Cost(count * inner.cycles + entry, count * inner.energy, inner.size + entry)
         length = self._cycles(loop.block)
         timing = timings.get(loop) or LoopTiming(length, length, length)
-        drain = min(count, 1) * max(0, timing.latency - timing.ii)  # a count below 1 is a chance of running
-        return Cost(count * timing.ii + drain + entry, count * self._energy(loop.block), timing.size + entry)
+        cycles = sum(share * self._run_cycles(loop, timing, each) for each, share in trips[loop].items())
+        return Cost(cycles + entry, count * self._energy(loop.block), timing.size + entry)
+
+    def _run_cycles(self, loop: mir.Loop, timing: LoopTiming, count: float) -> float:
+        """Return the cycles of one run of an innermost loop. A count below 1 is a chance of running once."""
+        alone = timing.sequential or max(timing.ii, self._cycles(loop.block))
+        if timing.latency == timing.ii and timing.copies == 1:
+            return count * timing.ii
+        in_kernel = count - (timing.latency / timing.ii - 1)
+        if in_kernel < timing.copies:  # too few iterations to fill the pipeline
+            return count * alone + (0 if isinstance(loop.count, int) else self._entry_cycles(loop))
+        # A constant count has its odd iterations in the prolog.
+        odd = 0 if isinstance(loop.count, int) or timing.copies == 1 else in_kernel % timing.copies
+        return (count - odd) * timing.ii + timing.latency - timing.ii + odd * alone
 
     def _if_cost(
-        self, region: mir.If, trips: Mapping[mir.Loop, float], timings: Mapping[mir.Loop, LoopTiming]
+        self, region: mir.If, trips: Mapping[mir.Loop, TripCounts], timings: Mapping[mir.Loop, LoopTiming]
     ) -> Cost:
         inner, share = self.cost(region.body, trips, timings), region.likelihood
         # A body that lies out of line takes a branch to reach, and a jump to leave.
@@ -153,16 +170,23 @@ class CostModel(ABC):
 
 
 def selected_trip_counts(kernel: ir.Kernel, body: mir.Body, sizes: TypicalSizes) -> dict[mir.Loop, float]:
-    """Return the trip count of each selected loop, from the loop of the kernel that it was made of."""
-    by_id: defaultdict[int, list[float]] = defaultdict(list)  # copies of a loop share an id
-    for original, count in estimate_trip_counts(kernel, sizes).items():
-        by_id[original.info.id].append(count)
-    trips: dict[mir.Loop, float] = {}
+    """Return the mean trip count of each selected loop."""
+    return {loop: mean_count(counts) for loop, counts in spread_of_trip_counts(kernel, body, sizes).items()}
+
+
+def spread_of_trip_counts(
+    kernel: ir.Kernel, body: mir.Body, sizes: TypicalSizes
+) -> dict[mir.Loop, TripCounts]:
+    """Return the trip counts of each selected loop, from the loop of the kernel that it was made of."""
+    by_id: defaultdict[int, list[TripCounts]] = defaultdict(list)  # copies of a loop share an id
+    for original, counts in DryRun(kernel, sizes).counts.items():
+        by_id[original.info.id].append(counts)
+    trips: dict[mir.Loop, TripCounts] = {}
     for loop in mir.loops(body):
-        counts = by_id[loop.info.id]
+        copies = by_id[loop.info.id]
         # Selection may add loops of its own, such as one that divides. They run half as long as they can.
-        estimate = counts.pop(0) if counts else (loop.info.max_trips or 2) / 2
-        trips[loop] = loop.count if isinstance(loop.count, int) else estimate
+        estimate = copies.pop(0) if copies else {(loop.info.max_trips or 2) / 2: 1.0}
+        trips[loop] = {loop.count: 1.0} if isinstance(loop.count, int) else estimate
     return trips
 
 

@@ -21,6 +21,7 @@ from backend.select import InstrBuilder, check_floats, select_instructions
 from backend.select.idioms import recognise_idioms
 from backend.select.instr_info import instr_info_of
 from backend.tune import Tuner
+from backend.tune.spreading import spread_large_arrays
 from backend.verify.checker import verify_program
 from backend.verify.scenarios import Overlap
 from isa.model import Machine
@@ -95,6 +96,7 @@ def compile_once(
     kernel = lowered if strategy.obeys_unroll_requests else drop_unroll_requests(lowered)
     kernel = optimise(kernel)
     kernel = recognise_idioms(kernel, instr_info_of(machine))
+    kernel = spread_large_arrays(kernel, machine)
 
     backend = make_backend(machine, options, progress)
     tuner = Tuner(backend, options, typical_sizes(kernel), strategy.unroll_room, progress)
@@ -106,7 +108,7 @@ def compile_once(
 
     code = select_instructions(kernel, machine, strategy.compact)
     generated = backend.generate(code, strategy.max_stages)
-    notes = (*strategy.notes, *core_notes, *_branch_notes(code))
+    notes = (*strategy.notes, *core_notes, *_branch_notes(code), *_spreading_notes(kernel))
     return _finish(Compilation(machine, options, strategy, lowered, kernel, code, generated, notes))
 
 
@@ -151,6 +153,14 @@ def _branch_notes(code: MachineFunction) -> list[str]:
     """Return what the listing says of the work that is not speculated."""
     lines = dict.fromkeys(region.decision.span.line for region in mir.ifs(code.body))
     return [f"the costly work at line {line} is branched around when it is not needed" for line in lines]
+
+
+def _spreading_notes(kernel: ir.Kernel) -> list[str]:
+    spread = (array for array in kernel.arrays if array.ways > 1)
+    return [
+        f"the elements of `{array.name}` are dealt out to {array.ways} parts, for as many banks"
+        for array in spread
+    ]
 
 
 def _finish(compilation: Compilation) -> Compilation | DoesNotFit:

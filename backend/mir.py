@@ -290,6 +290,7 @@ class MachineFunction:
     # Small arrays whose addresses are already in immediates. They all lie below `free_address`.
     fixed: Mapping[ir.Array, int] = field(factory=dict)
     free_address: int = 0
+    typical: Mapping[str, int] = field(factory=dict)  # the usual values of scalars, which size some arrays
     # Without guards, an access that is off goes to a one-word array. This maps each such slot to the array
     # that it stands in for, whose banks it must share.
     dummy_slots: Mapping[ir.Array, ir.Array] = field(factory=dict)

@@ -1,14 +1,16 @@
 """Enumerates the ways to compile a kernel, and chooses among their results.
 
-Three choices are made, each by trying its candidates in order:
+Four choices are made, each by trying its candidates in order:
 
 - how large a vector's tiles are: the largest whose buffers fit the scratchpads;
 - how much speed is given up for size: the least that lets the program fit the instruction memory;
+- where the sizes are known, whether a short call is faster with its loops as written, by the simulator;
 - under `--objective energy`, which of several programs to keep: the one that uses least in the simulator.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -22,6 +24,7 @@ from lang import typed
 from lang.diagnostics import Diagnostic, Note
 from lang.middle import ir
 from lang.middle.analysis.trip_counts import check_typical
+from lang.sizes import sizing_scalars
 
 TILE_FRACTIONS = (2, 4, 16, 64, 256)  # one tile takes a half of its scratchpad, or else a quarter, and so on
 ROOM_FRACTIONS = (2, 4)  # of the instruction memory, that the loops get before unrolling is given up
@@ -47,6 +50,8 @@ def compile_kernel(
         limit = Note(f"`{machine.name}` holds {machine.max_bundles}", machine.rules.get("core.max_bundles"))
         message = f"this kernel needs {result.size} instructions at the least"
         raise Diagnostic(message, lowered.span, notes=[limit])
+    if _has_known_sizes(lowered) and _is_free_to_rewrite_for_speed(options):
+        result = _fastest_when_typical(result, progress)
     return evolve(result, options=options)
 
 
@@ -124,6 +129,46 @@ def _is_worth_cutting_stages(compilation: Compilation, options: Options) -> bool
 
 def _smallest(failures: list[DoesNotFit]) -> DoesNotFit:
     return min(failures, key=lambda failure: failure.size)
+
+
+# Short typical calls
+
+
+def _has_known_sizes(kernel: ir.Kernel) -> bool:
+    """Return whether the typical values, or the lack of any scalars, settle how large a call is."""
+    if not kernel.typical:
+        return not kernel.scalars
+    return all(parameter.name in dict(kernel.typical) for parameter in sizing_scalars(kernel.signature))
+
+
+def _is_free_to_rewrite_for_speed(options: Options) -> bool:
+    is_for_speed = options.objective == "time" and options.optimize == "speed"
+    return is_for_speed and options.pipeline and options.unroll is None and options.effort != "low"
+
+
+def _fastest_when_typical(tuned: Compilation, progress: Progress) -> Compilation:
+    """Return the tuned program, unless a plainer one is faster. Estimates are too coarse for a short call."""
+    from backend.typical_call import typical_cycles
+
+    options, machine = tuned.strategy.options, tuned.machine
+    best, least = tuned, typical_cycles(tuned.generated.program, options.typical)
+    if least == math.inf:
+        return tuned
+    for plainer, words in (
+        (evolve(options, unroll=1), "unrolled"),
+        (evolve(options, pipeline=False), "pipelined"),
+    ):
+        progress(f"trying the loops not {words}")
+        strategy = Strategy(
+            plainer, machine.max_bundles, notes=(f"not {words}, since a call is then faster",)
+        )
+        with suppress(Diagnostic):  # code that this machine cannot run leaves the choice to the others
+            rival = _fastest_that_fits(tuned.lowered, machine, [strategy], progress)
+            if isinstance(rival, Compilation):
+                cycles = typical_cycles(rival.generated.program, options.typical)
+                if cycles < least:
+                    best, least = rival, cycles
+    return best
 
 
 # Saving energy

@@ -3,7 +3,7 @@
     python bench/calibrate.py [--target T]... [KERNEL.k]...
 
 The estimate is the one by which the tuner ranks candidates, before any loop is scheduled, and it is given the
-call's real scalar arguments. The `dsp` and `nest` samples are the ones to fit the heuristics to; `codec` and
+call's real scalar arguments. The heuristics are fitted to the `dsp`, `nest` and `frames` samples; `codec` and
 `ml` are held out, to show whether a change to them carries over. A ratio is the estimate over the simulator's
 count, and the spread is the ratios' geometric standard deviation. The tuner only compares estimates, so the
 spread matters more than the mean. The output is Markdown.
@@ -34,7 +34,7 @@ from lang.interpreter import interpret
 from lang.middle.analysis.trip_counts import typical_sizes
 from lang.random_inputs import seeded_case
 
-FITTED = ("dsp", "nest")
+FITTED = ("dsp", "nest", "frames")
 HELD_OUT = ("codec", "ml")
 
 

@@ -5,17 +5,16 @@ Arrays are laid out as the host will lay them out, so a copied one has the same 
 
 from __future__ import annotations
 
-import math
+from collections.abc import Mapping
 from contextlib import suppress
 
 from asm.program import GAP
-from backend.codegen.storage import align, element_count
+from backend.codegen.storage import align, array_storage
 from backend.mesh.frame import WORD_BYTES, Banks
 from backend.mesh.target import MeshTarget
 from backend.mir import MachineFunction
 from lang.diagnostics import Diagnostic
 from lang.middle.ir import Array
-from lang.sizes import shape_of
 
 FRAME_SLACK = 3 * GAP  # for the frame's result word, alignment and gap, which are not known exactly yet
 
@@ -23,25 +22,18 @@ FRAME_SLACK = 3 * GAP  # for the frame's result word, alignment and gap, which a
 class BankCapacity:
     """The room in a machine's banks for one kernel's arrays.
 
-    An array whose size depends on parameters is measured with each of them at `scalar_value`. Without
-    that value it takes no room.
+    An array whose size depends on parameters is measured with them at `scalars`. If those do not give its
+    size, it takes no room.
     """
 
-    def __init__(
-        self, function: MachineFunction, target: MeshTarget, scalar_value: int | None = None
-    ) -> None:
+    def __init__(self, function: MachineFunction, target: MeshTarget, scalars: Mapping[str, int]) -> None:
         self._target = target
         self._frame_bytes = function.free_address + WORD_BYTES * len(function.inputs) + FRAME_SLACK
-        lengths = {array.name: element_count(array) for array in function.arrays}
-        if scalar_value:
-            parameters = function.signature.parameters
-            scalars = {parameter.name: scalar_value for parameter in parameters if not parameter.sizes}
-            for parameter in parameters:
-                with suppress(Diagnostic):  # a size may make no sense at this value
-                    lengths[parameter.name] = math.prod(shape_of(parameter, scalars))
         self._bytes: dict[Array, int] = {}
         for array in function.arrays:
-            length = lengths[array.name]
+            length = 0
+            with suppress(Diagnostic):  # a size may be unknown, or make no sense at these values
+                length = array_storage(function, array).count_elements(function.signature, scalars)
             if length and array not in function.fixed:
                 self._bytes[array] = length * target.machine.memory.stride(array.element)
 

@@ -6,6 +6,7 @@ from attrs import frozen
 
 from backend import mir
 from backend.cost_model import CostModel, live_in_registers
+from backend.mesh.data_placement import MIN_MAPPED_TRIPS
 from isa.model import Machine
 
 
@@ -30,6 +31,8 @@ HEURISTICS = Heuristics()
 
 class MeshCostModel(CostModel):
     """Prices code by the share of the PEs and of their registers that it needs."""
+
+    least_pipelined_trips = MIN_MAPPED_TRIPS
 
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)

@@ -22,7 +22,7 @@ from backend.mesh.mapping.model import MappingProblem, MappingResult
 from backend.mesh.prolog_epilog import MappedLoop, MappedLoops
 from backend.mir import Loop, MachineFunction
 from lang.diagnostics import Diagnostic
-from lang.middle.analysis.trip_counts import ranking_trip_count
+from lang.middle.analysis.trip_counts import ASSUMED, ranking_trip_count
 from lang.middle.ir import Array
 
 # A loop that runs this many times fewer operations than the hottest hardly shows in a call's time, so it gets
@@ -72,13 +72,18 @@ class DataPlacer:
 
     def _fit_to_banks(self, placement: DataPlacement) -> DataPlacement:
         """Spread the arrays out if they overflow a bank, or would in a long run and no time is lost."""
-        known_sizes = BankCapacity(self._function, self._target)
-        if not known_sizes.fits(placement.banks):
-            banks = known_sizes.spread()
-            if isinstance(banks, Diagnostic):
+        function = self._function
+        for scalars in (function.typical, {}):
+            capacity = BankCapacity(function, self._target, scalars)
+            if capacity.fits(placement.banks):
+                break
+            banks = capacity.spread()
+            if not isinstance(banks, Diagnostic):
+                return self._map_in_order(self._bodies, banks, copies=False)
+            if not scalars:  # typical values are only a hint
                 raise banks
-            return self._map_in_order(self._bodies, banks, copies=False)
-        long_run = BankCapacity(self._function, self._target, LARGE_PARAMETER)
+        large = {each.name: LARGE_PARAMETER for each in function.signature.parameters if not each.sizes}
+        long_run = BankCapacity(function, self._target, {**large, **function.typical})
         if long_run.fits(placement.banks):
             return placement
         banks = long_run.spread()
@@ -172,12 +177,12 @@ class DataPlacer:
             banks[dummy_slot] = banks[array]
         return banks
 
-    def _operations_run(self, body: MeshLoopBody) -> int:
+    def _operations_run(self, body: MeshLoopBody) -> float:
         return self._iterations[body.loop] * len(body.operations)
 
-    def _cycles(self, placement: DataPlacement) -> int:
+    def _cycles(self, placement: DataPlacement) -> float:
         """Estimate the cycles of all loops. One with no mapping is taken to run one operation a cycle."""
-        cycles = 0
+        cycles = 0.0
         for body in self._bodies:
             mapped = placement.mapped.get(body.loop)
             cycles += self._iterations[body.loop] * mapped.ii if mapped else self._operations_run(body)
@@ -189,11 +194,13 @@ def _has_few_trips(loop: Loop) -> bool:
     return not isinstance(loop.count, int) and max_trips is not None and max_trips < MIN_MAPPED_TRIPS
 
 
-def _estimate_iterations(body: mir.Body) -> dict[Loop, int]:
+def _estimate_iterations(body: mir.Body) -> dict[Loop, float]:
     """Return about how many iterations each loop runs in one call."""
-    iterations: dict[Loop, int] = {}
+    iterations: dict[Loop, float] = {}
     for loop in mir.loops(body):
-        trips = ranking_trip_count(loop.count if isinstance(loop.count, int) else None, loop.info)
+        trips: float = ranking_trip_count(loop.count if isinstance(loop.count, int) else None, loop.info)
+        if loop.info.is_unusual:
+            trips = ASSUMED.unusual_share
         for enclosed in mir.loops((loop,)):
             iterations[enclosed] = iterations.get(enclosed, 1) * trips
     return iterations

@@ -378,7 +378,7 @@ class InstrSelector:
             )
             merges.append(mir.Merged(self._temp(merged.result, file), skipped, inside))
         body = self._select_body(region, end)
-        enters = self._instr_info.branches_into_ifs
+        enters = self._instr_info.branches_into_ifs and region.likelihood < 1
         if not self.select_branch(region.condition, before, negated=not enters):
             raise self._missing_instruction("that branches on this condition", region.span)
         branch = evolve(before.code.pop(), control=mir.DecidesIf(region.span, enters))

@@ -121,7 +121,7 @@ class InstrInfo(PatternTable):
 
     @property
     def branches_into_ifs(self) -> bool:
-        """Return whether the body of an `If` lies out of line. A mesh keeps it in line, and skips it."""
+        """Return whether an `If` that may be skipped has its body out of line. A mesh keeps it in line."""
         return self.machine.grid is None
 
     def can_branch(self, negated: bool) -> bool:

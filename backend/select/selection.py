@@ -12,8 +12,10 @@ from backend.select.costs import CostLabeller
 from backend.select.cover import InstrSelector
 from backend.select.division import expand_divisions
 from backend.select.double_words.expand import expand_double_words
+from backend.select.guard_loops import branch_on_guard_loops
 from backend.select.instr_info import instr_info_of
 from backend.select.memory_order import attach_memory_edges
+from backend.select.split_arrays import split_arrays
 from backend.select.static_addresses import assign_static_addresses
 from isa.model import Machine
 from lang.middle.ir import Kernel
@@ -28,11 +30,13 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
     instr_info = instr_info_of(machine)
 
     kernel = eliminate_dead_code(kernel)
+    kernel = split_arrays(kernel)
     kernel = expand_divisions(kernel, instr_info, compact)
     in_words = expand_double_words(kernel, instr_info)
     kernel = in_words.kernel
     if not compact:
         kernel = form_branches(kernel, instr_info)
+        kernel = branch_on_guard_loops(kernel, instr_info)
     static = assign_static_addresses(kernel.arrays, instr_info)
     lowered = lower_addresses(kernel, static, instr_info, compact)
     costs = CostLabeller(lowered.code, instr_info)
@@ -49,5 +53,6 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
         span=kernel.span,
         fixed=static.fixed,
         free_address=static.free_address,
+        typical=dict(kernel.typical),
         dummy_slots=lowered.dummy_slots,
     )

@@ -6,7 +6,7 @@ The memory is shared by the greedy rule for the multiple-choice knapsack problem
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 from attrs import evolve, frozen
 
@@ -20,7 +20,7 @@ from backend.tune.search import PlanSearch
 from lang.middle import ir
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.structural_key import structural_key
-from lang.middle.analysis.trip_counts import DryRun, TypicalSizes
+from lang.middle.analysis.trip_counts import DryRun, TypicalSizes, estimate_trip_counts
 
 
 @frozen(eq=False)
@@ -39,7 +39,7 @@ class CallEstimate:
 
     measure: float  # cycles, or energy
     size: float  # in bundles
-    parts: Mapping[PlanSearch, float]  # of the measure, by nest
+    parts: Counter[PlanSearch]  # of the measure, by nest
 
 
 class Estimator:
@@ -48,6 +48,7 @@ class Estimator:
     def __init__(
         self, backend: Backend, options: Options, sizes: TypicalSizes, room: int, progress: Progress
     ) -> None:
+        self.machine = backend.cost_model.machine
         self._backend = backend
         self._options = options
         self._sizes = sizes
@@ -64,7 +65,8 @@ class Estimator:
         """Return the kernel's nests, coldest first, with estimates of their plans. None is scheduled yet."""
         affine = AffineAnalysis(kernel)
         dry_run = DryRun(kernel, self._sizes)
-        entries, shares = count_entries(kernel, self._sizes), work_shares(kernel, self._sizes)
+        entries = count_entries(kernel, estimate_trip_counts(kernel, self._sizes))
+        shares = work_shares(kernel, self._sizes)
         placed = []
         for root in sorted(find_nests(kernel.body), key=shares.__getitem__):
             self._progress(f"choosing how to unroll the loop at line {root.span.line}")
@@ -75,15 +77,18 @@ class Estimator:
             placed.append(PlacedNest(root, nest, entries[root], search))
         return placed
 
-    def estimate(self, kernel: ir.Kernel) -> CallEstimate:
-        """Return what a call will take, from a short search for each nest's plan."""
-        nests = self.explore(kernel, thoroughly=False)
+    def estimate(self, kernel: ir.Kernel, *, scheduled: bool = False) -> CallEstimate:
+        """Return what a call will take, from a short search for each nest's plan or else from a whole one."""
+        nests = self.explore(kernel, thoroughly=scheduled)
         scorer = Scorer(self._backend, self._options, self._sizes)
         between = scorer.unpipelined_cost(without_nests(kernel, [placed.root for placed in nests]))
         size = between.size
         parts: Counter[PlanSearch] = Counter()
-        for placed, room in zip(nests, share_room(nests, self._room - between.size), strict=True):
-            cost = placed.search.best_estimate(room)
+        rooms = share_room(nests, self._room - between.size)
+        spare = max(0, self._room - between.size - sum(rooms)) / max(1, len(nests))
+        for placed, room in zip(nests, rooms, strict=True):
+            search = placed.search
+            cost = search.best_scheduled(room + spare) if scheduled else search.best_estimate(room)
             parts[placed.search] += round(placed.entries * scorer.measure(cost))
             size += cost.size
         return CallEstimate(scorer.measure(between) + parts.total(), size, parts)

@@ -55,6 +55,8 @@ class Heuristics:
     jam_factors: tuple[tuple[int, int], ...] = ((1, 1), (2, 4), (1, 4), (2, 2), (1, 2))
     # Powers of two need no division to find the remainder, and match the widths of loads.
     unroll_factors: tuple[int, ...] = (1, 2, 4)
+    # A factor that has paid is doubled up to this. Others up to it are tried where they divide the count.
+    largest_factor: int = 8
     # This many promoted elements, or chains, stands for all that there are.
     unlimited: int = 64
     # Reuse is first tried over this many iterations, which covers the delay line of a short filter...
@@ -75,11 +77,23 @@ class Heuristics:
     # A trial gives up above `ceiling_factor * bound + ceiling_slack`, where pipelining has plainly failed.
     ceiling_factor: int = 2
     ceiling_slack: int = 8
-    # A remainder loop of fewer iterations than this is priced as if it were not pipelined.
-    short_remainder: int = 8
 
     # A region that does less than this share of a call's work is not worth restructuring.
     least_region_share: float = 0.01
+    # A strip keeps this many invariants in registers, and as many values again in a delay line.
+    strip_widths: tuple[int, ...] = (16, 8)
+    # A loop is split if its variables and invariants would take more than this share of the registers.
+    resident_share: float = 0.7
+    # Routes leave this share of a mesh's registers to hold values.
+    mesh_register_share: float = 0.4
+    # New arrays may take this share of the memory, or of one bank, that the kernel's own leave free.
+    memory_share: float = 0.25
+    # An array may be spread over banks for a loop that does this share of a call's work...
+    least_spread_share: float = 0.1
+    # ...if its stores take this many times as long as the loop would take with every PE busy.
+    least_bank_excess: float = 2
+    # It is tried in two parts and in four, since a loop is seldom unrolled further.
+    spread_choices: int = 2
 
     # Scoring
 
@@ -87,8 +101,19 @@ class Heuristics:
     least_restructuring_gain: float = 0.03
     # Code size is not free: a nest that is twice as long must gain this share of the time.
     doubling_surcharge: float = 0.02
-    # A loop of this many operations must be twice as fast, because it is so slow to schedule.
-    long_loop: int = 200
+    # A loop of this many operations must be twice as fast, because it is so slow to schedule...
+    long_loop: int = 300
+    # ...and the surcharge falls off with this power, so that it is slight for a loop of half that length.
+    long_loop_exponent: float = 4
+    # Where a size is unknown, a short call has this weight in the geometric mean with a long one.
+    short_call_weight: float = 0.3
+    # A nest gets a second form for short calls if that is faster by this factor, and by these cycles more...
+    short_path_gain: float = 1.2
+    short_path_cycles: float = 8
+    # ...as the best of this many real schedules shows...
+    short_path_finalists: int = 3
+    # ...and that form runs up to the first of these sizes at which it is no longer the faster.
+    crossover_sizes: tuple[int, ...] = (24, 32, 48, 64, 96, 128)
     # A smaller speed-up is within the error of the estimates, so the listing does not quote it.
     least_quoted_gain: float = 1.05
 

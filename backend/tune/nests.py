@@ -17,10 +17,11 @@ from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import MemoryAccess, written_arrays
 from lang.middle.analysis.ranges import Range
-from lang.middle.analysis.trip_counts import TypicalSizes, estimate_trip_counts
+from lang.middle.analysis.trip_counts import ASSUMED, TypicalSizes, estimate_trip_counts
 from lang.middle.builder import IRBuilder, Substitution, fresh
 from lang.middle.ir import Array, Body, Const, Kernel, Loop, Node, Operand, Place, Store, Value
-from lang.middle.optimise import cleanup
+from lang.middle.transforms.cleanup import cleanup
+from lang.middle.transforms.replace_arrays import replace_arrays
 from lang.middle.transforms.simplify import Simplifier
 from lang.signature import Element, Role
 
@@ -49,7 +50,7 @@ def find_nests(body: Body) -> Iterator[Loop]:
     for loop in ir.child_loops(body):
         if loop.info.is_remainder:
             continue
-        if _suits_one_plan(loop) and not ir.has_fence(loop):
+        if _suits_one_plan(loop) and not ir.has_fence(loop) and not ir.is_condition(loop):
             yield loop
         else:
             yield from find_nests(loop.body)
@@ -69,9 +70,8 @@ def find_regions(body: Body, loops: int, *, whole: bool = True) -> Iterator[Body
         yield from find_regions(loop.body, loops, whole=ir.has_fence(loop))
 
 
-def count_entries(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, float]:
-    """Return how often one call comes to each loop."""
-    trips = estimate_trip_counts(kernel, sizes)
+def count_entries(kernel: Kernel, trips: Mapping[Loop, float]) -> dict[Loop, float]:
+    """Return how often one call comes to each loop, given their trip counts."""
     entries = dict.fromkeys(trips, 1.0)
     for loop in ir.loops(kernel.body):
         for child in ir.child_loops(loop.body):
@@ -81,7 +81,9 @@ def count_entries(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, float]:
 
 def work_shares(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, float]:
     """Return the fraction of all loops' operations that each loop runs, with those inside it."""
-    trips, entries = estimate_trip_counts(kernel, sizes), count_entries(kernel, sizes)
+    trips = estimate_trip_counts(kernel, sizes)
+    trips = {loop: max(count, ASSUMED.unusual_share) for loop, count in trips.items()}
+    entries = count_entries(kernel, trips)
     own = {loop: 1 + entries[loop] * trips[loop] * len(loop.body) for loop in trips}
     total = sum(own.values())
     return {loop: sum(own[inner] for inner in ir.loops((loop,))) / total for loop in trips}
@@ -126,10 +128,15 @@ def splice_nests(kernel: Kernel, nests: Mapping[Body, Nest]) -> Kernel:
     """Return the kernel with each of these regions replaced by its nest, and with any new arrays."""
     if not nests:
         return kernel
-    arrays = dict.fromkeys(kernel.arrays)
+    added: dict[Array, Array] = {}
     for nest in nests.values():
-        arrays.update((array, None) for array in nest.kernel.arrays if array not in nest.outputs)
-    return cleanup(_Splicer(evolve(kernel, arrays=tuple(arrays)), nests).run())
+        for array in nest.kernel.arrays:
+            if array not in nest.outputs and array not in kernel.arrays:
+                # A nest knows only the arrays that it uses, so it may have taken another's name.
+                name = ir.unused_name(array.name.rpartition("_")[0], kernel, added.values())
+                added[array] = evolve(array, name=name)
+    spliced = _Splicer(evolve(kernel, arrays=(*kernel.arrays, *added)), nests).run()
+    return cleanup(replace_arrays(spliced, added))
 
 
 def without_nests(kernel: Kernel, roots: Collection[Loop]) -> Kernel:

@@ -1,7 +1,7 @@
 """Lists the rewrites that a nest may be given, in the order of application, and applies plans of them.
 
 To add a rewrite, give `RewritePlan` a field, give `STEPS` a row in the same position, and let
-`search._Search._neighbours` propose values for it.
+`search.PlanSearch._neighbours` propose values for it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.jamming import can_jam, has_independent_iterations
 from lang.middle.analysis.structural_key import structural_key
 from lang.middle.ir import Kernel, Loop, is_innermost, loops
-from lang.middle.optimise import cleanup, promote_few_elements
+from lang.middle.optimise import promote_few_elements
+from lang.middle.transforms.cleanup import cleanup
 from lang.middle.transforms.interchange import interchange
 from lang.middle.transforms.predictive_commoning import reuse_loads
 from lang.middle.transforms.reassociate import reassociate

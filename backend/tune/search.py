@@ -57,8 +57,8 @@ class PlanSearch:
         costs = self.estimates()
         return next((cost for cost in costs if cost.size <= room), min(costs, key=lambda cost: cost.size))
 
-    def choose(self, room: float) -> tuple[RewritePlan, float]:
-        """Schedule the finalists that fit this many bundles. Return the best one's plan and likely size."""
+    def choose(self, room: float) -> Candidate:
+        """Schedule the finalists that fit this many bundles, and return the best."""
         self.size_limit = room
         best = self._ranking()[0]
         if self.budget.scheduled and len(self._ranking()) > 1:
@@ -67,7 +67,14 @@ class PlanSearch:
             self._climb(lambda: self._best_score() / HEURISTICS.second_round_margin)
             self._schedule_finalists()
             best = min((self.start, *self.actual_costs), key=self._actual_score)
-        return best.plan, self.likely_costs[best].size
+        return best
+
+    def best_scheduled(self, room: float) -> Cost:
+        """Return the cost of the candidate that `choose` gives, by its schedule if it has one."""
+        best = self.choose(room)
+        if self.budget.scheduled:
+            self._schedule(best)  # if it had no rival, it has not been
+        return self.actual_costs.get(best) or self.likely_costs[best]
 
     def describe(self, plan: RewritePlan) -> list[str]:
         """Return a note on each step of the plan, with its gain over those before it by the lower bounds."""
@@ -142,6 +149,9 @@ class PlanSearch:
         else:
             for outer, inner in HEURISTICS.jam_factors:
                 yield plan._replace(jam_outer=outer, jam=inner)
+            for factor in self._further_factors(plan, plan.jam, level=1):
+                yield plan._replace(jam=factor)
+            factors += tuple(self._further_factors(plan, plan.unroll[0], level=0))
         for factor in factors:
             yield plan._replace(unroll=(factor, factor))
             yield plan._replace(unroll=(factor, 1))
@@ -149,6 +159,16 @@ class PlanSearch:
             yield plan._replace(reuse=distance)
         yield plan._replace(chains=2)
         yield plan._replace(chains=HEURISTICS.unlimited)
+
+    def _further_factors(self, plan: RewritePlan, present: int, level: int) -> Iterator[int]:
+        """Yield twice a factor that has paid, and those that leave no remainder at this level of the nest."""
+        if present > 1 and 2 * present <= HEURISTICS.largest_factor:
+            yield 2 * present
+        counts = self.scorer.exact_counts(self.rewriter.rewrite(plan.shape))
+        awkward = [count for loop, count in counts.items() if height(loop) == level and count % 4]
+        for factor in range(3, HEURISTICS.largest_factor):
+            if any(count % factor == 0 for count in awkward):
+                yield factor
 
     def _consider(self, plan: RewritePlan) -> None:
         """Make the plan a candidate, unless its shape's budget is spent or it makes too long a loop."""

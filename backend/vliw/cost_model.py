@@ -12,6 +12,7 @@ from attrs import frozen
 
 from backend import mir
 from backend.cost_model import CostModel, live_in_registers
+from backend.vliw.loop_lowering import FEW_TRIPS
 
 
 @frozen
@@ -32,6 +33,8 @@ HEURISTICS = Heuristics()
 
 class VliwCostModel(CostModel):
     """Prices code by its busiest unit and by its register pressure."""
+
+    least_pipelined_trips = FEW_TRIPS + 1
 
     def likely_ii(self, loop: mir.Loop, bound: int) -> float:
         live_in = live_in_registers(loop)

@@ -175,9 +175,9 @@ def test_large_arrays_take_a_bank_each():
     assert sorted(built.generated.banks.values()) == [(0,), (1,), (2,), (3,)]
 
 
-def test_an_array_that_fits_no_bank_is_named():
-    with pytest.raises(Diagnostic, match="`x` takes 80,000 bytes"):
-        Built("kernel k(n: i32, inout x: i32[20000]) { for i in 0..n { x[i] += 1 } }")
+def test_an_array_that_all_the_banks_cannot_hold_is_named():
+    with pytest.raises(Diagnostic, match="`x` takes 280,000 bytes"):
+        Built("kernel k(n: i32, inout x: i32[70000]) { for i in 0..n { x[i] += 1 } }")
 
 
 def test_arrays_of_run_time_size_leave_room_for_long_runs():

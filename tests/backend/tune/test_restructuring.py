@@ -1,19 +1,29 @@
 """Restructurings are given one region at a time, and are kept only where the whole call gains."""
 
+import os
+import random
+
 import pytest
 
 from backend.driver import make_backend
 from backend.options import Options, quiet
 from backend.tune import Tuner
 from backend.tune.nests import extract_nest, find_regions, splice_nests
+from backend.tune.restructurer import Restructurer
 from backend.tune.restructuring import Restructuring
 from isa.load import load_machine
+from kc.build import build
+from lang.check import check
+from lang.diagnostics import Source
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.trip_counts import typical_sizes
 from lang.middle.ir import loops
-from lang.middle.optimise import cleanup, optimise
+from lang.middle.optimise import optimise
+from lang.middle.transforms.cleanup import cleanup
 from lang.middle.transforms.unroll import FULL_UNROLLING, unroll_loops
 from lang.middle.verifier import verify_ir
+from lang.random_inputs import seeded_case
+from tests.lang.middle.random_nests import random_nest
 from tests.lang.middle.support import assert_same, lowered, random_kernel
 
 # With its index known, the first nest divides by constants. The second gains nothing but size.
@@ -72,3 +82,20 @@ def test_neighbouring_loops_that_are_cut_out_fit_back_in():
             assert_same(kernel, verify_ir(splice_nests(kernel, {region: nest})), (0, 1, 5))
             checked += 1
     assert checked >= 10
+
+
+SHAPES = ("neighbours", "adaptive", "sums", "rows", "crowded", "windows", "stages", "layers", "fills")
+TARGETS = ("sc140", "mesh4x4", "hexagon", "dynamiq8", "vliw4")
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KC_SEEDS", "18"))))
+def test_code_is_right_with_every_restructuring_forced(seed, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr(Restructurer, "_merit", lambda *_: rng.random() - 0.2)
+    monkeypatch.setattr(Restructurer, "confirmed", lambda self: self.kernel)
+    machine = load_machine(TARGETS[seed % len(TARGETS)])
+    checked = check(Source("k.k", random_nest(SHAPES[seed % len(SHAPES)], seed)))
+    options = Options(effort="low", cores=machine.cores, typical=(("n", rng.choice([1, 4, 9])),))
+    built = build(checked, machine, options)
+    for n in (0, 1, 4, 9):
+        built.run_checked(seeded_case(checked.signature, {"n": str(n)}, seed).inputs)

@@ -85,7 +85,7 @@ def test_auto_equals_exhaustive(name):
 def test_the_store_lands_beside_the_load_of_its_array(placer):
     load, store = (
         slot.pe
-        for slot in sorted(loop_of("add_mul_div", placer=placer).slots, key=lambda s: s.time)
+        for slot in sorted(loop_of("add_mul_div", placer=placer, unroll=1).slots, key=lambda s: s.time)
         if "b[i]" in slot.label and slot.bank is not None
     )
     assert (store[0], store[1]) == (load[0], 1 - load[1])

@@ -1,0 +1,33 @@
+"""Times programs on a kernel's typical call, by simulating it on data that is made up from a fixed seed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from asm.program import Program
+from asm.simulator import Simulator
+from lang.diagnostics import Diagnostic
+from lang.random_inputs import seeded_case, seeded_scalars
+from lang.sizes import shape_of
+
+# A longer call spends its time in the loops' kernels, where the tuner's estimates are good.
+MOST_ELEMENTS = 20_000
+MOST_CYCLES = 100_000
+
+
+def typical_cycles(program: Program, typical: Sequence[tuple[str, int]]) -> float:
+    """Return the cycles of the call, or infinity if it is long or cannot be made up."""
+    signature, settings = program.signature, {name: str(value) for name, value in typical}
+    cycles = []
+    try:
+        scalars = seeded_scalars(signature, settings, 0)
+        if sum(math.prod(shape_of(parameter, scalars)) for parameter in signature.parameters) > MOST_ELEMENTS:
+            return math.inf
+        simulator = Simulator(program)
+        seeded_case(
+            signature, settings, 0, lambda case: cycles.append(simulator.run(case, MOST_CYCLES).cycles)
+        )
+    except Diagnostic:
+        return math.inf
+    return cycles[0]
