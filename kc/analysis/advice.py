@@ -6,18 +6,20 @@ and the first that helps is the last to be tried. Changes to the source and its 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from attrs import evolve, field, frozen
 
+from backend import mir
 from backend.options import Options, Progress, quiet
 from backend.result import LoopReport
 from isa.load import load_machine
+from kc.analysis.assumptions import Assumption, assume_apart, assume_sizes, with_assumptions
 from kc.analysis.call import Call, typical_call
-from kc.analysis.loops import binding_recurrence
+from kc.analysis.loops import assumed_dependence, binding_recurrence
 from kc.analysis.profile import Kind, Part
 from kc.build import Build, build
 from lang import typed
@@ -30,6 +32,7 @@ MOST_TRIALS = {"low": 0, "normal": 2, "high": None}  # by effort
 LEAST_GAIN = 0.03  # of the call's cycles, for a change to be worth the user's while
 # The share of the call that must go elsewhere than to the main loops' kernels before sizes are suspected.
 LEAST_OVERHEAD = 0.15
+QUICK_OPERATIONS = 64  # selected code of this size takes about a second to compile again
 
 
 @frozen
@@ -87,8 +90,10 @@ def _changes(built: Build, call: Call) -> Iterator[_Change]:
     if hottest is None:
         return
     kernel, options = built.kernel, built.compilation.options
-    if options.effort == "high" or _overhead(call) >= LEAST_OVERHEAD:
-        yield from _changes_to_sizes(built, call)
+    if array := assumed_dependence(hottest):
+        yield from _changes_to_distances(built, call, hottest, array)
+    if options.effort == "high" or (_suspects_sizes(call) and _may_retry_sizes(built, call)):
+        yield from _changes_to_sizes(built, call, hottest)
     if binding_recurrence(hottest):
         if not options.fast_math and _carries_floats(built, hottest):
             words = "--fast-math, which lets f32 sums be reordered"
@@ -99,26 +104,57 @@ def _changes(built: Build, call: Call) -> Iterator[_Change]:
         yield from _changes_to_tools(built, hottest)
 
 
-def _overhead(call: Call) -> float:
-    """Return the share of the call that better knowledge of its sizes might save."""
+def _suspects_sizes(call: Call) -> bool:
+    """Return whether knowing the sizes might save much of the call.
+
+    The ends of a loop that is entered once weigh little in a long call, so they count only at given sizes.
+    """
+    if call.made_up and call.profile.loops[0].entries <= 1:
+        return False
     steady = 0
     for row in call.profile.loops:
         if row.kind is Kind.INNER:
             steady += row.cycles[Part.KERNEL]
-    return 1 - steady / call.cycles
+    return call.cycles - steady >= LEAST_OVERHEAD * call.cycles
 
 
-def _changes_to_sizes(built: Build, call: Call) -> Iterator[_Change]:
+def _may_retry_sizes(built: Build, call: Call) -> bool:
+    """Return whether another compilation is quick, or is for sizes that the user gave and it has not seen."""
+    compilation = built.compilation
+    is_quick = sum(1 for _ in mir.operations(compilation.code.body)) <= QUICK_OPERATIONS
+    return is_quick or not set(call.given).issubset(dict(compilation.options.typical))
+
+
+def _changes_to_distances(built: Build, call: Call, hottest: LoopReport, array: str) -> Iterator[_Change]:
+    """Yield a promise for each parameter that may be the distance of a dependence which is only assumed."""
+    for assumption in assume_apart(built.compilation.optimised, hottest, array):
+        value = int(call.scalars[assumption.name])
+        if assumption.name in call.given:  # the user's own call must keep the promise
+            assumption = evolve(assumption, least=min(value, assumption.least))
+        moved = {assumption.name: assumption.least} if value < assumption.least else {}
+        if assumption.least > 1:
+            yield evolve(_promise(built, [assumption]), scalars=moved)
+
+
+def _promise(built: Build, assumptions: Sequence[Assumption]) -> _Change:
+    words = f"start the kernel with `assume({' && '.join(map(str, assumptions))})`, if every call keeps that"
+    return _Change(words, with_assumptions(built.kernel, assumptions), built.compilation.options)
+
+
+def _changes_to_sizes(built: Build, call: Call, hottest: LoopReport) -> Iterator[_Change]:
     options = built.compilation.options
     typical = dict(options.typical)
     given = {}
     for parameter in sizing_scalars(built.kernel.signature):
         value = int(call.scalars[parameter.name])
-        if parameter.name not in call.made_up and typical.get(parameter.name) != value:
+        if parameter.name in call.given and typical.get(parameter.name) != value:
             given[parameter.name] = value
     if given and options.unroll is None:
         words = " ".join(f"--typical {name}={value}" for name, value in given.items())
         yield _Change(words, built.kernel, evolve(options, typical=tuple((typical | given).items())))
+    assumptions = assume_sizes(built.compilation.optimised, hottest, call.scalars)
+    if assumptions and not built.kernel.signature.promises:  # the author has said what can be promised
+        yield _promise(built, assumptions)
 
 
 def _changes_to_tools(built: Build, hottest: LoopReport) -> Iterator[_Change]:

@@ -36,7 +36,8 @@ class Call:
     profile: Profile
     bound: CallBound
     measured: Measurement | None  # None if the figures are estimates
-    made_up: tuple[str, ...] = ()  # the scalars that size arrays, and to which the user gave no value
+    given: tuple[str, ...] = ()  # the scalars to which `--set` or `--typical` gave a value
+    made_up: tuple[str, ...] = ()  # the others that size arrays
 
     @property
     def cycles(self) -> int:
@@ -62,7 +63,7 @@ def typical_call(built: Build, settings: Mapping[str, str], must_simulate: bool 
     else:
         call = _quick_call(built, settings)
     sizes = [parameter.name for parameter in sizing_scalars(built.kernel.signature)]
-    return evolve(call, made_up=tuple(name for name in sizes if name not in settings))
+    return evolve(call, given=tuple(settings), made_up=tuple(name for name in sizes if name not in settings))
 
 
 def _quick_call(built: Build, settings: Mapping[str, str]) -> Call:

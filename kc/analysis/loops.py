@@ -23,6 +23,12 @@ def binding_recurrence(result: LoopReport) -> Recurrence | None:
     return result.bounds.cycle if result.bounds.rec_mii > result.bounds.res_mii else None
 
 
+def assumed_dependence(result: LoopReport) -> str | None:
+    """Return the array whose accesses could not be shown to be apart, if the II rests on that."""
+    cycle = binding_recurrence(result)
+    return next((edge.label for edge in cycle.edges if not edge.proven), None) if cycle else None
+
+
 def rate(result: LoopReport) -> Fraction:
     """Return the cycles for each iteration of the loop as it was written."""
     if result.formula:

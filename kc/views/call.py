@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from backend.result import LoopReport
 from kc.analysis.call import Call
 from kc.analysis.call_bound import CallBound
-from kc.analysis.loops import binding_recurrence, lower_bound
+from kc.analysis.loops import assumed_dependence, lower_bound
 from kc.analysis.profile import Kind, LoopProfile, Part, Profile, total_cycles
 from kc.views.results import format_scalars
 from kc.views.text import FAINT, Lines, count, decimal, fact, facts, percent
@@ -112,9 +112,7 @@ def _most(profile: Profile, *parts: Part) -> LoopProfile:
 
 def _pace(report: LoopReport) -> str:
     """Return why a loop's II is what it is."""
-    cycle = binding_recurrence(report)
-    if cycle and not all(edge.proven for edge in cycle.edges):
-        array = next(edge.label for edge in cycle.edges if not edge.proven)
+    if array := assumed_dependence(report):
         return f"whose II of {report.ii} rests on a dependence through `{array}` that is only assumed"
     if not report.pipelined:
         return f"which is not pipelined, and takes {count(report.ii, 'cycle')} a pass"

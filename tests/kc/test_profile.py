@@ -210,3 +210,22 @@ def test_the_listing_is_brief_and_puts_the_hottest_loop_first():
     assert re.findall(r"━━ Loop at line (\d)", kernel.listing) == ["5"]
     assert re.findall(r"━━ Loop at line (\d)", kernel.full_listing)[0] == "5"
     assert kernel.full_listing.count("━━ Loop at") == len(kernel.report["loops"]) // 2
+
+
+def test_advice_names_the_promise_that_frees_an_assumed_dependence(cli, tmp_path):
+    path = tmp_path / "k.k"
+    path.write_text(
+        "kernel k(n: i32, d: i32, inout a: i32[2 * n]) { for i in 0..n { a[i + d] = a[i] * a[i] } }"
+    )
+    status, out, _ = cli("compile", path, "--target", "vliw4", "--set", "n=100", "--set", "d=20")
+    assert status == 0 and "only assumed" in " ".join(out.split())
+    assert "start the kernel with `assume(d >= 16)`" in " ".join(out.split())
+
+
+def test_advice_offers_the_sizes_that_the_user_gave(cli):
+    path = Path(__file__).parents[2] / "samples/frames/fir_state.k"
+    _, out, _ = cli("compile", path, "--target", "sc140", "--set", "n=40", "--set", "taps=16")
+    before, after = re.search(
+        r"--typical n=40 --typical taps=16: .* takes (\d+) cycles instead of (\d+)", " ".join(out.split())
+    ).groups()[::-1]
+    assert int(after) < int(before)
