@@ -7,15 +7,16 @@ run through the program. Code that a branch may skip is taken to run.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from asm.counters import Counters
+from asm.program import Bundle
 from backend import mir
 from backend.cost_model import selected_trip_counts
 from backend.cycles.stopwatch import Stopwatch
 from backend.driver import Compilation
 from backend.result import Phase, Section
-from isa.meaning import VectorOp
+from isa.meaning import Branch, Halt, VectorOp
 from lang.middle.analysis.trip_counts import ASSUMED, TypicalSizes
 from lang.types import Number
 
@@ -32,7 +33,28 @@ def estimate_runs(compilation: Compilation, scalars: Mapping[str, Number]) -> li
         if marks and len(marks) == len(bundle.operations):
             sections = marks
         found.append(round(max((runs[section] for section in sections), default=1)))
+    innermost = {report.loop.info for report in compilation.generated.loops}
+    bundles = compilation.generated.program.bundles
+    for path in _paths_out_of_line(bundles):
+        marked = ((bundles[at].section, found[at]) for at in path)
+        loops = [
+            times for section, times in marked if isinstance(section, Section) and section.loop in innermost
+        ]
+        if loops and not any(loops):  # it is there only for the sake of those loops
+            found[path.start : path.stop] = [0] * len(path)
     return found
+
+
+def _paths_out_of_line(bundles: Sequence[Bundle]) -> Iterator[range]:
+    """Yield each stretch of code after the program's first halt, up to a jump or another halt."""
+    start = None
+    for address, bundle in enumerate(bundles):
+        halts = any(isinstance(effect, Halt) for effect in bundle.effects)
+        jumps = any(isinstance(effect, Branch) and effect.guard is None for effect in bundle.effects)
+        if start is not None and (halts or jumps):
+            yield range(start, address + 1)
+        if halts or (jumps and start is not None):
+            start = address + 1
 
 
 def estimate_counters(compilation: Compilation, runs: list[int]) -> Counters:

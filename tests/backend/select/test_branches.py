@@ -36,7 +36,7 @@ BODIES = {
         2,
     ),
     "computed first": ("let q = y[i] / x[i] + 1\nlet old = y[i]\ny[i] = 5\nif old > d { total ^= q }", 1),
-    "subscript": ("if x[i] > 0 { y[(i * 7) % (x[i] & 0xFFFF | 1) % n] = i }", 1),
+    "subscript": ("if x[i] > 0 { y[min((i * 7) % (x[i] & 0xFFFF | 1), n - 1)] = i }", 1),
     "loop": ("var s = 0\nfor j in 0..9 { s = s * 3 + x[i] ^ j }\nif y[i] > 0 { total += s }", 1),
     "before a break": ("if x[i] > 4 { total += y[i] / x[i] }\nif y[i] == 7 { break }", 1),
     "also used outside": ("let q = y[i] / x[i]\ntotal += q\nif x[i] > 0 { y[i] = q }", 0),
