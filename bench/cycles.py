@@ -54,7 +54,8 @@ def report(paths: list[Path], target: str) -> None:
                 [(cycles(kernel, c, LARGE) - cycles(kernel, c, SMALL)) / (LARGE - SMALL) for c in levels]
             )
             best = levels[-1].generated
-            loop = next(loop for loop in best.loops if not loop.loop.info.is_remainder)
+            # Any form for short calls comes before the one for long calls.
+            loop = next(loop for loop in reversed(best.loops) if not loop.loop.info.is_remainder)
             bound = loop.bounds.mii / loop.loop.info.unrolled
             yield path.stem, *rates[-1], bound, len(best.program.bundles)
         yield "geometric mean", *map(statistics.geometric_mean, zip(*rates, strict=True)), "", ""
