@@ -13,7 +13,7 @@ from lang.sizes import shape_of
 
 # A longer call spends its time in the loops' kernels, where the tuner's estimates are good.
 MOST_ELEMENTS = 20_000
-MOST_CYCLES = 100_000
+MOST_CYCLES = 250_000
 
 
 def typical_cycles(program: Program, typical: Sequence[tuple[str, int]]) -> float:
