@@ -23,7 +23,8 @@ from kc.views.summary import render_overview
 from kc.views.terminal import plain
 from lang.check import check
 from lang.diagnostics import Diagnostic
-from lang.files import read_source, source_of
+from lang.files import source_of
+from lang.front_ends import load_kernel
 from lang.inputs import checked_inputs
 from lang.outputs import output_shapes
 from lang.signature import Element
@@ -174,12 +175,11 @@ def compile(
     options = Options(**{name: _python_value(value) for name, value in keywords.items()})
     check_options(options)
     source, target, kernel = _python_value(source), _python_value(target), _python_value(kernel)
-    if isinstance(source, str) and ("{" in source or "\n" in source):
-        text = source_of("<source>", source)
-    else:
-        text = read_source(os.fspath(source))
     constants = {str(name): str(_python_value(value)) for name, value in (defines or {}).items()}
-    checked = check(text, constants, kernel)
+    if isinstance(source, str) and ("{" in source or "\n" in source):
+        checked = check(source_of("<source>", source), constants, kernel)
+    else:
+        checked = load_kernel(os.fspath(source), constants, kernel)
     return CompiledKernel(build(checked, load_machine(os.fspath(target)), options), bool(profile))
 
 

@@ -108,8 +108,8 @@ def add_flags(parser: ArgumentParser, *names: str) -> None:
         group.add_argument(flag, dest=name, default=getattr(Options(), name), **details)
 
 
-def add_compilation_flags(parser: ArgumentParser) -> None:
-    """Add `--kernel`, `-D` and a flag for every field of `Options`."""
+def add_source_flags(parser: ArgumentParser) -> None:
+    """Add `--kernel` and `-D`."""
     parser.add_argument("--kernel", metavar="NAME", help="the kernel to take from a file that has several")
     parser.add_argument(
         "-D",
@@ -120,6 +120,11 @@ def add_compilation_flags(parser: ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="override a constant",
     )
+
+
+def add_compilation_flags(parser: ArgumentParser) -> None:
+    """Add `--kernel`, `-D` and a flag for every field of `Options`."""
+    add_source_flags(parser)
     add_flags(parser, *_FLAGS)
 
 

@@ -25,6 +25,7 @@ COMMANDS = {
     "schedule": "modulo-schedule a bare dependence graph",
     "graph": "draw a kernel's dependence or load/store graph, or a target's architecture",
     "explore": "sweep kernels over variations of a target",
+    "import": "write a C function or a model as kernel source",
     "export": "write the files that a real machine's own tools take",
     "targets": "list the built-in targets",
     "isa": "start, test and document ISA files",

@@ -26,9 +26,8 @@ from kc.commands.common.graph_files import add_opcode_flag, print_remarks
 from kc.views.comparison import render_comparison
 from kc.views.progress import progress
 from kc.views.terminal import show
-from lang.check import check
 from lang.diagnostics import Diagnostic
-from lang.files import read_source
+from lang.front_ends import format_of, load_kernel
 
 FORMAT = 1
 METHODS = {"scheduler": ("ims", "sms", "slack", "exact", "auto"), "placer": ("naive", "auto", "exhaustive")}
@@ -48,7 +47,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     for file in args.files:
-        if args.target is None and file.lower().endswith(".k"):
+        if args.target is None and (file.lower().endswith(".k") or format_of(file)):
             raise UsageError(f"{file} is a kernel, so --target is needed")
         if args.target is not None and file.lower().endswith((".dot", ".gv")):
             raise UsageError(f"{file} is a graph, which names its own units: leave out --target")
@@ -89,7 +88,7 @@ def _graphs(args: Namespace, variants: dict[str, Options], tell: Progress) -> It
 def _kernels(
     args: Namespace, machine: Machine, variants: dict[str, Options], tell: Progress
 ) -> Iterator[ComparisonRow]:
-    kernels = [check(read_source(file), flags.defines_from(args), args.kernel) for file in args.files]
+    kernels = [load_kernel(file, flags.defines_from(args), args.kernel) for file in args.files]
     signatures = [kernel.signature for kernel in kernels]
     settings = flags.settings_for(signatures, args)
     shares = flags.options_for(signatures, variants["auto"])

@@ -14,6 +14,8 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing
 from pathlib import Path
 
+from attrs import evolve
+
 from kc import flags
 from kc.commands.common.outputs import check_outputs
 from kc.explore.jobs import Cache, Job, JobResult
@@ -23,9 +25,9 @@ from kc.explore.workers import run_locally, run_on_cluster
 from kc.views import sweep
 from kc.views.progress import progress
 from kc.views.terminal import show
-from lang.check import check
 from lang.diagnostics import Diagnostic
-from lang.files import read_source, write_together
+from lang.files import write_together
+from lang.front_ends import check_unit, read_unit
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -81,21 +83,19 @@ def run(args: Namespace) -> int:
 def _points(space: list[Design], files: list[str], args: Namespace) -> list[Job | str]:
     """Return, for each design and kernel, the job or the reason that there is none."""
     defines = flags.defines_from(args)
-    sources = [read_source(file) for file in files]
-    kernels = [check(source, defines, args.kernel) for source in sources]
+    units = [read_unit(file, defines, args.kernel) for file in files]
+    kernels = [check_unit(unit) for unit in units]
     check_outputs([path for kernel in kernels for path in kernel.files], args.csv, args.plot)
     signatures = [kernel.signature for kernel in kernels]
     settings = flags.settings_for(signatures, args)
     each_options = flags.options_for(signatures, flags.options_from(args))
     points: list[Job | str] = []
     for design in space:
-        for source, kernel, values, options in zip(sources, kernels, settings, each_options, strict=True):
+        for unit, kernel, values, options in zip(units, kernels, settings, each_options, strict=True):
             if isinstance(design.machine, Diagnostic):
                 points.append(design.machine.message)
             else:
-                points.append(
-                    Job(source, args.kernel, defines, values, design.machine, options, kernel.files)
-                )
+                points.append(Job(evolve(unit, files=kernel.files), values, design.machine, options))
     return points
 
 

@@ -10,12 +10,10 @@ from asm.printer import format_program
 from isa.model import ExportFormat
 from kc.build import Build
 from kc.commands.common import compiling
-from kc.commands.common.outputs import check_outputs
+from kc.commands.common.outputs import write_folder
 from kc.export.c_source import c_files
 from kc.export.cgra import cgra_files
 from kc.export.gnu import gnu_assembly
-from lang.diagnostics import Diagnostic
-from lang.files import write_together
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -26,14 +24,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
-    files = {str(Path(args.output, name)): content for name, content in _files(built, args).items()}
-    check_outputs([args.file, *built.kernel.files, args.target, args.input], *files)
-    try:
-        Path(args.output).mkdir(parents=True, exist_ok=True)
-    except OSError as problem:
-        raise Diagnostic(f"cannot make the folder {args.output}: {problem.strerror}") from None
-    write_together(files)
-    print("\n".join(files))
+    inputs = [args.file, *built.kernel.files, args.target, args.input]
+    write_folder(args.output, _files(built, args), inputs)
     return 0
 
 

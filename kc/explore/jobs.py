@@ -7,38 +7,37 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import asdict, field, frozen
+from attrs import asdict, frozen
 
 from backend.options import Options
 from isa.model import Machine
 from kc.build import build
 from kc.explore.identity import library_versions, source_digest
-from lang.check import check
-from lang.diagnostics import Diagnostic, Source
-from lang.files import NamedFile, read_bytes, write_whole
+from lang.diagnostics import Diagnostic
+from lang.files import read_bytes, write_whole
+from lang.front_ends import check_unit, format_of
+from lang.translation import Unit
 
 
 @frozen
 class Job:
     """One kernel to compile and simulate on one machine."""
 
-    source: Source
-    kernel: str | None
-    defines: dict[str, str]
+    unit: Unit  # with every file that it names
     settings: dict[str, str]  # of the kernel's scalar parameters
     machine: Machine
     options: Options
-    files: Mapping[str, NamedFile] = field(factory=dict)  # what the kernel imports and reads tables from
 
     @property
     def key(self) -> str:
         """Return a hash of everything on which the figures depend."""
-        inputs = [self.source.text, self.kernel, self.defines, self.settings, asdict(self.options)]
-        inputs += [hashlib.sha256(file.data).hexdigest() for file in self.files.values()]
+        unit = self.unit
+        contents = [unit.data, *(file.data for file in unit.files.values())]
+        inputs = [format_of(unit.path), unit.kernel, unit.defines, self.settings, asdict(self.options)]
+        inputs += [hashlib.sha256(data).hexdigest() for data in contents]
         compiler = [source_digest(), library_versions()]
         return hashlib.sha256(json.dumps([compiler, self.machine.fingerprint, *inputs]).encode()).hexdigest()
 
@@ -58,8 +57,7 @@ JobResult = Figures | str  # or why there are none
 def evaluate(job: Job) -> JobResult:
     """Compile, simulate and check a job, and return its figures or why it failed."""
     try:
-        checked = check(job.source, job.defines, job.kernel, job.files)
-        built = build(checked, job.machine, job.options)
+        built = build(check_unit(job.unit), job.machine, job.options)
         outcome = built.run_checked(built.random_inputs(job.settings))
     except Diagnostic as problem:
         return problem.message

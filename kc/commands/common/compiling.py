@@ -12,8 +12,7 @@ from kc.commands import UsageError
 from kc.views.progress import progress
 from kc.views.stages import Stage, dump
 from lang import typed
-from lang.check import check
-from lang.files import read_source
+from lang.front_ends import load_kernel
 
 if TYPE_CHECKING:
     from lang.inputs import Case
@@ -21,7 +20,9 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser, *, needs_target: bool = True, needs_file: bool = True) -> None:
     """Add the kernel file, the target, `--emit` and the compilation flags."""
-    parser.add_argument("file", nargs=None if needs_file else "?", metavar="FILE", help="a kernel file")
+    parser.add_argument(
+        "file", nargs=None if needs_file else "?", metavar="FILE", help="a .k, .c or .tflite file"
+    )
     flags.add_target(parser, required=needs_target)
     parser.add_argument(
         "--emit", choices=get_args(Stage), help="show the kernel at this stage of compilation"
@@ -49,7 +50,7 @@ def cases_from(args: Namespace, kernel: typed.Kernel, built: Build | None = None
 
 def kernel_from(args: Namespace) -> typed.Kernel:
     """Read and check the kernel that the arguments name."""
-    return check(read_source(args.file), flags.defines_from(args), args.kernel)
+    return load_kernel(args.file, flags.defines_from(args), args.kernel)
 
 
 def build_from(args: Namespace, kernel: typed.Kernel, emit_to: TextIO) -> Build:

@@ -1,11 +1,14 @@
-"""Checks the paths that a command is to write, before any work is done."""
+"""Checks the paths that a command is to write, and writes a folder of files."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from kc.commands import UsageError
+from lang.diagnostics import Diagnostic
+from lang.files import write_together
 
 
 def check_outputs(inputs: Sequence[str | None], *outputs: str | None) -> None:
@@ -20,3 +23,15 @@ def check_outputs(inputs: Sequence[str | None], *outputs: str | None) -> None:
             if real in taken:
                 raise UsageError(f"the output {path} {taken[real]}")
             taken[real] = "is named twice"
+
+
+def write_folder(folder: str, contents: Mapping[str, str | bytes], inputs: Sequence[str | None]) -> None:
+    """Write files by name into a folder, which is made if need be, and print their paths."""
+    files = {str(Path(folder, name)): content for name, content in contents.items()}
+    check_outputs(inputs, *files)
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as problem:
+        raise Diagnostic(f"cannot make the folder {folder}: {problem.strerror}") from None
+    write_together(files)
+    print("\n".join(files))
