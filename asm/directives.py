@@ -33,7 +33,7 @@ from lang.types import Number
 
 _FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)", re.IGNORECASE)
 _FINGERPRINT = re.compile("[0-9a-f]{16}")
-_AT_MOST_ONCE = ("format", "target", "kernel", "cores", "result")
+_AT_MOST_ONCE = ("format", "target", "kernel", "cores", "result", "aligned", "overread")
 _SCALAR_TYPES = tuple(element for element in Element if element.is_scalar)
 _PARAMETER_ROLES = (Role.OUT, Role.INOUT, Role.SCRATCH)
 
@@ -106,6 +106,8 @@ class DirectiveReader:
             "target": self._target,
             "kernel": self._kernel,
             "assume": self._assume,
+            "aligned": self._aligned,
+            "overread": lambda _line: None,
             "cores": self._cores,
             "result": self._result,
             "const": self._const,
@@ -146,6 +148,7 @@ class DirectiveReader:
             independent=tuple(self.independent),
             result_span=self.result_span,
             result_high=self.result_high,
+            overreads="overread" in self.seen,
         )
 
     def _format(self, line: LineScanner) -> None:
@@ -202,6 +205,14 @@ class DirectiveReader:
                 raise Diagnostic(f"`.kernel` has no scalar `{name}`", span, suggestion(name, scalars))
         promises = (*self.signature.promises, Promise(condition, origin, span))
         self.signature = evolve(self.signature, promises=promises)
+
+    def _aligned(self, line: LineScanner) -> None:
+        if "kernel" not in self.seen:
+            raise Diagnostic("`.aligned` must follow `.kernel`", line.span(0, 2))
+        alignment = line.integer(self.symbols)
+        if not 0 < alignment <= self.machine.alignment or alignment.bit_count() != 1:
+            raise Diagnostic(f"an alignment is a power of two, up to {self.machine.alignment}", line.span(2))
+        self.signature = evolve(self.signature, alignment=alignment)
 
     def _parameter(self, line: LineScanner) -> Parameter:
         start = line.at

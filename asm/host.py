@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from asm.program import (
-    ARRAY_ALIGNMENT,
     GAP,
     AddressOf,
     ColumnRegister,
@@ -21,7 +20,7 @@ from asm.program import (
     Storage,
     Word,
 )
-from isa.model import WORD_BYTES, Register, fits_word
+from isa.model import ARRAY_ALIGNMENT, WORD_BYTES, Register, fits_word
 from lang.diagnostics import Diagnostic, Note, Span, suggestion
 from lang.middle.opcodes import float_bits, wrap
 from lang.signature import Element, Part, Role
@@ -74,14 +73,15 @@ def memory_map(program: Program, scalars: Mapping[str, Any]) -> MemoryMap:
     ends = _bank_ends(program, [*words, *arrays.values()])
     movable = [array for array in program.arrays if array.address is None]
     for array in sorted(movable, key=lambda array: -len(array.banks)):  # so that copies leave no holes
-        arrays[array.name] = _array_region(
-            program, array, _next_array_address(max(ends[n] for n in array.banks)), scalars
-        )
+        address = _next_array_address(program, max(ends[n] for n in array.banks))
+        alignment = program.machine.alignment_of(array.role, array.element, program.signature)
+        if alignment < program.machine.alignment:  # it gets no more than it was promised
+            address += alignment * (2 * len(arrays) + 1) % program.machine.alignment
+        arrays[array.name] = _array_region(program, array, address, scalars)
         for bank in array.banks:
             ends[bank] = arrays[array.name].end
-    stack = MappedRegion(
-        "the stack", _next_array_address(ends[0]), STACK_BYTES + STACK_ARGUMENT_BYTES, (0,), UNDEFINED
-    )
+    start = _next_array_address(program, ends[0]) + ARRAY_ALIGNMENT % program.machine.alignment
+    stack = MappedRegion("the stack", start, STACK_BYTES + STACK_ARGUMENT_BYTES, (0,), UNDEFINED)
     return MemoryMap(arrays, words, stack if program.machine.convention.stack else None)
 
 
@@ -186,9 +186,10 @@ def _check_result(program: Program) -> None:
         raise Diagnostic("the two words of the result are in the same place", span)
 
 
-def _next_array_address(address: int) -> int:
-    """Return the first aligned address that leaves a gap after `address`."""
-    return -(-(address + GAP) // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
+def _next_array_address(program: Program, address: int) -> int:
+    """Return the first aligned address that leaves a gap of a whole aligned block after `address`."""
+    alignment = program.machine.alignment
+    return -(-(address + max(GAP, alignment)) // alignment) * alignment
 
 
 def _bank_ends(program: Program, regions: list[MappedRegion]) -> list[int]:

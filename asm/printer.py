@@ -123,6 +123,10 @@ def format_directives(program: Program, output: str | None = None) -> Iterator[s
     for promise in program.signature.promises:
         origin = f", {json.dumps(promise.origin)}" if promise.origin else ""
         yield f".assume {json.dumps(promise.condition)}{origin}"
+    if program.signature.alignment is not None:
+        yield f".aligned {program.signature.alignment}"
+    if program.overreads:
+        yield ".overread"
     if program.cores > 1:
         yield f".cores {program.cores}"
     for array in program.arrays:

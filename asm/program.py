@@ -21,7 +21,6 @@ from lang.sizes import shape_of
 from lang.types import Number
 
 FORMAT = 1  # of assembly text
-ARRAY_ALIGNMENT = 8
 GAP = 8  # unmapped bytes to leave after each array, so that an access past its end is caught
 
 
@@ -202,6 +201,7 @@ class Program:
     independent: tuple[tuple[Register, ...], ...] = ()  # the author's word that such pointers never meet
     result_span: Span | None = field(default=None, eq=False, repr=False)
     result_high: Location | None = None  # the high word of an `i64`, whose low word is in `result`
+    overreads: bool = False  # a load may take any aligned block that holds a byte of an array
 
     @property
     def result_words(self) -> tuple[Location, ...]:

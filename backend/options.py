@@ -36,6 +36,8 @@ class Options:
     seed: int = 0
     typical: tuple[tuple[str, int], ...] = ()  # the usual values of scalar parameters, by name
     optimize: Optimize = "speed"
+    align: int | None = None  # the bytes of alignment that array parameters have, unless the machine's own
+    vectorise: bool = True
 
     @property
     def rewrites(self) -> bool:

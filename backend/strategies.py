@@ -40,6 +40,8 @@ def compile_kernel(
     if options.cores > machine.cores:
         raise Diagnostic(f"--cores is {options.cores}, but `{machine.name}` has only {machine.cores}")
     check_typical(checked.signature, options.typical)
+    if options.align is not None and options.align < machine.alignment:
+        checked = evolve(checked, signature=evolve(checked.signature, alignment=options.align))
     lowered = evolve(_lower_with_largest_tiles(checked, machine, options), typical=options.typical)
     if options.objective == "energy":
         result = _least_energy(lowered, machine, options, progress)

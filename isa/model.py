@@ -19,10 +19,11 @@ from attrs import field, frozen
 
 from isa.meaning import Branch, Effect, Extent, Halt, Load, SetCount, SkipLoop, Store, VectorOp
 from lang.diagnostics import Span
-from lang.signature import Element
+from lang.signature import Element, Role, Signature
 
 WORD_BITS = 32  # of an address, a scalar argument, and every register that is not a predicate
 WORD_BYTES = WORD_BITS // 8
+ARRAY_ALIGNMENT = 8  # in bytes, on a machine with no longer register
 
 PE = tuple[int, int]  # row, column
 SLOT = re.compile(r"\{(\w+)\}")  # an operand in a syntax template
@@ -477,6 +478,17 @@ class Machine:
         for instruction in self.instructions:
             advances += (operand.advance for operand in instruction.operands)
         return max(advances)
+
+    @cached_property
+    def alignment(self) -> int:
+        """Return the bytes to which arrays are aligned, unless a signature says less of its parameters."""
+        return max([ARRAY_ALIGNMENT, *(file.bits // 8 for file in self.registers.values())])
+
+    def alignment_of(self, role: Role, element: Element, signature: Signature) -> int:
+        """Return the bytes to which one array is sure to be aligned."""
+        if role in (Role.TABLE, Role.LOCAL) or signature.alignment is None:
+            return self.alignment
+        return max(signature.alignment, self.memory.stride(element))
 
     def least_latency(self, instruction: Instruction) -> int:
         """Return the latency into the operand with the most advance, for estimates that know no reader."""

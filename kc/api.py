@@ -147,6 +147,8 @@ def compile(
     seed: int = 0,
     typical: Mapping[str, int] | None = None,
     optimize: Optimize = "speed",
+    align: int | None = None,
+    vectorise: bool = True,
     profile: bool = False,
 ) -> CompiledKernel:
     """Compile a kernel for a built-in target or an ISA file.
@@ -171,6 +173,8 @@ def compile(
         "seed": seed,
         "typical": tuple((str(name), _python_value(value)) for name, value in (typical or {}).items()),
         "optimize": optimize,
+        "align": align,
+        "vectorise": vectorise,
     }
     options = Options(**{name: _python_value(value) for name, value in keywords.items()})
     check_options(options)

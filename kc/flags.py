@@ -38,6 +38,12 @@ def _parse_unroll(word: str) -> int | None:
     return None if word == "auto" else whole_number(1)(word)
 
 
+def _parse_alignment(word: str) -> int:
+    if whole_number(1)(word).bit_count() != 1:
+        raise ArgumentTypeError(f"expected a power of two, not `{word}`")
+    return int(word)
+
+
 def _parse_typical(word: str) -> tuple[str, int]:
     name, value = assignment(word)
     try:
@@ -83,6 +89,15 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "split": _switch_off("split", "do not split recurrences: each value keeps one register"),
     "expand": _switch_off("expand", "do not use modulo variable expansion"),
     "pipeline": _switch_off("pipeline", "finish each iteration before the next starts"),
+    "vectorise": _switch_off("vectorise", "do not put scalar loops into lanes"),
+    "align": (
+        "--align",
+        {
+            "type": _parse_alignment,
+            "metavar": "N",
+            "help": "the bytes of alignment to assume of arrays (default: 8, or the size of a vector)",
+        },
+    ),
     "cores": ("--cores", {"type": whole_number(1), "metavar": "N", "help": "divide loops among N cores"}),
     "fast_math": ("--fast-math", {"action": "store_true", "help": "allow f32 arithmetic to be reassociated"}),
     "effort": _one_of("effort", Effort, "how long to search"),

@@ -121,3 +121,5 @@ class Signature:
     parameters: tuple[Parameter, ...]
     returns: Element | None = None
     promises: tuple[Promise, ...] = ()
+    # The bytes of alignment of every array, beyond that of its elements. None is the machine's own.
+    alignment: int | None = None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from asm.program import ARRAY_ALIGNMENT, AddressOf, Scalar, Storage
+from asm.program import AddressOf, Scalar, Storage
 from backend.mir import Input, MachineFunction
+from isa.model import ARRAY_ALIGNMENT
 from lang.middle.ir import Array
 from lang.signature import Role
 

@@ -156,6 +156,11 @@ class _AddressLowering(Legaliser):
         self._constants = _ConstantsInRegisters(self)  # of the current block
 
     def lower(self, kernel: Kernel) -> AddressedKernel:
+        for array, address in kernel.addresses.items():
+            if array in self._static.fixed:
+                self.emit(Op(address, "copy", (Const(self._static.fixed[array]),), self.span))
+            else:
+                self._bases[array] = address
         lowered = eliminate_dead_code(self.rewrite(kernel))
         addresses = [*(variable.value for variable in self._pointers.values()), *self._bases.values()]
         classes = dict.fromkeys((*addresses, *self._running.values), self.instr_info.address_class)

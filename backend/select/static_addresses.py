@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from attrs import frozen
 
-from asm.program import ARRAY_ALIGNMENT, GAP
+from asm.program import GAP
 from backend.select.instr_info import InstrInfo
 from backend.select.patterns import AccessKind
 from lang.middle.ir import Array, Const
@@ -39,11 +39,11 @@ def assign_static_addresses(arrays: Iterable[Array], instr_info: InstrInfo) -> S
         if array.shape is not None:
             sizes[array] = math.prod(array.shape) * machine.memory.stride(array.element)
     fixed = {}
-    address = ARRAY_ALIGNMENT
+    address = machine.alignment
     for array in sorted(sizes, key=sizes.__getitem__):
         if address + sizes[array] <= limit:
             fixed[array] = address
-            address += math.ceil((sizes[array] + GAP) / ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
+            address += math.ceil((sizes[array] + GAP) / machine.alignment) * machine.alignment
     return StaticAddresses(fixed, address)
 
 

@@ -8,7 +8,6 @@ from itertools import chain
 
 from attrs import evolve, frozen
 
-from asm.program import ARRAY_ALIGNMENT
 from backend.select.instr_info import InstrInfo
 from backend.select.patterns import AccessKind
 from lang.diagnostics import Diagnostic, Note
@@ -97,11 +96,12 @@ def _widen_row(
 ) -> Iterator[WideAccess]:
     """Yield the wide accesses that can be formed from a row, the widest first, and take them out of it."""
     sample = next(iter(row.values()))
-    size = sample.kind.element.size
+    size, array = sample.kind.element.size, sample.array
+    of_array = instr_info.machine.alignment_of(array.role, array.element, affine.kernel.signature)
     kinds = [kind for kind in instr_info.accesses if kind.lanes > 1 and evolve(kind, lanes=1) == sample.kind]
     for kind in sorted(kinds, key=lambda kind: -kind.lanes):
         alignment = max(pattern.desc.instruction.alignment for pattern in instr_info.accesses[kind])
-        proven_alignment = min(ARRAY_ALIGNMENT, 1 << sample.position.symbolic.zeros(affine.ranges))
+        proven_alignment = min(of_array, 1 << sample.position.symbolic.zeros(affine.ranges))
         if alignment > proven_alignment:
             continue
         for first in sorted(row):

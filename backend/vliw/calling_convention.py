@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from asm.program import ARRAY_ALIGNMENT, GAP, AddressOf, Argument, Half, Location, Scalar, Storage, Word
+from asm.program import GAP, AddressOf, Argument, Half, Location, Scalar, Storage, Word
 from backend.codegen.storage import ArgumentValue, align, argument_value, array_storage, unused_name
 from backend.mir import MachineFunction, Operation, Temp
 from backend.select import InstrBuilder
@@ -218,11 +218,11 @@ class StackCall(HostCall):
         return {array.name: offset - self._depth for array, offset in self._locals.items()}
 
     def storage(self) -> Iterator[Storage]:
-        address = ARRAY_ALIGNMENT
+        address = self._machine.alignment
         for array in self._function.arrays:
             if array.role is Role.TABLE or (array.role is Role.LOCAL and array not in self._locals):
                 yield evolve(array_storage(self._function, array), address=address)
-                address += align(self._size_of(array) + GAP)
+                address += align(self._size_of(array) + GAP, self._machine.alignment)
             elif array not in self._locals:
                 yield array_storage(self._function, array)
 

@@ -41,4 +41,5 @@ def _files(built: Build, args: Namespace) -> dict[str, str]:
         assembly = gnu_assembly(built.program)
     else:
         assembly = format_program(built.program, str(Path(args.output, name)))
-    return {name: assembly, **c_files(built.kernel)}
+    alignment = built.program.signature.alignment or built.program.machine.alignment
+    return {name: assembly, **c_files(built.kernel, alignment)}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import textwrap
 
-from asm.program import ARRAY_ALIGNMENT
+from isa.model import ARRAY_ALIGNMENT
 from kc.export.c_names import escape_name, is_library_name, is_reserved, may_be_macro
 from kc.export.c_ranges import INT32
 from kc.export.c_runtime import runtime_definitions
@@ -38,22 +38,24 @@ _USES = {
 }
 
 
-def c_files(kernel: typed.Kernel) -> dict[str, str]:
-    """Return the text of the kernel's header and source, by file name."""
+def c_files(kernel: typed.Kernel, alignment: int = ARRAY_ALIGNMENT) -> dict[str, str]:
+    """Return the text of the kernel's header and source, by file name. Its arrays have this alignment."""
     name = kernel.function.name
     if is_reserved(name) or is_library_name(name):
         owner = "C or C++ reserves it" if is_reserved(name) else "the C or C++ library has that name"
         message = f"`{name}` cannot be the name of a C function: {owner}"
         raise Diagnostic(message, kernel.function.span, "rename the kernel")
     with deep_recursion():
-        return {f"{name}.h": _header(kernel), f"{name}.c": _source(kernel.function)}
+        return {f"{name}.h": _header(kernel, alignment), f"{name}.c": _source(kernel.function, alignment)}
 
 
-def _header(kernel: typed.Kernel) -> str:
+def _header(kernel: typed.Kernel, alignment: int) -> str:
     guard = f"KC_{kernel.function.name}_H"
     arrays = [_describe_array(parameter) for parameter in kernel.signature.parameters if parameter.sizes]
     promises = [f" *   {promise.condition}" for promise in kernel.signature.promises]
-    promise = f"Arrays are row-major, must not overlap, and must start on {ARRAY_ALIGNMENT}-byte boundaries."
+    promise = f"Arrays are row-major, must not overlap, and must start on {alignment}-byte boundaries."
+    if alignment == 1:
+        promise = "Arrays are row-major, and must not overlap."
     lines = [
         *("/* Written by kc. */", f"#ifndef {guard}", f"#define {guard}", "", "#include <stdint.h>", ""),
         *("#ifdef __cplusplus", 'extern "C" {', "#endif", ""),
@@ -70,7 +72,7 @@ def _describe_array(parameter: Parameter) -> str:
     return f" *   {parameter.name}{typed.bracketed(parameter.sizes)}: {use}".replace("*/", "* /")
 
 
-def _source(kernel: typed.Function) -> str:
+def _source(kernel: typed.Function, alignment: int) -> str:
     functions = _callees_first(kernel, {})
     constants: dict[typed.Array, None] = {}  # in order of first use
     for function in functions:
@@ -83,7 +85,7 @@ def _source(kernel: typed.Function) -> str:
     may_alias = any(map(_passes_an_array_twice, functions))
     for function in functions[:-1]:
         parts.append(_FunctionWriter(namer.names, may_alias).definition(function, is_kernel=False))
-    parts.append(_FunctionWriter(namer.names).definition(kernel, is_kernel=True))
+    parts.append(_FunctionWriter(namer.names, alignment=alignment).definition(kernel, is_kernel=True))
     runtime = "\n".join(runtime_definitions(parts))
     opening = f'/* Written by kc. */\n#include "{kernel.name}.h"'
     if any("float" in part for part in parts):
@@ -122,8 +124,9 @@ def _table(table: typed.Array, name: str) -> str:
 class _FunctionWriter(ExpressionWriter):
     """Writes one kernel or helper as a C function."""
 
-    def __init__(self, outer: dict[Entity, str], may_alias: bool = False) -> None:
+    def __init__(self, outer: dict[Entity, str], may_alias: bool = False, alignment: int = 1) -> None:
         super().__init__(outer)
+        self.alignment = alignment  # of array parameters
         self.may_alias = may_alias  # whether two array parameters can be the same memory
         self.result: Elements | None = None  # where a helper puts the vector or matrix that it returns
 
@@ -161,9 +164,9 @@ class _FunctionWriter(ExpressionWriter):
                 continue
             for size in array.sizes:
                 self.intervals.learn_size(size)
-            if is_kernel:
+            if self.alignment > 1:
                 name = self.names[array]
-                aligned = f"__builtin_assume_aligned({name}, {ARRAY_ALIGNMENT})"
+                aligned = f"__builtin_assume_aligned({name}, {self.alignment})"
                 self.write(f"{name} = ({_pointer(array)}){aligned};")
         self.statements(function.body)
         if function.result:

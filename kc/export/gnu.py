@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from attrs import evolve
 
 from asm.printer import format_bundle
-from asm.program import ARRAY_ALIGNMENT, Bundle, Program, Storage
+from asm.program import Bundle, Program, Storage
 from isa.model import Label
 from lang.middle.opcodes import float_bits
 from lang.signature import Role
@@ -34,7 +34,7 @@ def gnu_assembly(program: Program) -> str:
         lines += format_bundle(program.machine, _with_local_labels(bundle))
     lines.append(f'    .size {symbol},.-"{symbol}"')
     for array in own:
-        lines += _data(array)
+        lines += _data(array, program.machine.alignment)
     return "\n".join([*lines, '    .section .note.GNU-stack,"",@progbits', ""])
 
 
@@ -52,9 +52,9 @@ def _with_local_labels(bundle: Bundle) -> Bundle:
     return evolve(bundle, operations=tuple(operations), labels=tuple(map(_local_symbol, bundle.labels)))
 
 
-def _data(array: Storage) -> Iterator[str]:
+def _data(array: Storage, alignment: int) -> Iterator[str]:
     section = ".rodata" if array.role is Role.TABLE else ".bss"
-    yield from (f"    .section {section}", f"    .balign {ARRAY_ALIGNMENT}", f"{_local_symbol(array.name)}:")
+    yield from (f"    .section {section}", f"    .balign {alignment}", f"{_local_symbol(array.name)}:")
     if array.role is Role.LOCAL:
         yield f"    .space {array.entries * array.element.size}"
     numbers = [float_bits(entry) if isinstance(entry, float) else entry for entry in array.data]

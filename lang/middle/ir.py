@@ -12,7 +12,7 @@ of them iterates differently from run to run.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from attrs import evolve, field, frozen
 
@@ -273,6 +273,7 @@ class Kernel:
     core: Value | None = None  # where several cores run the body, the number of this one
     result_high: Operand | None = None  # once selection has split an `i64` result, whose low word is `result`
     typical: tuple[tuple[str, int], ...] = ()  # the usual values of scalars; they steer estimates only
+    addresses: Mapping[Array, Value] = field(factory=dict)  # of the arrays whose addresses the code reads
 
     @property
     def outputs(self) -> tuple[Operand, ...]:

@@ -21,7 +21,7 @@ class MalformedIR(Exception):
 def verify_ir(kernel: Kernel) -> Kernel:
     """Return the kernel itself if it is well formed, and otherwise raise `MalformedIR`."""
     verifier = _Verifier(kernel)
-    verifier.define(*kernel.scalars.values())
+    verifier.define(*kernel.scalars.values(), *kernel.addresses.values())
     if kernel.core is not None:
         verifier.define(kernel.core)
     verifier.check_body(kernel.body)

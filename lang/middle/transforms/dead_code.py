@@ -36,6 +36,8 @@ def eliminate_dead_code(kernel: Kernel) -> Kernel:
     """Return the kernel without whatever cannot affect its parameters or its result."""
     needs: _Needs = defaultdict(list)
     _record_needs(kernel.body, None, needs)
+    for array, address in kernel.addresses.items():
+        needs[address].append(array)
     parameters = [array for array in kernel.arrays if array.role not in (Role.LOCAL, Role.TABLE)]
     pending: list[_Item] = [None, *kernel.outputs, *parameters]
     live: set[_Item] = set()
@@ -45,7 +47,8 @@ def eliminate_dead_code(kernel: Kernel) -> Kernel:
             live.add(item)
             pending += needs.get(item, ())
     arrays = tuple(array for array in kernel.arrays if array in live)
-    return evolve(kernel, body=_sweep(kernel.body, live), arrays=arrays)
+    addresses = {array: address for array, address in kernel.addresses.items() if array in live}
+    return evolve(kernel, body=_sweep(kernel.body, live), arrays=arrays, addresses=addresses)
 
 
 def _record_needs(body: Body, parent: Loop | If | None, needs: _Needs) -> None:
