@@ -25,7 +25,7 @@ GAP = 8  # unmapped bytes to leave after each array, so that an access past its 
 
 
 class Hint:
-    """What a code generator tells the verifier or the profiler about its code. It is never printed."""
+    """What a code generator tells the verifier, the profiler or a view of its code. It is never printed."""
 
     __slots__ = ()
 
@@ -58,6 +58,7 @@ class Operation:
     origin: Origin = field(default=Origin.SELECTED, eq=False, repr=False)
     source: Span | None = field(default=None, eq=False, repr=False)  # what it was compiled from
     section: Hint | None = field(default=None, eq=False, repr=False)  # where that is not its bundle's
+    instance: Hint | None = field(default=None, eq=False, repr=False)  # its place in a loop's schedule
 
     def __getitem__(self, name: str) -> Value:
         for operand, value in zip(self.instruction.operands, self.values, strict=True):

@@ -57,6 +57,7 @@ class Access(Hint):
     sources: tuple[ir.Array, ...] = ()  # what a vector instruction reads; it always stores to `array`
     lasts: int = 0  # cycles until a vector instruction has finished
     is_barrier: bool = False
+    originals: tuple[ir.Load | ir.Store, ...] = ()  # in `MachineFunction.kernel`, by rising address
 
     @staticmethod
     def barrier() -> Access:
@@ -294,6 +295,7 @@ class MachineFunction:
     # Without guards, an access that is off goes to a one-word array. This maps each such slot to the array
     # that it stands in for, whose banks it must share.
     dummy_slots: Mapping[ir.Array, ir.Array] = field(factory=dict)
+    kernel: ir.Kernel | None = None  # as it was before addresses were lowered, for views to name elements by
 
 
 def counting(loop: Loop, operations: Sequence[Operation]) -> list[Operation]:

@@ -41,6 +41,20 @@ class Section(Hint):
 
 
 @frozen
+class Instance(Hint):
+    """Says which operation of an innermost loop an emitted instruction is, and which pass it works for.
+
+    A prolog counts `iteration` from the loop's first pass, which is 0. A kernel counts from the pass that its
+    first bundle starts, and an epilog back from the last pass, which is -1.
+    """
+
+    loop: LoopInfo
+    operation: int  # the `id` of a `ScheduledOp` in the loop's report
+    phase: Phase = Phase.BODY
+    iteration: int = 0
+
+
+@frozen
 class ScheduledOp:
     """One operation of one iteration, where the schedule put it."""
 
@@ -54,6 +68,8 @@ class ScheduledOp:
     sources: tuple[Position, ...] = ()  # the neighbours that it reads
     bank: int | None = None
     copy: bool = False  # added to route a value or to split a recurrence
+    id: int = 0  # by which its `Instance`s name it
+    operation: mir.Operation | None = None  # unless it is a node of a bare graph
 
 
 @frozen
@@ -84,6 +100,7 @@ class LoopReport:
     expansion: int = 1  # kernel copies made by modulo variable expansion
     unsplit: tuple[DependenceGraph, Bounds] | None = None  # before splitting, if that changed anything
     splits: tuple[Split, ...] = ()
+    carried: tuple[mir.Carried, ...] = ()  # the variables, as the operations of `slots` know them
     notes: tuple[str, ...] = ()
     stalls: int = 0  # cycles that each pass takes beyond its II, on a machine that stands still for some
     label: str | None = None  # of the first bundle that repeats

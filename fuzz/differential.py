@@ -17,6 +17,7 @@ from attrs import asdict, evolve, frozen
 from backend.options import Options
 from fuzz.cycles import miscount
 from fuzz.expressions import EDGES, WIDE_EDGES
+from fuzz.identities import misidentify
 from fuzz.kernels import random_kernel
 from fuzz.machines import Variant, has_floats, machine_of, random_machine
 from fuzz.profiles import misprofile
@@ -201,6 +202,7 @@ def _check_explanation(built: Build) -> None:
     compilation, call = built.compilation, typical_call(built, {})
     for result in compilation.generated.loops:
         assert result.ii >= result.bounds.lower_bound, "an II is below its lower bound"
+    assert (wrong := misidentify(compilation.generated)) is None, wrong
     for full in (False, True):
         listing = plain(render_listing(compilation, call, full=full, profile=True))
         assert max(map(len, listing.splitlines())) <= WIDTH, "the listing is too wide"

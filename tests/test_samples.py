@@ -8,6 +8,7 @@ from asm.binary import assemble, disassemble
 from asm.parser import parse_program
 from asm.printer import format_program
 from backend.options import Options
+from fuzz.identities import misidentify
 from fuzz.profiles import misprofile
 from isa.load import load_machine
 from kc.analysis.call import simulated_call
@@ -60,6 +61,7 @@ CASES = [
 def test_sample(name, target, flags):
     kernel = check(read_source(SAMPLES[name]))
     built = build(kernel, load_machine(target), Options(**flags))
+    assert misidentify(built.compilation.generated) is None
     for case in read_cases(SAMPLES[name].with_suffix(".jsonl"), kernel.signature):
         outcome = built.simulator.run(case.inputs, profile=True)
         assert difference(kernel.signature, case.inputs, outcome.outputs, case.expected) is None

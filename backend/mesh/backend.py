@@ -83,9 +83,9 @@ class MeshBackend:
             if body.loop in mapped:
                 reports.append(report_mapped_loop(mapped[body.loop], may_overlap))
             else:
-                timeline, label = code.sequential_bodies[body.loop]
+                emitted = code.sequential_bodies[body.loop]
                 outcome = placement.outcomes.get(body.loop)
-                reports.append(report_sequential_loop(body, timeline, outcome, label))
+                reports.append(report_sequential_loop(self._target, body, emitted, outcome))
         banks = {array.name: placement.banks[array] for array in selected.arrays}
         return GeneratedCode(program, tuple(reports), banks, _shortage_notes(frame, max_stages))
 

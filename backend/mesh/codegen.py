@@ -22,8 +22,17 @@ from backend.mesh.loop_headers import LoopHeaderPlanner
 from backend.mesh.pipelined_loop import PipelinedLoopEmitter
 from backend.mesh.prolog_epilog import MappedLoops
 from backend.mesh.sequential_loop import SequentialLoopEmitter
-from backend.mesh.timeline import Timeline
+from backend.mesh.timeline import PlacedInstr
 from backend.mir import Block, Body, If, Loop, MachineFunction, Operation, Temp
+
+
+@frozen
+class SequentialBody:
+    """What was emitted for an innermost loop that has no mapping."""
+
+    instrs: Sequence[PlacedInstr]  # by id, with times from the top of the loop
+    length: int  # in bundles
+    label: str  # at its top
 
 
 @frozen
@@ -32,8 +41,7 @@ class MeshCode:
 
     bundles: tuple[Bundle, ...]
     result_banks: Sequence[int]
-    # For each innermost loop that has no mapping, the schedule of its body and the label at its top.
-    sequential_bodies: Mapping[Loop, tuple[Timeline, str]]
+    sequential_bodies: Mapping[Loop, SequentialBody]
 
 
 class MeshCodeGenerator:
@@ -50,7 +58,7 @@ class MeshCodeGenerator:
         self._sequential = SequentialLoopEmitter(scheduler, self._emitter, self._headers)
         self._pipelined = PipelinedLoopEmitter(scheduler, self._emitter, self._sequential)
         self._ifs = IfEmitter(scheduler, self._emitter, self._headers)
-        self._sequential_bodies: dict[Loop, tuple[Timeline, str]] = {}
+        self._sequential_bodies: dict[Loop, SequentialBody] = {}
 
     def generate(self, function: MachineFunction) -> MeshCode:
         state, target, emitter = self._state, self._state.target, self._emitter
@@ -99,11 +107,18 @@ class MeshCodeGenerator:
     def _emit_sequential_loop(self, loop: Loop, live_through: Set[Temp]) -> None:
         prefix = self._label_prefixes[loop]
         top = f"{prefix}_kernel" if loop.innermost else f"{prefix}_loop"
+        blocks = []
 
         def emit_body(live_out: Set[Temp], tail: Sequence[Operation]) -> None:
+            blocks.append((len(self._emitter.bundles), self._state.timeline))
             self._emit_body(loop.body, live_out, tail)
-            if loop.innermost:
-                self._sequential_bodies[loop] = (self._state.timeline, top)
 
+        if loop.innermost:
+            self._emitter.unmapped[loop.info] = []
         header = self._headers.plan(loop, live_through)
         self._sequential.emit(loop, header, emit_body, top, f"{prefix}_done")
+        if loop.innermost:
+            ((start, timeline),) = blocks
+            instrs = [instr.at(instr.time - start) for instr in self._emitter.unmapped[loop.info]]
+            length = max([1, timeline.end, *(instr.finish for instr in instrs)])
+            self._sequential_bodies[loop] = SequentialBody(instrs, length, top)

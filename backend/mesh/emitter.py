@@ -12,7 +12,8 @@ from asm.program import Bundle
 from backend import mir
 from backend.mesh.block_scheduler import BlockScheduler
 from backend.mesh.timeline import PlacedInstr
-from backend.result import Section
+from backend.result import Instance, Section
+from lang.middle.ir import LoopInfo
 
 
 def label_prefixes(body: mir.Body) -> dict[mir.Loop, str]:
@@ -37,6 +38,8 @@ class BundleEmitter:
     def __init__(self, scheduler: BlockScheduler) -> None:
         self.bundles: list[Bundle] = []
         self.section: Section | None = None  # that of the innermost loop around the bundles to come
+        # The innermost loops that have no mapping. What is emitted for one is recorded here as its schedule.
+        self.unmapped: dict[LoopInfo, list[PlacedInstr]] = {}
         self._scheduler = scheduler
         self._state = scheduler.state
         self._marks: dict[int, Bundle] = {}  # the labels and comments of bundles to come, by position
@@ -65,12 +68,21 @@ class BundleEmitter:
     def emit(self, instrs: Iterable[PlacedInstr], length: int) -> None:
         """Emit `length` bundles. Instructions before cycle 0 are in earlier bundles already."""
         cycles: list[list[program.Operation]] = [[] for _ in range(length)]
-        for instr in sorted(instrs, key=lambda instr: instr.pe):
+        for instr in sorted(map(self._identified, instrs), key=lambda instr: instr.pe):
             if instr.time >= 0:
                 cycles[instr.time].append(instr.to_assembly(self._state.target))
         for operations in cycles:
             marks = self._marks.pop(len(self.bundles), Bundle())
             self.bundles.append(evolve(marks, operations=tuple(operations), section=self.section))
+
+    def _identified(self, instr: PlacedInstr) -> PlacedInstr:
+        """Give an unmapped loop's instruction its identity, and record it with its address as its time."""
+        if self.section is None or self.section.loop not in self.unmapped:
+            return instr
+        schedule = self.unmapped[self.section.loop]
+        instance = Instance(self.section.loop, len(schedule))
+        schedule.append(instr.at(len(self.bundles) + instr.time))
+        return instr.at(instr.time, instance)
 
     def end_hardware_loop(self, level: int) -> None:
         """Close a hardware loop, on an empty bundle of its own if the last one cannot take the mark."""

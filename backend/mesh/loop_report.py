@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from attrs import evolve
 
 from asm.printer import format_operation
+from backend.mesh.codegen import SequentialBody
 from backend.mesh.loop_body import MeshLoopBody
 from backend.mesh.mapping.bounds import dependence_graph
 from backend.mesh.mapping.model import METHOD, MappingResult
 from backend.mesh.prolog_epilog import MappedLoop
 from backend.mesh.stalls import total_stalls
 from backend.mesh.target import MeshTarget, accesses_memory
-from backend.mesh.timeline import PlacedInstr, Timeline
+from backend.mesh.timeline import PlacedInstr
 from backend.result import LoopReport, ScheduledOp
 from backend.schedule.bounds import compute_bounds
 from backend.schedule.graph import DependenceGraph
@@ -38,13 +41,14 @@ def report_mapped_loop(mapped: MappedLoop, pipelined: bool) -> LoopReport:
         outcome.attempts,
         pipelined=pipelined,
         stalls=mapped.stalls,
+        carried=body.carried,
         notes=(outcome.note,) if outcome.note else (),
         label=mapped.label("kernel") if mapped.has_kernel else None,
     )
 
 
 def report_sequential_loop(
-    body: MeshLoopBody, timeline: Timeline, outcome: MappingResult | None, label: str
+    target: MeshTarget, body: MeshLoopBody, emitted: SequentialBody, outcome: MappingResult | None
 ) -> LoopReport:
     """Describe a loop that was list scheduled. `outcome` is the mapper's, if it was asked."""
     graph = _labelled_graph(body)
@@ -53,24 +57,25 @@ def report_sequential_loop(
         cause = outcome.attempts[-1].reason if outcome.attempts else outcome.bounds.cause
         fallback = f"no mapping was found: {cause}"
     registers: set[tuple[int, Register]] = set()
-    for instr in timeline.instrs:
+    for instr in emitted.instrs:
         registers.update((instr.pe, r) for r in instr.operands.values() if isinstance(r, Register))
-    timed = [(instr.time, instr.operation) for instr in timeline.instrs]
+    timed = [(instr.time, instr.operation) for instr in emitted.instrs]
     return LoopReport(
         body.loop,
         graph,
         compute_bounds(graph),
-        max(1, timeline.end),
+        emitted.length,
         1,
         len(registers),
         False,
-        _scheduled_ops(timeline.target, body, timeline.instrs),
+        _scheduled_ops(target, body, emitted.instrs),
         "list scheduling",
         outcome.attempts if outcome else (),
         pipelined=False,
-        stalls=total_stalls(timeline.target.machine, timed),
+        stalls=total_stalls(target.machine, timed),
         fallback=fallback,
-        label=label,
+        label=emitted.label,
+        carried=body.carried,
     )
 
 
@@ -90,11 +95,11 @@ def _labelled_graph(body: MeshLoopBody) -> DependenceGraph:
 
 
 def _scheduled_ops(
-    target: MeshTarget, body: MeshLoopBody, instrs: list[PlacedInstr]
+    target: MeshTarget, body: MeshLoopBody, instrs: Sequence[PlacedInstr]
 ) -> tuple[ScheduledOp, ...]:
     nodes = {operation: n for n, operation in enumerate(body.operations)}
 
-    def describe(instr: PlacedInstr) -> ScheduledOp:
+    def describe(number: int, instr: PlacedInstr) -> ScheduledOp:
         instruction, node = instr.operation.instruction, nodes.get(instr.operation)
         name = (instr.note or instruction.mnemonic) if node is None else body.problem.nodes[node].name
         return ScheduledOp(
@@ -107,6 +112,8 @@ def _scheduled_ops(
             sources=tuple(target.position(pe) for pe in dict.fromkeys(instr.sources) if pe != instr.pe),
             bank=target.fabric.bank_of[instr.pe] if accesses_memory(instruction) else None,
             copy=node is None,
+            id=number,
+            operation=instr.operation,
         )
 
-    return tuple(map(describe, instrs))
+    return tuple(describe(number, instr) for number, instr in enumerate(instrs))

@@ -139,9 +139,10 @@ class PipelinedLoopEmitter:
 
     def _emit_flat(self, mapped: MappedLoop, count: int, label: str | None = None) -> None:
         """Add so many overlapped iterations to the current block, as straight-line code."""
-        instrs = mapped.flat_schedule(count) if count > 0 else []
-        if label:  # a loop that is written out is all prolog; a short loop's body is not
-            instrs = in_section(instrs, Section(mapped.body.loop.info, Phase.PROLOG))
+        phase = Phase.PROLOG if label else Phase.BODY  # a loop that is written out is all prolog
+        instrs = mapped.flat_schedule(count, phase) if count > 0 else []
+        if label:
+            instrs = in_section(instrs, Section(mapped.body.loop.info, phase))
         if instrs:
             length = max(instr.finish for instr in instrs)
             end = self._state.timeline.slide_in(instrs, length, wait=False)

@@ -21,6 +21,7 @@ from backend.mesh.stalls import total_stalls
 from backend.mesh.target import MeshTarget, result_operand
 from backend.mesh.timeline import PlacedInstr
 from backend.mir import Loop, Temp
+from backend.result import Instance, Phase
 from isa.model import OWN, Value
 
 SHORT_LOOP_OVERHEAD = 3  # bundles: the test of the count, the short loop's set-up, and its jump to the end
@@ -181,27 +182,34 @@ class MappedLoop:
 
         Under a counter it ends, if it can, with a branch to the epilog for when the kernel has nothing to do.
         """
-        instrs = [instr for instr in self.flat_schedule(self.stages) if instr.time < self.prolog_length]
+        flat = self.flat_schedule(self.stages, Phase.PROLOG)
+        instrs = [instr for instr in flat if instr.time < self.prolog_length]
         counter, branch = self.body.counter, self._closing_branch
         if counter and counter.opposite and self.dispatch.may_skip_kernel:
             skip = evolve(branch.operation, instruction=counter.opposite)
             time = self.prolog_length - 1
-            instrs.append(evolve(branch, operation=skip, time=time, label=self.label("epilog"), note=""))
+            instance = self._instance(len(self.body.operations) - 1, Phase.PROLOG, time - branch.time)
+            label = self.label("epilog")
+            instrs.append(evolve(branch, operation=skip, time=time, label=label, note="", instance=instance))
         return instrs
 
     def kernel(self) -> list[PlacedInstr]:
-        return [instr.at(instr.time % self.ii) for instr in self.instrs]
+        instrs = []
+        for n, instr in enumerate(self.instrs):
+            time = instr.time % self.ii
+            instrs.append(instr.at(time, self._instance(n, Phase.KERNEL, time - instr.time)))
+        return instrs
 
     def epilog(self) -> list[PlacedInstr]:
         """Return the epilog, from cycle 0. Before that come the kernel's instructions still under way."""
         start = self.stages * self.ii
         under_way = [instr.at(instr.time - self.ii) for instr in self.kernel() if instr.finish > self.ii]
-        later = [instr for instr in self.flat_schedule(self.stages) if instr.time >= start]
+        later = [instr for instr in self.flat_schedule(self.stages, Phase.EPILOG) if instr.time >= start]
         return under_way + [instr.at(instr.time - start) for instr in later]
 
-    def flat_schedule(self, count: int) -> list[PlacedInstr]:
+    def flat_schedule(self, count: int, phase: Phase = Phase.BODY) -> list[PlacedInstr]:
         """Return so many iterations in order of time, without the loop's branches."""
-        return sorted(self._instances(count), key=lambda instr: instr.time)
+        return sorted(self._instances(count, phase), key=lambda instr: instr.time)
 
     @cached_property
     def instrs(self) -> list[PlacedInstr]:
@@ -234,8 +242,13 @@ class MappedLoop:
         stage = slot.time // self.ii
         return PlacedInstr(operation, slot.pe, slot.time, operands, tuple(writers), stage, note, label)
 
-    def _instances(self, count: int) -> Iterator[PlacedInstr]:
+    def _instance(self, n: int, phase: Phase, shift: int) -> Instance:
+        """Return the identity of a slot's instruction, moved by so many cycles from iteration 0."""
+        return Instance(self.body.loop.info, n, phase, shift // self.ii)
+
+    def _instances(self, count: int, phase: Phase) -> Iterator[PlacedInstr]:
         """Yield every instance of every instruction that `count` iterations need."""
+        origin = count * self.ii if phase is Phase.EPILOG else 0
         for n, instr in enumerate(self.instrs):
             if instr.operation.instruction.branches:
                 continue
@@ -243,11 +256,13 @@ class MappedLoop:
             if n < len(self.body.operations):
                 iterations = range(count)
                 if 1 in distances:
-                    yield self._first_value_copy(instr)
+                    copy = self._first_value_copy(instr)
+                    yield evolve(copy, instance=self._instance(n, phase, -self.ii - origin))
             else:  # a copy runs for the iterations whose value is read by one that exists
                 iterations = range(-max(distances, default=0), count - min(distances, default=count))
             for iteration in iterations:
-                yield instr.at(instr.time + iteration * self.ii)
+                shift = iteration * self.ii
+                yield instr.at(instr.time + shift, self._instance(n, phase, shift - origin))
 
     @cached_property
     def _distances(self) -> list[set[int]]:

@@ -17,7 +17,7 @@ from backend.mesh.homes import Home, Reg
 from backend.mesh.occupancy import CycleSet, Occupancy, cycle_range, cycles_from, latest, up_to_earliest
 from backend.mesh.target import MeshTarget, cycles_of, result_operand
 from backend.mir import Access, MemoryObject, Operation, Temp
-from backend.result import Section
+from backend.result import Instance, Section
 from isa.model import OWN, Label, LabelKind, Value
 
 
@@ -34,13 +34,14 @@ class PlacedInstr:
     note: str = ""
     label: str = ""  # for an instruction that names one
     section: Section | None = None  # in a prolog or an epilog
+    instance: Instance | None = None  # in an innermost loop
 
     @property
     def finish(self) -> int:
         """Return the first cycle in which nothing of it is under way."""
         return self.time + cycles_of(self.operation.instruction)
 
-    def at(self, time: int) -> PlacedInstr:
+    def at(self, time: int, instance: Instance | None = None) -> PlacedInstr:
         """Return the same instruction in another cycle. This is hot, and `evolve` is slow."""
         return PlacedInstr(
             self.operation,
@@ -52,6 +53,7 @@ class PlacedInstr:
             self.note,
             self.label,
             self.section,
+            instance or self.instance,
         )
 
     def with_result(self, destination: Value) -> PlacedInstr:
@@ -75,6 +77,7 @@ class PlacedInstr:
             origin=operation.origin,
             source=operation.span,
             section=self.section,
+            instance=self.instance,
         )
 
 

@@ -344,7 +344,7 @@ class _AddressLowering(Legaliser):
             self.emit(increment)
         mem_op = MemOp(evolve(access.kind, post_increment=increment is not None), tuple(lanes), increment)
         self._mem_ops.update(dict.fromkeys(lanes, mem_op))
-        self._record(Access(access.array, access.kind.store), lanes, access.members)
+        self._record(Access(access.array, access.kind.store, originals=access.members), lanes, access.members)
         for member, lane in zip(access.members, lanes, strict=True):
             if isinstance(member, Load) and isinstance(lane, Load):
                 new[member.result] = self._loaded_value(lane, access.kind.element)

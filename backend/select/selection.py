@@ -55,4 +55,5 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
         free_address=static.free_address,
         typical=dict(kernel.typical),
         dummy_slots=lowered.dummy_slots,
+        kernel=kernel,
     )

@@ -22,6 +22,7 @@ from backend.vliw.calling_convention import HostCall, lower_call
 from backend.vliw.condition_flags import rematerialise_flags
 from backend.vliw.cost_model import VliwCostModel
 from backend.vliw.frame import Frame, FrameArea
+from backend.vliw.identity import identify_sequential_loops
 from backend.vliw.lir import Instr, Line
 from backend.vliw.live_registers import live_at_labels
 from backend.vliw.loop_lowering import LoopDecision, LoopLowering
@@ -99,7 +100,7 @@ class VliwBackend:
         if self._options.optimize == "speed":
             lines = duplicate_tails(lines, allocation.call.frame)
         packed = packetize(lines, machine, live_at_labels(lines, machine))
-        bundles = remove_nops(packed.bundles, machine)
+        bundles = remove_nops(identify_sequential_loops(packed, allocation.decisions), machine)
 
         call = allocation.call
         arrays = tuple(call.storage())

@@ -14,7 +14,7 @@ from attrs import evolve, field, frozen
 
 from asm import program
 from backend.mir import Access, Carried, MemoryEdge, Operation, Temp
-from backend.result import Section
+from backend.result import Instance, Section
 from isa.model import Label, Operand, Register, Reservation, Value
 
 # For a pair of accesses of one block, the fewest iterations after which the second depends on the first.
@@ -76,6 +76,7 @@ class Instr:
     iteration: int = 0  # of a pipelined loop
     stage: int | None = None  # None outside a prolog, kernel or epilog
     section: Section | None = None  # in a prolog or an epilog
+    instance: Instance | None = None  # in a prolog, a kernel or an epilog
 
 
 def to_instrs(operations: Iterable[Operation], label: str | None = None) -> tuple[Instr, ...]:
@@ -197,6 +198,7 @@ class AllocatedInstr:
             origin=operation.origin,
             source=operation.span,
             section=self.instr.section,
+            instance=self.instr.instance,
         )
 
 

@@ -8,9 +8,10 @@ from attrs import evolve
 
 from asm.printer import format_operation
 from asm.program import Origin
-from backend.mir import Access, Temp
+from backend.mir import Operation
 from backend.result import LoopReport, ScheduledOp
 from backend.vliw.ddg import node_label
+from backend.vliw.identity import NodeFinder, instrs_at, loop_addresses
 from backend.vliw.lir import ScheduledInstr
 from backend.vliw.loop_lowering import LoopDecision
 from backend.vliw.packetizer import PackedCode
@@ -34,21 +35,14 @@ def _report_sequential(
 ) -> LoopReport:
     """Report a loop from its packed code, beside the bounds that a pipeline would have had."""
     label = f"{decision.name}_loop"
-    first, end = packed.labels[label], packed.labels[f"{label}_end"]
-    length, mii = end - first, candidate.bounds.mii
-    instrs: list[ScheduledInstr] = []
-    for block in packed.blocks:
-        if first <= block.start < end:
-            instrs += (evolve(instr, time=block.start + instr.time - first) for instr in block.instrs)
-
-    # Allocation rewrites operations, so one is matched to its node by its access or its first result.
-    nodes: dict[Access | Temp | None, int] = {}
-    for node, operation in enumerate(candidate.body.operations):
-        nodes.update((key, node) for key in (operation.access, *operation.defines) if key)
-    slots = []
-    for instr in instrs:
-        key = instr.operation.access or next(iter(instr.operation.defines), None)
-        slots.append(_scheduled_op(instr, nodes.get(key), machine))
+    addresses = loop_addresses(packed, label)
+    length, mii = len(addresses), candidate.bounds.mii
+    instrs = [evolve(instr, time=instr.time - addresses.start) for instr, _ in instrs_at(packed, addresses)]
+    nodes = NodeFinder(candidate.body)
+    slots = [
+        _scheduled_op(instr, number, nodes.find(instr.operation), instr.operation, machine)
+        for number, instr in enumerate(instrs)
+    ]
 
     # An interlock holds the next iteration back until its operands are there, however short the code is.
     stalls = max(0, mii - length) if machine.pipeline is HazardPolicy.INTERLOCKED else 0
@@ -72,6 +66,7 @@ def _report_sequential(
         method="list",
         pipelined=False,
         label=label,
+        carried=decision.body.carried,
         notes=tuple(notes),
     )
 
@@ -80,7 +75,8 @@ def _report_pipelined(decision: LoopDecision, pipelined: PipelinedLoop, machine:
     candidate, schedule, unsplit = pipelined.candidate, pipelined.schedule, pipelined.unsplit
     expander = ModuloScheduleExpander(pipelined, decision.name, {}, 0, machine)
     slots = (
-        _scheduled_op(expander.instantiate(node, 0), node, machine) for node in range(len(schedule.times))
+        _scheduled_op(expander.instantiate(node, 0), node, node, operation, machine)
+        for node, operation in enumerate(candidate.body.operations)
     )
     changed = candidate.splits or unsplit.bounds.rec_mii != candidate.bounds.rec_mii
     names = ", ".join(f"`{temp.name}`" if temp.name else "a constant" for temp, _ in pipelined.spilled)
@@ -98,17 +94,22 @@ def _report_pipelined(decision: LoopDecision, pipelined: PipelinedLoop, machine:
         expansion=pipelined.colouring.copies,
         unsplit=(unsplit.graph, unsplit.bounds) if changed else None,
         splits=candidate.splits,
+        carried=candidate.body.carried,
         label=f"{decision.name}_kernel",
         notes=(f"loaded again in each iteration, to free registers: {names}",) if names else (),
     )
 
 
-def _scheduled_op(scheduled: ScheduledInstr, node: int | None, machine: Machine) -> ScheduledOp:
-    operation = scheduled.operation
+def _scheduled_op(
+    scheduled: ScheduledInstr, number: int, node: int | None, operation: Operation, machine: Machine
+) -> ScheduledOp:
     text = format_operation(machine, scheduled.allocated.assemble())
     units = tuple((use.unit, use.cycle) for use in scheduled.reservation)
     added = operation.copy and operation.origin is not Origin.SELECTED
-    return ScheduledOp(scheduled.time, node_label(operation), text, operation.span, node, units, copy=added)
+    label = node_label(operation)
+    return ScheduledOp(
+        scheduled.time, label, text, operation.span, node, units, copy=added, id=number, operation=operation
+    )
 
 
 def _count_registers(instrs: Iterable[ScheduledInstr]) -> int:

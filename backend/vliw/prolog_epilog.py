@@ -14,7 +14,7 @@ from itertools import groupby
 from attrs import evolve
 
 from backend.mir import Temp
-from backend.result import Phase, Section
+from backend.result import Instance, Phase, Section
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.lir import (
     AllocatedInstr,
@@ -67,7 +67,9 @@ class ModuloScheduleExpander:
         start = end - self._loop.colouring.copies * schedule.ii
         instrs: list[ScheduledInstr] = []
         for iteration in range(self._iterations):
-            instrs += (self.instantiate(node, iteration) for node in range(len(schedule.times)))
+            for node in range(len(schedule.times)):
+                instance = self._identify(info, node, iteration, range(start, end))
+                instrs.append(self.instantiate(node, iteration, instance))
         instrs.sort(key=lambda scheduled: scheduled.time)
 
         steady = []
@@ -89,6 +91,16 @@ class ModuloScheduleExpander:
         epilog = [evolve(instr, section=Section(info, Phase.EPILOG)) for instr in epilog]
         return (LabelDef(f"{self._name}_prolog", target=False), *prolog, precoloured, *epilog)
 
+    def _identify(self, info: LoopInfo, node: int, iteration: int, kernel: range) -> Instance:
+        """Return the identity of an operation in one iteration, given the cycles that make the kernel."""
+        schedule = self._loop.schedule
+        time = schedule.times[node] + iteration * schedule.ii
+        if time < kernel.start:
+            return Instance(info, node, Phase.PROLOG, iteration)
+        if time in kernel:
+            return Instance(info, node, Phase.KERNEL, iteration - kernel.start // schedule.ii)
+        return Instance(info, node, Phase.EPILOG, iteration - self._iterations)
+
     def _value_in(self, iteration: int, name: Temp) -> Temp:
         """Return the temporary that a name of the body stands for in one iteration."""
         while variable := self._body.variables.get(name):
@@ -99,16 +111,17 @@ class ModuloScheduleExpander:
             return self._body.duplicates.get(name, name)
         return self._instances.setdefault((name, iteration), fresh(name))
 
-    def instantiate(self, node: int, iteration: int) -> ScheduledInstr:
+    def instantiate(self, node: int, iteration: int, instance: Instance | None = None) -> ScheduledInstr:
         """Return one iteration's instance of an operation, with its registers and its cycle."""
         operation, schedule = self._body.operations[node], self._loop.schedule
         registers = {}
         for operand, temps in {**operation.reads, **operation.writes}.items():
             temp, distance = self._body.source(temps[0])
             registers[operand] = self._loop.colouring.of(temp, iteration - distance)
-        instance = map_temps(evolve(operation, apart=()), partial(self._value_in, iteration))
+        renamed = map_temps(evolve(operation, apart=()), partial(self._value_in, iteration))
         time = schedule.times[node]
-        instr = Instr(instance, self._target(node), self._order, iteration, time // schedule.ii)
+        stage = time // schedule.ii
+        instr = Instr(renamed, self._target(node), self._order, iteration, stage, instance=instance)
         reservation = operation.instruction.reservations[schedule.choices[node]]
         return ScheduledInstr(AllocatedInstr(instr, registers), time + iteration * schedule.ii, reservation)
 

@@ -95,7 +95,9 @@ class LoopBuilder(Simplifier):
         def iteration(index: Value, values: Values) -> Values:
             return self.copy_iteration(loop, self.op("add", first, index), list(values), Substitution(new))
 
-        return self.build_loop(loop, count, loop.info, inits, iteration)
+        return self.build_loop(
+            evolve(loop, index=index_from(loop, first)), count, loop.info, inits, iteration
+        )
 
     def in_tiles(
         self, like: Loop, count: Operand, inits: Values, tile: Callable[[Operand, Operand, Values], Values]
@@ -155,3 +157,8 @@ def inits_of(loop: Loop, new: Substitution) -> Values:
 def bind_results(loop: Loop, results: Values, new: Substitution) -> None:
     """Record what the loop's results have become."""
     new.update(zip(ir.results(loop), results, strict=True))
+
+
+def index_from(loop: Loop, first: Operand) -> Value:
+    """Return an index for a loop's iterations from `first` on, whose name has a prime unless that is 0."""
+    return fresh(loop.index) if first == ZERO else Value(loop.index.type, loop.index.name + "'")

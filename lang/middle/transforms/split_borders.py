@@ -21,7 +21,7 @@ from lang.middle.analysis.trip_counts import estimate_operations
 from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Const, Fence, Kernel, Loop, Node, Op, Operand, Store, Value
 from lang.middle.transforms.cleanup import cleanup
-from lang.middle.transforms.loop_builder import LoopBuilder
+from lang.middle.transforms.loop_builder import LoopBuilder, index_from
 from lang.middle.transforms.unroll import FULL_UNROLLING, Unrolling, unroll_loops
 
 _MAX_NARROW = 8  # iterations of a dimension that may be unrolled instead of split
@@ -204,7 +204,7 @@ class _Splitter(LoopBuilder):
         """Copy `count` iterations from `first`, in which the outcomes hold. Return the last values."""
         outside = self.settled
         self.settled = outside | {outcome.op.result: outcome.value for outcome in outcomes}
-        index = Value(name=loop.index.name)
+        index = index_from(loop, first)
         carried = tuple(evolve(c, init=init) for c, init in zip(loop.carried, values, strict=True))
         body = (Op(loop.index, "add", (index, first), loop.span), *loop.body)
         piece = evolve(loop, index=index, count=count, carried=carried, body=body)
