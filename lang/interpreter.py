@@ -2,13 +2,14 @@
 
 It walks the checked syntax tree once, turning each node into a closure (Feeley and Lapalme, 1987), and knows
 nothing of the IR. It stops on every fault, naming the place. Vectors and matrices are flat lists.
+In a long run, `lang.pure_loops` takes over the loops that only compute scalars.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 from lang import typed
@@ -16,10 +17,13 @@ from lang.arithmetic import ArithmeticFault, Meaning, meaning, narrowing
 from lang.diagnostics import Diagnostic, LimitExceeded, Span
 from lang.limits import MAX_STEPS, deep_recursion
 from lang.promises import BrokenPromise, describe_scalars
+from lang.pure_loops import is_pure, translate_loop
 from lang.signature import Element, Role, Values
 from lang.types import I32, Number, Type
 
 Code = Callable[[], Any]  # an expression gives its value; a statement gives a `_Jump` or None
+
+STEPS_BEFORE_TRANSLATING = 2_000  # a shorter run would not earn back the time
 
 
 class _Jump(NamedTuple):
@@ -177,6 +181,21 @@ class _Interpreter:
                 if (jump := body()) and jump.keyword != "continue":
                     return jump if jump.keyword == "return" else None
             return None
+
+        return self.with_translation(node, run) if is_pure(node) else run
+
+    def with_translation(self, node: typed.For, ordinary: Code) -> Code:
+        """Return code that runs a pure loop as a Python function, once the run has proved to be long."""
+        translated = cache(partial(translate_loop, node))
+
+        def run() -> None:
+            steps = None
+            if self.steps >= STEPS_BEFORE_TRANSLATING:
+                steps = translated()(self.values, MAX_STEPS - self.steps)
+            if steps is None:
+                ordinary()
+            else:
+                self.steps += steps
 
         return run
 
