@@ -42,6 +42,8 @@ class Span:
     line: int
     column: int = 1
     length: int = 1
+    # In code that came from a helper, the call in the kernel's own body that it was inlined for.
+    inlined_at: Span | None = field(default=None, eq=False, repr=False, kw_only=True)
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"

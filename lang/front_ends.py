@@ -11,6 +11,7 @@ from lang import typed
 from lang.check import check
 from lang.diagnostics import Diagnostic
 from lang.files import MAX_TEXT_BYTES, decode, read_bytes
+from lang.limits import MAX_DATA_BYTES
 from lang.translation import FrontEnd, Unit
 
 
@@ -21,7 +22,9 @@ class Format(NamedTuple):
     max_bytes: int = MAX_TEXT_BYTES
 
 
-FORMATS: dict[str, Format] = {}
+FORMATS = {
+    ".tflite": Format("lang.model.front_end", MAX_DATA_BYTES),
+}
 
 
 def read_unit(path: str, defines: Mapping[str, str] | None = None, kernel: str | None = None) -> Unit:

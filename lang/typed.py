@@ -12,6 +12,7 @@ from attrs import field, frozen
 
 from lang.diagnostics import Span
 from lang.files import NamedFile
+from lang.layers import Network
 from lang.signature import Element, Role, Signature
 from lang.types import I32, Number, Type
 
@@ -331,6 +332,7 @@ class Kernel:
     files: Mapping[str, NamedFile] = field(factory=dict, repr=False)  # its imports and tables, by path
     # The statements whose every use the signature's promises cover, so that the simulator checks them.
     checked_on_entry: frozenset[Assume] = frozenset()
+    network: Network | None = field(default=None, repr=False)  # if it was imported from a model
 
 
 def children(node: Node) -> tuple[Node, ...]:

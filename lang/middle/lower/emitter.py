@@ -71,6 +71,7 @@ class Emitter(IRBuilder):
     """An IR builder that puts everything under the current guard."""
 
     def __init__(self, span: Span) -> None:
+        self.call_site: Span | None = None  # of the outermost helper that is being inlined
         super().__init__(span)
         self.bounds = BoundsChecker(self)
         self.arrays: dict[str, Array] = {}
@@ -79,6 +80,14 @@ class Emitter(IRBuilder):
         self._factors: dict[Operand, tuple[Operand, ...]] = {ONE: ()}  # of each conjunction
         self._maybe_undefined: set[Array] = set()  # locals that were given their contents under a guard
         self._skippable_results: dict[Operand, tuple[Operand, Operand]] = {}  # each with its guard and init
+
+    @property
+    def span(self) -> Span:
+        return self._span
+
+    @span.setter
+    def span(self, span: Span) -> None:
+        self._span = evolve(span, inlined_at=self.call_site) if self.call_site else span
 
     # Conditions
 

@@ -80,7 +80,11 @@ class ExpressionLowering(ABC):
             p: self._argument(arg, p, node) for p, arg in zip(node.helper.parameters, node.args, strict=True)
         }
         if not node.each:
-            return self._inline(node.helper, arguments)
+            outer = self.build.call_site
+            self.build.call_site = outer or node.span
+            result = self._inline(node.helper, arguments)
+            self.build.call_site = outer
+            return result
         mapped = {
             p: arg
             for p, arg in arguments.items()
