@@ -1,3 +1,4 @@
+import shutil
 from collections import namedtuple
 
 import pytest
@@ -9,6 +10,19 @@ Outcome = namedtuple("Outcome", "status out err")
 
 def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite the files of tests/golden")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium, or None without it. It lasts for one module, since its event loop is in other tests' way."""
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if path is None:
+        yield None
+        return
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from fuzz.profiles import misprofile
 from isa.load import load_machine
 from kc.analysis.call import simulated_call
 from kc.build import build
+from kc.views.html.page import render_page
 from kc.views.listing import render_listing
 from kc.views.terminal import WIDTH, plain
 from lang.check import check
@@ -20,6 +21,7 @@ from lang.diagnostics import Source
 from lang.files import read_source
 from lang.inputs import read_cases
 from lang.outputs import difference
+from tests.page_links import assert_links
 
 SAMPLES = {path.stem: path for path in sorted((Path(__file__).parent.parent / "samples").glob("*/*.k"))}
 FLOATING = {name for name, path in SAMPLES.items() if "f32" in path.read_text()}
@@ -39,9 +41,9 @@ MATRIX = [
     ("mesh4x4", {"effort": "low"}, WHOLE_ALGORITHMS - FLOATING),
     ("sc140", {"effort": "low"}, WHOLE_ALGORITHMS - FLOATING),
     ("vliw4", {"effort": "low"}, SMALL | WHOLE_ALGORITHMS),
-    *((target, {"effort": "low"}, FRAMES - {"kws"}) for target in ("mesh4x4", "sc140")),  # that one is slow
+    *((target, {"effort": "low"}, FRAMES) for target in ("mesh4x4", "sc140")),
     ("torus4x4", {"effort": "low"}, SMALL - FLOATING),
-    ("mesh8x8", {"effort": "low"}, SMALL),
+    ("mesh8x8", {"effort": "low"}, SMALL | FLOATING),
     ("dynamiq8", {"effort": "low", "cores": 8}, SMALL),
     ("cambricon", {"effort": "low"}, SMALL),
     ("openedge", {"effort": "low"}, SPOT_CHECK | {"normalize", "hamming"}),  # the two that barely fit
@@ -57,8 +59,21 @@ CASES = [
 ]
 
 
+def is_first_of_its_kind(name, target, flags):
+    """Whether a case is its sample's first on a mesh, or its first on a VLIW."""
+    for kind in ({"mesh4x4", "mesh8x8"}, {"sc140", "vliw4"}):
+        if (target, flags) == next((t, f) for t, f, names in MATRIX if t in kind and name in names):
+            return True
+    return False
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    return browser and browser.new_page()
+
+
 @pytest.mark.parametrize(("name", "target", "flags"), CASES)
-def test_sample(name, target, flags):
+def test_sample(name, target, flags, tab):
     kernel = check(read_source(SAMPLES[name]))
     built = build(kernel, load_machine(target), Options(**flags))
     assert misidentify(built.compilation.generated) is None
@@ -73,3 +88,7 @@ def test_sample(name, target, flags):
     call = simulated_call(built, case.inputs, outcome)
     listing = plain(render_listing(built.compilation, call, full=True, profile=True))
     assert max(map(len, listing.splitlines())) <= WIDTH
+    if tab and is_first_of_its_kind(name, target, flags):
+        page = render_page(built.compilation, call)
+        assert len(page.encode()) < 5_000_000
+        assert_links(tab, page, built.compilation)

@@ -18,6 +18,11 @@ def lower_bound(result: LoopReport) -> int:
     return result.ii if result.optimal else result.bounds.lower_bound
 
 
+def critical_recurrence(result: LoopReport) -> Recurrence | None:
+    """Return the recurrence that sets RecMII. One of a single cycle binds nothing, unless it was longer."""
+    return result.bounds.cycle if result.bounds.rec_mii > 1 or result.unsplit else None
+
+
 def binding_recurrence(result: LoopReport) -> Recurrence | None:
     """Return the recurrence that asks for a higher II than any resource does, if there is one."""
     return result.bounds.cycle if result.bounds.rec_mii > result.bounds.res_mii else None

@@ -48,6 +48,7 @@ class Kind(Enum):
 Cycles = Counter[Part]
 
 _PARTS = {Phase.PROLOG: Part.PROLOG, Phase.KERNEL: Part.KERNEL, Phase.EPILOG: Part.EPILOG}
+_QUALIFIERS = {Kind.INNER: "", Kind.REMAINDER: ", remainder", Kind.SHORT: ", short", Kind.OUTER: ", outer"}
 
 
 @frozen(eq=False)
@@ -125,6 +126,17 @@ def profile_call(compilation: Compilation, counters: Counters) -> Profile:
     lines = _whole_cycles(by_line)
     lines.sort(key=lambda row: (row.span.source != header.source, row.span.source.name, row.span.line))
     return Profile(total_cycles(loops), tuple(loops), tuple(lines))
+
+
+def name_loops(profile: Profile) -> dict[LoopProfile, str]:
+    """Return each row's name. Loops that one line of the source has become are told apart by a number."""
+    names = {}
+    seen: Counter[str] = Counter()
+    for row in profile.loops:
+        name = "outside loops" if row.kind is Kind.OUTSIDE else row.span.place + _QUALIFIERS[row.kind]
+        seen[name] += 1
+        names[row] = name if seen[name] == 1 else f"{name} ({seen[name]})"
+    return names
 
 
 def total_cycles(rows: Iterable[LoopProfile]) -> Cycles:

@@ -9,13 +9,11 @@ The graphs are of the loops as compiled, so --unroll 1 gives the ones nearest th
 
 from __future__ import annotations
 
-import shutil
-import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
 
 from isa.load import load_machine
+from kc.analysis.labels import Labeller
 from kc.analysis.loops import main_loops
 from kc.commands import UsageError
 from kc.commands.common import compiling
@@ -27,8 +25,6 @@ from kc.views.drawing.model import Drawing
 from kc.views.drawing.svg import to_svg
 from lang.diagnostics import Diagnostic
 from lang.files import write_whole
-
-MOST_FOR_GRAPHVIZ = 400  # lines; its time grows much faster than the graph
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -45,7 +41,8 @@ def run(args: Namespace) -> int:
         raise UsageError("-o writes DOT or SVG; Graphviz makes other formats from the DOT")
     drawings = _drawings(args)
     if args.output:
-        write_whole(args.output, _svg(drawings) if args.output.lower().endswith(".svg") else to_dot(drawings))
+        is_svg = args.output.lower().endswith(".svg")
+        write_whole(args.output, f"{to_svg(drawings)}\n" if is_svg else to_dot(drawings))
     else:
         print(to_dot(drawings), end="")
     return 0
@@ -66,19 +63,7 @@ def _drawings(args: Namespace) -> list[Drawing]:
     if not loops:
         hint = "--unroll 1 keeps short loops"
         raise Diagnostic("this kernel compiles to no loop", built.kernel.function.span, hint)
-    return [
-        draw_ddg(result) if args.kind == "ddg" else draw_load_store_graph(result.loop, machine)
-        for result in loops
-    ]
-
-
-def _svg(drawings: list[Drawing]) -> str:
-    """Return the SVG. Graphviz routes edges better, so it draws where it is installed."""
-    dot = shutil.which("dot")
-    lines = sum(len(drawing.lines) for drawing in drawings)
-    if dot and lines <= MOST_FOR_GRAPHVIZ:
-        source = to_dot(drawings).encode()
-        with suppress(OSError, subprocess.CalledProcessError):
-            drawn = subprocess.run([dot, "-Tsvg"], input=source, capture_output=True, check=True)
-            return drawn.stdout.decode()
-    return f"{to_svg(drawings)}\n"
+    if args.kind == "loadstore":
+        return [draw_load_store_graph(result.loop, machine) for result in loops]
+    labeller = Labeller(built.compilation)
+    return [draw_ddg(labeller.relabel(result)) for result in loops]

@@ -8,7 +8,7 @@ from backend.result import LoopReport
 from kc.analysis.call import Call
 from kc.analysis.call_bound import CallBound
 from kc.analysis.loops import assumed_dependence, lower_bound
-from kc.analysis.profile import Kind, LoopProfile, Part, Profile, total_cycles
+from kc.analysis.profile import Kind, LoopProfile, Part, Profile, name_loops, total_cycles
 from kc.views.results import format_scalars
 from kc.views.text import FAINT, Lines, count, decimal, fact, facts, percent
 from kc.views.verdict import describe_bound
@@ -79,10 +79,11 @@ def _describe_causes(bound: CallBound) -> list[str]:
 def _reasons(profile: Profile) -> Iterator[tuple[int, str]]:
     """Yield each thing that the call spends cycles on, with those cycles. No cycle is in two of them."""
     spent = profile.cycles
+    names = name_loops(profile)
     leftovers = []
     for row in profile.loops:
         if row.kind is Kind.INNER and row.report:
-            yield row.cycles[Part.KERNEL], f"the kernel at {row.span.place}, {_pace(row.report)}"
+            yield row.cycles[Part.KERNEL], f"the kernel at {names[row]}, {_pace(row.report)}"
         elif row.kind is not Kind.INNER:
             leftovers.append(row)
     words = "iterations that an unrolled loop leaves over, or too few to fill a pipeline"
@@ -91,7 +92,7 @@ def _reasons(profile: Profile) -> Iterator[tuple[int, str]]:
     filling = _most(profile, Part.PROLOG, Part.EPILOG)
     words = "filling and draining pipelines"
     if filling.report:
-        words += f": the loop at {filling.span.place} has {count(filling.report.stages, 'stage')}"
+        words += f": the loop at {names[filling]} has {count(filling.report.stages, 'stage')}"
     if filling.entries > 1:
         words += f", and starts {filling.entries:,} times"
     yield spent[Part.PROLOG] + spent[Part.EPILOG], words

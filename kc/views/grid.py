@@ -24,7 +24,7 @@ _NARROW_CELL = 8  # below this width, a label cannot spare a margin
 _MOST_UNCROPPED = 16  # PEs
 
 # By the step from the reader to the neighbour that it reads.
-_ARROWS = {
+ARROWS = {
     (0, -1): "→",
     (0, 1): "←",
     (-1, 0): "↓",
@@ -51,7 +51,7 @@ def render_grids(slots: Sequence[ScheduledOp], ii: int, machine: Machine) -> Lin
     yield from heading(
         "Mapping", "operations follow their stages; (v) routes v; arrows bring operands; ═ is a bank"
     )
-    rows, columns = _window(machine.grid, [slot.pe for slot in slots if slot.pe])
+    rows, columns = busy_window(machine.grid, [slot.pe for slot in slots if slot.pe])
     if len(rows) * len(columns) < len(machine.grid.pes):
         yield from paragraph(
             f"Only PEs ({rows[0]},{columns[0]}) to ({rows[-1]},{columns[-1]}) have work.", FAINT
@@ -76,7 +76,7 @@ def render_grids(slots: Sequence[ScheduledOp], ii: int, machine: Machine) -> Lin
         yield from paragraph(f"The code shows the other {count(ii - MOST_CYCLES, 'cycle')}.", FAINT)
 
 
-def _window(grid: Grid, busy: list[Position]) -> tuple[range, range]:
+def busy_window(grid: Grid, busy: list[Position]) -> tuple[range, range]:
     """Return the rows and columns to draw. A large grid loses its idle margins, to make room for labels."""
     if len(grid.pes) <= _MOST_UNCROPPED:
         return range(grid.rows), range(grid.columns)
@@ -115,7 +115,7 @@ def _draw_operation(
         down, across = direction(grid, slot.pe, source)
         if down or across:
             x = left + {-1: 0, 0: (width + 1) // 2, 1: width + 1}[across]
-            arrow = _ARROWS[down, across]
+            arrow = ARROWS[down, across]
             drawn, drawn_style = canvas[y + down][x]
             if drawn_style != FAINT and drawn != arrow:
                 arrow = _SHARED_ARROWS[abs(down), abs(across)]

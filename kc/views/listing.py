@@ -16,6 +16,7 @@ from backend.result import LoopReport
 from isa.model import Machine
 from kc.analysis.advice import Advice
 from kc.analysis.call import Call
+from kc.analysis.labels import Labeller
 from kc.analysis.loops import binding_recurrence, main_loops
 from kc.views.code import render_code
 from kc.views.costs import render_costs
@@ -50,8 +51,9 @@ def render_listing(
     loops = sorted(main_loops(generated), key=lambda report: -call.profile.cycles_of(report))
     left_out: list[str] = []
     if full:
+        labeller = Labeller(compilation)
         for report in loops:
-            yield from render_loop(report, compilation.machine)
+            yield from render_loop(labeller.relabel(report), compilation.machine)
         yield from _render_code("Code", generated.program)
     else:
         yield from _render_briefly(compilation, call, loops, left_out)
@@ -92,7 +94,7 @@ def _render_briefly(
 ) -> Lines:
     """Yield the short evidence for loops that are sorted by their cycles. Name the rest in `left_out`."""
     if loops:
-        yield from _render_hottest(loops[0], compilation.machine, left_out)
+        yield from _render_hottest(Labeller(compilation).relabel(loops[0]), compilation.machine, left_out)
     for report in loops[1:]:
         if call.profile.cycles_of(report) >= WARM_SHARE * call.cycles:
             yield from banner(loop_title(report))

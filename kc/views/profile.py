@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any
 
 from kc.analysis.call import Call
-from kc.analysis.profile import Cycles, Kind, LoopProfile, Part, Profile
+from kc.analysis.profile import Cycles, Part, Profile, name_loops
 from kc.views.call import PART_NAMES
 from kc.views.text import Lines, bar, columns, heading, percent
 from lang.diagnostics import Span
 
-_QUALIFIERS = {Kind.INNER: "", Kind.REMAINDER: ", remainder", Kind.SHORT: ", short", Kind.OUTER: ", outer"}
 _BAR_WIDTH = 10
-
-
-def name_loops(profile: Profile) -> dict[LoopProfile, str]:
-    """Return each row's name. Loops that one line of the source has become are told apart by a number."""
-    names = {}
-    seen: Counter[str] = Counter()
-    for row in profile.loops:
-        name = "outside loops" if row.kind is Kind.OUTSIDE else row.span.place + _QUALIFIERS[row.kind]
-        seen[name] += 1
-        names[row] = name if seen[name] == 1 else f"{name} ({seen[name]})"
-    return names
 
 
 def render_profile(profile: Profile) -> Lines:

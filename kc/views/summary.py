@@ -11,10 +11,9 @@ from backend.driver import Compilation
 from kc.analysis.advice import Advice
 from kc.analysis.call import Call
 from kc.analysis.loops import rate
-from kc.analysis.profile import Kind, LoopProfile
+from kc.analysis.profile import Kind, LoopProfile, name_loops
 from kc.flags import format_flags
 from kc.views.call import render_call, render_explanation
-from kc.views.profile import name_loops
 from kc.views.results import format_scalars, render_streaming
 from kc.views.terminal import WIDTH
 from kc.views.text import (
@@ -56,15 +55,20 @@ def render_advice(advice: Sequence[Advice], call: Call) -> Lines:
         yield from fact("advice", f"{each.change}: recompiled, a call{arguments} takes {gain}", GOOD)
 
 
-def _render_loop_table(compilation: Compilation, call: Call) -> Lines:
-    """Yield a row for each loop, the hottest first."""
-    branching = _places_of_branching_loops(compilation.code.body)
-    for where in branching:
+def render_unscheduled(compilation: Compilation) -> Lines:
+    """Yield why some loops, or the whole kernel, have no schedule to show."""
+    for where in _places_of_branching_loops(compilation.code.body):
         yield from paragraph(
             f"The loop at {where} branches around costly work, so it is not itself pipelined."
         )
-    if not compilation.generated.loops and not branching:
+    if not any(mir.loops(compilation.code.body)):
         yield from paragraph("No loop is left to pipeline: the code is straight-line.")
+
+
+def _render_loop_table(compilation: Compilation, call: Call) -> Lines:
+    """Yield a row for each loop, the hottest first."""
+    yield from render_unscheduled(compilation)
+    if not any(mir.loops(compilation.code.body)):
         return
     header = ("loop", "share", "cycles", "II", "verdict", "set by", "unrolled", "an iteration")
     rows = []

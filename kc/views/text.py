@@ -1,4 +1,7 @@
-"""The listing's typography: headings, aligned facts, stage colours and numbers."""
+"""The listing's typography: headings, aligned facts, stage colours and numbers.
+
+Each line remembers the block that it was set from, so that the page can set the same words to its own width.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 
+from attrs import frozen
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
@@ -17,6 +21,48 @@ STAGE_COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
 FAINT, GOOD, POOR = "dim", "bold green", "bold yellow"
 INDENT = "  "
 _NAME_WIDTH = 14
+
+
+@frozen(eq=False)
+class Heading:
+    title: str
+    remark: str
+
+
+@frozen(eq=False)
+class Fact:
+    name: str
+    value: str
+    style: str = ""
+
+
+@frozen(eq=False)
+class Paragraph:
+    words: str
+    style: str
+
+
+@frozen(eq=False)
+class Table:
+    rows: Sequence[Sequence[str]]  # the first is its header
+    right: Sequence[int]  # the columns that align right
+
+
+Block = Heading | Fact | Paragraph | Table
+
+
+class BlockLine(Text):
+    """One of the lines into which a block was set."""
+
+    block: Block
+
+
+def _line(block: Block, *parts: str | tuple[str, str], style: str = "") -> BlockLine:
+    line = BlockLine(style=style)
+    for part in parts:
+        line.append(*((part,) if isinstance(part, str) else part))
+    line.block = block
+    return line
 
 
 def stage_style(stage: int | None) -> str:
@@ -34,34 +80,38 @@ def banner(title: str) -> Lines:
 def heading(title: str, remark: str = "") -> Lines:
     """Yield a bold title, with a faint remark beside it."""
     yield Text()
-    yield Text.assemble((title, "bold"), (clip(f"  {remark}".rstrip(), WIDTH - len(title)), FAINT))
+    beside = clip(f"  {remark}".rstrip(), WIDTH - len(title))
+    yield _line(Heading(title, remark), (title, "bold"), (beside, FAINT))
 
 
 def fact(name: str, value: str, style: str = "") -> Lines:
     """Yield a name, and beside it a value that wraps within its own column."""
+    block = Fact(name, value, style)
     for line in wrap(value, WIDTH - len(INDENT) - max(_NAME_WIDTH, len(name))):
-        yield Text.assemble(INDENT, (f"{name:<{_NAME_WIDTH}}", FAINT), (line, style))
+        yield _line(block, INDENT, (f"{name:<{_NAME_WIDTH}}", FAINT), (line, style))
         name = ""
 
 
 def facts(name: str, values: Iterable[str], hang: int = 0) -> Lines:
     """Yield several values under one name. Each starts a line, and goes on `hang` columns further in."""
     for value in values:
-        lead = value[:hang]
+        block, lead = Fact(name, value), value[:hang]
         for line in wrap(value[hang:], WIDTH - len(INDENT) - _NAME_WIDTH - hang):
-            yield Text.assemble(INDENT, (f"{name:<{_NAME_WIDTH}}", FAINT), lead, line)
+            yield _line(block, INDENT, (f"{name:<{_NAME_WIDTH}}", FAINT), lead, line)
             name, lead = "", " " * hang
 
 
 def paragraph(words: str, style: str = "") -> Lines:
     """Yield indented text, wrapped to the page."""
+    block = Paragraph(words, style)
     for line in wrap(words, WIDTH - len(INDENT)):
-        yield Text.assemble(INDENT, (line, style))
+        yield _line(block, INDENT, (line, style))
 
 
 def columns(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> Lines:
     """Yield a table whose widest columns are cut until it fits. Those in `right` align right."""
     table = [header, *rows]
+    block = Table(table, right)
     widths = [max(cell_len(row[k]) for row in table) for k in range(len(header))]
     while sum(widths) + 2 * len(widths) > WIDTH:
         widths[widths.index(max(widths))] -= 1
@@ -70,7 +120,7 @@ def columns(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequenc
             clip(cell, width).rjust(width) if k in right else fit(cell, width)
             for k, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
-        yield Text((INDENT + "  ".join(cells)).rstrip(), FAINT if row is header else "")
+        yield _line(block, (INDENT + "  ".join(cells)).rstrip(), style=FAINT if row is header else "")
 
 
 def wrap(words: str, width: int) -> list[str]:

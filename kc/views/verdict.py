@@ -6,6 +6,7 @@ from backend.result import LoopReport
 from backend.schedule.bounds import Bounds
 from kc.analysis.loops import lower_bound, rate
 from kc.views.text import GOOD, POOR, Lines, count, cycles, fact
+from lang.diagnostics import Span
 
 
 def qualify_rate(result: LoopReport, figure: str) -> str:
@@ -44,8 +45,13 @@ def _is_saturated(bounds: Bounds) -> bool:
 def loop_title(result: LoopReport) -> str:
     """Return a title that quotes the loop's header from the source."""
     info = result.loop.info
-    header = info.span.source.line(info.span.line).partition("{")[0].strip()
-    return f"{'Remainder of the loop' if info.is_remainder else 'Loop'} at {info.span.place}: {header}"
+    kind = "Remainder of the loop" if info.is_remainder else "Loop"
+    return f"{kind} at {info.span.place}: {loop_header(info.span)}"
+
+
+def loop_header(span: Span) -> str:
+    """Return the source's words that open a loop."""
+    return span.source.line(span.line).partition("{")[0].strip()
 
 
 def _render_headline(result: LoopReport) -> Lines:

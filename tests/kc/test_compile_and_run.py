@@ -1,12 +1,11 @@
 import json
 import re
-import shutil
-import subprocess
 from pathlib import Path
 from typing import get_args
 from xml.etree import ElementTree
 
 import pytest
+from pygraphviz import AGraph
 
 from kc.views.stages import Stage
 
@@ -116,16 +115,11 @@ def test_run_notices_code_that_disagrees_with_the_interpreter(cli, monkeypatch):
     assert "disagrees with the interpreter: return is" in err
 
 
-@pytest.mark.parametrize("graphviz", [True, False])
 @pytest.mark.parametrize(("kind", "label"), [("ddg", "[i]"), ("loadstore", "st "), ("arch", "bank 3")])
-def test_graphs_are_drawn_with_or_without_graphviz(kind, label, graphviz, cli, tmp_path, monkeypatch):
-    if graphviz and not shutil.which("dot"):
-        pytest.skip("Graphviz is not installed")
+def test_graphs_are_drawn_with_no_other_program(kind, label, cli, tmp_path, monkeypatch):
     words = ["graph", SAMPLES / "dsp/add_mul_div.k", "--target", "mesh4x4", "--unroll", 1, "--kind", kind]
-    if graphviz:
-        assert label in subprocess.check_output(["dot", "-Tplain"], input=cli(*words).out, text=True)
-    else:
-        monkeypatch.setenv("PATH", "")
+    assert any(label in node.attr["label"] for node in AGraph(string=cli(*words).out))
+    monkeypatch.setenv("PATH", "")
     assert cli(*words, "-o", tmp_path / "g.svg").status == 0
     assert label in "".join(ElementTree.parse(tmp_path / "g.svg").getroot().itertext())
 

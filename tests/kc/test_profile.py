@@ -193,7 +193,7 @@ def test_the_terminal_and_the_page_show_each_lines_cycles(cli, tmp_path):
     out = cli("run", path, *flags, "--html", tmp_path / "page.html").out
     assert re.search(rf"\n  4 +\d+% +{cycles} .* for j in 0..m", out)
     page = (tmp_path / "page.html").read_text()
-    assert re.search(rf'<div data-line="4"><span class="cycles" title="[^"]*">{cycles}<', page)
+    assert re.search(rf'<div data-line="4"[^>]*><span class="cycles" title="[^"]*">{cycles}<', page)
     assert "# &lt;b&gt;" in page
     assert cli("run", path, "--profile").status == 2
     assert cli("run", path, *flags, "--html", path).status == 2

@@ -6,7 +6,7 @@ import pytest
 from backend.result import ScheduledOp
 from isa.load import load_machine
 from kc.views.drawing.dot import to_dot
-from kc.views.drawing.layout import lay_out
+from kc.views.drawing.layout import BOX_HEIGHT, lay_out
 from kc.views.drawing.model import Box, Drawing, Line
 from kc.views.drawing.svg import to_svg
 from kc.views.grid import render_grids
@@ -76,15 +76,18 @@ def test_labels_stay_text_in_dot_and_svg():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_layout_keeps_its_rows_and_no_boxes_overlap(seed):
+def test_a_layout_keeps_its_rows_and_no_boxes_overlap(seed, capfd):
     chance = random.Random(seed)
     size = chance.randrange(1, 60)
     boxes = tuple(Box("", chance.randrange(14)) for _ in range(size))
-    lines = tuple(Line(chance.randrange(size), chance.randrange(size)) for _ in range(2 * size))
+    lines = tuple(
+        Line(*chance.choices(range(size), k=2), chance.choice(["", "(2,1)"])) for _ in range(2 * size)
+    )
     widths = [chance.randrange(30, 190) for _ in boxes]
     drawing = Drawing("t", boxes, lines, directed=seed % 2 == 0)
     layout = lay_out(drawing, widths)
     assert layout == lay_out(drawing, widths)
+    assert capfd.readouterr() == ("", "")
     placed = sorted((box.rank, x, y, w) for box, (x, y), w in zip(boxes, layout.centres, widths, strict=True))
     for (rank, x, y, width), (next_rank, next_x, next_y, next_width) in pairwise(placed):
         if rank == next_rank:
@@ -92,3 +95,18 @@ def test_a_layout_keeps_its_rows_and_no_boxes_overlap(seed):
             assert x + width / 2 <= next_x - next_width / 2
         else:
             assert y < next_y
+    for number, route in layout.routes.items():
+        ends = lines[number].source, lines[number].sink
+        for (x, y), end in zip((route.curve[0], route.tip or route.curve[-1]), ends, strict=True):
+            assert abs(x - layout.centres[end][0]) <= widths[end] / 2 + 3
+            assert abs(y - layout.centres[end][1]) <= BOX_HEIGHT / 2 + 3
+
+
+def test_a_large_graph_has_its_critical_lines_routed_and_all_its_lines_drawn():
+    boxes = tuple(Box(f"n{number}", number) for number in range(60))
+    lines = [Line(a, b, "(1,1)", dashed=True) for a in range(60) for b in range(a + 1, 60, 5)]
+    drawing = Drawing("t", boxes, (*lines, Line(59, 0, "(0,1)", critical=True)))
+    routes = lay_out(drawing, [40] * 60).routes
+    assert len(routes) < len(lines)
+    assert routes[len(lines)].label
+    assert str(to_svg([drawing])).count("data-ends") == 2 * len(drawing.lines)

@@ -1,108 +1,175 @@
-"""Places a drawing's boxes, and the bends of its lines, with grandalf.
+"""Places a drawing's boxes, and routes its lines round them, with Graphviz.
 
-The rows are the drawing's own. Within them, grandalf reduces crossings (Sugiyama, Tagawa and Toda 1981) and
-straightens the lines (Brandes and Köpf 2001).
+The rows are the drawing's own. Within them `dot` reduces crossings and fits splines (Gansner and others,
+1993). It is told only sizes, never text, so no font and no user's words bear on the result. Its time
+grows much faster than a graph, so it gets the critical lines and then the shortest, up to a budget.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from threading import Lock
 
 from attrs import frozen
-from grandalf.graphs import Edge, Graph, Vertex
-from grandalf.layouts import Layer, SugiyamaLayout, VertexViewer
+from pygraphviz import AGraph
 
-from kc.views.drawing.model import Drawing
+from kc.views.drawing.model import Drawing, Line
 
 Point = tuple[float, float]
 
-ROW_PITCH = 62
-_COLUMN_PITCH = 110
-_GAP = 24
-_LONGEST_ROUTE = 8  # rows. A line costs the layout a dummy box in each row, so longer ones are left out.
+# Sizes, in pixels, which Graphviz takes for points.
+BOX_HEIGHT = 24
+_LABEL_HEIGHT = 13
+_LABEL_CHARACTER_WIDTH = 6.7
+_GAP = 10  # between the boxes of a row
+_INCH = 72
+_COLUMN_PITCH, _ROW_PITCH = 110, 70  # of boxes whose columns are fixed
+
+_MOST_ROWS_CROSSED = 900  # by all the routed lines together; each costs the layout a dummy box
+_MOST_LABELS = 40  # past these, only the critical lines have room kept for theirs
+
+_GRAPHVIZ = Lock()  # it keeps its state in globals
+
+
+@frozen
+class Route:
+    """The way of one line."""
+
+    curve: tuple[Point, ...]  # cubic Béziers: the start at the source, and then three points for each
+    tip: Point | None  # of the arrowhead, which goes on from the curve's end
+    label: Point | None  # the centre of the room that is kept for its label
 
 
 @frozen
 class GraphLayout:
-    """Coordinates in pixels. The first row's centres have y = 0, and nothing lies left of x = 0."""
+    """Coordinates in pixels, from the top left corner."""
 
-    centres: list[Point]
-    bends: dict[tuple[int, int], list[Point]]  # on the way from a box down to another
-
-
-class _Edge(Edge):  # type: ignore[misc]
-    """An edge that hashes by its ends. grandalf walks sets of edges, and every run must draw the same."""
-
-    def __hash__(self) -> int:
-        return hash(self.data)
-
-
-class _FixedRowLayout(SugiyamaLayout):  # type: ignore[misc]
-    """Sugiyama's layout of a connected graph whose vertices have their rows, and whose edges lead down."""
-
-    def __init__(self, component: Graph, rows: Sequence[int]) -> None:
-        super().__init__(component)
-        self.rows = rows
-        self.first_row = min(rows[vertex.data] for vertex in component.sV)
-        self.xspace = _GAP
-        self.dw = 0  # the width of a bend
-
-    def rank_all(self, roots: object, optimize: bool = False) -> None:
-        for vertex in sorted(self.g.sV, key=lambda vertex: vertex.data):
-            rank = self.rows[vertex.data] - self.first_row
-            while len(self.layers) <= rank:
-                self.layers.append(Layer())
-            self.grx[vertex].rank = rank
-            self.layers[rank].append(vertex)
+    width: float
+    height: float
+    centres: tuple[Point, ...]
+    routes: dict[int, Route]  # by the line's position; those beyond the budget have none
 
 
 def lay_out(drawing: Drawing, widths: Sequence[float]) -> GraphLayout:
-    """Return the layout of boxes of these widths. Parts that no line joins stand side by side."""
+    """Return the layout of boxes of these widths."""
     row_of = {rank: row for row, rank in enumerate(sorted({box.rank for box in drawing.boxes}))}
     rows = [row_of[box.rank] for box in drawing.boxes]
-    columns = [box.column for box in drawing.boxes if box.column is not None]
-    if columns:
-        across = [_COLUMN_PITCH * (column - min(columns) + 0.5) for column in columns]
-        return GraphLayout([(x, ROW_PITCH * row) for x, row in zip(across, rows, strict=True)], {})
-
-    layout = GraphLayout([(0, 0)] * len(rows), {})
-    right_edges = [0.0] * len(row_of)  # how far each row is taken
-    components = _downward_graph(drawing, rows, widths).C
-    for component in sorted(components, key=lambda component: -len(component.sV)):
-        sugiyama = _FixedRowLayout(component, rows)
-        sugiyama.init_all(inverted_edges=[])
-        sugiyama.draw()
-        points = _pack(sugiyama, right_edges)
-        for vertex in component.sV:
-            layout.centres[vertex.data] = points[vertex]
-        for edge, path in sugiyama.ctrls.items():
-            layout.bends[edge.data] = [points[path[rank]] for rank in sorted(path)[1:-1]]
-    return layout
+    has_geometry = any(box.column is not None for box in drawing.boxes)
+    routed = range(len(drawing.lines)) if has_geometry else _within_budget(drawing.lines, rows)
+    statements = [*_boxes(drawing, rows, widths), *_lines(drawing, rows, routed)]
+    if not has_geometry:
+        statements += _rows(rows)
+    with _GRAPHVIZ:
+        graph = AGraph(string="digraph {" + ";".join(statements) + "}")
+        graph.layout("nop2" if has_geometry else "dot")
+        return _read_layout(graph, drawing, rows)
 
 
-def _downward_graph(drawing: Drawing, rows: Sequence[int], widths: Sequence[float]) -> Graph:
-    """Return the graph of the lines that steer the layout: those that lead down, and not too far."""
-    vertices = [Vertex(number) for number in range(len(rows))]
-    for vertex, width in zip(vertices, widths, strict=True):
-        vertex.view = VertexViewer(w=width)
-    edges = {}
-    for line in drawing.lines:
+def _read_layout(graph: AGraph, drawing: Drawing, rows: Sequence[int]) -> GraphLayout:
+    """Return what Graphviz wrote into a graph's attributes, with y turned to run downwards."""
+    left, bottom, right, top = map(float, graph.graph_attr["bb"].split(","))
+
+    def point(words: str) -> Point:
+        x, y = words.split(",")[-2:]
+        return float(x) - left, top - float(y)
+
+    routes = {}
+    for edge in graph.edges():
+        if edge.attr["id"] and edge.attr["pos"]:
+            number = int(edge.attr["id"])
+            points = edge.attr["pos"].split()
+            tip = point(points.pop(0)) if points[0][0] in "se" else None
+            if _leads_up(drawing.lines[number], rows):
+                points.reverse()
+            curve = tuple(map(point, points))
+            label = point(edge.attr["lp"]) if edge.attr["lp"] else None
+            if int(edge.attr["minlen"] or 1) > 1:
+                x, y = midpoint(curve)
+                label = x, y - _LABEL_HEIGHT / 2
+            routes[number] = Route(curve, tip, label)
+    centres = tuple(point(graph.get_node(f"n{number}").attr["pos"]) for number in range(len(rows)))
+    return GraphLayout(right - left, top - bottom, centres, routes)
+
+
+def _within_budget(lines: Sequence[Line], rows: Sequence[int]) -> list[int]:
+    """Return the lines to route: the critical ones, and then values before orders, each shortest first."""
+
+    def crossed(number: int) -> int:
+        return max(1, abs(rows[lines[number].sink] - rows[lines[number].source]))
+
+    chosen, spent = [], 0
+    for number in sorted(
+        range(len(lines)), key=lambda n: (not lines[n].critical, lines[n].dashed, crossed(n))
+    ):
+        if lines[number].critical or spent + crossed(number) <= _MOST_ROWS_CROSSED:
+            chosen.append(number)
+            spent += crossed(number)
+    return sorted(chosen)
+
+
+def _boxes(drawing: Drawing, rows: Sequence[int], widths: Sequence[float]) -> Iterator[str]:
+    yield f"graph [nodesep={_GAP / _INCH:.3f}, ranksep=0.3, splines=true, mclimit=0.5, nslimit=4]"
+    yield f'node [shape=box, fixedsize=true, label="", height={BOX_HEIGHT / _INCH:.3f}]'
+    heads = "forward" if drawing.directed else "none"
+    yield f'edge [arrowsize=0.7, id="", pos="", lp="", minlen=1, dir={heads}]'
+    for number, box in enumerate(drawing.boxes):
+        place = ""
+        if box.column is not None:
+            place = f', pos="{_COLUMN_PITCH * box.column},{-_ROW_PITCH * rows[number]}"'
+        yield f"n{number} [width={widths[number] / _INCH:.3f}{place}]"
+
+
+def _rows(rows: Sequence[int]) -> Iterator[str]:
+    """Yield the statements that keep each box in its row, beside a hidden chain of one node for each."""
+    members = defaultdict(list)
+    for number, row in enumerate(rows):
+        members[row].append(f"n{number}")
+    for row in range(len(members)):
+        yield f"row{row} [width=0.01]"
+        yield f"{{rank=same row{row} {' '.join(members[row])}}}"
+        if row:
+            yield f"row{row - 1} -> row{row} [style=invis]"
+
+
+def _lines(drawing: Drawing, rows: Sequence[int], routed: Sequence[int]) -> Iterator[str]:
+    """Yield the edges, each turned to lead down so that it agrees with the rows."""
+    is_crowded = len([number for number in routed if drawing.lines[number].label]) > _MOST_LABELS
+    for number in routed:
+        line = drawing.lines[number]
         upper, lower = line.source, line.sink
-        if not drawing.directed and rows[upper] > rows[lower]:
+        attributes = [f"id={number}"]
+        if _leads_up(line, rows):
             upper, lower = lower, upper
-        if 0 < rows[lower] - rows[upper] <= _LONGEST_ROUTE:
-            edges[upper, lower] = _Edge(vertices[upper], vertices[lower], data=(upper, lower))
-    return Graph(vertices, list(edges.values()))
+            attributes.append("dir=back" if drawing.directed else "dir=none")
+        if line.critical:
+            attributes.append("weight=8")
+        if line.label and (line.critical or not is_crowded):
+            attributes.append(_room_for_label(line, rows))
+        yield f"n{upper} -> n{lower} [{', '.join(attributes)}]"
 
 
-def _pack(sugiyama: _FixedRowLayout, right_edges: list[float]) -> dict[Vertex, Point]:
-    """Return a component's points, moved as far left as `right_edges` allow, and move those past it."""
-    placed = []
-    for row, layer in enumerate(sugiyama.layers, sugiyama.first_row):
-        placed += [(vertex, row, vertex.view.xy[0], vertex.view.w / 2) for vertex in layer]
-    shift = max(right_edges[row] - (x - half) for _, row, x, half in placed)
-    points: dict[Vertex, Point] = {}
-    for vertex, row, x, half in placed:
-        points[vertex] = (x + shift, ROW_PITCH * row)
-        right_edges[row] = max(right_edges[row], x + shift + half + _GAP)
-    return points
+def _room_for_label(line: Line, rows: Sequence[int]) -> str:
+    """Return the attribute that keeps room for a label. Within a row, `dot` cannot route round one."""
+    width = round(_LABEL_CHARACTER_WIDTH * len(line.label)) + 6
+    if _is_level(line, rows):
+        return f"minlen={width // _GAP + 1}"
+    size = f'width="{width}" height="{_LABEL_HEIGHT}"'
+    return f'label=<<table border="0" fixedsize="true" {size}><tr><td></td></tr></table>>'
+
+
+def _is_level(line: Line, rows: Sequence[int]) -> bool:
+    return line.source != line.sink and rows[line.source] == rows[line.sink]
+
+
+def _leads_up(line: Line, rows: Sequence[int]) -> bool:
+    return rows[line.sink] < rows[line.source]
+
+
+def midpoint(curve: tuple[Point, ...]) -> Point:
+    """Return the point halfway through a chain of curves."""
+    first = len(curve) // 6 * 3
+    if len(curve) % 6 == 1:  # an even number of curves meet there
+        return curve[first]
+    x, y = ((a + 3 * b + 3 * c + d) / 8 for a, b, c, d in zip(*curve[first : first + 4], strict=True))
+    return x, y

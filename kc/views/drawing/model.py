@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
-STAGE_FILLS = ("#cfeff5", "#d5f0d0", "#fbeeb8", "#f1d6f0", "#d6defa", "#fad7d2")
+STAGE_FILLS = ("#cfeff5", "#d5f0d0", "#f3efcf", "#f1d6f0", "#d6defa", "#fad7d2")
 
 Attributes = Mapping[str, str | int | None]
 
@@ -31,7 +31,7 @@ class Line:
     label: str = ""
     dashed: bool = False
     critical: bool = False
-    loop_carried: bool = False  # Graphviz leaves it out when it chooses the rows
+    loop_carried: bool = False  # in DOT, it has no say in the rows
 
 
 @frozen
@@ -42,3 +42,4 @@ class Drawing:
     boxes: tuple[Box, ...]
     lines: tuple[Line, ...]
     directed: bool = True
+    axis: str = ""  # what the ranks measure, if they are worth showing

@@ -1,124 +1,154 @@
-"""Writes drawings as SVG, with no need of another program."""
+"""Writes drawings as SVG.
+
+Each box has its position in the drawing as `data-box`, and each line its two boxes as `data-ends`, so that a
+page can pick out the lines of one box. The class `extra` marks what the layout kept no room for.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from htpy import Element, g, path, rect, svg, text, title
 
-from kc.views.drawing.layout import ROW_PITCH, GraphLayout, Point, lay_out
+from kc.views.drawing.layout import BOX_HEIGHT, GraphLayout, Point, Route, lay_out, midpoint
 from kc.views.drawing.model import Box, Drawing, Line
 from kc.views.text import clip, printable
 
 # Sizes, in pixels.
-_BOX_HEIGHT = 26
-_MARGIN = 60
+_MARGIN = 16
+_AXIS_WIDTH = 44
+_TITLE_HEIGHT = 24
 _CHARACTER_WIDTH = 7.3
-_PADDING = 18  # beside a label, on both sides together
-_BULGE = 34  # of a line that goes round a box
+_PADDING = 14  # beside a label, on both sides together
+_BOW = 50  # of a line that the layout has not routed
+_ARROW_LENGTH, _ARROW_HALF_WIDTH = 7, 3
 
-_LONGEST_LABEL = 24  # characters. The tooltip has the rest.
-_ARROWHEAD = "M0,0 L-8,-3.5 L-8,3.5z"
+_LONGEST_LABEL = 34  # characters. The tooltip has the rest.
+_INK, _CRITICAL_INK = "#5d6678", "#c8102e"
 
 
 def to_svg(drawings: list[Drawing]) -> Element:
-    """Return one picture, with the drawings one under another."""
+    """Return one picture, with the drawings one under another, each under its title."""
     parts = []
-    width, top = 1.0, 0.0
+    width, top = 1, 0
     for drawing in drawings:
-        widths = [_CHARACTER_WIDTH * min(len(box.label), _LONGEST_LABEL) + _PADDING for box in drawing.boxes]
-        layout = lay_out(drawing, widths)
-        parts += [
-            text(x=8, y=round(top + 18), font_weight="bold")[printable(drawing.title)],
-            g(transform=f"translate({_MARGIN},{top + _MARGIN:.0f})")[
-                [
-                    _line(line, _route(drawing, line, layout, widths), drawing.directed)
-                    for line in drawing.lines
-                ],
-                list(map(_box, drawing.boxes, layout.centres, widths)),
-            ],
-        ]
-        rights = [x + box_width / 2 for (x, _), box_width in zip(layout.centres, widths, strict=True)]
-        for bends in layout.bends.values():
-            rights += [x for x, _ in bends]
-        # The right margin is doubled, since the lines that lead back up have their labels there.
-        width = max(
-            width, max(rights, default=0) + 3 * _MARGIN, _CHARACTER_WIDTH * len(drawing.title) + _PADDING
-        )
-        top += max((y for _, y in layout.centres), default=0) + 2 * _MARGIN
+        content, (across, down) = _draw(drawing)
+        parts.append(text(x=8, y=top + 18, font_weight="bold")[printable(drawing.title)])
+        parts.append(g(transform=f"translate(0,{top + _TITLE_HEIGHT})")[content])
+        width = max(width, across, round(_CHARACTER_WIDTH * len(drawing.title)) + _PADDING)
+        top += _TITLE_HEIGHT + down
+    return _canvas(width, top)[rect(width="100%", height="100%", fill="#fff"), parts]
+
+
+def to_untitled_svg(drawing: Drawing) -> Element:
+    """Return the picture of one drawing, for a page that has its own words for it."""
+    content, (width, height) = _draw(drawing)
+    return _canvas(width, height)[content]
+
+
+def _canvas(width: int, height: int) -> Element:
     return svg(
         xmlns="http://www.w3.org/2000/svg",
-        width=round(width),
-        height=round(top),
-        viewBox=f"0 0 {width:.0f} {top:.0f}",
-        font_family="monospace",
+        width=width,
+        height=height,
+        viewBox=f"0 0 {width} {height}",
+        font_family="DejaVu Sans Mono, Menlo, Consolas, monospace",
         font_size=12,
-    )[rect(width="100%", height="100%", fill="#fff"), parts]
+    )
 
 
-def _box(box: Box, centre: Point, width: float) -> Element:
+def _draw(drawing: Drawing) -> tuple[Element, tuple[int, int]]:
+    """Return a drawing's elements, and its size. Critical lines lie over the others, and labels over all."""
+    widths = [_CHARACTER_WIDTH * min(len(box.label), _LONGEST_LABEL) + _PADDING for box in drawing.boxes]
+    layout = lay_out(drawing, widths)
+    lines, labels = [], []
+    for number, line in sorted(enumerate(drawing.lines), key=lambda pair: pair[1].critical):
+        route = layout.routes.get(number) or _bow(layout.centres[line.source], layout.centres[line.sink])
+        lines.append(_line(line, route, is_extra=number not in layout.routes))
+        if line.label:
+            labels.append(_label(line, route))
+    boxes = [_box(box, n, layout.centres[n], widths[n]) for n, box in enumerate(drawing.boxes)]
+    left = _AXIS_WIDTH if drawing.axis else _MARGIN
+    content = g(transform=f"translate({left},{_MARGIN})", text_anchor="middle")[
+        _rules(layout) if drawing.axis else None,
+        g(class_="lines", fill="none", stroke=_INK)[lines],
+        boxes,
+        g(class_="labels", font_size=11, fill=_INK, stroke="#fff", stroke_width=3, paint_order="stroke")[
+            labels
+        ],
+        _axis(drawing, layout) if drawing.axis else None,
+    ]
+    return content, (round(layout.width) + left + _MARGIN, round(layout.height) + 2 * _MARGIN)
+
+
+def _rules(layout: GraphLayout) -> Element:
+    """Return a faint rule through each row."""
+    heights = sorted({round(y) for _, y in layout.centres})
+    return path(d="".join(f"M-4,{y}H{layout.width:.0f}" for y in heights), stroke="#eceef2")
+
+
+def _axis(drawing: Drawing, layout: GraphLayout) -> Element:
+    """Return the rank of each row, on a strip that a page can keep in sight."""
+    heights = {box.rank: round(y) for box, (_, y) in zip(drawing.boxes, layout.centres, strict=True)}
+    middle = -_AXIS_WIDTH // 2 - 2
+    return g(class_="axis", fill=_INK, font_size=11)[
+        rect(x=-_AXIS_WIDTH, y=-_MARGIN, width=_AXIS_WIDTH - 4, height="100%", fill="#f6f7f9"),
+        text(x=middle, y=-3)[drawing.axis],
+        [text(x=middle, y=y + 4)[rank] for rank, y in sorted(heights.items())],
+    ]
+
+
+def _box(box: Box, number: int, centre: Point, width: float) -> Element:
     x, y = centre
-    left, top = round(x - width / 2), round(y - _BOX_HEIGHT / 2)
-    return g(box.attributes)[
-        title[printable(box.label)],
-        rect(x=left, y=top, width=round(width), height=_BOX_HEIGHT, rx=6, fill=box.fill, stroke="#667"),
-        text(x=round(x), y=round(y + 4), text_anchor="middle")[clip(box.label, _LONGEST_LABEL)],
+    left, top = round(x - width / 2), round(y - BOX_HEIGHT / 2)
+    return g(box.attributes, data_box=number)[
+        title[printable(box.label)] if len(box.label) > _LONGEST_LABEL else None,
+        rect(x=left, y=top, width=round(width), height=BOX_HEIGHT, rx=5, fill=box.fill, stroke=_INK),
+        text(x=round(x), y=round(y + 4))[clip(box.label, _LONGEST_LABEL)],
     ]
 
 
-def _route(drawing: Drawing, line: Line, layout: GraphLayout, widths: Sequence[float]) -> list[Point]:
-    """Return a chain of cubic Bézier curves: its start, and then three points for each curve."""
-    x0, y0 = layout.centres[line.source]
-    x1, y1 = layout.centres[line.sink]
-    half0, half1 = widths[line.source] / 2, widths[line.sink] / 2
-    if line.source == line.sink:
-        x = x0 + half0
-        return [(x, y0 + 6), (x + _BULGE, y0 + 22), (x + _BULGE, y0 - 22), (x, y0 - 6)]
-    if y0 == y1:
-        side = math.copysign(1, x1 - x0)
-        x0, x1 = x0 + side * half0, x1 - side * half1
-        sag = _BULGE if abs(x1 - x0) > _MARGIN + _PADDING else 0  # another box may stand between
-        return [(x0, y0), (x0 + side * 12, y0 + sag), (x1 - side * 12, y1 + sag), (x1, y1)]
-    if y1 < y0 and drawing.directed:  # it leads back up, round the right
-        far = max(x0 + half0, x1 + half1) + min(_MARGIN, 24 + (y0 - y1) / 8)
-        return [(x0 + half0, y0), (far, y0), (far, y1), (x1 + half1, y1)]
-    to_edge = math.copysign(_BOX_HEIGHT / 2, y1 - y0)
-    start, end = (x0, y0 + to_edge), (x1, y1 - to_edge)
-    if y0 < y1:
-        bends = layout.bends.get((line.source, line.sink), [])
-    else:
-        bends = layout.bends.get((line.sink, line.source), [])[::-1]
-    if not bends and abs(y1 - y0) > ROW_PITCH:  # the layout left it out, so it bows to the left
-        return [start, (x0 - _MARGIN, start[1] + to_edge), (x1 - _MARGIN, end[1] - to_edge), end]
-    return [start, *_smooth([start, *bends, end])]
+def _bow(source: Point, sink: Point) -> Route:
+    """Return a plain curve between two boxes, which takes no notice of any others."""
+    (x0, y0), (x1, y1) = source, sink
+    leaves = -1 if y1 < y0 else 1  # by the top, or by the bottom
+    enters = -1 if y1 > y0 else 1
+    y0, y1 = y0 + leaves * BOX_HEIGHT / 2, y1 + enters * BOX_HEIGHT / 2
+    end = (x1, y1 + enters * _ARROW_LENGTH)
+    return Route(((x0, y0), (x0 + _BOW, y0 + leaves * _BOW), (x1, y1 + enters * _BOW), end), (x1, y1), None)
 
 
-def _smooth(points: list[Point]) -> Iterator[Point]:
-    """Yield the curves that pass vertically through each of these points."""
-    for (x0, y0), (x1, y1) in pairwise(points):
-        middle = (y0 + y1) / 2
-        yield from ((x0, middle), (x1, middle), (x1, y1))
-
-
-def _line(line: Line, points: list[Point], directed: bool) -> list[Element]:
-    colour = "crimson" if line.critical else "#778"
-    start, *rest = (f"{x:.0f},{y:.0f}" for x, y in points)
-    parts = [
-        path(
-            d=f"M{start} C{' '.join(rest)}",
-            fill="none",
-            stroke=colour,
-            stroke_width=2 if line.critical else 1,
-            stroke_dasharray="5 3" if line.dashed else None,
-        )
+def _line(line: Line, route: Route, is_extra: bool) -> Element:
+    start, *rest = (f"{x:.0f},{y:.0f}" for x, y in route.curve)
+    return g(
+        class_={"extra": is_extra, "critical": line.critical},
+        data_ends=f"{line.source} {line.sink}",
+        stroke=_CRITICAL_INK if line.critical else None,
+        stroke_width=2 if line.critical else None,
+    )[
+        path(d=f"M{start}C{' '.join(rest)}", stroke_dasharray="5 3" if line.dashed else None),
+        _arrowhead(route.curve[-1], route.tip) if route.tip else None,
     ]
-    if directed:
-        (x0, y0), (x1, y1) = points[-2:]
-        angle = math.degrees(math.atan2(y1 - y0, x1 - x0))
-        parts.append(path(d=_ARROWHEAD, fill=colour, transform=f"translate({rest[-1]}) rotate({angle:.0f})"))
-    if line.label:
-        x, y = ((a + 3 * b + 3 * c + d) / 8 for a, b, c, d in zip(*points[:4], strict=True))  # mid-curve
-        parts.append(text(x=round(x + 4), y=round(y + 3), font_size=10, fill=colour)[printable(line.label)])
-    return parts
+
+
+def _arrowhead(base: Point, tip: Point) -> Element:
+    """Return the strokes that go on from the end of a curve to its tip, and round the head."""
+    (x0, y0), (x, y) = base, tip
+    angle = math.atan2(y - y0, x - x0)
+    barbs = []
+    for side in (-_ARROW_HALF_WIDTH, _ARROW_HALF_WIDTH):
+        across = -_ARROW_LENGTH * math.cos(angle) - side * math.sin(angle)
+        down = -_ARROW_LENGTH * math.sin(angle) + side * math.cos(angle)
+        barbs.append(f"{x + across:.0f},{y + down:.0f}")
+    return path(d=f"M{x0:.0f},{y0:.0f} {x:.0f},{y:.0f} {barbs[0]} {barbs[1]} {x:.0f},{y:.0f}")
+
+
+def _label(line: Line, route: Route) -> Element:
+    x, y = route.label or midpoint(route.curve)
+    return text(
+        x=round(x),
+        y=round(y + 4),
+        class_={"extra": route.label is None, "critical": line.critical},
+        data_ends=f"{line.source} {line.sink}",
+        fill=_CRITICAL_INK if line.critical else None,
+    )[printable(line.label)]

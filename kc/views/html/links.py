@@ -1,26 +1,93 @@
-"""The attributes by which the page's style colours an operation, and its script finds it in every view."""
+"""The names by which the page's parts refer to one operation, one loop or one line of the source."""
 
 from __future__ import annotations
 
-from backend.result import LoopReport, ScheduledOp
+from attrs import frozen
+
+from asm.program import Operation, Origin
+from backend.driver import Compilation
+from backend.result import Instance, LoopReport, ScheduledOp
+from kc.analysis.labels import Labeller
+from kc.analysis.profile import Kind, Profile, name_loops
 from kc.views.drawing.model import STAGE_FILLS, Attributes
-from lang.diagnostics import Span
+from lang.diagnostics import Source, Span
+
+WHOLE_CALL = "call"  # the `data-view` of the first screen
 
 
-def stage_class(stage: int | None) -> str | None:
+@frozen(eq=False)
+class PageLoop:
+    """An innermost loop, with what the page calls it."""
+
+    number: int  # from 0 for the hottest
+    name: str  # as in the profile, and unlike any other loop's
+    cycles: int
+    report: LoopReport  # with labels that tell its operations apart
+
+    def link(self, slot: ScheduledOp) -> Attributes:
+        """Return the attributes of an element that shows one of the loop's operations."""
+        return {"data-op": f"{self.number}.{slot.id}"}
+
+    def stage_class(self, slot: ScheduledOp) -> str:
+        return stage_class(slot.time // self.report.ii)
+
+
+class Links:
+    """The loops and the source files of one page."""
+
+    def __init__(self, compilation: Compilation, profile: Profile) -> None:
+        names = {}
+        for row, name in name_loops(profile).items():
+            if row.report and row.kind is not Kind.SHORT:
+                names[row.report.loop.info] = name
+        labeller = Labeller(compilation)
+        self.loops: list[PageLoop] = []
+        for report in sorted(compilation.generated.loops, key=lambda report: -profile.cycles_of(report)):
+            name, cycles = names[report.loop.info], profile.cycles_of(report)
+            self.loops.append(PageLoop(len(self.loops), name, cycles, labeller.relabel(report)))
+        self.loop_of = {loop.report.loop.info: loop for loop in self.loops}
+        self.lines: dict[Source, set[int]] = {compilation.code.span.source: set()}  # those that have a key
+        self._files = {compilation.code.span.source: 0}
+
+    def line_key(self, span: Span | None) -> str | None:
+        """Return what names a line, and note that the page must show it."""
+        if span is None:
+            return None
+        self.lines.setdefault(span.source, set()).add(span.line)
+        return self.key_of(span.source, span.line)
+
+    def key_of(self, source: Source, line: int) -> str:
+        """Return what names a line: its number, which in any but the kernel's own file follows the file's."""
+        file = self._files.setdefault(source, len(self._files))
+        return f"{file}:{line}" if file else str(line)
+
+    def of_instruction(self, operation: Operation) -> Attributes:
+        """Return the attributes of an emitted instruction, from the identity that its back end gave it."""
+        instance = operation.instance
+        if not isinstance(instance, Instance):
+            return {"data-line": self.line_key(operation.source) or ""}
+        key = f"{self.loop_of[instance.loop].number}.{instance.operation}"
+        return {"data-op": key, "data-pass": f"{instance.phase.name.lower()} {instance.iteration}"}
+
+    def describe_loops(self) -> list[dict[str, object]]:
+        """Return what the scripts need to know of each loop, and of each of its operations by id."""
+        described: list[dict[str, object]] = []
+        for loop in self.loops:
+            report = loop.report
+            operations = {}
+            for slot in report.slots:
+                line = self.line_key(slot.span)
+                operations[slot.id] = (slot.label, slot.time, line, slot.pe, is_route(slot))
+            header = self.line_key(report.loop.info.span)
+            described.append({"name": loop.name, "ii": report.ii, "line": header, "operations": operations})
+        return described
+
+
+def is_route(slot: ScheduledOp) -> bool:
+    """Return whether an operation only brings a value across a mesh, so that its label is that value's."""
+    return slot.operation is not None and slot.operation.origin is Origin.ROUTING_COPY
+
+
+def stage_class(stage: int) -> str:
     """Return the CSS class that fills an element with a stage's colour."""
-    return None if stage is None else f"s{stage % len(STAGE_FILLS)}"
-
-
-def links(result: LoopReport, number: int, slot: ScheduledOp) -> Attributes:
-    """Return the attributes that name an operation of the page's loop `number`, and its source line."""
-    place = slot.node if slot.pe is None else ".".join(map(str, slot.pe))
-    return {"data-op": f"{number}.{slot.time}.{place}", "data-line": line_key(slot.span)}
-
-
-def line_key(span: Span | None) -> str | None:
-    """Return what names a source line on the page. A file's name could break the script's selector."""
-    if span is None:
-        return None
-    file = span.source.imported_as
-    return f"{file.encode(errors='replace').hex()}.{span.line}" if file else str(span.line)
+    return f"s{stage % len(STAGE_FILLS)}"

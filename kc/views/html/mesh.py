@@ -1,73 +1,80 @@
-"""A mesh that steps through the kernel cycle by cycle: one SVG layer for each cycle, over the bare grid."""
+"""A mesh that steps through the kernel cycle by cycle: one layer for each cycle, over the bare grid.
+
+The cells are HTML, so that their text keeps its size and wraps, however many there are.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+import re
 
-from htpy import Element, button, div, g, output, p, path, rect, svg, text, title
+from htpy import Element, Node, b, button, div, i, input, output, small, span
 
-from backend.result import LoopReport, Position, ScheduledOp
+from backend.result import Position, ScheduledOp
 from isa.model import Grid, Machine
-from kc.views.grid import direction
-from kc.views.html.links import links, stage_class
-from kc.views.text import clip
+from kc.views.grid import ARROWS, busy_window, direction
+from kc.views.html.key import render_key
+from kc.views.html.links import PageLoop, is_route
 
-_WIDTH, _HEIGHT, _GAP = 148, 54, 26  # of a PE's box, in pixels
+_SIDES = {-1: "before", 0: "level", 1: "after"}
+_SPACE_IN_SUBSCRIPT = re.compile(r" (?=[^\[]*\])")
 
 
-def render_mesh(result: LoopReport, number: int, machine: Machine) -> Element:
-    """Return the picture, with the buttons that step through it."""
-    grid = machine.grid
+def render_mesh(loop: PageLoop, machine: Machine) -> list[Element]:
+    """Return the picture, with the controls that step through it."""
+    grid, report = machine.grid, loop.report
     assert grid is not None
-    layers: list[list[Element]] = [[] for _ in range(result.ii)]
-    for slot in result.slots:
-        layers[slot.time % result.ii] += _operation(result, number, slot, grid)
-    width, height = _corner((grid.rows, grid.columns))
-    picture = svg(viewBox=f"0 0 {width} {height}", width=width)[
-        [_pe(pe, machine.memory.bank_of(pe)) for pe in grid.pes],
-        [g(class_="cycle" if cycle else "cycle now")[layer] for cycle, layer in enumerate(layers)],
+    rows, columns = busy_window(grid, [slot.pe for slot in report.slots if slot.pe])
+    corner = rows[0], columns[0]
+    layers: list[list[Element]] = [[] for _ in range(report.ii)]
+    for slot in report.slots:
+        layers[slot.time % report.ii].append(_operation(loop, slot, grid, corner))
+    picture = div(class_="mesh", style=f"--columns:{len(columns)}")[
+        [_idle((row, column), machine, corner) for row in rows for column in columns],
+        [div(class_="cycle", hidden=cycle > 0)[layer] for cycle, layer in enumerate(layers)],
     ]
-    controls = p[
+    cropped = len(rows) * len(columns) < len(grid.pes)
+    key = render_key(
+        loop,
+        "an arrow brings an operand",
+        [span(class_="swatch route")["v"], " routes v"],
+        "the PEs that are left out have no work" if cropped else None,
+    )
+    return [_controls(report.ii), div(class_="scroll", data_group="mesh")[picture], key]
+
+
+def _controls(ii: int) -> Element:
+    if ii == 1:
+        return div(class_="tools")["At an II of 1, every PE does the same in every cycle."]
+    return div(class_="tools")[
         button(data_step=-1, aria_label="previous cycle")["◀"],
         button(data_step=1, aria_label="next cycle")["▶"],
         button(data_play=True)["play"],
-        " cycle ",
-        output[0],
-        f" of 0 to {result.ii - 1}",
-    ]
-    return div(class_="mesh")[controls, picture]
-
-
-def _corner(pe: Position) -> tuple[int, int]:
-    """Return the top left corner of a PE's box."""
-    return _GAP + pe[1] * (_WIDTH + _GAP), _GAP + pe[0] * (_HEIGHT + _GAP)
-
-
-def _pe(pe: Position, bank: int | None) -> Element:
-    x, y = _corner(pe)
-    name = f"{pe[0]},{pe[1]}" + ("" if bank is None else f" · bank {bank}")
-    return g[
-        rect(x=x, y=y, width=_WIDTH, height=_HEIGHT, rx=6, class_="pe" if bank is None else "pe port"),
-        text(x=x + 3, y=y - 4, class_="faint")[name],
+        input(type="range", min=0, max=ii - 1, value=0, aria_label="cycle", autocomplete="off"),
+        span["cycle ", output[0], f" of 0 to {ii - 1}"],
     ]
 
 
-def _operation(result: LoopReport, number: int, slot: ScheduledOp, grid: Grid) -> Iterator[Element]:
-    """Yield an operation's box, and an arrow from each neighbour that it reads."""
-    if slot.pe is None:
-        return
-    x, y = _corner(slot.pe)
-    stage = slot.time // result.ii
-    yield g(links(result, number, slot))[
-        title[f"{slot.text} (stage {stage})"],
-        rect(x=x, y=y, width=_WIDTH, height=_HEIGHT, rx=6, class_=stage_class(stage)),
-        text(x=x + 8, y=y + 22)[clip(f"route {slot.label}" if slot.copy else slot.label, 18)],
-        text(x=x + 8, y=y + 41, class_="faint")[clip(slot.text, 22)],
-    ]
+def _place(pe: Position, corner: Position) -> str:
+    return f"grid-area:{pe[0] - corner[0] + 1}/{pe[1] - corner[1] + 1}"
+
+
+def _idle(pe: Position, machine: Machine, corner: Position) -> Element:
+    bank = machine.memory.bank_of(pe)
+    name = f"{pe[0]},{pe[1]}" + ("" if bank is None else f" bank {bank}")
+    return div(class_="pe", style=_place(pe, corner))[small[name]]
+
+
+def _operation(loop: PageLoop, slot: ScheduledOp, grid: Grid, corner: Position) -> Element:
+    """Return an operation's cell, with an arrow from each neighbour that it reads."""
+    assert slot.pe is not None
+    arrows = []
     for down, across in dict.fromkeys(direction(grid, slot.pe, source) for source in slot.sources):
-        # Opposite arrows between two PEs pass side by side.
-        tip_x = x + _WIDTH * (1 + across) // 2 + (0 if across else 30 + 8 * down)
-        tip_y = y + _HEIGHT * (1 + down) // 2 + (0 if down else 8 * across)
-        turn = f"translate({tip_x},{tip_y}) rotate({math.degrees(math.atan2(down, across)):.0f})"
-        yield path(d=f"M0,0 L9,-5 V-1.5 H{_GAP} V1.5 H9 V5z", transform=turn, class_="route")
+        if down or across:
+            arrows.append(i(class_=f"row-{_SIDES[down]} column-{_SIDES[across]}")[ARROWS[down, across]])
+    label = _SPACE_IN_SUBSCRIPT.sub("", slot.label)  # so that a narrow cell breaks between operands
+    mnemonic, _, subject = label.partition(" ")
+    words: Node = label if is_route(slot) else [b[mnemonic], " ", subject]
+    classes = {loop.stage_class(slot): True, "route": is_route(slot)}
+    return div(loop.link(slot), class_=classes, style=_place(slot.pe, corner))[
+        span[words, small[slot.text]], arrows
+    ]

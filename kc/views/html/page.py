@@ -1,60 +1,77 @@
-"""The whole page: the source and assembly on one side, and each loop's evidence on the other."""
+"""The whole page: the list of loops, the chosen loop or the whole call, the source and the assembly."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+import json
+from collections.abc import Sequence
 from importlib.resources import files
-from itertools import groupby
 
 import htpy as h
 from markupsafe import Markup
-from pygments.token import STANDARD_TYPES
 
-from asm.printer import format_operation, format_placed
-from asm.program import Operation
 from backend.driver import Compilation
-from backend.result import GeneratedCode
 from kc.analysis.advice import Advice
 from kc.analysis.call import Call
-from kc.analysis.profile import LineProfile
-from kc.lexer import KernelLexer
-from kc.views.drawing.model import Attributes
-from kc.views.html.links import line_key, links, stage_class
-from kc.views.html.loop import render_loop_section
-from kc.views.html.profile import render_call_section, render_line_cycles
-from kc.views.placement import render_placement
-from kc.views.summary import render_totals
-from kc.views.terminal import plain
-from lang.diagnostics import Source
+from kc.flags import format_flags
+from kc.views.html.assembly import render_assembly
+from kc.views.html.links import Links
+from kc.views.html.loop import render_loop
+from kc.views.html.overview import render_loop_list, render_overview
+from kc.views.html.source import render_sources
+from kc.views.text import count
+
+_SCRIPTS = ("views.js", "marks.js", "keyboard.js", "start.js")
+_HINT = "Point at an instruction, an operation or a line to see it everywhere. A click, or Enter, pins it."
 
 
 def render_page(compilation: Compilation, call: Call, advice: Sequence[Advice] = ()) -> str:
-    """Return the page as one file, with its style and script inside it."""
-    machine, generated = compilation.machine, compilation.generated
-    title = f"{generated.program.signature.name} on {machine.name}"
-    whole = [*render_placement(generated), *render_totals(compilation, call)]
-    loops = sorted(enumerate(generated.loops), key=lambda pair: -call.profile.cycles_of(pair[1]))
+    """Return the page as one file, with its style and scripts inside it."""
+    machine, program = compilation.machine, compilation.generated.program
+    title = f"{program.signature.name} on {machine.name}"
+    links = Links(compilation, call.profile)
     head = h.head[
         h.meta(charset="utf-8"),
         h.meta(name="viewport", content="width=device-width, initial-scale=1"),
         h.title[title],
-        h.style[_resource("page.css")],
-    ]
-    aside = h.aside[
-        h.h2["Source, with each line's cycles"],
-        h.div(class_="code", id="source")[_sources(compilation.code.span.source, call)],
-        h.h2["Assembly"],
-        h.div(class_="code", id="assembly")[_assembly(generated)],
+        h.style[_resource("page.css"), _resource("views.css")],
     ]
     main = h.main[
-        h.h1[title],
-        h.p["Point at an operation or a source line to see it everywhere. Colours are stages."],
-        render_call_section(call, advice),
-        [render_loop_section(result, number, machine) for number, result in loops],
-        h.section[h.h2["Whole kernel"], h.pre[plain(whole).strip("\n")]],
+        render_overview(compilation, call, advice, links),
+        [render_loop(loop, machine, call.cycles) for loop in links.loops],
     ]
-    document = h.html(lang="en")[head, h.body[main, aside, h.script[_resource("page.js")]]]
-    return f"{document}\n"
+    loops = h.script(type="application/json", id="loops")[_as_script_data(links.describe_loops())]
+    status = h.footer[
+        h.div(id="status", role="status", data_hint=_HINT)[_HINT],
+        h.button(id="release", hidden=True)["unpin"],
+    ]
+    body = h.body[
+        _render_header(title, compilation, call),
+        render_loop_list(call, links),
+        main,
+        _render_code(compilation, call, links),
+        status,
+        loops,
+        h.script[Markup('"use strict";\n'), [_resource(name) for name in _SCRIPTS]],
+    ]
+    return f"{h.html(lang='en')[head, body]}\n"
+
+
+def _render_header(title: str, compilation: Compilation, call: Call) -> h.Element:
+    cycles = f"{'' if call.measured else 'about '}{count(call.cycles, 'cycle')} a call"
+    return h.header[h.h1[title], h.b[cycles], h.small[" ".join(format_flags(compilation.options))]]
+
+
+def _render_code(compilation: Compilation, call: Call, links: Links) -> h.Element:
+    """Return the two panes that stay in reach. On a narrow screen, their titles choose between them."""
+    assembly = list(render_assembly(compilation.generated.program, links))
+    source = list(render_sources(call.profile, links))
+    margin = f"--figures:{len(f'{call.cycles:,}')}ch"
+    return h.aside(data_open="source")[
+        h.button(data_pane="source")["Source ", h.small["with each line's cycles"]],
+        h.div(class_="scroll", id="source", data_group="source", style=margin)[source],
+        h.button(data_pane="assembly")["Assembly"],
+        h.div(class_="scroll", id="assembly", data_group="assembly")[assembly],
+    ]
 
 
 def _resource(name: str) -> Markup:
@@ -62,42 +79,6 @@ def _resource(name: str) -> Markup:
     return Markup(files(__package__).joinpath(name).read_text(encoding="utf-8"))
 
 
-def _sources(own: Source, call: Call) -> Iterator[h.Element]:
-    """Yield the kernel's own file, and then the lines of imported files that took any cycles."""
-    lexer = KernelLexer(stripnl=False, ensurenl=False)
-
-    def render(number: int, line: str, row: LineProfile | None) -> list[h.Element]:
-        runs = groupby(lexer.get_tokens(line), lambda token: STANDARD_TYPES[token[0]][:1])
-        spans = [h.span(class_=kind)["".join(text for _, text in run)] for kind, run in runs]
-        return [render_line_cycles(row, call.profile), h.i[number], *spans]
-
-    rows = {row.span.line: row for row in call.profile.lines if row.span.source == own}
-    for number, line in enumerate(own.text.rstrip("\n").split("\n"), 1):
-        yield h.div(data_line=number)[render(number, line, rows.get(number))]
-    for source, imported in groupby(call.profile.lines, lambda row: row.span.source):
-        if source != own:
-            yield h.div[h.b[source.imported_as]]
-            for row in imported:
-                number = row.span.line
-                yield h.div(data_line=line_key(row.span))[render(number, source.line(number), row)]
-
-
-def _assembly(generated: GeneratedCode) -> Iterator[h.Element]:
-    program = generated.program
-    # An emitted operation is matched to its place in a schedule by all that the two have in common.
-    linked: dict[Hashable, Attributes] = {}
-    for number, result in enumerate(generated.loops):
-        for slot in result.slots:
-            line = slot.span.line if slot.span else None
-            linked[line, slot.time // result.ii, slot.pe, slot.text] = links(result, number, slot)
-
-    def render(operation: Operation) -> h.Element:
-        key = (operation.line, operation.stage, operation.pe, format_operation(program.machine, operation))
-        attributes = linked.get(key, {"data-line": line_key(operation.source)})
-        span = h.span(attributes, class_=stage_class(operation.stage), title=operation.note or None)
-        return span[format_placed(program.machine, operation)]
-
-    for address, bundle in enumerate(program.bundles):
-        yield from (h.div[h.b[f"{label}:"]] for label in bundle.labels)
-        operations = [render(operation) for operation in bundle.operations]
-        yield h.div(class_="bundle")[h.i[address], h.p[operations or program.machine.style.nop]]
+def _as_script_data(data: object) -> Markup:
+    """Return JSON in which nothing of the user's can end the element that holds it."""
+    return Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))

@@ -1,0 +1,62 @@
+"""The modulo reservation table: a row for each cycle of the kernel, and a column for each unit or PE."""
+
+from __future__ import annotations
+
+from htpy import Element, div, sup, table, td, th, thead, tr
+
+from backend.result import ScheduledOp
+from kc.views.html.key import render_key
+from kc.views.html.links import PageLoop, is_route
+from kc.views.reservation import reservation_columns
+
+_Held = tuple[ScheduledOp, int]  # an operation, and the cycles since its issue
+_Column = tuple[str, list[_Held | None]]
+
+
+def render_reservations(loop: PageLoop) -> list[Element]:
+    """Return the table, whose cycles and column names stay in sight as it scrolls."""
+    report = loop.report
+    on_mesh = report.slots[0].pe is not None
+    columns = _by_pe(loop) if on_mesh else _by_unit(loop)
+    rows = []
+    for cycle in range(report.ii):
+        rows.append(tr[th[cycle], [_cell(loop, holders[cycle]) for _, holders in columns]])
+    grid = table(class_="reservations")[thead[tr[th["cycle"], [th[name] for name, _ in columns]]], rows]
+    marks = "(v) routes v" if on_mesh else "+2 holds a unit 2 cycles after its issue"
+    alone = "At an II of 1 the kernel is one bundle, and every stage runs in it." if report.ii == 1 else None
+    return [div(class_="scroll", data_group="reservation table")[grid], render_key(loop, marks, alone)]
+
+
+def _by_unit(loop: PageLoop) -> list[_Column]:
+    report = loop.report
+    columns: list[_Column] = []
+    for name, holders in reservation_columns(report.slots, report.ii, report.graph.units):
+        columns.append((name, [(report.slots[held[0]], held[2]) if held else None for held in holders]))
+    spare: list[_Column] = []  # for the operations that hold no unit
+    for slot in report.slots:
+        if not slot.units:
+            if all(holders[slot.time % report.ii] for _, holders in spare):
+                spare.append(("no unit", [None] * report.ii))
+            free = next(holders for _, holders in spare if not holders[slot.time % report.ii])
+            free[slot.time % report.ii] = slot, 0
+    return columns + spare
+
+
+def _by_pe(loop: PageLoop) -> list[_Column]:
+    ii = loop.report.ii
+    holders: dict[tuple[int, int], list[_Held | None]] = {}
+    for slot in loop.report.slots:
+        assert slot.pe
+        holders.setdefault(slot.pe, [None] * ii)[slot.time % ii] = slot, 0
+    return [(f"PE {row},{column}", holders[row, column]) for row, column in sorted(holders)]
+
+
+def _cell(loop: PageLoop, held: _Held | None) -> Element:
+    if held is None:
+        return td
+    slot, offset = held
+    label = f"({slot.label})" if is_route(slot) else slot.label
+    if slot.units and offset != slot.units[0][1]:  # its label already stands where it issues
+        label = label.partition(" ")[0]
+    mark = f"+{offset}" if offset else slot.time // loop.report.ii
+    return td(loop.link(slot), class_=loop.stage_class(slot))[sup[mark], label]
