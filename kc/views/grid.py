@@ -7,7 +7,7 @@ grid's outer edge has come round from the far side.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import groupby
 
 from rich.text import Text
@@ -15,11 +15,12 @@ from rich.text import Text
 from backend.result import Position, ScheduledOp
 from isa.model import Grid, Machine
 from kc.views.terminal import WIDTH
-from kc.views.text import FAINT, Lines, count, fit, heading, paragraph, stage_style
+from kc.views.text import FAINT, Lines, count, fit, heading, paragraph, squeeze, stage_style
 
 MOST_CYCLES = 12  # a longer kernel is easier to read as code
 _GUTTER = len("  bank 00 ═")
 _WIDEST = 22  # characters in a cell
+_TALLEST = 3  # lines in a cell
 _NARROW_CELL = 8  # below this width, a label cannot spare a margin
 _MOST_UNCROPPED = 16  # PEs
 
@@ -58,12 +59,14 @@ def render_grids(slots: Sequence[ScheduledOp], ii: int, machine: Machine) -> Lin
         )
     longest = max(len(_label(slot, ii)) for slot in slots)
     width = max(1, min(_WIDEST, longest + 1, (WIDTH - _GUTTER - 1) // len(columns) - 1))
+    height = _cell_height({_label(slot, ii) for slot in slots if not slot.copy}, width)
     for cycle in range(min(ii, MOST_CYCLES)):
-        canvas = _empty_canvas(len(rows), len(columns), width)
+        canvas = _empty_canvas(len(rows), len(columns), width, height)
         for slot in by_cycle[cycle]:
-            _draw_operation(canvas, (rows[0], columns[0]), machine.grid, width, slot, ii)
+            _draw_operation(canvas, (rows[0], columns[0]), machine.grid, (width, height), slot, ii)
         for y, row in enumerate(canvas):
-            beside = [slot for slot in by_cycle[cycle] if slot.pe and 2 * (slot.pe[0] - rows[0]) + 1 == y]
+            row_here = rows[0] + y // (height + 1) if y % (height + 1) == 1 else None
+            beside = [slot for slot in by_cycle[cycle] if slot.pe and slot.pe[0] == row_here]
             line = (
                 _bank_gutter(machine, beside)
                 if y
@@ -88,38 +91,60 @@ def _label(slot: ScheduledOp, ii: int) -> str:
     return f" {slot.time // ii} ({slot.label})" if slot.copy else f" {slot.time // ii} {slot.label}"
 
 
-def _empty_canvas(rows: int, columns: int, width: int) -> Canvas:
+def _cell_height(labels: Set[str], width: int) -> int:
+    """Return the fewest lines in which a cell tells these labels apart."""
+    for height in range(1, _TALLEST):
+        if len({tuple(_cell_lines(label, width, height)) for label in labels}) == len(labels):
+            return height
+    return _TALLEST
+
+
+def _cell_lines(label: str, width: int, height: int) -> list[str]:
+    """Return a label as the lines of a cell."""
+    margin = "" if width < _NARROW_CELL else " "
+    room = width - len(margin)
+    words = squeeze(label.removeprefix(" "), room)
+    lines = []
+    for _ in range(height - 1):
+        between_terms = max(words.rfind("[", 0, room + 1), words.rfind("*", 0, room) + 1)
+        cut = between_terms if between_terms > 0 and len(words) > room else room
+        lines.append(words[:cut])
+        words = words[cut:]
+    return [margin + fit(line, room) for line in (*lines, words)]
+
+
+def _empty_canvas(rows: int, columns: int, width: int, height: int) -> Canvas:
     def rule(left: str, fill: str, between: str, right: str) -> list[tuple[str, str]]:
         return [(character, FAINT) for character in left + between.join([fill * width] * columns) + right]
 
     canvas = []
     for row in range(rows):
-        canvas += [rule("├", "─", "┼", "┤") if row else rule("┌", "─", "┬", "┐"), rule("│", " ", "│", "│")]
+        canvas.append(rule("├", "─", "┼", "┤") if row else rule("┌", "─", "┬", "┐"))
+        canvas += [rule("│", " ", "│", "│") for _ in range(height)]
     return [*canvas, rule("└", "─", "┴", "┘")]
 
 
 def _draw_operation(
-    canvas: Canvas, corner: Position, grid: Grid, width: int, slot: ScheduledOp, ii: int
+    canvas: Canvas, corner: Position, grid: Grid, size: tuple[int, int], slot: ScheduledOp, ii: int
 ) -> None:
     """Draw an operation's label in its cell, and its operands' arrows on the cell's border."""
     assert slot.pe is not None
-    y = 2 * (slot.pe[0] - corner[0]) + 1
+    width, height = size
+    top = (slot.pe[0] - corner[0]) * (height + 1)
     left = (slot.pe[1] - corner[1]) * (width + 1)
     style = stage_style(slot.time // ii)
-    label = _label(slot, ii)
-    if width < _NARROW_CELL:
-        label = label.removeprefix(" ")
-    label = fit(label, width).ljust(width)
-    canvas[y][left + 1 : left + 1 + width] = [(character, style) for character in label]
+    for y, line in enumerate(_cell_lines(_label(slot, ii), width, height), top + 1):
+        canvas[y][left + 1 : left + 1 + width] = [(character, style) for character in line.ljust(width)]
     for source in slot.sources:
         down, across = direction(grid, slot.pe, source)
         if down or across:
             x = left + {-1: 0, 0: (width + 1) // 2, 1: width + 1}[across]
+            y = top + {-1: 0, 0: 1, 1: height + 1}[down]
             arrow = ARROWS[down, across]
-            drawn, drawn_style = canvas[y + down][x]
+            drawn, drawn_style = canvas[y][x]
             if drawn_style != FAINT and drawn != arrow:
                 arrow = _SHARED_ARROWS[abs(down), abs(across)]
-            canvas[y + down][x] = (arrow, "bold")
+            canvas[y][x] = (arrow, "bold")
 
 
 def direction(grid: Grid, reader: Position, source: Position) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from backend.result import ScheduledOp
 from kc.views.terminal import WIDTH
-from kc.views.text import FAINT, Lines, fit, heading, stage_style
+from kc.views.text import FAINT, Lines, fit, heading, squeeze, stage_style
 
 _NARROWEST, _WIDEST = 11, 28  # characters in a column
 _GUTTER = len("  cycle ")
@@ -65,7 +65,7 @@ def _render_columns(slots: Sequence[ScheduledOp], ii: int, table: list[Column], 
         line = Text().append(f"{cycle:>{_GUTTER - 1}} │", FAINT)
         for column, width in zip(cells, widths, strict=True):
             words, style = column[cycle]
-            line.append(fit(words, width), style).append("│", FAINT)
+            line.append(fit(squeeze(words, width), width), style).append("│", FAINT)
         yield line
     yield Text(f"{'':{_GUTTER}}└{'┴'.join('─' * width for width in widths)}┘", FAINT)
 

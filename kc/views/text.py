@@ -5,6 +5,7 @@ Each line remembers the block that it was set from, so that the page can set the
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
@@ -21,6 +22,7 @@ STAGE_COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
 FAINT, GOOD, POOR = "dim", "bold green", "bold yellow"
 INDENT = "  "
 _NAME_WIDTH = 14
+_SPACED_OPERATOR = re.compile(r" ([-+*/%&|^<>=!]+) ")
 
 
 @frozen(eq=False)
@@ -142,6 +144,11 @@ def clip(words: str, width: int) -> str:
 def fit(words: str, width: int) -> str:
     """Return the text cut or padded to exactly `width` cells."""
     return set_cell_size(clip(words, width), width)
+
+
+def squeeze(label: str, width: int) -> str:
+    """Return an operation's label, without the spaces round its operators if it is wider than `width`."""
+    return label if cell_len(label) <= width else _SPACED_OPERATOR.sub(r"\1", label)
 
 
 def bar(share: float, width: int) -> str:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from backend.result import LoopReport
 from backend.schedule.bounds import Bounds
 from kc.analysis.loops import lower_bound, rate
 from kc.views.text import GOOD, POOR, Lines, count, cycles, fact
 from lang.diagnostics import Span
+
+_LOOP_KEYWORD = re.compile(r"\b(for|while|do)\b")
 
 
 def qualify_rate(result: LoopReport, figure: str) -> str:
@@ -50,8 +54,10 @@ def loop_title(result: LoopReport) -> str:
 
 
 def loop_header(span: Span) -> str:
-    """Return the source's words that open a loop."""
-    return span.source.line(span.line).partition("{")[0].strip()
+    """Return the source's words that open a loop, whose line may open others too."""
+    line = span.source.line(span.line)
+    starts = [match.start() for match in _LOOP_KEYWORD.finditer(line) if match.start() < span.column]
+    return line[max(starts, default=0) :].partition("{")[0].strip()
 
 
 def _render_headline(result: LoopReport) -> Lines:

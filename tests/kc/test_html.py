@@ -316,3 +316,24 @@ def test_a_long_file_shows_only_the_lines_near_its_code(visit):
     tab = visit(page_of("# a comment\n" * 1000 + TWO_LOOPS, "vliw4", unroll=1))
     assert tab.locator("#source [data-line]").count() < 30
     assert in_sight(tab, "#source [data-line='1005']")
+
+
+def test_loops_on_one_line_are_each_titled_by_their_own_header(visit):
+    source = "kernel k(n: i32, out y: i32[n][n]) { for r in 0..n { for c in 0..n { y[r][c] = r ^ c } } }"
+    tab = visit(page_of(source, "vliw4", unroll=1, effort="low"), loop=0)
+    assert tab.inner_text("section:visible h2 code") == "for c in 0..n"
+
+
+def test_a_call_marks_the_code_of_its_helper(visit):
+    source = """fn twice(v: i32) -> i32 { return v * v + 3 }
+    kernel k(n: i32, x: i32[n], out y: i32[n]) {
+      for i in 0..n {
+        y[i] = twice(x[i])
+      }
+    }"""
+    tab = visit(page_of(source, "vliw4", unroll=1))
+    tab.hover("#source [data-line='4']")
+    tab.locator(f"{KERNEL}.near", has_text=re.compile("mul|mac")).first.hover()
+    assert tab.get_attribute("#source .lit", "data-line") == "1"
+    assert tab.get_attribute("#source .near", "data-line") == "4"
+    assert tab.inner_text("#status").endswith("called from line 4")

@@ -110,3 +110,14 @@ def test_a_large_graph_has_its_critical_lines_routed_and_all_its_lines_drawn():
     assert len(routes) < len(lines)
     assert routes[len(lines)].label
     assert str(to_svg([drawing])).count("data-ends") == 2 * len(drawing.lines)
+
+
+def test_a_grids_cells_grow_until_they_tell_their_labels_apart():
+    machine = load_machine("mesh8x8")
+    slots = [ScheduledOp(0, f"mac a[i + 1] * b[j + {k}]", "", pe=(0, k), bank=0) for k in range(8)]
+    lines = picture(render_grids(slots, 1, machine))[2:-1]
+    cells = [
+        "".join(part[1:] for part in cell)
+        for cell in zip(*(line.split("│")[1:-1] for line in lines), strict=True)
+    ]
+    assert [cell.replace(" ", "") for cell in cells] == [f"0maca[i+1]*b[j+{k}]" for k in range(8)]

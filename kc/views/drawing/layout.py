@@ -26,7 +26,7 @@ _GAP = 10  # between the boxes of a row
 _INCH = 72
 _COLUMN_PITCH, _ROW_PITCH = 110, 70  # of boxes whose columns are fixed
 
-_MOST_ROWS_CROSSED = 900  # by all the routed lines together; each costs the layout a dummy box
+_MOST_ROWS_CROSSED = 700  # by all the routed lines together; each costs the layout a dummy box
 _MOST_LABELS = 40  # past these, only the critical lines have room kept for theirs
 
 _GRAPHVIZ = Lock()  # it keeps its state in globals
@@ -96,7 +96,8 @@ def _within_budget(lines: Sequence[Line], rows: Sequence[int]) -> list[int]:
     """Return the lines to route: the critical ones, and then values before orders, each shortest first."""
 
     def crossed(number: int) -> int:
-        return max(1, abs(rows[lines[number].sink] - rows[lines[number].source]))
+        between = abs(rows[lines[number].sink] - rows[lines[number].source]) - 1
+        return max(between, 1 if lines[number].dashed else 0)  # orders can number the square of the boxes
 
     chosen, spent = [], 0
     for number in sorted(

@@ -56,6 +56,10 @@ class Links:
         self.lines.setdefault(span.source, set()).add(span.line)
         return self.key_of(span.source, span.line)
 
+    def call_key(self, span: Span | None) -> str | None:
+        """Return what names the line that calls the helper from which some code came, if it came from one."""
+        return self.line_key(span.inlined_at if span else None)
+
     def key_of(self, source: Source, line: int) -> str:
         """Return what names a line: its number, which in any but the kernel's own file follows the file's."""
         file = self._files.setdefault(source, len(self._files))
@@ -65,7 +69,10 @@ class Links:
         """Return the attributes of an emitted instruction, from the identity that its back end gave it."""
         instance = operation.instance
         if not isinstance(instance, Instance):
-            return {"data-line": self.line_key(operation.source) or ""}
+            return {
+                "data-line": self.line_key(operation.source) or "",
+                "data-call": self.call_key(operation.source),
+            }
         key = f"{self.loop_of[instance.loop].number}.{instance.operation}"
         return {"data-op": key, "data-pass": f"{instance.phase.name.lower()} {instance.iteration}"}
 
@@ -76,8 +83,8 @@ class Links:
             report = loop.report
             operations = {}
             for slot in report.slots:
-                line = self.line_key(slot.span)
-                operations[slot.id] = (slot.label, slot.time, line, slot.pe, is_route(slot))
+                line, call = self.line_key(slot.span), self.call_key(slot.span)
+                operations[slot.id] = (slot.label, slot.time, line, call, slot.pe, is_route(slot))
             header = self.line_key(report.loop.info.span)
             described.append({"name": loop.name, "ii": report.ii, "line": header, "operations": operations})
         return described

@@ -15,19 +15,24 @@ let styled = []; // the elements that have the classes of the mark
 function operationOf(key) {
   const [number, id] = key.split(".");
   const loop = loops[number];
-  const [label, time, line, pe, isRoute] = loop.operations[id];
-  return { number, loop, label: isRoute ? `route ${label}` : label, time, line, pe, isRoute };
+  const [label, time, line, call, pe, isRoute] = loop.operations[id];
+  return { number, loop, label: isRoute ? `route ${label}` : label, time, line, call, pe, isRoute };
 }
 
 const lineOf = (item) => (item.dataset.op ? operationOf(item.dataset.op).line : item.dataset.line);
-const itemsByOp = groupBy(all("[data-op]"), (item) => item.dataset.op);
-const itemsByLine = groupBy(all(ITEMS), lineOf);
+const callOf = (item) => (item.dataset.op ? operationOf(item.dataset.op).call : item.dataset.call);
+const itemsByOp = groupBy(all("[data-op]"), (item) => [item.dataset.op]);
+const itemsByLine = groupBy(all(ITEMS), (item) => [lineOf(item), callOf(item)]); // a call has its helper's code
+const sourceLines = new Map(all("[data-line]", source).map((line) => [line.dataset.line, line]));
+const sourceLine = (key) => sourceLines.get(key);
 
-function groupBy(items, keyOf) {
+function groupBy(items, keysOf) {
   const groups = new Map();
   for (const item of items) {
-    const key = keyOf(item);
-    if (key) (groups.get(key) ?? groups.set(key, []).get(key)).push(item);
+    for (const key of new Set(keysOf(item).filter(Boolean))) {
+      if (!groups.has(key)) groups.set(key, []);
+      groups.get(key).push(item);
+    }
   }
   return groups;
 }
@@ -99,8 +104,6 @@ function scrollToCode(number) {
   assembly.scrollTop += start.getBoundingClientRect().top - assembly.getBoundingClientRect().top;
 }
 
-const sourceLine = (line) => itemsByLine.get(line)?.find((item) => source.contains(item));
-
 function paint() {
   for (const element of styled) element.classList.remove("lit", "near", "lead", "picked", "picking");
   styled = [];
@@ -114,6 +117,7 @@ function paint() {
   if (source.contains(mark.origin)) style(itemsByLine.get(mark.line), "near");
   const lit = mark.op ? itemsByOp.get(mark.op) : [mark.origin];
   style([...lit, sourceLine(mark.line)], "lit");
+  style([sourceLine(callOf(mark.origin))], "near");
   style([mark.lead], "lead");
   for (const box of lit.filter((item) => item.matches(".zoomable [data-box]"))) {
     const graph = box.closest("svg");
@@ -154,14 +158,15 @@ function describePass(instruction) {
 }
 
 function describeMark() {
+  const call = callOf(mark.origin) && `called from line ${one("i", sourceLine(callOf(mark.origin))).textContent}`;
   if (mark.op) {
     const { loop, label, time, pe } = operationOf(mark.op);
     const when = `stage ${Math.floor(time / loop.ii)}, cycle ${time % loop.ii}`;
     const pass = mark.lead === mark.origin && describePass(mark.lead);
-    return [label, mark.lead?.textContent, pe && `PE ${pe}`, when, pass, `loop at ${loop.name}`];
+    return [label, mark.lead?.textContent, pe && `PE ${pe}`, when, pass, `loop at ${loop.name}`, call];
   }
   if (mark.lead === mark.origin) {
-    return [mark.lead.textContent, mark.lead.dataset.note, "in no loop's schedule"];
+    return [mark.lead.textContent, mark.lead.dataset.note, "in no loop's schedule", call];
   }
   const instructions = itemsByLine.get(mark.line).filter((item) => assembly.contains(item)).length;
   const cycles = one(".cycles", mark.origin);
