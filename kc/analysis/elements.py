@@ -88,18 +88,24 @@ class ElementNamer:
         for subscript in subscripts:
             terms = {}
             for monomial, coefficient in subscript.symbolic.terms:
-                factors = [self._compiled_name(value) for value in monomial]
-                if UNNAMED not in factors:
-                    terms["*".join(factors)] = coefficient
-                else:
+                factors = [self._compiled_name(value, subscript.variables) for value in monomial]
+                if UNNAMED in factors:
                     terms[UNNAMED] = 1
+                else:
+                    terms["*".join(factors)] = coefficient
             parts.append(_format_sum(terms, subscript.offset))
         return _subscripted(array, parts)
 
-    def _compiled_name(self, value: ir.Value) -> str:
+    def _compiled_name(self, value: ir.Value, used: Iterable[ir.Value]) -> str:
         if value in self._loops:
-            return value.name.rstrip("'") + "'"
+            stem = value.name.rstrip("'")  # where an index was split in two, the inner has a second prime
+            outer = [each for each in used if each.name.rstrip("'") == stem and self._is_around(each, value)]
+            return stem + "'" * (1 + len(outer))
         return _bracketed(value.name) if is_whole(value.name) else UNNAMED
+
+    def _is_around(self, outer: ir.Value, index: ir.Value) -> bool:
+        """Return whether a value is the index of a loop round that of another index."""
+        return outer is not index and self._loops.get(outer) in self._compiled.nests[index]
 
     def _restate(self, compiled: Polynomial, written: Polynomial) -> str | None:
         """Return a compiled subscript with the source's coefficients, if it has only the source's terms."""

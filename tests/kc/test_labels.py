@@ -5,7 +5,14 @@ from pathlib import Path
 import pytest
 
 import kc
+from kc.analysis.elements import ElementNamer
 from kc.analysis.labels import Labeller
+from lang.check import check
+from lang.diagnostics import Source
+from lang.middle import ir
+from lang.middle.lower import lower
+from lang.middle.optimise import optimise
+from lang.middle.transforms.flatten import flatten_nests
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 
@@ -57,3 +64,15 @@ def test_no_two_operations_of_a_loop_have_one_label(target):
 def test_the_terminals_grid_has_the_same_labels():
     listing = kc.compile(SAMPLES / "dsp/dot.k", "mesh4x4", unroll=2).full_listing
     assert "[i + 1]" in listing[listing.index("Mapping") : listing.index("Costs and gains")]
+
+
+def test_a_flattened_nests_index_is_not_passed_off_as_the_inner_one():
+    source = """kernel k(x: i32[240], out y: i32[240]) {
+      for r in 0..40 { for c in 0..6 { y[6 * r + c] = x[6 * r + c] * x[6 * r + c] + 1 } }
+    }"""
+    lowered = lower(check(Source("k.k", source)))
+    flat = flatten_nests(optimise(lowered))
+    (store,) = [node for node in ir.walk(flat.body) if isinstance(node, ir.Store)]
+    namer = ElementNamer(lowered, flat)
+    assert namer.in_source_terms(namer.element(store)) is None
+    assert namer.in_compiled_terms(namer.element(store)) == "y[c']"

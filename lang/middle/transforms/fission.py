@@ -25,6 +25,7 @@ from lang.middle.transforms.loop_builder import (
     Values,
     bind_results,
     buffered,
+    index_from,
     inits_of,
     is_plain,
 )
@@ -211,4 +212,5 @@ class _Splitter(LoopBuilder):
 
         note = "split from a loop that kept too many values in registers"
         info = evolve(loop.info.for_copy(), notes=tuple(dict.fromkeys((*loop.info.notes, note))))
-        return self.build_loop(part, length, info, inits, iteration)
+        like = evolve(part, index=index_from(loop, first))
+        return self.build_loop(like, length, info, inits, iteration)

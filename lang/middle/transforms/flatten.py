@@ -18,7 +18,14 @@ from lang.middle.analysis.dependence import MemoryAccess, written_arrays
 from lang.middle.analysis.uses import use_counts
 from lang.middle.builder import Substitution, zero
 from lang.middle.ir import Body, Carried, Kernel, Load, Loop, Op, Operand, Store, Value
-from lang.middle.transforms.loop_builder import LoopBuilder, Values, bind_results, inits_of, is_plain
+from lang.middle.transforms.loop_builder import (
+    LoopBuilder,
+    Values,
+    bind_results,
+    inits_of,
+    is_plain,
+    primed_index,
+)
 
 
 def flatten_nests(kernel: Kernel) -> Kernel:
@@ -110,9 +117,8 @@ class _Flattener(LoopBuilder):
         # The first iteration restarts the inner variables, so any first value will do for them.
         inits = [*inits_of(loop, new), *(zero(carried.value.type) for carried in restarted)]
         info = evolve(inner.info.for_copy(), max_trips=None)
-        results = self.build_loop(
-            evolve(inner, carried=loop.carried + restarted), count, info, inits, iteration
-        )
+        like = evolve(inner, index=primed_index(inner), carried=loop.carried + restarted)
+        results = self.build_loop(like, count, info, inits, iteration)
         bind_results(loop, results[: len(loop.carried)], new)
 
     def _emit_iteration(

@@ -161,4 +161,9 @@ def bind_results(loop: Loop, results: Values, new: Substitution) -> None:
 
 def index_from(loop: Loop, first: Operand) -> Value:
     """Return an index for a loop's iterations from `first` on, whose name has a prime unless that is 0."""
-    return fresh(loop.index) if first == ZERO else Value(loop.index.type, loop.index.name + "'")
+    return fresh(loop.index) if first == ZERO else primed_index(loop)
+
+
+def primed_index(loop: Loop) -> Value:
+    """Return an index that is named for a loop's, but does not have its values."""
+    return Value(loop.index.type, loop.index.name + "'")

@@ -18,7 +18,7 @@ from lang.middle.analysis.constant_runs import ConstantRun, run_on_constants
 from lang.middle.builder import Substitution, fresh
 from lang.middle.ir import Carried, Const, Kernel, Loop, Op, Operand, Value
 from lang.middle.transforms.cleanup import cleanup
-from lang.middle.transforms.loop_builder import LoopBuilder
+from lang.middle.transforms.loop_builder import LoopBuilder, primed_index
 from lang.middle.transforms.simplify import Simplifier
 from lang.types import I32
 
@@ -140,7 +140,7 @@ class _IndexSplitter(LoopBuilder):
         if radix >= count or count % radix or loop.keep_going is not None:
             super().visit_loop(loop, new)
             return
-        high, low, whole = fresh(loop.index), fresh(loop.index), Value()
+        high, low, whole = primed_index(loop), primed_index(loop), Value()
         digits = {"quotient": high, "remainder": low, "multiple": whole}
         body: list[ir.Node] = [Op(whole, "mul", (high, Const(radix)), loop.span)]
         body.append(Op(loop.index, "add", (whole, low), loop.span))

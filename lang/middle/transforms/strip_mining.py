@@ -26,6 +26,7 @@ from lang.middle.transforms.loop_builder import (
     Values,
     bind_results,
     buffered,
+    index_from,
     inits_of,
     is_plain,
 )
@@ -141,7 +142,8 @@ class _Passes:
             return self._partial_pass(build.op("add", odd, build.op("mul", index, width)), width)
 
         build.only_if(inner, build.op("gt", odd, ZERO), (), lambda: self._partial_pass(ZERO, odd))
-        build.build_loop(inner, build.op("div", before_last, width), ir.LoopInfo(inner.span), (), strip)
+        strips = evolve(inner, index=index_from(inner, odd))
+        build.build_loop(strips, build.op("div", before_last, width), ir.LoopInfo(inner.span), (), strip)
         return self._final_pass(before_last, last, values)
 
     def _partial_pass(self, start: Operand, count: Operand) -> Values:
@@ -153,7 +155,7 @@ class _Passes:
                 self.build.store(value, buffered(buffer, index))
             return ()
 
-        return self.build.build_loop(self.nest.outer, self.length, self._info(), (), iteration)
+        return self.build.build_loop(self._tile(), self.length, self._info(), (), iteration)
 
     def _final_pass(self, start: Operand, count: Operand, inits: Values) -> Values:
         outer = self.nest.outer
@@ -164,7 +166,11 @@ class _Passes:
             self.build.copy(self.nest.tail, new)
             return [new(carried.next) for carried in outer.carried]
 
-        return self.build.build_loop(outer, self.length, self._info(), inits, iteration)
+        return self.build.build_loop(self._tile(), self.length, self._info(), inits, iteration)
+
+    def _tile(self) -> Loop:
+        """Return the outer loop with the index of a pass, which counts from the start of its tile."""
+        return evolve(self.nest.outer, index=index_from(self.nest.outer, self.first))
 
     def _enter(self, index: Value, head: Body, values: Values) -> Substitution:
         """Begin an iteration of a pass, and return what the outer loop's values have become."""
