@@ -37,6 +37,6 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-for-tests: $(BUILD_INPUTS) | $(BIN)/python
-	$(INSTALL) --editable '.[test,lint,cluster,models]'
+	$(INSTALL) --editable '.[test,lint,c,cluster,models]'
 	@$(PRECOMPILE)
 	@touch $@ .venv/installed

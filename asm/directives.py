@@ -29,12 +29,14 @@ from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.middle.opcodes import round_f32
 from lang.promises import names_in
 from lang.signature import Element, Parameter, Part, Promise, Role, Signature
-from lang.types import Number
+from lang.types import Kind, Number, Type
 
 _FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)", re.IGNORECASE)
 _FINGERPRINT = re.compile("[0-9a-f]{16}")
 _AT_MOST_ONCE = ("format", "target", "kernel", "cores", "result", "aligned", "overread")
-_SCALAR_TYPES = tuple(element for element in Element if element.is_scalar)
+# The types that `.kernel` may show, with the elements that hold them. The last two are C's alone.
+_WRITTEN_TYPES = {element.storage: element for element in Element}
+_WRITTEN_TYPES |= {Type(Kind.UNSIGNED, 64): Element.I64, Type(Kind.UNSIGNED, 1): Element.U8}
 _PARAMETER_ROLES = (Role.OUT, Role.INOUT, Role.SCRATCH)
 
 
@@ -108,6 +110,9 @@ class DirectiveReader:
             "assume": self._assume,
             "aligned": self._aligned,
             "overread": lambda _line: None,
+            "cdata": self._c_data,
+            "ignore": self._ignore,
+            "default": self._default,
             "cores": self._cores,
             "result": self._result,
             "const": self._const,
@@ -186,8 +191,40 @@ class DirectiveReader:
             parameters[parameter.name] = parameter
             if line.next.text != ")":
                 line.require(",")
-        returns = self._element(line, _SCALAR_TYPES) if line.take("->") else None
-        self.signature = Signature(name, tuple(parameters.values()), returns)
+        returns, declared = self._written_type(line, is_scalar=True) if line.take("->") else (None, None)
+        self.signature = Signature(name, tuple(parameters.values()), returns, declared_result=declared)
+
+    def _written_type(self, line: LineScanner, is_scalar: bool) -> tuple[Element, Type | None]:
+        """Read a type, and return the element that holds it, with the type itself if the two differ."""
+        written = next((each for each in _WRITTEN_TYPES if line.take(str(each))), None)
+        if written is None:
+            raise line.expected(" or ".join(f"`{element.value}`" for element in Element))
+        element = _WRITTEN_TYPES[written]
+        element = Element.of(element.promoted) if is_scalar else element
+        return element, None if written is element.storage else written
+
+    def _c_data(self, line: LineScanner) -> None:
+        if "kernel" not in self.seen:
+            raise Diagnostic(f"`.{line.tokens[1].text}` must follow `.kernel`", line.span(0, 2))
+        self.signature = evolve(self.signature, takes_c_data=True)
+
+    def _ignore(self, line: LineScanner) -> None:
+        self._c_data(line)
+        names = [line.name()]
+        while line.take(","):
+            names.append(line.name())
+        self.signature = evolve(self.signature, ignored=(*self.signature.ignored, *names))
+
+    def _default(self, line: LineScanner) -> None:
+        self._c_data(line)
+        name, parameters = line.name("a parameter"), {each.name: each for each in self.signature.parameters}
+        if name not in parameters:
+            raise Diagnostic(f"`.kernel` has no `{name}`", line.span(2), suggestion(name, parameters))
+        entries = []
+        while line.take(","):
+            entries.append(self._entry(line, parameters[name].element))
+        parameters[name] = evolve(parameters[name], default=(*(parameters[name].default or ()), *entries))
+        self.signature = evolve(self.signature, parameters=tuple(parameters.values()))
 
     def _assume(self, line: LineScanner) -> None:
         if "kernel" not in self.seen:
@@ -221,17 +258,21 @@ class DirectiveReader:
             role = next((role for role in _PARAMETER_ROLES if line.take(role.value)), role)
         name = line.name("a parameter")
         line.require(":")
-        element = self._element(line, tuple(Element))
-        sizes = []
+        is_array = any(token.text == "[" for token in line.tokens[line.at + 1 : line.at + 2])
+        element, declared = self._written_type(line, is_scalar=not is_array)
+        sizes: list[str] = []
+        is_open = False
         while line.take("["):
+            is_open = is_open or (not sizes and bool(line.take("?")))
             first = line.at
             while line.next.text not in ("]", ""):
                 line.at += 1
             sizes.append(line.text[line.tokens[first].start : line.next.start].strip())
             line.require("]")
-        if not sizes and (role is not Role.IN or element not in _SCALAR_TYPES):
-            raise Diagnostic("a scalar parameter is a plain `i32`, `i64` or `f32`", line.span(start, line.at))
-        return Parameter(name, element, role, tuple(sizes))
+        if not sizes and role is not Role.IN:
+            raise Diagnostic(f"a scalar parameter cannot be `{role.value}`", line.span(start, line.at))
+        is_lone = sizes == [""]
+        return Parameter(name, element, role, ("1",) if is_lone else tuple(sizes), is_open, is_lone, declared)
 
     def _element(self, line: LineScanner, choices: tuple[Element, ...]) -> Element:
         for element in choices:

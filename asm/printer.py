@@ -123,6 +123,8 @@ def format_directives(program: Program, output: str | None = None) -> Iterator[s
     for promise in program.signature.promises:
         origin = f", {json.dumps(promise.origin)}" if promise.origin else ""
         yield f".assume {json.dumps(promise.condition)}{origin}"
+    if program.signature.takes_c_data:
+        yield from _format_c_data(program.signature)
     if program.signature.alignment is not None:
         yield f".aligned {program.signature.alignment}"
     if program.overreads:
@@ -175,7 +177,7 @@ def _format_name(name: str) -> str:
 
 
 def _format_signature(signature: Signature) -> str:
-    returns = f" -> {signature.returns.value}" if signature.returns else ""
+    returns = f" -> {signature.declared_result or signature.returns.value}" if signature.returns else ""
     return (
         f"{_format_name(signature.name)}({', '.join(map(_format_parameter, signature.parameters))}){returns}"
     )
@@ -184,7 +186,22 @@ def _format_signature(signature: Signature) -> str:
 def _format_parameter(parameter: Parameter) -> str:
     role = "" if parameter.role is Role.IN else f"{parameter.role.value} "
     sizes = "".join(f"[{' '.join(size.split())}]" for size in parameter.sizes)
-    return f"{role}{_format_name(parameter.name)}: {parameter.element.value}{sizes}"
+    if parameter.is_open:
+        sizes = f"[? {sizes[1:]}"
+    return (
+        f"{role}{_format_name(parameter.name)}: {parameter.written_as}{'[]' if parameter.is_lone else sizes}"
+    )
+
+
+def _format_c_data(signature: Signature) -> Iterator[str]:
+    yield ".cdata"
+    for start in range(0, len(signature.ignored), _DATA_PER_LINE):
+        yield f".ignore {', '.join(map(_format_name, signature.ignored[start : start + _DATA_PER_LINE]))}"
+    for parameter in signature.parameters:
+        numbers = parameter.default
+        for start in () if numbers is None else range(0, max(1, len(numbers)), _DATA_PER_LINE):
+            row = (numbers or ())[start : start + _DATA_PER_LINE]
+            yield f".default {', '.join((_format_name(parameter.name), *map(repr, row)))}"
 
 
 def _format_banks(machine: Machine, banks: tuple[int, ...]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -24,10 +24,12 @@ from kc.views.terminal import plain
 from lang.check import check
 from lang.diagnostics import Diagnostic
 from lang.files import source_of
-from lang.front_ends import load_kernel
+from lang.front_ends import check_unit, read_unit
 from lang.inputs import checked_inputs
-from lang.outputs import output_shapes
-from lang.signature import Element
+from lang.outputs import nested_by_name, output_shapes
+from lang.records import gathered
+from lang.signature import Element, Signature, Values
+from lang.translation import CChoices
 
 Error = Diagnostic
 
@@ -98,10 +100,7 @@ class CompiledKernel:
         signature = self._built.kernel.signature
         values = checked_inputs(signature, inputs)
         outcome = self._built.run_checked(values, self._profile)
-        outputs = dict(outcome.outputs)
-        for name, (element, shape) in output_shapes(signature, values).items():
-            if shape:
-                outputs[name] = np.array(outputs[name], _DTYPES[element]).reshape(shape)
+        outputs = _as_arrays(signature, values, outcome.outputs)
         profile = profile_report(simulated_call(self._built, values, outcome)) if self._profile else None
         return Result(outputs, outcome.cycles, outcome.energy_pj, profile)
 
@@ -150,6 +149,11 @@ def compile(
     align: int | None = None,
     vectorise: bool = True,
     profile: bool = False,
+    sources: Sequence[str | os.PathLike[str]] = (),
+    include: Sequence[str | os.PathLike[str]] = (),
+    extents: Mapping[str, int | str] | None = None,
+    double_as_float: bool = False,
+    no_alias: bool = False,
 ) -> CompiledKernel:
     """Compile a kernel for a built-in target or an ISA file.
 
@@ -183,8 +187,30 @@ def compile(
     if isinstance(source, str) and ("{" in source or "\n" in source):
         checked = check(source_of("<source>", source), constants, kernel)
     else:
-        checked = load_kernel(os.fspath(source), constants, kernel)
+        sizes = tuple((str(name), str(size)) for name, size in (extents or {}).items())
+        choices = CChoices(_paths(sources), _paths(include), sizes, bool(double_as_float), bool(no_alias))
+        checked = check_unit(read_unit(os.fspath(source), constants, kernel, choices))
     return CompiledKernel(build(checked, load_machine(os.fspath(target)), options), bool(profile))
+
+
+def _as_arrays(signature: Signature, inputs: Values, outputs: Values) -> dict[str, Any]:
+    """Return the outputs with NumPy arrays for lists, and dictionaries for C's structs."""
+    found, shapes = nested_by_name(signature, inputs, outputs), output_shapes(signature, inputs)
+    for parameter in signature.parameters:
+        if isinstance(found.get(parameter.name), list):
+            is_u64 = parameter.declared and parameter.element is Element.I64
+            array = np.array(found[parameter.name], np.uint64 if is_u64 else _DTYPES[parameter.element])
+            found[parameter.name] = (
+                array if signature.takes_c_data else array.reshape(shapes[parameter.name][1])
+            )
+    return gathered(found) if signature.takes_c_data else found
+
+
+def _paths(given: Any) -> tuple[str, ...]:
+    """Return one path, or several, as strings."""
+    return tuple(
+        str(os.fspath(path)) for path in ([given] if isinstance(given, str | os.PathLike) else given)
+    )
 
 
 def _python_value(value: Any) -> Any:

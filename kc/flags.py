@@ -34,6 +34,14 @@ def assignment(word: str) -> tuple[str, str]:
     return name, value
 
 
+def _definition(word: str) -> tuple[str, str | None]:
+    """Split the `NAME=VALUE` of `-D`. For C, the value may be empty or left out."""
+    name, equals, value = (part.strip() for part in word.partition("="))
+    if not name:
+        raise ArgumentTypeError(f"expected NAME=VALUE, not `{word}`")
+    return name, value if equals else None
+
+
 def _parse_unroll(word: str) -> int | None:
     return None if word == "auto" else whole_number(1)(word)
 
@@ -124,16 +132,33 @@ def add_flags(parser: ArgumentParser, *names: str) -> None:
 
 
 def add_source_flags(parser: ArgumentParser) -> None:
-    """Add `--kernel` and `-D`."""
+    """Add `--kernel`, `-D` and the flags for C."""
     parser.add_argument("--kernel", metavar="NAME", help="the kernel to take from a file that has several")
     parser.add_argument(
         "-D",
         dest="defines",
         action="append",
         default=[],
-        type=assignment,
+        type=_definition,
         metavar="NAME=VALUE",
-        help="override a constant",
+        help="override a constant, or define a macro of C",
+    )
+    group = parser.add_argument_group("C")
+    group.add_argument(
+        "-I", dest="include", action="append", default=[], metavar="DIR", help="look here for headers"
+    )
+    group.add_argument(
+        "--extent",
+        dest="extents",
+        action="append",
+        default=[],
+        type=assignment,
+        metavar="NAME=SIZE",
+        help="how many elements a pointer leads to, as in x=n+15, or x=-3..n",
+    )
+    group.add_argument("--double-as-float", action="store_true", help="take every `double` as a `float`")
+    group.add_argument(
+        "--no-alias", action="store_true", help="promise that an exported function's pointers never overlap"
     )
 
 
@@ -151,11 +176,6 @@ def options_from(args: Namespace) -> Options:
 def options_for(signatures: Sequence[Signature], options: Options) -> list[Options]:
     """Return the options of each of several kernels, with its own share of `--typical`."""
     return [evolve(options, typical=tuple(own.items())) for own in _shares(signatures, options.typical)]
-
-
-def defines_from(args: Namespace) -> dict[str, str]:
-    """Return the constants that `-D` overrides."""
-    return dict(args.defines)
 
 
 def check_options(options: Options) -> None:

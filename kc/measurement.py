@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 
 from attrs import frozen
 
@@ -27,11 +26,11 @@ class Measurement:
 def measurement(program: Program, inputs: Values, cycles: int, energy_pj: float) -> Measurement:
     """Return a simulated call's figures, together with the time of its transfers."""
     scalars = {name: value for name, value in inputs.items() if not isinstance(value, list)}
-    transfer = _transfer_cycles(program, scalars) if program.machine.grid else None
+    transfer = _transfer_cycles(program, inputs) if program.machine.grid else None
     return Measurement(scalars, cycles, round(energy_pj, 1), transfer, max(cycles, transfer or 0))
 
 
-def _transfer_cycles(program: Program, scalars: Mapping[str, Number]) -> int:
+def _transfer_cycles(program: Program, inputs: Values) -> int:
     """Return the cycles that the host spends on the busiest bank.
 
     Inputs go in to every bank that holds them, and outputs come back. Tables stay from call to call.
@@ -40,7 +39,7 @@ def _transfer_cycles(program: Program, scalars: Mapping[str, Number]) -> int:
     moved: Counter[int] = Counter()
     for array in program.arrays:
         if array.role not in (Role.TABLE, Role.LOCAL):
-            size = array.count_elements(program.signature, scalars) * memory.stride(array.element)
+            size = array.count_elements(program.signature, inputs) * memory.stride(array.element)
             for bank in array.banks:
                 moved[bank] += size * (2 if array.role is Role.INOUT else 1)
     return math.ceil(max(moved.values(), default=0) / memory.host_bytes_per_cycle)

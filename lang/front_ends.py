@@ -12,7 +12,7 @@ from lang.check import check
 from lang.diagnostics import Diagnostic
 from lang.files import MAX_TEXT_BYTES, decode, read_bytes
 from lang.limits import MAX_DATA_BYTES
-from lang.translation import FrontEnd, Unit
+from lang.translation import CChoices, FrontEnd, Unit
 
 
 class Format(NamedTuple):
@@ -22,15 +22,20 @@ class Format(NamedTuple):
     max_bytes: int = MAX_TEXT_BYTES
 
 
+_C = Format("lang.c.front_end", MAX_DATA_BYTES)
 FORMATS = {
+    **dict.fromkeys((".c", ".cpp", ".cc", ".cxx"), _C),
     ".tflite": Format("lang.model.front_end", MAX_DATA_BYTES),
 }
 
 
-def read_unit(path: str, defines: Mapping[str, str] | None = None, kernel: str | None = None) -> Unit:
+def read_unit(
+    path: str, defines: Mapping[str, str] | None = None, kernel: str | None = None, c: CChoices | None = None
+) -> Unit:
     """Read a file of any kind. `defines` override constants, and `kernel` picks among several."""
     kind = format_of(path)
-    return Unit(path, read_bytes(path, kind.max_bytes if kind else MAX_TEXT_BYTES), defines or {}, kernel)
+    data = read_bytes(path, kind.max_bytes if kind else MAX_TEXT_BYTES)
+    return Unit(path, data, defines or {}, kernel, c=c or CChoices())
 
 
 def check_unit(unit: Unit) -> typed.Kernel:
@@ -58,6 +63,10 @@ def translate_unit(unit: Unit) -> Mapping[str, str | bytes]:
 def format_of(path: str) -> Format | None:
     """Return the format that the path's suffix names, or None for the kernel language."""
     return FORMATS.get(os.path.splitext(path)[1].lower())
+
+
+def is_c(path: str) -> bool:
+    return format_of(path) is _C
 
 
 def _front_end(kind: Format) -> FrontEnd:

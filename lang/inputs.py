@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,19 +16,16 @@ from typing import Any
 
 from attrs import frozen
 
-from lang.arithmetic import single
+from lang import c_inputs
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
+from lang.entries import InputError, describe, flatten
 from lang.files import decode, read_bytes
 from lang.json_positions import Keys, locate, parse_json
 from lang.limits import MAX_DATA_BYTES
 from lang.outputs import output_shapes
-from lang.signature import Element, Role, Signature, Values
+from lang.signature import Role, Signature, Values
 from lang.sizes import shape_of
 from lang.types import Number
-
-_BEYOND_F32 = 1e39  # a greater integer might be too large even to convert to a Python float
-_EXACT_FLOATS = 2**53  # from here on, a double does not hold every integer
-_MAX_PRINTED = 1e40  # a greater integer is too long to quote in a message
 
 
 @frozen
@@ -37,15 +35,6 @@ class Case:
     inputs: Values
     expected: Values | None = None  # those outputs that the file gives
     span: Span | None = None
-
-
-class _InputError(Exception):
-    """A wrong value, with the keys that lead to it, from which a reader works out its place."""
-
-    def __init__(self, message: str, keys: Keys, hint: str | None = None) -> None:
-        self.message = message
-        self.keys = keys
-        self.hint = hint
 
 
 def read_cases(path: str | Path, signature: Signature) -> list[Case]:
@@ -93,7 +82,7 @@ def checked_inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
     """Return inputs that were given as numbers, nested lists or NumPy arrays, checked and flattened."""
     try:
         return _check_inputs(signature, given)
-    except _InputError as error:
+    except InputError as error:
         raise Diagnostic(error.message, hint=error.hint) from None
 
 
@@ -102,27 +91,38 @@ def _read_case(document: Any, source: Source, offset: int, signature: Signature)
     section: Keys = ()
     try:
         if not isinstance(document, dict):
-            raise _InputError(f"expected an object of inputs by name, found {_describe(document)}", ())
-        if not isinstance(document.get("input"), dict):
+            raise InputError(f"expected an object of inputs by name, found {describe(document)}", ())
+        if not _is_case(document, signature):
             return Case(_check_inputs(signature, document), None, source.span_at(offset))
         for key in document:
             if key != "outputs" and (hint := suggestion(key, ["outputs"])):
-                raise _InputError(f"a case has no `{key}`", (key,), hint)
+                raise InputError(f"a case has no `{key}`", (key,), hint)
         section = ("input",)
         inputs = _check_inputs(signature, document["input"])
         section = ("outputs",)
         expected = _check_outputs(signature, inputs, document["outputs"]) if "outputs" in document else None
         return Case(inputs, expected, source.span_at(offset))
-    except _InputError as error:
+    except InputError as error:
         raise Diagnostic(error.message, locate(source, offset, section + error.keys), error.hint) from None
 
 
+def _is_case(document: dict[str, Any], signature: Signature) -> bool:
+    """Return whether a document's `input` holds the inputs, rather than being a struct of that name."""
+    inner = document.get("input")
+    if not isinstance(inner, dict):
+        return False
+    has_such_struct = any(re.match(r"input\W", parameter.name) for parameter in signature.parameters)
+    return "input" in inner or not has_such_struct
+
+
 def _check_inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
+    if signature.takes_c_data:
+        return c_inputs.check_inputs(signature, given)
     names = [parameter.name for parameter in signature.parameters]
     for name in given:
         if name not in names:
             hint = suggestion(name, names) or f"it takes {', '.join(names) or 'nothing'}"
-            raise _InputError(f"`{signature.name}` has no parameter `{name}`", (name,), hint)
+            raise InputError(f"`{signature.name}` has no parameter `{name}`", (name,), hint)
     inputs: Values = {}
     scalars: dict[str, Number] = {}
     for parameter in signature.parameters:
@@ -131,16 +131,16 @@ def _check_inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
             shape = shape_of(parameter, scalars)
         except Diagnostic as problem:
             cause = [scalar for scalar in scalars if scalar in "".join(parameter.sizes)]
-            raise _InputError(problem.message, tuple(cause[-1:]), problem.hint) from None
+            raise InputError(problem.message, tuple(cause[-1:]), problem.hint) from None
         declared = element.value + "".join(f"[{size}]" for size in parameter.sizes)
         if name in given and parameter.role is Role.SCRATCH:
-            raise _InputError(f"`{name}` is scratch space, not an input", (name,), "leave it out")
+            raise InputError(f"`{name}` is scratch space, not an input", (name,), "leave it out")
         if name in given:
-            entries = _flatten(given[name], shape, element, (name,), declared)
+            entries = flatten(given[name], shape, element.storage, (name,), declared)
         elif parameter.role in (Role.OUT, Role.SCRATCH):
             entries = [element.promoted.number(0)] * math.prod(shape)
         else:
-            raise _InputError(f"the input lacks `{name}`, which is {declared}", ())
+            raise InputError(f"the input lacks `{name}`, which is {declared}", ())
         if shape:
             inputs[name] = entries
         else:
@@ -150,72 +150,20 @@ def _check_inputs(signature: Signature, given: Mapping[str, Any]) -> Values:
 
 def _check_outputs(signature: Signature, inputs: Values, given: Any) -> Values:
     if not isinstance(given, dict):
-        raise _InputError(f"expected an object of outputs by name, found {_describe(given)}", ())
+        raise InputError(f"expected an object of outputs by name, found {describe(given)}", ())
+    if signature.takes_c_data:
+        return c_inputs.check_outputs(signature, inputs, given)
     shapes = output_shapes(signature, inputs)
     expected: Values = {}
     for name, value in given.items():
         if name not in shapes:
-            raise _InputError(f"`{signature.name}` has no output `{name}`", (name,), suggestion(name, shapes))
+            raise InputError(f"`{signature.name}` has no output `{name}`", (name,), suggestion(name, shapes))
         element, shape = shapes[name]
-        entries = _flatten(value, shape, element, (name,), element.value + "".join(f"[{n}]" for n in shape))
+        entries = flatten(
+            value, shape, element.storage, (name,), element.value + "".join(f"[{n}]" for n in shape)
+        )
         expected[name] = entries if shape else entries[0]
     return expected
-
-
-def _flatten(value: Any, shape: tuple[int, ...], element: Element, keys: Keys, declared: str) -> list[Number]:
-    """Return the entries in row-major order, checked against the shape and the element."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if not shape:
-        return [_check_number(value, element, keys)]
-    if not isinstance(value, list | tuple) or len(value) != shape[0]:
-        wanted = f"`{_format_keys(keys)}` must be a list of {shape[0]}"
-        raise _InputError(f"{wanted}, not {_describe(value)}", keys, f"`{keys[0]}` is {declared}")
-    least, greatest = element.limits
-    # A row of integers in range, which is most data, needs no look at each entry's place.
-    integer_row = len(shape) == 1 and not element.storage.is_float
-    if integer_row and all(type(entry) is int and least <= entry <= greatest for entry in value):
-        return list(value)
-    entries = []
-    for index, row in enumerate(value):
-        entries += _flatten(row, shape[1:], element, (*keys, index), declared)
-    return entries
-
-
-def _check_number(value: Any, element: Element, keys: Keys) -> Number:
-    numeric = isinstance(value, int | float) and not isinstance(value, bool)
-    least, greatest = element.limits
-    if element is Element.F32:
-        wanted = "an f32: a number no larger than 3.4e38"
-        if numeric and (not abs(value) > _BEYOND_F32 or abs(value) == math.inf):
-            rounded = single(value)
-            if math.isinf(rounded) == math.isinf(value):
-                return rounded
-    else:
-        wanted = f"{element.value}: a whole number from {least} to {greatest}"
-        if numeric and least <= value <= greatest and value == int(value):
-            if isinstance(value, float) and abs(value) >= _EXACT_FLOATS:
-                message = (
-                    f"`{_format_keys(keys)}` is the floating-point number {value}, which may have lost digits"
-                )
-                raise _InputError(
-                    message, keys, "give an integer, with no point or exponent, or an int64 array"
-                )
-            return int(value)
-    raise _InputError(f"`{_format_keys(keys)}` must be {wanted}, not {_describe(value)}", keys)
-
-
-def _format_keys(keys: Keys) -> str:
-    return f"{keys[0]}" + "".join(f"[{key}]" for key in keys[1:])
-
-
-def _describe(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"a list of {len(value)}"
-    if value is None or isinstance(value, bool):
-        return {None: "null", True: "true", False: "false"}[value]
-    if isinstance(value, int | float):
-        return "a huge number" if isinstance(value, int) and abs(value) > _MAX_PRINTED else repr(value)
-    return f"the text {value[:20]!r}" if isinstance(value, str) else "an object"
 
 
 def _read_npz(name: str, data: bytes) -> dict[str, Any]:

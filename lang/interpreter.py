@@ -61,7 +61,10 @@ class _Interpreter:
         for parameter in function.parameters:
             value = inputs[parameter.name]
             if isinstance(parameter, typed.Array):
-                value = _Row(list(value), 0, tuple(self.expression(size)() for size in parameter.sizes))
+                rows, *rest = (self.expression(size)() for size in parameter.sizes)
+                if parameter.is_open:
+                    rows = len(value) // max(1, math.prod(rest))
+                value = _Row(list(value), 0, (rows, *rest))
                 if parameter.role in (Role.OUT, Role.INOUT):
                     outputs[parameter.name] = value.data
             self.values[parameter] = value

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lang.signature import Element, Role, Signature, Values
+from lang.records import gathered
+from lang.signature import Element, Entries, Role, Signature, Values
 from lang.sizes import shape_of
 from lang.types import Number
 
@@ -17,9 +18,8 @@ TOLERANCE_OF_LARGEST = 1e-6
 
 def output_shapes(signature: Signature, inputs: Values) -> dict[str, tuple[Element, tuple[int, ...]]]:
     """Return the element and the shape of each output, by name. The result is called `return`."""
-    scalars = {name: value for name, value in inputs.items() if not isinstance(value, list)}
     shapes = {
-        parameter.name: (parameter.element, shape_of(parameter, scalars))
+        parameter.name: (parameter.element, shape_of(parameter, inputs))
         for parameter in signature.parameters
         if parameter.role in (Role.OUT, Role.INOUT)
     }
@@ -27,9 +27,27 @@ def output_shapes(signature: Signature, inputs: Values) -> dict[str, tuple[Eleme
 
 
 def nested(signature: Signature, inputs: Values, outputs: Values) -> dict[str, Any]:
-    """Return the outputs with each flat array as nested lists."""
-    shapes = output_shapes(signature, inputs)
-    return {name: _nest(outputs[name], shape) for name, (_, shape) in shapes.items()}
+    """Return the outputs as files hold them: arrays as nested lists, and C's structs as objects."""
+    by_name = nested_by_name(signature, inputs, outputs)
+    return gathered(by_name) if signature.takes_c_data else by_name
+
+
+def nested_by_name(signature: Signature, inputs: Values, outputs: Values) -> dict[str, Any]:
+    """Return each output in its declared type, and nested as its input was or else by its shape."""
+    parameters = {parameter.name: parameter for parameter in signature.parameters}
+    found = {}
+    for name, (_, shape) in output_shapes(signature, inputs).items():
+        parameter, value = parameters.get(name), outputs[name]
+        numbers = _as_list(value)
+        if declared := parameter.declared if parameter else signature.declared_result:
+            numbers = [declared.wrap(int(number)) for number in numbers]
+        given = inputs.get(name)
+        if isinstance(given, Entries):
+            shape = given.shape
+        elif parameter and parameter.is_lone:
+            shape = ()
+        found[name] = _nest(numbers, shape) if shape else numbers[0]
+    return found
 
 
 def difference(signature: Signature, inputs: Values, got: Values, want: Values) -> str | None:

@@ -8,7 +8,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from attrs import evolve
+
 from lang.arithmetic import single
+from lang.c_inputs import filled
 from lang.diagnostics import Diagnostic, LimitExceeded, suggestion
 from lang.inputs import Case, checked_inputs
 from lang.promises import keep_promises
@@ -64,17 +67,24 @@ def seeded_scalars(
         if name not in parameters:
             message = f"--set {name}: `{signature.name}` has no such scalar parameter"
             raise Diagnostic(message, hint=suggestion(name, parameters))
-    sizing = {p.name for p in sizing_scalars(signature) if p.name not in settings}
-    given = {name: rng.randint(*_SMALL) for name in parameters}
+    sizing = {p.name for p in sizing_scalars(signature) if p.name not in settings and not p.default}
+    given = {name: min(rng.randint(*_SMALL), p.written_as.max) for name, p in parameters.items()}
+    given |= {name: _default_of(p) for name, p in parameters.items() if p.default}
     given |= {name: _parse_setting(text) for name, text in settings.items()}
 
     def scalars_for(size: int) -> dict[str, Number]:
-        values = {name: size if name in sizing else value for name, value in given.items()}
-        checked = checked_inputs(Signature(signature.name, tuple(parameters.values())), values)
+        values = given | {name: min(size, parameters[name].written_as.max) for name in sizing}
+        checked = checked_inputs(evolve(signature, parameters=tuple(parameters.values())), values)
         return {name: value for name, value in checked.items() if not isinstance(value, list)}
 
     wanted = scalars_for(size or _modest_size(signature, scalars_for))
     return keep_promises(signature, wanted, fixed=settings)
+
+
+def _default_of(parameter: Parameter) -> Any:
+    """Return a scalar's initial value as a file would give it."""
+    (value,) = parameter.default or ()
+    return parameter.declared.wrap(int(value)) if parameter.declared else value
 
 
 def _modest_size(signature: Signature, scalars_for: Callable[[int], dict[str, Number]]) -> int:
@@ -101,12 +111,12 @@ def _random_value(
         return scalars[parameter.name]
     count = math.prod(shape_of(parameter, scalars))
     element = parameter.element
-    if parameter.role in (Role.OUT, Role.SCRATCH):
-        return [element.promoted.number(0)] * count
+    if parameter.role in (Role.OUT, Role.SCRATCH) or parameter.default:
+        return filled(parameter, count)
     if element.storage.is_float:
         return [single(rng.uniform(-1, 1)) for _ in range(count)]
     if limits == _RANGES[0] and element in (Element.U32, Element.I64):
         return [rng.randint(*element.limits) for _ in range(count)]  # so that sign bits and carries matter
-    least = max(limits[0], element.storage.min)
-    greatest = min(limits[1], element.storage.max)
+    least = max(limits[0], parameter.written_as.min)
+    greatest = min(limits[1], parameter.written_as.max)
     return list(rng.choices(range(least, greatest + 1), k=count))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from attrs import field, frozen
 
 from lang.diagnostics import Span
-from lang.types import I32, Kind, Type
+from lang.types import I32, Kind, Number, Type
 
 # Inputs or outputs by name, with each array as a flat list in row-major order.
 Values = dict[str, int | float | list[int | float]]
@@ -63,6 +63,12 @@ class Element(Enum):
         return self.storage.min, self.storage.max
 
 
+class Entries(list[Number]):
+    """An array's numbers, which remember how their file nested them, so that outputs can be nested alike."""
+
+    shape: tuple[int, ...]
+
+
 class Part(NamedTuple):
     """One share of an array that is spread over banks: the element at `first`, and every `ways` after it."""
 
@@ -95,6 +101,15 @@ class Role(Enum):
 
 
 @frozen
+class Symbol:
+    """How a linked function finds an array that its caller does not pass."""
+
+    name: str  # the linker's, or empty for an array that starts at address zero
+    contents: bytes | None = field(default=None, repr=False)  # if the function's file is to define it
+    is_local: bool = False
+
+
+@frozen
 class Parameter:
     """A scalar or an array that the caller passes."""
 
@@ -102,6 +117,21 @@ class Parameter:
     element: Element
     role: Role = Role.IN
     sizes: tuple[str, ...] = ()  # kernel-language expressions of earlier scalars; none for a scalar
+    # The rest is for C.
+    is_open: bool = False  # the data gives the first size; the one above is only the usual one
+    is_lone: bool = False  # an array of one element, which files show as a number
+    declared: Type | None = None  # the type of its numbers in files, where that is not the element's
+    default: tuple[Number, ...] | None = None  # the first of its numbers if it is left out, and then zeros
+    symbol: Symbol | None = None
+
+    @property
+    def written_as(self) -> Type:
+        """Return the type of its numbers in input and output files."""
+        return self.declared or self.element.storage
+
+    def held(self, number: Number) -> Number:
+        """Return a number from a file as the kernel holds it."""
+        return self.element.storage.wrap(int(number)) if self.declared else number
 
 
 @frozen
@@ -123,3 +153,11 @@ class Signature:
     promises: tuple[Promise, ...] = ()
     # The bytes of alignment of every array, beyond that of its elements. None is the machine's own.
     alignment: int | None = None
+    takes_c_data: bool = False  # structs are objects, and an array may be nested in any way
+    ignored: tuple[str, ...] = ()  # what a C function's inputs may hold, though it makes no use of them
+    declared_result: Type | None = None  # as in `Parameter.declared`
+
+    @property
+    def passed(self) -> tuple[Parameter, ...]:
+        """Return the parameters that a caller passes, which leaves out those that a linker finds."""
+        return tuple(parameter for parameter in self.parameters if not parameter.symbol)

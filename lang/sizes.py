@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from lang import syntax
 from lang.arithmetic import ArithmeticFault, integer_literal_type, meaning, result_type, single
@@ -14,11 +15,35 @@ from lang.limits import MAX_ELEMENTS, deep_recursion
 from lang.signature import Parameter, Signature
 from lang.types import F32, I32, I64, Number, Type, literal_type
 
+_KEYWORDS = "break const else fn for if in inout kernel let out return scratch step unroll var".split()  # noqa: SIM905
 
-def shape_of(parameter: Parameter, scalars: Mapping[str, Number]) -> tuple[int, ...]:
-    """Return the parameter's sizes. Refuse one that is negative or too large, or that has no value."""
+
+def formula_name(name: str) -> str:
+    """Return what the kernel language calls a scalar of C's, such as `S.n` or `step`."""
+    plain = re.sub(r"[^A-Za-z0-9_]", "_", name.replace("[]", ""))
+    return f"{plain}_" if plain in _KEYWORDS else plain
+
+
+def spelt_for_formula(text: str) -> str:
+    """Return a formula with each of C's names as the kernel language calls it."""
+    return re.sub(r"(?<![\w.])[^\W\d][\w.]*", lambda name: formula_name(name[0]), text.replace("->", "."))
+
+
+def shape_of(parameter: Parameter, values: Mapping[str, Any]) -> tuple[int, ...]:
+    """Return the parameter's sizes, given the scalars. An open one's data may settle them too."""
+    if not parameter.is_open:
+        return _fixed_shape(parameter, parameter.sizes, values)
+    scalars = {formula_name(name): value for name, value in values.items()}
+    row = _fixed_shape(parameter, parameter.sizes[1:], scalars)
+    if parameter.name in values:
+        return len(values[parameter.name]) // max(1, math.prod(row)), *row
+    return _fixed_shape(parameter, (f"max({parameter.sizes[0]}, 0)", *parameter.sizes[1:]), scalars)
+
+
+def _fixed_shape(parameter: Parameter, sizes: Sequence[str], scalars: Mapping[str, Any]) -> tuple[int, ...]:
+    """Refuse a size that is negative or too large, or that has no value."""
     shape = []
-    for text in parameter.sizes:
+    for text in sizes:
         try:
             size = evaluate(text, scalars)
         except (ArithmeticFault, RecursionError) as fault:
@@ -37,7 +62,7 @@ def sizing_scalars(signature: Signature) -> list[Parameter]:
     """Return the scalar parameters on which the size of some array depends."""
     sizes = " ".join(size for parameter in signature.parameters for size in parameter.sizes)
     names = set(re.findall(r"\w+", sizes))
-    return [p for p in signature.parameters if not p.sizes and p.name in names]
+    return [p for p in signature.parameters if not p.sizes and formula_name(p.name) in names]
 
 
 def evaluate(text: str, scalars: Mapping[str, Number]) -> Number:

@@ -12,6 +12,18 @@ from lang.files import NamedFile
 
 
 @frozen
+class CChoices:
+    """What the flags say about how to read C."""
+
+    sources: tuple[str, ...] = ()  # the paths of further source files
+    include: tuple[str, ...] = ()  # from `-I`
+    extents: tuple[tuple[str, str], ...] = ()  # from `--extent`
+    double_as_float: bool = False
+    no_alias: bool = False
+    is_linked: bool = False  # a C program is to call it, so its data lies where and how that program has it
+
+
+@frozen
 class Unit:
     """A user's file, with the choices that say which kernel it stands for."""
 
@@ -21,6 +33,7 @@ class Unit:
     kernel: str | None = None  # from `--kernel`
     # What the file names, if that was read before: with the `files` of its kernel, a unit needs no disk.
     files: Mapping[str, NamedFile] = field(factory=dict, repr=False)
+    c: CChoices = field(factory=CChoices)
 
 
 class FrontEnd(Protocol):

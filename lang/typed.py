@@ -64,6 +64,7 @@ class Array:
     sizes: tuple[Expression, ...]
     span: Span
     data: tuple[Number, ...] | None = field(default=None, repr=False)  # a table's entries
+    is_open: bool = False  # a C pointer: the data gives the first size, and `sizes` has only a limit for it
 
 
 @frozen(eq=False)
@@ -217,6 +218,7 @@ class DeclareArray:
 
     array: Array
     span: Span
+    is_cleared: bool = True  # if not, as in C, no element is read before it is written
 
 
 @frozen(eq=False)
@@ -240,6 +242,7 @@ class For:
     body: Block
     breaks: bool  # whether a `break` or a `return` leaves this loop
     span: Span
+    is_unusual: bool = False  # it runs once or never, and a typical call skips it
 
     @property
     def indices(self) -> range | None:
@@ -323,6 +326,14 @@ class Function:
         return (*self.body, self.result) if self.result else self.body
 
 
+@frozen
+class CFunction:
+    """What a C program knows a kernel by, if the kernel came from C."""
+
+    symbol: str  # the linker's name for it, which C++ mangles
+    prototype: str
+
+
 @frozen(eq=False)
 class Kernel:
     """The function to compile, with the signature that its callers see."""
@@ -332,6 +343,8 @@ class Kernel:
     files: Mapping[str, NamedFile] = field(factory=dict, repr=False)  # its imports and tables, by path
     # The statements whose every use the signature's promises cover, so that the simulator checks them.
     checked_on_entry: frozenset[Assume] = frozenset()
+    addresses: Mapping[Variable, Array] = field(factory=dict)  # the variables that hold arrays' addresses
+    c_function: CFunction | None = None
     network: Network | None = field(default=None, repr=False)  # if it was imported from a model
 
 

@@ -122,7 +122,7 @@ class HostCall:
         """Yield the parameters whose places the convention fixes, with those places."""
         convention = self._machine.convention
         taken: set[Register] = set()
-        for parameter in self._function.signature.parameters:
+        for parameter in self._function.signature.passed:
             choices = convention.addresses if parameter.sizes else convention.scalars
             free = [r for r in choices if r not in taken and r.index in self.frame.usable[r.file]]
             values = _values_of(parameter)
@@ -220,11 +220,18 @@ class StackCall(HostCall):
     def storage(self) -> Iterator[Storage]:
         address = self._machine.alignment
         for array in self._function.arrays:
-            if array.role is Role.TABLE or (array.role is Role.LOCAL and array not in self._locals):
+            if self._has_label(array) and array not in self._locals:
                 yield evolve(array_storage(self._function, array), address=address)
                 address += align(self._size_of(array) + GAP, self._machine.alignment)
             elif array not in self._locals:
                 yield array_storage(self._function, array)
+
+    def _has_label(self, array: ir.Array) -> bool:
+        """Return whether the array is the function's own, or a global of C's, and so is not passed."""
+        parameters = self._function.signature.parameters
+        return array.role in (Role.TABLE, Role.LOCAL) or any(
+            p.symbol and p.name == array.name for p in parameters
+        )
 
     def _size_of(self, array: ir.Array) -> int:
         return math.prod(array.shape or ()) * self._machine.memory.stride(array.element)
@@ -245,7 +252,7 @@ class StackCall(HostCall):
         registers = dict(super()._parameters())
         yield from registers.items()
         offset = 0
-        for values in map(_values_of, self._function.signature.parameters):
+        for values in map(_values_of, self._function.signature.passed):
             if values[0] not in registers:
                 offset = align(offset, SLOT_BYTES * len(values))
                 for value in values:
@@ -260,7 +267,7 @@ class StackCall(HostCall):
         what, file = self._function.inputs[temp].what, temp.register_class
         if isinstance(what, int):
             return instrs_defining(temp, self._builder.move(what, file))
-        if isinstance(what, str) or what.role not in (Role.TABLE, Role.LOCAL):
+        if isinstance(what, str) or not self._has_label(what):
             return super()._receive(temp)
         if what in self._locals:
             (base,) = self.frame.area.base

@@ -23,11 +23,12 @@ from kc.analysis.comparison import ComparisonRow, Measure, measure_graph, measur
 from kc.build import seeded_inputs
 from kc.commands import UsageError
 from kc.commands.common.graph_files import add_opcode_flag, print_remarks
+from kc.commands.common.sources import unit_from
 from kc.views.comparison import render_comparison
 from kc.views.progress import progress
 from kc.views.terminal import show
 from lang.diagnostics import Diagnostic
-from lang.front_ends import format_of, load_kernel
+from lang.front_ends import check_unit, format_of
 
 FORMAT = 1
 METHODS = {"scheduler": ("ims", "sms", "slack", "exact", "auto"), "placer": ("naive", "auto", "exhaustive")}
@@ -88,7 +89,7 @@ def _graphs(args: Namespace, variants: dict[str, Options], tell: Progress) -> It
 def _kernels(
     args: Namespace, machine: Machine, variants: dict[str, Options], tell: Progress
 ) -> Iterator[ComparisonRow]:
-    kernels = [load_kernel(file, flags.defines_from(args), args.kernel) for file in args.files]
+    kernels = [check_unit(unit_from(args, file)) for file in args.files]
     signatures = [kernel.signature for kernel in kernels]
     settings = flags.settings_for(signatures, args)
     shares = flags.options_for(signatures, variants["auto"])

@@ -18,6 +18,7 @@ from attrs import evolve
 
 from kc import flags
 from kc.commands.common.outputs import check_outputs
+from kc.commands.common.sources import unit_from
 from kc.explore.jobs import Cache, Job, JobResult
 from kc.explore.space import Design, enumerate_designs
 from kc.explore.summary import summarise
@@ -27,7 +28,7 @@ from kc.views.progress import progress
 from kc.views.terminal import show
 from lang.diagnostics import Diagnostic
 from lang.files import write_together
-from lang.front_ends import check_unit, read_unit
+from lang.front_ends import check_unit
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -82,8 +83,7 @@ def run(args: Namespace) -> int:
 
 def _points(space: list[Design], files: list[str], args: Namespace) -> list[Job | str]:
     """Return, for each design and kernel, the job or the reason that there is none."""
-    defines = flags.defines_from(args)
-    units = [read_unit(file, defines, args.kernel) for file in files]
+    units = [unit_from(args, file) for file in files]
     kernels = [check_unit(unit) for unit in units]
     check_outputs([path for kernel in kernels for path in kernel.files], args.csv, args.plot)
     signatures = [kernel.signature for kernel in kernels]

@@ -7,13 +7,16 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from asm.printer import format_program
+from isa.load import load_machine
 from isa.model import ExportFormat
 from kc.build import Build
-from kc.commands.common import compiling
+from kc.commands.common import compiling, sources
 from kc.commands.common.outputs import write_folder
+from kc.export.c_header import drop_in_header
 from kc.export.c_source import c_files
 from kc.export.cgra import cgra_files
 from kc.export.gnu import gnu_assembly
+from lang.front_ends import check_unit, is_c
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,7 +26,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    built = compiling.build_from(args, compiling.kernel_from(args), sys.stderr)
+    is_linked = is_c(args.file) and load_machine(args.target).export is ExportFormat.GNU
+    if is_linked and args.align is None:
+        args.align = 1  # C promises no more than each element's own
+    kernel = check_unit(sources.unit_from(args, args.file, is_linked=is_linked))
+    built = compiling.build_from(args, kernel, sys.stderr)
     inputs = [args.file, *built.kernel.files, args.target, args.input]
     write_folder(args.output, _files(built, args), inputs)
     return 0
@@ -37,9 +44,17 @@ def _files(built: Build, args: Namespace) -> dict[str, str]:
         built.run_checked(first.inputs)
         return cgra_files(built.program, first.inputs)
     name = f"{built.kernel.signature.name}.s"
+    origin = built.kernel.c_function
     if built.program.machine.export is ExportFormat.GNU:
-        assembly = gnu_assembly(built.program)
+        assembly = gnu_assembly(built.program, origin.symbol if origin else None)
     else:
         assembly = format_program(built.program, str(Path(args.output, name)))
     alignment = built.program.signature.alignment or built.program.machine.alignment
+    if origin and built.program.machine.export is ExportFormat.GNU:
+        return {
+            name: assembly,
+            **drop_in_header(built.program.signature.name, origin, alignment, args.no_alias),
+        }
+    if origin:  # the C to compare against is the user's own
+        return {name: assembly}
     return {name: assembly, **c_files(built.kernel, alignment)}

@@ -36,7 +36,14 @@ class Job:
         """Return a hash of everything on which the figures depend."""
         unit = self.unit
         contents = [unit.data, *(file.data for file in unit.files.values())]
-        inputs = [format_of(unit.path), unit.kernel, unit.defines, self.settings, asdict(self.options)]
+        inputs = [
+            format_of(unit.path),
+            unit.kernel,
+            unit.defines,
+            asdict(unit.c),
+            self.settings,
+            asdict(self.options),
+        ]
         inputs += [hashlib.sha256(data).hexdigest() for data in contents]
         compiler = [source_digest(), library_versions()]
         return hashlib.sha256(json.dumps([compiler, self.machine.fingerprint, *inputs]).encode()).hexdigest()

@@ -13,14 +13,14 @@ from asm.printer import format_bundle
 from asm.program import Bundle, Program, Storage
 from isa.model import Label
 from lang.middle.opcodes import float_bits
-from lang.signature import Role
+from lang.signature import Role, Symbol
 
 _DIRECTIVES = {1: ".byte", 2: ".short", 4: ".long"}
 _PER_LINE = 8
 
 
-def gnu_assembly(program: Program) -> str:
-    """Return the text of a file that defines the kernel as a global function."""
+def gnu_assembly(program: Program, mangled: str | None = None) -> str:
+    """Return the text of a file that defines the kernel as a global function, and as C++ calls it too."""
     symbol = program.signature.name
     own = [array for array in program.arrays if array.role in (Role.TABLE, Role.LOCAL)]
     lines = [
@@ -33,6 +33,11 @@ def gnu_assembly(program: Program) -> str:
     for bundle in program.bundles:
         lines += format_bundle(program.machine, _with_local_labels(bundle))
     lines.append(f'    .size {symbol},.-"{symbol}"')
+    if mangled and mangled != symbol:
+        lines += (f"    .globl {mangled}", f'    .set {mangled},"{symbol}"')
+    for parameter in program.signature.parameters:
+        if parameter.symbol:
+            lines += _linked(parameter.name, parameter.symbol, program.machine.alignment)
     for array in own:
         lines += _data(array, program.machine.alignment)
     return "\n".join([*lines, '    .section .note.GNU-stack,"",@progbits', ""])
@@ -50,6 +55,21 @@ def _with_local_labels(bundle: Bundle) -> Bundle:
         for op in bundle.operations
     )
     return evolve(bundle, operations=tuple(operations), labels=tuple(map(_local_symbol, bundle.labels)))
+
+
+def _linked(name: str, symbol: Symbol, alignment: int) -> Iterator[str]:
+    """Yield what gives the label of a C global its address. A definition in another file overrides ours."""
+    label = _local_symbol(name)
+    if not symbol.is_local:
+        yield f'    .set {label},"{symbol.name}"' if symbol.name else f"    .set {label},0"
+    if symbol.contents is None:
+        return
+    data = symbol.contents.rstrip(b"\0")
+    yield from (f"    .section {'.data' if data else '.bss'}", f"    .balign {alignment}")
+    yield from [f"{label}:"] if symbol.is_local else [f'    .weak "{symbol.name}"', f'"{symbol.name}":']
+    for start in range(0, len(data), 2 * _PER_LINE):
+        yield f"    .byte {', '.join(map(str, data[start : start + 2 * _PER_LINE]))}"
+    yield f"    .space {len(symbol.contents) - len(data)}"
 
 
 def _data(array: Storage, alignment: int) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from kc.measurement import Measurement
 from kc.views.text import Lines, count, fact
-from lang.outputs import nested
+from lang.outputs import nested, nested_by_name
 from lang.signature import Signature, Values
 from lang.types import Number
 
@@ -27,7 +27,7 @@ def render_result(
     signature: Signature, inputs: Values, outputs: Values, measured: Measurement | None
 ) -> Lines:
     """Yield each output, with long arrays cut short, and then the run's cost."""
-    for name, value in nested(signature, inputs, outputs).items():
+    for name, value in nested_by_name(signature, inputs, outputs).items():
         flat = outputs[name]
         words = _format_value(value, iter(range(MOST_SHOWN)))
         if isinstance(flat, list) and len(flat) > MOST_SHOWN:

@@ -10,7 +10,7 @@ from lang.types import I32, I64
 
 # The binary operators, from the loosest to the tightest.
 _LEVELS = ("?:", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >> >>>", "+ -", "* / %")
-_PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
+PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
 
 
 def describe_view(view: View) -> str:
@@ -40,7 +40,7 @@ def size_text(node: Expression, context: int = 0) -> str:
         case Apply(name, (operand,)):
             return name + size_text(operand, len(_LEVELS))
         case Apply(name, args):
-            level = _PRECEDENCE[name]
+            level = PRECEDENCE[name]
             if name == "?:":
                 text = f"{size_text(args[0], 1)} ? {size_text(args[1])} : {size_text(args[2])}"
             else:

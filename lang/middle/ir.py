@@ -64,6 +64,7 @@ class Array:
     data: tuple[Number, ...] | None = None  # a table's entries
     ways: int = 1  # the banks that it is to be spread over, a power of two; selection splits it into parts
     part: Part | None = None  # of a parameter that selection has split
+    is_open: bool = False  # a C pointer: its first size bounds nothing, and that subscript may be negative
 
 
 @frozen(eq=False)

@@ -61,7 +61,7 @@ def test_a_mistake_exits_with_1_and_leaves_the_output_alone(cli, tmp_path):
 
 def test_a_fault_in_kc_exits_with_70(cli, monkeypatch):
     monkeypatch.delenv("KC_TRACEBACK", raising=False)
-    monkeypatch.setattr("kc.commands.common.compiling.load_kernel", lambda *_: 1 // 0)
+    monkeypatch.setattr("kc.commands.common.compiling.check_unit", lambda *_: 1 // 0)
     status, _, err = cli("run", DOT)
     assert status == 70
     assert "internal error: ZeroDivisionError" in err

@@ -9,10 +9,11 @@ from isa.load import load_machine
 from kc import flags
 from kc.build import Build, build, seeded_inputs
 from kc.commands import UsageError
+from kc.commands.common import sources
 from kc.views.progress import progress
 from kc.views.stages import Stage, dump
 from lang import typed
-from lang.front_ends import load_kernel
+from lang.front_ends import check_unit
 
 if TYPE_CHECKING:
     from lang.inputs import Case
@@ -23,6 +24,7 @@ def add_arguments(parser: ArgumentParser, *, needs_target: bool = True, needs_fi
     parser.add_argument(
         "file", nargs=None if needs_file else "?", metavar="FILE", help="a .k, .c or .tflite file"
     )
+    sources.add_more_files(parser)
     flags.add_target(parser, required=needs_target)
     parser.add_argument(
         "--emit", choices=get_args(Stage), help="show the kernel at this stage of compilation"
@@ -50,7 +52,7 @@ def cases_from(args: Namespace, kernel: typed.Kernel, built: Build | None = None
 
 def kernel_from(args: Namespace) -> typed.Kernel:
     """Read and check the kernel that the arguments name."""
-    return load_kernel(args.file, flags.defines_from(args), args.kernel)
+    return check_unit(sources.unit_from(args, args.file))
 
 
 def build_from(args: Namespace, kernel: typed.Kernel, emit_to: TextIO) -> Build:

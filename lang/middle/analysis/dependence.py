@@ -247,7 +247,7 @@ def _bound_distance(
 
 def _subscript_relations(found: Reference, affine: AffineAnalysis, loop: Loop) -> Iterator[Relation]:
     """Yield what holds if the loop runs at all, because its first iteration's subscripts are in range."""
-    if found.access.guard is not None or found.access not in loop.body:
+    if found.access.guard is not None or found.access not in loop.body or found.access.place.array.is_open:
         return
     inside = Interval(0, MAX_ELEMENTS - 1)
     for subscript, size in zip(found.subscripts, found.access.place.sizes, strict=True):

@@ -51,7 +51,7 @@ def signature_facts(signature: Signature) -> Facts:
     """Return the facts of a signature. If no call can satisfy it, there are none."""
     names = [p.name for p in signature.parameters if not p.sizes and p.element is Element.I32]
     nothing = Facts(dict.fromkeys(names, WORD), dict.fromkeys(names, 1))
-    sizes = dict.fromkeys(size for parameter in signature.parameters for size in parameter.sizes)
+    sizes = dict.fromkeys(size for p in signature.parameters if not p.is_open for size in p.sizes)
     facts: Facts | None = nothing
     with deep_recursion():
         for _ in range(_ROUNDS):

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from attrs import evolve
+
 from lang import typed
 from lang.limits import deep_recursion
 from lang.middle import ir
@@ -34,10 +36,15 @@ def lower(kernel: typed.Kernel, vectors: Callable[[Emitter], VectorLowering] = V
                 lowering.immutables[parameter] = ir.Const(known.low) if known.low == known.high else value
             else:
                 lowering.rows[parameter] = _array_parameter(parameter, lowering)
+        addresses = {}
+        for variable, array in kernel.addresses.items():
+            address = addresses[lowering.rows[array].array] = ir.Value(name=variable.name)
+            lowering.immutables[variable] = address
         result = lowering.body(function, {})
     assert not isinstance(result, Tensor), "only a helper returns a vector"
     arrays = tuple(build.arrays.values())
     lowered = ir.Kernel(kernel.signature, scalars, arrays, build.finish(), result, function.span)
+    lowered = evolve(lowered, addresses=addresses)
     return eliminate_dead_code(lowered)
 
 
@@ -45,8 +52,9 @@ def _array_parameter(parameter: typed.Array, lowering: StatementLowering) -> Sub
     sizes = tuple(lowering.scalar(size) for size in parameter.sizes)
     for size in sizes:
         lowering.build.bounds.note_size(size)
-    shape = typed.constant_shape(parameter.sizes)
+    shape = None if parameter.is_open else typed.constant_shape(parameter.sizes)
     element = parameter.element.moved_as
     array = ir.Array(parameter.name, element, len(sizes), parameter.role, parameter.span, shape)
+    array = evolve(array, is_open=parameter.is_open)
     lowering.build.arrays[array.name] = array
     return SubArray(array, sizes)

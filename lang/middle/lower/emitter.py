@@ -65,6 +65,7 @@ class LoopHead:
     extent: IndexExtent | None = None  # needed unless the count alone says it
     unroll: int | None = None
     breaks: bool = False  # if so, the last carried value is whether to keep going
+    is_unusual: bool = False
 
 
 class Emitter(IRBuilder):
@@ -169,13 +170,18 @@ class Emitter(IRBuilder):
     def read(self, element: SubArray, name: str) -> Operand:
         """Load an element, unguarded if that cannot fault, for then it need not wait for its condition."""
         pairs = zip(element.subscripts, element.sizes, strict=True)
-        speculable = self.guard != ZERO and element.array not in self._maybe_undefined
+        is_defined = element.array not in self._maybe_undefined and not element.array.is_open
+        speculable = self.guard != ZERO and is_defined
         if self.guard == ONE or (speculable and all(self.bounds.always_inside(*pair) for pair in pairs)):
             return self.load(element.place, None, name)
         return self.load(element.place, self.guard, name)
 
     def write(self, element: SubArray, value: Operand) -> None:
         self.store(value, element.place, self.guard)
+
+    def leave_undefined(self, array: Array) -> None:
+        """Note that a new local array is not filled after all."""
+        self._maybe_undefined.add(array)
 
     def new_array(
         self, name: str, element: Element, shape: tuple[int, ...], data: tuple[Number, ...] | None = None
@@ -226,7 +232,8 @@ class Emitter(IRBuilder):
         self._in_skippable_loop = was_skippable
         del self.bounds.loops[index]
         carried = tuple(Carried(v, i, n, fresh(v)) for v, i, n in zip(values, inits, nexts, strict=True))
-        loop = Loop(index, count, carried, self.leave(), LoopInfo(span, requested_unroll=head.unroll))
+        info = LoopInfo(span, requested_unroll=head.unroll, is_unusual=head.is_unusual)
+        loop = Loop(index, count, carried, self.leave(), info)
         self.emit(evolve(loop, keep_going=nexts[-1]) if head.breaks else loop)
         if skippable:
             self._skippable_results.update((c.result, (guard, c.init)) for c in carried)

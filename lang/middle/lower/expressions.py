@@ -135,7 +135,8 @@ class ExpressionLowering(ABC):
             self.rows[array] = self.build.new_array(array.name, array.element, shape, array.data)
         row = self.rows[array]
         if view.subscripts:
-            row = row.at(*self._in_array(row, self._indices(view.subscripts, row.open_sizes, view.span)))
+            sizes = () if array.is_open else row.open_sizes  # C may reach before a pointer
+            row = row.at(*self._in_array(row, self._indices(view.subscripts, sizes, view.span)))
         if view.cut:
             row = self._cut(row, view.cut, view.span)
         self.build.span = view.span

@@ -158,7 +158,10 @@ class StatementLowering(ExpressionLowering):
         if math.prod(shape) <= MOST_ELEMENTS and guard != ZERO:
             build.guard = ONE  # nothing else can see the array, and unguarded it may end up in registers
         self.rows[array] = row = build.new_array(array.name, array.element, shape)
-        build.nest(shape, lambda *indices: build.write(row.at(*indices), nothing))
+        if node.is_cleared:
+            build.nest(shape, lambda *indices: build.write(row.at(*indices), nothing))
+        else:
+            build.leave_undefined(row.array)
         build.guard = guard
 
     def _name_tensor(self, named: Named, value: Tensor, uses: TensorUses, position: int) -> None:
@@ -295,7 +298,9 @@ class StatementLowering(ExpressionLowering):
 
         # The index takes the variable's name only if it has the same values.
         plain = constant_int(low) == 0 and step == 1
-        head = LoopHead(count, name if plain else f"{name}'", extent, node.unroll, node.breaks)
+        head = LoopHead(
+            count, name if plain else f"{name}'", extent, node.unroll, node.breaks, node.is_unusual
+        )
         variables = [(variable.name, before[variable]) for variable in assigned]
         if node.breaks:
             variables.append(("alive", ONE))

@@ -1,0 +1,10 @@
+#pragma once
+#include <stddef.h>
+#define EOF (-1)
+__KC_BEGIN
+typedef struct __kc_file FILE;
+extern FILE *stdin, *stdout, *stderr;
+int printf(const char *, ...);
+int fprintf(FILE *, const char *, ...);
+int puts(const char *);
+__KC_END
