@@ -110,7 +110,7 @@ class DirectiveReader:
             "assume": self._assume,
             "aligned": self._aligned,
             "overread": lambda _line: None,
-            "cdata": self._c_data,
+            "cdata": lambda _line: None,
             "ignore": self._ignore,
             "default": self._default,
             "cores": self._cores,
@@ -193,6 +193,7 @@ class DirectiveReader:
                 line.require(",")
         returns, declared = self._written_type(line, is_scalar=True) if line.take("->") else (None, None)
         self.signature = Signature(name, tuple(parameters.values()), returns, declared_result=declared)
+        self.signature = evolve(self.signature, takes_c_data="cdata" in self.seen)
 
     def _written_type(self, line: LineScanner, is_scalar: bool) -> tuple[Element, Type | None]:
         """Read a type, and return the element that holds it, with the type itself if the two differ."""
@@ -201,22 +202,26 @@ class DirectiveReader:
             raise line.expected(" or ".join(f"`{element.value}`" for element in Element))
         element = _WRITTEN_TYPES[written]
         element = Element.of(element.promoted) if is_scalar else element
+        if written is not element.storage and "cdata" not in self.seen:
+            message = (
+                "a scalar is a plain `i32`, `i64` or `f32`" if is_scalar else f"`{written}` is C's alone"
+            )
+            raise Diagnostic(message, line.span(line.at - 1), "for C's types, put `.cdata` before `.kernel`")
         return element, None if written is element.storage else written
 
-    def _c_data(self, line: LineScanner) -> None:
-        if "kernel" not in self.seen:
-            raise Diagnostic(f"`.{line.tokens[1].text}` must follow `.kernel`", line.span(0, 2))
-        self.signature = evolve(self.signature, takes_c_data=True)
+    def _require_c_data(self, line: LineScanner) -> None:
+        if not self.signature.takes_c_data:
+            raise Diagnostic(f"`.{line.tokens[1].text}` must follow `.cdata` and `.kernel`", line.span(0, 2))
 
     def _ignore(self, line: LineScanner) -> None:
-        self._c_data(line)
+        self._require_c_data(line)
         names = [line.name()]
         while line.take(","):
             names.append(line.name())
         self.signature = evolve(self.signature, ignored=(*self.signature.ignored, *names))
 
     def _default(self, line: LineScanner) -> None:
-        self._c_data(line)
+        self._require_c_data(line)
         name, parameters = line.name("a parameter"), {each.name: each for each in self.signature.parameters}
         if name not in parameters:
             raise Diagnostic(f"`.kernel` has no `{name}`", line.span(2), suggestion(name, parameters))
@@ -263,15 +268,15 @@ class DirectiveReader:
         sizes: list[str] = []
         is_open = False
         while line.take("["):
-            is_open = is_open or (not sizes and bool(line.take("?")))
+            is_open = is_open or (not sizes and "cdata" in self.seen and bool(line.take("?")))
             first = line.at
             while line.next.text not in ("]", ""):
                 line.at += 1
             sizes.append(line.text[line.tokens[first].start : line.next.start].strip())
             line.require("]")
         if not sizes and role is not Role.IN:
-            raise Diagnostic(f"a scalar parameter cannot be `{role.value}`", line.span(start, line.at))
-        is_lone = sizes == [""]
+            raise Diagnostic("a scalar parameter is a plain `i32`, `i64` or `f32`", line.span(start, line.at))
+        is_lone = sizes == [""] and "cdata" in self.seen
         return Parameter(name, element, role, ("1",) if is_lone else tuple(sizes), is_open, is_lone, declared)
 
     def _element(self, line: LineScanner, choices: tuple[Element, ...]) -> Element:

@@ -119,12 +119,13 @@ def format_directives(program: Program, output: str | None = None) -> Iterator[s
         yield f".target {machine.name}"
     else:
         yield f".target {json.dumps(_isa_path(machine, output))} {machine.fingerprint}"
+    if program.signature.takes_c_data:
+        yield ".cdata"
     yield f".kernel {_format_signature(program.signature)}"
     for promise in program.signature.promises:
         origin = f", {json.dumps(promise.origin)}" if promise.origin else ""
         yield f".assume {json.dumps(promise.condition)}{origin}"
-    if program.signature.takes_c_data:
-        yield from _format_c_data(program.signature)
+    yield from _format_c_data(program.signature)
     if program.signature.alignment is not None:
         yield f".aligned {program.signature.alignment}"
     if program.overreads:
@@ -194,7 +195,6 @@ def _format_parameter(parameter: Parameter) -> str:
 
 
 def _format_c_data(signature: Signature) -> Iterator[str]:
-    yield ".cdata"
     for start in range(0, len(signature.ignored), _DATA_PER_LINE):
         yield f".ignore {', '.join(map(_format_name, signature.ignored[start : start + _DATA_PER_LINE]))}"
     for parameter in signature.parameters:

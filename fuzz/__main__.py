@@ -3,6 +3,8 @@
 python -m fuzz kernels --cases 1000      random kernels and machines: the simulator against the interpreter
 python -m fuzz exports --cases 1000      random kernels as C: a sanitised build against the interpreter
 python -m fuzz loops --cases 1000        random assembly: `kc pipeline` against the original
+python -m fuzz c --cases 1000            random C functions: the interpreter against gcc
+python -m fuzz linked-c --cases 100      the same, exported and called with overlapping pointers under qemu
 python -m fuzz readers --cases 1000      damaged files: a diagnostic, never a traceback
 """
 
@@ -21,7 +23,7 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fuzz import differential, exports, loops, readers
+from fuzz import c, c_linked, differential, exports, loops, readers
 from fuzz.machines import TINY, machine_of, target_names
 from fuzz.verdicts import Kind, Verdict
 from kc.flags import format_flags
@@ -39,7 +41,7 @@ def main() -> int:
     parser = ArgumentParser(
         "python -m fuzz", description=__doc__, formatter_class=RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=[*_GENERATORS, "readers"])
+    parser.add_argument("what", choices=[*_GENERATORS, "c", "linked-c", "readers"])
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cases", type=int, default=100)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these targets, or these readers")
@@ -50,7 +52,8 @@ def main() -> int:
     verdicts: list[Verdict] = []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):  # a run that is stopped still says how far it got
-        verdicts += (_fuzz_readers if args.what == "readers" else _fuzz_generated)(args)
+        others = {"c": _fuzz_c, "linked-c": _fuzz_c, "readers": _fuzz_readers}
+        verdicts += others.get(args.what, _fuzz_generated)(args)
     for cause, times in Counter(v.cause for v in verdicts if v.kind is Kind.REFUSED).most_common():
         print(f"refused {times} times: {cause}")
     tally = Counter(verdict.kind.value for verdict in verdicts).most_common()
@@ -115,6 +118,20 @@ def _save_kernel(case: differential.Case, stem: Path) -> None:
 def _as_json(signature: Signature, inputs: Values) -> dict[str, object]:
     given = [evolve(p, role=Role.OUT) for p in signature.parameters if p.role is not Role.SCRATCH]
     return nested(Signature(signature.name, tuple(given)), inputs, inputs)
+
+
+def _fuzz_c(args: Namespace) -> Iterator[Verdict]:
+    """Judge each seed's function, and save those that fail."""
+    fuzzer = c if args.what == "c" else c_linked
+    for seed in range(args.first, args.first + args.cases):
+        case = fuzzer.random_case(seed, args.only or fuzzer.TARGETS, args.small)
+        verdict = fuzzer.judge(case)
+        yield verdict
+        if verdict.failed:
+            args.save.mkdir(parents=True, exist_ok=True)
+            path = args.save / f"{args.what}-{seed}.c"
+            path.write_text(case.function.text)
+            print(f"{path}: {verdict.kind.value}: {verdict.detail}", flush=True)
 
 
 def _fuzz_readers(args: Namespace) -> Iterator[Verdict]:

@@ -34,8 +34,8 @@ class HostBuild:
         from lang.c.recovered import recover_function
 
         with deep_recursion():
-            self._recovered = recover_function(unit)
-        self._unit, self._compiler, self._harness = unit, compiler, Harness(self._recovered)
+            self.recovered = recover_function(unit)
+        self._unit, self._compiler, self._harness = unit, compiler, Harness(self.recovered)
 
     def __enter__(self) -> HostBuild:
         self._folder = tempfile.TemporaryDirectory(prefix="kc-")
@@ -72,7 +72,7 @@ class HostBuild:
                 (line for line in lines if "error" in line or "undefined" in line), "".join(lines[:1])
             )
             raise Diagnostic(f"{self._compiler} cannot build {self._unit.path}: {cause.strip()}")
-        if self._recovered.program.types.has_long:
+        if self.recovered.program.types.has_long:
             message = f"{self._compiler} cannot build for 32 bits, and the function uses `long`"
             raise Diagnostic(message, hint="install its support for -m32, such as Debian's gcc-multilib")
 
@@ -80,7 +80,7 @@ class HostBuild:
         """Write a file to stand for each of the user's, and return the arguments that compile them."""
         from lang.c.harness import MAIN
 
-        unit, folder, program = self._unit, Path(self._folder.name), self._recovered.program
+        unit, folder, program = self._unit, Path(self._folder.name), self.recovered.program
         (folder / "main.c").write_text(MAIN)
         arguments = ["-xc", str(folder / "main.c")]
         opening = "".join(f"#define {name} {value}\n" for name, value in unit.defines.items())
@@ -117,7 +117,7 @@ class HostBuild:
 
     def check(self, case: Case, ours: Values) -> None:
         """Raise a diagnostic unless this build gives the same outputs."""
-        if wrong := difference(self._recovered.signature, case.inputs, ours, self.run(case.inputs)):
+        if wrong := difference(self.recovered.signature, case.inputs, ours, self.run(case.inputs)):
             hint = "this is a fault in kc, unless the C reads what it has not set, or its result is undefined"
             raise Diagnostic(
                 f"the outputs are not those of {self._compiler}'s build: {wrong}", case.span, hint

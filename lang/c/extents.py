@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -45,13 +45,29 @@ class Extents:
         extent = None if translation.is_linked else self.of(translation, region)
         return extent.first if extent else ZERO
 
-    def check_names(self, translation: Translation, pointers: list[str]) -> None:
+    def check_names(self, translation: Translation) -> None:
+        outside = [root.variable for root in translation.knowledge.roots.values() if root.variable]
+        pointers = [
+            name
+            for each in (*translation.parameters, *outside)
+            for name in _pointers(each.name, each.type, ())
+        ]
         for name in self._given:
             if name not in pointers:
-                message = f"--extent {name}: `{translation.function.name}` uses no such pointer"
+                message = f"--extent {name}: `{translation.function.name}` has no such pointer"
                 raise Diagnostic(
                     message, hint=suggestion(name, pointers) or f"it has {', '.join(pointers) or 'none'}"
                 )
+
+
+def _pointers(name: str, own: ctype.CType, outer: tuple[ctype.Record, ...]) -> Iterator[str]:
+    """Yield the names of the pointers that a value is, or leads to."""
+    if isinstance(own, ctype.Pointer):
+        yield name
+        own = own.target
+    if isinstance(own, ctype.Record) and own not in outer:
+        for field in own.fields:
+            yield from _pointers(f"{name}.{field.name}", field.type, (*outer, own))
 
 
 def _formula(translation: Translation, text: str) -> Expr:

@@ -68,9 +68,20 @@ def _fold_unary(build: Builder, name: str, x: Expr) -> Expr | None:
         return x
     if name == "zext" and known[0] >= 0:
         return build.op("i64", x)
+    if name == "i32" and (whole := _saturated_to_word(build, x)):
+        return build.op("sat32", whole)
     if name == "i32" and inner and inner.name in ("i64", "zext"):
         return inner.args[0]
     return None
+
+
+def _saturated_to_word(build: Builder, value: Expr) -> Expr | None:
+    """Return the `i64` that a value clamps to the range of an `i32`."""
+    whole, ends = value, {"min": I32.max, "max": I32.min}
+    while (op := build.definition(whole)) and op.name in ends and integer_of(op.args[1]) == ends[op.name]:
+        whole = op.args[0]
+    is_clamped = whole is not value and value.type is I64 and fits(build.limits(value), (I32.min, I32.max))
+    return whole if is_clamped else None
 
 
 def _fold_with_constant(build: Builder, name: str, x: Expr, constant: int) -> Expr | None:
@@ -147,7 +158,7 @@ def _fold_choice(build: Builder, condition: Expr, yes: Expr, no: Expr) -> Expr |
     if test.name == "ult":
         return _fold_range_test(build, test, yes, no)
     if test.name in ("<", "<=", ">", ">=") and not yes.type.is_float:
-        return _fold_selection(build, test, yes, no)
+        return _fold_selection(build, test, yes, no) or _fold_narrowed_selection(build, test, yes, no)
     return None
 
 
@@ -163,6 +174,19 @@ def _fold_selection(build: Builder, test: Op, yes: Expr, no: Expr) -> Expr | Non
             if limit is not None and other is not None and (other <= limit) == (kept == "min"):
                 return build.op(kept, no, x)
     return None
+
+
+def _fold_narrowed_selection(build: Builder, test: Op, yes: Expr, no: Expr) -> Expr | None:
+    """Recognise a clamp whose result is narrowed on one side only, as in `x > 127 ? 127 : (int8_t)x`."""
+    limit, inner = (yes, build.definition(no)) if isinstance(yes, Const) else (no, build.definition(yes))
+    if inner is None or inner.name not in (*NARROWINGS, "i32") or not isinstance(limit, Const):
+        return None
+    (whole,) = inner.args
+    if whole.type.is_float or build.op(inner.name, Const(limit.value, whole.type)) != limit:
+        return None
+    sides = (Const(limit.value, whole.type), whole)[:: 1 if limit is yes else -1]
+    clamped = _fold_selection(build, test, *sides) or _fold_narrowed_selection(build, test, *sides)
+    return clamped and build.op(inner.name, clamped)
 
 
 def _fold_range_test(build: Builder, test: Op, yes: Expr, no: Expr) -> Expr | None:

@@ -142,7 +142,16 @@ class Footprints(Builder):
         return self.expression(self._plain(self.polynomial(value)))
 
     def _plain(self, polynomial: Polynomial) -> Polynomial:
-        return polynomial.replace({atom: self._usual(atom) for atom in polynomial.atoms})
+        polynomial = polynomial.replace({atom: self._usual(atom) for atom in polynomial.atoms})
+        for atom in polynomial.atoms:
+            match atom:
+                case Op(">>" | ">>>", (whole, Const(int(count)))) if not self._varies(atom):
+                    rest, factor = polynomial.split(atom)
+                    if (factor.constant or 0) > 0 and factor.offset % (
+                        1 << count
+                    ) == 0:  # it only rounds down
+                        polynomial = rest + self._plain(self.polynomial(whole)) * (factor.offset >> count)
+        return polynomial
 
     def _usual(self, atom: Expr) -> Polynomial:
         """Return an unknown without the guard that only keeps a count from being negative."""

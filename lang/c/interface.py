@@ -41,6 +41,7 @@ class Interface:
         self._footprints = Footprints(body, translation.function.span, assume_positive=True)
         self._read = set(reads(body))
         self._ignored: list[str] = []
+        self._names: set[str] = set()  # of a linked function's arrays
         self.slots = list(self._linked_slots() if translation.is_linked else self._host_slots())
 
     def signature(self, other_globals: list[str]) -> Signature:
@@ -190,7 +191,10 @@ class Interface:
                 yield self._linked_array(array, symbols.get(array, Symbol("")))
 
     def _linked_array(self, array: Array, symbol: Symbol | None) -> Slot:
-        name = array.name if symbol is None or symbol.name else f"*{array.name}"
+        name = array.name
+        while name in self._names:  # a member that is a pointer has the name of what it points to
+            name = f"*{name}"
+        self._names.add(name)
         return Slot(
             Parameter(name, array.element, self._role(array), ("1",), is_open=True, symbol=symbol), array
         )

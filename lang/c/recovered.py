@@ -46,8 +46,7 @@ def recover_function(unit: Unit) -> Recovered:
     translation = Translation(function, program.runtime, unit.c.is_linked, extents.first_subscript)
     body = recover(translation.run(), translation.result, function.span)
     storage = translation.translator.memory.storage
-    pointers = (region.root for region in storage.arrays if region.shape[:1] == (None,))
-    extents.check_names(translation, list(dict.fromkeys(root.name for root in pointers)))
+    extents.check_names(translation)
     if unit.c.is_linked:
         private = _check_linkable(translation, program)
         if not unit.c.no_alias:

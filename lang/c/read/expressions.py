@@ -22,6 +22,8 @@ _CASTS = (
     *("CSTYLE_CAST_EXPR", "CXX_STATIC_CAST_EXPR", "CXX_REINTERPRET_CAST_EXPR", "CXX_CONST_CAST_EXPR"),
     "CXX_FUNCTIONAL_CAST_EXPR",
 )
+# libclang shows a parameter that is written as an array with that type, and so too what is made from it.
+_NEVER_ARRAYS = (*_CASTS, "CONDITIONAL_OPERATOR", "BINARY_OPERATOR", "StmtExpr")
 _STEPS = ("x++", "x--", "++x", "--x")
 _ALLOCATION = "use an array of constant size, or let the caller pass the memory"
 _BY_KIND = {
@@ -57,6 +59,8 @@ class ExpressionReader(ABC):
         if kind in _CONSTANTS or kind == "CXX_UNARY_EXPR":
             return self._constant(cursor, own, span) or self._refused(kind, own, span)
         children = list(cursor.get_children())
+        if isinstance(own, ctype.Array) and kind in _NEVER_ARRAYS:
+            own = ctype.Pointer(own.element)
         if kind in _CASTS or (kind == "UNEXPOSED_EXPR" and self._is_conversion(cursor, children)):
             return self._cast(cursor, children[-1], own, span)
         match kind:
@@ -113,7 +117,6 @@ class ExpressionReader(ABC):
         is_implicit = kind_name(cursor) == "UNEXPOSED_EXPR"
         if isinstance(operand.type, ctype.Array) and is_implicit:
             return syntax.Cast(ctype.Pointer(operand.type.element), span, operand)
-        # libclang shows a parameter that is written as an array with that type, though it is a pointer.
         is_same = isinstance(own, ctype.Array) or ctype.is_variable(operand.type)
         if own == operand.type or (is_implicit and is_same):
             return operand
@@ -205,6 +208,9 @@ def _unary(operator: str, operand: Expression, own: CType, span: Span) -> Expres
 
 def _binary(operator: str, left: Expression, right: Expression, own: CType, span: Span) -> Expression:
     if operator.endswith("=") and operator not in ("==", "!=", "<=", ">="):
+        if isinstance(left.type, ctype.Array):
+            error = refusal("`typeof` of a parameter that is written as an array", span, "declare a pointer")
+            return syntax.Refused(own, span, error)
         _mark_changed(left)
         return syntax.Assignment(left.type, span, operator[:-1], left, right)
     if operator in ("+", "-") and not isinstance(own, ctype.Arithmetic):

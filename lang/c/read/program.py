@@ -206,7 +206,10 @@ class _FileReader(StatementReader):
         if variable.storage is not Storage.AUTOMATIC:
             self._errors.check(declaration)
         if value is not None:
-            variable.initialiser = tuple(read_initialiser(value, own, self.expression))
+            if isinstance(own, ctype.Array) and kind_name(value) not in ("INIT_LIST_EXPR", "STRING_LITERAL"):
+                first = self.expression(value).type  # it is a pointer, if `typeof` named an array parameter
+                variable.type = first if isinstance(first, ctype.Pointer) else own
+            variable.initialiser = tuple(read_initialiser(value, variable.type, self.expression))
         return variable
 
     def _variable_lengths(self, declaration: Cursor, value: Cursor | None) -> Iterator[syntax.Expression]:

@@ -79,8 +79,9 @@ class Translator(StatementTranslator):
 
     def call(self, node: syntax.Call) -> Value:
         function = node.find_body()
-        if function is None:
-            return self._library_call(node)
+        return self._call_of(function, node) if function else self._library_call(node)
+
+    def _call_of(self, function: syntax.Function, node: syntax.Call) -> Value:
         if len(node.arguments) != len(function.parameters):
             message = f"`{node.name}` takes {len(function.parameters)} arguments, not {len(node.arguments)}"
             raise Diagnostic(message, node.span)
@@ -156,7 +157,7 @@ class Translator(StatementTranslator):
         function = self._find_runtime(name)
         if function is None or len(function.parameters) != len(node.arguments):
             return None
-        return self.call(syntax.Call(node.type, node.span, name, node.arguments, lambda: function))
+        return self._call_of(function, node)
 
 
 def _is_scalar(own: ctype.CType) -> bool:
