@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 
 from attrs import evolve, field, frozen
 
@@ -65,6 +66,12 @@ class Array:
     ways: int = 1  # the banks that it is to be spread over, a power of two; selection splits it into parts
     part: Part | None = None  # of a parameter that selection has split
     is_open: bool = False  # a C pointer: its first size bounds nothing, and that subscript may be negative
+
+    @cached_property
+    def limits(self) -> tuple[int, int]:
+        """Return the least and the greatest integer that an element can be."""
+        values = self.data or self.element.limits
+        return int(min(values)), int(max(values))
 
 
 @frozen(eq=False)

@@ -166,9 +166,7 @@ def value_ranges(kernel: Kernel) -> Ranges:
 
 
 def _loaded_range(load: Load) -> Range:
-    array = load.place.array
-    values = array.data or array.element.limits
-    entries = Range(int(min(values)), int(max(values)))
+    entries = Range(*load.place.array.limits)
     return entries if load.guard is None else entries | _FALSE
 
 
