@@ -96,8 +96,9 @@ class CostModel(ABC):
     def timing_at(self, loop: mir.Loop, ii: float) -> LoopTiming:
         """Return the timing of an innermost loop if it is pipelined at this II."""
         latency = max(ii, self._cycles(loop.block))
-        # The prolog and the epilog take `latency - ii` each, the kernel `ii`, and a short loop `latency`.
-        return LoopTiming(ii, latency, size=3 * latency - ii)
+        # The prolog and the epilog take `latency - ii` each, and the kernel `ii`.
+        short_loop = 0 if isinstance(loop.count, int) else latency
+        return LoopTiming(ii, latency, size=2 * latency - ii + short_loop)
 
     def critical_path(self, block: mir.Block) -> int:
         """Return the cycles along the block's longest chain of register dependences."""

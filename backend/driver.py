@@ -21,7 +21,7 @@ from backend.select import InstrBuilder, check_floats, select_instructions
 from backend.select.idioms import recognise_idioms
 from backend.select.instr_info import instr_info_of
 from backend.tune import Tuner
-from backend.tune.spreading import spread_large_arrays
+from backend.tune.spreading import spread_large_arrays, spread_uncopied_tables
 from backend.verify.checker import verify_program
 from backend.verify.scenarios import Overlap
 from isa.model import Machine
@@ -102,7 +102,8 @@ def compile_once(
     tuner = Tuner(backend, options, typical_sizes(kernel), strategy.unroll_room, progress)
     kernel = tuner.restructure(kernel, lambda form: _parallelise(form, strategy.options)[0])
     kernel, options, core_notes = _parallelise(kernel, options)
-    kernel = verify_ir(tuner.tune(kernel))
+    kernel = tuner.tune(kernel)
+    kernel = verify_ir(spread_uncopied_tables(kernel, machine))
     if options.cores != strategy.options.cores:
         backend = make_backend(machine, options, progress)
 

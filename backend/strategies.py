@@ -28,6 +28,8 @@ from lang.sizes import sizing_scalars
 
 TILE_FRACTIONS = (2, 4, 16, 64, 256)  # one tile takes a half of its scratchpad, or else a quarter, and so on
 ROOM_FRACTIONS = (2, 4)  # of the instruction memory, that the loops get before unrolling is given up
+NEAR_MISS = 1.25  # a program that overflows by no more is tuned again, with its room cut in proportion...
+ROOM_MARGIN = 0.95  # ...and by this factor more
 STAGE_LIMITS = (3, 2, 1)
 HOPELESS_OVERFLOW = 4  # shallower pipelines do not shrink a program by this factor
 ENERGY_SEEDS = {"low": 1, "normal": 3, "high": 12}  # by effort; each seed gives the mapper other routes
@@ -75,6 +77,10 @@ def _fastest_that_fits(
     failures = []
     for strategy in strategies:
         result = compile_once(lowered, machine, strategy, progress)
+        if isinstance(result, DoesNotFit) and _has_just_missed(result, strategy):
+            room = int(strategy.unroll_room * ROOM_MARGIN * machine.max_bundles / result.size)
+            notes = (f"unrolled less, {_to_fit(machine)}",)
+            result = compile_once(lowered, machine, evolve(strategy, unroll_room=room, notes=notes), progress)
         if isinstance(result, DoesNotFit):
             result = _with_shallower_pipelines(result, strategy, progress)
         if isinstance(result, Compilation):
@@ -83,9 +89,20 @@ def _fastest_that_fits(
     return _smallest(failures)
 
 
+def _has_just_missed(failure: DoesNotFit, strategy: Strategy) -> bool:
+    """Return whether the tuner had all the room, and a little less might do."""
+    room = failure.oversized.machine.max_bundles
+    is_tuned = strategy.options.rewrites and strategy.options.unroll is None
+    return is_tuned and strategy.unroll_room == room and failure.size <= NEAR_MISS * room
+
+
+def _to_fit(machine: Machine) -> str:
+    return f"to fit the {machine.max_bundles} instructions that the machine holds"
+
+
 def _fastest_to_smallest(machine: Machine, options: Options) -> Iterator[Strategy]:
     room = machine.max_bundles
-    reason = f"to fit the {room} instructions that the machine holds"
+    reason = _to_fit(machine)
     yield Strategy(options, room)
 
     if options.unroll is None:

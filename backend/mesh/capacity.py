@@ -40,10 +40,16 @@ class BankCapacity:
     def fits(self, banks: Banks) -> bool:
         return min(self._free_bytes(banks).values()) >= 0
 
-    def spread(self) -> Banks | Diagnostic:
+    def completed(self, given: Banks) -> Banks | None:
+        """Return these banks with one for every other array that has a size, if all then fit."""
+        banks = self.spread(given)
+        return None if isinstance(banks, Diagnostic) or not self.fits(banks) else banks
+
+    def spread(self, given: Banks | None = None) -> Banks | Diagnostic:
         """Give each array that has a size one bank, by worst-fit decreasing, or say which does not fit."""
-        banks: dict[Array, tuple[int, ...]] = {}
-        for array in sorted(self._bytes, key=lambda array: -self._bytes[array]):
+        banks = dict(given or {})
+        waiting = [array for array in self._bytes if array not in banks]
+        for array in sorted(waiting, key=lambda array: -self._bytes[array]):
             free = self._free_bytes(banks)
             emptiest = max(free, key=free.__getitem__)
             banks[array] = (emptiest,)

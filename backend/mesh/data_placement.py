@@ -79,7 +79,7 @@ class DataPlacer:
                 break
             banks = capacity.spread()
             if not isinstance(banks, Diagnostic):
-                return self._map_in_order(self._bodies, banks, copies=False)
+                return self._map_within(capacity, banks)
             if not scalars:  # typical values are only a hint
                 raise banks
         large = {each.name: LARGE_PARAMETER for each in function.signature.parameters if not each.sizes}
@@ -91,26 +91,65 @@ class DataPlacer:
             return placement
         return min(self._map_in_order(self._bodies, banks, copies=False), placement, key=self._cycles)
 
+    def _map_within(self, capacity: BankCapacity, fitting: Banks) -> DataPlacement:
+        """Let each loop choose its arrays' banks, so long as the arrays that are left still find room.
+
+        `fitting` is one way to fit them all. A loop that finds no better takes its banks from that.
+        """
+        chosen: Banks = {}
+        mappings = []
+        for body in self._bodies:
+            is_cold = self._is_cold(body)
+            for copies in (False,) if is_cold else (True, False):
+                problem, outcome = self._map(body, chosen, copies, is_cold)
+                if completed := capacity.completed(self._with_banks_used(chosen, body, outcome)):
+                    fitting = completed
+                    break
+            else:
+                problem, outcome = self._map(body, {**chosen, **fitting}, False, is_cold)
+            mappings.append((evolve(body, problem=problem), outcome))
+            chosen = self._with_banks_used(chosen, body, outcome)
+        return self._placement({**chosen, **fitting}, mappings, held_back=())
+
     def _map_in_order(self, bodies: Sequence[MeshLoopBody], given: Banks, copies: bool) -> DataPlacement:
         """Map each loop within the banks that were given or that earlier loops chose."""
-        banks = dict(given)
-        mapped = {}
-        outcomes = {}
+        banks = given
+        mappings = []
         held_back = []
         for body in bodies:
-            is_cold = self._operations_run(body) * COLD_RATIO < self._operations_run(self._bodies[0])
+            is_cold = self._is_cold(body)
             problem, outcome = self._map(body, banks, copies and not is_cold, is_cold)
-            outcomes[body.loop] = outcome
-            if outcome.mapping is None:
-                continue
-            mapped[body.loop] = MappedLoop(self._target, evolve(body, problem=problem), outcome)
-            for array, used in self._banks_used(body, outcome).items():
-                banks[array] = tuple(sorted({*banks.get(array, ()), *used}))
-            if not is_cold and body is not bodies[0]:
+            mappings.append((evolve(body, problem=problem), outcome))
+            banks = self._with_banks_used(banks, body, outcome)
+            if outcome.mapping and not is_cold and body is not bodies[0]:
                 unconfined = lower_bounds(self._problem(body, {}))
                 if outcome.bounds.lower_bound > unconfined.lower_bound:
                     held_back.append(body)
+        return self._placement(banks, mappings, held_back)
+
+    def _placement(
+        self,
+        banks: Banks,
+        mappings: Sequence[tuple[MeshLoopBody, MappingResult]],
+        held_back: Sequence[MeshLoopBody],
+    ) -> DataPlacement:
+        mapped, outcomes = {}, {}
+        for body, outcome in mappings:
+            outcomes[body.loop] = outcome
+            if outcome.mapping:
+                mapped[body.loop] = MappedLoop(self._target, body, outcome)
         return DataPlacement(self._place_remaining(banks), mapped, outcomes, held_back)
+
+    def _is_cold(self, body: MeshLoopBody) -> bool:
+        return self._operations_run(body) * COLD_RATIO < self._operations_run(self._bodies[0])
+
+    def _with_banks_used(self, banks: Banks, body: MeshLoopBody, outcome: MappingResult) -> Banks:
+        """Return the banks with those added in which a loop's mapping, if it has one, keeps its arrays."""
+        extended = dict(banks)
+        if outcome.mapping:
+            for array, used in self._banks_used(body, outcome).items():
+                extended[array] = tuple(sorted({*banks.get(array, ()), *used}))
+        return extended
 
     def _map(
         self, body: MeshLoopBody, banks: Banks, copies: bool, is_cold: bool

@@ -40,6 +40,14 @@ def split_arrays(kernel: Kernel) -> Kernel:
     return eliminate_dead_code(evolve(split, arrays=tuple(arrays)))
 
 
+def has_known_part(place: Place, ways: int, affine: AffineAnalysis) -> bool:
+    """Return whether an access always goes to the same one of so many parts."""
+    position = affine.address(place)
+    is_aligned = all(coefficient % ways == 0 for _, coefficient in position.symbolic.terms)
+    # Dividing each term divides the sum only if that does not wrap.
+    return is_aligned and Inequalities(affine).fits(position)
+
+
 def _make_part(whole: Array, first: int, name: str) -> Array:
     part = Part(whole.name, first, whole.ways)
     shape = None if whole.shape is None else (part.length(math.prod(whole.shape)),)
@@ -82,9 +90,7 @@ class _Splitter(IRBuilder):
             size = self.op("sar", self.op("add", total, Const(ways - 1 - first)), shift)
             return Place(parts[first], (index,), (size,))
 
-        is_aligned = all(coefficient % ways == 0 for _, coefficient in position.symbolic.terms)
-        # Dividing each term divides the sum only if that does not wrap.
-        if is_aligned and Inequalities(self.affine).fits(position):
+        if has_known_part(access.place, ways, self.affine):
             index = Polynomial.sum((factors, coefficient // ways) for factors, coefficient in position.terms)
             return [(place(position.offset % ways, index.build(self, new)), guard)]
         whole = position.build(self, new)

@@ -14,7 +14,15 @@ from backend.cost_model import Cost
 from backend.interface import Backend
 from backend.options import Options, Progress
 from backend.tune.heuristics import HEURISTICS
-from backend.tune.nests import Nest, count_entries, extract_nest, find_nests, without_nests, work_shares
+from backend.tune.nests import (
+    Nest,
+    count_entries,
+    extract_nest,
+    find_nests,
+    operations_run,
+    without_nests,
+    work_shares,
+)
 from backend.tune.scoring import Scorer
 from backend.tune.search import PlanSearch
 from lang.middle import ir
@@ -66,13 +74,16 @@ class Estimator:
         affine = AffineAnalysis(kernel)
         dry_run = DryRun(kernel, self._sizes)
         entries = count_entries(kernel, estimate_trip_counts(kernel, self._sizes))
-        shares = work_shares(kernel, self._sizes)
+        shares, work = work_shares(kernel, self._sizes), operations_run(kernel, self._sizes)
         placed = []
         for root in sorted(find_nests(kernel.body), key=shares.__getitem__):
             self._progress(f"choosing how to unroll the loop at line {root.span.line}")
             nest = extract_nest((root,), affine)
             search = self._search_for(nest, dry_run)
-            budget = HEURISTICS.budgets[self._options.effort].share(shares[root])
+            share = shares[root]
+            if thoroughly:
+                share = max(share, min(1, work[root] / HEURISTICS.long_nest))
+            budget = HEURISTICS.budgets[self._options.effort].share(share)
             search.explore(budget if thoroughly else budget.glance())
             placed.append(PlacedNest(root, nest, entries[root], search))
         return placed
@@ -84,6 +95,8 @@ class Estimator:
         between = scorer.unpipelined_cost(without_nests(kernel, [placed.root for placed in nests]))
         size = between.size
         parts: Counter[PlanSearch] = Counter()
+        if scheduled:
+            explore_smaller_forms(nests, self._room - between.size)
         rooms = share_room(nests, self._room - between.size)
         spare = max(0, self._room - between.size - sum(rooms)) / max(1, len(nests))
         for placed, room in zip(nests, rooms, strict=True):
@@ -103,6 +116,13 @@ class Estimator:
             scorer = Scorer(self._backend, self._options, evolve(self._sizes, parameters=parameters))
             self._searches[key] = PlanSearch(nest.kernel, scorer, self._options, self._room)
         return self._searches[key]
+
+
+def explore_smaller_forms(nests: Sequence[PlacedNest], room: float) -> None:
+    """If the nests' best forms do not all fit, let each look for others that suit its share of the room."""
+    if sum(placed.search.best_estimate(room).size for placed in nests) > room:
+        for placed, share in zip(nests, share_room(nests, room), strict=True):
+            placed.search.explore_within(share)
 
 
 def share_room(nests: Sequence[PlacedNest], room: float) -> list[float]:

@@ -40,6 +40,8 @@ class Heuristics:
     }
     # A nest's budget falls more slowly than its share of the work, so that a cool nest still gets a search.
     share_exponent: float = 2 / 3
+    # A nest that runs this many operations gets a whole budget, even beside others like it, as in a network.
+    long_nest: float = 4_000_000
     # A restructuring is judged by a search with this share of the budget, which reaches the likeliest plans.
     glance_share: float = 0.5
     # A loop of this many operations takes no time to schedule. Every trial is charged this much extra.
@@ -53,6 +55,12 @@ class Heuristics:
 
     # The factors for the second loop out from the innermost, and for the first.
     jam_factors: tuple[tuple[int, int], ...] = ((1, 1), (2, 4), (1, 4), (2, 2), (1, 2))
+    # The two factors together make at most this many copies, whose sums must all be set up and finished.
+    largest_tile: int = 16
+    # The outer factor is doubled only if that leaves at most this share of its loop to a remainder.
+    most_left_over: float = 1 / 16
+    # An outer loop of a sum that runs at most this often is not jammed, and the loops around it are instead.
+    most_window_lines: int = 11
     # Powers of two need no division to find the remainder, and match the widths of loads.
     unroll_factors: tuple[int, ...] = (1, 2, 4)
     # A factor that has paid is doubled up to this. Others up to it are tried where they divide the count.
@@ -94,6 +102,8 @@ class Heuristics:
     least_bank_excess: float = 2
     # It is tried in two parts and in four, since a loop is seldom unrolled further.
     spread_choices: int = 2
+    # A table that takes less than this share of a bank can be copied instead, even where room is short.
+    least_spread_table: float = 1 / 32
 
     # Scoring
 

@@ -40,6 +40,38 @@ def height(loop: Loop) -> int:
     return max((height(child) + 1 for child in ir.child_loops(loop.body)), default=0)
 
 
+def jam_levels(kernel: Kernel, affine: AffineAnalysis) -> dict[Loop, int]:
+    """Return how far out each loop is, as `height` does, but without the short outer loops of a sum.
+
+    The lines of a convolution's window share no load, so it is the loops around them that are worth jamming.
+    """
+    levels: dict[Loop, int] = {}
+
+    def level(loop: Loop, is_outermost: bool) -> int:
+        children = ir.child_loops(loop.body)
+        inner = max((level(child, False) for child in children), default=-1)
+        if children and not is_outermost and _only_extends_a_sum(loop, affine):
+            return inner
+        levels[loop] = inner + 1
+        return inner + 1
+
+    for root in ir.child_loops(kernel.body):
+        level(root, True)
+    return levels
+
+
+def _only_extends_a_sum(loop: Loop, affine: AffineAnalysis) -> bool:
+    """Return whether a short loop carries a value, stores nothing, and loads no element twice."""
+    if affine.ranges.max_trips(loop) > HEURISTICS.most_window_lines:
+        return False
+    for node in ir.walk(loop.body):
+        if isinstance(node, Store):
+            return False
+        if isinstance(node, ir.Load) and loop.index not in affine.address(node.place).variables:
+            return False
+    return bool(loop.carried)
+
+
 def can_unroll_inner_loops(loop: Loop) -> bool:
     """Return whether every loop within this one can be unrolled in full, and leave a short enough body."""
     return _fully_unrolled_size(loop) <= HEURISTICS.max_fully_unrolled
@@ -81,12 +113,18 @@ def count_entries(kernel: Kernel, trips: Mapping[Loop, float]) -> dict[Loop, flo
 
 def work_shares(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, float]:
     """Return the fraction of all loops' operations that each loop runs, with those inside it."""
+    work = operations_run(kernel, sizes)
+    total = sum(work[loop] for loop in ir.child_loops(kernel.body))
+    return {loop: operations / total for loop, operations in work.items()}
+
+
+def operations_run(kernel: Kernel, sizes: TypicalSizes) -> dict[Loop, float]:
+    """Return the operations that each loop runs in a call, with those inside it."""
     trips = estimate_trip_counts(kernel, sizes)
     trips = {loop: max(count, ASSUMED.unusual_share) for loop, count in trips.items()}
     entries = count_entries(kernel, trips)
     own = {loop: 1 + entries[loop] * trips[loop] * len(loop.body) for loop in trips}
-    total = sum(own.values())
-    return {loop: sum(own[inner] for inner in ir.loops((loop,))) / total for loop in trips}
+    return {loop: sum(own[inner] for inner in ir.loops((loop,))) for loop in trips}
 
 
 def extract_nest(region: Body, affine: AffineAnalysis) -> Nest:

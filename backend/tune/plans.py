@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from backend.tune.nests import can_unroll_inner_loops, height
+from backend.tune.nests import can_unroll_inner_loops, height, jam_levels
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.jamming import can_jam, has_independent_iterations
 from lang.middle.analysis.structural_key import structural_key
@@ -163,9 +163,10 @@ def _unroll_fully(kernel: Kernel, levels: int) -> Kernel:
 
 def _unroll_and_jam(kernel: Kernel, level: int, factor: int, fast_math: bool) -> Kernel:
     affine = AffineAnalysis(kernel)
+    levels = jam_levels(kernel, affine)
     unrollings = {}
     for loop in _tunable_loops(kernel):
-        if height(loop) == level and can_jam(loop, affine, fast_math):
+        if levels.get(loop) == level and can_jam(loop, affine, fast_math):
             in_turn = not has_independent_iterations(loop, affine, fast_math)
             unrollings[loop] = Unrolling(factor, jam=True, fast_math=fast_math, in_turn=in_turn)
     return unroll_loops(kernel, unrollings)

@@ -17,6 +17,7 @@ from backend.tune.heuristics import HEURISTICS
 from backend.tune.nests import Nest, extract_nest, find_regions, splice_nests, work_shares
 from backend.tune.restructuring import Restructuring
 from backend.tune.spreading import spread_forms
+from backend.tune.widening import widen_tables
 from isa.model import Memory
 from lang.middle import ir
 from lang.middle.analysis.affine import AffineAnalysis
@@ -62,6 +63,12 @@ class Restructurer:
             tried.add(ids)
             if made := self._try(row, regions[ids], progress):
                 settled.append(set(_loop_ids(made.body)))
+
+    def try_widening(self, progress: Progress) -> None:
+        """Widen the elements of tables to suit the machine's wide loads, if that pays."""
+        if (widened := widen_tables(self.kernel, self._estimator.machine)) is not self.kernel:
+            progress("trying wider elements in the tables")
+            self._adopt_best([widened])
 
     def try_spreading(self, progress: Progress) -> None:
         """Spread written arrays over banks, if that pays."""

@@ -14,6 +14,7 @@ from attrs import frozen
 
 from backend.select.instr_info import instr_info_of
 from backend.tune.heuristics import HEURISTICS
+from backend.tune.widening import widest_loaded
 from isa.model import Machine
 from lang.middle.ir import Kernel
 from lang.middle.transforms.factor_sums import factor_and_precompute
@@ -24,7 +25,6 @@ from lang.middle.transforms.precompute import precompute
 from lang.middle.transforms.split_borders import split_borders
 from lang.middle.transforms.stages import specialise_stages
 from lang.middle.transforms.strip_mining import strip_mine
-from lang.signature import Element
 
 
 @frozen
@@ -41,7 +41,7 @@ def restructurings(machine: Machine) -> list[Restructuring]:
     registers = _data_registers(machine)
     widths = [width for width in HEURISTICS.strip_widths if 2 * width <= registers]
     staged = [precompute, factor_and_precompute]
-    if element := _widest_loaded(machine):
+    if element := widest_loaded(machine):
         staged.append(partial(precompute, repack_as=element))
     narrow = partial(split_borders, unroll_narrow=True)
     crowded = partial(split_crowded_loops, registers=round(HEURISTICS.resident_share * registers))
@@ -61,10 +61,3 @@ def _data_registers(machine: Machine) -> int:
     """Return how many values a loop can keep in registers. A mesh needs most of its own for routes."""
     count = machine.registers[instr_info_of(machine).data_class].count
     return round(count * len(machine.grid.pes) * HEURISTICS.mesh_register_share) if machine.grid else count
-
-
-def _widest_loaded(machine: Machine) -> Element | None:
-    """Return the integer element of which one instruction loads the most, if any loads several."""
-    wide = [kind for kind in instr_info_of(machine).accesses if kind.lanes > 1 and not kind.store]
-    signed = [kind for kind in wide if kind.element in (Element.I16, Element.I32)]
-    return max(signed, key=lambda kind: kind.lanes).element if signed else None

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator
 from backend.cost_model import Cost
 from backend.options import Options
 from backend.tune.heuristics import HEURISTICS, TuningBudget
-from backend.tune.nests import height
+from backend.tune.nests import height, jam_levels
 from backend.tune.plans import AS_WRITTEN, RewritePlan, Rewriter
 from backend.tune.scoring import Candidate, Scorer
 from lang.middle import ir
+from lang.middle.analysis.affine import AffineAnalysis
 
 
 class PlanSearch:
@@ -47,6 +48,13 @@ class PlanSearch:
         self.expanded.clear()
         self._seed()
         self._climb(lambda: self.likely_scores[self._ranking()[0]])
+
+    def explore_within(self, room: float) -> None:
+        """Also climb the shapes that were far behind, if those ahead of them need more than this room."""
+        if self.budget.estimated:
+            limit, self.size_limit = self.size_limit, room
+            self._climb(lambda: self.likely_scores[self._ranking()[0]])
+            self.size_limit = limit
 
     def estimates(self) -> list[Cost]:
         """Return the likely cost of each candidate that fits, the best first."""
@@ -149,6 +157,8 @@ class PlanSearch:
         else:
             for outer, inner in HEURISTICS.jam_factors:
                 yield plan._replace(jam_outer=outer, jam=inner)
+            if self._suits_squarer_tile(plan):
+                yield plan._replace(jam_outer=2 * plan.jam_outer)
             for factor in self._further_factors(plan, plan.jam, level=1):
                 yield plan._replace(jam=factor)
             factors += tuple(self._further_factors(plan, plan.unroll[0], level=0))
@@ -160,12 +170,26 @@ class PlanSearch:
         yield plan._replace(chains=2)
         yield plan._replace(chains=HEURISTICS.unlimited)
 
+    def _suits_squarer_tile(self, plan: RewritePlan) -> bool:
+        """Return whether to double the outer factor, which saves loads but may leave a long remainder."""
+        if not 1 < plan.jam_outer < plan.jam:
+            return False
+        counts = self._counts_at(plan, level=2)
+        return all(count % (2 * plan.jam_outer) <= HEURISTICS.most_left_over * count for count in counts)
+
+    def _counts_at(self, plan: RewritePlan, level: int) -> list[int]:
+        """Return the known trip counts of the loops at a level of the plan's shape."""
+        shaped = self.rewriter.rewrite(plan.shape)
+        levels = jam_levels(shaped, AffineAnalysis(shaped))
+        return [
+            count for loop, count in self.scorer.exact_counts(shaped).items() if levels.get(loop) == level
+        ]
+
     def _further_factors(self, plan: RewritePlan, present: int, level: int) -> Iterator[int]:
         """Yield twice a factor that has paid, and those that leave no remainder at this level of the nest."""
         if present > 1 and 2 * present <= HEURISTICS.largest_factor:
             yield 2 * present
-        counts = self.scorer.exact_counts(self.rewriter.rewrite(plan.shape))
-        awkward = [count for loop, count in counts.items() if height(loop) == level and count % 4]
+        awkward = [count for count in self._counts_at(plan, level) if count % 4]
         for factor in range(3, HEURISTICS.largest_factor):
             if any(count % factor == 0 for count in awkward):
                 yield factor
@@ -174,6 +198,8 @@ class PlanSearch:
         """Make the plan a candidate, unless its shape's budget is spent or it makes too long a loop."""
         shape, shaped = self.rewriter.apply(plan.shape)
         if self.spent_estimating[shape] > self.budget.estimated:
+            return
+        if plan.jam * plan.jam_outer > HEURISTICS.largest_tile:
             return
         # A factor that the user gave is not ours to refuse.
         copies = 1 if self.options.unroll else plan.unroll[0] * plan.jam * plan.jam_outer
@@ -198,11 +224,12 @@ class PlanSearch:
     def _schedule_finalists(self) -> None:
         if self.start.operations <= HEURISTICS.trivial_operations:
             self._schedule(self.start)  # for free, and its score then limits the search for every other
-        for candidate in self._ranking():
+        ranking = self._ranking()
+        for candidate in ranking:
             allowance = self.budget.scheduled
             if candidate.operations <= HEURISTICS.quick_operations:
                 allowance *= HEURISTICS.quick_allowance
-            affordable = self.spent_scheduling <= allowance or candidate is self.start
+            affordable = self.spent_scheduling <= allowance or candidate in (ranking[0], self.start)
             if affordable and not self._ties_with_a_success(candidate):
                 self.spent_scheduling += self._schedule(candidate)
 

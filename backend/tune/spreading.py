@@ -9,14 +9,17 @@ from contextlib import suppress
 
 from attrs import evolve
 
+from backend.select.split_arrays import has_known_part
 from backend.tune.heuristics import HEURISTICS
 from backend.tune.nests import work_shares
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
 from lang.middle import ir
+from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.trip_counts import TypicalSizes
 from lang.middle.ir import Array, Kernel, Store
 from lang.middle.transforms.replace_arrays import replace_arrays
+from lang.signature import Role
 from lang.sizes import shape_of
 
 
@@ -29,6 +32,34 @@ def spread_large_arrays(kernel: Kernel, machine: Machine) -> Kernel:
         if size >= room and size < room * max(_ways(machine), default=1):
             # Small parts leave the least room unused beside those of other arrays.
             spread[array] = evolve(array, ways=max(_ways(machine)))
+    return replace_arrays(kernel, spread)
+
+
+def spread_uncopied_tables(kernel: Kernel, machine: Machine) -> Kernel:
+    """Spread the large tables of a tuned kernel, if there is no room to copy them to every bank.
+
+    The parts give an unrolled loop the ports of several banks, as copies would, and take no more memory.
+    """
+    choices = _ways(machine)
+    if not choices:
+        return kernel
+    sizes = {
+        each: _known_length(each, kernel) * machine.memory.stride(each.element) for each in kernel.arrays
+    }
+    tables = [array for array in kernel.arrays if array.role is Role.TABLE and array.ways == 1]
+    banks = machine.memory.banks
+    with_copies = sum(sizes.values()) + (len(banks) - 1) * sum(sizes[table] for table in tables)
+    if with_copies <= sum(bank.size for bank in banks):
+        return kernel
+    affine = AffineAnalysis(kernel)
+    loads = [node for node in ir.walk(kernel.body) if isinstance(node, ir.Load)]
+    spread = {}
+    for table in tables:
+        places = [load.place for load in loads if load.place.array is table]
+        if sizes[table] >= HEURISTICS.least_spread_table * banks[0].size:
+            for ways in choices:
+                if all(has_known_part(place, ways, affine) for place in places):
+                    spread[table] = evolve(table, ways=ways)
     return replace_arrays(kernel, spread)
 
 

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from backend.interface import Backend
 from backend.options import Options, Progress
-from backend.tune.estimates import Estimator, PlacedNest, share_room
+from backend.tune.estimates import Estimator, PlacedNest, explore_smaller_forms, share_room
 from backend.tune.nests import Nest, splice_nests
 from backend.tune.plans import RewritePlan, Rewriter
 from backend.tune.restructurer import Restructurer
@@ -41,6 +41,7 @@ class Tuner:
         if not self._options.rewrites or self._options.unroll:  # a factor is meant for the loops as written
             return kernel
         climb = Restructurer(kernel, divide, self._estimator, self._options, self._sizes, self._room)
+        climb.try_widening(self._progress)
         for row in restructurings(self._estimator.machine) if rows is None else rows:
             climb.try_everywhere(row, self._progress)
         climb.try_spreading(self._progress)
@@ -50,6 +51,7 @@ class Tuner:
     def tune(self, kernel: ir.Kernel) -> ir.Kernel:
         """Return the kernel with each loop nest rewritten as best suits the back end's machine."""
         nests = self._estimator.explore(kernel, thoroughly=True)
+        explore_smaller_forms(nests, self._room)
         rooms = share_room(nests, self._room)
         spare = self._room - sum(rooms)
         tuned: dict[ir.Body, Nest] = {}
