@@ -36,6 +36,7 @@ class ElementNamer:
     def __init__(self, source: ir.Kernel, compiled: ir.Kernel) -> None:
         self._source, self._compiled = AffineAnalysis(source), AffineAnalysis(compiled)
         self._loops = {loop.index: loop for loop in ir.loops(compiled.body)}
+        self._loop_around = {node: loop for loop in self._loops.values() for node in loop.body}
         self._source_indices = {loop.index for loop in ir.loops(source.body)}
         self._as_written: dict[Hashable, list[ir.Place]] = defaultdict(list)
         self._firsts: dict[ir.Value, int] = {}  # of the source's variables that count up from another than 0
@@ -57,9 +58,8 @@ class ElementNamer:
         return ElementRef(access, tuple(map(self._compiled, access.place.subscripts)))
 
     def a_pass_earlier(self, element: ElementRef) -> ElementRef | None:
-        """Return what a load in a loop reached in the previous pass, if that can be said."""
-        assert isinstance(element.access, ir.Load)
-        loop = self._compiled.nests[element.access.result][-1]
+        """Return what an access in a loop reached in the previous pass, if that can be said."""
+        loop = self._loop_around[element.access]
         earlier = []
         for subscript in element.subscripts:
             linear = self._compiled.linear(subscript, loop)

@@ -18,7 +18,7 @@ from backend.driver import Compilation
 from backend.mir import Operation, Temp
 from backend.result import LoopReport, ScheduledOp
 from backend.schedule.graph import Edge, EdgeKind
-from isa.meaning import Apply, Assign, Expr, Literal, Load, Ref
+from isa.meaning import Apply, Assign, Expr, Literal, Load, Ref, Store
 from kc.analysis.elements import UNNAMED, ElementNamer, ElementRef, is_whole
 from lang.middle import ir
 from lang.middle.opcodes import OPCODES
@@ -72,6 +72,8 @@ class Labeller:
         """Return the name of each value that is an element, even one that was loaded some passes ago."""
         elements = dict(self._loaded)
         accesses = {each for op in operations if op.access for each in op.access.originals}
+        stored = self._stored_elements(operations)
+        elements = stored | elements
         known = 0
         while known < len(elements):
             known = len(elements)
@@ -87,7 +89,23 @@ class Labeller:
             temp for op in operations for temp in (*op.uses, *op.defines) if temp in elements
         )
         shared = _repeated([temp.name for temp in used])
-        return {temp: self._name(elements[temp], temp.name, temp.name in shared) for temp in used}
+        names = {}
+        for temp in used:
+            if temp.name in shared or elements[temp] is not stored.get(temp):
+                names[temp] = self._name(elements[temp], temp.name, temp.name in shared)
+        return names
+
+    def _stored_elements(self, operations: Sequence[Operation]) -> dict[Temp, ElementRef]:
+        """Return the element that each value of a loop becomes. A later pass may read it with no load."""
+        made = {temp for operation in operations if not operation.copy for temp in operation.defines}
+        stored = {}
+        for operation in operations:
+            values = [effect.value for effect in operation.instruction.effects if isinstance(effect, Store)]
+            originals = operation.access.originals if operation.access else ()
+            for value, original in zip(values, originals, strict=False):
+                if len(values) == len(originals) and isinstance(value, Ref) and value.name in operation.reads:
+                    stored[operation.reads[value.name][value.lane]] = self._namer.element(original)
+        return {temp: element for temp, element in stored.items() if temp in made}
 
     def _name(self, element: ElementRef, as_written: str, is_shared: bool) -> str:
         """Return the name of an element. One that the source's own words tell apart may keep those."""
@@ -107,9 +125,11 @@ class Labeller:
             return f"{mnemonic} {self._describe_access(lanes, subject, is_shared)}" if lanes else label
         if results and results[0] in names:
             return f"{mnemonic} {names[results[0]]}"
-        if subject and not is_shared:
-            return label
         described = _describe(operation, names)
+        reads_renamed = any(names.get(temp, temp.name) != temp.name for temp in operation.uses)
+        is_stale = "[" in subject and reads_renamed and UNNAMED not in described
+        if subject and not is_shared and not is_stale:
+            return label
         if subject.isidentifier():
             if "[" not in described:
                 return label

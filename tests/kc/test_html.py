@@ -337,3 +337,25 @@ def test_a_call_marks_the_code_of_its_helper(visit):
     assert tab.get_attribute("#source .lit", "data-line") == "1"
     assert tab.get_attribute("#source .near", "data-line") == "4"
     assert tab.inner_text("#status").endswith("called from line 4")
+
+
+def test_c_source_has_its_profile_and_its_links(visit, tmp_path):
+    (tmp_path / "q15.h").write_text("static inline int q15(int a, int b)\n{\n\treturn (a * b) >> 15;\n}\n")
+    lines = [
+        '#include "q15.h"',
+        "/* Scales",
+        "   for a while. */",
+        "void scale(int n, int g, const short *restrict x, short *restrict y) {",
+        "\tfor (int i = 0; i < n; i++)",
+        "\t\t*y++ = q15(g, *x++);",
+        "}",
+    ]
+    (path := tmp_path / "scale.c").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    kernel = kc.compile(path, "vliw4", unroll=1)
+    assert_links(visit(""), kernel.html, kernel._built.compilation)
+    tab = visit(kernel.html, loop=0)
+    assert title(tab).startswith("Loop at line 5 for (int i = 0; i < n; i++)")
+    assert tab.locator("#source .caption").all_inner_texts() == ["scale.c", "q15.h"]
+    assert tab.inner_text("#source [data-line='3'] .c") == lines[2]
+    cycles = [int(text) for text in tab.locator("#source .cycles").all_inner_texts() if text]
+    assert f"{sum(cycles)} cycles a call" == tab.inner_text("body > header b")

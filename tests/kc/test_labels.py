@@ -76,3 +76,9 @@ def test_a_flattened_nests_index_is_not_passed_off_as_the_inner_one():
     namer = ElementNamer(lowered, flat)
     assert namer.in_source_terms(namer.element(store)) is None
     assert namer.in_compiled_terms(namer.element(store)) == "y[c']"
+
+
+def test_a_value_that_an_earlier_pass_stored_is_named_for_its_element():
+    found = labels(SAMPLES / "dsp/sha1_schedule.k", "vliw4", unroll=4)[0]
+    for copy in range(4):
+        assert f"xor w[i - {16 - copy}] ^ w[i - {14 - copy}]" in found
