@@ -5,13 +5,13 @@ Every label and table is local to the file, under a name that no register or mne
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from attrs import evolve
 
 from asm.printer import format_bundle
 from asm.program import Bundle, Program, Storage
-from isa.model import Label
+from isa.model import Label, Value
 from lang.middle.opcodes import float_bits
 from lang.signature import Role, Symbol
 
@@ -30,14 +30,15 @@ def gnu_assembly(program: Program, mangled: str | None = None) -> str:
         "    .p2align 4",
         f'"{symbol}":',
     ]
+    linked = {each.name: each.symbol for each in program.signature.parameters if each.symbol}
+    shared = {name: f'"{each.name}"' for name, each in linked.items() if each.name and not each.is_local}
     for bundle in program.bundles:
-        lines += format_bundle(program.machine, _with_local_labels(bundle))
+        lines += format_bundle(program.machine, _with_local_labels(bundle, shared))
     lines.append(f'    .size {symbol},.-"{symbol}"')
     if mangled and mangled != symbol:
         lines += (f"    .globl {mangled}", f'    .set {mangled},"{symbol}"')
-    for parameter in program.signature.parameters:
-        if parameter.symbol:
-            lines += _linked(parameter.name, parameter.symbol, program.machine.alignment)
+    for name, each in linked.items():
+        lines += _linked(name, each, program.machine.alignment)
     for array in own:
         lines += _data(array, program.machine.alignment)
     return "\n".join([*lines, '    .section .note.GNU-stack,"",@progbits', ""])
@@ -47,21 +48,23 @@ def _local_symbol(name: str) -> str:
     return ".L_" + "".join(c if c.isascii() and (c.isalnum() or c == "_") else f".{ord(c):x}." for c in name)
 
 
-def _with_local_labels(bundle: Bundle) -> Bundle:
-    operations = (
-        evolve(
-            op, values=tuple(Label(_local_symbol(v.name)) if isinstance(v, Label) else v for v in op.values)
-        )
-        for op in bundle.operations
-    )
+def _with_local_labels(bundle: Bundle, shared: Mapping[str, str]) -> Bundle:
+    """Rename a bundle's labels. Only those of C's globals are `shared` with other files."""
+
+    def renamed(value: Value) -> Value:
+        if not isinstance(value, Label):
+            return value
+        return Label(shared.get(value.name) or _local_symbol(value.name))
+
+    operations = (evolve(op, values=tuple(map(renamed, op.values))) for op in bundle.operations)
     return evolve(bundle, operations=tuple(operations), labels=tuple(map(_local_symbol, bundle.labels)))
 
 
 def _linked(name: str, symbol: Symbol, alignment: int) -> Iterator[str]:
     """Yield what gives the label of a C global its address. A definition in another file overrides ours."""
     label = _local_symbol(name)
-    if not symbol.is_local:
-        yield f'    .set {label},"{symbol.name}"' if symbol.name else f"    .set {label},0"
+    if not symbol.name:
+        yield f"    .set {label},0"
     if symbol.contents is None:
         return
     data = symbol.contents.rstrip(b"\0")

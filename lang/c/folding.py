@@ -5,9 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from attrs import evolve
+
 from lang.arithmetic import ArithmeticFault, meaning
 from lang.c.limits import COMPARISONS, NARROWINGS, SATURATIONS, fits
 from lang.c.tree import ONE, ZERO, Const, Expr, Op
+from lang.diagnostics import Span
 from lang.types import I32, I64
 
 if TYPE_CHECKING:
@@ -24,6 +27,15 @@ def integer_of(expression: Expr) -> int | None:
     if isinstance(expression, Const) and isinstance(expression.value, int):
         return expression.value
     return None
+
+
+def opposite(condition: Expr, span: Span) -> Expr:
+    """Return the negation of a condition, in as few words as can be."""
+    if isinstance(condition, Op) and condition.name == "!":
+        return condition.args[0]
+    if isinstance(condition, Op) and condition.name in INVERSE and not condition.args[0].type.is_float:
+        return evolve(condition, name=INVERSE[condition.name])
+    return Op("!", (condition,), I32, span)
 
 
 def fold(build: Builder, op: Op) -> Expr | None:

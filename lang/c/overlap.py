@@ -8,18 +8,19 @@ bounded, there is only the safe version.
 
 from __future__ import annotations
 
-from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
 from lang.c import ctype, syntax
+from lang.c.branching import only_if
+from lang.c.builder import Builder
 from lang.c.extents import Extents
 from lang.c.footprints import DOWN, UP, Footprint, Footprints
 from lang.c.polynomial import Polynomial
 from lang.c.recover import recover
 from lang.c.translate.kernel import Translation
 from lang.c.translate.regions import Home, Region
-from lang.c.tree import ZERO, Array, Block, Const, Expr, For, Set, Var
+from lang.c.tree import ZERO, Array, Block, Const, Expr, Set, Var
 from lang.limits import MAX_ELEMENTS
 from lang.signature import Role
 from lang.types import I32
@@ -30,7 +31,7 @@ class _Reach(NamedTuple):
 
     start: Expr
     end: Expr
-    is_too_long: Expr = ZERO
+    slack: Expr | None = None  # negative if it is
 
 
 def allow_overlaps(translation: Translation, fast: Block, extents: Extents, private: set[Region]) -> Block:
@@ -49,18 +50,23 @@ def allow_overlaps(translation: Translation, fast: Block, extents: Extents, priv
     if len(reaches) < len(involved):
         return safe
     build = bounds.footprints
-    causes = [reach.is_too_long for reach in reaches.values()]
+    # Two stretches overlap if each starts before the other ends. Signs say so without any predicate register.
+    signs = [reach.slack for reach in reaches.values() if reach.slack]
     for a, b in pairs:
-        first, second = reaches[a], reaches[b]
-        causes.append(
-            build.op("&", build.op("ult", first.start, second.end), build.op("ult", second.start, first.end))
-        )
+        gaps = (reaches[a].start, reaches[b].end), (reaches[b].start, reaches[a].end)
+        signs.append(build.op("&", *(build.op("-", *ends) for ends in gaps)))
     overlap = Var("overlap", I32, span)
     return (
-        Set(overlap, reduce(lambda a, b: build.op("|", a, b), causes), span),
-        For(Var("", I32, span), ZERO, build.op("==", overlap, ZERO), fast, span),
-        For(Var("", I32, span), ZERO, overlap, safe, span, is_unusual=True),
+        Set(overlap, _union(build, signs), span),
+        only_if(build.op(">=", overlap, ZERO), fast, span),
+        only_if(build.op("<", overlap, ZERO), safe, span, is_unusual=True),
     )
+
+
+def _union(build: Builder, words: list[Expr]) -> Expr:
+    """Return the `|` of the words, as a balanced tree."""
+    half = len(words) // 2
+    return build.op("|", _union(build, words[:half]), _union(build, words[half:])) if half else words[0]
 
 
 def _may_conflict(a: Region, b: Region, used: list[Region]) -> bool:
@@ -104,10 +110,11 @@ class _Bounds:
             return _Reach(ZERO, ZERO)
         low = build.polynomial(build.extreme(footprint.lows, DOWN))
         high = build.polynomial(build.extreme(footprint.highs, UP)) + 1
-        is_too_long: Expr = ZERO
-        if not footprint.is_tight or len(footprint.lows + footprint.highs) > 2:  # the addresses might wrap
-            is_too_long = build.op("ult", Const(MAX_ELEMENTS), build.expression(high - low))
-        return _Reach(build.expression(base + low * unit), build.expression(base + high * unit), is_too_long)
+        slack = None
+        may_wrap = not footprint.is_tight or len(footprint.lows + footprint.highs) > 2
+        if may_wrap and (high - low).constant is None:
+            slack = build.op("|", build.expression(high - low), build.expression(low - high + MAX_ELEMENTS))
+        return _Reach(build.expression(base + low * unit), build.expression(base + high * unit), slack)
 
     def _row_size(self, root: Region) -> Polynomial:
         """Return the bytes from one of an object's first subscripts to the next."""

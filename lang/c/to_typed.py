@@ -8,13 +8,13 @@ from attrs import evolve
 
 from lang import typed
 from lang.c import tree
-from lang.c.folding import INVERSE
+from lang.c.branching import branch_around_loops
+from lang.c.folding import opposite
 from lang.c.interface import Slot
 from lang.c.recovered import Recovered
 from lang.diagnostics import Span
 from lang.limits import MAX_ELEMENTS
 from lang.signature import Role
-from lang.types import I32
 
 # A local array up to this size is zeroed, so that it may live in registers. C leaves a larger one as it is.
 _MOST_CLEARED = 16
@@ -29,7 +29,7 @@ def typed_kernel(recovered: Recovered) -> typed.Kernel:
         for array, address in recovered.translation.translator.memory.storage.addresses.items()
         if array in converter.arrays
     }
-    statements = converter.block(recovered.body)
+    statements = converter.block(branch_around_loops(recovered.body))
     result = converter.expression(recovered.result) if recovered.result else None
     body = (*converter.declarations, *statements)
     function = typed.Function(recovered.signature.name, parameters, body, result, span)
@@ -43,17 +43,8 @@ def leading_test(loop: tree.Loop) -> tuple[tree.Expr, tree.Block]:
     """Return the condition that a loop starts by testing, or else 1, and the rest of its body."""
     match loop.body:
         case (tree.If(leaves, (tree.Break(),), ()), *rest):
-            return _opposite(leaves, loop.span), tuple(rest)
+            return opposite(leaves, loop.span), tuple(rest)
     return tree.ONE, loop.body
-
-
-def _opposite(condition: tree.Expr, span: Span) -> tree.Expr:
-    if isinstance(condition, tree.Op):
-        if condition.name == "!":
-            return condition.args[0]
-        if condition.name in INVERSE and not condition.args[0].type.is_float:
-            return evolve(condition, name=INVERSE[condition.name])
-    return tree.Op("!", (condition,), I32, span)
 
 
 class _Converter:

@@ -14,7 +14,7 @@ from lang.c.folding import MIRRORED
 from lang.c.limits import NARROWINGS, fits
 from lang.c.polynomial import Polynomial
 from lang.c.recover.inductions import Inductions, Linear, Narrow
-from lang.c.tree import ONE, ZERO, Const, Expr
+from lang.c.tree import ONE, ZERO, Const, Expr, Op, substitute
 from lang.types import I32
 
 _LONGEST_STEP = 1024  # a longer one might be meant to wrap around, which would not take long
@@ -50,6 +50,8 @@ class Counter:
         if test is None:
             return None
         name, first, second, is_unsigned = test
+        if name == "!=" and (bits := self._count_bits(first, second) or self._count_bits(second, first)):
+            return Range(ZERO, bits, is_exact=True)
         left, right = self._side(first), self._side(second)
         if left is None or right is None or left.step == right.step:
             return None
@@ -63,6 +65,26 @@ class Counter:
         for side in (left, right) if found else ():
             self._close_narrow(side)
         return found
+
+    def _count_bits(self, value: Expr, zero: Expr) -> Expr | None:
+        """Count a loop that runs until it has cleared, or shifted out, every bit of a word."""
+        build = self._build
+        for carried in self._inductions.carried if zero == ZERO else ():
+            head, step = carried.head, build.expanded(carried.next)
+            if value != head and not build.are_same(value, carried.next):
+                continue
+            start = carried.first if value == head else substitute(step, {head: carried.first})
+            match step:
+                case Op("&", sides) if (
+                    head in sides and build.polynomial(sides[sides[0] == head]) == Polynomial.of(head) - 1
+                ):
+                    count = build.op("popcount", start)
+                case Op(">>>", (shifted, Const(1))) if shifted == head:
+                    count = build.op("-", Const(I32.bits), build.op("clz", start))
+                case _:
+                    continue
+            return count
+        return None
 
     def _comparison(self, condition: Expr) -> tuple[str, Expr, Expr, bool] | None:
         op = self._build.definition(condition)
