@@ -30,7 +30,7 @@ _C_TYPES = dict(
         strict=True,
     )
 )
-_SYSTEM = """
+SYSTEM = """
 static void system_call(int number, int a, const void *b, int c) {
     register int r6 __asm__("r6") = number, r0 __asm__("r0") = a, r2 __asm__("r2") = c;
     register const void *r1 __asm__("r1") = b;
@@ -69,15 +69,18 @@ def object_file(source: Path, *flags: str) -> Path:
 
 
 def caller(folder: Path, signature: Signature, cases: Sequence[Values]) -> Path:
-    """Return an object file that calls the kernel in `folder` for each case, and prints what it gives.
-
-    It starts with the library, so that all that a call runs lies before `_start`.
-    """
-    source, library, joined = (folder / name for name in ("the-caller.c", "the-library.c", "the-caller.o"))
+    """Return an object file that calls the kernel in `folder` for each case, and prints what it gives."""
+    source = folder / "the-caller.c"
     calls = "\n".join(line for inputs in cases for line in ("{", *_call(signature, inputs), "}"))
     source.write_text(
-        f'#include "{signature.name}.h"\n{_SYSTEM}\nvoid _start(void) {{\n{calls}\nEXIT();\n}}\n'
+        f'#include "{signature.name}.h"\n{SYSTEM}\nvoid _start(void) {{\n{calls}\nEXIT();\n}}\n'
     )
+    return with_library(source)
+
+
+def with_library(source: Path) -> Path:
+    """Compile a caller. The library comes first, so that all that a call runs lies before `_start`."""
+    library, joined = source.with_name("the-library.c"), source.with_suffix(".o")
     shutil.copyfile(_LIBRARY, library)
     tool(LINKER, "--relocatable", object_file(library, "-O2"), object_file(source, "-O0"), "-o", joined)
     return joined

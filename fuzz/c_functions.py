@@ -53,8 +53,9 @@ class Function:
     types: dict[str, str]  # of the elements of `a`, `b`, `y`, `z`, and `s->data`
 
 
-def random_function(random: Random, floats: bool, small: bool) -> Function:
-    return _Writer(random, floats).file(statements=2 if small else random.randint(2, 5))
+def random_function(random: Random, floats: bool, small: bool, padded: bool = True) -> Function:
+    """Return a function. Unless `padded`, the structs that it copies have no undefined bytes."""
+    return _Writer(random, floats).file(2 if small else random.randint(2, 5), padded)
 
 
 class _Writer(Expressions):
@@ -67,13 +68,14 @@ class _Writer(Expressions):
         self._depth = 0  # of loops
         self._labels: list[str] = []  # that lie ahead
 
-    def file(self, statements: int) -> Function:
+    def file(self, statements: int, padded: bool) -> Function:
         types, result = self._types, self.type()
         arrays = ", ".join(f"{'const ' * (name in 'ab')}{types[name]} {name}[{LENGTH}]" for name in "abyz")
         prototype = f"{result} f(int n, unsigned m, {self.type()} k, {arrays}, state *s)"
+        real, imaginary = self.type(), self.type()
         declarations = (
             "#include <stdint.h>\n"
-            f"typedef struct {{ {self.type()} re; {self.type()} im; }} pair;\n"
+            f"typedef struct {{ {real} re; {imaginary if padded else real} im; }} pair;\n"
             f"typedef struct {{ uint16_t count; {self.type()} gain; "
             f"pair pairs[4]; {types['data']} *data; }} state;\n"
         )

@@ -27,12 +27,12 @@ _TIMEOUT = 60
 # The same caller serves both builds, whose structs are laid out alike. It needs no library.
 _CALLER = """
 static _Alignas(128) unsigned char memory[%d];
-static void system_call(int hexagon, int i386, int a, const void *b, int c) {
+static void system_call(int hexagon, int x86, int a, const void *b, int c) {
 #ifdef __hexagon__
     __asm__ volatile("r6=%%0;r0=%%1;r1=%%2;r2=%%3;trap0(#1)" :: "r"(hexagon), "r"(a), "r"(b), "r"(c)
                      : "r0", "r1", "r2", "r6", "memory");
 #else
-    __asm__ volatile("int $0x80" : "+a"(i386) : "b"(a), "c"(b), "d"(c) : "memory");
+    __asm__ volatile("int $0x80" : "+a"(x86) : "b"(a), "c"(b), "d"(c) : "memory");
 #endif
 }
 static void fill(unsigned seed, unsigned mask) {
@@ -53,7 +53,7 @@ void ENTRY(void) {
 
 def random_case(seed: int, targets: Sequence[str] = TARGETS, small: bool = False) -> Case:
     random = Random(f"linked c {seed}")
-    return Case(seed, random_function(random, floats=False, small=True), random.choice(targets))
+    return Case(seed, random_function(random, floats=False, small=True, padded=False), random.choice(targets))
 
 
 def judge(case: Case) -> Verdict:

@@ -259,7 +259,7 @@ class _Interpreter:
             for axis, subscript in subscripts:
                 index, size = subscript(), shape[axis]
                 if not 0 <= index < size:
-                    raise _range_error(f"index {index}", f"`{array.name}`", size, view.subscripts[axis].span)
+                    raise _subscript_error(view, axis, index, size)
                 at = at * size + index
             return data, start + (at if rank == len(shape) else at * math.prod(shape[rank:]))
 
@@ -486,6 +486,14 @@ def _pass_row(row: _Row, declared: tuple[int, ...], name: str, span: Span) -> _R
         wanted, given = typed.bracketed(declared), typed.bracketed(row.shape)
         raise Diagnostic(f"the argument for `{name}` must have size {wanted}, not {given}", span)
     return _Row(row.data, row.start, declared)
+
+
+def _subscript_error(view: typed.View, axis: int, index: int, size: int) -> Diagnostic:
+    name = view.array.name
+    error = _range_error(f"index {index}", f"`{name}`", size, view.subscripts[axis].span)
+    if view.array.is_open and axis == 0 and index < 0:
+        error.hint = f"if its data starts before the pointer, say where, as in --extent {name}={index}..n"
+    return error
 
 
 def _range_error(what: str, whole: str, size: int, span: Span) -> Diagnostic:

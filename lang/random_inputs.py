@@ -51,6 +51,8 @@ def seeded_case(
         else:
             return Case(inputs)
     hint = "the data was made up: give real data with --input, or scalars with --set"
+    if any(parameter.is_open for parameter in signature.parameters):
+        hint = refusals[0].hint or f"{hint}, or a pointer's length with --extent"
     raise Diagnostic(refusals[0].message, refusals[0].span, hint) if signature.parameters else refusals[0]
 
 

@@ -161,3 +161,8 @@ class Signature:
     def passed(self) -> tuple[Parameter, ...]:
         """Return the parameters that a caller passes, which leaves out those that a linker finds."""
         return tuple(parameter for parameter in self.parameters if not parameter.symbol)
+
+    @property
+    def at_address_zero(self) -> list[str]:
+        """Return the arrays whose subscripts stand for addresses."""
+        return [each.name for each in self.parameters if each.symbol and not each.symbol.name]

@@ -252,6 +252,8 @@ class _AddressLowering(Legaliser):
     def _base(self, array: Array) -> Polynomial:
         if array in self._static.fixed:
             return Polynomial.of(self._static.fixed[array])
+        if array.name in self._affine.kernel.signature.at_address_zero:
+            return Polynomial()
         return Polynomial.of(self._bases.setdefault(array, Value(name=f"&{array.name}")))
 
     def _running_address(self, place: Place, loop: Loop | None, new: Substitution) -> Operand | None:

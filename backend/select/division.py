@@ -104,6 +104,9 @@ class _DivisionExpander(IRBuilder):
         self._open_loops.append(loop)
         super().visit_loop(loop, new)
         self._open_loops.pop()
+        # What was computed inside the loop cannot be used after it.
+        expanded = self._expanded.items()
+        self._expanded = {key: both for key, both in expanded if max(map(self.depth, both)) <= self.level}
 
     def visit(self, node: Node, new: Substitution) -> None:
         if not isinstance(node, Op) or node.opcode not in _QUOTIENT_OF:

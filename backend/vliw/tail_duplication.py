@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from backend.vliw.frame import Frame
 from backend.vliw.lir import AllocatedInstr, LabelDef, Line, LoopEnd, Move, Precoloured, SectionStart
+from isa.meaning import Branch
 
 LONGEST_TAIL = 24  # instructions; a longer tail would add more code than the few cycles are worth
 
@@ -42,7 +43,7 @@ def duplicate_tails(lines: Sequence[Line], frame: Frame) -> list[Line]:
 
 
 def _end_of_tail(lines: Sequence[Line], start: int) -> int | None:
-    """Return where the block from `start` ends, unless it is too long or closes a hardware loop."""
+    """Return where the block from `start` ends, unless it is too long or ends a hardware loop."""
     length = 0
     for at, line in enumerate(lines[start:], start):
         if isinstance(line, LoopEnd) or length > LONGEST_TAIL:
@@ -53,6 +54,8 @@ def _end_of_tail(lines: Sequence[Line], start: int) -> int | None:
             length += len(line.code)
         elif isinstance(line, AllocatedInstr):
             length += 1
+            if any(isinstance(e, Branch) and e.leaves_loop for e in line.operation.instruction.effects):
+                return None  # a copy of it would stand outside its loop
             if line.operation.instruction.branches or line.operation.instruction.halts:
                 return None if line.always else at + 1
     return None

@@ -92,6 +92,11 @@ class Harness:
         lines += (line for root in self._arrays for line in self._allocation(root))
         lines += (self._transfer("kc_get", slot) for slot in self._slots)
         call = f"{function.name}({', '.join(map(_argument, self._given))})"
+        if isinstance(function.returns, ctype.Pointer):
+            region = self._recovered.translation.returned_into
+            first = self._element(region, "0") if region else "*kc_end"
+            lines.append(f"const char *kc_end = (const char *){call};")
+            call = f"kc_end ? (kc_end - (const char *)&{first}) / (int)sizeof({first}) : -1"
         if returns := self._recovered.signature.returns:
             lines.append(f"{_NAMES[returns.value]} kc_result = {call}; kc_put(&kc_result, sizeof kc_result);")
         else:

@@ -50,6 +50,8 @@ class Interface:
         if isinstance(own, ctype.Arithmetic):
             returns = Element.of(own.held_as)
             signature = evolve(signature, returns=returns, declared_result=_declared(own, returns))
+        elif isinstance(own, ctype.Pointer):
+            signature = evolve(signature, returns=Element.I32)
         unreached = [name for name in other_globals if name not in self._translation.knowledge.names]
         return evolve(signature, takes_c_data=True, ignored=(*self._ignored, *unreached))
 
@@ -170,6 +172,8 @@ class Interface:
     def _in_rows(self, length: Polynomial, region: Region) -> Polynomial:
         build = self._footprints
         row = build.product(*(size for size in region.shape if size))
+        if isinstance(row, Const) and row.value and not length.divide(int(row.value))[1].terms:
+            return length.divide(int(row.value))[0]
         rounded_up = build.expression(length + build.polynomial(row) - 1)
         return build.polynomial(Op("/", (rounded_up, build.op("max", row, Const(1))), I32, region.span))
 

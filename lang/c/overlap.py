@@ -58,8 +58,9 @@ def allow_overlaps(translation: Translation, fast: Block, extents: Extents, priv
     overlap = Var("overlap", I32, span)
     return (
         Set(overlap, _union(build, signs), span),
-        only_if(build.op(">=", overlap, ZERO), fast, span),
+        # The fast version comes last, so that it need not keep the arguments for the other.
         only_if(build.op("<", overlap, ZERO), safe, span, is_unusual=True),
+        only_if(build.op(">=", overlap, ZERO), fast, span),
     )
 
 

@@ -71,6 +71,10 @@ class _Writer:
         self._names[entity] = name
         return name
 
+    def _declare_index(self, index: Var) -> str:
+        free = (name for name in (index.name, *"ijklm") if name not in self._in_scope)
+        return self._declare(index, next(free, index.name))
+
     def _spell(self, value: Expr) -> str:
         return spell(value, self._names.__getitem__)
 
@@ -179,9 +183,7 @@ class _Writer:
         elif isinstance(statement, tree.For):
             bounds = f"{self._spell(statement.low)}..{self._spell(statement.high)}"
             with self._scope():
-                self._block(
-                    f"for {self._declare(statement.index, statement.index.name)} in {bounds}", statement.body
-                )
+                self._block(f"for {self._declare_index(statement.index)} in {bounds}", statement.body)
         self._write("}")
 
     def _branch(self, opening: str, branch: tree.If) -> None:

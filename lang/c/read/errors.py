@@ -64,6 +64,12 @@ class Errors:
                 for definition in self._definitions.get(word, ()):
                     pending += _words(definition)
 
+    def check_all_for(self, missing: str) -> None:
+        """Raise the first error of all, if the file's text seems to define a function that clang has not."""
+        if re.search(rf"\b{re.escape(missing)}\s*\(", self._files.source(self._path).text):
+            for problem in (*self._in_function.values(), *self._by_name.values()):
+                raise problem
+
     def _sort(self, error: Any) -> None:
         place = error.location
         span = self._files.span_at(place) if place.file else None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from clang.cindex import Cursor
 
@@ -15,7 +17,8 @@ from lang.c.read.initialisers import read_initialiser
 from lang.c.read.libclang import kind_name
 from lang.c.read.types import DOUBLE, FUNCTION, TypeReader
 from lang.c.syntax import Expression
-from lang.diagnostics import Span
+from lang.diagnostics import LimitExceeded, Span
+from lang.limits import MAX_TREE_DEPTH
 
 _CONSTANTS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR")
 _CASTS = (
@@ -41,6 +44,7 @@ class ExpressionReader(ABC):
     def __init__(self, files: Files, types: TypeReader) -> None:
         self.files = files
         self.types = types
+        self._depth = 0
 
     @abstractmethod
     def variable(self, declaration: Cursor) -> syntax.Variable:
@@ -54,7 +58,21 @@ class ExpressionReader(ABC):
     def statement(self, cursor: Cursor) -> syntax.Statement:
         """Read a statement."""
 
+    @contextmanager
+    def nested(self, cursor: Cursor) -> Iterator[None]:
+        """Count a level of statements and operators, of which too many would overflow the stack."""
+        self._depth += 1
+        if self._depth > MAX_TREE_DEPTH:
+            message = f"operators and statements are nested more than {MAX_TREE_DEPTH:,} deep"
+            raise LimitExceeded(message, self.files.span_at(cursor.location), "split the expression")
+        yield
+        self._depth -= 1
+
     def expression(self, cursor: Cursor) -> Expression:
+        with self.nested(cursor):
+            return self._expression(cursor)
+
+    def _expression(self, cursor: Cursor) -> Expression:
         kind, span, own = kind_name(cursor), self.files.span(cursor), self.types.read(cursor.type)
         if kind in _CONSTANTS or kind == "CXX_UNARY_EXPR":
             return self._constant(cursor, own, span) or self._refused(kind, own, span)
@@ -87,12 +105,20 @@ class ExpressionReader(ABC):
             case "STRING_LITERAL":
                 return _string(cursor.spelling, own, span)
             case "COMPOUND_LITERAL_EXPR":
-                parts = tuple(read_initialiser(children[-1], own, self.expression))
+                parts = tuple(read_initialiser(children[-1], own, self.entry))
                 variable = syntax.Variable("literal", own, span, may_change=True, initialiser=parts)
                 return syntax.CompoundLiteral(own, span, variable)
             case "CXX_NULL_PTR_LITERAL_EXPR" | "GNU_NULL_EXPR":
                 return syntax.Cast(own, span, syntax.Literal(ctype.INT, span, 0))
         return self._constant(cursor, own, span) or self._refused(kind, own, span)
+
+    def entry(self, cursor: Cursor, own: CType, shared: Span | None = None) -> Expression:
+        """Read an entry of an initialiser. Those of a table, which may have thousands, share one span."""
+        if shared and isinstance(own := ctype.innermost(own), ctype.Arithmetic) and not own.is_bool:
+            value = libclang.evaluate(cursor)
+            if isinstance(value, float if own.is_float else int):
+                return syntax.Literal(own, shared, value)
+        return self.expression(cursor)
 
     def _refused(self, kind: str, own: CType, span: Span) -> Expression:
         if isinstance(own, ctype.Unsupported):

@@ -12,11 +12,11 @@ from clang.cindex import Cursor, SourceLocation, TranslationUnit
 from lang.c.read import libclang
 from lang.diagnostics import Diagnostic, Source, Span
 from lang.files import NamedFile, decode, read_bytes, source_of
+from lang.limits import MAX_DATA_BYTES
 from lang.translation import Unit
 
 HEADERS = Path(__file__).parent.parent / "include"
 RUNTIME = HEADERS / "kc_runtime.h"
-MAX_SOURCE_BYTES = 64 << 20
 
 # ILP32, little-endian, with a signed `char`. The triple is only a carrier of that, so its macros are removed.
 _DIALECT = (
@@ -85,7 +85,7 @@ class Files:
         if name.startswith(str(HEADERS)):
             return read_bytes(name)
         if name not in self.named:
-            self.named[name] = NamedFile(os.path.realpath(name), read_bytes(name, MAX_SOURCE_BYTES))
+            self.named[name] = NamedFile(os.path.realpath(name), read_bytes(name, MAX_DATA_BYTES))
         return self.named[name].data
 
     def source(self, name: str) -> Source:

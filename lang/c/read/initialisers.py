@@ -16,7 +16,7 @@ from lang.c.ctype import Array, CType, Record, refusal
 from lang.c.read.libclang import evaluate, kind_name
 from lang.c.syntax import Initial
 
-ReadExpression = Callable[[Cursor], syntax.Expression]
+ReadExpression = Callable[[Cursor, CType], syntax.Expression]  # given the type that is wanted
 
 
 @define
@@ -51,7 +51,7 @@ class _Level:
 def read_initialiser(cursor: Cursor, own: CType, read: ReadExpression, offset: int = 0) -> Iterator[Initial]:
     """Yield the parts that an initialiser gives to an object of this type."""
     if kind_name(cursor) != "INIT_LIST_EXPR":
-        yield from _whole(read(cursor), own, offset)
+        yield from _whole(read(cursor, own), own, offset)
     elif isinstance(own, Array | Record):
         yield from _entries(cursor, _Level(own, offset), read)
     else:
@@ -71,9 +71,9 @@ def _whole(value: syntax.Expression, own: CType, offset: int) -> Iterator[Initia
 def _entries(cursor: Cursor, outermost: _Level, read: ReadExpression) -> Iterator[Initial]:
     levels = [outermost]
     for entry in cursor.get_children():
-        if kind_name(entry) == "UNEXPOSED_EXPR" and entry.type.spelling == "void":
+        if kind_name(entry) == "UNEXPOSED_EXPR" and entry.type.kind.name == "VOID":
             *designators, entry = entry.get_children()
-            levels = _designate(outermost, designators, partial(read, entry))
+            levels = _designate(outermost, designators, partial(read, entry, ctype.Void()))
         while len(levels) > 1 and levels[-1].is_full:
             levels.pop()
             levels[-1].advance()
@@ -83,7 +83,7 @@ def _entries(cursor: Cursor, outermost: _Level, read: ReadExpression) -> Iterato
         if kind_name(entry) == "INIT_LIST_EXPR":
             yield from read_initialiser(entry, own, read, offset)
         else:
-            value = read(entry)
+            value = read(entry, own)
             while isinstance(own, Array | Record) and not _fills(value, own):  # its braces were left out
                 levels.append(_Level(own, offset))
                 own, offset = levels[-1].part

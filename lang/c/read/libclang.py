@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from clang import cindex
-from clang.cindex import Cursor, SourceLocation
+from clang.cindex import Cursor
 
 from lang.types import Number
 
@@ -72,10 +72,6 @@ def expanded_text(declaration: Cursor) -> str:
     """Return a declaration as clang prints it, with no macro left."""
     printer = _function("getCursorPrettyPrinted", cindex._CXString, Cursor, ctypes.c_void_p)
     return str(cindex._CXString.from_result(printer(declaration, None)))
-
-
-def is_in_system_header(location: SourceLocation) -> bool:
-    return bool(_function("Location_isInSystemHeader", ctypes.c_int, SourceLocation)(location))
 
 
 def identity(statement: Cursor) -> int:

@@ -41,6 +41,8 @@ class Program:
             if name in reader.functions:
                 self._home = reader
                 return reader.read_function(reader.functions[name])
+        for reader in self._readers:  # an unclosed brace may have swallowed it
+            reader.errors.check_all_for(name)
         known = [name for reader in self._readers for name in reader.own_functions()]
         hint = suggestion(name, known) or f"it defines {_listed(known)}; a macro may hide others, so check -D"
         raise Diagnostic(f"{self._unit.path} defines no function `{name}`", hint=hint)
@@ -109,7 +111,7 @@ class _FileReader(StatementReader):
         super().__init__(program.files, program.types)
         self._program, self.path = program, path
         self._parsed = program.files.parse(path)
-        self._errors = Errors(self._parsed, path, program.files)
+        self.errors = Errors(self._parsed, path, program.files)
         self.functions: dict[str, Cursor] = {}
         self.globals: dict[str, Cursor] = {}
         for each in declarations(self._parsed.cursor):
@@ -134,13 +136,13 @@ class _FileReader(StatementReader):
         definition = declaration.get_definition()
         if definition is not None:
             return self.read_function(definition)
-        self._errors.check(declaration)
+        self.errors.check(declaration)
         return self._program.external_function(declaration.spelling)
 
     def read_function(self, definition: Cursor) -> syntax.Function:
         if _key(definition) in self._read:
             return self._read[_key(definition)]
-        self._errors.check(definition)
+        self.errors.check(definition)
         span = self._name_span(definition)
         written = definition.type.get_canonical()
         if written.kind.name == "FUNCTIONPROTO" and written.is_function_variadic():
@@ -176,7 +178,7 @@ class _FileReader(StatementReader):
 
     def variable(self, declaration: Cursor) -> syntax.Variable:
         if _is_external(declaration):
-            self._errors.check(declaration)
+            self.errors.check(declaration)
             if declaration.spelling not in self.globals:  # it is declared inside a function
                 self._note_global(declaration)
             reader, best = self._program.external_variable(declaration.spelling)
@@ -204,12 +206,15 @@ class _FileReader(StatementReader):
             if isinstance(own, ctype.Array):
                 variable.type, variable.declared_length = ctype.Pointer(own.element), own.length
         if variable.storage is not Storage.AUTOMATIC:
-            self._errors.check(declaration)
+            self.errors.check(declaration)
         if value is not None:
             if isinstance(own, ctype.Array) and kind_name(value) not in ("INIT_LIST_EXPR", "STRING_LITERAL"):
                 first = self.expression(value).type  # it is a pointer, if `typeof` named an array parameter
                 variable.type = first if isinstance(first, ctype.Pointer) else own
-            variable.initialiser = tuple(read_initialiser(value, variable.type, self.expression))
+            shared = None if variable.storage is Storage.AUTOMATIC else variable.span
+            variable.initialiser = tuple(
+                read_initialiser(value, variable.type, partial(self.entry, shared=shared))
+            )
         return variable
 
     def _variable_lengths(self, declaration: Cursor, value: Cursor | None) -> Iterator[syntax.Expression]:

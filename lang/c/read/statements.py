@@ -34,6 +34,10 @@ class StatementReader(ExpressionReader):
     has_labels: bool  # whether it has a `goto`
 
     def statement(self, cursor: Cursor) -> Statement:
+        with self.nested(cursor):
+            return self._statement(cursor)
+
+    def _statement(self, cursor: Cursor) -> Statement:
         kind = kind_name(cursor)
         if kind != "UNKNOWN" and cursor.kind.is_expression():
             return self.expression(cursor)

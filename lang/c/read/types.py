@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from clang.cindex import Cursor, Type
 
 from lang.c import ctype, syntax
 from lang.c.ctype import CType, Field, Record, Unsupported
-from lang.c.read.libclang import kind_name
+from lang.c.read.libclang import expanded_text, kind_name
 
 _SIGNED = ("CHAR_S", "SCHAR", "SHORT", "INT", "LONG", "LONGLONG", "WCHAR")
 _UNSIGNED = ("CHAR_U", "UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG", "CHAR16", "CHAR32")
@@ -112,7 +113,10 @@ def is_restrict(parameter: Cursor) -> bool:
     """Return whether a parameter is `restrict`, as an array may say in its brackets."""
     own = parameter.type.get_canonical()
     if _kind_of(own) in _ARRAYS:
-        return "restrict" in own.spelling.partition("[")[2].partition("]")[0]
+        written = " ".join(token.spelling for token in parameter.get_tokens())  # clang prints no `[restrict]`
+        return any(
+            re.search(r"^[^]]*\[[^]]*\b_*restrict_*\b", text) for text in (written, expanded_text(parameter))
+        )
     return bool(own.is_restrict_qualified())
 
 

@@ -223,7 +223,7 @@ class ExpressionTranslator(Objects):
             return self._compare_pointers(operator, left, other), ctype.INT
         size = self.size_of(first.type.target)
         if isinstance(right, Pointer):
-            return self._exact_quotient(self._distance(left, right), size), ctype.INT
+            return self.exact_quotient(self._distance(left, right), size), ctype.INT
         count = self.build.polynomial(
             arithmetic.resize(self.build, right, self._arithmetic(second), ctype.INT)
         )
@@ -231,7 +231,7 @@ class ExpressionTranslator(Objects):
         subscripts = (*left.subscripts[:-1], left.subscripts[-1] + count) if left.subscripts else None
         return evolve(left, offset=left.offset + count * size, subscripts=subscripts), first.type
 
-    def _exact_quotient(self, bytes_apart: Polynomial, size: Polynomial) -> Expr:
+    def exact_quotient(self, bytes_apart: Polynomial, size: Polynomial) -> Expr:
         build = self.build
         if size.constant and bytes_apart.divisor % size.constant == 0:
             return build.expression(bytes_apart.divide(size.constant)[0])

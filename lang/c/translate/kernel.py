@@ -9,12 +9,14 @@ from attrs import define, field
 
 from lang.c import ctype, syntax
 from lang.c.ctype import Arithmetic, Record, refusal
+from lang.c.polynomial import Polynomial
 from lang.c.translate.arithmetic import resize
 from lang.c.translate.calls import Translator
 from lang.c.translate.objects import Frame
 from lang.c.translate.regions import Home, Knowledge, Pointer, Region
-from lang.c.tree import Array, Block, Expr, Set, Var
+from lang.c.tree import ONE, Array, Block, Const, Expr, Set, Var
 from lang.diagnostics import Diagnostic
+from lang.types import I32
 
 _MOST_ATTEMPTS = 200  # each learns something, of which there is only so much; real code takes about four
 
@@ -30,6 +32,7 @@ class Translation:
     knowledge: Knowledge = field(factory=Knowledge)
     parameters: dict[syntax.Variable, Var | Region] = field(factory=dict)
     result: Var | None = None
+    returned_into: Region | None = None  # if the result is a pointer
     translator: Translator = field(init=False)
 
     def run(self) -> Block:
@@ -66,10 +69,28 @@ class Translation:
             raise own.refusal(function.span)
         if isinstance(own, Arithmetic):
             self.result = Var("result", own.held_as, function.span, mutable=True)
+        elif isinstance(own, ctype.Pointer):
+            self.result = Var("result", I32, function.span, mutable=True)
         elif not isinstance(own, ctype.Void):
-            what = "a struct" if isinstance(own, Record) else "a pointer"
-            hint = "return an index or nothing, and write results through a pointer parameter"
-            raise refusal(f"a kernel that returns {what}", function.span, hint)
+            hint = "write the result through a pointer parameter"
+            raise refusal("a kernel that returns a struct", function.span, hint)
+
+    def _returned_pointer(self, pointer: Pointer) -> Expr:
+        """Return a pointer as a result: an address, or for the host an index, with -1 for null."""
+        memory, build = self.translator.memory, self.translator.build
+        if self.is_linked and (address := memory.address(pointer)):
+            return address
+        if (
+            self.is_linked
+            or len(pointer.regions) > 1
+            or any(not each.is_external for each in pointer.regions)
+        ):
+            construct = "a kernel that returns a pointer into its own data, or into one of several arrays,"
+            raise refusal(construct, self.function.span, "return an index")
+        self.returned_into = region = next(iter(pointer.regions), None)
+        size = Const(ctype.constant_size(region.type) or 1) if region else ONE
+        index = self.translator.exact_quotient(pointer.offset, Polynomial.of(size))
+        return build.op("?:", memory.is_null(pointer), Const(-1), index)
 
     def _attempt(self) -> Block:
         translator = self.translator
@@ -84,7 +105,8 @@ class Translation:
                 build.span = parameter.span
                 self._receive(parameter, parameter.name or f"parameter{number}")
             value = translator.body()
-            if self.result and value is not None and not isinstance(value, Pointer):
+            if self.result and value is not None:
+                value = self._returned_pointer(value) if isinstance(value, Pointer) else value
                 build.emit(Set(self.result, value, self.function.span))
         return tuple(block)
 

@@ -84,9 +84,10 @@ class Memory:
         if region.type is not record:
             return self._member_in(*self._enter(region, offset), record, field)
         index, rest = self._struct_index(region, offset)
-        if rest.constant != 0:
+        has_addresses = self.storage.has_addresses(region)
+        if rest.constant or (rest.constant is None and not has_addresses):
             raise self._across_members(region)
-        if index.constant != 0 and region.dimensions == (None,):
+        if offset.constant != 0 and region.dimensions == (None,):
             self.knowledge.learn(region, is_many=True)
         if field not in region.members:
             name = f"{region.name}.{field.name}" if field.name else region.name
@@ -95,19 +96,16 @@ class Memory:
                 name, own, outer, region.home, region.span
             )
             child.parent, child.offset = region, region.offset + field.offset
-        if self.storage.has_addresses(region):
-            return region.members[field], offset + field.offset
+        if has_addresses:  # the members stay where C puts them, so they step as their structs do
+            return region.members[field], offset
         return region.members[field], index * (ctype.constant_size(field.type) or 0)
 
     def _struct_index(self, region: Region, offset: Polynomial) -> tuple[Polynomial, Polynomial]:
         """Return which of a region's structs an offset lies in, and how far into it."""
         assert isinstance(region.type, Record)
-        if not self.storage.has_addresses(region):
-            return offset.divide(max(1, region.type.size))
-        within = offset - region.offset
-        if region.parent:  # the structs around it may have another size
-            within = self._struct_index(region.parent, offset)[1] - (region.offset - region.parent.offset)
-        return within.divide(max(1, region.type.size))
+        if region.parent and self.storage.has_addresses(region):  # the structs around it have another size
+            offset = self._struct_index(region.parent, offset)[1]
+        return offset.divide(max(1, region.type.size))
 
     def _enter(self, region: Region, offset: Polynomial) -> tuple[Region, Polynomial]:
         """Return a place in a struct as a place in the member that lies there."""
@@ -247,7 +245,8 @@ class Memory:
         build, kind = self.build, self._word_type(region)
         if region.is_external:
             self.used[region] = None
-        index, rest = offset.divide(kind.size)
+        start = region.offset if self.storage.has_addresses(region) else 0
+        index, rest = (offset + start).divide(kind.size)
         bit = None
         if own.size < kind.size:
             within = build.op("&", build.expression(rest), Const(kind.size - 1))
@@ -266,8 +265,7 @@ class Memory:
 
     def _check_within_lone(self, region: Region, offset: Polynomial) -> None:
         """Refuse an access that starts from a lone member and may walk on to its neighbours."""
-        within = offset - region.offset if self.storage.has_addresses(region) else offset
-        is_inside = within.constant is not None and 0 <= within.constant < region.scalar.size
+        is_inside = offset.constant is not None and 0 <= offset.constant < region.scalar.size
         if region.parent and not is_inside:
             raise self._across_members(region.parent)
 
@@ -299,6 +297,9 @@ class Memory:
 
     def _pointer_cell(self, place: Pointer) -> tuple[Region, Polynomial]:
         (region, *others), offset = place.regions, place.offset
+        if others and any(each.root.holder for each in place.regions):
+            hint = "keep the nodes in an array, and link them by index"
+            raise refusal("following a chain of pointers, as in a linked list,", self.build.span, hint)
         if others:
             names = " or ".join(f"`{each.name}`" for each in place.regions)
             raise refusal(
@@ -333,8 +334,7 @@ class Memory:
             if index is None or not 0 <= index < len(places):
                 raise refusal(f"indexing `{region.name}`, a table of pointers, at run time", span, hint)
             return self._image(region.root).pointers.get(places[index], NULL)
-        own_place = region.offset if self.storage.has_addresses(region) else 0
-        if region.shape or offset.constant != own_place:
+        if region.shape or offset.constant != 0:
             raise refusal(f"`{region.name}`, an array of pointers from the caller,", span, hint)
         if region.home is Home.GLOBAL and not self.storage.is_linked and self._image(region.root).pointers:
             construct = f"`{region.root.name}`, a global that starts with a pointer and may change,"
@@ -380,5 +380,9 @@ class Memory:
         """Return a pointer as a number, if all that it may point into has an address."""
         if not all(map(self.storage.has_addresses, pointer.regions)):
             return None
-        base = self.choose(pointer, lambda region: self.storage.base(region.root), null=ZERO)
+
+        def start_of(region: Region) -> Expr:
+            return self.build.op("+", self.storage.base(region.root), Const(region.offset))
+
+        base = self.choose(pointer, start_of, null=ZERO)
         return self.build.op("+", base, self.build.expression(pointer.offset, I32))

@@ -156,11 +156,7 @@ class StatementTranslator(ExpressionTranslator):
     def _any(self, conditions: list[Expr]) -> Expr:
         total: Expr = ZERO
         for condition in conditions:
-            total = (
-                self.build.op("||", condition, total)
-                if total == ZERO
-                else self.build.op("||", total, condition)
-            )
+            total = self.build.op("||", total, condition)
         return total
 
 

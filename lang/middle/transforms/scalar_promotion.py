@@ -74,7 +74,8 @@ class _Promoter(Simplifier):
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         registers_left = self.registers_left
         chosen = []
-        for cell in self._choose_cells(loop):
+        # Nothing is gained by moving accesses out of a loop that only decides whether its body runs.
+        for cell in () if ir.is_condition(loop) else self._choose_cells(loop):
             chosen.append((cell, self._load_before(cell, loop, new)))
             self.cells.update(dict.fromkeys(cell.accesses, cell))
         self._carry_through(loop, new)
