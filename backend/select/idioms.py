@@ -220,9 +220,9 @@ class _IdiomRecogniser(Simplifier):
 
     def _halved(self, value: Operand) -> tuple[Operand, int]:
         """Return `x` and 1 if the value is exactly twice `x`, or else the value and 0."""
-        for opcode, constant in (("shl", 1), ("mul", 2)):
+        for opcode, constant in (("shl", 1), ("mul", 2), ("add", None)):
             args = self._parts(value, opcode)
-            if args and constant_int(args[1]) == constant:
+            if args and (constant_int(args[1]) == constant if constant else args[0] == args[1]):
                 known, kind = self.ranges(args[0]), args[0].type
                 if known.within(kind.min // 2, kind.max // 2):
                     return args[0], 1
