@@ -33,6 +33,8 @@ class Heuristics:
     taken_share: float = 0.5
     # Where paths join at the end of a loop, little else can share the bundle that closes it.
     closing_cycles: float = 1
+    # Of two cores that meet at a bank one waits for a cycle.
+    cycles_per_bank_conflict: float = 0.5
 
 
 HEURISTICS = Heuristics()
@@ -66,8 +68,9 @@ class CostModel(ABC):
 
     least_pipelined_trips: ClassVar[int]  # a loop whose run-time count stays below this is not pipelined
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, cores: int = 1) -> None:
         self.machine = machine
+        self._cores = cores
         self._cycles = cache(self.block_cycles)
         self._energy = cache(self._block_energy)
 
@@ -124,7 +127,17 @@ class CostModel(ABC):
         length = self._cycles(loop.block)
         timing = timings.get(loop) or LoopTiming(length, length, length)
         cycles = sum(share * self._run_cycles(loop, timing, each) for each, share in trips[loop].items())
+        cycles += count * self._bank_stalls(loop.block, timing.ii)
         return Cost(cycles + entry, count * self._energy(loop.block), timing.size + entry)
+
+    def _bank_stalls(self, block: mir.Block, ii: float) -> float:
+        """Return the cycles that an iteration waits for banks, if every core runs it at this rate."""
+        banks = self.machine.memory.interleave
+        if self._cores == 1 or not banks or not ii:
+            return 0
+        accesses = sum(1 for each in block.operations if each.instruction.loads or each.instruction.stores)
+        rivals = (self._cores - 1) * accesses / ii  # the other cores' accesses in one cycle
+        return HEURISTICS.cycles_per_bank_conflict * accesses * rivals / banks
 
     def _run_cycles(self, loop: mir.Loop, timing: LoopTiming, count: float) -> float:
         """Return the cycles of one run of an innermost loop. A count below 1 is a chance of running once."""
