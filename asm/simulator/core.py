@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from types import CodeType
 from typing import Any, NoReturn
 
@@ -48,6 +49,12 @@ _RUNTIME_METHODS = (
     "stall",
     "barrier",
 )
+
+
+@lru_cache(maxsize=4096)
+def _interned(state: unit_automaton.State) -> unit_automaton.State:
+    """Return the first state that equalled this one, since a key that is identical is found much sooner."""
+    return state
 
 
 class Core:
@@ -159,8 +166,12 @@ class Core:
 
     def issue(self, number: int) -> None:
         """Give a bundle its units, or raise an error if they are not free."""
-        if not self._try_issue(number):
-            unit_automaton.issue(self.program.machine, self.units, self.program.bundles[number].operations)
+        try:
+            self.units = self.transitions[number, self.units]
+        except KeyError:
+            if not self._try_issue(number):
+                operations = self.program.bundles[number].operations
+                unit_automaton.issue(self.program.machine, self.units, operations)
 
     def _try_issue(self, number: int) -> bool:
         """Give a bundle its units if they are free, and return whether they were."""
@@ -170,7 +181,7 @@ class Core:
             after = unit_automaton.try_issue(self.program.machine, self.units, operations)
             if after is None:
                 return False
-            self.transitions[key] = after
+            self.transitions[key] = _interned(after)
         self.units = self.transitions[key]
         return True
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from asm.counters import Counters
 from asm.simulator.core import Core
+from asm.simulator.sequencer import ENERGY
 
 
 class Profiler:
@@ -16,13 +17,21 @@ class Profiler:
         self._cores = cores
         self._issues: Counter[int] = Counter()
         self._stalls: Counter[int] = Counter()
-        self._since_barrier = [(Counter[int](), Counter[int]()) for _ in cores]
+        self._since_barrier = [(defaultdict[int, int](int), defaultdict[int, int](int)) for _ in cores]
+        self._energy: defaultdict[int, float] = defaultdict(float)
+        self._energy_charged = [0.0] * len(cores)
 
     def record(self, core: int, bundle: int, cycles: int, times: int = 1) -> None:
         """Note that a core has run a bundle so many times, which took so many cycles in all."""
         issues, stalls = self._since_barrier[core]
         issues[bundle] += times
         stalls[bundle] += cycles - times
+
+    def charge_energy(self, core: int, bundle: int) -> None:
+        """Charge a bundle that a core has just run with the energy that its guards and sizes decided."""
+        spent = self._cores[core].state[ENERGY]
+        self._energy[bundle] += spent - self._energy_charged[core]
+        self._energy_charged[core] = spent
 
     def keep_slowest(self, arrivals: Sequence[int]) -> None:
         """End a stretch at a barrier or at the halt, which each core has reached in the cycle given."""
@@ -33,12 +42,16 @@ class Profiler:
             issues.clear()
             stalls.clear()
 
-    def counters(self, runs: Sequence[int]) -> Counters:
-        """Return the counts of a finished run, in which the cores together ran each bundle `runs` times."""
+    def counters(self, runs: Sequence[int], prices: Sequence[float]) -> Counters:
+        """Return the counts of a finished run, in which the cores together ran each bundle `runs` times.
+
+        `prices` has the energy that each bundle takes whenever it runs.
+        """
         vector_work: Counter[str] = Counter()
         for core in self._cores:
             if "vectors" in core.scope:
                 vector_work.update(core.scope["vectors"].busy)
         issues = tuple(self._issues[bundle] for bundle in range(len(runs)))
         stalls = tuple(self._stalls[bundle] for bundle in range(len(runs)))
-        return Counters(issues, stalls, tuple(runs), vector_work)
+        energy = tuple(times * prices[bundle] + self._energy[bundle] for bundle, times in enumerate(runs))
+        return Counters(issues, stalls, tuple(runs), vector_work, energy)

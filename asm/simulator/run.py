@@ -13,7 +13,7 @@ from asm.program import Operation
 from asm.simulator.core import UNDEFINED_VALUE, Core, CycleLimitFault
 from asm.simulator.memory import BankImage, LimitFault, MachineFault
 from asm.simulator.profiler import Profiler
-from asm.simulator.sequencer import FROZEN_CYCLES, HALTED, INTERLOCK_CYCLES
+from asm.simulator.sequencer import ENERGY, FROZEN_CYCLES, HALTED, INTERLOCK_CYCLES
 from asm.simulator.shared_memory import SharedMemory
 from asm.simulator.translate import duration
 from lang.diagnostics import Diagnostic, LimitExceeded
@@ -84,7 +84,7 @@ class Execution:
         """Run as `_run_one_core` does, and charge each stall to the bundle that waited."""
         bundles, counts, state = core.bundles, core.counts, core.state
         stalls = [0] * len(bundles)
-        stalled = 0
+        stalled = spent = 0
         while core.next != HALTED and core.steps < self.limit:
             number = core.next
             counts[number] += 1
@@ -92,6 +92,9 @@ class Execution:
             core.steps += 1
             before, stalled = stalled, state[INTERLOCK_CYCLES] + state[FROZEN_CYCLES]
             stalls[number] += stalled - before
+            if state[ENERGY] != spent:
+                profiler.charge_energy(core.index, number)
+                spent = state[ENERGY]
         if core.next != HALTED or self._cycles(core) > self.limit:
             raise self._limit_error(core)
         for number, count in enumerate(counts):
@@ -109,21 +112,41 @@ class Execution:
         for core in self.cores:
             core.scope["touch"] = memory.touch
         while active := self._runnable_cores() or self._release_barrier(memory, due):
-            now = min(due[core.index] for core in active)
-            if now >= self.limit:
-                raise self._limit_error(active[0])
-            for core in active:
-                if due[core.index] == now:
-                    self.running = core
-                    memory.begin_bundle(core.index, now)
-                    number = core.next
-                    cycles = self._step(core, now) + memory.wait
-                    due[core.index] += cycles
-                    if self.profiler:
-                        self.profiler.record(core.index, number, cycles)
+            self._run_until_one_stops(active, memory, due)
         if self.profiler:
             self.profiler.keep_slowest(due)
         return max(due)
+
+    def _run_until_one_stops(self, active: list[Core], memory: SharedMemory, due: list[int]) -> None:
+        """Run cycle by cycle, to the end of the first in which a core halts or comes to a barrier."""
+        durations, profiler, trace = self.durations, self.profiler, self.trace  # locals are quicker
+        cores = [(core, core.index, core.state, core.bundles, core.counts) for core in active]
+        has_stopped = False
+        for now in range(min(due[core.index] for core in active), self.limit):
+            memory.now = now
+            for core, index, state, bundles, counts in cores:
+                if due[index] != now:
+                    continue
+                self.running, memory.core, memory.wait = core, index, 0
+                number = core.next
+                before = state.copy() if trace else state
+                cycles = durations[number] - state[INTERLOCK_CYCLES] - state[FROZEN_CYCLES]
+                counts[number] += 1
+                core.next = following = bundles[number](core.steps)
+                core.steps += 1
+                cycles += state[INTERLOCK_CYCLES] + state[FROZEN_CYCLES] + memory.wait
+                due[index] = now + cycles
+                if trace:
+                    trace(TraceStep(now, index, number, self._changes(core, number, before)))
+                if profiler:
+                    profiler.record(index, number, cycles)
+                    if state[ENERGY]:
+                        profiler.charge_energy(index, number)
+                if following == HALTED or core.at_barrier:
+                    has_stopped = True
+            if has_stopped:
+                return
+        raise self._limit_error(active[0])
 
     def _runnable_cores(self) -> list[Core]:
         return [core for core in self.cores if core.next != HALTED and not core.at_barrier]
@@ -141,18 +164,6 @@ class Execution:
             core.at_barrier = False
             due[core.index] = max(due)
         return [core for core in waiting if core.next != HALTED]
-
-    def _step(self, core: Core, now: int) -> int:
-        """Run a core's next bundle, and return the cycles that it took."""
-        state, number = core.state, core.next
-        before = state.copy() if self.trace else state
-        stalled_before = state[INTERLOCK_CYCLES] + state[FROZEN_CYCLES]
-        core.counts[number] += 1
-        core.next = core.bundles[number](core.steps)
-        core.steps += 1
-        if self.trace:
-            self.trace(TraceStep(now, core.index, number, self._changes(core, number, before)))
-        return int(self.durations[number] + state[INTERLOCK_CYCLES] + state[FROZEN_CYCLES] - stalled_before)
 
     def _changes(self, core: Core, number: int, before: list[Any]) -> dict[str, int | None]:
         """Return the registers that a bundle changed, or surely wrote with the value that they had."""

@@ -25,21 +25,21 @@ class SharedMemory:
         self.now = 0
         self.wait = 0  # cycles that its bundle must wait for a bank
 
-    def begin_bundle(self, core: int, now: int) -> None:
-        self.core = core
-        self.now = now
-        self.wait = 0
-
     def touch(self, address: int, size: int, stores: bool) -> None:
         """Queue the running core's access at its bank, and raise a fault if it races with another."""
-        if self.free:
-            bank = (address // WORD_BYTES) % len(self.free)
-            served = max(self.now, self.free[bank])
-            self.free[bank] = served + 1
-            self.wait = max(self.wait, served - self.now)
+        if free := self.free:
+            bank = address // WORD_BYTES % len(free)
+            served = free[bank]
+            if served > self.now:
+                self.wait = max(self.wait, served - self.now)
+                free[bank] = served + 1
+            else:
+                free[bank] = self.now + 1
         if self.bank.states[address] != WRITABLE:
             return
         core = self.core
+        if size == 1 and not stores and self.readers.get(address) in (core, _SEVERAL):
+            return  # a store by another core since that load would have been caught itself
         for byte in range(address, address + size):
             if self.writers.get(byte, core) != core:
                 self._race(byte, f"core {self.writers[byte]} stored")

@@ -99,7 +99,7 @@ class Simulator:
             n * len(bundle.operations) for n, bundle in zip(counts, program.bundles, strict=True)
         )
         outputs = self._read_outputs(layout, banks, cores[0])
-        counters = profiler.counters(counts) if profiler else None
+        counters = profiler.counters(counts, self.energies) if profiler else None
         return RunResult(outputs, cycles, round(energy, 3), operations, counters)
 
     def _slot(self, location: Register | ColumnRegister) -> int:
