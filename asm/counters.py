@@ -19,4 +19,4 @@ class Counters:
     stalls: tuple[int, ...]  # every cycle that the bundle took beyond its first
     runs: tuple[int, ...]  # on all cores together
     vector_work: Mapping[str, int]  # the cycles for which vector instructions held each kind of unit
-    energy: tuple[float, ...] = ()  # of its operations on all cores, in pJ; an estimate has none
+    energy: tuple[float, ...]  # of its operations on all cores, in pJ

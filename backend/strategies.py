@@ -30,6 +30,8 @@ TILE_FRACTIONS = (2, 4, 16, 64, 256)  # one tile takes a half of its scratchpad,
 ROOM_FRACTIONS = (2, 4)  # of the instruction memory, that the loops get before unrolling is given up
 NEAR_MISS = 1.25  # a program that overflows by no more is tuned again, with its room cut in proportion...
 ROOM_MARGIN = 0.95  # ...and by this factor more
+MANY_LOOPS = 16  # a kernel with this many is slow to tune...
+BUNDLES_PER_LOOP = 8  # ...and with less room than this for each, it may well not fit at all
 STAGE_LIMITS = (3, 2, 1)
 HOPELESS_OVERFLOW = 4  # shallower pipelines do not shrink a program by this factor
 ENERGY_SEEDS = {"low": 1, "normal": 3, "high": 12}  # by effort; each seed gives the mapper other routes
@@ -53,7 +55,7 @@ def compile_kernel(
     if isinstance(result, DoesNotFit):
         limit = Note(f"`{machine.name}` holds {machine.max_bundles}", machine.rules.get("core.max_bundles"))
         message = f"this kernel needs {result.size} instructions at the least"
-        raise Diagnostic(message, lowered.span, notes=[limit])
+        raise Diagnostic(message, lowered.span, notes=[limit, *_call_that_overflows(result)])
     if _has_known_sizes(lowered) and _is_free_to_rewrite_for_speed(options):
         result = _fastest_when_typical(result, progress)
     return evolve(result, options=options)
@@ -74,6 +76,13 @@ def _fastest_that_fits(
     lowered: ir.Kernel, machine: Machine, strategies: Iterable[Strategy], progress: Progress
 ) -> Compilation | DoesNotFit:
     """Return the first program that fits, or else the smallest of those that do not."""
+    strategies = list(strategies)
+    loops = len(ir.loops(lowered.body))
+    if len(strategies) > 1 and loops >= MANY_LOOPS and loops * BUNDLES_PER_LOOP > machine.max_bundles:
+        # The smallest program is quick to make, and may show that tuning would be in vain.
+        smallest = compile_once(lowered, machine, strategies[-1], progress)
+        if isinstance(smallest, DoesNotFit) and smallest.size > NEAR_MISS * machine.max_bundles:
+            return smallest
     failures = []
     for strategy in strategies:
         result = compile_once(lowered, machine, strategy, progress)
@@ -144,6 +153,16 @@ def _is_worth_cutting_stages(compilation: Compilation, options: Options) -> bool
     # Unrolling that the tuner chose is given up first, since that costs less speed.
     tuner_unrolled = any(loop.unrolled > 1 and loop.requested_unroll is None for loop in loops)
     return options.unroll is not None or not tuner_unrolled
+
+
+def _call_that_overflows(failure: DoesNotFit) -> list[Note]:
+    """Return a note on the first call of a helper that has code beyond the instruction memory, if any has."""
+    compilation = failure.oversized
+    for bundle in compilation.generated.program.bundles[compilation.machine.max_bundles :]:
+        for operation in bundle.operations:
+            if operation.source and operation.source.inlined_at:
+                return [Note("the instruction memory runs out in this call", operation.source.inlined_at)]
+    return []
 
 
 def _smallest(failures: list[DoesNotFit]) -> DoesNotFit:

@@ -23,6 +23,7 @@ class DeferredSpan(Span):
 
     def __init__(self, source: Source, path: KeyPath, part: Part) -> None:
         object.__setattr__(self, "source", source)  # a span is frozen
+        object.__setattr__(self, "inlined_at", None)
         self.__dict__.update(path=path, part=part)
 
     def __getattr__(self, name: str) -> int:

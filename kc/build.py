@@ -18,6 +18,7 @@ from backend.driver import Compilation
 from backend.options import Options, Progress, quiet
 from backend.strategies import compile_kernel
 from isa.model import Machine
+from kc.capacity import check_memory, with_layer_named
 from lang import typed
 from lang.diagnostics import Diagnostic, Source
 from lang.signature import Values
@@ -87,7 +88,14 @@ class Build:
 
 def build(kernel: typed.Kernel, machine: Machine, options: Options, progress: Progress = quiet) -> Build:
     """Compile a checked kernel for a machine."""
-    return Build(kernel, compile_kernel(kernel, machine, options, progress))
+    if kernel.network:
+        check_memory(kernel, kernel.network, machine)
+    try:
+        return Build(kernel, compile_kernel(kernel, machine, options, progress))
+    except Diagnostic as problem:
+        if kernel.network:
+            raise with_layer_named(problem, kernel.network) from None
+        raise
 
 
 def seeded_inputs(kernel: typed.Kernel, settings: Mapping[str, str], seed: int) -> Values:

@@ -15,9 +15,10 @@ from attrs import frozen
 
 from asm import host
 from asm.counters import Counters
-from asm.def_use import Cell, reads, writes
+from asm.def_use import Cell
+from asm.energy import static_energy
 from asm.host import READ_ONLY
-from asm.program import Bundle, ColumnRegister, Location, Program, Word
+from asm.program import ColumnRegister, Location, Program, Word
 from asm.simulator.core import UNDEFINED_VALUE, Core, Transitions
 from asm.simulator.memory import BankImage
 from asm.simulator.profiler import Profiler
@@ -25,8 +26,7 @@ from asm.simulator.run import SOURCE_NAME, Execution, Tracer
 from asm.simulator.sequencer import ENERGY, INTERLOCK_CYCLES
 from asm.simulator.translate import translate
 from asm.validate import validate
-from isa.meaning import Load, Store
-from isa.model import WORD_BYTES, HazardPolicy, Machine, Register
+from isa.model import WORD_BYTES, HazardPolicy, Register
 from lang.diagnostics import Diagnostic
 from lang.middle.opcodes import bits_float
 from lang.promises import check_promises
@@ -57,7 +57,7 @@ class Simulator:
         self.translation = translate(program, validate(program))
         self.code = compile("\n".join(self.translation.lines), SOURCE_NAME, "exec")
         self.transitions: Transitions = {}
-        self.energies = [_static_energy(self.machine, bundle) for bundle in program.bundles]
+        self.energies = [static_energy(self.machine, bundle) for bundle in program.bundles]
         convention = self.machine.convention
         locations = (
             *(argument.location for argument in program.arguments),
@@ -179,20 +179,3 @@ class Simulator:
             if ready is not None and core.state[ready] > core.steps + core.state[INTERLOCK_CYCLES]:
                 return UNDEFINED_VALUE
         return core.state[slot]
-
-
-def _static_energy(machine: Machine, bundle: Bundle) -> float:
-    """Return a bundle's energy without its guarded accesses, which are counted as they happen."""
-    prices, total = machine.energy, 0.0
-    for operation in bundle.operations:
-        total += operation.instruction.energy
-        for _, cell in reads(machine, operation):
-            if cell.register:
-                total += prices.register_read
-            elif cell.pe != operation.pe:
-                total += prices.hop
-        total += sum(prices.register_write for _, cell in writes(machine, operation) if cell.register)
-        for effect in operation.instruction.effects:
-            if isinstance(effect, Load | Store) and effect.guard is None:
-                total += prices.load if isinstance(effect, Load) else prices.store
-    return total

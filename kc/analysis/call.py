@@ -11,6 +11,7 @@ from attrs import evolve, frozen
 from asm.counters import Counters
 from kc.analysis.call_bound import CallBound, bound_call
 from kc.analysis.estimate import estimate_counters, estimate_runs
+from kc.analysis.layers import NetworkProfile, profile_network
 from kc.analysis.profile import Profile, profile_call
 from kc.build import Build
 from kc.measurement import Measurement, measurement
@@ -36,6 +37,7 @@ class Call:
     profile: Profile
     bound: CallBound
     measured: Measurement | None  # None if the figures are estimates
+    network: NetworkProfile | None = None  # if the kernel came from a model
     given: tuple[str, ...] = ()  # the scalars to which `--set` or `--typical` gave a value
     made_up: tuple[str, ...] = ()  # the others that size arrays
 
@@ -94,5 +96,7 @@ def _simulate_briefly(built: Build, settings: Mapping[str, str]) -> Call:
 def _call(
     built: Build, scalars: Mapping[str, Number], counters: Counters, measured: Measurement | None
 ) -> Call:
-    profile = profile_call(built.compilation, counters)
-    return Call(scalars, profile, bound_call(built.compilation, counters), measured)
+    compilation, network = built.compilation, built.kernel.network
+    profile = profile_call(compilation, counters, network)
+    by_layer = profile_network(network, compilation, counters) if network else None
+    return Call(scalars, profile, bound_call(compilation, counters), measured, by_layer)

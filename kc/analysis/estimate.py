@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from asm.counters import Counters
+from asm.energy import guarded_energy, static_energy
 from asm.program import Bundle
 from backend import mir
 from backend.cost_model import selected_trip_counts
@@ -17,6 +18,7 @@ from backend.cycles.stopwatch import Stopwatch
 from backend.driver import Compilation
 from backend.result import Phase, Section
 from isa.meaning import Branch, Halt, VectorOp
+from isa.model import Instruction, Machine
 from lang.middle.analysis.trip_counts import ASSUMED, TypicalSizes
 from lang.types import Number
 
@@ -68,16 +70,35 @@ def estimate_counters(compilation: Compilation, runs: list[int]) -> Counters:
         watch.run([bundle])
         waits.append(watch.cycles - before - 1)
         for instruction in (operation.instruction for operation in bundle.operations):
-            if any(isinstance(effect, VectorOp) for effect in instruction.effects):
-                held = [use for use in instruction.required[0] if use.unit == instruction.busy_unit]
-                vector_work[instruction.busy_unit] += times * program.cores * len(held)
+            if held := _vector_cycles(instruction):
+                vector_work[instruction.busy_unit] += times * program.cores * held
     for report in compilation.generated.loops:
         if formula := report.formula:  # it knows the stalls of a kernel that follows itself
             for address in formula.kernel:
                 waits[address] = 0
             waits[formula.kernel[-1]] = max(0, round(formula.rate * formula.step) - len(formula.kernel))
     stalls = tuple(times * wait for times, wait in zip(runs, waits, strict=True))
-    return Counters(tuple(runs), stalls, tuple(times * program.cores for times in runs), vector_work)
+    on_all_cores = tuple(times * program.cores for times in runs)
+    energy = tuple(
+        times * _estimate_energy(program.machine, bundle)
+        for times, bundle in zip(on_all_cores, program.bundles, strict=True)
+    )
+    return Counters(tuple(runs), stalls, on_all_cores, vector_work, energy)
+
+
+def _estimate_energy(machine: Machine, bundle: Bundle) -> float:
+    """Return a bundle's energy, if every guard holds and each vector instruction is as long as planned."""
+    energy = static_energy(machine, bundle) + guarded_energy(machine, bundle)
+    for instruction in (operation.instruction for operation in bundle.operations):
+        energy += instruction.energy * max(0, _vector_cycles(instruction) - 1)
+    return energy
+
+
+def _vector_cycles(instruction: Instruction) -> int:
+    """Return the cycles for which a vector instruction is planned to hold its unit, or 0 for any other."""
+    if not any(isinstance(effect, VectorOp) for effect in instruction.effects):
+        return 0
+    return sum(1 for use in instruction.required[0] if use.unit == instruction.busy_unit)
 
 
 def _section_runs(compilation: Compilation, trips: Mapping[mir.Loop, float]) -> dict[Section, float]:

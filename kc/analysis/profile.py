@@ -22,6 +22,7 @@ from backend import mir
 from backend.driver import Compilation
 from backend.result import LoopReport, Phase, Section
 from lang.diagnostics import Span
+from lang.layers import Layer, Network
 from lang.middle.ir import LoopInfo
 
 
@@ -60,6 +61,15 @@ class LoopProfile:
     report: LoopReport | None  # of an innermost loop
     cycles: Cycles
     entries: int  # how often its pipeline was filled and drained
+    layers: tuple[Layer, ...] = ()  # those of a network that it serves
+
+    @property
+    def place(self) -> str:
+        """Return the loop's line, after its first layer if it has any, since many are made from each line."""
+        if not self.layers:
+            return self.span.place
+        shared = "+" if len(set(self.layers)) > 1 else ""
+        return f"layer {self.layers[0].number}{shared}, line {self.span.line}"
 
 
 @frozen(eq=False)
@@ -90,7 +100,7 @@ class _Owner(NamedTuple):
     kind: Kind
 
 
-def profile_call(compilation: Compilation, counters: Counters) -> Profile:
+def profile_call(compilation: Compilation, counters: Counters, network: Network | None = None) -> Profile:
     """Return the profile of the call that gave these counters."""
     bundles, header = compilation.generated.program.bundles, compilation.code.span
     reports = {report.loop.info: report for report in compilation.generated.loops}
@@ -121,7 +131,8 @@ def profile_call(compilation: Compilation, counters: Counters) -> Profile:
     loops = []
     for owner, cycles in by_loop.items():
         span, report = (owner.loop.span, reports.get(owner.loop)) if owner.loop else (header, None)
-        loops.append(LoopProfile(owner.kind, span, report, cycles, entries[owner]))
+        layers = network.layers_at(span) if network else ()
+        loops.append(LoopProfile(owner.kind, span, report, cycles, entries[owner], layers))
     loops.sort(key=lambda row: -row.cycles.total())
     lines = _whole_cycles(by_line)
     lines.sort(key=lambda row: (row.span.source != header.source, row.span.source.name, row.span.line))
@@ -133,7 +144,7 @@ def name_loops(profile: Profile) -> dict[LoopProfile, str]:
     names = {}
     seen: Counter[str] = Counter()
     for row in profile.loops:
-        name = "outside loops" if row.kind is Kind.OUTSIDE else row.span.place + _QUALIFIERS[row.kind]
+        name = "outside loops" if row.kind is Kind.OUTSIDE else row.place + _QUALIFIERS[row.kind]
         seen[name] += 1
         names[row] = name if seen[name] == 1 else f"{name} ({seen[name]})"
     return names

@@ -17,6 +17,7 @@ from kc.commands.common import compiling, sources
 from kc.commands.common.outputs import check_outputs
 from kc.measurement import Measurement, measurement
 from kc.views.call import render_explanation
+from kc.views.layers import render_layers
 from kc.views.profile import profile_report, render_profile
 from kc.views.progress import progress
 from kc.views.results import format_result_json, render_result
@@ -89,6 +90,7 @@ def _run_cases(
             show(fact("checked", f"the outputs equal {' and '.join(checks)}", GOOD))
         if call and args.profile:
             show(render_explanation(call))
+            show(render_layers(call))
             show(render_profile(call.profile))
     return 0
 

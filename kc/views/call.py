@@ -100,7 +100,7 @@ def _reasons(profile: Profile) -> Iterator[tuple[int, str]]:
     has_loops = any(row.report for row in profile.loops)
     for part, words in ((Part.SETUP, "set-up and other straight-line code"), (Part.STALLS, "stalls")):
         row = _most(profile, part)
-        where = "outside the loops" if row.kind is Kind.OUTSIDE else f"in the loop at {row.span.place}"
+        where = "outside the loops" if row.kind is Kind.OUTSIDE else f"in the loop at {row.place}"
         if has_loops:
             words += f", {where}" if row.cycles[part] == spent[part] else f", most of all {where}"
         yield spent[part], words

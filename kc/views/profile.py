@@ -7,6 +7,7 @@ from typing import Any
 from kc.analysis.call import Call
 from kc.analysis.profile import Cycles, Part, Profile, name_loops
 from kc.views.call import PART_NAMES
+from kc.views.layers import layers_report
 from kc.views.text import Lines, bar, columns, heading, percent
 from lang.diagnostics import Span
 
@@ -60,6 +61,7 @@ def profile_report(call: Call) -> dict[str, Any]:
         "bound_by": call.bound.cause,
         "loops": [{**_place(row.span), "kind": row.kind.value, **_parts(row.cycles)} for row in loops],
         "lines": [{**_place(row.span), **_parts(row.cycles)} for row in profile.lines],
+        **layers_report(call),
     }
 
 

@@ -11,6 +11,7 @@ from backend.driver import Compilation
 from backend.result import GeneratedCode, LoopReport
 from kc.analysis.call import Call
 from kc.analysis.loops import lower_bound, rate
+from kc.views.layers import layers_report
 from kc.views.profile import profile_report
 
 FORMAT = 1
@@ -32,6 +33,7 @@ def kernel_report(compilation: Compilation, call: Call) -> dict[str, Any]:
             "simulated": call.measured is not None,
             **profile_report(call),
         },
+        **layers_report(call),
     }
 
 

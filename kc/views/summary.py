@@ -14,6 +14,7 @@ from kc.analysis.loops import rate
 from kc.analysis.profile import Kind, LoopProfile, name_loops
 from kc.flags import format_flags
 from kc.views.call import render_call, render_explanation
+from kc.views.layers import render_layers
 from kc.views.results import format_scalars, render_streaming
 from kc.views.terminal import WIDTH
 from kc.views.text import (
@@ -32,6 +33,8 @@ from kc.views.text import (
 )
 from kc.views.verdict import describe_bound, describe_optimality, qualify_rate
 
+NETWORK_LOOPS = 12
+
 
 def render_overview(compilation: Compilation, call: Call, advice: Sequence[Advice] = ()) -> Lines:
     """Yield the title, the flags, how fast a call is and why it is no faster, and a row for each loop."""
@@ -43,6 +46,7 @@ def render_overview(compilation: Compilation, call: Call, advice: Sequence[Advic
     yield from render_call(call)
     yield from render_explanation(call)
     yield from render_advice(advice, call)
+    yield from render_layers(call)
     yield Text()
     yield from _render_loop_table(compilation, call)
 
@@ -72,12 +76,17 @@ def _render_loop_table(compilation: Compilation, call: Call) -> Lines:
         return
     header = ("loop", "share", "cycles", "II", "verdict", "set by", "unrolled", "an iteration")
     rows = []
-    for row, name in name_loops(call.profile).items():
-        cycles = row.cycles.total()
+    # A network has dozens of loops, and its layers have accounted for them all.
+    shown = call.profile.loops[:NETWORK_LOOPS] if call.network else call.profile.loops
+    names = name_loops(call.profile)
+    for row in shown:
+        name, cycles = names[row], row.cycles.total()
         rows.append((name, percent(cycles, call.cycles), f"{cycles:,}", *_schedule_cells(row)))
-    styles = [FAINT, *map(_style, call.profile.loops)]
+    styles = [FAINT, *map(_style, shown)]
     for line, style in zip(columns(header, rows, right=(1, 2, 3, 6, 7)), styles, strict=True):
         yield Text(line.plain, style)
+    if rest := len(names) - len(shown):
+        yield from paragraph(f"and {count(rest, 'cooler loop')}, which --profile lists", FAINT)
 
 
 def _schedule_cells(row: LoopProfile) -> tuple[str, ...]:

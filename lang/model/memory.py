@@ -1,7 +1,8 @@
 """Gives every tensor its storage. Activations whose lifetimes do not overlap share a buffer.
 
-This is the greedy-by-size rule for shared objects (Pisarchyk and Lee, 2020). The buffers are separate arrays,
-and not parts of one arena, so a layer's input is known not to overlap its output and may lie in another bank.
+Tensors take the first free buffer, in order of size (Pisarchyk and Lee, 2020) or of time, whichever needs
+less. The buffers are separate arrays, and not parts of one arena, so a layer's input is known not to overlap
+its output and may lie in another bank.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ class Buffer:
 
     name: str
     size: int
-    lifetimes: list[range] = field(factory=list)  # in operators, of the tensors that it holds
+    tenants: list[Tensor] = field(factory=list)
 
 
 @frozen
@@ -57,10 +58,12 @@ def plan_memory(graph: Graph, layouts: Layouts) -> MemoryPlan:
             parameters.append(Parameter(name, tensor, stem == "output", is_direct))
 
     lifetimes = _lifetimes(graph, owners)
-    buffers: list[Buffer] = []
-    waiting = [tensor for tensor in lifetimes if tensor not in homes]
-    for tensor in sorted(waiting, key=lambda tensor: -layouts[tensor].size):
-        homes[tensor] = _take_buffer(buffers, layouts[tensor].size, lifetimes[tensor])
+    by_time = [tensor for tensor in lifetimes if tensor not in homes]
+    by_size = sorted(by_time, key=lambda tensor: -layouts[tensor].size)
+    choices = [_fill_buffers(order, layouts, lifetimes) for order in (by_time, by_size)]
+    buffers = min(choices, key=lambda choice: sum(buffer.size for buffer in choice))
+    for buffer in buffers:
+        homes.update(dict.fromkeys(buffer.tenants, buffer))
     return MemoryPlan(tuple(parameters), tuple(buffers), {each: homes[owners[each]] for each in owners})
 
 
@@ -99,13 +102,22 @@ def _lifetimes(graph: Graph, owners: Mapping[Tensor, Tensor]) -> dict[Tensor, ra
     return lifetimes
 
 
-def _take_buffer(buffers: list[Buffer], size: int, lifetime: range) -> Buffer:
-    """Return the first buffer that is free for a lifetime, or a new one. None is smaller than `size`."""
-    for buffer in buffers:
-        if all(other.stop <= lifetime.start or lifetime.stop <= other.start for other in buffer.lifetimes):
-            break
-    else:
-        buffer = Buffer(f"buffer{len(buffers)}", size)
-        buffers.append(buffer)
-    buffer.lifetimes.append(lifetime)
-    return buffer
+def _fill_buffers(
+    order: Sequence[Tensor], layouts: Layouts, lifetimes: Mapping[Tensor, range]
+) -> list[Buffer]:
+    """Give each tensor in turn the first buffer that is free for its lifetime, or else a new one."""
+    buffers: list[Buffer] = []
+    for tensor in order:
+        for buffer in buffers:
+            if not any(_overlap(lifetimes[tensor], lifetimes[other]) for other in buffer.tenants):
+                break
+        else:
+            buffer = Buffer(f"buffer{len(buffers)}", 0)
+            buffers.append(buffer)
+        buffer.size = max(buffer.size, layouts[tensor].size)
+        buffer.tenants.append(tensor)
+    return buffers
+
+
+def _overlap(first: range, second: range) -> bool:
+    return first.start < second.stop and second.start < first.stop

@@ -13,11 +13,13 @@ from lang.model.calls import Call
 from lang.model.fixed_point import INT8_MAX, INT8_MIN
 from lang.model.graph import Graph, Operator, Tensor, format_shape
 from lang.model.layouts import COPY, RESHAPES, Layouts
+from lang.model.windows import CONVOLUTIONS
 
 _QUANTISE_IT = (
     "quantise the whole model: give the converter a representative data set, "
     "and set inference_input_type and inference_output_type to int8"
 )
+_WEIGHTED = (*CONVOLUTIONS, "FULLY_CONNECTED")  # their second input may have a scale for each channel
 _MOST_DIMENSIONS = 6  # of a tensor inside the network
 
 
@@ -86,8 +88,7 @@ def _check_operator(operator: Operator) -> None:
     for tensor in (*map(operator.input, range(count)), operator.output):
         if cause := _fault(tensor, kind.types, _MOST_DIMENSIONS):
             raise operator.error(cause, _QUANTISE_IT if tensor.type not in kind.types else None)
-        # Only weights, which are the second input, may have a scale for each channel.
-        if len(tensor.scales) > 1 and (tensor.data is None or tensor is operator.input(0)):
+        if len(tensor.scales) > 1 and not (operator.kind in _WEIGHTED and tensor is operator.input(1)):
             raise operator.error(f"`{tensor.name}` has {len(tensor.scales)} scales, where it may have one")
 
 

@@ -31,6 +31,7 @@ from kc.views.call import PART_NAMES, render_call, render_explanation
 from kc.views.html.bars import render_bar
 from kc.views.html.links import WHOLE_CALL, Links, PageLoop
 from kc.views.html.prose import render_prose
+from kc.views.layers import render_layers
 from kc.views.placement import render_placement
 from kc.views.profile import format_cycles
 from kc.views.summary import render_advice, render_totals, render_unscheduled
@@ -46,7 +47,7 @@ def render_overview(compilation: Compilation, call: Call, advice: Sequence[Advic
     return section(data_view=WHOLE_CALL)[
         div(class_="scroll text")[
             h2["The whole call"],
-            render_prose([*facts, *render_unscheduled(compilation)]),
+            render_prose([*facts, *render_unscheduled(compilation), *render_layers(call)]),
             _render_profile(call, links) if len(call.profile.loops) > 1 else None,
             h3["Whole kernel"],
             render_prose([*render_totals(compilation, call), *render_placement(compilation.generated)]),

@@ -1,0 +1,108 @@
+"""Networks through the commands: compiled for the targets, profiled by layer, imported, and too large."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kc
+from backend.options import Options
+from fuzz.model_builder import ModelBuilder
+from fuzz.models import disagreement, random_model
+
+STRIPES = Path(__file__).parents[2] / "samples/models/stripes.tflite"
+CASES = STRIPES.with_suffix(".jsonl")
+
+
+@pytest.fixture(scope="module")
+def repeated(tmp_path_factory):
+    """A network whose first four layers are two of one shape and two of another."""
+    net = ModelBuilder()
+    x = net.input(1, 4, 4, 4)
+    for _ in range(2):
+        x = net.convolution(net.convolution(x, 4, depthwise=True), 4, (1, 1))
+    path = tmp_path_factory.mktemp("models") / "repeated.tflite"
+    path.write_bytes(net.finish(net.dense(net.reshape(net.mean(x, [1, 2], keep=True), 1, 4), 80)))
+    return path
+
+
+def test_the_sample_tells_the_four_directions_apart(cli):
+    status, out, _ = cli("run", STRIPES, "--input", CASES, "--json")
+    assert status == 0
+    assert [np.argmax(json.loads(line)["outputs"]["output"]) for line in out.splitlines()] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("target", [["sc140"], ["mesh4x4"], ["dynamiq8", "--cores", "8"]], ids=" ".join)
+def test_the_sample_on_a_target(cli, target):
+    status, out, _ = cli("run", STRIPES, "--input", CASES, "--effort", "low", "--target", *target)
+    assert (status, out.count("the outputs equal the interpreter's and the file's")) == (0, 4)
+
+
+@pytest.mark.parametrize(("seed", "target"), [(1, "sc140"), (2, "mesh4x4")])
+def test_a_random_network_on_a_target(seed, target):
+    pytest.importorskip("tflite_micro")
+    assert disagreement(random_model(seed), target, Options(effort="low")) is None
+
+
+def test_imported_source_gives_the_same_program(cli, tmp_path):
+    assert cli("import", STRIPES, "-o", tmp_path).status == 0
+    assert cli("run", tmp_path / "stripes.k", "--input", CASES).status == 0
+    programs = [kc.compile(path, "sc140", unroll=1).assembly for path in (STRIPES, tmp_path / "stripes.k")]
+    assert programs[0] == programs[1]
+
+
+@pytest.mark.parametrize(("target", "cores"), [("dynamiq8", 4), ("cambricon", 1)])
+def test_the_layers_add_up_to_the_call(repeated, target, cores):
+    result = kc.compile(repeated, target, unroll=1, cores=cores, profile=True).run(
+        input=np.ones((1, 4, 4, 4))
+    )
+    layers, rest = result.profile["layers"], result.profile["between_layers"]
+    assert [layer["products"] for layer in layers] == [576, 256, 576, 256, 0, 0, 320]
+    assert sum(row["cycles"] for row in (*layers, rest)) == result.cycles
+    assert sum(row["energy_pj"] for row in (*layers, rest)) == pytest.approx(result.energy_pj, abs=1)
+    assert abs(layers[1]["cycles"] - layers[3]["cycles"]) <= 1
+    assert layers[5]["cycles"] == 0
+    assert all(0 < layer["products_per_cycle"] < 64 for layer in layers if layer["products"])
+    assert rest["cycles"] < result.cycles / 4
+
+
+def test_the_listing_the_report_and_the_page_have_the_layers(cli, repeated, tmp_path, monkeypatch):
+    report, page = tmp_path / "report.json", tmp_path / "page.html"
+    words = ("compile", repeated, "--target", "vliw4", "--unroll", "1", "--report", report)
+    out = cli(*words, "--html", page).out
+    assert "DEPTHWISE_CONV_2D  1x4x4x4" in out
+    assert "layer 0+, line" in out
+    assert "whole network" in page.read_text()
+    simulated = json.loads(report.read_text())
+    memory = simulated["memory"]
+    assert (memory["activations"], memory["parameters"]) == (124 + 64, 64 + 80)
+    assert 2 * (36 + 16) + 320 < memory["weights"] < 1400
+
+    monkeypatch.setattr("kc.analysis.call.MAX_UNREQUESTED_OPERATIONS", 0)
+    assert "estimated" in cli(*words).out
+    for guess, exact in zip(json.loads(report.read_text())["layers"], simulated["layers"], strict=True):
+        assert guess["cycles"] == pytest.approx(exact["cycles"], rel=0.05)
+        assert guess["energy_pj"] == pytest.approx(exact["energy_pj"], rel=0.05)
+
+
+def test_a_sweep_takes_a_model(cli, repeated):
+    words = ("--vary", "units.dalu=1,4", "--unroll", "1", "--no-cache", "--jobs", "1", "--json")
+    few, many = map(json.loads, cli("explore", repeated, "--target", "sc140", *words).out.splitlines())
+    assert few["cycles"] > many["cycles"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("memory.size = 1024", "layer 6 (FULLY_CONNECTED): the network is too large for `small`"),
+        ("memory.size = 128", "its output is the largest activation"),
+        ("core.max_bundles = 40", "_CONV_2D): this kernel needs"),
+    ],
+)
+def test_a_network_too_large_for_the_machine(cli, repeated, tmp_path, setting, message):
+    small = tmp_path / "small.toml"
+    small.write_text(f'extends = "vliw4"\n{setting}\n')
+    status, _, err = cli("run", repeated, "--target", small, "--effort", "low")
+    assert status == 1
+    assert message in err
