@@ -74,7 +74,8 @@ def assert_one_operation(operation, sight):
         sight["cells"], key=lambda cell: (cell["mark"].startswith("+"), -len(cell["label"]))
     )
     assert len(sight["nodes"]) <= 1
-    assert all(first["label"].startswith(label.removesuffix("…")) for label in sight["nodes"])
+    for label in sight["nodes"]:  # which may have been shortened
+        assert first["label"].replace(" ", "").startswith(label.replace(" ", "").removesuffix("…"))
     assert all(cell["label"].split()[0] == first["label"].split()[0] for cell in others)
     if operation.pe:
         assert (first["column"], others, sight["pes"]) == ("PE {},{}".format(*operation.pe), [], 1)

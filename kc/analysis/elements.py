@@ -142,7 +142,7 @@ def _origin(access: _Access) -> Hashable:
     """Return what all copies of one access of the source have in common."""
     array = access.place.array
     name = array.part.whole if array.part else array.name
-    return name, access.result.name if isinstance(access, ir.Load) else access.span
+    return name, access.span.inlined_at, access.result.name if isinstance(access, ir.Load) else access.span
 
 
 def _in_whole_array(element: ElementRef) -> tuple[str, tuple[Polynomial, ...]]:

@@ -7,6 +7,7 @@ in `mac h[3] * x[i + 5]`. Any that are still alike are numbered.
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +24,8 @@ from kc.analysis.elements import UNNAMED, ElementNamer, ElementRef, is_whole
 from lang.middle import ir
 from lang.middle.opcodes import OPCODES
 
-_LONGEST_OPERAND = 28  # characters
+_LONGEST_ELEMENT, _LONGEST_OPERAND = 48, 28  # characters
+_ELEMENT = re.compile(r"\w+(\[[^]]*\])+")
 
 
 class Labeller:
@@ -177,7 +179,8 @@ def _describe(operation: Operation, names: Mapping[Temp, str]) -> str:
 
     def name(temp: Temp) -> str:
         words = names.get(temp) or temp.name
-        return words if is_whole(words) and len(words) <= _LONGEST_OPERAND else UNNAMED
+        longest = _LONGEST_ELEMENT if _ELEMENT.fullmatch(words) else _LONGEST_OPERAND
+        return words if is_whole(words) and len(words) <= longest else UNNAMED
 
     def spell(expr: Expr, outer: str = "") -> str:
         match expr:

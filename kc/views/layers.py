@@ -7,8 +7,9 @@ from typing import Any
 from attrs import asdict
 
 from kc.analysis.call import Call
-from kc.analysis.layers import LayerCost
+from kc.analysis.layers import LayerCost, MemoryUse
 from kc.views.text import Lines, bar, columns, fact, heading, percent
+from lang.layers import Layer
 
 _HEADER = ("layer", "operator", "output", "cycles", "share", "products", "a cycle", "nJ", "")
 _BAR_WIDTH = 8
@@ -18,19 +19,29 @@ def render_layers(call: Call) -> Lines:
     """Yield a row for each layer, and the memory. A kernel that is no network has neither."""
     if call.network is None:
         return
-    costs, memory = call.network.costs, call.network.memory
+    costs = call.network.costs
     yield from heading("Layers", "simulated" if call.measured else "estimated; --profile simulates the call")
     rows = []
     for cost in costs:
         if layer := cost.layer:
-            names = (str(layer.number), layer.operator, "x".join(map(str, layer.shape)))
+            names = (str(layer.number), layer.operator, format_shape(layer))
         else:
             names = ("", "between layers", "")
-        figures = _figures(cost.cycles, cost.products, cost.energy_pj, call.cycles)
+        figures = format_costs(cost.cycles, cost.products, cost.energy_pj, call.cycles)
         rows.append((*names, *figures, bar(cost.cycles / call.cycles, _BAR_WIDTH)))
     products, energy = sum(cost.products for cost in costs), sum(cost.energy_pj for cost in costs)
-    rows.append(("", "whole network", "", *_figures(call.cycles, products, energy, call.cycles), ""))
+    rows.append(("", "whole network", "", *format_costs(call.cycles, products, energy, call.cycles), ""))
     yield from columns(_HEADER, rows, right=(0, 3, 4, 5, 6, 7))
+    yield from render_memory(call.network.memory)
+
+
+def format_shape(layer: Layer) -> str:
+    """Return the shape of a layer's output."""
+    return "x".join(map(str, layer.shape))
+
+
+def render_memory(memory: MemoryUse) -> Lines:
+    """Yield the bytes that a network takes."""
     yield from fact(
         "memory",
         f"{memory.total:,} bytes: {memory.weights:,} of weights and tables, {memory.activations:,} of "
@@ -38,7 +49,8 @@ def render_layers(call: Call) -> Lines:
     )
 
 
-def _figures(cycles: int, products: int, energy_pj: float, total: int) -> tuple[str, ...]:
+def format_costs(cycles: int, products: int, energy_pj: float, total: int) -> tuple[str, ...]:
+    """Return a row's cycles, share, products, products a cycle, and nanojoules."""
     rates = (f"{products:,}", f"{products / cycles:.2f}") if products and cycles else ("·", "·")
     return f"{cycles:,}", percent(cycles, total), *rates, f"{energy_pj / 1000:,.1f}"
 

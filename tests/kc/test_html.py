@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import kc
+from kc.views.html.page import render_page
 from tests.page_links import assert_links
 
 SAMPLES = Path(__file__).parents[2] / "samples"
@@ -35,8 +36,13 @@ def compiled(source, target, **flags):
 
 
 @cache
+def html(kernel):
+    """The page without its advice, which would compile the kernel again."""
+    return render_page(kernel._built.compilation, kernel._call)
+
+
 def page_of(source, target, **flags):
-    return compiled(source, target, **flags).html
+    return html(compiled(source, target, **flags))
 
 
 def biquad(target="mesh4x4"):
@@ -103,12 +109,12 @@ def test_the_page_loads_nothing_else():
 )
 def test_instructions_link_to_their_operations_in_other_kinds_of_loop(visit, source, target, flags):
     kernel = compiled(source, target, **flags)
-    assert_links(visit(""), kernel.html, kernel._built.compilation)
+    assert_links(visit(""), html(kernel), kernel._built.compilation)
 
 
 def test_the_first_screen_has_the_call_and_leads_to_each_loop(visit):
     kernel = compiled(TWO_LOOPS, "vliw4", unroll=1)
-    tab = visit(kernel.html)
+    tab = visit(html(kernel))
     assert re.fullmatch(r"[\d,]+ cycles a call", tab.inner_text("body > header b"))
     assert tab.locator("nav b").all_inner_texts() == ["Whole call", "line 4", "line 2"]
     assert in_sight(tab, "nav [data-show='1']")
@@ -352,10 +358,27 @@ def test_c_source_has_its_profile_and_its_links(visit, tmp_path):
     ]
     (path := tmp_path / "scale.c").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     kernel = kc.compile(path, "vliw4", unroll=1)
-    assert_links(visit(""), kernel.html, kernel._built.compilation)
-    tab = visit(kernel.html, loop=0)
+    assert_links(visit(""), html(kernel), kernel._built.compilation)
+    tab = visit(html(kernel), loop=0)
     assert title(tab).startswith("Loop at line 5 for (int i = 0; i < n; i++)")
     assert tab.locator("#source .caption").all_inner_texts() == ["scale.c", "q15.h"]
     assert tab.inner_text("#source [data-line='3'] .c") == lines[2]
     cycles = [int(text) for text in tab.locator("#source .cycles").all_inner_texts() if text]
     assert f"{sum(cycles)} cycles a call" == tab.inner_text("body > header b")
+
+
+def test_a_network_is_shown_layer_by_layer(visit):
+    kernel = kc.compile(SAMPLES / "models/stripes.tflite", "vliw4", effort="low", unroll=1)
+    layers, page = kernel.report["layers"], html(kernel)
+    assert_links(visit(""), page, kernel._built.compilation)
+    tab = visit(page)
+    names = [f"{layer['number']} {layer['operator']}" for layer in layers]
+    assert tab.locator("nav .layer small").all_inner_texts() == names
+    hottest = max(layers, key=lambda layer: layer["cycles"])
+    tab.click(f".layers >> text={hottest['number']} {hottest['operator']}")
+    assert title(tab) == f"Layer {hottest['number']} {hottest['operator']}"
+    assert f"{hottest['cycles']:,}" in tab.inner_text("section:visible dl")
+    assert in_sight(tab, f"#source .called:text-is('({hottest['cycles']:,})')")
+    tab.locator("section:visible .profile [data-show]").first.click()
+    assert f"layer {hottest['number']}" in title(tab)
+    assert in_sight(tab, "[data-panel=Table] td[data-op]")

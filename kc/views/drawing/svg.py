@@ -12,7 +12,7 @@ from htpy import Element, g, path, rect, svg, text, title
 
 from kc.views.drawing.layout import BOX_HEIGHT, GraphLayout, Point, Route, lay_out, midpoint
 from kc.views.drawing.model import Box, Drawing, Line
-from kc.views.text import clip, printable
+from kc.views.text import clip, printable, squeeze
 
 # Sizes, in pixels.
 _MARGIN = 16
@@ -23,7 +23,8 @@ _PADDING = 14  # beside a label, on both sides together
 _BOW = 50  # of a line that the layout has not routed
 _ARROW_LENGTH, _ARROW_HALF_WIDTH = 7, 3
 
-_LONGEST_LABEL = 34  # characters. The tooltip has the rest.
+_LONGEST_SPACED = 30  # characters in a label that keeps the spaces round its operators
+_LONGEST_LABEL = 64  # the tooltip has the rest
 _INK, _CRITICAL_INK = "#5d6678", "#c8102e"
 
 
@@ -59,7 +60,7 @@ def _canvas(width: int, height: int) -> Element:
 
 def _draw(drawing: Drawing) -> tuple[Element, tuple[int, int]]:
     """Return a drawing's elements, and its size. Critical lines lie over the others, and labels over all."""
-    widths = [_CHARACTER_WIDTH * min(len(box.label), _LONGEST_LABEL) + _PADDING for box in drawing.boxes]
+    widths = [_CHARACTER_WIDTH * len(_shortened(box.label)) + _PADDING for box in drawing.boxes]
     layout = lay_out(drawing, widths)
     lines, labels = [], []
     for number, line in sorted(enumerate(drawing.lines), key=lambda pair: pair[1].critical):
@@ -102,10 +103,14 @@ def _box(box: Box, number: int, centre: Point, width: float) -> Element:
     x, y = centre
     left, top = round(x - width / 2), round(y - BOX_HEIGHT / 2)
     return g(box.attributes, data_box=number)[
-        title[printable(box.label)] if len(box.label) > _LONGEST_LABEL else None,
+        title[printable(box.label)] if _shortened(box.label) != box.label else None,
         rect(x=left, y=top, width=round(width), height=BOX_HEIGHT, rx=5, fill=box.fill, stroke=_INK),
-        text(x=round(x), y=round(y + 4))[clip(box.label, _LONGEST_LABEL)],
+        text(x=round(x), y=round(y + 4))[_shortened(box.label)],
     ]
+
+
+def _shortened(label: str) -> str:
+    return clip(squeeze(label, _LONGEST_SPACED), _LONGEST_LABEL)
 
 
 def _bow(source: Point, sink: Point) -> Route:

@@ -16,6 +16,11 @@ def render_bar(cycles: Cycles, full: int) -> Element:
     ]
 
 
+def render_share(cycles: int, full: int) -> Element:
+    """Return a bar of one colour, for cycles whose parts are not known."""
+    return span(class_="bar")[span(class_="whole", style=f"width:{100 * cycles / full:.1f}%")]
+
+
 def describe_parts(cycles: Cycles) -> str:
     """Return a bar's figures in words."""
     return ", ".join(f"{PART_NAMES[part]} {cycles[part]:,}" for part in Part if cycles[part])

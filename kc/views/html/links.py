@@ -11,6 +11,7 @@ from kc.analysis.labels import Labeller
 from kc.analysis.profile import Kind, Profile, name_loops
 from kc.views.drawing.model import STAGE_FILLS, Attributes
 from lang.diagnostics import Source, Span
+from lang.layers import Layer
 
 WHOLE_CALL = "call"  # the `data-view` of the first screen
 
@@ -48,6 +49,10 @@ class Links:
         self.loop_of = {loop.report.loop.info: loop for loop in self.loops}
         self.lines: dict[Source, set[int]] = {compilation.code.span.source: set()}  # those that have a key
         self._files = {compilation.code.span.source: 0}
+        self.layer_lines: dict[Layer, str | None] = {}  # the line that runs each layer of a network
+        for row in profile.loops:
+            for layer in row.layers:
+                self.layer_lines.setdefault(layer, self.line_key(row.span.inlined_at or row.span))
 
     def line_key(self, span: Span | None) -> str | None:
         """Return what names a line, and note that the page must show it."""
@@ -93,6 +98,11 @@ class Links:
 def is_route(slot: ScheduledOp) -> bool:
     """Return whether an operation only brings a value across a mesh, so that its label is that value's."""
     return slot.operation is not None and slot.operation.origin is Origin.ROUTING_COPY
+
+
+def layer_view(layer: Layer) -> str:
+    """Return the `data-view` of a network's layer."""
+    return f"layer-{layer.number}"
 
 
 def stage_class(stage: int) -> str:

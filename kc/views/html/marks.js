@@ -91,12 +91,12 @@ function chooseView(name) {
   chosenView = name;
   if (mark?.op && operationOf(mark.op).number === name) return setMark(mark.origin);
   pin(null);
-  scrollToCode(name);
+  scrollToCode(view.dataset.hottest ?? name, view.dataset.calledAt);
 }
 
-// Bring a loop's first line into sight, and put the code that repeats at the top of the assembly.
-function scrollToCode(number) {
-  const header = sourceLine(loops[number]?.line);
+// Bring a line into sight, by default a loop's first, and put the loop's code at the top of the assembly.
+function scrollToCode(number, line = loops[number]?.line) {
+  const header = sourceLine(line);
   const lead = leadAmong(all(`[data-op^="${number}."]`, assembly));
   if (header) reveal(header);
   if (!lead) return;

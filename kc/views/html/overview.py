@@ -17,23 +17,19 @@ from htpy import (
     small,
     span,
     summary,
-    table,
-    td,
-    th,
-    tr,
 )
 
 from backend.driver import Compilation
 from kc.analysis.advice import Advice
 from kc.analysis.call import Call
-from kc.analysis.profile import LoopProfile, Part, name_loops, total_cycles
-from kc.views.call import PART_NAMES, render_call, render_explanation
+from kc.analysis.profile import total_cycles
+from kc.views.call import render_call, render_explanation
 from kc.views.html.bars import render_bar
+from kc.views.html.layers import render_layer_entries, render_layer_table
 from kc.views.html.links import WHOLE_CALL, Links, PageLoop
+from kc.views.html.profile import render_loop_table
 from kc.views.html.prose import render_prose
-from kc.views.layers import render_layers
 from kc.views.placement import render_placement
-from kc.views.profile import format_cycles
 from kc.views.summary import render_advice, render_totals, render_unscheduled
 from kc.views.text import count, percent, printable
 from kc.views.verdict import loop_header
@@ -47,36 +43,17 @@ def render_overview(compilation: Compilation, call: Call, advice: Sequence[Advic
     return section(data_view=WHOLE_CALL)[
         div(class_="scroll text")[
             h2["The whole call"],
-            render_prose([*facts, *render_unscheduled(compilation), *render_layers(call)]),
-            _render_profile(call, links) if len(call.profile.loops) > 1 else None,
+            render_prose([*facts, *render_unscheduled(compilation)]),
+            render_layer_table(call),
+            render_loop_table(call.profile.loops, call, links) if len(call.profile.loops) > 1 else None,
             h3["Whole kernel"],
             render_prose([*render_totals(compilation, call), *render_placement(compilation.generated)]),
         ]
     ]
 
 
-def _render_profile(call: Call, links: Links) -> list[Element]:
-    parts = [th(class_=f"figure {part.value}")[PART_NAMES[part]] for part in Part]
-    rows = [tr[th["loop"], th, th(class_="figure")["share"], th(class_="figure")["cycles"], parts]]
-    for row, name in name_loops(call.profile).items():
-        if row.cycles.total():
-            figures = [td(class_="figure")[figure] for figure in format_cycles(row.cycles, call.cycles)]
-            rows.append(tr[td[_link(row, name, links)], td[render_bar(row.cycles, call.cycles)], figures])
-    return [
-        h3["Cycles by loop ", small["an outer loop's row leaves out the loops inside it"]],
-        div(class_="wide")[table(class_="plain profile")[rows]],
-    ]
-
-
-def _link(row: LoopProfile, name: str, links: Links) -> Element:
-    """Return a button that leads to a row's schedule or, if it has none, to its line."""
-    if row.report:
-        return button(class_="link", data_show=links.loop_of[row.report.loop.info].number)[name]
-    return button(class_="link", data_pin=links.line_key(row.span))[name]
-
-
 def render_loop_list(call: Call, links: Links) -> Element:
-    """Return the list that is always in sight: the whole call, and then its loops by their share."""
+    """Return the list that is always in sight: the whole call, any layers, and the loops by their share."""
     major = [loop for loop in links.loops if loop.cycles >= MINOR_SHARE * call.cycles] or links.loops[:1]
     minor = links.loops[len(major) :]
     why = f"under {MINOR_SHARE:.0%}" if any(loop.cycles for loop in minor) else "not run"
@@ -87,7 +64,13 @@ def render_loop_list(call: Call, links: Links) -> Element:
         summary[f"{count(len(minor), 'loop')} {why}"],
         [_entry(loop, call) for loop in minor],
     ]
-    return nav(aria_label="loops")[whole, [_entry(loop, call) for loop in major], folded if minor else None]
+    layers = render_layer_entries(call)
+    return nav(aria_label="parts of the call")[
+        whole,
+        [h3["Layers"], layers, h3["Loops"]] if layers else None,
+        [_entry(loop, call) for loop in major],
+        folded if minor else None,
+    ]
 
 
 def _entry(loop: PageLoop, call: Call) -> Element:

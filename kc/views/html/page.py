@@ -14,6 +14,7 @@ from kc.analysis.advice import Advice
 from kc.analysis.call import Call
 from kc.flags import format_flags
 from kc.views.html.assembly import render_assembly
+from kc.views.html.layers import render_layer_views
 from kc.views.html.links import Links
 from kc.views.html.loop import render_loop
 from kc.views.html.overview import render_loop_list, render_overview
@@ -37,6 +38,7 @@ def render_page(compilation: Compilation, call: Call, advice: Sequence[Advice] =
     ]
     main = h.main[
         render_overview(compilation, call, advice, links),
+        render_layer_views(call, links),
         [render_loop(loop, machine, call.cycles) for loop in links.loops],
     ]
     loops = h.script(type="application/json", id="loops")[_as_script_data(links.describe_loops())]
@@ -64,8 +66,8 @@ def _render_header(title: str, compilation: Compilation, call: Call) -> h.Elemen
 def _render_code(compilation: Compilation, call: Call, links: Links) -> h.Element:
     """Return the two panes that stay in reach. On a narrow screen, their titles choose between them."""
     assembly = list(render_assembly(compilation.generated.program, links))
-    source = list(render_sources(call.profile, links))
-    margin = f"--figures:{len(f'{call.cycles:,}')}ch"
+    source = list(render_sources(call, links))
+    margin = f"--figures:{len(f'{call.cycles:,}') + (1 if call.network else 0)}ch"
     return h.aside(data_open="source")[
         h.button(data_pane="source")["Source ", h.small["with each line's cycles"]],
         h.div(class_="scroll", id="source", data_group="source", style=margin)[source],

@@ -11,9 +11,11 @@ from pygments.lexer import Lexer
 from pygments.lexers.c_cpp import CLexer
 from pygments.token import STANDARD_TYPES
 
-from kc.analysis.profile import LineProfile, Profile
+from kc.analysis.call import Call
+from kc.analysis.profile import LineProfile
 from kc.lexer import KernelLexer
 from kc.views.html.bars import describe_parts, render_bar
+from kc.views.html.layers import cycles_by_call
 from kc.views.html.links import Links
 from kc.views.text import clip, count
 from lang.diagnostics import Source
@@ -21,12 +23,14 @@ from lang.diagnostics import Source
 _LONGEST_WHOLE_FILE = 300  # lines. Of a longer one, only the lines near those that have code are shown.
 _CONTEXT = 12  # lines
 _LONGEST_LINE = 400  # characters
+_TAB, _DEEPEST_INDENT = 4, 12  # characters
 _HIGHLIGHTED = "kcms"  # the first letters of Pygments' classes for keywords, comments, numbers and strings
 
 
-def render_sources(profile: Profile, links: Links) -> Iterator[Element]:
+def render_sources(call: Call, links: Links) -> Iterator[Element]:
     """Yield the kernel's own file, and any others that have code. Call it after all that links to them."""
-    rows = {links.line_key(row.span): row for row in profile.lines}
+    rows = {links.line_key(row.span): row for row in call.profile.lines}
+    called = cycles_by_call(call, links)
     hottest = max(rows.values(), key=lambda row: row.cycles.total(), default=None)
     for source, linked in links.lines.items():
         if len(links.lines) > 1:
@@ -40,8 +44,9 @@ def render_sources(profile: Profile, links: Links) -> Iterator[Element]:
             for number, words in zip(stretch, highlighted, strict=False):
                 key = links.key_of(source, number)
                 row = rows.get(key)
-                classes = {"hottest": row is not None and row is hottest}
-                yield div(data_line=key, class_=classes)[_margin(row, hottest), i[number], code[words]]
+                classes = {"hottest": row is not None and row is hottest and not called}
+                margin = _call_margin(called[key]) if called[key] else _margin(row, hottest)
+                yield div(data_line=key, class_=classes)[margin, i[number], _code(lines[number - 1], words)]
 
 
 def _stretches(length: int, linked: Set[int]) -> Iterator[tuple[bool, list[int]]]:
@@ -55,7 +60,7 @@ def _stretches(length: int, linked: Set[int]) -> Iterator[tuple[bool, list[int]]
 def _highlight(source: Source, lines: list[str]) -> list[list[Node]]:
     """Return each line's tokens. They are read together, since a comment of C may run over several."""
     lexer: type[Lexer] = CLexer if PurePath(source.name).suffix.lower() in (".c", ".h") else KernelLexer
-    text = "".join(clip(line.expandtabs(4), _LONGEST_LINE) + "\n" for line in lines)
+    text = "".join(clip(line.expandtabs(_TAB), _LONGEST_LINE) + "\n" for line in lines)
     highlighted: list[list[Node]] = [[]]
     for kind, run in groupby(lexer(stripnl=False).get_tokens(text), lambda token: _class_of(token[0])):
         for number, words in enumerate("".join(words for _, words in run).split("\n")):
@@ -69,6 +74,18 @@ def _highlight(source: Source, lines: list[str]) -> list[list[Node]]:
 def _class_of(token: tuple[str, ...]) -> str:
     letter = STANDARD_TYPES.get(token, "")[:1]  # type: ignore[call-overload]
     return letter if letter in _HIGHLIGHTED else ""
+
+
+def _code(line: str, words: list[Node]) -> Element:
+    """Return a line's tokens, set so that it keeps its indentation if it wraps."""
+    spaced = line.expandtabs(_TAB)
+    indent = min(len(spaced) - len(spaced.lstrip()), _DEEPEST_INDENT)
+    return code(style=f"--indent:{indent}ch" if indent else None)[words]
+
+
+def _call_margin(cycles: int) -> Element:
+    """Return the cycles of the layers that a line runs, in brackets since other lines count them too."""
+    return span(class_="cycles called", title="those of the layers that it runs")[f"({cycles:,})"]
 
 
 def _margin(row: LineProfile | None, hottest: LineProfile | None) -> Element:

@@ -60,5 +60,5 @@ document.addEventListener("keydown", (event) => {
 });
 
 showView(chosenView);
-scrollToCode("0");
+scrollToCode("0", one(".called")?.parentElement.dataset.line);
 if (one(".hottest")) reveal(one(".hottest"));
