@@ -90,7 +90,7 @@ def _changes(built: Build, call: Call) -> Iterator[_Change]:
     if hottest is None:
         return
     kernel, options = built.kernel, built.compilation.options
-    if array := assumed_dependence(hottest):
+    if (array := assumed_dependence(hottest)) and not kernel.c_function:  # C has no `assume`
         yield from _changes_to_distances(built, call, hottest, array)
     if options.effort == "high" or (_suspects_sizes(call) and _may_retry_sizes(built, call)):
         yield from _changes_to_sizes(built, call, hottest)
@@ -153,7 +153,8 @@ def _changes_to_sizes(built: Build, call: Call, hottest: LoopReport) -> Iterator
         words = " ".join(f"--typical {name}={value}" for name, value in given.items())
         yield _Change(words, built.kernel, evolve(options, typical=tuple((typical | given).items())))
     assumptions = assume_sizes(built.compilation.optimised, hottest, call.scalars)
-    if assumptions and not built.kernel.signature.promises:  # the author has said what can be promised
+    is_settled = built.kernel.signature.promises or built.kernel.c_function  # by the author, or by C
+    if assumptions and not is_settled:
         yield _promise(built, assumptions)
 
 

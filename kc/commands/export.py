@@ -27,13 +27,24 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     is_linked = is_c(args.file) and load_machine(args.target).export is ExportFormat.GNU
-    if is_linked and args.align is None:
-        args.align = 1  # C promises no more than each element's own
+    if is_linked:
+        _adapt_flags_to_c(args)
     kernel = check_unit(sources.unit_from(args, args.file, is_linked=is_linked))
     built = compiling.build_from(args, kernel, sys.stderr)
     inputs = [args.file, *built.kernel.files, args.target, args.input]
     write_folder(args.output, _files(built, args), inputs)
     return 0
+
+
+def _adapt_flags_to_c(args: Namespace) -> None:
+    args.align = args.align or 1  # C promises no more than each element's own
+    members = [name for name, _ in args.typical if "." in name]
+    for name in members:
+        print(
+            f"note: --typical {name} has no effect, since a linked function loads its members",
+            file=sys.stderr,
+        )
+    args.typical = tuple(pair for pair in args.typical if pair[0] not in members)
 
 
 def _files(built: Build, args: Namespace) -> dict[str, str]:

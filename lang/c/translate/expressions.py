@@ -16,7 +16,7 @@ from lang.c.folding import MIRRORED
 from lang.c.polynomial import Polynomial
 from lang.c.translate import arithmetic
 from lang.c.translate.objects import Objects, Value
-from lang.c.translate.regions import NULL, Pointer
+from lang.c.translate.regions import NULL, Home, Pointer
 from lang.c.tree import ONE, ZERO, Const, Expr, If
 from lang.diagnostics import Span
 
@@ -264,6 +264,9 @@ class ExpressionTranslator(Objects):
             same = self._are_at_same_place(left, right)
         elif (first := memory.address(left)) and (second := memory.address(right)):
             same = build.op("==", first, second)
+        elif self._may_be_a_copy(left, right) or self._may_be_a_copy(right, left):
+            construct = "exporting a comparison of the caller's pointer with a constant table"
+            raise refusal(construct, build.span, "the function has its own copy of the table, so pass a flag")
         elif any(a is not b and a.root is b.root for a in left.regions for b in right.regions):
             raise refusal(
                 "comparing pointers to different members of a struct", build.span, "compare indices"
@@ -273,6 +276,11 @@ class ExpressionTranslator(Objects):
         else:
             same = self._are_at_same_place(left, right)
         return same if operator == "==" else build.op("!", same)
+
+    def _may_be_a_copy(self, ours: Pointer, theirs: Pointer) -> bool:
+        """Return whether a linked function's table may be one that its caller points to the original of."""
+        is_table = any(each.home is Home.CONSTANT and each.root.variable for each in ours.regions)
+        return is_table and any(map(self.memory.storage.has_addresses, theirs.regions))
 
     def _are_at_same_place(self, left: Pointer, right: Pointer) -> Expr:
         same_region = self.build.op("==", left.selector, right.selector)

@@ -88,6 +88,7 @@ def test_an_error_that_the_kernel_depends_on_is_never_passed_over(c, text, words
         ("static int gain; void set(int g) { gain = g; } int f(int x) { return x * gain; }", "cannot share"),
         ("static int sum; int get(void) { return sum; } void f(int x) { sum += x; }", "cannot share"),
         ("static int t[2]; int *at(void) { return t; } int f(int i) { return t[i]; }", "cannot share"),
+        ("const int t[2] = {1}; int f(const int *p) { return p == t; }", "constant table"),
         ("int f(volatile int *port) { return *port + *port; }", "`volatile`"),
         ("struct s { int a; }; int f(struct s s) { return s.a; }", "by value"),
         (
