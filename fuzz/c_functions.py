@@ -242,7 +242,7 @@ class _Writer(Expressions):
 
     def _copy(self, depth: int) -> str:
         target, at = self.pick("y", "z", "s->data"), self.random.randrange(4)
-        size = self.pick(f"{self._count()} * sizeof *{target}", self._count(), "sizeof(int16_t)", "6")
+        size = self.pick(f"({self._count()} & 7) * sizeof *{target}", self._count(), "sizeof(int16_t)", "6")
         own, other = self.type(), self.pick("a", "b", "table", target)
         return self.pick(
             f"memmove({target} + {at}, {other} + 2, {size});",

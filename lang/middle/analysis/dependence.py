@@ -1,6 +1,6 @@
 """Finds which loads and stores may touch the same element, and how many iterations apart.
 
-Subscripts are tested one dimension at a time, with the ZIV, strong SIV and GCD tests of Goff, Kennedy and
+Subscripts are tested one dimension at a time, with the ZIV, SIV and GCD tests of Goff, Kennedy and
 Tseng (1991). A symbolic distance is bounded by what is known of its terms. Whatever these cannot decide is a
 dependence, marked as assumed. A dependence that follows from others is left out, so that a body with many
 accesses to one array still has few edges.
@@ -208,10 +208,29 @@ def _test_dimension(
         return None if gap % first else Overlap(gap // first)  # the strong SIV test
     if loop and first == second != 0 and _out_of_reach(difference, abs(first), affine, loop):
         return None
+    if (
+        loop
+        and {abs(first), abs(second)} == {0, 1}
+        and _never_meets(difference, first - second, affine, loop)
+    ):
+        return None
     # The GCD test. Of the common divisor only its power of two survives wrapping.
     divisor = reduce(math.gcd, (c for _, c in difference.symbolic.terms), math.gcd(first, second))
     power_of_two = divisor & -divisor
     return None if difference.offset % power_of_two else undecided
+
+
+def _never_meets(difference: Polynomial, stride: int, affine: AffineAnalysis, loop: Loop) -> bool:
+    """Return whether a subscript that steps by one misses a fixed one, as `k` misses `j` for `k < j`.
+
+    This is the weak-zero SIV test: the walk starts beyond the fixed subscript, or ends short of it.
+    """
+    if loop.count is None:
+        return False
+    ahead = difference.split(loop.index)[0] * stride
+    short_by = (ahead + affine.count_if_any(loop)) * -1
+    margins = ((ahead - 1).constant, short_by.constant)
+    return any(margin is not None and 0 <= margin < _MAX_OFFSET for margin in margins)
 
 
 def _bound_distance(

@@ -8,7 +8,7 @@ from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.dependence import carried_by, dependences
 from lang.middle.analysis.jamming import can_jam
 from lang.middle.analysis.reductions import reductions
-from lang.middle.ir import Op, loops
+from lang.middle.ir import Op, Store, loops
 from lang.middle.optimise import optimise
 from lang.middle.printer import format_kernel
 from lang.middle.transforms.cleanup import cleanup
@@ -95,6 +95,23 @@ def test_dependences(statement, expected):
     kernel = kernel_of(f"for i in 0..n {{ {statement} }}")
     found = dependences(hot(kernel).body, AffineAnalysis(kernel), hot(kernel))
     assert [(each.kind.value, each.distance, each.proven) for each in found] == expected
+
+
+@pytest.mark.parametrize(
+    ("statement", "stores"),
+    [
+        ("a[n] += a[i]", 0),
+        ("a[0] += a[i + 1]", 0),
+        ("a[0] += a[n - i]", 0),
+        ("a[n + 1] += a[n - i]", 0),
+        ("a[n] += a[i + 1]", 1),
+        ("a[1] += a[n - i]", 1),
+        ("a[n] += a[n - i]", 1),
+    ],
+)
+def test_an_element_that_a_walk_never_reaches_is_promoted(statement, stores):
+    kernel = kernel_of(f"for i in 0..n {{ {statement} }}")
+    assert sum(isinstance(node, Store) for node in hot(kernel).body) == stores
 
 
 def test_many_unknown_accesses_make_few_edges():
