@@ -5,6 +5,7 @@ python -m fuzz exports --cases 1000      random kernels as C: a sanitised build 
 python -m fuzz loops --cases 1000        random assembly: `kc pipeline` against the original
 python -m fuzz c --cases 1000            random C functions: the interpreter against gcc
 python -m fuzz linked-c --cases 100      the same, exported and called with overlapping pointers under qemu
+python -m fuzz models --cases 1000       random networks: against TensorFlow Lite Micro; --only compiles them
 python -m fuzz readers --cases 1000      damaged files: a diagnostic, never a traceback
 """
 
@@ -41,7 +42,7 @@ def main() -> int:
     parser = ArgumentParser(
         "python -m fuzz", description=__doc__, formatter_class=RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=[*_GENERATORS, "c", "linked-c", "readers"])
+    parser.add_argument("what", choices=[*_GENERATORS, "c", "linked-c", "models", "readers"])
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cases", type=int, default=100)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these targets, or these readers")
@@ -52,7 +53,7 @@ def main() -> int:
     verdicts: list[Verdict] = []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):  # a run that is stopped still says how far it got
-        others = {"c": _fuzz_c, "linked-c": _fuzz_c, "readers": _fuzz_readers}
+        others = {"c": _fuzz_c, "linked-c": _fuzz_c, "models": _fuzz_models, "readers": _fuzz_readers}
         verdicts += others.get(args.what, _fuzz_generated)(args)
     for cause, times in Counter(v.cause for v in verdicts if v.kind is Kind.REFUSED).most_common():
         print(f"refused {times} times: {cause}")
@@ -132,6 +133,23 @@ def _fuzz_c(args: Namespace) -> Iterator[Verdict]:
             path = args.save / f"{args.what}-{seed}.c"
             path.write_text(case.function.text)
             print(f"{path}: {verdict.kind.value}: {verdict.detail}", flush=True)
+
+
+def _fuzz_models(args: Namespace) -> Iterator[Verdict]:
+    """Judge each seed's network, and save those that fail."""
+    from fuzz import models  # here, because it needs an extra
+
+    for seed in range(args.first, args.first + args.cases):
+        model, target = models.random_model(seed), args.only[seed % len(args.only)] if args.only else None
+        verdict = models.judge(model, target)
+        yield verdict
+        if verdict.failed:
+            args.save.mkdir(parents=True, exist_ok=True)
+            path = args.save / f"models-{seed}.tflite"
+            path.write_bytes(model)
+            print(
+                f"{path}, {target or 'interpreted'}: {verdict.kind.value}: {verdict.detail:.300}", flush=True
+            )
 
 
 def _fuzz_readers(args: Namespace) -> Iterator[Verdict]:

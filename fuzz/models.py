@@ -1,16 +1,9 @@
-"""Compares kc with TensorFlow Lite Micro on random networks.
-
-    python -m fuzz.models [--seed N] [--count N] [--target T] [--cores N]
-
-Without a target only the importer is tried, through the interpreter. A seed gives the same network anywhere.
-"""
+"""Compares kc with TensorFlow Lite Micro on random networks, interpreted or compiled."""
 
 from __future__ import annotations
 
-import argparse
 import math
 import random
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,8 +12,10 @@ from numpy.typing import NDArray
 
 from backend.options import Options
 from fuzz.model_builder import ModelBuilder, Pair, Tensor
+from fuzz.verdicts import Kind, Verdict, run_guarded
 from isa.load import load_machine
 from kc.build import build
+from lang.diagnostics import Diagnostic
 from lang.front_ends import check_unit
 from lang.inputs import checked_inputs
 from lang.interpreter import interpret
@@ -66,6 +61,21 @@ def disagreement(model: bytes, target: str | None = None, options: Options | Non
             if outputs[name] != wanted.ravel().tolist():
                 return f"`{name}` is {outputs[name]}, and should be {wanted.ravel().tolist()}"
     return None
+
+
+def judge(model: bytes, target: str | None) -> Verdict:
+    """Return how a model fares in the interpreter, or on all the cores of a target."""
+
+    def attempt() -> Verdict:
+        options = Options(cores=load_machine(target).cores, effort="low") if target else None
+        try:
+            wrong = disagreement(model, target, options)
+        except Diagnostic as problem:
+            is_too_large = "too large" in problem.message or "at the least" in problem.message
+            return Verdict.of(Kind.REFUSED if is_too_large else Kind.STOPPED, problem)
+        return Verdict(Kind.WRONG, wrong) if wrong else Verdict(Kind.PASSED)
+
+    return run_guarded(attempt)
 
 
 def random_model(seed: int) -> bytes:
@@ -170,29 +180,3 @@ class _Generator:
                 x, pick.randint(1, 9), pick.choice(_ACTIVATIONS), pick.random() < 0.5, pick.random() < 0.8
             )
         return y if len(y.shape) == 4 else self.net.reshape(y, *(1,) * (4 - len(y.shape)), *y.shape)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--target")
-    parser.add_argument("--cores", type=int, default=1)
-    args = parser.parse_args()
-    failures = 0
-    for seed in range(args.seed, args.seed + args.count):
-        try:
-            wrong = disagreement(random_model(seed), args.target, Options(cores=args.cores))
-        except Exception as problem:  # one network's fault must not end the run
-            wrong = f"{type(problem).__name__}: {problem}"
-        if wrong:
-            failures += 1
-            print(f"seed {seed}: {wrong[:500]}", flush=True)
-    print(f"{args.count - failures} of {args.count} networks agree")
-    return int(failures > 0)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -8,8 +8,11 @@ import pytest
 
 import kc
 from backend.options import Options
+from bench import qemu
 from fuzz.model_builder import ModelBuilder
 from fuzz.models import disagreement, random_model
+from lang.front_ends import load_kernel
+from lang.inputs import read_cases
 
 STRIPES = Path(__file__).parents[2] / "samples/models/stripes.tflite"
 CASES = STRIPES.with_suffix(".jsonl")
@@ -43,6 +46,19 @@ def test_the_sample_on_a_target(cli, target):
 def test_a_random_network_on_a_target(seed, target):
     pytest.importorskip("tflite_micro")
     assert disagreement(random_model(seed), target, Options(effort="low")) is None
+
+
+@pytest.mark.skipif(bool(qemu.missing_tools()), reason="Hexagon's tools are missing")
+@pytest.mark.parametrize("target", ["hexagon"])
+def test_the_exported_sample_runs_under_qemu(cli, target, tmp_path):
+    assert cli("export", STRIPES, "--target", target, "--effort", "low", "-o", tmp_path).status == 0
+    signature = load_kernel(str(STRIPES)).signature
+    cases = read_cases(CASES, signature)
+    inputs = [case.inputs for case in cases]
+    caller = qemu.caller(tmp_path, signature, inputs)
+    for code in ("stripes.s", "stripes.c"):
+        program = qemu.link(qemu.object_file(tmp_path / code), caller)
+        assert list(qemu.outputs(program, signature, inputs)) == [case.expected for case in cases]
 
 
 def test_imported_source_gives_the_same_program(cli, tmp_path):
