@@ -52,7 +52,7 @@ def _example(machine: Machine, instruction: Instruction) -> Operation:
 
 def _example_value(kind: OperandKind) -> Value:
     if isinstance(kind, RegisterKind):
-        return Register(kind.file, 0)
+        return Register(kind.file, kind.subset.start if kind.subset else 0)
     if isinstance(kind, ImmediateKind):
         return kind.high
     return Label("somewhere") if isinstance(kind, LabelKind) else OWN

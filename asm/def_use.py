@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from asm.program import Operation
+from asm.program import Bundle, Operation
 from isa.model import OWN, PE, Machine, Operand, Output, Register, ResultKind, Value
 
 
@@ -44,6 +44,12 @@ def writes(machine: Machine, operation: Operation) -> Iterator[tuple[Operand, Ce
     for operand, value in zip(operation.instruction.operands, operation.values, strict=True):
         if operand.written:
             yield from ((operand, cell) for cell in cells_of(machine, operation.pe, operand, value))
+
+
+def early_cells(machine: Machine, bundle: Bundle) -> set[Cell]:
+    """Return the cells whose readers in this bundle all take the value that the bundle writes."""
+    early = (op for op in bundle.operations if any(operand.early for operand in op.instruction.operands))
+    return {cell for operation in early for operand, cell in writes(machine, operation) if operand.early}
 
 
 def is_shared(machine: Machine, cell: Cell) -> bool:

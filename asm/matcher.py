@@ -74,12 +74,15 @@ def _build_tries(machine: Machine) -> dict[str, _TrieNode]:
 def describe(machine: Machine, kind: OperandKind) -> str:
     """Return what an operand of this kind may be, in words."""
     match kind:
-        case RegisterKind(file, 1):
+        case RegisterKind(file, 1, subset):
             names = machine.registers[file].names
+            names = names[subset.start : subset.stop] if subset else names
             return f"{names[0]}-{names[-1]}" if len(names) > 1 else names[0]
         case RegisterKind(file, lanes):
             example = format_value(machine, kind, Register(file, 0))
             return f"an aligned {'pair' if lanes == 2 else 'quad'} such as {example}"
+        case ImmediateKind(low, high, scale, is_scaled=True):
+            return f"a number from {low // scale} to {high // scale}"
         case ImmediateKind(low, high, scale):
             noun = f"a multiple of {scale}" if scale > 1 else "a number"
             return f"{noun} from {low} to {high}"
@@ -161,6 +164,8 @@ class SyntaxMatcher:
         if not isinstance(limits, ImmediateKind):
             return None
         number = line.expression(self.symbols)
+        if number is not None and limits.is_scaled:
+            return number * limits.scale
         if number is not None and number > limits.high and fits_word(number) and limits.low == _MIN_SIGNED:
             return wrap(number)  # a whole signed word may be written as unsigned
         return number
@@ -217,5 +222,7 @@ def _fits_ranges_and_pe(operation: Operation) -> bool:
     for operand, value in zip(instruction.operands, operation.values, strict=True):
         kind = operand.kind
         if isinstance(kind, ImmediateKind) and isinstance(value, int) and not kind.holds(value):
+            return False
+        if operand.subset and isinstance(value, Register) and value.index not in operand.subset:
             return False
     return instruction.pes is None or operation.pe in instruction.pes

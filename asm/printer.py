@@ -20,7 +20,18 @@ from asm.program import (
     Word,
 )
 from isa.load import builtin_names
-from isa.model import SLOT, Label, Machine, OperandKind, Output, Register, RegisterKind, SourceKind, Value
+from isa.model import (
+    SLOT,
+    ImmediateKind,
+    Label,
+    Machine,
+    OperandKind,
+    Output,
+    Register,
+    RegisterKind,
+    SourceKind,
+    Value,
+)
 from lang.files import output_folder
 from lang.signature import Parameter, Role, Signature
 
@@ -65,6 +76,8 @@ def format_value(machine: Machine, kind: OperandKind, value: Value) -> str:
             return value.link or (kind.own if isinstance(kind, SourceKind) else "") or machine.grid.own
         case Label():
             return value.name
+    if isinstance(kind, ImmediateKind) and kind.is_scaled:
+        return str(value // kind.scale)
     return machine.grid.zero if machine.grid and is_free_zero(kind, value) else str(value)
 
 

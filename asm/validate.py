@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import Counter
 
 from asm import unit_automaton
-from asm.def_use import Cell, cell_name, is_shared, reads, writes
+from asm.def_use import Cell, cell_name, early_cells, is_shared, reads, writes
 from asm.flow import ControlFlow, control_flow
 from asm.host import check_interface
 from asm.matcher import describe
-from asm.printer import is_free_zero
+from asm.printer import format_value, is_free_zero
 from asm.program import Bundle, Operation, Program
 from isa.meaning import Branch, Halt, SetCount
 from isa.model import (
@@ -80,7 +80,7 @@ def _check_operation(program: Program, operation: Operation) -> None:
     for operand, given in zip(instruction.operands, operation.values, strict=True):
         kind, value = operand.kind, program.resolved(operand, given)
         if not _holds(machine, kind, value):
-            shown = value if isinstance(value, int) else "this"
+            shown = format_value(machine, kind, value) if isinstance(value, int) else "this"
             raise _violation(operation, f"`{operand.name}` must be {describe(machine, kind)}, not {shown}")
         if isinstance(value, Output) and machine.grid and pe and value not in machine.grid.visible(pe):
             message = f"PE ({pe[0]},{pe[1]}) has no `{value.link}` link"
@@ -116,6 +116,8 @@ def _holds(machine: Machine, kind: OperandKind, value: Value) -> bool:
     if isinstance(value, Register) and isinstance(kind, RegisterKind | SourceKind | ResultKind):
         lanes = kind.lanes if isinstance(kind, RegisterKind) else 1
         if value.file != kind.file or value.index % lanes:
+            return False
+        if isinstance(kind, RegisterKind) and kind.subset and value.index not in kind.subset:
             return False
         return 0 <= value.index <= machine.registers[value.file].count - lanes
     if isinstance(value, int):
@@ -195,11 +197,12 @@ def _check_ready(
     machine: Machine, bundle: Bundle, now: int, latest: dict[Cell, tuple[int, Operand, Operation]]
 ) -> None:
     """Check a bundle's reads against the `latest` write to each cell, and then record its own writes."""
+    early = early_cells(machine, bundle)
     for operation in bundle.operations:
         guarded = any(effect.guard for effect in operation.instruction.effects)
         for operand, cell in reads(machine, operation):
             may_not_be_read = guarded and operand.lead <= 0
-            if cell not in latest or operand.forwarded or may_not_be_read:
+            if cell not in latest or operand.forwarded or cell in early or may_not_be_read:
                 continue
             then, written, writer = latest[cell]
             needed = delay(written, operand)

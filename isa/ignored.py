@@ -7,7 +7,16 @@ from collections.abc import Iterator, Sequence
 from isa.defaults import EXPORT_NEEDS
 from isa.document import TomlNode
 from isa.forms import BuiltForm, InstructionForm
-from isa.model import ExportFormat, HazardPolicy, Instruction, LabelKind, Machine, Operand, SourceKind
+from isa.model import (
+    ExportFormat,
+    HazardPolicy,
+    ImmediateKind,
+    Instruction,
+    LabelKind,
+    Machine,
+    Operand,
+    SourceKind,
+)
 from lang.diagnostics import Span
 
 # A table, a key that it may hold, whether that key has an effect there, and where it would have none.
@@ -80,7 +89,10 @@ def _latency_has_effect(form: InstructionForm, instruction: Instruction) -> tupl
 
 
 def _operand_rules(details: dict[str, TomlNode], operand: Operand, machine: Machine) -> Iterator[_Rule]:
-    yield details, "latency", operand.written, "on an operand that is not written"
+    for key in ("latency", "early", "transient"):
+        yield details, key, operand.written, "on an operand that is not written"
+    for key in ("address", "scaled"):
+        yield details, key, isinstance(operand.kind, ImmediateKind), "except on an immediate"
     for key in ("lead", "advance", "forwarded"):
         yield details, key, operand.read, "on an operand that is not read"
     is_mesh_label = isinstance(operand.kind, LabelKind) and machine.grid is not None

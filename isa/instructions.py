@@ -13,7 +13,23 @@ from attrs import evolve
 
 from isa.document import TomlNode
 from isa.forms import InstructionForm
-from isa.meaning import Assign, Branch, Effect, Load, Ref, SetCount, SkipLoop, Store, VectorOp, inputs, refs
+from isa.lane_parser import LANE_TYPES, parse_lane_meaning
+from isa.meaning import (
+    Assign,
+    Branch,
+    Effect,
+    LaneOperand,
+    Load,
+    Packed,
+    Ref,
+    SetCount,
+    SkipLoop,
+    Store,
+    VectorOp,
+    inputs,
+    is_bitwise,
+    refs,
+)
 from isa.meaning_parser import OperandTypes, parse_meaning
 from isa.model import (
     PE,
@@ -38,7 +54,7 @@ from isa.schema import MAX_LATENCY
 from lang.diagnostics import Diagnostic, Span, suggestion
 
 _USE = re.compile(r"([^@]+)(?:@([0-9]{1,4}|last)(?:-([0-9]{1,4}|last))?)?")
-_RANGE = re.compile(r"(?:([su])([0-9]{1,2})|(-?[0-9]{1,10})\.\.(-?[0-9]{1,10}))(?:\*([1-9][0-9]?))?")
+_RANGE = re.compile(r"(?:([su])([0-9]{1,2})|(-?[0-9]{1,10})\.\.(-?[0-9]{1,10}))(?:\*([1-9][0-9]{0,2}))?")
 _MESH_KINDS = ("source", "output", "result")
 
 
@@ -90,7 +106,7 @@ class InstructionBuilder:
         """Return a form's instruction, or None if this machine cannot have it."""
         syntax = " ".join(form.text("syntax").split())
         prefix = form.text("prefix")
-        effects = _parse_effects(form)
+        effects = _parse_effects(form, self._lane_operands(form))
         latency = form.integer("latency", 1)
         if not syntax:
             raise Diagnostic("`syntax` is empty", form.settings["syntax"].span)
@@ -110,9 +126,33 @@ class InstructionBuilder:
             spare=self._spare(form, latency),
             does=f"if {guard} {{ {does} }}" if guard else does,
         )
+        _check_vector_operands(instruction, self.machine, form.settings["does"])
         if "rate" in form.settings or any(isinstance(effect, VectorOp) for effect in effects):
             instruction = self._with_rate(form, instruction)
         return instruction if self._is_available(instruction) else None
+
+    def _lane_operands(self, form: InstructionForm) -> tuple[LaneOperand, ...]:
+        """Return the operands that `lanes` lists, and with them any pairs that `wide` does."""
+        if "lanes" not in form.settings:
+            return ()
+        declared = {name: (form.expand(node), node.span) for name, node in form.settings["lanes"].items()}
+        for node in form.settings["wide"].value if "wide" in form.settings else ():
+            declared[node.value] = "i64", node.span
+        operands = []
+        for name, (text, span) in declared.items():
+            if name not in form.operands and name not in self.machine.registers:
+                raise Diagnostic(f"there is no operand `{name}`", span, suggestion(name, form.operands))
+            if text not in LANE_TYPES:
+                raise Diagnostic(f"a lane cannot hold `{text}`", span, f"use one of {', '.join(LANE_TYPES)}")
+            kind = self._kind(form, name)
+            if not isinstance(kind, RegisterKind | SourceKind | ResultKind):
+                raise Diagnostic(f"`{name}` has lanes, so it must be a register", span)
+            registers = kind.lanes if isinstance(kind, RegisterKind) else 1
+            bits = self.machine.registers[kind.file].bits if kind.file else WORD_BITS
+            if registers * bits < LANE_TYPES[text].bits or bits == 1:
+                raise Diagnostic(f"`{name}` is too narrow for a lane of `{text}`", span)
+            operands.append(LaneOperand(name, LANE_TYPES[text], registers, bits))
+        return tuple(operands)
 
     def _with_rate(self, form: InstructionForm, instruction: Instruction) -> Instruction:
         """Check a vector instruction, and return it with its rate."""
@@ -235,6 +275,8 @@ class InstructionBuilder:
             forwarded=details.get("forwarded", False),
             bypass=details.get("bypass", False),
             advance=details.get("advance", advance),
+            early=details.get("early", False) or details.get("transient", False),
+            transient=details.get("transient", False),
         )
         if self.machine.pipeline is HazardPolicy.EXPOSED:
             if operand.advance:
@@ -271,6 +313,8 @@ class InstructionBuilder:
             return evolve(kind, own=node.get("own", ""))
         if isinstance(kind, LabelKind) and kind_node is not node:
             return LabelKind(node.get("immediate", False))
+        if isinstance(kind, ImmediateKind) and kind_node is not node:
+            return evolve(kind, is_address=node.get("address", False), is_scaled=node.get("scaled", False))
         return kind
 
     def _parse_kind(self, text: str, span: Span) -> OperandKind:
@@ -278,6 +322,10 @@ class InstructionBuilder:
         grid = self.machine.grid
         if file in self.machine.registers and lanes in ("", "2", "4"):
             return RegisterKind(file, int(lanes or 1))
+        first, _, last = text.partition("-")
+        for each in self.machine.registers.values():
+            if first in each.names and last in each.names[each.names.index(first) :]:
+                return RegisterKind(each.name, 1, range(each.names.index(first), each.names.index(last) + 1))
         if text == "label":
             return LabelKind()
         if text in _MESH_KINDS:
@@ -321,13 +369,46 @@ def _describe_misuse(operand: Operand, is_target: bool, lanes: set[int]) -> str 
     return None
 
 
-def _parse_effects(form: InstructionForm) -> tuple[Effect, ...]:
+def _check_vector_operands(instruction: Instruction, machine: Machine, does: TomlNode) -> None:
+    """Check that, apart from its lanes, a vector or a mask is only copied or combined bit by bit."""
+
+    def width(ref: Ref) -> int:
+        kind = instruction.operand(ref.name).kind
+        is_vector = isinstance(kind, RegisterKind) and machine.registers[kind.file].holds_lanes
+        return (
+            machine.registers[kind.file].bits if is_vector and isinstance(kind, RegisterKind) else WORD_BITS
+        )
+
+    for effect in instruction.effects:
+        words, widths = list(refs(effect.guard, *inputs(effect))), {WORD_BITS}
+        match effect:
+            case Assign(target, Packed(meaning)):
+                in_lanes = [operand.name for operand in meaning.operands]
+                words = [ref for ref in words if ref.name not in in_lanes]
+                words += [target] if meaning.result.bits == WORD_BITS else []
+            case Assign(target, value) if width(target) != WORD_BITS and is_bitwise(value):
+                words, widths = list(refs(value)), {width(target)}
+            case Load(count=1) | Assign():
+                words.append(effect.target)
+            case Store(count=count) if count > 1:
+                words = list(refs(effect.guard, effect.address))
+        if wrong := next((ref for ref in words if width(ref) not in widths), None):
+            hint = "list it under `lanes` to work on its elements"
+            raise Diagnostic(
+                f"`{wrong.name}` has another width than this needs", _span_of_word(does, wrong.name), hint
+            )
+
+
+def _parse_effects(form: InstructionForm, in_lanes: tuple[LaneOperand, ...]) -> tuple[Effect, ...]:
     """Parse a form's `does` and `guard`, and point any error at its place in the ISA file."""
     lists = (form.settings[key].plain() if key in form.settings else () for key in OperandTypes._fields)
     types = OperandTypes(*map(tuple, lists))
     texts = {key: form.text(key) for key in ("does", "guard")}
     try:
-        effects = parse_meaning(texts["does"], types, texts["guard"])
+        if in_lanes:
+            effects = parse_lane_meaning(texts["does"], in_lanes, texts["guard"])
+        else:
+            effects = parse_meaning(texts["does"], types, texts["guard"])
     except Diagnostic as problem:
         span = problem.span
         key = "guard" if span and texts["guard"] and span.source.text == texts["guard"] else "does"

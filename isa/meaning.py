@@ -4,6 +4,7 @@ Every expression sees the machine as it was before the bundle. Registers hold un
 travels through the same loads, stores, copies and selects as an `i32`, and a float immediate is its bits.
 
 A double word in a pair of registers is `pair(r[0], r[1])`, and is written by assigning its `low` and `high`.
+A packed instruction assigns each register of its result a part of one `LaneMeaning`.
 
 An effect happens when its `guard` is absent or non-zero. Guards of the opposite polarity are
 `Apply("eq", (Ref("g"), Literal(0)))`.
@@ -12,12 +13,13 @@ An effect happens when its `guard` is absent or non-zero. Guards of the opposite
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from attrs import frozen
 
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
-from lang.types import Number
+from lang.types import I64, Number, Type
 
 
 @frozen
@@ -48,7 +50,74 @@ class CoreIndex:
     """The number of the core that runs the instruction, from 0."""
 
 
-Expr = Ref | Literal | Apply | CoreIndex
+@frozen(cache_hash=True)
+class LaneOperand:
+    """An operand whose registers, taken together from the lowest, hold a row of elements."""
+
+    name: str
+    element: Type
+    registers: int
+    bits: int  # of each register
+
+    @property
+    def count(self) -> int:
+        return self.registers * self.bits // self.element.bits
+
+
+@frozen
+class Lane:
+    """One element of an operand, extended as a load would extend it. The index counts modulo the lanes."""
+
+    operand: LaneOperand
+    index: Expr
+
+
+@frozen
+class LaneIndex:
+    """The index of the `LaneRule` that holds this expression."""
+
+
+@frozen
+class LaneRule:
+    """For each of the indices, the result's lane at `position` gets the low bits of `value`."""
+
+    indices: range
+    position: Expr
+    value: Expr
+
+
+@frozen(cache_hash=True)
+class LaneMeaning:
+    """All the lanes of one result. Only inside its rules do a `Lane` and a `LaneIndex` stand."""
+
+    result: LaneOperand
+    rules: tuple[LaneRule, ...]
+    assumed: tuple[tuple[str, int], ...] = ()  # it holds only when these operands have these values
+
+    @cached_property
+    def operands(self) -> tuple[LaneOperand, ...]:
+        """Return the operands whose lanes it reads."""
+        parts = (part for rule in self.rules for part in subexpressions(rule.value))
+        return tuple(dict.fromkeys(part.operand for part in parts if isinstance(part, Lane)))
+
+    @cached_property
+    def reads(self) -> tuple[Ref, ...]:
+        """Return every register and immediate that it reads."""
+        found = [Ref(operand.name, n) for operand in self.operands for n in range(operand.registers)]
+        for rule in self.rules:
+            found += (part for part in subexpressions(rule.value) if isinstance(part, Ref))
+        return tuple(dict.fromkeys((*found, *(Ref(name) for name, _ in self.assumed))))
+
+
+@frozen
+class Packed:
+    """What a packed instruction leaves in one register of its result."""
+
+    meaning: LaneMeaning
+    register: int
+
+
+Expr = Ref | Literal | Apply | CoreIndex | Packed | Lane | LaneIndex
 
 
 @frozen
@@ -69,6 +138,11 @@ class Load:
     address: Expr  # in bytes
     guard: Expr | None = None
     zero_when_off: bool = False  # otherwise a load that is off leaves its target alone
+    count: int = 1  # a vector register is filled with this many bytes, side by side
+
+    @property
+    def size(self) -> int:
+        return self.element.size * self.count
 
 
 @frozen
@@ -79,6 +153,12 @@ class Store:
     element: Element
     address: Expr
     guard: Expr | None = None
+    count: int = 1  # a vector register is stored as this many bytes
+    mask: Ref | None = None  # a bit for each of those bytes, which is set if it is to be stored
+
+    @property
+    def size(self) -> int:
+        return self.element.size * self.count
 
 
 @frozen
@@ -179,7 +259,7 @@ def inputs(effect: Effect) -> tuple[Expr, ...]:
         case Load():
             return (effect.address,)
         case Store():
-            return (effect.value, effect.address)
+            return (effect.value, effect.address, *([effect.mask] if effect.mask else []))
         case SetCount():
             return (effect.count,)
         case VectorOp():
@@ -194,6 +274,8 @@ def inputs(effect: Effect) -> tuple[Expr, ...]:
 
 def is_wide(expr: Expr) -> bool:
     """Return whether an expression gives a double word."""
+    if isinstance(expr, Lane):
+        return expr.operand.element is I64
     if not isinstance(expr, Apply):
         return False
     gives = OPCODES[expr.opcode].gives
@@ -202,12 +284,21 @@ def is_wide(expr: Expr) -> bool:
     return gives == "d"
 
 
+def is_bitwise(expr: Expr) -> bool:
+    """Return whether each bit of an expression depends only on the same bit of its operands."""
+    if isinstance(expr, Apply):
+        return expr.opcode in ("and", "or", "xor", "not") and all(map(is_bitwise, expr.args))
+    return isinstance(expr, Ref)
+
+
 def subexpressions(expr: Expr) -> Iterator[Expr]:
     """Yield an expression and all its parts, in preorder."""
     yield expr
     if isinstance(expr, Apply):
         for arg in expr.args:
             yield from subexpressions(arg)
+    elif isinstance(expr, Lane):
+        yield from subexpressions(expr.index)
 
 
 def refs(*exprs: Expr | None) -> Iterator[Ref]:
@@ -217,3 +308,5 @@ def refs(*exprs: Expr | None) -> Iterator[Ref]:
             yield expr
         elif isinstance(expr, Apply):
             yield from refs(*expr.args)
+        elif isinstance(expr, Packed):
+            yield from expr.meaning.reads

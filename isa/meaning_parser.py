@@ -67,14 +67,24 @@ class OperandTypes(NamedTuple):
 def parse_meaning(text: str, types: OperandTypes, guard: str) -> tuple[Effect, ...]:
     """Return the effects of a meaning under a guard, which may be empty. Errors point into the text."""
     if guard:
-        condition = _parse_guard(guard, types)
-        return tuple(evolve(e, guard=_conjoin(condition, e.guard)) for e in parse_meaning(text, types, ""))
-    return tuple(_MeaningParser(types).block(parse_statements(text, _start_of(text)), None))
+        return under_guard(parse_meaning(text, types, ""), guard, types)
+    return tuple(MeaningParser(types).block(statements_of(text), None))
+
+
+def statements_of(text: str) -> syntax.Block:
+    """Return the syntax tree of a meaning."""
+    return parse_statements(text, _start_of(text))
+
+
+def under_guard(effects: tuple[Effect, ...], guard: str, types: OperandTypes) -> tuple[Effect, ...]:
+    """Return the effects as they are when all depend on a guard, which may be empty."""
+    condition = _parse_guard(guard, types) if guard else None
+    return tuple(evolve(effect, guard=_conjoin(condition, effect.guard)) for effect in effects)
 
 
 @lru_cache(maxsize=64)
 def _parse_guard(text: str, types: OperandTypes) -> Expr:
-    return _MeaningParser(types).integer(parse_expression(text, _start_of(text)))
+    return MeaningParser(types).integer(parse_expression(text, _start_of(text)))
 
 
 def _start_of(text: str) -> Span:
@@ -89,7 +99,7 @@ def _conjoin(outer: Expr | None, inner: Expr | None) -> Expr | None:
     return Apply("and", (Apply("ne", (outer, Literal(0))), Apply("ne", (inner, Literal(0)))))
 
 
-class _MeaningParser:
+class MeaningParser:
     """Translates the kernel language's syntax tree. Each method is named for the construct that it takes."""
 
     def __init__(self, types: OperandTypes) -> None:

@@ -27,6 +27,7 @@ ARRAY_ALIGNMENT = 8  # in bytes, on a machine with no longer register
 
 PE = tuple[int, int]  # row, column
 SLOT = re.compile(r"\{(\w+)\}")  # an operand in a syntax template
+_SUFFIXED_SLOT = re.compile(r"\{\w+\}(?:\.\w+)?")  # as in `{d}.w`
 _MNEMONIC = re.compile(r"[^\W\d][\w.]*")
 
 
@@ -73,12 +74,18 @@ class RegisterClass:
     name: str
     names: tuple[str, ...]  # each register's spelling
     bits: int = WORD_BITS  # a one-bit class holds 1 for any non-zero value written to it
+    # Any other width than these two is that of a vector or a mask, which only packed instructions work on.
     reserved: frozenset[int] = frozenset()  # indices that the compiler leaves alone
     per_column: bool = False  # shared by a column's PEs, which use it in turn from the top
 
     @property
     def count(self) -> int:
         return len(self.names)
+
+    @property
+    def holds_lanes(self) -> bool:
+        """Return whether it holds vectors or masks, rather than words or flags."""
+        return self.bits not in (1, WORD_BITS)
 
 
 # What operands may hold
@@ -90,6 +97,7 @@ class RegisterKind:
 
     file: str
     lanes: int = 1
+    subset: range | None = None  # the indices that it may have, unless it may have any
 
 
 @frozen
@@ -99,6 +107,8 @@ class ImmediateKind:
     low: int
     high: int
     scale: int = 1
+    is_address: bool = False  # only an array's label may stand here, as it does relative to the code
+    is_scaled: bool = False  # assembly gives it in units of `scale`
 
     def holds(self, value: int) -> bool:
         return self.low <= value <= self.high and value % self.scale == 0
@@ -152,11 +162,18 @@ class Operand:
     forwarded: bool = False  # if read: takes the value written in this very bundle, which must write it
     bypass: bool = False  # a value takes one cycle from a writer to a reader when both have this
     advance: int = 0  # if read: cycles of the writer's latency that it need not wait (LLVM's ReadAdvance)
+    early: bool = False  # if written: every reader in this very bundle takes the new value
+    transient: bool = False  # if written early: only those readers do, and the register keeps its old value
 
     @property
     def lanes(self) -> int:
         """Return how many values it holds, which is one unless it is a pair or a quad."""
         return self.kind.lanes if isinstance(self.kind, RegisterKind) else 1
+
+    @property
+    def subset(self) -> range | None:
+        """Return the registers that it is limited to, if it may not have any of its class."""
+        return self.kind.subset if isinstance(self.kind, RegisterKind) else None
 
 
 def delay(written: Operand, read: Operand) -> int:
@@ -219,7 +236,7 @@ class Instruction:
     @cached_property
     def mnemonic(self) -> str:
         """Return the first word, such as `add` in `{d} = add({a},{b})`. A bare `{d} = {a}` is a `move`."""
-        word = _MNEMONIC.search(SLOT.sub(" ", self.syntax))
+        word = _MNEMONIC.search(_SUFFIXED_SLOT.sub(" ", self.syntax))
         return word[0] if word else "move"
 
     @cached_property

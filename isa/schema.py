@@ -74,7 +74,8 @@ _OPERANDS = _mapping(
     "Each operand's kind, by its name.",
     _either(
         _text(
-            "A class (`d`, `d*2`), a range (`s16`, `u4*2`, `1..8`), `label`, `source`, `output`, `result`."
+            "A class (`d`, `d*2`, `d0-d7`), a range (`s16`, `u4*2`, `1..8`), `label`, `source`, `output` "
+            "or `result`."
         ),
         _table(
             "",
@@ -84,6 +85,12 @@ _OPERANDS = _mapping(
             advance=_integer("If read: cycles of a writer's latency that it need not wait.", 0, MAX_LATENCY),
             bypass=_flag("A value takes one cycle from a writer to a reader when both have this."),
             forwarded=_flag("If read: takes the value written in the same bundle."),
+            early=_flag("If written: readers in the same bundle take the new value."),
+            transient=_flag(
+                "If written: only readers in the same bundle take it; the register is unchanged."
+            ),
+            scaled=_flag("An immediate that assembly gives in units of its range's scale."),
+            address=_flag("An immediate that is only ever an array's label."),
             immediate=_flag("A label that takes a mesh operation's one immediate."),
             own=_text("Another spelling of the PE's own output register."),
         )
@@ -111,11 +118,14 @@ FORM_KEYS = {
     "operands": _OPERANDS,
     "floats": _list("The operands that are read as `f32`.", _text()),
     "wide": _list("The pairs of registers that each hold one `i64`.", _text()),
+    "lanes": _mapping(
+        "What the lanes of each packed operand hold: `i16`, `u8`, or for a mask `b1`.", _text()
+    ),
     "prefix": _text("Text before the instruction, for a guard."),
     "guard": _text("An expression that must be non-zero for anything to happen."),
     "timing": _text("An entry of `[timing]`, whose settings are the defaults."),
     **_TIMING,
-    "alignment": _either(_integer("In bytes, of a wide access.", 1, 64), _text()),
+    "alignment": _either(_integer("In bytes, of a wide access.", 1, 512), _text()),
     "opcode": _integer("Its number; by default the lowest unused.", 1, 2**32),
     "fixed": _mapping("Constants for fields of `[encoding]`.", _integer("", 0, 2**63 - 1)),
 }
@@ -171,7 +181,11 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
                 count=_integer("How many.", 0, 256),
                 prefix=_text("What precedes the number; by default the class's name."),
                 names=_list("Each register's spelling, in place of a count.", _text()),
-                bits={"type": "integer", "enum": [1, WORD_BITS], "description": "1 for predicates."},
+                bits={
+                    "type": "integer",
+                    "enum": [1 << power for power in range(13)],
+                    "description": f"1 for predicates; any but that and {WORD_BITS} for vectors and masks.",
+                },
                 reserved=_REGISTERS,
                 per_column=_flag("Shared by the PEs of a column."),
             ),

@@ -62,6 +62,10 @@ def read_settings(whole: TomlNode, *, name: str, reference: str, fingerprint: st
     )
     if grid and machine.cores > 1:
         raise Diagnostic("a mesh is one core", whole["core"]["count"].span)
+    for file in registers.values():
+        if file.holds_lanes and (grid or machine.memory.words_only):
+            message = "vector registers need a machine with no [grid] and with byte-addressed memory"
+            raise Diagnostic(message, machine.rules[f"registers.{file.name}"])
     if machine.scratchpads and (grid or machine.cores > 1 or machine.memory.words_only):
         message = "scratchpads need a single core, with no [grid] and with byte-addressed memory"
         raise Diagnostic(message, machine.rules["scratchpads"])
@@ -215,7 +219,7 @@ def _read_word_class(table: TomlNode, key: str, files: Mapping[str, RegisterClas
     name: str = table.get(key)
     if name not in files:
         raise Diagnostic(f"[registers] has no class `{name}`", table[key].span, suggestion(name, files))
-    if files[name].bits == 1 or files[name].per_column or not files[name].count:
-        hint = "name a class that has registers, and is neither of one bit nor `per_column`"
+    if files[name].bits != WORD_BITS or files[name].per_column or not files[name].count:
+        hint = "name a class that has registers, holds words and is not `per_column`"
         raise Diagnostic(f"the compiler cannot keep values in `{name}`", table[key].span, hint)
     return name

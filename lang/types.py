@@ -19,6 +19,7 @@ class Kind(Enum):
     SIGNED = "i"
     UNSIGNED = "u"
     FLOAT = "f"
+    BOOLEAN = "b"  # a lane of a mask, whose bits are all set or all clear
 
 
 @frozen(eq=False, repr=False)
@@ -45,7 +46,7 @@ class Type:
 
     def __attrs_post_init__(self) -> None:
         mask = (1 << self.bits) - 1
-        least = 0 if self.kind is Kind.UNSIGNED else -(1 << (self.bits - 1))
+        least = 0 if self.kind in (Kind.UNSIGNED, Kind.BOOLEAN) else -(1 << (self.bits - 1))
         object.__setattr__(self, "is_float", self.kind is Kind.FLOAT)
         object.__setattr__(self, "mask", mask)
         object.__setattr__(self, "min", least)
@@ -58,6 +59,11 @@ class Type:
     def __repr__(self) -> str:
         name = f"{self.kind.value}{self.bits}"
         return name if self.lanes == 1 else f"{name}x{self.lanes}"
+
+    @property
+    def width(self) -> int:
+        """Return the bits of all the lanes together."""
+        return self.bits * self.lanes
 
     def wrap(self, value: int) -> int:
         """Return the value of this integer type that has the same low bits."""

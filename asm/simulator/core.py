@@ -40,7 +40,7 @@ _LONG_AGO = -(2**20)  # a ready time that no `lead` can bring up to the first cy
 
 # The methods that translated code calls by name, beside all those that begin with `fault_`.
 _RUNTIME_METHODS = (
-    "refuse_load",
+    "check_load",
     "check_store",
     "wait_for_bus",
     "delay_write",
@@ -96,6 +96,7 @@ class Core:
             "R": self.state,
             "U": UNDEFINED_VALUE,
             "P": self.in_flight,
+            "L": self.translation.lane_functions,
             "core": self.index,
         }
         scope |= RUNTIME | {"float_bits": float_bits, "bits_float": bits_float}
@@ -105,6 +106,7 @@ class Core:
             scope["vectors"] = VectorUnits(self.program, self.state, self.banks[0])
         for number, alignment in self.translation.accesses:
             bank = self.banks[number]
+            scope[f"B{number}"] = bank
             scope[f"S{number}"] = bank.states
             scope[f"X{number}_{alignment}"] = -bank.size | (alignment - 1)
             scope |= {f"M{number}_{element.value}": bank.view(element) for element in Element}
@@ -116,8 +118,12 @@ class Core:
 
     # Memory
 
-    def refuse_load(self, bank: int, address: int, size: int, alignment: int) -> None:
-        self.banks[bank].refuse("loads", address, size, alignment)
+    def check_load(self, bank: int, address: int, size: int, alignment: int, block: int) -> None:
+        """Raise a fault for a load that failed the quick test, unless the program may read so far."""
+        if self.program.overreads:
+            self.banks[bank].check_blocks(address, size, alignment, block)
+        else:
+            self.banks[bank].refuse("loads", address, size, alignment)
 
     def check_store(self, number: int, address: int, size: int, alignment: int) -> None:
         """Allow a store that failed the quick test only because its bytes are still undefined."""
@@ -136,6 +142,9 @@ class Core:
         self.state[FROZEN_CYCLES] += max(0, 1 + turns - duration)
 
     # Registers
+
+    def fault_assumption(self, wanted: int) -> None:
+        raise MachineFault(f"the ISA file says what this does only when its operand holds {wanted}")
 
     def fault_early_read(self, slot: int, cycles: int) -> None:
         raise MachineFault(f"`{self._name_of(slot)}` is read {counted(cycles, 'cycle')} before it is ready")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import array
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from asm.host import READ_ONLY, UNDEFINED, WRITABLE, MappedRegion
+from asm.host import READ_ONLY, UNDEFINED, UNMAPPED, WRITABLE, MappedRegion
 from asm.wording import counted
 from lang.signature import Element
 from lang.types import Number
@@ -21,6 +22,8 @@ _TYPE_CODES: dict[Element, Any] = {  # those of `array` and `memoryview`
     Element.I64: "q",
     Element.F32: "f",
 }
+_LONGEST_VECTOR = 512  # in bytes
+_JUNK = 0xA5  # what a load finds beyond the end of an array
 
 
 class MachineFault(Exception):
@@ -39,11 +42,12 @@ class BankImage:
 
     def __init__(self, regions: Sequence[MappedRegion]) -> None:
         self.regions = regions
-        self.size = 1 << max([8, *(region.end for region in regions)]).bit_length()
-        self.data = bytearray(self.size)
+        self.size = 1 << max([_LONGEST_VECTOR, *(region.end for region in regions)]).bit_length()
+        self.data = bytearray([_JUNK]) * self.size
         self.states = bytearray(self.size)
         for region in regions:
             self.states[region.start : region.end] = bytes([region.state]) * region.size
+            self.data[region.start : region.end] = bytes(region.size)
 
     def view(self, element: Element) -> Any:
         """Return the bank's bytes as an array of one type of element."""
@@ -60,6 +64,33 @@ class BankImage:
         first = address // element.size
         return list(self.view(element)[first : first + count].tolist())
 
+    def check_blocks(self, address: int, size: int, alignment: int, block: int) -> None:
+        """Allow an aligned load if every aligned block that it touches holds a byte of an array."""
+        for start in range(address - address % block, address + size, block):
+            states = self.states[start : start + block] if start >= 0 else b""
+            if address % alignment or states.count(UNMAPPED) == len(states):
+                self.refuse("loads", address, size, alignment)
+
+    def load_vector(self, address: int, size: int, alignment: int) -> int:
+        """Return the bytes of a vector as one number. Those outside every array are junk."""
+        self.check_blocks(address, size, alignment, size)
+        return int.from_bytes(self.data[address : address + size], "little", signed=True)
+
+    def check_vector_store(self, address: int, size: int, alignment: int, mask: int) -> None:
+        """Allow a store of a vector if every byte that its mask lets through may be written."""
+        if address % alignment:
+            self.refuse("stores", address, size, alignment)
+        for start, end in _runs(mask, size):
+            states = self.states[address + start : address + end] if address + start >= 0 else b""
+            if states.count(UNDEFINED) + states.count(WRITABLE) < end - start:
+                self.refuse("stores", address + start, end - start, 1)
+
+    def store_vector(self, address: int, size: int, value: int, mask: int) -> None:
+        data = value.to_bytes(size, "little", signed=True)
+        for start, end in _runs(mask, size):
+            self.data[address + start : address + end] = data[start:end]
+            self.states[address + start : address + end] = bytes([WRITABLE]) * (end - start)
+
     def refuse(self, verb: str, address: int, size: int, alignment: int) -> None:
         """Raise the fault that says why an access is not allowed."""
         access = f"this {verb} {counted(size, 'byte')} at address {address}"
@@ -74,3 +105,10 @@ class BankImage:
         near = min(self.regions, key=lambda region: max(region.start - address, address - region.end + 1))
         nearest = f"the nearest, {near.name}, has {near.size} bytes from {near.start}"
         raise MachineFault(f"{access}, outside every array; {nearest}")
+
+
+def _runs(mask: int, size: int) -> list[tuple[int, int]]:
+    """Return where each run of set bits starts and ends, among the low `size` of a mask."""
+    if mask == -1:
+        return [(0, size)]
+    return [run.span() for run in re.finditer("1+", f"{mask % (1 << size):b}"[::-1])]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from asm.def_use import Cell, cell_of, cells_of, is_shared
+from asm.def_use import Cell, cell_of, cells_of, early_cells, is_shared
 from asm.host import READ_ONLY, WRITABLE
 from asm.program import Bundle, Operation
 from asm.simulator.sequencer import COUNTS, ENERGY, LAST_COUNT
 from asm.simulator.source import Translation
+from isa.lanes import lane_function
 from isa.meaning import (
     Apply,
     Assign,
@@ -18,8 +19,10 @@ from isa.meaning import (
     Effect,
     Expr,
     Halt,
+    LaneMeaning,
     Literal,
     Load,
+    Packed,
     Ref,
     SetCount,
     SkipLoop,
@@ -74,6 +77,9 @@ class OperationWriter:
         self.accesses: list[PendingAccess] = []
         self.commits: list[tuple[str, str, Operation]] = []  # a guard and a statement
         self.exits: list[tuple[str, Effect, Operation]] = []  # a guard, and a branch or halt
+        self.early = early_cells(self.machine, bundle)
+        self.transient: list[PendingWrite] = []  # results that only this bundle sees
+        self._packed: dict[LaneMeaning, str] = {}  # the results of the current operation
 
     def emit(self, line: str, guard: str = "") -> None:
         text = f"if {guard}: {line}" if guard else line
@@ -89,6 +95,7 @@ class OperationWriter:
         """Emit the code for each of an operation's effects, under that effect's guard."""
         guards: dict[Expr | None, str] = {None: ""}
         start = len(self.writes)
+        self._packed = {}
         for effect in operation.instruction.effects:
             if effect.guard not in guards:
                 assert effect.guard
@@ -116,7 +123,7 @@ class OperationWriter:
             operand, value = operation.instruction.operand(ref.name), operation[ref.name]
             if isinstance(value, Register | Output) and not operand.forwarded:
                 cell = cell_of(self.machine, operation.pe, value, ref.lane)
-                if cell in self.translation.ready:
+                if cell in self.translation.ready and cell not in self.early:
                     early = self.translation.readable(operand, cell)
                     self.emit(f"fault_early_read({self.translation.slot(cell)}, {early} - t)", f"{early} > t")
 
@@ -126,6 +133,12 @@ class OperationWriter:
                 self._defer_write(
                     operation, effect.target, self._emit_defined(operation, effect.value), guard
                 )
+            case Load() if effect.count > 1:
+                bank, address = self._emit_address(operation, effect, guard)
+                value = self.temp(
+                    f"B{bank}.load_vector({address}, {effect.size}, {operation.instruction.alignment})"
+                )
+                self._defer_write(operation, effect.target, value, guard)
             case Load():
                 bank, address = self._emit_address(operation, effect, guard)
                 value = self.temp(
@@ -167,24 +180,21 @@ class OperationWriter:
         if not isinstance(operand.kind, ResultKind):
             cells = [cells[target.lane]]
         for cell in cells:
-            self.writes.append(PendingWrite(cell, value, operand.latency, guard, operation, operand.bypass))
+            pending = self.transient if operand.transient else self.writes
+            pending.append(PendingWrite(cell, value, operand.latency, guard, operation, operand.bypass))
 
     def _emit_address(self, operation: Operation, effect: Load | Store, guard: str) -> tuple[int, str]:
         """Emit an access's address and the checks on it. Return its bank, and the address's name."""
         bank = self.machine.memory.bank_of(operation.pe) or 0
-        size = effect.element.size
+        size = effect.size
         first = not any(access.operation is operation for access in self.accesses)
         alignment = max(size, operation.instruction.alignment if first else 1)
         address = self._emit_defined(operation, effect.address)
         stores = isinstance(effect, Store)
-        ends = [f"S{bank}[{address}]"]  # the states of the first and last byte stand for all
-        if size > 1:
-            ends.append(f"S{bank}[{address} + {size - 1}]")
-        tests = [f"{end} != {WRITABLE}" if stores else f"{end} < {READ_ONLY}" for end in ends]
-        failed = " or ".join([f"{address} & X{bank}_{alignment}", *tests])
-        self.emit(
-            f"{'check_store' if stores else 'refuse_load'}({bank}, {address}, {size}, {alignment})", failed
-        )
+        if effect.count == 1:  # the bank checks a vector
+            # A pair that is loaded is one block, of which only some part need lie in an array.
+            block = max(size, operation.instruction.alignment)
+            self._emit_access_check(bank, address, size, alignment, None if stores else block)
         if self.machine.scratchpads:
             self.emit(f"vectors.before_access(step, {address}, {size}, {stores})", "vectors.pending")
         if self.program.cores > 1:
@@ -195,11 +205,31 @@ class OperationWriter:
         self.accesses.append(PendingAccess(address, effect, guard, operation))
         return bank, address
 
+    def _emit_access_check(
+        self, bank: int, address: str, size: int, alignment: int, block: int | None
+    ) -> None:
+        """Emit the check of a store or, given the aligned block that it lies in, of a load."""
+        ends = [f"S{bank}[{address}]"]  # the states of the first and last byte stand for all
+        if size > 1:
+            ends.append(f"S{bank}[{address} + {size - 1}]")
+        tests = [f"{end} < {READ_ONLY}" if block else f"{end} != {WRITABLE}" for end in ends]
+        failed = " or ".join([f"{address} & X{bank}_{alignment}", *tests])
+        if block:
+            self.emit(f"check_load({bank}, {address}, {size}, {alignment}, {block})", failed)
+        else:
+            self.emit(f"check_store({bank}, {address}, {size}, {alignment})", failed)
+
     def _emit_store(self, operation: Operation, effect: Store, guard: str) -> None:
         value = self._emit_defined(operation, effect.value)
         bank, address = self._emit_address(operation, effect, guard)
-        view, mask = _UNSIGNED[effect.element]
-        statement = f"M{bank}_{view}[{_element_index(address, effect.element)}] = {value}{mask}"
+        if effect.count > 1:
+            mask = self._emit_defined(operation, effect.mask) if effect.mask else "-1"
+            alignment = operation.instruction.alignment
+            self.emit(f"B{bank}.check_vector_store({address}, {effect.size}, {alignment}, {mask})")
+            statement = f"B{bank}.store_vector({address}, {effect.size}, {value}, {mask})"
+        else:
+            view, mask = _UNSIGNED[effect.element]
+            statement = f"M{bank}_{view}[{_element_index(address, effect.element)}] = {value}{mask}"
         if self.machine.memory.eager_stores:
             self.emit(statement)
         else:
@@ -221,6 +251,8 @@ class OperationWriter:
                 bits = "core"
             case Ref():
                 bits = self._emit_operand(operation, operation.instruction.operand(expr.name), expr.lane)
+            case Packed():
+                bits = self.temp(f"{self._emit_lanes(operation, expr.meaning)}[{expr.register}]")
             case Apply():
                 opcode = OPCODES[expr.opcode]
                 wanted = [letter == "f" or (letter == "*" and floating) for letter in opcode.takes]
@@ -232,15 +264,30 @@ class OperationWriter:
                     return bits if floating else self.temp(f"float_bits({bits})")
         return self.temp(f"bits_float({bits})") if floating else bits
 
+    def _emit_lanes(self, operation: Operation, meaning: LaneMeaning) -> str:
+        """Emit the call that works out every register of a packed result, and return their tuple's name."""
+        if meaning not in self._packed:
+            for name, wanted in meaning.assumed:
+                self.emit(
+                    f"fault_assumption({wanted})", f"{self._emit_defined(operation, Ref(name))} != {wanted}"
+                )
+            arguments = ", ".join([self._emit_defined(operation, ref) for ref in meaning.reads])
+            functions = self.translation.lane_functions
+            self._packed[meaning] = self.temp(f"L[{len(functions)}]({arguments})")
+            functions.append(lane_function(meaning))
+        return self._packed[meaning]
+
     def _emit_operand(self, operation: Operation, operand: Operand, lane: int) -> str:
         value = self.program.resolved(operand, operation[operand.name])
         if isinstance(value, int):
             return f"({wrap(value)})"
         assert isinstance(value, Register | Output)
         cell = cell_of(self.machine, operation.pe, value, lane)
-        if not operand.forwarded:
+        if not operand.forwarded and cell not in self.early:
             return f"R[{self.translation.slot(cell)}]"
-        choices = (f"{w.value} if {w.guard or 1} else " for w in self.writes if w.cell == cell)
+        choices = (
+            f"{w.value} if {w.guard or 1} else " for w in (*self.writes, *self.transient) if w.cell == cell
+        )
         return self.temp(f"+({''.join(choices)}U)")
 
 

@@ -4,6 +4,8 @@ R           the core's state: the sequencer's slots, then one for each `Cell` an
 U           the undefined value, on which every operation raises
 P           the results in flight on an exposed pipeline
 S0, M0_i16  bank 0's byte states and its contents by element; X0_2 masks bad addresses of 2 bytes
+B0          bank 0 itself, which checks and makes the accesses of whole vectors
+L           the function of each packed instruction
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from asm.def_use import Cell, reads, writes
 from asm.flow import ControlFlow
 from asm.program import Operation, Program
 from asm.simulator.sequencer import COUNTS, Sequencer
+from isa.lanes import LaneFunction
 from isa.model import HazardPolicy, Operand
 
 
@@ -43,6 +46,7 @@ class Translation:
         self.lines: list[str] = []
         self.origins: list[tuple[int, Operation | None]] = []
         self.accesses: set[tuple[int, int]] = set()  # each bank with each alignment that is used
+        self.lane_functions: list[LaneFunction] = []
 
     def add(self, line: str, bundle: int, operation: Operation | None) -> None:
         self.lines.append(line)

@@ -55,7 +55,7 @@ class _BundleWriter(OperationWriter):
             used = (pair for operation in self.bundle.operations for pair in reads(self.machine, operation))
             times = []
             for operand, cell in used:
-                if cell in translation.ready and not operand.forwarded:
+                if cell in translation.ready and not operand.forwarded and cell not in self.early:
                     times.append(translation.readable(operand, cell))
             if times or translation.holds_units:
                 ready = f"max({', '.join(times)}, t)" if times else "t"
@@ -74,9 +74,10 @@ class _BundleWriter(OperationWriter):
             yield operation
 
     def _needs_forwarding_from(self, operation: Operation, others: list[Operation]) -> bool:
-        if not any(operand.forwarded for operand in operation.instruction.operands):
+        if not self.early and not any(operand.forwarded for operand in operation.instruction.operands):
             return False
-        wanted = {cell for operand, cell in reads(self.machine, operation) if operand.forwarded}
+        used = reads(self.machine, operation)
+        wanted = {cell for operand, cell in used if operand.forwarded or cell in self.early}
         return any(cell in wanted for other in others for _, cell in writes(self.machine, other))
 
     def _emit_conflict_checks(self) -> None:
@@ -84,7 +85,7 @@ class _BundleWriter(OperationWriter):
         for a, b in combinations(self.accesses, 2):
             if self._lack_order(a, b):
                 self.origin = b.operation
-                overlap = f"-{a.effect.element.size} < {a.address} - {b.address} < {b.effect.element.size}"
+                overlap = f"-{a.effect.size} < {a.address} - {b.address} < {b.effect.size}"
                 self.emit(f"fault_access_order({b.address})", _conjoin(a.guard, b.guard, overlap))
         for first, second in combinations([write for write in self.writes if write.guard], 2):
             if first.cell == second.cell:
