@@ -1,7 +1,7 @@
 """The compiler, as the list of its passes.
 
     typed tree -> IR -> optimised IR -> restructured IR -> one share for each core -> tuned IR
-               -> selected code -> program
+               -> IR in lanes -> selected code -> program
 
 Each function here runs its passes once, in the way that it is told to. Which ways are tried, and which result
 is kept, is decided in `backend.strategies`.
@@ -14,6 +14,7 @@ from attrs import evolve, frozen
 from backend import mir
 from backend.cycles.loop_timing import with_formulas
 from backend.interface import Backend
+from backend.lanes import explain_scalar_loop, lane_tables, vectorise
 from backend.mir import MachineFunction
 from backend.options import Options, Progress
 from backend.result import GeneratedCode
@@ -102,14 +103,14 @@ def compile_once(
     tuner = Tuner(backend, options, typical_sizes(kernel), strategy.unroll_room, progress)
     kernel = tuner.restructure(kernel, lambda form: _parallelise(form, strategy.options)[0])
     kernel, options, core_notes = _parallelise(kernel, options)
-    kernel = tuner.tune(kernel)
-    kernel = verify_ir(spread_uncopied_tables(kernel, machine))
+    tuned = verify_ir(spread_uncopied_tables(tuner.tune(kernel), machine))
+    kernel, lane_notes = _vectorise(tuned, kernel, machine, options)
     if options.cores != strategy.options.cores:
         backend = make_backend(machine, options, progress)
 
     code = select_instructions(kernel, machine, strategy.compact)
     generated = backend.generate(code, strategy.max_stages)
-    notes = (*strategy.notes, *core_notes, *_branch_notes(code), *_spreading_notes(kernel))
+    notes = (*strategy.notes, *core_notes, *lane_notes, *_branch_notes(code), *_spreading_notes(kernel))
     return _finish(Compilation(machine, options, strategy, lowered, kernel, code, generated, notes))
 
 
@@ -150,6 +151,27 @@ def _parallelise(kernel: ir.Kernel, options: Options) -> tuple[ir.Kernel, Option
     return kernel, options, notes
 
 
+def _vectorise(
+    tuned: ir.Kernel, untuned: ir.Kernel, machine: Machine, options: Options
+) -> tuple[ir.Kernel, list[str]]:
+    """Return the kernel with its marked loops in lanes, and notes on those and on the loops that are not."""
+    instr_info = instr_info_of(machine)
+    if not (options.vectorise and options.rewrites and lane_tables(instr_info)):
+        return tuned, []
+    vectorised = vectorise(tuned, instr_info)
+    in_lanes = {node.span.line for loop in vectorised.done for node in ir.walk((loop,))}
+    notes = [
+        f"the loop at line {loop.span.line} is vectorised: {how}" for loop, how in vectorised.done.items()
+    ]
+    for loop in ir.loops(untuned.body):
+        lines = {node.span.line for node in ir.walk((loop,))}
+        if ir.is_hot_innermost(loop) and loop.span.line not in in_lanes and not lines <= in_lanes:
+            in_lanes.add(loop.span.line)
+            reason = explain_scalar_loop(loop, untuned, instr_info)
+            notes.append(f"the loop at line {loop.span.line} is not vectorised, because {reason}")
+    return verify_ir(vectorised.kernel), list(dict.fromkeys(notes))
+
+
 def _branch_notes(code: MachineFunction) -> list[str]:
     """Return what the listing says of the work that is not speculated."""
     lines = dict.fromkeys(region.decision.span.line for region in mir.ifs(code.body))
@@ -167,6 +189,7 @@ def _spreading_notes(kernel: ir.Kernel) -> list[str]:
 def _finish(compilation: Compilation) -> Compilation | DoesNotFit:
     """Run the passes that read the finished program. None of them changes it."""
     generated = compilation.generated
+    generated = evolve(generated, program=evolve(generated.program, overreads=compilation.code.overreads))
     if len(generated.program.bundles) > compilation.machine.max_bundles:
         return DoesNotFit(compilation)
     verify(compilation.code, generated)

@@ -9,6 +9,11 @@ from attrs import frozen
 from backend import mir
 from backend.cost_model import CostModel
 from backend.result import GeneratedCode
+from lang.diagnostics import Diagnostic
+
+
+class OutOfRegisters(Diagnostic):
+    """Vectorised code needs more registers than there are, of a class that cannot be spilled."""
 
 
 @frozen

@@ -296,6 +296,7 @@ class MachineFunction:
     # that it stands in for, whose banks it must share.
     dummy_slots: Mapping[ir.Array, ir.Array] = field(factory=dict)
     kernel: ir.Kernel | None = None  # as it was before addresses were lowered, for views to name elements by
+    overreads: bool = False  # some load takes an aligned block of which only a part need lie in its array
 
 
 def counting(loop: Loop, operations: Sequence[Operation]) -> list[Operation]:

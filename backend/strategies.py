@@ -18,6 +18,7 @@ from attrs import evolve
 
 from backend import mir
 from backend.driver import Compilation, DoesNotFit, Strategy, compile_once, lower_kernel, regenerate
+from backend.interface import OutOfRegisters
 from backend.options import Options, Progress, quiet
 from isa.model import Machine
 from lang import typed
@@ -85,11 +86,11 @@ def _fastest_that_fits(
             return smallest
     failures = []
     for strategy in strategies:
-        result = compile_once(lowered, machine, strategy, progress)
+        result = _compile(lowered, machine, strategy, progress)
         if isinstance(result, DoesNotFit) and _has_just_missed(result, strategy):
             room = int(strategy.unroll_room * ROOM_MARGIN * machine.max_bundles / result.size)
             notes = (f"unrolled less, {_to_fit(machine)}",)
-            result = compile_once(lowered, machine, evolve(strategy, unroll_room=room, notes=notes), progress)
+            result = _compile(lowered, machine, evolve(strategy, unroll_room=room, notes=notes), progress)
         if isinstance(result, DoesNotFit):
             result = _with_shallower_pipelines(result, strategy, progress)
         if isinstance(result, Compilation):
@@ -107,6 +108,18 @@ def _has_just_missed(failure: DoesNotFit, strategy: Strategy) -> bool:
 
 def _to_fit(machine: Machine) -> str:
     return f"to fit the {machine.max_bundles} instructions that the machine holds"
+
+
+def _compile(
+    lowered: ir.Kernel, machine: Machine, strategy: Strategy, progress: Progress
+) -> Compilation | DoesNotFit:
+    """Compile by a strategy, but without lanes if they need more masks than the machine has."""
+    try:
+        return compile_once(lowered, machine, strategy, progress)
+    except OutOfRegisters as shortage:
+        notes = (*strategy.notes, f"not vectorised, because {shortage.message}")
+        scalar = evolve(strategy, options=evolve(strategy.options, vectorise=False), notes=notes)
+        return compile_once(lowered, machine, scalar, progress)
 
 
 def _fastest_to_smallest(machine: Machine, options: Options) -> Iterator[Strategy]:

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import filterfalse, groupby
 
 from attrs import evolve, frozen
 
 from backend.mir import Access, Input, MemoryEdge
 from backend.select.instr_info import InstrInfo
-from backend.select.intrinsics import IntrinsicDependence, access_of, intrinsic_dependences
+from backend.select.intrinsics import IntrinsicDependence, access_of, intrinsic_dependences, touches_a_range
 from backend.select.legal_code import LegalCode, MemOp
 from backend.select.legalise import Legaliser
 from backend.select.memory_order import memory_edges
@@ -97,15 +97,18 @@ class _AccessPlan:
                 self._plan(node.body, loop, conditional=True)
         for _, stretch in groupby(body, lambda node: isinstance(node, Loop | If | Barrier)):
             nodes = list(stretch)
-            found = dependences(nodes, self.affine, innermost)
+            found = dependences(filterfalse(touches_a_range, nodes), self.affine, innermost)
+            of_ranges = list(intrinsic_dependences(nodes, self.affine, innermost))
             self.dependences += found
-            self.intrinsic_dependences += intrinsic_dependences(nodes, self.affine, innermost)
-            accesses = list(self._group(nodes, found))
+            self.intrinsic_dependences += of_ranges
+            accesses = list(self._group(nodes, [*found, *of_ranges]))
             self.wide_accesses.update((access.anchor, access) for access in accesses)
             if innermost and accesses:
                 self.pointers[innermost] += choose_pointers(accesses, innermost, self.affine, self.instr_info)
 
-    def _group(self, nodes: list[Node], edges: list[Dependence]) -> Iterator[WideAccess]:
+    def _group(
+        self, nodes: list[Node], edges: list[Dependence | IntrinsicDependence]
+    ) -> Iterator[WideAccess]:
         """Group the accesses of straight code. No wide access reaches across an intrinsic."""
         for _, between in groupby(nodes, lambda node: isinstance(node, Intrinsic)):
             accesses = dict.fromkeys(node for node in between if isinstance(node, MemoryAccess))
@@ -281,14 +284,16 @@ class _AddressLowering(Legaliser):
     def _dummy_address(self, access: WideAccess) -> Operand:
         """Return where an access goes when it is off: to a zero, or to a word that nobody reads."""
         array = access.array
-        owner = array, access if access.kind.store else None
+        run = access.anchor.place.run
+        owner = array, access if access.kind.store or run else None
+        length = run.type.width // array.element.storage.bits if run else 1
         if owner not in self._dummy_slots:
             if access.kind.store:
                 suffix, role, data = "sink", Role.LOCAL, None
             else:
-                suffix, role, data = "zero", Role.TABLE, (zero(array.element.promoted).value,)
+                suffix, role, data = "zero", Role.TABLE, (zero(array.element.promoted).value,) * length
             name = self._unused_name(f"{array.name}_{suffix}")
-            self._dummy_slots[owner] = Array(name, array.element, 1, role, array.span, (1,), data)
+            self._dummy_slots[owner] = Array(name, array.element, 1, role, array.span, (length,), data)
         return self._base(self._dummy_slots[owner]).build(self)
 
     def _unused_name(self, name: str) -> str:
@@ -330,7 +335,7 @@ class _AddressLowering(Legaliser):
             address = self.op("select", guard, address, self._dummy_address(access))
             guard = None
 
-        place = Place(access.array, (address,), ())
+        place = Place(access.array, (address,), (), new.place(access.anchor.place).run)
         lanes: list[MemoryAccess] = []
         for member in access.members:
             if isinstance(member, Load):
@@ -358,6 +363,8 @@ class _AddressLowering(Legaliser):
     def _stored_value(self, store: Store, new: Substitution) -> Operand:
         """Drop a conversion that a narrow store makes needless, or add one if elements fill words."""
         element, value = store.place.array.element, store.value
+        if store.place.run:
+            return new(value)
         if self.instr_info.machine.memory.words_only:
             is_narrow = element.value in CONVERSIONS
             return self.op(element.value, new(value)) if is_narrow else new(value)

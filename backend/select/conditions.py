@@ -14,7 +14,7 @@ from lang.middle import ir
 from lang.middle.algebra import ONE, ZERO
 from lang.middle.analysis.ranges import Ranges
 from lang.middle.builder import zero
-from lang.middle.ir import Body, Kernel, Load, Loop, Node, Op, Operand, PairOp, Store, Value
+from lang.middle.ir import Body, Kernel, Load, Loop, MachineOp, Node, Op, Operand, Store, Value
 
 _OPPOSITES = {"ne": "eq", "ge": "lt", "le": "gt"}
 _SCALINGS = ("add", "sub", "sar", "shr", "and", "max")
@@ -164,8 +164,8 @@ class Conditions:
         """Return whether a node is harmless whatever its operands, as the loop of a division is."""
         if isinstance(node, Loop):
             is_short = node.count is not None and self._ranges(node.count).high <= _SHORT_LOOP
-            return is_short and all(isinstance(inner, Op | PairOp) for inner in node.body)
-        return isinstance(node, Op | PairOp)
+            return is_short and all(isinstance(inner, Op | MachineOp) for inner in node.body)
+        return isinstance(node, Op | MachineOp)
 
     def _is_logical(self, op: Op) -> bool:
         return op.opcode in ("and", "or") and all(self._ranges(arg).boolean for arg in op.args)

@@ -25,10 +25,10 @@ from lang.middle.ir import (
     If,
     Load,
     Loop,
+    MachineOp,
     Node,
     Op,
     Operand,
-    PairOp,
     Store,
     Value,
     block_arguments,
@@ -122,7 +122,8 @@ class CostLabeller:
             copy = 1 - 1 / self._use_count(operand)  # only the last reader may overwrite it
         if is_local and operand in self.value_costs:
             return copy + self.value_costs[operand].get(file, math.inf) * share
-        move = self.move_cost(operand, self.register_classes.get(operand, self.instr_info.data_class), file)
+        home = self.register_classes.get(operand) or self.instr_info.class_for(operand.type)
+        move = self.move_cost(operand, home, file)
         if is_local or file in self.instr_info.flags or move == math.inf:
             return copy + move * share
         if block.is_loop_body:
@@ -164,12 +165,14 @@ class CostLabeller:
                     self._label_block(part)
                 case Loop():
                     for carried in part.carried:
-                        file = self.register_classes.setdefault(carried.value, self.instr_info.data_class)
+                        file = self.instr_info.class_for(carried.value.type)
+                        file = self.register_classes.setdefault(carried.value, file)
                         self.register_classes[carried.result] = file
                     self._label_body(part.body, part)
                     arriving = results(part)
                 case If():
-                    self.register_classes.update(dict.fromkeys(results(part), self.instr_info.data_class))
+                    for result in results(part):
+                        self.register_classes[result] = self.instr_info.class_for(result.type)
                     self._label_body(part.body, part)
                     arriving = results(part)
 
@@ -188,8 +191,8 @@ class CostLabeller:
             if isinstance(node, Op | Load):
                 block_of[node.result] = block
                 self._price_value(node.result, self.tiles[node])
-            elif isinstance(node, PairOp):  # its instruction is chosen already, so only moves are priced
-                file = self.instr_info.on_pairs[node.pattern].result_class
+            elif isinstance(node, MachineOp):  # its instruction is chosen already, so only moves are priced
+                (file,) = self.instr_info.descs[node.opcode].writes.values()
                 for result in node.results:
                     block_of[result] = block
                     classes = self.instr_info.classes
@@ -230,7 +233,8 @@ class CostLabeller:
                 self.post_increments.add(mem_op.increment)
             address = node.place.subscripts[0]
             stored = tuple(lane.value for lane in mem_op.lanes if isinstance(lane, Store))
-            for pattern in self.instr_info.accesses[mem_op.kind]:
+            stored += node.place.masks
+            for pattern in self.instr_info.accesses.get(mem_op.kind, ()):
                 target = pattern.data[0]
                 file = pattern.desc.writes[target.name] if isinstance(target, Ref) and not stored else ""
                 for match in matcher.match_access(pattern, address, stored, node.guard, mem_op.increment):

@@ -37,10 +37,10 @@ from lang.middle.ir import (
     Load,
     Loop,
     LoopInfo,
+    MachineOp,
     Node,
     Op,
     Operand,
-    PairOp,
     Value,
     results,
 )
@@ -109,7 +109,7 @@ class InstrSelector:
         instr_info = self._instr_info
         is_general = file in (instr_info.data_class, instr_info.address_class)
         if isinstance(operand, Value):
-            if is_general or self._costs.block_of.get(operand) is point.block:
+            if is_general or operand.type.lanes > 1 or self._costs.block_of.get(operand) is point.block:
                 return self._temp(operand, file)
         elif is_general and not instr_info.constant(operand, file):
             return self._temp(operand, file)
@@ -228,8 +228,8 @@ class InstrSelector:
                 self._select_computation(node, point)
         elif isinstance(node, MemoryAccess):
             self._select_access(node, point)
-        elif isinstance(node, PairOp):
-            self._select_pair_op(node, point)
+        elif isinstance(node, MachineOp):
+            self._select_machine_op(node, point)
         elif isinstance(node, Intrinsic):
             self._select_intrinsic(node, point)
         else:
@@ -263,11 +263,12 @@ class InstrSelector:
             operation = evolve(operation, apart=apart) if apart else operation
         point.code.append(operation)
 
-    def _select_pair_op(self, node: PairOp, point: InsertionPoint) -> None:
-        pattern = self._instr_info.on_pairs[node.pattern]
-        temps = tuple(self._temp(result, pattern.result_class) for result in node.results)
-        match = Match(pattern.desc, dict(node.reads), dict(node.immediates))
-        point.code.append(self._operation(match, {pattern.target: temps}, point))
+    def _select_machine_op(self, node: MachineOp, point: InsertionPoint) -> None:
+        desc = self._instr_info.descs[node.opcode]
+        ((target, file),) = desc.writes.items()
+        temps = tuple(self._temp(result, file) for result in node.results)
+        match = Match(desc, dict(node.reads), dict(node.immediates))
+        point.code.append(self._operation(match, {target: temps}, point))
         for result, temp in zip(node.results, temps, strict=True):
             self._distribute(result, temp, point)
 
@@ -331,6 +332,8 @@ class InstrSelector:
         instr_info = self._instr_info
         notes = []
         for file in instr_info.classes:
+            if file in instr_info.vector_classes.values():
+                continue
             place = instr_info.machine.rules.get(f"registers.{file}")
             if not instr_info.can_fill(file):
                 notes.append(Note(f"nothing moves a value from `{instr_info.data_class}` to `{file}`", place))
@@ -368,10 +371,10 @@ class InstrSelector:
         return tuple(reversed(backwards))
 
     def _select_if(self, region: If, before: InsertionPoint) -> mir.If:
-        file = self._instr_info.data_class
         end = self.end_of(region, region.span)
         merges = []
         for merged in region.merged:
+            file = self._costs.register_classes[merged.result]
             skipped, inside = (
                 self.request(merged.before, file, before),
                 self.request(merged.inside, file, end),

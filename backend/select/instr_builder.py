@@ -19,13 +19,14 @@ from backend.select.instr_info import InstrInfo, instr_info_of
 from backend.select.legal_code import LegalCode, MemOp
 from backend.select.legalise import Legaliser
 from backend.select.multiple_results import explain_missing_branch
-from backend.select.patterns import AccessKind
+from backend.select.wide_accesses import nearest_kind
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
 from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.analysis.ranges import BOOLEAN
-from lang.middle.ir import Array, Const, Load, Loop, Operand, Place, Store, Value
+from lang.middle.ir import Array, Const, Load, Loop, Operand, Place, Run, Store, Value
 from lang.signature import Element, Role
+from lang.types import I32, Kind, Type
 
 Source = Temp | int
 Computed = tuple[list[Operation], Temp]
@@ -68,10 +69,14 @@ class InstrBuilder:
         return self._instantiate(("move", into), [source], select).with_result()
 
     def load_word(self, base: Temp | None, offset: int, into: str | None = None) -> Computed:
-        """Return the operations that load a word, and their result. Without a base, `offset` is absolute."""
+        """Return the operations that load a word, and their result. Without a base, `offset` is absolute.
+
+        Into a class of vectors, they load a whole vector, from an offset that is a multiple of its size.
+        """
 
         def select(snippet: _Snippet, base: Source) -> _Selected:
-            load = Load(Value(), snippet.word_at(base, offset), None, snippet.span)
+            place = snippet.word_at(base, offset, into)
+            load = Load(Value(place.type), place, None, snippet.span)
             snippet.emit_access(load)
             return snippet.select_value(load.result, into)
 
@@ -81,9 +86,8 @@ class InstrBuilder:
         """Return the operations that store a word. Without a base, `offset` is absolute."""
 
         def select(snippet: _Snippet, value: Source, base: Source) -> _Selected:
-            snippet.emit_access(
-                Store(snippet.operand(value), snippet.word_at(base, offset), None, snippet.span)
-            )
+            place = snippet.word_at(base, offset, value.register_class if isinstance(value, Temp) else None)
+            snippet.emit_access(Store(snippet.operand(value), place, None, snippet.span))
             return snippet.select_effects()
 
         return self._instantiate(("store", offset), [value, base or 0], select).operations
@@ -169,7 +173,7 @@ class _Snippet(Legaliser):
     def operand(self, source: Source) -> Operand:
         """Return the IR operand for a source. A constant that no instruction loads is built in pieces."""
         if isinstance(source, Temp):
-            value = self._values.setdefault(source, Value(name=source.name))
+            value = self._values.setdefault(source, Value(self._type_in(source.register_class), source.name))
             if source.register_class in self.instr_info.flags:
                 self.ranges.known[value] = BOOLEAN
             return value
@@ -184,14 +188,21 @@ class _Snippet(Legaliser):
     def _can_load(self, number: int) -> bool:
         return bool(self.instr_info.constant(Const(number), self.instr_info.data_class))
 
-    def word_at(self, base: Source, offset: int) -> Place:
+    def _type_in(self, register_class: str | None) -> Type:
+        file = self.instr_info.machine.registers[register_class or self.instr_info.data_class]
+        return Type(Kind.BOOLEAN, 1, file.bits) if file.holds_lanes else I32
+
+    def word_at(self, base: Source, offset: int, register_class: str | None) -> Place:
         """Return the place of a word. Its array only gives the element type, and is not in the result."""
         address = self.op("add", self.operand(base), self.operand(offset))
-        return Place(Array("words", Element.I32, 1, Role.LOCAL, self.span), (address,), ())
+        kind, run = self._type_in(register_class), None
+        if kind.lanes > 1:  # a stack is not aligned for vectors
+            run = Run(kind, 1 if self.instr_info.machine.convention.stack else kind.width // 8)
+        return Place(Array("words", Element.I32, 1, Role.LOCAL, self.span), (address,), (), run)
 
     def emit_access(self, node: MemoryAccess) -> None:
         self.emit(node)
-        self._mem_ops[node] = MemOp(AccessKind(isinstance(node, Store), Element.I32), (node,))
+        self._mem_ops[node] = MemOp(nearest_kind(node, self.instr_info), (node,))
 
     def select_value(self, operand: Operand, into: str | None) -> _Selected:
         selector, end = self._start(operand)

@@ -7,7 +7,7 @@ depends only on the machine, so one `InstrInfo` serves all compiles for it and c
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, product
 
@@ -61,8 +61,9 @@ class InstrInfo(PatternTable):
         self.comparable_flags = self.flags.intersection(
             pattern.result_class for pattern, _ in self.matches("eq", (SOURCE, ZERO))
         )
+        vectors = self.vector_classes.values()  # packed instructions fill and read these
         for patterns in self.accesses.values():
-            patterns[:] = [pattern for pattern in patterns if self._is_connected(pattern.desc)]
+            patterns[:] = [pattern for pattern in patterns if self._is_connected(pattern.desc, vectors)]
         self.address_class = machine.convention.address or self._choose_address_class()
 
     # Register classes
@@ -75,10 +76,11 @@ class InstrInfo(PatternTable):
         """Return whether what a register class holds can be brought into the data class."""
         return self.route_cost(file, self.data_class) < math.inf
 
-    def _is_connected(self, desc: InstrDesc) -> bool:
+    def _is_connected(self, desc: InstrDesc, exempt: Collection[str] = ()) -> bool:
         """Return whether an instruction can be given its operands, and its results can be used."""
         read = (slot.register_class for slot in desc.slots.values() if slot.register_class is not None)
-        return all(map(self.can_fill, read)) and all(map(self.can_read, desc.writes.values()))
+        can_fill = all(file in exempt or self.can_fill(file) for file in read)
+        return can_fill and all(file in exempt or self.can_read(file) for file in desc.writes.values())
 
     def _choose_address_class(self) -> str:
         """Return the class that most accesses take their base from, of those that can hold a pointer."""
@@ -154,7 +156,7 @@ class InstrInfo(PatternTable):
         displaced = Op(Value(), "add", (pointer, Const(offset)), span)
         address = displaced.result if offset else pointer
         increment = Op(Value(), "add", (pointer, stride), span) if stride else None
-        stored = tuple(Value() for _ in range(kind.lanes)) if kind.store else ()
+        stored = tuple(Value() for _ in range(kind.lanes + kind.masked)) if kind.store else ()
         matcher = PatternMatcher.seeing(self, Ranges(), displaced)
         for pattern in self.accesses.get(kind, ()):
             for match in matcher.match_access(pattern, address, stored, guard, increment):

@@ -25,7 +25,7 @@ MAX_PLANNED_CYCLES = 128  # of one instruction; a schedule leaves the rest to st
 
 @frozen
 class IntrinsicDependence:
-    """A memory dependence with an intrinsic at one end or at both."""
+    """A memory dependence with an intrinsic, or the access of a run, at one end or at both."""
 
     source: Node
     sink: Node
@@ -61,11 +61,16 @@ def access_of(intrinsic: Intrinsic) -> Access:
     return Access(intrinsic.writes.place.array, True, sources, _delay(intrinsic, writes=True))
 
 
+def touches_a_range(node: Node) -> bool:
+    """Return whether a node reads or writes several elements, so that subscripts cannot order it."""
+    return isinstance(node, Intrinsic) or (isinstance(node, Load | Store) and node.place.run is not None)
+
+
 def intrinsic_dependences(
     nodes: Sequence[Node], affine: AffineAnalysis, loop: Loop | None
 ) -> Iterator[IntrinsicDependence]:
-    """Yield the dependences of the intrinsics in straight code, which may be an innermost loop's body."""
-    if not any(isinstance(node, Intrinsic) for node in nodes):
+    """Yield the dependences of such nodes in straight code, which may be an innermost loop's body."""
+    if not any(map(touches_a_range, nodes)):
         return
     footprints: defaultdict[Array, list[_Footprint]] = defaultdict(list)
     for order, node in enumerate(nodes):
@@ -75,9 +80,9 @@ def intrinsic_dependences(
             footprints[place.array].append(_Footprint(node, order, writes, start, length, hull, alternates))
     for of_one_array in footprints.values():
         for a, b in product(of_one_array, repeat=2):
-            has_intrinsic = isinstance(a.node, Intrinsic) or isinstance(b.node, Intrinsic)
+            has_range = touches_a_range(a.node) or touches_a_range(b.node)
             may_follow = a.order < b.order or loop is not None
-            if not (has_intrinsic and may_follow and (a.writes or b.writes)):
+            if not (has_range and may_follow and (a.writes or b.writes)):
                 continue
             if overlap := _first_overlap(a, b, affine, loop):
                 distance, proven = overlap
@@ -91,7 +96,12 @@ def _places(node: Node) -> Iterator[tuple[Place, int | None, bool]]:
         for region in node.reads:
             yield region.place, region.length, False
     elif isinstance(node, Load | Store):
-        yield node.place, 1, isinstance(node, Store)
+        place = node.place
+        yield (
+            place,
+            place.type.width // place.array.element.storage.bits if place.run else 1,
+            isinstance(node, Store),
+        )
 
 
 def _extent(

@@ -21,6 +21,7 @@ from lang.middle.analysis.ranges import Ranges
 from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Const, If, Loop, LoopInfo, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
+from lang.types import F32, I32
 
 # About what `strength_reduction.divide` and `strength_reduction.compare` cost, in issue slots.
 DIVISION_BY_PRODUCT_COST = 5
@@ -161,6 +162,14 @@ class Legaliser(IRBuilder):
         if opcode == "select":  # its helper is on integers, and moves a float as its bits
             args = tuple(Const(bits(arg.value)) if isinstance(arg, Const) else arg for arg in args)
         kernel, span = helper.kernel, self.span
+        on_bits = (
+            opcode != "select" and args[0].type.is_float and kernel.scalars[min(kernel.scalars)].type is I32
+        )
+        if on_bits:
+            args = tuple(
+                Const(bits(arg.value)) if isinstance(arg, Const) else self.verbatim("copy", arg)
+                for arg in args
+            )
         assert kernel.result is not None
         new = Substitution(zip(kernel.scalars.values(), args, strict=True))
         self.ranges.known.update(helper.ranges.known)
@@ -168,6 +177,9 @@ class Legaliser(IRBuilder):
         self.copy(kernel.body, new)
         self._expanding.pop()
         self.span = span
+        if on_bits and OPCODES[opcode].gives == "f":
+            self.emit(Op(result := Value(F32), "copy", (new(kernel.result),), span))
+            return result
         return new(kernel.result)
 
     def _missing_operation(self, opcode: str) -> Diagnostic:

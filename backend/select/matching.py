@@ -95,7 +95,7 @@ class PatternMatcher:
 
     def match_computation(self, opcode: str, args: Args) -> Iterator[tuple[ComputePattern, Match]]:
         """Yield every way to compute an operation in one instruction."""
-        for spelt, operands in _spellings(opcode, args):
+        for spelt, operands in spellings_of(opcode, args):
             for pattern in self._candidates(spelt, operands):
                 tree, bound = pattern.tree, bind_presets(pattern.presets)
                 if isinstance(tree, Apply):
@@ -158,7 +158,7 @@ class PatternMatcher:
 
     def _spellings_of(self, op: Op) -> list[Spelling]:
         if op not in self._spellings:
-            self._spellings[op] = _spellings(op.opcode, op.args)
+            self._spellings[op] = spellings_of(op.opcode, op.args)
         return self._spellings[op]
 
     # Each `_match` method returns all the ways to extend `bound`, which it leaves as it is.
@@ -297,7 +297,7 @@ def _as_immediate(kind: ImmediateKind, constant: Const) -> int | None:
     """Return the constant as the field holds it, signed or else unsigned, or None if it does not fit."""
     signed = bits(constant.value)
     for number in (signed, signed & WORD_MASK):
-        if kind.holds(number):
+        if kind.holds(number) and not kind.is_address:
             return number
     return None
 
@@ -340,7 +340,7 @@ def _invert(expr: Expr) -> Expr | None:
     return None
 
 
-def _spellings(opcode: str, args: Args) -> list[Spelling]:
+def spellings_of(opcode: str, args: Args) -> list[Spelling]:
     """Return the operation, and every other way to write it."""
     spellings = []
     for spelt, operands in ((opcode, args), *_synonyms(opcode, args)):

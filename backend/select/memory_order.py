@@ -47,7 +47,8 @@ def memory_edges(
     for each in intrinsic_dependences:
         if each.source in accesses and each.sink in accesses:
             source, sink = accesses[each.source], accesses[each.sink]
-            edges.append(MemoryEdge(source, sink, each.distance, each.proven, each.delay))
+            if sink is not source or source.lasts:
+                edges.append(MemoryEdge(source, sink, each.distance, each.proven, each.delay))
     return edges
 
 

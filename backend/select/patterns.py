@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from isa import meaning, model
 from isa.meaning import Apply, Assign, Branch, Expr, Literal, Ref
@@ -20,6 +20,7 @@ from isa.model import ImmediateKind, Instruction, Machine, SourceKind
 from lang.middle.algebra import NEUTRAL
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
+from lang.types import Type
 
 E = TypeVar("E")
 Presets = tuple[tuple[str, int], ...]  # operands that are held at a constant
@@ -47,6 +48,7 @@ class InstrDesc:
     """An instruction's operands and cost, which all of its patterns share."""
 
     instruction: Instruction
+    position: int  # among the machine's instructions
     slots: Mapping[str, OperandSlot]  # those that can only be immediates come first
     writes: Mapping[str, str]  # each written operand's register class
     booleans: tuple[str, ...]  # flags that it reads as numbers, so that only 0 or 1 may be put in them
@@ -81,6 +83,9 @@ class AccessKind:
     lanes: int = 1
     guarded: bool = False
     post_increment: bool = False
+    vector: int = 0  # the bytes of the vector register that it moves, if it moves one
+    masked: bool = False
+    unaligned: bool = False  # a vector may lie at any address
 
 
 @frozen(eq=False)
@@ -89,7 +94,7 @@ class MemoryPattern:
 
     desc: InstrDesc
     address: Expr
-    data: tuple[Expr, ...]  # for each lane, the value stored or the operand loaded
+    data: tuple[Expr, ...]  # for each lane, the value stored or the operand loaded; then any mask
     guard: Expr | None
     keeps_target: bool  # a load that is off leaves its target alone, which must therefore start as zero
     increment: Assign | None
@@ -114,22 +119,34 @@ class PatternTable:
         self.computations: defaultdict[tuple[str, str], list[ComputePattern]] = defaultdict(list)
         self.accesses: defaultdict[AccessKind, list[MemoryPattern]] = defaultdict(list)
         self.on_pairs: list[ComputePattern] = []  # those that take or give a double word
+        self.address_moves: list[ComputePattern] = []  # those that take nothing but an array's label
+        self.packed: list[InstrDesc] = []  # those whose meaning is given by lanes
+        self.descs: dict[int, InstrDesc] = {}  # by position
         self.branches: list[BranchPattern] = []
         self.barrier: Instruction | None = None
         self.flags = {name for name, file in machine.registers.items() if file.bits == 1}
+        self.vector_classes = {
+            file.bits: name for name, file in machine.registers.items() if file.holds_lanes
+        }
 
-        selectable = list(filter(self._is_selectable, machine.instructions))
-        pressures = [self._pressure(each) for each in selectable if _sole_effect(each, Assign)]
+        selectable = {n: each for n, each in enumerate(machine.instructions) if self._is_selectable(each)}
+        pressures = [self._pressure(each) for each in selectable.values() if _sole_effect(each, Assign)]
         issue_slot = min(filter(None, pressures), default=1.0)
-        for instruction in selectable:
-            self._add(self._describe(instruction, issue_slot))
+        for position, instruction in selectable.items():
+            self.descs[position] = self._describe(instruction, position, issue_slot)
+            self._add(self.descs[position])
         self.data_class = machine.convention.data or self._choose_data_class()
         for patterns in self.computations.values():
             patterns[:] = _remove_dominated(patterns)
 
+    def class_for(self, kind: Type) -> str:
+        """Return the register class in which a value of this type is ordinarily kept."""
+        return self.vector_classes[kind.width] if kind.lanes > 1 else self.data_class
+
     def _commonest_class(self, classes: Iterable[str]) -> str | None:
-        """Return the register class that is named most often, leaving out the flags."""
-        counts = Counter(name for name in classes if name not in self.flags)
+        """Return the register class that is named most often, of those that hold words."""
+        others = {*self.flags, *self.vector_classes.values()}
+        counts = Counter(name for name in classes if name not in others)
         return counts.most_common(1)[0][0] if counts else None
 
     def _choose_data_class(self) -> str:
@@ -152,7 +169,7 @@ class PatternTable:
         """Reject what depends on placement, and so is for a back end: forwarding and shared registers."""
         for operand in instruction.operands:
             file = _file_of(operand)
-            if operand.forwarded or (file and self.machine.registers[file].per_column):
+            if operand.forwarded or operand.early or (file and self.machine.registers[file].per_column):
                 return False
         return instruction.pes != frozenset()
 
@@ -166,7 +183,7 @@ class PatternTable:
             return float(max(held, 1) * scarcity**0.5)
         return held
 
-    def _describe(self, instruction: Instruction, issue_slot: float) -> InstrDesc:
+    def _describe(self, instruction: Instruction, position: int, issue_slot: float) -> InstrDesc:
         slots = {}
         for operand in sorted(instruction.operands, key=lambda o: not isinstance(o.kind, ImmediateKind)):
             if (operand.read or operand.conditional) and not isinstance(operand.kind, model.LabelKind):
@@ -177,6 +194,7 @@ class PatternTable:
         issue_cost = max(self._pressure(instruction) / issue_slot, 1)
         return InstrDesc(
             instruction,
+            position,
             slots,
             writes={o.name: self._class_of(o) for o in instruction.operands if o.written},
             booleans=tuple(name for name in flags if name not in only_tested),
@@ -200,7 +218,9 @@ class PatternTable:
 
     def _add(self, desc: InstrDesc) -> None:
         instruction = desc.instruction
-        if on_pairs := _pair_pattern(desc):
+        if any(isinstance(e, Assign) and isinstance(e.value, meaning.Packed) for e in instruction.effects):
+            self.packed.append(desc)
+        elif on_pairs := _pair_pattern(desc):
             self.on_pairs.append(on_pairs)
         elif assign := _sole_effect(instruction, Assign):
             self._add_computation(desc, assign)
@@ -215,6 +235,9 @@ class PatternTable:
         target = assign.target
         if desc.instruction.operand(target.name).lanes > 1:
             return  # it writes only one register of several
+        if [slot.immediate and slot.immediate.is_address for slot in desc.slots.values()] == [True]:
+            self.address_moves.append(ComputePattern(desc, assign.value, target.name))
+            return
         trees = list(_specialisations(assign.value))
         if assign.guard is not None:
             trees = [(Apply("select", (assign.guard, assign.value, target)), ())]
@@ -233,6 +256,13 @@ class PatternTable:
         guarded = first.guard is not None
         keeps_target = isinstance(first, meaning.Load) and guarded and not first.zero_when_off
         kind = AccessKind(desc.instruction.stores, first.element, len(lanes), guarded, bool(increments))
+        if first.count > 1:
+            masks = (first.mask,) if isinstance(first, meaning.Store) and first.mask else ()
+            unaligned = desc.instruction.alignment == 1
+            kind = evolve(
+                kind, element=Element.I32, vector=first.size, masked=bool(masks), unaligned=unaligned
+            )
+            data += masks
         for address, presets in _specialisations(first.address):
             pattern = MemoryPattern(desc, address, data, first.guard, keeps_target, increment, presets)
             self.accesses[kind].append(pattern)

@@ -206,3 +206,89 @@ fn fne_by_eq(a: f32, b: f32) -> i32 { return (a == b) ^ 1 }
 fn feq_by_le(a: f32, b: f32) -> i32 { return (a <= b) & (b <= a) }
 fn fle_by_lt(a: f32, b: f32) -> i32 { return (a < b) | (a == b) }
 fn flt_by_le(a: f32, b: f32) -> i32 { return (a <= b) & ((b <= a) ^ 1) }
+
+# Floating point from integers. These helpers take and give the bits of an `f32`.
+
+const INFINITY = 0x7F800000
+const NAN = 0x7FC00000
+const SIGN = 0x80000000
+
+# A finite number other than zero is its significand, from 2^23 up to 2^24, times 2^(exponent - 150).
+fn significand(x: i32) -> i32 {
+  let m = x & 0x7FFFFF | (x & INFINITY ? 0x800000 : 0)
+  return m << (clz(m) - 8 & 31)
+}
+fn exponent(x: i32) -> i32 { return x & INFINITY ? x >>> 23 & 255 : 9 - clz(x & 0x7FFFFF) }
+
+# `q` is a significand with two more bits, of which the last is set if anything was lost. Ties go to even.
+fn rounded(e: i32, q: i32) -> i32 {
+  let down = clamp(1 - e, 0, 27)
+  let kept = q >>> down | (q & (1 << down) - 1) != 0
+  return e >= 255 ? INFINITY : (max(e, 1) - 1 << 23) + (kept + 1 + (kept >> 2 & 1) >> 2)
+}
+
+fn ftoi_by_bits(x: i32) -> i32 {
+  let e = x >>> 23 & 255
+  let size = e < 127 ? 0 : (x << 8 | SIGN) >>> (158 - e & 31)
+  return (x & ~SIGN) > INFINITY ? 0 : e >= 158 ? x >> 31 ^ ~SIGN : x < 0 ? -size : size
+}
+
+# Newton's method finds the reciprocal in Q30, and the remainder then corrects the quotient's last bit.
+fn fdiv_by_bits(a: i32, b: i32) -> i32 {
+  let d = significand(b)
+  let is_less = significand(a) < d
+  let n = significand(a) << is_less
+  var r = 0xB4B4B4B5 - umulhi(0x78787878, d << 8)
+  r = umulhi(r, SIGN - umulhi(d << 8, r) << 1) << 1
+  r = umulhi(r, SIGN - umulhi(d << 8, r) << 1) << 1
+  r = umulhi(r, SIGN - umulhi(d << 8, r) << 1) << 1
+  let q = umulhi(n << 7, r) >>> 4
+  let rest = (n << 25) - q * d
+  let exact = q + (rest >= d) - (rest < 0) | (rest != 0 && rest != d && rest != -d)
+  let x = a & ~SIGN; let y = b & ~SIGN
+  let finite = rounded(exponent(a) - exponent(b) + 127 - is_less, exact)
+  let size = x == INFINITY || y == 0 ? INFINITY : x == 0 || y == INFINITY ? 0 : finite
+  return max(x, y) > INFINITY || x == y && (x == 0 || x == INFINITY) ? NAN : size | (a ^ b) & SIGN
+}
+
+# This is Newton's step towards 1 / sqrt(x), with `x` in Q30 and `y` in Q31.
+fn nearer_root(x: i32, y: i32) -> i32 { return umulhi(y, 0xC0000000 - (umulhi(x, umulhi(y, y)) << 2)) << 1 }
+fn sqrt_by_bits(a: i32) -> i32 {
+  let e = exponent(a) + 127
+  let m = significand(a) << (e & 1)
+  let x = m << 7
+  let y = nearer_root(x, nearer_root(x, nearer_root(x, nearer_root(x, 0x88700000 - (umulhi(x, 0x4DD00000))))))
+  let q = umulhi(x, y) >>> 4
+  let rest = (m << 27) - q * q
+  let root = q + (rest > 2 * q) - (rest < 0)
+  let finite = rounded(e >> 1, root | m << 27 != root * root)
+  return (a & ~SIGN) == 0 || a == INFINITY ? a : ult(a, INFINITY) ? finite : NAN
+}
+
+# This takes 2 to the power `x / ln 2`, which is in Q23, by the Taylor series of its fraction.
+fn exp_by_bits(x: i32) -> i32 {
+  let e = x >>> 23 & 255
+  let size = umulhi(x << 8 | SIGN, 0xB8AA3B29) >>> clamp(134 - e, 0, 31)
+  let t = x < 0 ? -size : size
+  let f = t << 9
+  let high = 1431680 + umulhi(f, 165394 + umulhi(f, 16377 + umulhi(f, 1419 + umulhi(f, 109))))
+  let low = 744261118 + umulhi(f, 257941248 + umulhi(f, 59597083 + umulhi(f, 10327387 + umulhi(f, high))))
+  let finite = rounded((t >> 23) + 127, 0x40000000 + umulhi(f, low) >>> 5)
+  return (x & ~SIGN) > INFINITY ? NAN : e < 134 ? finite : x < 0 ? 0 : INFINITY
+}
+
+# With `x = 2^k * (1 + f)`, a polynomial gives `ln(1 + f) / f`, so that a result near zero keeps its precision.
+fn log_by_bits(x: i32) -> i32 {
+  let is_high = significand(x) > 0xB504F3
+  let k = exponent(x) - 127 + is_high
+  let f = (significand(x) << 1 - is_high) - 0x1000000
+  let g = f << 8
+  let high = -178339138 + mulhi(g, 152257436 + mulhi(g, -142172466 + mulhi(g, 138664848 + mulhi(g, -82018762))))
+  let low = -536870786 + mulhi(g, 357913841 + mulhi(g, -268452476 + mulhi(g, 214770609 + mulhi(g, high))))
+  let up = clz(abs(f) | 1) - 1
+  let near = mulhi(f << up, 1073741824 + mulhi(g, low))
+  let fixed = k ? k * 11629080 + (near >> (up - 2 & 31)) : near
+  let zeros = clz(abs(fixed) | 1)
+  let finite = rounded(158 - zeros - (k ? 24 : 22 + up), abs(fixed) << zeros >>> 6) | fixed & SIGN
+  return (x & ~SIGN) == 0 ? INFINITY | SIGN : x == INFINITY ? x : ult(x, INFINITY) ? (fixed ? finite : 0) : NAN
+}

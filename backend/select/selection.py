@@ -56,4 +56,5 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
         typical=dict(kernel.typical),
         dummy_slots=lowered.dummy_slots,
         kernel=kernel,
+        overreads=any(node.place.run and node.place.run.overreads for node in lowered.code.mem_ops),
     )

@@ -9,11 +9,12 @@ from itertools import chain
 from attrs import evolve, frozen
 
 from backend.select.instr_info import InstrInfo
+from backend.select.intrinsics import IntrinsicDependence
 from backend.select.patterns import AccessKind
 from lang.diagnostics import Diagnostic, Note
 from lang.middle.analysis.affine import AffineAnalysis, Polynomial
 from lang.middle.analysis.dependence import Dependence, MemoryAccess
-from lang.middle.ir import Array, Store
+from lang.middle.ir import Array, Node, Store
 from lang.signature import Element
 
 _OTHER_SIGN = {
@@ -41,7 +42,7 @@ class WideAccess:
 
 def group_accesses(
     accesses: Sequence[MemoryAccess],
-    edges: Sequence[Dependence],
+    edges: Sequence[Dependence | IntrinsicDependence],
     affine: AffineAnalysis,
     instr_info: InstrInfo,
 ) -> list[WideAccess]:
@@ -51,7 +52,7 @@ def group_accesses(
     rows: defaultdict[Hashable, dict[int, WideAccess]] = defaultdict(dict)
     for access in accesses:
         position = affine.address(access.place) * instr_info.machine.memory.stride(access.place.array.element)
-        single = WideAccess((access,), access, position, _nearest_kind(access, instr_info))
+        single = WideAccess((access,), access, position, nearest_kind(access, instr_info))
         singles.append(single)
         if not access.guard:
             rows[single.array, single.kind, position.symbolic].setdefault(position.offset, single)
@@ -67,10 +68,12 @@ def group_accesses(
 class _Order:
     """Where each access happens, given the wide accesses that have been formed so far."""
 
-    def __init__(self, accesses: Sequence[MemoryAccess], edges: Sequence[Dependence]) -> None:
-        self.position = {access: position for position, access in enumerate(accesses)}
-        self._predecessors: defaultdict[MemoryAccess, list[MemoryAccess]] = defaultdict(list)
-        self._successors: defaultdict[MemoryAccess, list[MemoryAccess]] = defaultdict(list)
+    def __init__(
+        self, accesses: Sequence[MemoryAccess], edges: Sequence[Dependence | IntrinsicDependence]
+    ) -> None:
+        self.position: dict[Node, int] = {access: position for position, access in enumerate(accesses)}
+        self._predecessors: defaultdict[Node, list[Node]] = defaultdict(list)
+        self._successors: defaultdict[Node, list[Node]] = defaultdict(list)
         for edge in edges:
             if edge.distance == 0:
                 self._predecessors[edge.sink].append(edge.source)
@@ -102,11 +105,15 @@ def _widen_row(
     for kind in sorted(kinds, key=lambda kind: -kind.lanes):
         alignment = max(pattern.desc.instruction.alignment for pattern in instr_info.accesses[kind])
         proven_alignment = min(of_array, 1 << sample.position.symbolic.zeros(affine.ranges))
-        if alignment > proven_alignment:
-            continue
         for first in sorted(row):
             offsets = range(first, first + size * kind.lanes, size)
-            if first % alignment or not all(offset in row for offset in offsets):
+            if not all(offset in row for offset in offsets):
+                continue
+            run = row[first].anchor.place.run
+            is_aligned = (
+                run.alignment >= alignment if run else alignment <= proven_alignment and not first % alignment
+            )
+            if not is_aligned:
                 continue
             members = tuple(row[offset].anchor for offset in offsets)
             in_order = sorted(members, key=order.position.__getitem__)
@@ -117,11 +124,18 @@ def _widen_row(
                     del row[offset]
 
 
-def _nearest_kind(access: MemoryAccess, instr_info: InstrInfo) -> AccessKind:
+def nearest_kind(access: MemoryAccess, instr_info: InstrInfo) -> AccessKind:
     """Return the machine's nearest kind of access. The caller makes up for the other sign, or no guard."""
     store = isinstance(access, Store)
     element = access.place.array.element
     size = instr_info.machine.memory.stride(element)
+    if run := access.place.run:
+        size = Element.I32.size
+        if run.type.lanes > 1:
+            vector = run.type.width // 8
+            masked, unaligned = run.mask is not None, run.alignment < vector
+            kind = AccessKind(store, Element.I32, vector=vector, masked=masked, unaligned=unaligned)
+            return kind if kind in instr_info.accesses else evolve(kind, unaligned=True)
     # The sign matters only where a load extends the element.
     extends = not store and size < Element.I32.size
     candidates = [element, _OTHER_SIGN[element]] if extends else [_BY_SIZE[size]]

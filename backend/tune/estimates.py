@@ -48,6 +48,7 @@ class CallEstimate:
     measure: float  # cycles, or energy
     size: float  # in bundles
     parts: Counter[PlanSearch]  # of the measure, by nest
+    in_vectors: frozenset[int]  # the ids of the loops whose nests fill vector registers
 
 
 class Estimator:
@@ -104,7 +105,9 @@ class Estimator:
             cost = search.best_scheduled(room + spare) if scheduled else search.best_estimate(room)
             parts[placed.search] += round(placed.entries * scorer.measure(cost))
             size += cost.size
-        return CallEstimate(scorer.measure(between) + parts.total(), size, parts)
+        vectorised = tuple(placed.root for placed in nests if placed.search.fills_vectors)
+        in_vectors = frozenset(loop.info.id for loop in ir.loops(vectorised))
+        return CallEstimate(scorer.measure(between) + parts.total(), size, parts, in_vectors)
 
     def _search_for(self, nest: Nest, dry_run: DryRun) -> PlanSearch:
         parameters = dict(self._sizes.parameters)

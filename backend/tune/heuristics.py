@@ -15,6 +15,7 @@ class TuningBudget:
     scheduled: float  # over the finalists
     max_body: int  # in a loop body that unrolling makes
     restructuring: float  # no further one is tried once the candidates of all nests have come to this
+    is_glance: bool = False  # plans in lanes are then only seeded, since each is dear to estimate
 
     def share(self, fraction: float) -> TuningBudget:
         """Return the budget of a nest that does this fraction of its kernel's work."""
@@ -23,7 +24,7 @@ class TuningBudget:
 
     def glance(self) -> TuningBudget:
         """Return the budget of a search that only serves to judge a restructuring."""
-        return evolve(self, estimated=self.estimated * HEURISTICS.glance_share)
+        return evolve(self, estimated=self.estimated * HEURISTICS.glance_share, is_glance=True)
 
 
 @frozen
@@ -65,6 +66,8 @@ class Heuristics:
     unroll_factors: tuple[int, ...] = (1, 2, 4)
     # A factor that has paid is doubled up to this. Others up to it are tried where they divide the count.
     largest_factor: int = 8
+    # Around a loop in lanes, this many rows are first jammed: as many as the halfwords in a pair.
+    rows_in_lanes: int = 4
     # This many promoted elements, or chains, stands for all that there are.
     unlimited: int = 64
     # Reuse is first tried over this many iterations, which covers the delay line of a short filter...
@@ -80,6 +83,12 @@ class Heuristics:
     max_shrinkage: float = 2
     # Hill climbing seldom gains more than this factor, so a shape that is further behind is left alone.
     max_climbing_gain: float = 4
+    # A plan in lanes has fewer choices left, and so less to gain...
+    max_gain_in_lanes: float = 1.6
+    # ...and is charged so many times its operations, being that much dearer to estimate.
+    effort_of_lanes: int = 3
+    # No plan without vectors speeds up a nest as written by more than this.
+    max_gain_without_vectors: float = 10
     # Once a real schedule is known, a shape must promise to beat it by this factor to be climbed again.
     second_round_margin: float = 2
     # A trial gives up above `ceiling_factor * bound + ceiling_slack`, where pipelining has plainly failed.

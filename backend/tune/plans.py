@@ -6,16 +6,18 @@ To add a rewrite, give `RewritePlan` a field, give `STEPS` a row in the same pos
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
+from backend.tune.heuristics import HEURISTICS
 from backend.tune.nests import can_unroll_inner_loops, height, jam_levels
 from lang.middle.analysis.affine import AffineAnalysis
 from lang.middle.analysis.jamming import can_jam, has_independent_iterations
 from lang.middle.analysis.structural_key import structural_key
-from lang.middle.ir import Kernel, Loop, is_innermost, loops
+from lang.middle.ir import Kernel, Lanes, Loop, is_innermost, loops, map_loops
 from lang.middle.optimise import promote_few_elements
 from lang.middle.transforms.cleanup import cleanup
 from lang.middle.transforms.interchange import interchange
@@ -38,11 +40,18 @@ class RewritePlan(NamedTuple):
     shorten: bool = False  # recurrences through a condition or a product
     chains: int = 0  # into which a sum is reassociated
     unroll: tuple[int, int] = (1, 1)  # the innermost loop's factor, and its accumulators per reduction
+    lanes: tuple[int, Lanes] | None = None  # the height of the loops that run in lanes, and those lanes
 
     @property
     def shape(self) -> RewritePlan:
         """Return a plan of just those rewrites that decide which loop is innermost."""
         return RewritePlan(self.interchange, self.full_unroll)
+
+    @property
+    def family(self) -> RewritePlan:
+        """Return the shape with the loop and the registers of any lanes. Each is climbed apart."""
+        lanes = self.lanes and (self.lanes[0], Lanes(0, self.lanes[1].bits))
+        return self.shape._replace(lanes=lanes)
 
     def steps(self) -> Iterator[tuple[Step, RewritePlan]]:
         """Yield each step in use, with the plan that goes as far as it."""
@@ -109,6 +118,8 @@ STEPS = (
         lambda kernel, plan, fast_math: _unroll_innermost(kernel, *plan.unroll, fast_math),
         lambda plan: _describe_unrolling(*plan.unroll),
     ),
+    # This only marks the loops. The vectoriser runs last of all, and writes its own note.
+    Step("lanes", lambda kernel, plan, _fast_math: _mark_lanes(kernel, plan), lambda _plan: ""),
 )
 assert tuple(step.name for step in STEPS) == RewritePlan._fields
 
@@ -181,6 +192,19 @@ def _unroll_innermost(kernel: Kernel, factor: int, accumulators: int, fast_math:
         interleave = shares_no_variable and has_independent_iterations(loop, affine, fast_math)
         unrollings[loop] = Unrolling(factor, accumulators, interleave, fast_math)
     return unroll_loops(kernel, unrollings)
+
+
+def _mark_lanes(kernel: Kernel, plan: RewritePlan) -> Kernel:
+    assert plan.lanes
+    level, lanes = plan.lanes
+
+    def mark(loop: Loop) -> Loop:
+        is_leftover = loop.info.is_remainder and (loop.info.max_trips or math.inf) < HEURISTICS.largest_factor
+        if height(loop) != level or is_leftover:
+            return loop
+        return evolve(loop, info=evolve(loop.info, lanes=lanes))
+
+    return evolve(kernel, body=map_loops(kernel.body, mark))
 
 
 def _describe_unrolling(factor: int, accumulators: int) -> str:

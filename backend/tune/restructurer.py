@@ -112,6 +112,10 @@ class Restructurer:
 
     def _try(self, row: Restructuring, region: ir.Body, progress: Progress) -> ir.Kernel | None:
         """Adopt the best variant on this region if it pays, and return what the region has become."""
+        if row.for_scalars and any(file.holds_lanes for file in self._estimator.machine.registers.values()):
+            self._estimate = self._estimate or self._estimator.estimate(self._divide(self.kernel))
+            if self._estimate.in_vectors.issuperset(_loop_ids(region)):
+                return None
         if region not in self._extracted:
             self._extracted[region] = extract_nest(region, self._affine)
         nest = self._extracted[region]

@@ -34,6 +34,7 @@ class Restructuring:
     name: str  # completes "trying to ... at line 7" in the progress display
     variants: Sequence[Callable[[Kernel], Kernel]]
     loops: int = 1  # how many neighbouring loops make a region, with whatever stands between them
+    for_scalars: bool = False  # it only eases the pressure on scalar code, so it is not tried on vectors
 
 
 def restructurings(machine: Machine) -> list[Restructuring]:
@@ -51,9 +52,13 @@ def restructurings(machine: Machine) -> list[Restructuring]:
         Restructuring("fuse the loops", [fuse_loops], loops=2),
         Restructuring("fuse the loops of neighbouring iterations", [fuse_across_iterations]),
         Restructuring("work out values beforehand", staged),
-        Restructuring("cut the loop into strips", [partial(strip_mine, width=width) for width in widths]),
-        Restructuring("split the crowded loop", [crowded]),
-        Restructuring("flatten the nest", [flatten_nests]),
+        Restructuring(
+            "cut the loop into strips",
+            [partial(strip_mine, width=width) for width in widths],
+            for_scalars=True,
+        ),
+        Restructuring("split the crowded loop", [crowded], for_scalars=True),
+        Restructuring("flatten the nest", [flatten_nests], for_scalars=True),
     ]
 
 

@@ -13,8 +13,10 @@ from attrs import evolve, frozen
 from backend import mir
 from backend.cost_model import Cost, LoopTiming, spread_of_trip_counts
 from backend.interface import Backend
+from backend.lanes import vectorise
 from backend.options import Options
 from backend.select import select_instructions
+from backend.select.instr_info import instr_info_of
 from backend.tune.heuristics import HEURISTICS
 from backend.tune.plans import RewritePlan
 from lang.middle import ir
@@ -34,7 +36,7 @@ class Candidate:
     """A nest as one plan rewrites it, with its selected code."""
 
     plan: RewritePlan
-    kernel: ir.Kernel
+    kernel: ir.Kernel  # with its marked loops in lanes
     body: mir.Body
     calls: Calls
     bounds: Mapping[mir.Loop, int]  # on the II of each innermost loop that will be pipelined
@@ -56,12 +58,20 @@ class Scorer:
     def __init__(self, backend: Backend, options: Options, sizes: TypicalSizes) -> None:
         self._backend = backend
         self._model = backend.cost_model
+        self.instr_info = instr_info_of(self._model.machine)
         self._options = options
         self._sizes = sizes
         self._scheduled: dict[Candidate, Mapping[mir.Loop, LoopTiming]] = {}
 
-    def make_candidate(self, plan: RewritePlan, kernel: ir.Kernel) -> Candidate:
-        """Select instructions for a rewritten nest, and find each loop's trip count and lower bound."""
+    def make_candidate(self, plan: RewritePlan, kernel: ir.Kernel) -> Candidate | None:
+        """Select instructions for a rewritten nest, and find each loop's trip count and lower bound.
+
+        Return None if the plan is for lanes, and no loop can have them.
+        """
+        vectorised = vectorise(kernel, self.instr_info)
+        if plan.lanes and not vectorised.done:
+            return None
+        kernel = vectorised.kernel
         body = select_instructions(kernel, self._model.machine).body
         pipelined = (
             loop for loop in mir.loops(body) if loop.innermost and not self._is_short_remainder(loop.info)

@@ -10,14 +10,19 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from attrs import evolve
+
 from backend.cost_model import Cost
+from backend.lanes import lane_choices
 from backend.options import Options
 from backend.tune.heuristics import HEURISTICS, TuningBudget
 from backend.tune.nests import height, jam_levels
 from backend.tune.plans import AS_WRITTEN, RewritePlan, Rewriter
 from backend.tune.scoring import Candidate, Scorer
+from isa.model import WORD_BITS
 from lang.middle import ir
 from lang.middle.analysis.affine import AffineAnalysis
+from lang.middle.analysis.trip_counts import ASSUMED
 
 
 class PlanSearch:
@@ -36,7 +41,7 @@ class PlanSearch:
             Candidate, Cost | None
         ] = {}  # of each that was scheduled; None if that failed
         self.expanded: set[Candidate] = set()  # those whose neighbours have been considered
-        self.spent_estimating: Counter[RewritePlan] = Counter()  # by shape
+        self.spent_estimating: Counter[RewritePlan] = Counter()  # by family
         self.spent_scheduling = 0.0
         self.start = self._candidate(RewritePlan(unroll=(options.unroll or 1, 1)))
 
@@ -59,6 +64,12 @@ class PlanSearch:
     def estimates(self) -> list[Cost]:
         """Return the likely cost of each candidate that fits, the best first."""
         return [self.likely_costs[candidate] for candidate in self._ranking()]
+
+    @property
+    def fills_vectors(self) -> bool:
+        """Return whether the best candidate so far runs in vector registers."""
+        lanes = self._ranking()[0].plan.lanes
+        return lanes is not None and lanes[1].bits > WORD_BITS
 
     def best_estimate(self, room: float) -> Cost:
         """Return the likely cost of the best candidate within this many bundles, or else of the smallest."""
@@ -92,9 +103,10 @@ class PlanSearch:
         notes = []
         before = AS_WRITTEN
         for step, after in plan.steps():
-            note = step.describe(plan)
+            if not (note := step.describe(plan)):
+                continue
             slow, fast = self._cycles_at_bounds(before), self._cycles_at_bounds(after)
-            if slow >= HEURISTICS.least_quoted_gain * fast:
+            if not plan.lanes and slow >= HEURISTICS.least_quoted_gain * fast:
                 note += f" ({slow / fast:.1f}x by the bounds)"
             notes.append(note)
             before = after
@@ -125,16 +137,40 @@ class PlanSearch:
         shapes = [self.start.plan]
         if levels and not self.options.unroll:
             shapes = [RewritePlan(swap, level) for swap in (False, True) for level in range(levels + 1)]
-        for shape in shapes:
+        if self.options.vectorise and not self.options.unroll:
+            self._seed_lanes(list(dict.fromkeys(self.rewriter.apply(shape)[0] for shape in shapes)))
+        for shape in () if self._leaves_scalars_behind() else shapes:
             self._consider(
                 shape._replace(promote=HEURISTICS.unlimited, reuse=HEURISTICS.long_reuse, chains=1)
             )
             self._consider(shape)
 
+    def _seed_lanes(self, shapes: list[RewritePlan]) -> None:
+        """Consider each loop that can run in lanes: in vectors first, and in words if those gain little."""
+        plans = []
+        for shape in shapes:
+            for loop, lanes, terms in lane_choices(self.rewriter.rewrite(shape), self.scorer.instr_info):
+                plans.append((lanes, shape._replace(unroll=(terms, 1), lanes=(height(loop), lanes))))
+        for lanes, plan in sorted(plans, key=lambda pair: -pair[0].bits):
+            if lanes.bits == WORD_BITS and self._leaves_scalars_behind():
+                return
+            self._consider(plan)
+            if lanes.bits == WORD_BITS and not plan.full_unroll:
+                # Neighbouring rows share loads, and in a sliding window they make its alignment known.
+                self._consider(plan._replace(jam=HEURISTICS.rows_in_lanes))
+
+    def _leaves_scalars_behind(self) -> bool:
+        """Return whether vectors are so far ahead that nothing else can win, even in a short call."""
+        best = self._ranking()[0]
+        if not self.fills_vectors:
+            return False
+        vectors, scalars = (self.scorer.cycles_at(each, ASSUMED.short_size) for each in (best, self.start))
+        return HEURISTICS.max_gain_without_vectors * vectors < scalars
+
     def _climb(self, score_to_beat: Callable[[], float]) -> None:
         """Try the neighbours of each shape's best candidate, since the shapes call for different rewrites."""
         while True:
-            leaders = {candidate.plan.shape: candidate for candidate in reversed(self._ranking())}
+            leaders = {candidate.plan.family: candidate for candidate in reversed(self._ranking())}
             waiting = [leader for leader in leaders.values() if leader not in self.expanded]
             if not waiting:
                 return
@@ -142,11 +178,17 @@ class PlanSearch:
             if self.likely_scores[centre] > HEURISTICS.max_climbing_gain * score_to_beat():
                 return
             self.expanded.add(centre)
+            is_behind = self.likely_scores[centre] > HEURISTICS.max_gain_in_lanes * score_to_beat()
+            if centre.plan.lanes and (is_behind or self.budget.is_glance):
+                continue
             for plan in self._neighbours(centre.plan):
                 self._consider(plan)
 
     def _neighbours(self, plan: RewritePlan) -> Iterator[RewritePlan]:
         """Yield the plans that differ in one choice. The likeliest come first, in case the budget ends."""
+        if plan.lanes:
+            yield from self._neighbours_in_lanes(plan, *plan.lanes)
+            return
         yield plan._replace(chains=0 if plan.chains else 1)
         yield plan._replace(shorten=not plan.shorten)
         yield plan._replace(reuse=0 if plan.reuse else HEURISTICS.long_reuse)
@@ -185,6 +227,22 @@ class PlanSearch:
             count for loop, count in self.scorer.exact_counts(shaped).items() if levels.get(loop) == level
         ]
 
+    def _neighbours_in_lanes(self, plan: RewritePlan, level: int, lanes: ir.Lanes) -> Iterator[RewritePlan]:
+        """Yield wider and narrower plans. Any rewrite that carries values along would end the lanes."""
+        longest = max(self._counts_at(plan, level), default=math.inf) / (1 if level else plan.unroll[0])
+        if 1 < lanes.count < longest:
+            yield plan._replace(lanes=(level, evolve(lanes, count=2 * lanes.count)))
+        for factor in HEURISTICS.unroll_factors:
+            yield plan._replace(jam_outer=factor) if level else plan._replace(jam=factor)
+        yield plan._replace(promote=0 if plan.promote else HEURISTICS.unlimited)
+        if (level or lanes.count == 1) and 2 * plan.unroll[0] <= 2 * HEURISTICS.largest_factor:
+            yield plan._replace(unroll=(2 * plan.unroll[0], 1))
+        if lanes.count > 2:
+            yield plan._replace(lanes=(level, evolve(lanes, count=lanes.count // 2)))
+        if plan.jam > 1 and 2 * plan.jam <= HEURISTICS.largest_factor:
+            yield plan._replace(jam=2 * plan.jam)
+        yield plan._replace(chains=0 if plan.chains else 1)
+
     def _further_factors(self, plan: RewritePlan, present: int, level: int) -> Iterator[int]:
         """Yield twice a factor that has paid, and those that leave no remainder at this level of the nest."""
         if present > 1 and 2 * present <= HEURISTICS.largest_factor:
@@ -197,7 +255,7 @@ class PlanSearch:
     def _consider(self, plan: RewritePlan) -> None:
         """Make the plan a candidate, unless its shape's budget is spent or it makes too long a loop."""
         shape, shaped = self.rewriter.apply(plan.shape)
-        if self.spent_estimating[shape] > self.budget.estimated:
+        if self.spent_estimating[shape._replace(lanes=plan.lanes).family] > self.budget.estimated:
             return
         if plan.jam * plan.jam_outer > HEURISTICS.largest_tile:
             return
@@ -213,8 +271,12 @@ class PlanSearch:
         """Return the plan's candidate, which is estimated the first time that its code is met."""
         plan, kernel = self.rewriter.apply(plan)
         if kernel not in self.candidates:
-            self.spent_estimating[plan.shape] += ir.count_nodes(kernel.body)
-            candidate = self.candidates[kernel] = self.scorer.make_candidate(plan, kernel)
+            weight = HEURISTICS.effort_of_lanes if plan.lanes else 1
+            self.spent_estimating[plan.family] += weight * ir.count_nodes(kernel.body)
+            candidate = self.scorer.make_candidate(plan, kernel)
+            self.candidates[kernel] = candidate or self.start
+            if candidate is None:
+                return self.start
             cost = self.likely_costs[candidate] = self.scorer.likely_cost(candidate)
             self.likely_scores[candidate] = self.scorer.score(candidate, cost)
         return self.candidates[kernel]

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from backend.verify.decode import Decoded
 from backend.verify.error import VerificationError
-from backend.verify.interface import Address, Interface
+from backend.verify.interface import WORD, Address, Interface
 from backend.verify.terms import Value, describe, number_of
 from isa.meaning import Load, Store
-from lang.signature import Element
 
 
 class Frame:
@@ -26,13 +25,17 @@ class Frame:
                 continue
             where, _ = next(parts), next(parts)
             byte = number_of(where)
-            if byte is None or effect.guard is not None or effect.element is not Element.I32:
+            if byte is None or effect.guard is not None or effect.size % WORD:
                 raise VerificationError(f"its access at {describe(where)} is neither selected nor a spill")
-            address = decoded.bank, byte
+            addresses = [(decoded.bank, at) for at in range(byte, byte + effect.size, WORD)]
             if isinstance(effect, Store):
-                self._store(address, next(parts), stack_pointer)
+                for address, word in zip(addresses, self._split(next(parts), len(addresses)), strict=True):
+                    self._store(address, word, stack_pointer)
             else:
-                loaded.append(self._load(address, stack_pointer))
+                words = [self._load(address, stack_pointer) for address in addresses]
+                if words != self._split(words[0], len(words)):
+                    raise VerificationError(f"the words from {byte} do not hold one vector")
+                loaded.append(words[0])
         if next(parts, None) is not None:
             raise VerificationError("the selected code has no such operation")
         return loaded
@@ -45,6 +48,10 @@ class Frame:
             self.words.update(self._stored)
             self._stored.clear()
         self._loaded.clear()
+
+    def _split(self, value: Value, count: int) -> list[Value]:
+        """Return a value as words. The first stands for all of a vector, and the rest only vouch for it."""
+        return [value, *(self._interface.terms.symbol((value, n), "a vector") for n in range(1, count))]
 
     def _load(self, address: Address, stack_pointer: int | None) -> Value:
         is_argument = address in self._interface.words

@@ -29,7 +29,10 @@ class Interface:
     def __init__(self, selected: MachineFunction, program: Program, on_stack: Mapping[str, int]) -> None:
         self._code, self._program = selected, program
         self._storage = {array.name: array for array in self._program.arrays}
-        self._on_stack = {name: STACK_TOP + offset for name, offset in on_stack.items()}
+        self._on_stack = {
+            name: STACK_TOP + offset + -(STACK_TOP + offset) % program.machine.alignment
+            for name, offset in on_stack.items()
+        }
         self._stack_arrays: list[range] = []
         self._check_arrays()
         self.accesses = {operation.access for operation in operations(selected.body)}

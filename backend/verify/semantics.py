@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from operator import itemgetter
 
-from backend.verify.terms import Term, Terms, Value
+from backend.verify.terms import PACKED, Term, Terms, Value
 from isa import meaning
 from isa.meaning import Apply, CoreIndex, Expr, Literal, Ref
 from isa.model import Instruction, Machine, RegisterKind
@@ -37,7 +37,7 @@ class Semantics:
                 count = self._compile(effect.count) if isinstance(effect, meaning.SetCount) else None
                 self.control.append((effect, guard, count))
             elif isinstance(effect, meaning.Load | meaning.Store):
-                shape.append((type(effect), effect.element))
+                shape.append((type(effect), effect.element, effect.count))
                 self._access(effect, guard)
             else:
                 shape.append(effect)
@@ -50,6 +50,8 @@ class Semantics:
         self.request += [("address", self._compile(effect.address)), ("guard", guard)]
         if isinstance(effect, meaning.Store):
             self.request.append(("value", self._compile(effect.value)))
+            if effect.mask:
+                self.request.append(("mask", self._compile(effect.mask)))
             return
         loaded = itemgetter(len(self.reads) + self.loads)
         self.loads += 1
@@ -75,6 +77,12 @@ class Semantics:
                 return self._compile(expr.args[0])
             case Apply():
                 return self._call(expr.opcode, [self._compile(arg) for arg in expr.args])
+            case meaning.Packed():  # no back end looks into one, so it is just a function of what it reads
+                function = self._terms.symbol(expr, f"{self._instruction.mnemonic}.{expr.register}")
+                args = [self._compile(ref) for ref in expr.meaning.reads]
+                return self._call(PACKED, [lambda _: function, *args])
+            case meaning.Lane() | meaning.LaneIndex():
+                raise AssertionError("a lane stands only inside a packed meaning")
             case CoreIndex():
                 constant = self._core
             case Literal(value):

@@ -14,6 +14,7 @@ from attrs import define
 
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, evaluate, wrap
 
+PACKED = "packed"  # an opcode whose first operand names a function of the others
 _NEUTRAL = dict.fromkeys(["add", "sub", "sadd", "or", "xor", "shl", "shr", "sar"], 0)
 _NEUTRAL |= {"mul": 1, "and": -1, "min": INT_MAX, "max": INT_MIN}
 _BITS = INT_MAX.bit_length() + 1
@@ -98,6 +99,8 @@ class Terms:
         return other
 
     def _build(self, opcode: str, args: tuple[Value, ...]) -> Value:
+        if opcode == PACKED:
+            return Term(opcode, args, None, len(self._table))
         amount = args[-1]
         if (
             opcode == "shl"

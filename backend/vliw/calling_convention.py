@@ -20,7 +20,7 @@ from backend.vliw.frame import SLOT_BYTES, Frame, FrameArea
 from backend.vliw.lir import Instr, Precoloured, Region, instrs_defining, substitute, to_instrs
 from backend.vliw.register_state import RegisterState
 from isa.meaning import Assign, CoreIndex
-from isa.model import Machine, Operand, Register, RegisterKind
+from isa.model import ARRAY_ALIGNMENT, Machine, Operand, Register, RegisterKind
 from lang.diagnostics import Diagnostic
 from lang.middle import ir
 from lang.signature import Element, Parameter, Role
@@ -233,6 +233,11 @@ class StackCall(HostCall):
             p.symbol and p.name == array.name for p in parameters
         )
 
+    @property
+    def _padding(self) -> int:
+        """Return the bytes that a local array may lose by being aligned further than the stack is."""
+        return self._machine.alignment - ARRAY_ALIGNMENT
+
     def _size_of(self, array: ir.Array) -> int:
         return math.prod(array.shape or ()) * self._machine.memory.stride(array.element)
 
@@ -245,7 +250,7 @@ class StackCall(HostCall):
             array_bytes = self._depth - self._frame_size
             if array.role is Role.LOCAL and array_bytes + self._size_of(array) <= MAX_STACK_ARRAY_BYTES:
                 self._locals[array] = self._depth
-                self._depth += align(self._size_of(array))
+                self._depth += align(self._size_of(array)) + self._padding
         return FrameArea(0, {Temp(stack.file, "frame"): stack})
 
     def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
@@ -271,11 +276,22 @@ class StackCall(HostCall):
             return super()._receive(temp)
         if what in self._locals:
             (base,) = self.frame.area.base
-            return instrs_defining(temp, self._builder.compute("add", base, self._locals[what], into=file))
+            adding, address = self._builder.compute(
+                "add", base, self._locals[what] + self._padding, into=file
+            )
+            if self._padding:
+                rounding, address = self._builder.compute("and", address, -self._machine.alignment, into=file)
+                adding += rounding
+            return instrs_defining(temp, (adding, address))
         return self._address_of(what, temp)
 
     def _address_of(self, array: ir.Array, temp: Temp) -> Region:
         """Load a static array's address. A linker may put it anywhere, so the operand is its label."""
+        for pattern in self._builder.instr_info.address_moves:
+            if pattern.result_class == temp.register_class:  # this one makes the code position-independent
+                return (
+                    Instr(Operation(pattern.desc.instruction, {}, {pattern.target: (temp,)}, {}), array.name),
+                )
         operations, result = self._builder.move(ANY_ADDRESS, temp.register_class)
         first, *rest = (substitute(operation, {result: temp}) for operation in operations)
         moves = self._builder.instr_info.constant(ir.Const(ANY_ADDRESS), temp.register_class)

@@ -15,6 +15,8 @@ from functools import cache
 from attrs import evolve, field, frozen
 
 from asm.program import Origin
+from backend.codegen.storage import align
+from backend.interface import OutOfRegisters
 from backend.mir import Access, Operation, PseudoSource, Temp
 from backend.select import InstrBuilder
 from backend.vliw.condition_flags import is_flag
@@ -51,6 +53,7 @@ class Frame:
         preserved = machine.convention.preserved
         self.usable: dict[str, list[int]] = {}  # by class, the registers that allocation may use
         self._spare: dict[str, list[int]] = {}
+        self._unspillable: set[str] = set()
         needs = self._count_spares_needed()
         for name, file in machine.registers.items():
             free = [n for n in range(file.count) if n not in file.reserved and Register(name, n) not in kept]
@@ -73,10 +76,18 @@ class Frame:
         yield
         self.top = top
 
-    def new_slot(self) -> int:
-        """Return the offset of a slot that nothing else uses."""
-        self.top += SLOT_BYTES
-        return self.top - SLOT_BYTES
+    def new_slot(self, temp: Temp) -> int:
+        """Return the offset of a slot for this value that nothing else uses."""
+        size = self._slot_size(temp.register_class)
+        self.top = align(self.top, size) + size
+        return self.top - size
+
+    def can_spill(self, temp: Temp) -> bool:
+        """Return whether a value has a way to memory and back. A mask has none."""
+        return temp.register_class not in self._unspillable
+
+    def _slot_size(self, register_class: str) -> int:
+        return max(SLOT_BYTES, self.machine.registers[register_class].bits // 8)
 
     def load(self, slot: int, into: str) -> tuple[list[Operation], Temp]:
         """Return operations that reload a slot into a register class, and the temporary that they fill."""
@@ -121,6 +132,8 @@ class Frame:
     ) -> tuple[list[Operation], Temp, Temp]:
         """Return a move's operations, with the temporaries at its two ends. None stands for a register."""
         file = value.register_class
+        if (source, target) != (None, None) and not self.can_spill(value):
+            raise OutOfRegisters(f"`{self.machine.name}` has too few `{file}` registers", self.machine.span)
         if target is not None:
             return self.store(value, target), value, value
         operations, result = self.builder.move(value, file) if source is None else self.load(source, file)
@@ -175,8 +188,12 @@ class Frame:
             # A class that cannot be moved, or cannot be stored, fails only if it ever has to be.
             with suppress(Diagnostic):
                 sequences.append(self.builder.move(value, name))
-            with suppress(Diagnostic):
-                sequences += [self.load(far, name), (self.store(value, far), value)]
+            slot = far - far % self._slot_size(name)
+            try:
+                sequences += [self.load(slot, name), (self.store(value, slot), value)]
+            except Diagnostic:
+                if file.holds_lanes:
+                    self._unspillable.add(name)
             for operations, result in sequences:
                 reused = {result, *(old for operation in operations for old, _ in ties(operation))}
                 needs |= _count_by_class(operations, ignored=reused)

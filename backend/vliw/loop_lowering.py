@@ -15,6 +15,7 @@ from attrs import evolve, frozen
 from backend import mir
 from backend.codegen.dispatch import TripDispatch
 from backend.codegen.loop_control import LoopControl
+from backend.interface import OutOfRegisters
 from backend.mir import Temp
 from backend.options import Options, Progress
 from backend.result import Phase, Section
@@ -156,8 +157,13 @@ class LoopLowering:
         frame = self._frame.scratch_copy()
         region = self._lower_sequential(loop, "alone")
         live_in = (*self.body_of(loop).invariants, *(carried.init for carried in loop.carried), loop.count)
-        start = RegisterState(saved={temp: frame.new_slot() for temp in live_in if isinstance(temp, Temp)})
-        labels = packetize(allocate_registers(region, frame, start), frame.machine).labels
+        start = RegisterState(
+            saved={temp: frame.new_slot(temp) for temp in live_in if isinstance(temp, Temp)}
+        )
+        try:
+            labels = packetize(allocate_registers(region, frame, start), frame.machine).labels
+        except OutOfRegisters:  # a pipeline may yet find room
+            return len(loop.block.operations)
         return labels["alone_end"] - labels["alone"]
 
     def _jump_sets_flag(self) -> bool:

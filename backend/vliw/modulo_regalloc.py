@@ -59,6 +59,7 @@ class _Cluster:
     masks: dict[int, int]  # by lane, the kernel's cycles in which it is occupied
     home: int | None = None  # the register of lane 0, if that is given
     aligned: list[tuple[int, int]] = field(factory=list)  # lanes whose register is a multiple of a width
+    subsets: list[tuple[int, range]] = field(factory=list)  # lanes that only some registers can hold
 
     @property
     def file(self) -> str:
@@ -143,6 +144,12 @@ def _build_clusters(
             return None
         if width > 1:
             lanes_of[first][0].aligned.append((lanes_of[first][1], width))
+    for operation in body.operations:
+        for name, (temp, *_) in (*operation.reads.items(), *operation.writes.items()):
+            if subset := operation.instruction.operand(name).subset:
+                for copy in range(copies):
+                    cluster, lane = lanes_of[body.source(temp)[0], copy]
+                    cluster.subsets.append((lane, subset))
     for (temp, _), (cluster, lane) in lanes_of.items():
         if temp in body.homes:
             cluster.home = body.homes[temp].index - lane
@@ -192,7 +199,7 @@ def _assign_registers(
     for name in dict.fromkeys(cluster.file for cluster in clusters):
         order = sorted(
             (cluster for cluster in clusters if cluster.file == name),
-            key=lambda c: (-len(c.masks), -sum(mask.bit_count() for mask in c.masks.values())),
+            key=lambda c: (not c.subsets, -len(c.masks), -sum(mask.bit_count() for mask in c.masks.values())),
         )
         for _ in range(PACKING_TRIES):
             order.sort(key=lambda cluster: cluster.home is None)
@@ -234,6 +241,8 @@ def _fits(cluster: _Cluster, base: int, taken: Mapping[int, int]) -> bool:
     for lane, mask in cluster.masks.items():
         if taken.get(base + lane, ALWAYS_TAKEN) & mask:
             return False
+    if not all(base + lane in subset for lane, subset in cluster.subsets):
+        return False
     return all((base + lane) % width == 0 for lane, width in cluster.aligned)
 
 

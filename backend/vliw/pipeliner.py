@@ -100,7 +100,7 @@ class Pipeliner:
             if pipelined:
                 best = evolve(pipelined, spilled=tuple(slots.items()))
                 ceiling = pipelined.schedule.ii - 1
-            new_slots = {temp: self._frame.new_slot() for temp in self._choose_spills(body, shortage)}
+            new_slots = {temp: self._frame.new_slot(temp) for temp in self._choose_spills(body, shortage)}
             if not new_slots:
                 break
             slots |= new_slots
@@ -210,7 +210,9 @@ class Pipeliner:
         if not shortage or body.homes:
             return []
         short = (temp for temp in body.invariants if temp.register_class == shortage.register_class)
-        candidates = [temp for temp in short if temp not in self._frame.area.base]
+        candidates = [
+            temp for temp in short if temp not in self._frame.area.base and self._frame.can_spill(temp)
+        ]
         return sorted(candidates, key=lambda temp: len(body.readers[temp]))[: shortage.excess + 1]
 
     def _insert_reloads(self, body: LoopBody, slots: dict[Temp, int]) -> LoopBody:

@@ -140,7 +140,7 @@ class _Allocator:
         slots = {}
         for temp in self.local.state.saved:
             if self._liveness.last_use(temp) >= self._liveness.end[loop]:
-                slots[temp] = saved_before[temp] if temp in saved_before else self._frame.new_slot()
+                slots[temp] = saved_before[temp] if temp in saved_before else self._frame.new_slot(temp)
         return RegisterState(self.local.state.held, slots)
 
     def _join_state(self, renames: Renames, end: int, branch_classes: Collection[str] = ()) -> RegisterState:
@@ -160,7 +160,7 @@ class _Allocator:
         for new, old in unplaced:
             only_in_memory = not local.places(old) and old not in self._liveness.constants
             if only_in_memory or not self._count_free(state, new.register_class):
-                state.saved[new] = self._frame.new_slot()
+                state.saved[new] = self._frame.new_slot(new)
             else:
                 state.held[local.choose([new], state.held)] = new
         for register_class in branch_classes:
@@ -179,7 +179,7 @@ class _Allocator:
         while victims and self._count_free(state, register_class) < BRANCH_REGISTERS:
             temp = state.held.pop(victims.pop())
             if not (temp in state.saved or temp in self._liveness.constants or temp in state.held.values()):
-                state.saved[temp] = self._frame.new_slot()
+                state.saved[temp] = self._frame.new_slot(temp)
 
     def _conform(self, state: RegisterState, renames: Renames, position: int) -> None:
         """Emit the moves after which an edge with these renames arrives in `state`."""

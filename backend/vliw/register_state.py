@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from attrs import define, field
 
-from backend.mir import Temp
+from backend.mir import Operation, Temp
 from backend.vliw.frame import Frame
 from backend.vliw.lir import AllocatedInstr, Instr, Line, Location, Rename, lanes
 from backend.vliw.liveness import Liveness
@@ -115,14 +115,16 @@ class LocalAllocator:
         chosen: dict[str, Register] = {}
         locked = set(reserved)  # may not be evicted
         overwritten = set(reserved)  # may not take a result
-        # Wide operands have the fewest choices, so they go first.
-        for name, temps in sorted(operation.reads.items(), key=lambda item: -len(item[1])):
+        # The operands with the fewest choices go first.
+        for name, temps in sorted(operation.reads.items(), key=lambda item: _freedom(operation, *item)):
             results = operation.writes.get(name, ())
-            chosen[name] = self._place_operand(temps, results, locked, overwritten, force_hint)
+            subset = operation.instruction.operand(name).subset
+            chosen[name] = self._place_operand(temps, results, locked, overwritten, force_hint, subset)
         self.now += 1
         for name, temps in sorted(operation.writes.items(), key=lambda item: -len(item[1])):
             if name not in chosen:
-                chosen[name] = self.choose(temps, overwritten, force_hint)
+                barred = self._outside(temps[0], operation.instruction.operand(name).subset)
+                chosen[name] = self.choose(temps, overwritten | barred, force_hint)
                 overwritten.update(lanes(chosen[name], len(temps)))
         allocated = AllocatedInstr(instr, chosen)
         locked |= overwritten
@@ -180,6 +182,11 @@ class LocalAllocator:
             starts = (n for n in usable if not n % width and all(n + lane in usable for lane in range(width)))
             self._tuples[key] = [lanes(Register(name, start), width) for start in starts]
         return self._tuples[key]
+
+    def _outside(self, temp: Temp, subset: range | None) -> set[Register]:
+        """Return the registers of a value's class that an operand with this subset may not have."""
+        indices = self.frame.usable[temp.register_class] if subset else ()
+        return {Register(temp.register_class, index) for index in indices if subset and index not in subset}
 
     def _hint(self, temp: Temp) -> Register | None:
         """Return the register that a value would like. A pair or quad gets one when first asked."""
@@ -240,21 +247,25 @@ class LocalAllocator:
         locked: set[Register],
         overwritten: set[Register],
         force_hint: bool = False,
+        subset: range | None = None,
     ) -> Register:
         """Bring an operand into registers, and add them to `locked`. Return the lowest.
 
         If the operand is tied to `results`, its registers join `overwritten` too.
         """
         held = self.state.held
-        if len(temps) == 1 and not results and (places := self.places(temps[0])):
-            locked.add(places[0])
-            return places[0]
+        barred = self._outside(temps[0], subset)
+        if len(temps) == 1 and not results:
+            for place in self.places(temps[0]):
+                if place not in barred:
+                    locked.add(place)
+                    return place
         hint = self._hint((results or temps)[0])
 
         best: list[RegisterTuple] = []
         least = math.inf
         for registers in self._tuples_for(temps):
-            if results and not overwritten.isdisjoint(registers):
+            if registers[0] in barred or (results and not overwritten.isdisjoint(registers)):
                 continue
             moves = 0.0
             if results and hint and hint != registers[0]:
@@ -309,7 +320,7 @@ class LocalAllocator:
     def _spill(self, temp: Temp, register: Register) -> None:
         slot, owner = self._slot_hints.get(temp, (None, temp))
         if slot is None or self.liveness.last_use(owner) >= self.now:
-            slot = self.frame.new_slot()
+            slot = self.frame.new_slot(temp)
         self.lines.append(self.frame.move(temp, register, slot))
         self.state.saved[temp] = slot
 
@@ -335,3 +346,8 @@ class LocalAllocator:
             del self.state.saved[other]
         self.lines.append(self.frame.move(temp, self._ensure_in_register(temp), slot))
         self.state.saved.setdefault(temp, slot)
+
+
+def _freedom(operation: Operation, name: str, temps: Sequence[Temp]) -> tuple[int, bool]:
+    """Return a key that is less for a wide operand, and then for one that is limited to a subset."""
+    return -len(temps), operation.instruction.operand(name).subset is None

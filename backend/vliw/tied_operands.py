@@ -118,9 +118,25 @@ def _misplaced_lanes(body: LoopBody) -> Iterator[TempUse]:
             continue
         for read in reads:
             if webs[read.temp][0] in positions or (read.distance and not read.tied):
-                yield read
+                yield _where_to_cut(body, read)
             else:
                 positions[webs[read.temp][0]] = group, read.lane
+
+
+def _where_to_cut(body: LoopBody, read: TempUse) -> TempUse:
+    """Return the read itself, unless its web starts there and so is misplaced by a tie further on."""
+    start = read
+    while read.tied and _is_own_copy(body, read):
+        onward = next((other for other in body.readers[body.overwriter(read)] if other.tied), None)
+        if onward is None or onward == start:
+            break
+        read = onward
+    return read
+
+
+def _is_own_copy(body: LoopBody, read: TempUse) -> bool:
+    is_copy = read.temp in body.writer and body.operations[body.writer[read.temp]].copy
+    return is_copy and not read.distance and len(body.readers[read.temp]) == 1
 
 
 def _overwritten_too_soon(body: LoopBody, expand: bool) -> Iterator[Temp]:

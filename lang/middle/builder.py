@@ -18,7 +18,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import assert_never
+from typing import assert_never, cast
 
 from attrs import evolve
 
@@ -36,11 +36,11 @@ from lang.middle.ir import (
     Kernel,
     Load,
     Loop,
+    MachineOp,
     Merged,
     Node,
     Op,
     Operand,
-    PairOp,
     Place,
     Store,
     Value,
@@ -48,7 +48,7 @@ from lang.middle.ir import (
     results,
 )
 from lang.middle.opcodes import OPCODES
-from lang.types import Type
+from lang.types import Kind, Type
 
 _Key = tuple[str, tuple[Operand, ...]]
 
@@ -63,7 +63,10 @@ class Substitution(dict[Value, Operand]):
         return None if operand is None else self(operand)
 
     def place(self, place: Place) -> Place:
-        return Place(place.array, tuple(map(self, place.subscripts)), tuple(map(self, place.sizes)))
+        run = place.run
+        if run and run.mask:
+            run = evolve(run, mask=cast(Value, self(run.mask)))
+        return Place(place.array, tuple(map(self, place.subscripts)), tuple(map(self, place.sizes)), run)
 
     def intrinsic(self, node: Intrinsic) -> Intrinsic:
         node = node.map_regions(lambda region: evolve(region, place=self.place(region.place)))
@@ -131,10 +134,10 @@ class IRBuilder:
 
     def load(self, place: Place, guard: Operand | None = None, name: str = "") -> Operand:
         """Return the element's value. A table's entry at a constant place needs no load."""
-        kind = place.array.element.promoted
-        if guard == ZERO:
+        kind = place.type
+        if guard == ZERO and kind.lanes == 1:
             return zero(kind)
-        guard = None if isinstance(guard, Const) else guard
+        guard = None if constant_int(guard) else guard
         if (entry := _table_entry(place)) is not None:
             return entry if guard is None else self.op("select", guard, entry, zero(kind))
         result = Value(kind, name)
@@ -155,9 +158,15 @@ class IRBuilder:
         if isinstance(node, Op):
             self._definitions[node.result] = node
 
-    def emit_pair_op(self, node: PairOp) -> None:
-        """Place an instruction on pairs outside every loop that it can leave without leaving an `If`."""
-        self.emit(node, max([*map(self.depth, operands(node)), *self._ifs[-1:]]))
+    def emit_machine_op(self, node: MachineOp) -> None:
+        """Place an instruction outside every loop that it can leave without leaving an `If`.
+
+        One that makes a mask stays, since there are few registers for those and no way to spill them.
+        """
+        if node.results[0].type.kind is Kind.BOOLEAN:
+            self.emit(node)
+        else:
+            self.emit(node, self.hoisted_depth(operands(node)))
 
     # Scopes
 
@@ -186,10 +195,11 @@ class IRBuilder:
     @contextmanager
     def outside(self, depth: int) -> Iterator[None]:
         """Build for a while at the end of an enclosing body, before the loops that are open in it."""
-        scopes, numbered = self._scopes, self._numbered
+        scopes, numbered, ifs = self._scopes, self._numbered, self._ifs
         self._scopes, self._numbered = scopes[: depth + 1], numbered[: depth + 1]
+        self._ifs = [level for level in ifs if level <= depth]
         yield
-        self._scopes, self._numbered = scopes, numbered
+        self._scopes, self._numbered, self._ifs = scopes, numbered, ifs
 
     def finish(self) -> Body:
         """Return the outermost body. Every loop must have been left."""
@@ -206,6 +216,10 @@ class IRBuilder:
     def depth(self, operand: Operand) -> int:
         """Return how many loops surround the operand's definition. Below `level`, it is invariant."""
         return self._depths.get(operand, 0) if isinstance(operand, Value) else 0
+
+    def hoisted_depth(self, inputs: Iterable[Operand]) -> int:
+        """Return the outermost body that has all these operands and is reached without leaving an `If`."""
+        return max([0, *map(self.depth, inputs), *self._ifs[-1:]])
 
     def definition(self, operand: Operand | None) -> Op | None:
         """Return the operation that this builder made to define the operand, if it made one."""
@@ -245,10 +259,10 @@ class IRBuilder:
             self.visit_if(node, new(node.condition), new)
         elif isinstance(node, Intrinsic):
             self.emit(new.intrinsic(node))
-        elif isinstance(node, PairOp):
+        elif isinstance(node, MachineOp):
             reads = tuple((name, tuple(map(new, words))) for name, words in node.reads)
             copied = evolve(node, results=tuple(map(fresh, node.results)), reads=reads)
-            self.emit_pair_op(copied)
+            self.emit_machine_op(copied)
             new.update(zip(node.results, copied.results, strict=True))
         elif isinstance(node, Barrier):
             self.emit(Barrier(node.span))
@@ -305,7 +319,7 @@ class IRBuilder:
 def _table_entry(place: Place) -> Const | None:
     """Return the entry at this place, if it is a constant place within a table."""
     array = place.array
-    if array.data is None or array.shape is None or len(place.subscripts) != len(array.shape):
+    if array.data is None or array.shape is None or place.run or len(place.subscripts) != len(array.shape):
         return None
     position = 0
     for subscript, size in zip(map(constant_int, place.subscripts), array.shape, strict=True):

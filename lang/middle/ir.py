@@ -85,16 +85,40 @@ class Op:
 
 
 @frozen
+class Run:
+    """Neighbouring elements that move together, as one word or one vector register."""
+
+    type: Type
+    alignment: int  # of its address, in bytes
+    mask: Value | None = None  # of the bytes that a store writes
+    overreads: bool = False  # some of what a load takes may lie outside the array
+
+
+@frozen
 class Place:
-    """An array element. Wherever its access is not guarded off, each subscript is within its size."""
+    """An array element. Wherever its access is not guarded off, each subscript is within its size.
+
+    The vectoriser, which runs after every other pass of the middle end, also makes places of a `run`. Their
+    one subscript counts elements from the start of the array.
+    """
 
     array: Array
     subscripts: tuple[Operand, ...]
     sizes: tuple[Operand, ...]
+    run: Run | None = None
 
     @property
     def operands(self) -> tuple[Operand, ...]:
-        return self.subscripts + self.sizes
+        return self.subscripts + self.sizes + self.masks
+
+    @property
+    def masks(self) -> tuple[Operand, ...]:
+        return (self.run.mask,) if self.run and self.run.mask else ()
+
+    @property
+    def type(self) -> Type:
+        """Return the type of the value that is loaded or stored here."""
+        return self.run.type if self.run else self.array.element.promoted
 
 
 @frozen(eq=False)
@@ -130,6 +154,14 @@ class Carried:
     result: Value
 
 
+@frozen
+class Lanes:
+    """How many iterations of a loop run side by side, and in registers of how many bits."""
+
+    count: int
+    bits: int
+
+
 @frozen(eq=False)
 class LoopInfo:
     """What is known of a loop besides its code. It stays with the loop through selection, into the report."""
@@ -141,6 +173,7 @@ class LoopInfo:
     max_trips: int | None = None  # a proven upper bound on the count
     is_remainder: bool = False  # it runs only what an unrolled twin left over
     is_unusual: bool = False  # it guards a version of some code that a typical call skips
+    lanes: Lanes | None = None  # how the tuner wants it vectorised, until that is done
     notes: tuple[str, ...] = ()  # the transformations that shaped it, for the listing
 
     def for_copy(self) -> LoopInfo:
@@ -251,12 +284,13 @@ class Intrinsic:
 
 
 @frozen(eq=False)
-class PairOp:
-    """One of a machine's own instructions on register pairs, which is pure. Only selection makes one."""
+class MachineOp:
+    """One of a machine's own pure instructions, on register pairs or on lanes. Only a back end makes one."""
 
-    pattern: int  # its position among the machine's patterns on pairs
-    results: tuple[Value, ...]  # one word, or the two of an `i64`
-    reads: tuple[tuple[str, tuple[Operand, ...]], ...]  # by operand, a word for each of its registers
+    opcode: int  # the instruction's position among the machine's
+    mnemonic: str  # only for people to read
+    results: tuple[Value, ...]  # one for each register of the operand that it writes
+    reads: tuple[tuple[str, tuple[Operand, ...]], ...]  # by operand, a value for each of its registers
     immediates: tuple[tuple[str, int], ...]
     is_comparison: bool
     span: Span
@@ -264,7 +298,7 @@ class PairOp:
 
 Fence = Barrier | Intrinsic  # no access may move across one
 Compound = Loop | If  # the kinds of node that hold bodies
-Node = Op | PairOp | Load | Store | Loop | If | Barrier | Intrinsic
+Node = Op | MachineOp | Load | Store | Loop | If | Barrier | Intrinsic
 Body = tuple[Node, ...]
 
 
@@ -332,7 +366,7 @@ def operands(node: Node) -> tuple[Operand, ...]:
         found.append(node.condition)
         for merged in node.merged:
             found += (merged.before, merged.inside)
-    elif isinstance(node, PairOp):
+    elif isinstance(node, MachineOp):
         for _, words in node.reads:
             found += words
     elif isinstance(node, Intrinsic):
@@ -350,7 +384,7 @@ def results(node: Node) -> tuple[Value, ...]:
         return tuple(carried.result for carried in node.carried)
     if isinstance(node, If):
         return tuple(merged.result for merged in node.merged)
-    return node.results if isinstance(node, PairOp) else ()
+    return node.results if isinstance(node, MachineOp) else ()
 
 
 def walk(body: Body) -> Iterator[Node]:

@@ -13,9 +13,9 @@ from lang.middle.ir import (
     Kernel,
     Load,
     Loop,
+    MachineOp,
     Op,
     Operand,
-    PairOp,
     Place,
     Store,
     Value,
@@ -44,6 +44,9 @@ class _Names(dict[Value, str]):
         return self.setdefault(operand, f"{operand.variable}%{len(self)}")
 
     def access(self, place: Place) -> str:
+        if place.run:
+            masks = "".join(f" under {self(mask)}" for mask in place.masks)
+            return f"{place.array.name}[{self(place.subscripts[0])}, {place.type.width // 8} bytes]{masks}"
         return place.array.name + "".join(f"[{self(subscript)}]" for subscript in place.subscripts)
 
 
@@ -66,8 +69,11 @@ def _format_body(body: Body, name: _Names, indent: str) -> Iterator[str]:
             yield f"{indent}{node.mnemonic} {', '.join((*places, *rest))}"
         elif isinstance(node, Barrier):
             yield indent + "barrier"
+        elif isinstance(node, MachineOp):
+            given = [":".join(map(name, values)) for _, values in node.reads]
+            given += (str(number) for _, number in node.immediates)
+            yield f"{indent}{':'.join(map(name, node.results))} = {node.mnemonic} {', '.join(given)}"
         else:
-            assert not isinstance(node, PairOp), "selected code has a printer of its own"
             yield indent + _format_access(node, name)
 
 

@@ -67,7 +67,10 @@ class _Verifier:
             if isinstance(node, Load | Store):
                 place = node.place
                 self.require(place.array in self.arrays, f"`{place.array.name}` is not declared")
-                self.require(len(place.subscripts) == len(place.sizes) == place.array.rank, "wrong rank")
+                self.require(
+                    len(place.subscripts) == len(place.sizes) == (1 if place.run else place.array.rank),
+                    "wrong rank",
+                )
             self.define(*ir.results(node))
 
     def check_loop(self, loop: Loop) -> None:
@@ -101,7 +104,7 @@ def _required_types(node: Node) -> Iterator[tuple[Operand, Type]]:
             for end in (carried.init, carried.next, carried.result):
                 yield end, carried.value.type
     elif isinstance(node, Load | Store):
-        yield node.result if isinstance(node, Load) else node.value, node.place.array.element.promoted
+        yield node.result if isinstance(node, Load) else node.value, node.place.type
         if node.guard is not None:
             yield node.guard, I32
         for subscript in node.place.subscripts:

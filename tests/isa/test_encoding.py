@@ -25,7 +25,7 @@ def some_value(machine, kind, rng, shared):
     return rng.choice([*machine.grid.outputs, *registers, *[shared] * (4 if kind.immediate else 0)])
 
 
-@pytest.mark.parametrize("target", [name for name in builtin_names() if name != "hexagon"])
+@pytest.mark.parametrize("target", [name for name in builtin_names() if not name.startswith("hexagon")])
 def test_every_instruction_decodes_to_itself(target):
     machine, rng = load_machine(target), random.Random(1)
     for instruction in machine.instructions * 2:

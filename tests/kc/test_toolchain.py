@@ -15,7 +15,7 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("target", [name for name in builtin_names() if name != "hexagon"])
+@pytest.mark.parametrize("target", [name for name in builtin_names() if not name.startswith("hexagon")])
 def test_a_binary_runs_as_its_text_does_and_survives_disassembly(cli, target):
     assert cli("compile", DOT, "--target", target, "--effort", "low", "--unroll", 1, "-o", "k.s").status == 0
     for words in ("asm k.s -o k.bin", "disasm k.bin -o back.s", "asm back.s -o back.bin"):

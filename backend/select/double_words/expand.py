@@ -264,8 +264,10 @@ class _Expander(IRBuilder):
             return ()
         pattern, match = found
         results = tuple(Value(name=name) for _ in range(2 if is_wide(pattern.tree) else 1))
-        position = self._instr_info.on_pairs.index(pattern)
+        position, mnemonic = pattern.desc.position, pattern.desc.instruction.mnemonic
         reads, immediates = tuple(match.registers.items()), tuple(match.immediates.items())
         is_comparison = OPCODES[opcode].is_comparison
-        self.emit_pair_op(ir.PairOp(position, results, reads, immediates, is_comparison, self.span))
+        self.emit_machine_op(
+            ir.MachineOp(position, mnemonic, results, reads, immediates, is_comparison, self.span)
+        )
         return results

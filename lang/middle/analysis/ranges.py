@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from lang.middle.analysis.facts import signature_facts
-from lang.middle.ir import Body, If, Kernel, Load, Loop, Node, Op, Operand, PairOp, Value
+from lang.middle.ir import Body, If, Kernel, Load, Loop, MachineOp, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
 from lang.types import I32, I64, Type
@@ -86,6 +86,8 @@ class Ranges:
 
     def of_op(self, opcode: str, args: tuple[Operand, ...]) -> Range:
         """Return the range that this operation's result would have."""
+        if opcode == "qmul" and args[0] is args[1]:  # a square, which saturates rather than wraps
+            return _qmul(args[0].type, *map(self, args))._replace(low=0)
         if opcode in _TRANSFER:
             return _TRANSFER[opcode](args[-1].type if opcode == "select" else args[0].type, *map(self, args))
         if OPCODES[opcode].is_comparison:
@@ -109,7 +111,7 @@ class Ranges:
             self.known[node.result] = self.of_op(node.opcode, node.args)
         elif isinstance(node, Load) and not node.result.type.is_float:
             self.known[node.result] = _loaded_range(node)
-        elif isinstance(node, PairOp) and node.is_comparison:
+        elif isinstance(node, MachineOp) and node.is_comparison:
             self.known[node.results[0]] = BOOLEAN
         elif isinstance(node, Loop):
             for carried in node.carried:
@@ -166,6 +168,8 @@ def value_ranges(kernel: Kernel) -> Ranges:
 
 
 def _loaded_range(load: Load) -> Range:
+    if load.place.run:
+        return full_range(load.result.type)
     entries = Range(*load.place.array.limits)
     return entries if load.guard is None else entries | _FALSE
 

@@ -42,7 +42,7 @@ def _attributes(node: ir.Node) -> Hashable:
     if isinstance(node, ir.Load | ir.Store):
         return node.place.array.name, node.place.array.element, node.place.array.ways
     if isinstance(node, ir.Loop):
-        return node.span.line, node.info.is_remainder, node.info.notes
+        return node.span.line, node.info.is_remainder, node.info.lanes, node.info.notes
     if isinstance(node, ir.Intrinsic):
         return node.opcode, tuple(region.place.array.name for region in node.regions)
     return None

@@ -20,10 +20,10 @@ from lang.middle.ir import (
     Kernel,
     Load,
     Loop,
+    MachineOp,
     Node,
     Op,
     Operand,
-    PairOp,
     Store,
 )
 from lang.signature import Role
@@ -73,7 +73,7 @@ def _record_needs(body: Body, parent: Loop | If | None, needs: _Needs) -> None:
             needs[node] += (parent, *ir.operands(node))
             if isinstance(node, Intrinsic):
                 needs[node] += (region.place.array for region in node.regions)
-        elif isinstance(node, PairOp):
+        elif isinstance(node, MachineOp):
             needs[node] += ir.operands(node)
             for result in node.results:
                 needs[result].append(node)

@@ -28,6 +28,7 @@ class LoopBuilder(Simplifier):
         super().__init__(kernel)
         self._locals: list[Array] = []
         self._notes: list[str] = []  # of the versions that are being built, outermost first
+        self._versions = 0  # of those notes, how many make new loops
 
     def run(self) -> Kernel:
         rewritten = super().run()
@@ -36,13 +37,22 @@ class LoopBuilder(Simplifier):
     @contextmanager
     def version(self, note: str) -> Iterator[None]:
         """Treat every loop that is emitted meanwhile as a new one, which this note describes."""
+        self._versions += 1
+        with self.noting(note):
+            yield
+        self._versions -= 1
+
+    @contextmanager
+    def noting(self, note: str) -> Iterator[None]:
+        """Give this note to every innermost loop that is emitted meanwhile."""
         self._notes.append(note)
         yield
         self._notes.pop()
 
     def emit(self, node: Node, depth: int | None = None) -> None:
         if self._notes and isinstance(node, Loop):
-            node = evolve(node, info=node.info.for_copy())
+            if self._versions:
+                node = evolve(node, info=node.info.for_copy())
             if ir.is_innermost(node):
                 node = node.with_notes(*self._notes)
         super().emit(node, depth)

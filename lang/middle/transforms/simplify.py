@@ -63,7 +63,8 @@ class Simplifier(IRBuilder):
         return super().load(place, self._simplify_guard(guard), name)
 
     def store(self, value: Operand, place: Place, guard: Operand | None = None) -> None:
-        value = self._low_bits(value, place.array.element.storage)
+        if not place.run:
+            value = self._low_bits(value, place.array.element.storage)
         super().store(value, place, self._simplify_guard(guard))
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
