@@ -21,6 +21,8 @@ CLANG, ASSEMBLER, LINKER, OBJDUMP, OBJCOPY, NM, QEMU = TOOLS = (
     "qemu-hexagon",
 )
 CPU = "hexagonv67"
+_HVX = "-mattr=+hvxv67,+hvx-length128b"
+_GUARD, _GUARD_BYTE = 128, 0xA5  # on each side of every array, and no store may touch them
 _LIBRARY = Path(__file__).with_name("hexagon_files") / "library.c"
 _PACKING = dict(zip(Element, "bBhHiIqf", strict=True))
 _C_TYPES = dict(
@@ -61,7 +63,7 @@ def object_file(source: Path, *flags: str) -> Path:
     """Assemble or compile a source, and return the object file's path."""
     result = source.with_name(f"{source.name}.o")
     if source.suffix == ".s":
-        tool(ASSEMBLER, "-triple=hexagon", f"-mcpu={CPU}", "-filetype=obj", source, "-o", result)
+        tool(ASSEMBLER, "-triple=hexagon", f"-mcpu={CPU}", _HVX, "-filetype=obj", source, "-o", result)
     else:
         freestanding = ("--target=hexagon", f"-mcpu={CPU}", "-ffreestanding", "-G0")
         tool(CLANG, *freestanding, *flags, "-c", source, "-o", result)
@@ -116,8 +118,11 @@ def outputs(program: Path, signature: Signature, cases: Sequence[Values]) -> Ite
         found: Values = {}
         for parameter in _written(signature):
             layout = f"<{len(_elements(inputs, parameter))}{_PACKING[parameter.element]}"
-            found[parameter.name] = list(struct.unpack_from(layout, data, at))
-            at += struct.calcsize(layout)
+            found[parameter.name] = list(struct.unpack_from(layout, data, at + _GUARD))
+            end = at + _GUARD + struct.calcsize(layout)
+            if set(data[at : at + _GUARD] + data[end : end + _GUARD]) != {_GUARD_BYTE}:
+                raise ToolFailed(f"a store has touched a byte outside `{parameter.name}`")
+            at = end + _GUARD
         if signature.returns:
             (found["return"],) = struct.unpack_from(f"<{_PACKING[signature.returns]}", data, at)
             at += signature.returns.size
@@ -136,13 +141,23 @@ def _elements(inputs: Values, parameter: Parameter) -> list[int | float]:
 
 def _call(signature: Signature, inputs: Values) -> Iterator[str]:
     for parameter in (parameter for parameter in signature.parameters if parameter.sizes):
-        entries = ", ".join(map(str, _elements(inputs, parameter) or [0]))
-        # HVX needs this alignment.
-        yield f"static _Alignas(128) {_C_TYPES[parameter.element]} a_{parameter.name}[] = {{{entries}}};"
+        elements, name = _elements(inputs, parameter), parameter.name
+        # An array gets no more alignment than the function was promised.
+        skew = 0 if signature.alignment is None else max(signature.alignment, parameter.element.size)
+        guard = bytes([_GUARD_BYTE]) * _GUARD
+        data = (
+            bytes(skew)
+            + guard
+            + struct.pack(f"<{len(elements)}{_PACKING[parameter.element]}", *elements)
+            + guard
+        )
+        yield f"static _Alignas(128) unsigned char b_{name}[] = {{{','.join(map(str, data))}}};"
+        yield f"void *a_{name} = b_{name} + {skew + _GUARD};"
     arguments = (f"a_{p.name}" if p.sizes else str(inputs[p.name]) for p in signature.parameters)
     call = f"{signature.name}({', '.join(arguments)});"
     yield f"{_C_TYPES[signature.returns]} returned = {call}" if signature.returns else call
     for parameter in _written(signature):
-        yield f"PRINT(a_{parameter.name}, {len(_elements(inputs, parameter)) * parameter.element.size});"
+        size = len(_elements(inputs, parameter)) * parameter.element.size
+        yield f"PRINT((char *)a_{parameter.name} - {_GUARD}, {size + 2 * _GUARD});"
     if signature.returns:
         yield "PRINT(&returned, sizeof returned);"

@@ -24,7 +24,7 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fuzz import c, c_linked, differential, exports, loops, readers
+from fuzz import c, c_linked, differential, exports, lanes, loops, readers
 from fuzz.machines import TINY, machine_of, target_names
 from fuzz.verdicts import Kind, Verdict
 from kc.flags import format_flags
@@ -35,7 +35,7 @@ from lang.signature import Role, Signature, Values
 
 SLOW_SECONDS = 10  # CPU seconds for a case that is worth a look although it is right
 
-_GENERATORS = {"kernels": differential, "exports": exports, "loops": loops}
+_GENERATORS = {"kernels": differential, "exports": exports, "loops": loops, "lanes": lanes}
 
 
 def main() -> int:
