@@ -25,6 +25,7 @@ from lang.middle import ir
 from lang.middle.opcodes import OPCODES
 
 _LONGEST_ELEMENT, _LONGEST_OPERAND = 48, 28  # characters
+_SLACK = 12  # characters that a meaning may have beyond twice its operands', for signs and unnamed values
 _ELEMENT = re.compile(r"\w+(\[[^]]*\])+")
 
 
@@ -141,7 +142,15 @@ class Labeller:
 
     def _describe_access(self, lanes: Sequence[ir.Load | ir.Store], subject: str, is_shared: bool) -> str:
         first = self._name(self._namer.element(lanes[0]), subject, is_shared or subject.endswith("[]"))
-        return first if len(lanes) == 1 else f"{first} ×{len(lanes)}"
+        elements = sum(_count_elements(lane.place) for lane in lanes)
+        return first if elements == 1 else f"{first} ×{elements}"
+
+
+def _count_elements(place: ir.Place) -> int:
+    """Return how many elements an access moves."""
+    if place.run is None:
+        return 1
+    return place.run.type.width // (8 * place.array.element.size)
 
 
 def _only_routes(slot: ScheduledOp) -> bool:
@@ -199,13 +208,13 @@ def _describe(operation: Operation, names: Mapping[Temp, str]) -> str:
                 return _grouped(", ".join(spell(arg) for arg in expr.args), outer)
         return _grouped(operands, outer)
 
-    listed = [name(temps[0]) for temps in operation.reads.values()]
+    listed = [name(temps[0]) for temps in operation.reads.values() if name(temps[0]) != UNNAMED]
     operands = ", ".join([*listed, *map(str, operation.immediates.values())])
     values = [effect.value for effect in operation.instruction.effects if isinstance(effect, Assign)]
     if len(values) != 1:
         return operands
-    spelt = spell(values[0])
-    return spelt if len(spelt) <= 2 * len(operands) else operands
+    spelt = spell(values[0]).replace("+ -", "- ")
+    return spelt if len(spelt) <= 2 * len(operands) + _SLACK else operands
 
 
 def _grouped(words: str, outer: str) -> str:

@@ -101,6 +101,7 @@ def test_the_page_loads_nothing_else():
     ("source", "target", "flags"),
     [
         ("dsp/biquad.k", "hexagon", {"unroll": 1}),  # an interlock, and forwarding
+        ("dsp/sad.k", "hexagon_hvx", {"effort": "low"}),  # lanes
         ("codec/copy_until.k", "openedge", {}),  # a `break`, and a counter
         ("dsp/dot.k", "mesh4x4", {"unroll": 2, "pipeline": False}),
         ("dsp/dot.k", "sc140", {"unroll": 2, "pipeline": False}),

@@ -82,3 +82,8 @@ def test_a_value_that_an_earlier_pass_stored_is_named_for_its_element():
     found = labels(SAMPLES / "dsp/sha1_schedule.k", "vliw4", unroll=4)[0]
     for copy in range(4):
         assert f"xor w[i - {16 - copy}] ^ w[i - {14 - copy}]" in found
+
+
+@pytest.mark.parametrize(("target", "label"), [("hexagon_hvx", "vmem a[i] ×64"), ("hexagon", "memd a[i] ×4")])
+def test_an_access_in_lanes_says_how_many_elements_it_moves(target, label):
+    assert label in labels(SAMPLES / "dsp/dot.k", target, effort="normal", typical={"n": 1024})[0]

@@ -19,8 +19,12 @@ def render_reservations(loop: PageLoop) -> list[Element]:
     on_mesh = report.slots[0].pe is not None
     columns = _by_pe(loop) if on_mesh else _by_unit(loop)
     rows = []
+    labelled: set[int] = set()
     for cycle in range(report.ii):
-        rows.append(tr[th[cycle], [_cell(loop, holders[cycle]) for _, holders in columns]])
+        cells = []
+        for _, holders in columns:
+            cells.append(_cell(loop, holders[cycle], labelled))
+        rows.append(tr[th[cycle], cells])
     grid = table(class_="reservations")[thead[tr[th["cycle"], [th[name] for name, _ in columns]]], rows]
     marks = "(v) routes v" if on_mesh else "+2 holds a unit 2 cycles after its issue"
     alone = "At an II of 1 the kernel is one bundle, and every stage runs in it." if report.ii == 1 else None
@@ -51,12 +55,15 @@ def _by_pe(loop: PageLoop) -> list[_Column]:
     return [(f"PE {row},{column}", holders[row, column]) for row, column in sorted(holders)]
 
 
-def _cell(loop: PageLoop, held: _Held | None) -> Element:
+def _cell(loop: PageLoop, held: _Held | None, labelled: set[int]) -> Element:
+    """Return a cell. An operation has its whole label once, where it issues, and is then in `labelled`."""
     if held is None:
         return td
     slot, offset = held
     label = f"({slot.label})" if is_route(slot) else slot.label
-    if slot.units and offset != slot.units[0][1]:  # its label already stands where it issues
+    if slot.id in labelled or offset > min((held_at for _, held_at in slot.units), default=0):
         label = label.partition(" ")[0]
+    else:
+        labelled.add(slot.id)
     mark = f"+{offset}" if offset else slot.time // loop.report.ii
     return td(loop.link(slot), class_=loop.stage_class(slot))[sup[mark], label]
