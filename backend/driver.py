@@ -28,6 +28,7 @@ from backend.verify.scenarios import Overlap
 from isa.model import Machine
 from lang import typed
 from lang.middle import ir
+from lang.middle.analysis.lanes import scalar_note, vectorised_note
 from lang.middle.analysis.trip_counts import typical_sizes
 from lang.middle.lower import lower
 from lang.middle.optimise import optimise
@@ -110,7 +111,14 @@ def compile_once(
 
     code = select_instructions(kernel, machine, strategy.compact)
     generated = backend.generate(code, strategy.max_stages)
-    notes = (*strategy.notes, *core_notes, *lane_notes, *_branch_notes(code), *_spreading_notes(kernel))
+    notes = (
+        *strategy.notes,
+        *core_notes,
+        *lowered.notes,
+        *lane_notes,
+        *_branch_notes(code),
+        *_spreading_notes(kernel),
+    )
     return _finish(Compilation(machine, options, strategy, lowered, kernel, code, generated, notes))
 
 
@@ -160,15 +168,12 @@ def _vectorise(
         return tuned, []
     vectorised = vectorise(tuned, instr_info)
     in_lanes = {node.span.line for loop in vectorised.done for node in ir.walk((loop,))}
-    notes = [
-        f"the loop at line {loop.span.line} is vectorised: {how}" for loop, how in vectorised.done.items()
-    ]
+    notes = [vectorised_note(loop, how) for loop, how in vectorised.done.items()]
     for loop in ir.loops(untuned.body):
         lines = {node.span.line for node in ir.walk((loop,))}
         if ir.is_hot_innermost(loop) and loop.span.line not in in_lanes and not lines <= in_lanes:
             in_lanes.add(loop.span.line)
-            reason = explain_scalar_loop(loop, untuned, instr_info)
-            notes.append(f"the loop at line {loop.span.line} is not vectorised, because {reason}")
+            notes.append(scalar_note(loop, explain_scalar_loop(loop, untuned, instr_info)))
     return verify_ir(vectorised.kernel), list(dict.fromkeys(notes))
 
 

@@ -1,4 +1,4 @@
-"""Compiles vectors and matrices for a machine that has scratchpads, and instructions that work on them.
+"""Compiles vectors, matrices and loops for a machine that has scratchpads, and instructions that use them.
 
 The result is ordinary IR with `Intrinsic` nodes in it, which selection and the VLIW back end treat as slow
 operations.
@@ -10,6 +10,7 @@ from functools import partial
 
 from backend.options import Options
 from backend.vector.hoist import hoist_intrinsics
+from backend.vector.loops import vectorise_loops
 from backend.vector.lowering import VectorUnitLowering
 from backend.vector.scratchpad_alloc import allocate_scratchpads
 from backend.vector.tiles import choose_tile_limits
@@ -35,6 +36,8 @@ def lower_for_vector_unit(
     vector_lowering = partial(VectorUnitLowering, patterns=patterns, tile_limits=limits, options=options)
 
     kernel = lower(checked, vector_lowering)
+    if options.vectorise and options.rewrites and options.cores == 1:
+        kernel = vectorise_loops(kernel, patterns, limits)
     kernel = hoist_intrinsics(kernel)
     allocated = allocate_scratchpads(kernel, machine.scratchpads)
     if allocated is None:

@@ -67,7 +67,7 @@ class VectorEmitter:
         if isinstance(value, Window) and self.space(value) != MEMORY and not into:
             return value
         if isinstance(value, Elementwise | Splat):
-            return self._emit_term(self.to_term(value), value.type, value.span, into)
+            return self.emit_term(self.to_term(value), value.type, value.span, into)
         name = value.row.array.name if isinstance(value, Window) else ""
         into = into or self.new_buffer(value.type, value.span, name)
         if isinstance(value, Window):
@@ -90,7 +90,7 @@ class VectorEmitter:
 
     def find_move(self, target: str, source: str, in_memory: Window) -> VectorPattern | None:
         """Return an instruction that copies between two spaces with the element and rank of `in_memory`."""
-        return self.patterns.find_move(target, source, in_memory.row.array.element, len(in_memory.starts))
+        return self.patterns.find_move(target, source, in_memory.row.array.element, len(in_memory.type.shape))
 
     def emit_reduction(self, name: str, args: Sequence[Tensor], chunk: int, span: Span) -> Window:
         """Compute `VDOT`, `VSUM` or `VMAX`, `chunk` elements at a time, into a vector of one element."""
@@ -105,7 +105,7 @@ class VectorEmitter:
     def _emit_product(self, value: Product, into: Window) -> None:
         name = product_name(value)
         if name == "OP":
-            self._emit_vector_call(name, into, value.args, value.span)
+            self.emit_vector_call(name, into, value.args, value.span)
             return
         side = matrix_side(value)
         inner = value.args[1 - side].type.shape[0]
@@ -132,13 +132,13 @@ class VectorEmitter:
         def join(start: Operand, size: int) -> None:
             partial = self.new_buffer(into.type, span)
             chunks = pieces(self.build.op("add", start, Const(chunk)), size)
-            self._emit_vector_call(name, partial, chunks, span)
+            self.emit_vector_call(name, partial, chunks, span)
             self.to_buffer(Elementwise(join_operator(name), (into, partial), into.type, span), into)
 
-        self._emit_vector_call(name, into, pieces(ZERO, chunk), span)
+        self.emit_vector_call(name, into, pieces(ZERO, chunk), span)
         for_each_tile(self.build, length - chunk, chunk, join)
 
-    def _emit_vector_call(self, name: str, into: Window, args: Sequence[Tensor], span: Span) -> None:
+    def emit_vector_call(self, name: str, into: Window, args: Sequence[Tensor], span: Span) -> None:
         pattern = self.patterns.find_vector_call(name, into.type.scalar)
         assert pattern
         # The larger transfer goes first, so that the scalar core can set up the other meanwhile.
@@ -146,7 +146,7 @@ class VectorEmitter:
         buffers = {k: self.to_buffer(args[k]) for k in order}
         self._emit(pattern, into, [buffers[k] for k in range(len(args))], {}, span)
 
-    def _emit_term(
+    def emit_term(
         self, part: TermOperand, value_type: ValueType, span: Span, into: Window | None = None
     ) -> Window:
         """Emit the cheapest cover of a term, operands first, and return the buffer with its result."""
@@ -162,9 +162,10 @@ class VectorEmitter:
             assert splat and isinstance(splat.effect.value, Ref)
             pattern, bindings = splat, {splat.effect.value.name: part}
         vectors = [source.address for source in pattern.effect.sources]
-        sources = [self._emit_term(bindings[name], value_type, span) for name in vectors]
+        sources = [self.emit_term(bindings[name], value_type, span) for name in vectors]
         scalars = {name: x for name, x in bindings.items() if name not in vectors and isinstance(x, Operand)}
-        into = into or self.new_buffer(value_type, span)
+        used = next((source.used for source in sources if source.used), None)
+        into = into or evolve(self.new_buffer(value_type, span), used=used)
         self._emit(pattern, into, sources, scalars, span)
         return into
 
@@ -181,11 +182,13 @@ class VectorEmitter:
         effect, instruction = pattern.effect, pattern.instruction
         build.span = span
         sizes: dict[str, int] = {}
+        used: dict[str, Operand] = {}
         pitches: dict[str, Operand] = {}
         regions = []
         for extent, window in zip((effect.target, *effect.sources), (target, *sources), strict=True):
             shape = window.type.shape
-            width = window.row.sizes[-1]
+            width = window.pitch or window.row.sizes[-1]
+            used.update(zip(extent.sizes, window.used or (), strict=False))
             sizes.update(zip(extent.sizes, _size_operands(extent, shape), strict=False))
             if extent.pitch:
                 pitches[extent.pitch] = build.op("mul", width, Const(extent.unit))
@@ -194,7 +197,8 @@ class VectorEmitter:
             regions.append(Region(extent.address, window.row.at(*window.starts).place, length, extent.space))
         known = {name: constant_int(pitch) or 0 for name, pitch in pitches.items()}
         guarded = tuple(
-            (name, build.op("select", build.guard, Const(size), ZERO)) for name, size in sizes.items()
+            (name, build.op("select", build.guard, used.get(name, Const(size)), ZERO))
+            for name, size in sizes.items()
         )
         build.emit(
             Intrinsic(

@@ -316,6 +316,7 @@ class Kernel:
     result_high: Operand | None = None  # once selection has split an `i64` result, whose low word is `result`
     typical: tuple[tuple[str, int], ...] = ()  # the usual values of scalars; they steer estimates only
     addresses: Mapping[Array, Value] = field(factory=dict)  # of the arrays whose addresses the code reads
+    notes: tuple[str, ...] = ()  # what the listing says of loops that may be gone
 
     @property
     def outputs(self) -> tuple[Operand, ...]:

@@ -23,6 +23,14 @@ class NotVectorisable(Exception):
     """Some loop cannot run in lanes. The message completes "it is not vectorised, because ..."."""
 
 
+def vectorised_note(loop: Loop, how: str) -> str:
+    return f"the loop at line {loop.span.line} is vectorised: {how}"
+
+
+def scalar_note(loop: Loop, reason: str) -> str:
+    return f"the loop at line {loop.span.line} is not vectorised, because {reason}"
+
+
 class LaneAnalysis:
     """One loop as so many lanes see it. Making one raises `NotVectorisable` if iterations must take turns.
 

@@ -23,6 +23,8 @@ class Window:
     starts: tuple[Operand, ...]
     type: ValueType
     span: Span
+    used: tuple[Operand, ...] | None = None  # its sizes at run time, where those of its type only bound them
+    pitch: Operand | None = None  # the elements from one row to the next, unless that is the array's width
 
 
 @frozen(eq=False)
