@@ -15,6 +15,7 @@ from fuzz.c_functions import MOST_COUNT, random_function
 from fuzz.verdicts import Kind, Verdict, run_guarded
 from isa.load import load_machine
 from kc.build import build
+from kc.export.drop_in import linked_unit
 from kc.export.gnu import gnu_assembly
 from lang.diagnostics import Diagnostic
 from lang.front_ends import check_unit
@@ -64,11 +65,10 @@ def judge(case: Case) -> Verdict:
 def _judge(case: Case, folder: Path) -> Verdict:
     assert case.target
     extents = EXTENTS if case.seed % 2 else ()
-    unit = Unit(
-        "fuzzed.c", case.function.text.encode(), kernel="f", c=CChoices(extents=extents, is_linked=True)
-    )
+    unit = Unit("fuzzed.c", case.function.text.encode(), kernel="f", c=CChoices(extents=extents))
+    machine = load_machine(case.target)
     try:
-        built = build(check_unit(unit), load_machine(case.target), Options(effort="low", align=1))
+        built = build(check_unit(linked_unit(unit, machine)), machine, Options(effort="low"))
     except Diagnostic as problem:
         return Verdict.of(Kind.LOST, problem)
     (folder / "f.s").write_text(gnu_assembly(built.program))
@@ -89,7 +89,7 @@ def _caller(case: Case) -> str:
     random, calls = Random(f"calls {case.seed}"), []
     for _ in range(_CALLS):
         rooms = range(5) if random.random() < 0.4 else random.choices(range(3), k=5)
-        shifts = random.choice([(0,), range(3), range(8)])
+        shifts = random.choice([(0,), (0, 8), range(3), range(8)])
         places = {
             name: f"({own} *)(memory + {room * _ROOM}) + {random.choice(shifts)}"
             for room, (name, own) in zip(rooms, case.function.types.items(), strict=True)

@@ -242,7 +242,7 @@ class For:
     body: Block
     breaks: bool  # whether a `break` or a `return` leaves this loop
     span: Span
-    is_unusual: bool = False  # it runs once or never, and a typical call skips it
+    is_fallback: bool = False  # it runs once or never, and a typical call skips it
 
     @property
     def indices(self) -> range | None:

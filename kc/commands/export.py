@@ -12,11 +12,12 @@ from isa.model import ExportFormat
 from kc.build import Build
 from kc.commands.common import compiling, sources
 from kc.commands.common.outputs import write_folder
-from kc.export.c_header import drop_in_header
 from kc.export.c_source import c_files
 from kc.export.cgra import cgra_files
+from kc.export.drop_in import drop_in_header, linked_unit
 from kc.export.gnu import gnu_assembly
 from lang.front_ends import check_unit, is_c
+from lang.translation import Unit
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -26,18 +27,18 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    is_linked = is_c(args.file) and load_machine(args.target).export is ExportFormat.GNU
-    if is_linked:
+    unit = sources.unit_from(args, args.file)
+    if is_c(args.file) and (machine := load_machine(args.target)).export is ExportFormat.GNU:
+        unit = linked_unit(unit, machine, args.align)
         _adapt_flags_to_c(args)
-    kernel = check_unit(sources.unit_from(args, args.file, is_linked=is_linked))
-    built = compiling.build_from(args, kernel, sys.stderr)
+    built = compiling.build_from(args, check_unit(unit), sys.stderr)
     inputs = [args.file, *built.kernel.files, args.target, args.input]
-    write_folder(args.output, _files(built, args), inputs)
+    write_folder(args.output, _files(built, unit, args), inputs)
     return 0
 
 
 def _adapt_flags_to_c(args: Namespace) -> None:
-    args.align = args.align or 1  # C promises no more than each element's own
+    args.align = None  # the front end says what each version of the function may assume
     members = [name for name, _ in args.typical if "." in name]
     for name in members:
         print(
@@ -47,7 +48,7 @@ def _adapt_flags_to_c(args: Namespace) -> None:
     args.typical = tuple(pair for pair in args.typical if pair[0] not in members)
 
 
-def _files(built: Build, args: Namespace) -> dict[str, str]:
+def _files(built: Build, unit: Unit, args: Namespace) -> dict[str, str]:
     if built.program.machine.export is ExportFormat.OPENEDGE:
         first, *others = compiling.cases_from(args, built.kernel, built)
         if others:
@@ -64,7 +65,7 @@ def _files(built: Build, args: Namespace) -> dict[str, str]:
     if origin and built.program.machine.export is ExportFormat.GNU:
         return {
             name: assembly,
-            **drop_in_header(built.program.signature.name, origin, alignment, args.no_alias),
+            **drop_in_header(built.program.signature.name, origin, unit.c.alignment, unit.c.no_alias),
         }
     if origin:  # the C to compare against is the user's own
         return {name: assembly}

@@ -5,7 +5,7 @@
 | read | the syntax of the functions that the kernel reaches | `read/` |
 | translate | a tree without pointers, calls or jumps | `translate/` |
 | recover | counted loops with affine subscripts | `recover/` |
-| allow overlaps | for a linked function, a test and a safe version | `overlap.py` |
+| version | for a linked function, versions for overlapping and unaligned arrays | `versions.py` |
 | describe | the parameters | `interface.py` |
 | finish | the typed tree, or kernel source | `to_typed.py`, `to_source.py` |
 """

@@ -52,8 +52,8 @@ def _branched(statement: Statement) -> Statement:
     return statement
 
 
-def only_if(condition: Expr, block: Block, span: Span, is_unusual: bool = False) -> For:
+def only_if(condition: Expr, block: Block, span: Span, is_fallback: bool = False) -> For:
     """Return a loop that runs once if the condition holds."""
     if not (isinstance(condition, Op) and condition.name in (*COMPARISONS, "!", "&&", "||")):
         condition = Op("!=", (condition, ZERO), I32, span)
-    return For(Var("", I32, span), ZERO, condition, block, span, is_unusual=is_unusual)
+    return For(Var("", I32, span), ZERO, condition, block, span, is_fallback=is_fallback)

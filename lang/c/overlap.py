@@ -1,10 +1,4 @@
-"""Makes a linked function right when its pointers overlap.
-
-The function is translated twice. The fast version keeps each pointer's array apart, as the kernel language
-does. In the safe one they are all a single array, the whole of memory, so every dependence is assumed. A test
-on entry chooses between them, as in LLVM's loop versioning. Where the bytes that a pointer reaches cannot be
-bounded, there is only the safe version.
-"""
+"""Finds which of a linked function's pointers may overlap, and how to test on entry whether they do."""
 
 from __future__ import annotations
 
@@ -12,18 +6,14 @@ from itertools import combinations
 from typing import NamedTuple
 
 from lang.c import ctype, syntax
-from lang.c.branching import only_if
 from lang.c.builder import Builder
 from lang.c.extents import Extents
 from lang.c.footprints import DOWN, UP, Footprint, Footprints
 from lang.c.polynomial import Polynomial
-from lang.c.recover import recover
 from lang.c.translate.kernel import Translation
 from lang.c.translate.regions import Home, Region
-from lang.c.tree import ZERO, Array, Block, Const, Expr, Set, Var
+from lang.c.tree import ZERO, Block, Const, Expr
 from lang.limits import MAX_ELEMENTS
-from lang.signature import Role
-from lang.types import I32
 
 
 class _Reach(NamedTuple):
@@ -34,40 +24,37 @@ class _Reach(NamedTuple):
     slack: Expr | None = None  # negative if it is
 
 
-def allow_overlaps(translation: Translation, fast: Block, extents: Extents, private: set[Region]) -> Block:
-    """Return a body that is right for any pointers. No pointer can lead to the `private` globals."""
-    span = translation.function.span
+class Overlaps(NamedTuple):
+    """The regions that may share memory, and a word that is negative if they do, where that can be told."""
+
+    regions: list[Region]
+    sign: Expr | None
+
+
+def find_overlaps(translation: Translation, body: Block, extents: Extents, private: set[Region]) -> Overlaps:
+    """Look for conflicts in a body that keeps its arrays apart. No pointer leads to the `private` globals."""
     used = list(translation.translator.memory.used)
     roots = [root for root in dict.fromkeys(each.root for each in used) if root not in private]
     pairs = [(a, b) for a, b in combinations(roots, 2) if _may_conflict(a, b, used)]
-    if not pairs:
-        return fast
     involved = dict.fromkeys(root for pair in pairs for root in pair)
-    bounds = _Bounds(translation, fast, extents)
+    regions = [each for each in used if each.root in involved]
+    bounds = _Bounds(translation, body, extents)
     reaches = {root: reach for root in involved if (reach := bounds.reach(root))}
-    shared = _shared_arrays([each for each in used if each.root in involved])
-    safe = recover(translation.again(shared), translation.result, span)
-    if len(reaches) < len(involved):
-        return safe
+    if not pairs or len(reaches) < len(involved):
+        return Overlaps(regions, None)
     build = bounds.footprints
     # Two stretches overlap if each starts before the other ends. Signs say so without any predicate register.
     signs = [reach.slack for reach in reaches.values() if reach.slack]
     for a, b in pairs:
         gaps = (reaches[a].start, reaches[b].end), (reaches[b].start, reaches[a].end)
         signs.append(build.op("&", *(build.op("-", *ends) for ends in gaps)))
-    overlap = Var("overlap", I32, span)
-    return (
-        Set(overlap, _union(build, signs), span),
-        # The fast version comes last, so that it need not keep the arguments for the other.
-        only_if(build.op("<", overlap, ZERO), safe, span, is_unusual=True),
-        only_if(build.op(">=", overlap, ZERO), fast, span),
-    )
+    return Overlaps(regions, union(build, signs))
 
 
-def _union(build: Builder, words: list[Expr]) -> Expr:
+def union(build: Builder, words: list[Expr]) -> Expr:
     """Return the `|` of the words, as a balanced tree."""
     half = len(words) // 2
-    return build.op("|", _union(build, words[:half]), _union(build, words[half:])) if half else words[0]
+    return build.op("|", union(build, words[:half]), union(build, words[half:])) if half else words[0]
 
 
 def _may_conflict(a: Region, b: Region, used: list[Region]) -> bool:
@@ -78,18 +65,6 @@ def _may_conflict(a: Region, b: Region, used: list[Region]) -> bool:
             if (x.is_written or y.is_written) and x.scalar.is_float == y.scalar.is_float:
                 return True
     return False
-
-
-def _shared_arrays(regions: list[Region]) -> dict[Region, Array]:
-    """Return the array that stands for memory, whose element is the narrowest. Floats have their own."""
-    shared = {}
-    for name, is_float in (("memory", False), ("float memory", True)):
-        group = [region for region in regions if region.scalar.is_float == is_float]
-        if group:
-            narrowest = min(group, key=lambda region: region.scalar.size)
-            array = Array(f"<{name}>", narrowest.scalar.element, Role.IN, (None,), narrowest.span)
-            shared.update(dict.fromkeys(group, array))
-    return shared
 
 
 class _Bounds:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from lang.c import syntax
 from lang.c.ctype import refusal
 from lang.c.extents import Extents
 from lang.c.interface import Interface, Slot
-from lang.c.overlap import allow_overlaps
 from lang.c.read.program import Program
 from lang.c.recover import recover
 from lang.c.recover.dead_code import remove_dead_code
@@ -16,6 +15,7 @@ from lang.c.recover.tidy import tidy
 from lang.c.translate.kernel import Translation
 from lang.c.translate.regions import Home, Region
 from lang.c.tree import Block, Var
+from lang.c.versions import Versions
 from lang.diagnostics import Diagnostic, Note
 from lang.signature import Signature
 from lang.translation import Unit
@@ -47,14 +47,14 @@ def recover_function(unit: Unit) -> Recovered:
     body = recover(translation.run(), translation.result, function.span)
     storage = translation.translator.memory.storage
     extents.check_names(translation)
+    alignment = None
     if unit.c.is_linked:
-        private = _check_linkable(translation, program)
-        if not unit.c.no_alias:
-            body = allow_overlaps(translation, body, extents, private)
+        versions = Versions(translation, unit.c, _check_linkable(translation, program))
+        body, alignment = versions.body(body, extents), versions.alignment
     entry = remove_dead_code((*storage.entry, *body), translation.result)
     interface = Interface(translation, entry, extents)
     body = tidy(entry, translation.result, function.span)
-    signature = interface.signature(program.global_names())
+    signature = evolve(interface.signature(program.global_names()), alignment=alignment)
     return Recovered(program, translation, signature, interface.slots, body)
 
 

@@ -113,7 +113,7 @@ class _Converter:
                 low, high = self.expression(statement.low), self.expression(statement.high)
                 index, body = self.variable(statement.index), self.block(statement.body)
                 breaks = tree.breaks(statement.body)
-                return typed.For(index, low, high, 1, None, body, breaks, span, statement.is_unusual)
+                return typed.For(index, low, high, 1, None, body, breaks, span, statement.is_fallback)
             case tree.Loop():
                 goes_on, rest = leading_test(statement)
                 return typed.While(self.expression(goes_on), self.block(rest), tree.breaks(rest), span)

@@ -117,7 +117,7 @@ class For:
     body: Block
     span: Span
     is_exact: bool = False  # `high` is not below `low`
-    is_unusual: bool = False  # it holds a version of the code that a typical call skips
+    is_fallback: bool = False  # it holds a version of the code that a typical call skips
 
 
 @frozen(eq=False)

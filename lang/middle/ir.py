@@ -173,6 +173,7 @@ class LoopInfo:
     max_trips: int | None = None  # a proven upper bound on the count
     is_remainder: bool = False  # it runs only what an unrolled twin left over
     is_unusual: bool = False  # it guards a version of some code that a typical call skips
+    is_fallback: bool = False  # it is unusual for a reason that no sizes show, such as arrays that overlap
     lanes: Lanes | None = None  # how the tuner wants it vectorised, until that is done
     notes: tuple[str, ...] = ()  # the transformations that shaped it, for the listing
 

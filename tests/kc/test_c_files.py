@@ -175,10 +175,22 @@ def test_the_samples_agree_with_gcc(cli, sample):
 
 def loops_of(cli, text, *flags):
     Path("f.c").write_text(text)
-    flags = ("--target", "hexagon", "-o", "out", "--unroll", 1, "--emit", "lowered", *flags)
+    flags = (
+        "--target",
+        "hexagon",
+        "-o",
+        "out",
+        "--effort",
+        "low",
+        "--unroll",
+        1,
+        "--emit",
+        "lowered",
+        *flags,
+    )
     outcome = cli("export", "f.c", *flags)
     assert outcome.status == 0, outcome.err
-    return set(re.findall(r"\by\[|<memory>\[", outcome.err))
+    return set(re.findall(r"\*?\by\[|<memory>\[", outcome.err))
 
 
 @pytest.mark.parametrize(
@@ -195,7 +207,32 @@ def loops_of(cli, text, *flags):
 )
 def test_which_versions_an_exported_function_has(cli, parameters, subscript, flags, versions):
     text = f"void f({parameters}, int n) {{ for (int i = 0; i < n; i++) y[{subscript}] = x[i]; }}"
-    assert loops_of(cli, text, *flags) == versions
+    assert loops_of(cli, text, "--align", 8, *flags) == versions
+
+
+@pytest.mark.parametrize("flags, is_tested", [((), True), (("--align", 4), True), (("--align", 8), False)])
+def test_wide_accesses_wait_for_a_test_of_alignment(cli, flags, is_tested):
+    text = "void f(short *y, int n) { while (n-- > 0) *y++ += 3; }"
+    assert loops_of(cli, text, *flags) == ({"y[", "*y["} if is_tested else {"y["})
+
+
+@needs_qemu
+def test_no_access_is_wider_than_its_address_allows(cli):
+    """qemu forgives a misaligned access, so this looks at which packets each call runs."""
+    Path("f.c").write_text(
+        "void f(short *restrict y, const short *x) { for (int i = 0; i < 64; i++) y[i] += x[i]; }"
+    )
+    assert cli("export", "f.c", "--target", "hexagon", "-o", ".", "--effort", "low").status == 0
+    wide = re.compile(r"mem[dw]\(r(?!29)")
+    for y, x, is_aligned in [(0, 72, True), (1, 72, False), (0, 74, False)]:
+        Path("caller.c").write_text(
+            f"{qemu.SYSTEM} _Alignas(8) short m[160]; void _start(void) {{ void f(); f(m + {y}, m + {x}); EXIT(); }}"
+        )
+        program = qemu.link(qemu.object_file(Path("f.s")), qemu.with_library(Path("caller.c"))).resolve()
+        listing = qemu.tool(qemu.OBJDUMP, "-d", "--disassemble-symbols=f", program).decode()
+        packets = re.findall(r"^ *(\w+):[^{\n]*\{(.*?)\}", listing, re.M | re.S)
+        reached = set(qemu.trace(program))
+        assert any(wide.search(text) for at, text in packets if int(at, 16) in reached) == is_aligned
 
 
 def test_both_versions_may_make_the_same_division(cli):

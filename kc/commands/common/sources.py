@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from attrs import evolve
-
 from kc.commands import UsageError
 from lang.front_ends import is_c, read_unit
 from lang.translation import CChoices, Unit
@@ -18,7 +16,7 @@ def add_more_files(parser: ArgumentParser) -> None:
     )
 
 
-def unit_from(args: Namespace, path: str, *, is_linked: bool = False) -> Unit:
+def unit_from(args: Namespace, path: str) -> Unit:
     """Read a file, with what the flags say about it."""
     more = tuple(getattr(args, "more", ()))
     for name, value in args.defines:
@@ -29,4 +27,4 @@ def unit_from(args: Namespace, path: str, *, is_linked: bool = False) -> Unit:
             raise UsageError(f"{other}: only C takes several files, and a kernel file imports what it needs")
     choices = CChoices(more, tuple(args.include), tuple(args.extents), args.double_as_float, args.no_alias)
     defines = {name: "1" if value is None else value for name, value in args.defines}
-    return read_unit(path, defines, args.kernel, evolve(choices, is_linked=is_linked))
+    return read_unit(path, defines, args.kernel, choices)

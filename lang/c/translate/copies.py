@@ -111,8 +111,11 @@ class Copier:
         memory, build = self._memory, self._build
         if target.targets == source.targets:
             return build.op(">", build.expression(target.offset - source.offset), ZERO)
-        roots = {region.root for region in memory.storage.shared}
-        if all(pointer.regions[0].root in roots for pointer in (target, source)):
+        first, second = (
+            {placement.array for region, placement in memory.storage.moved.items() if region.root is root}
+            for root in (target.regions[0].root, source.regions[0].root)
+        )
+        if first & second:
             to, start = memory.address(target), memory.address(source)
             assert to and start
             return build.op("ult", start, to)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 from attrs import define, field
@@ -14,7 +14,8 @@ from lang.c.translate.arithmetic import resize
 from lang.c.translate.calls import Translator
 from lang.c.translate.objects import Frame
 from lang.c.translate.regions import Home, Knowledge, Pointer, Region
-from lang.c.tree import ONE, Array, Block, Const, Expr, Set, Var
+from lang.c.translate.storage import Placement
+from lang.c.tree import ONE, Block, Const, Expr, Set, Var
 from lang.diagnostics import Diagnostic
 from lang.types import I32
 
@@ -50,10 +51,10 @@ class Translation:
         hint = "pass pointers along fewer copies"
         raise refusal("following this function's pointers", function.span, hint)
 
-    def again(self, shared: Mapping[Region, Array]) -> Block:
-        """Return the body again, with these regions all lying in the arrays that they share."""
+    def again(self, moved: dict[Region, Placement]) -> Block:
+        """Return another version of the body, in which these regions are reached by their addresses."""
         storage = self.translator.memory.storage
-        storage.shared.update(shared)
+        storage.moved = moved
         return storage.with_copies(self._attempt())
 
     def declared_length(self, parameter: syntax.Variable) -> Expr | None:

@@ -236,8 +236,8 @@ class Memory:
         return (region, offset) if misalignment + own.size <= size else None
 
     def _word_type(self, region: Region) -> Arithmetic:
-        shared = self.storage.shared.get(region)
-        return Arithmetic(shared.element.storage) if shared else region.scalar
+        placement = self.storage.moved.get(region)
+        return Arithmetic(placement.array.element.storage) if placement else region.scalar
 
     def _word(
         self, region: Region, offset: Polynomial, path: Sequence[Polynomial] | None, own: Arithmetic

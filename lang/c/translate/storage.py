@@ -30,6 +30,13 @@ class Cells(NamedTuple):
     origin: Expr = ZERO
 
 
+class Placement(NamedTuple):
+    """An array at address zero in which a region is reached, and the bytes that its address is aligned to."""
+
+    array: Array
+    alignment: int = 1
+
+
 class Storage:
     """The variables and arrays of one attempt at translation."""
 
@@ -41,7 +48,7 @@ class Storage:
         self.inputs: dict[Region, Var] = {}  # the first value of each lone number of the caller's
         self.nulls: dict[Region, Var] = {}  # whether the host gave a null pointer
         self.addresses: dict[Array, Var] = {}
-        self.shared: dict[Region, Array] = {}  # in the version that is safe for overlaps, by region
+        self.moved: dict[Region, Placement] = {}  # in the version that is being translated
         self._variables: dict[Region, Var] = {}
         self._copies: dict[Region, tuple[Statement, list[Statement]]] = {}  # into a variable, and back
         self._bases: dict[Region, Expr] = {}
@@ -52,8 +59,8 @@ class Storage:
 
     def of(self, region: Region) -> Var | Cells:
         """Return where a region of numbers is kept."""
-        if region in self.shared:
-            return Cells(self.shared[region], self._origin(region, self.shared[region]))
+        if placement := self.moved.get(region):
+            return Cells(placement.array, self._origin(region, *placement))
         if region.shape or region.home is Home.CONSTANT:
             return self._cells(region)
         if region.is_external and not region.is_written:
@@ -90,7 +97,7 @@ class Storage:
 
     def with_copies(self, body: Block) -> Block:
         """Return a body between the code that copies the caller's lone numbers into variables, and back."""
-        copies = [pair for region, pair in self._copies.items() if region not in self.shared]
+        copies = [pair for region, pair in self._copies.items() if region not in self.moved]
         return (*(into for into, _ in copies), *body, *(each for _, back in copies for each in back))
 
     def _lone_element(self, region: Region) -> tuple[Array, Expr]:
@@ -111,12 +118,14 @@ class Storage:
             self.origins[array] = ZERO if is_own else self._origin(region, array)
         return Cells(array, self.origins.get(array, ZERO))
 
-    def _origin(self, region: Region, array: Array) -> Expr:
+    def _origin(self, region: Region, array: Array, alignment: int = 1) -> Expr:
         size = array.element.size
         if region.offset % size or _alignment(region) < size:
             hint = "copy the member out with `memcpy`, or drop the `packed` attribute"
             raise refusal(f"exporting with `{region.name}` unaligned in its struct", region.span, hint)
-        return self._build.op(">>", self.base(region.root), Const(size.bit_length() - 1))
+        block = max(size, alignment)  # counting in whole blocks lets the back end see the alignment
+        blocks = self._build.op(">>", self.base(region.root), Const(block.bit_length() - 1))
+        return self._build.op("*", blocks, Const(block // size))
 
     def array_of(self, region: Region) -> Array:
         """Return the array of a region. That of a struct has no use but its address."""

@@ -164,6 +164,8 @@ class DryRun:
         if loop.count is None:
             return float(ASSUMED.rough)
         count, info = self._value(loop.count), loop.info
+        if info.is_fallback:
+            return 0
         if isinstance(count, int):
             return max(count, 0)
         if info.is_remainder and not in_remainder:
@@ -251,7 +253,7 @@ def _unknown_depth(body: Body) -> int:
     deepest = 0
     for loop in child_loops(body):
         depth = _unknown_depth(loop.body)
-        if constant_int(loop.count) is None:
+        if constant_int(loop.count) is None and loop.info.max_trips != 1:
             depth += 1
         deepest = max(deepest, depth)
     return deepest

@@ -65,7 +65,7 @@ class LoopHead:
     extent: IndexExtent | None = None  # needed unless the count alone says it
     unroll: int | None = None
     breaks: bool = False  # if so, the last carried value is whether to keep going
-    is_unusual: bool = False
+    is_fallback: bool = False
 
 
 class Emitter(IRBuilder):
@@ -232,7 +232,8 @@ class Emitter(IRBuilder):
         self._in_skippable_loop = was_skippable
         del self.bounds.loops[index]
         carried = tuple(Carried(v, i, n, fresh(v)) for v, i, n in zip(values, inits, nexts, strict=True))
-        info = LoopInfo(span, requested_unroll=head.unroll, is_unusual=head.is_unusual)
+        rare = head.is_fallback
+        info = LoopInfo(span, requested_unroll=head.unroll, is_unusual=rare, is_fallback=rare)
         loop = Loop(index, count, carried, self.leave(), info)
         self.emit(evolve(loop, keep_going=nexts[-1]) if head.breaks else loop)
         if skippable:

@@ -299,7 +299,7 @@ class StatementLowering(ExpressionLowering):
         # The index takes the variable's name only if it has the same values.
         plain = constant_int(low) == 0 and step == 1
         head = LoopHead(
-            count, name if plain else f"{name}'", extent, node.unroll, node.breaks, node.is_unusual
+            count, name if plain else f"{name}'", extent, node.unroll, node.breaks, node.is_fallback
         )
         variables = [(variable.name, before[variable]) for variable in assigned]
         if node.breaks:

@@ -1,8 +1,20 @@
-"""The header of a function that came from C, for a caller that has none of its own."""
+"""What makes a function that came from C a replacement for the original."""
 
 from __future__ import annotations
 
+from attrs import evolve
+
+from isa.model import ARRAY_ALIGNMENT, Machine
+from lang.translation import Unit
 from lang.typed import CFunction
+
+
+def linked_unit(unit: Unit, machine: Machine, align: int | None = None) -> Unit:
+    """Return the unit as a C program will call it, which promises no alignment unless `align` does."""
+    # Arrays are seldom aligned to a long vector, and a machine that has those can load them from anywhere.
+    preferred = ARRAY_ALIGNMENT if machine.alignment == ARRAY_ALIGNMENT else 1
+    promised = min(align or 1, machine.alignment)
+    return evolve(unit, c=evolve(unit.c, is_linked=True, alignment=promised, preferred_alignment=preferred))
 
 
 def drop_in_header(name: str, function: CFunction, alignment: int, no_alias: bool) -> dict[str, str]:
