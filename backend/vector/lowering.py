@@ -36,6 +36,8 @@ MAX_UNROLLED_OPERATIONS = 64
 class VectorUnitLowering(VectorLowering):
     """Lowers vectors and matrices to intrinsics where the machine can, and to scalar loops elsewhere."""
 
+    works_by_element = False
+
     def __init__(
         self, build: Emitter, patterns: VectorPatternTable, tile_limits: Mapping[int, int], options: Options
     ) -> None:

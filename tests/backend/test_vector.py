@@ -41,6 +41,21 @@ def layer(rows, columns, element="i8", product="MMV(MLOAD(w), VLOAD(x))"):
     return f"kernel k({parameters}) {{ VSTORE(y, VGTM({product}, 0)) }}"
 
 
+def test_vector_source_becomes_the_nest_that_loops_would_be():
+    text = """fn rounded(p: i32, down: i32) -> i32 {
+      let mask = (1 << (down & 7)) - 1
+      return (p >> (down & 7)) + ((p & mask) > (mask >> 1))
+    }
+    kernel k(x: i8[8], w: i8[4][8], shift: i32[4], out y: i32[4]) {
+      VSTORE(y, rounded(MMV(MLOAD(w), VLOAD(x) + 128), VLOAD(shift)))
+    }"""
+    compiled = built(text, load_machine("vliw4"), unroll=1)
+    lowered = compiled.compilation.lowered
+    assert [array.name for array in lowered.arrays] == ["x", "w", "shift", "y"]
+    assert len(loops(lowered.body)) == 2
+    assert cycles(compiled)
+
+
 def test_a_dense_layer_is_a_handful_of_instructions():
     dense = built((SAMPLES / "dense.k").read_text())
     assert {"MLOAD.B", "MMV", "VGTM"} <= set(dense.assembly.split())

@@ -1,7 +1,7 @@
 """Vector and matrix expressions as scalar loops.
 
 A whole expression is fused into the one loop nest that consumes it, by asking it for an element at a time
-(the delayed arrays of Keller et al., 2010). A temporary is made only for a value that is read more than once,
+(the delayed arrays of Keller et al., 2010). A temporary is made only for a value that several loops read,
 or that a store would change before it is read.
 """
 
@@ -22,6 +22,8 @@ from lang.typed import For, ValueType
 
 class VectorLowering:
     """Lowers vectors and matrices to scalar loops. A machine with a vector unit has a subclass."""
+
+    works_by_element = True  # so one element can serve all its readers in a loop, with no temporary
 
     def __init__(self, build: Emitter) -> None:
         self.build = build
@@ -75,8 +77,14 @@ class VectorLowering:
         return Window(row, (ZERO,) * len(shape), value_type, span)
 
     def make_reusable(self, value: Tensor) -> Tensor:
-        """Return the same value in a form that costs no more than a load for each reading."""
-        return value if isinstance(value, Window | Splat) else self.materialise(value)
+        """Return the same value in a form that costs about a load for each reading."""
+        match value:
+            case Window() | Splat():
+                return value
+            # The tuner can take an offset, such as a zero point, out of a sum only if it sees it there.
+            case Elementwise("+" | "-", (Window(), Splat())) if self.works_by_element:
+                return value
+        return self.materialise(value)
 
     def fill(self, target: Window, value: Tensor, backward: bool) -> None:
         """Write each element of the value to the target, from the last to the first if `backward`."""
@@ -100,6 +108,17 @@ class VectorLowering:
 
     def element(self, value: Tensor, indices: Sequence[Operand]) -> Operand:
         """Emit the computation of one element of the value."""
+        return self._element(value, indices, {})
+
+    def _element(self, value: Tensor, indices: Sequence[Operand], known: dict[Tensor, Operand]) -> Operand:
+        """`known` has that element of the parts which have been met, since a named one may come up again."""
+        if value not in known:
+            known[value] = self._new_element(value, indices, known)
+        return known[value]
+
+    def _new_element(
+        self, value: Tensor, indices: Sequence[Operand], known: dict[Tensor, Operand]
+    ) -> Operand:
         build = self.build
         match value:
             case Splat():
@@ -109,11 +128,13 @@ class VectorLowering:
                 name = value.row.array.name + "[..]" * len(indices)
                 return build.read(value.row.at(*self._offset_indices(value, indices)), name)
             case Elementwise():
-                args = [self.element(arg, indices) for arg in value.args]
+                args = [self._element(arg, indices, known) for arg in value.args]
                 build.span = value.span
                 return build.apply(value.name, args, value.args[-1].type.scalar)
             case Conditional():
-                yes, no = build.both_sides(value.condition, value.args, lambda x: self.element(x, indices))
+                yes, no = build.both_sides(
+                    value.condition, value.args, lambda side: self._element(side, indices, dict(known))
+                )
                 return build.op("select", value.condition, yes, no)
         return self._product(value, indices)
 
