@@ -37,7 +37,9 @@ def find_short_path(search: PlanSearch, best: Candidate, room: float) -> ShortPa
     def cycles(candidate: Candidate) -> float:
         return scorer.cycles_at(candidate, ASSUMED.short_size)
 
-    wanted = (cycles(best) - HEURISTICS.short_path_cycles) / HEURISTICS.short_path_gain
+    # Beside vector code, which is long already, a second form adds little and so need gain less.
+    margin = 0 if search.fills_vectors else HEURISTICS.short_path_cycles
+    wanted = (cycles(best) - margin) / HEURISTICS.short_path_gain
     hopefuls = sorted((each for each in fitting if cycles(each) <= wanted), key=cycles)
     # An estimate does not know how many stages a pipeline has, which is most of what a short call takes.
     finalists = hopefuls[: HEURISTICS.short_path_finalists if search.budget.scheduled else 0]
