@@ -9,7 +9,7 @@ from attrs import evolve
 from asm.printer import format_program
 from backend.cycles.loop_timing import with_formulas
 from backend.options import Options
-from fuzz import differential, exports, loops, readers
+from fuzz import differential, exports, lanes, loops, readers
 from fuzz.machines import Variant, target_names
 from fuzz.verdicts import Kind
 from kc.build import build
@@ -49,6 +49,12 @@ def test_random_kernels_on_random_machines(first):
 @needs_gcc
 def test_random_kernels_as_sanitised_c():
     assert_mostly_pass(exports, range(BATCH), most_refused=0)
+
+
+@pytest.mark.parametrize("target", ["hexagon", "hexagon_hvx", "cambricon"])
+def test_random_loops_in_lanes(target):
+    verdicts = Counter(lanes.judge(lanes.random_case(seed, [target])).kind for seed in range(8))
+    assert set(verdicts) <= {Kind.PASSED, Kind.REFUSED} and verdicts[Kind.PASSED]
 
 
 def test_random_hand_written_loops():

@@ -24,6 +24,13 @@ def test_a_released_machine_is_still_found_by_its_fingerprint(name):
     )
 
 
+@pytest.mark.parametrize(
+    ("target", "fingerprint"), [("hexagon", "a15b327e6ccb67ab"), ("openedge", "8a77a4b6b889f07e")]
+)
+def test_a_later_version_of_a_machine_is_found_too(target, fingerprint):
+    assert (load_released(target, fingerprint) or load_machine(target)).fingerprint == fingerprint
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_stored_code_gives_the_same_outputs_in_the_same_cycles(cli, name):
     status, out, err = cli("sim", STORED / name, "--input", STORED / "weigh.jsonl", "--json")
