@@ -126,8 +126,8 @@ class Heuristics:
     long_loop_exponent: float = 4
     # Where a size is unknown, a short call has this weight in the geometric mean with a long one.
     short_call_weight: float = 0.3
-    # A nest gets a second form for short calls if that is faster by this factor, and, beside scalar code, by these
-    # cycles more...
+    # A nest gets a second form for short calls if that is faster by this factor, and, beside scalar code,
+    # by these cycles more...
     short_path_gain: float = 1.2
     short_path_cycles: float = 8
     # ...as the best of this many real schedules shows...

@@ -35,7 +35,8 @@ def loop(body):
         ("var s = 1; for j in 0..3 { for k in 0..3 { s += x[i + 3 * j + k] * h[k][j] } }; y[i] = s", "VMM"),
         ("var s = c; for k in 0..9 { if k > (c & 7) { s += x[i + k] * x[k] } }; y[i] = s", "VMM"),
         (
-            "var a = 1; var b = y[i]; for k in 0..(c & 3) { let t = a; a = b; b = t + x[i + k] }; y[i] = a - b",
+            "var a = 1; var b = y[i]\n"
+            "for k in 0..(c & 3) { let t = a; a = b; b = t + x[i + k] }; y[i] = a - b",
             "VSV",
         ),
     ],

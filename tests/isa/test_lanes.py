@@ -58,7 +58,8 @@ def test_a_mistake_is_told_with_its_place(does, lanes, cause, tmp_path):
 def test_the_simulator_runs_each_lane(does, lanes, expected, cli, tmp_path):
     (tmp_path / "packed.toml").write_text(ENTRY.format(does=does, lanes=lanes))
     (tmp_path / "k.s").write_text(
-        ".kernel k(a: i32, b: i32) -> i32\n.argument r0 = a\n.argument r1 = b\n.result r0\npacked r0, r0, r1\nhalt\n"
+        ".kernel k(a: i32, b: i32) -> i32\n.argument r0 = a\n.argument r1 = b\n.result r0\n"
+        "packed r0, r0, r1\nhalt\n"
     )
     settings = ("--set", f"a={0x7F_FF_02_01}", "--set", f"b={0x01_01_03_02}")
     status, out, err = cli("sim", tmp_path / "k.s", "--target", tmp_path / "packed.toml", *settings, "--json")

@@ -176,9 +176,9 @@ class StatementLowering(ExpressionLowering):
         pieces = [part for part, _ in islice(subtensors(value), _MAX_FUSED_OPERATIONS + 1)]
         if len(pieces) > _MAX_FUSED_OPERATIONS:
             return False
-        if len(reads) > 1 and not isinstance(value, Window | Splat):
-            if not (self.vectors.works_by_element and uses.is_read_in_one_loop(variable)):
-                return False
+        is_shared = len(reads) > 1 and not isinstance(value, Window | Splat)
+        if is_shared and not (self.vectors.works_by_element and uses.is_read_in_one_loop(variable)):
+            return False
         if not reads:
             return True
         loaded = {part.row.array for part in pieces if isinstance(part, Window)}
