@@ -1,6 +1,7 @@
 """Encodes an instruction and its operands' values as a word, and decodes them again.
 
-A label is encoded as the number of its bundle. Decoding accepts only words that encoding can make.
+A label is encoded as the number of its bundle or, if it is relative, as its distance in bytes. Decoding accepts
+only words that encoding can make.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from isa.model import (
     BitField,
     ImmediateKind,
     Instruction,
+    LabelKind,
     Machine,
     OperandKind,
     Register,
@@ -49,7 +51,7 @@ def decode(machine: Machine, word: int) -> tuple[Instruction, tuple[Value, ...]]
     """Return the instruction and values in a word, if any. A special case wins over the general form."""
     for mask, by_bits in _decoder_tables(machine):
         for instruction in by_bits.get(word & mask, ()):
-            codes = {field.content: (_extract(field, word), field.width) for field in instruction.encoding}
+            codes = _extract(instruction, word)
             found = [_decode_value(machine, each.kind, each.name, codes) for each in instruction.operands]
             values = tuple(value for value in found if value is not None)
             if len(values) == len(found) and encode(machine, instruction, values) == word:
@@ -78,11 +80,16 @@ def _decoder_tables(machine: Machine) -> list[tuple[int, dict[int, list[Instruct
 
 
 def _insert(field: BitField, code: int) -> int:
-    return (code << field.low) & field.mask
+    return (code >> field.shift << field.low) & field.mask
 
 
-def _extract(field: BitField, word: int) -> int:
-    return (word & field.mask) >> field.low
+def _extract(instruction: Instruction, word: int) -> dict[str | int, tuple[int, int]]:
+    """Return the code and the width of each field, with the parts of a split one put together."""
+    codes: dict[str | int, tuple[int, int]] = {}
+    for field in instruction.encoding:
+        code, width = codes.get(field.content, (0, 0))
+        codes[field.content] = code | (word & field.mask) >> field.low << field.shift, width + field.width
+    return codes
 
 
 def _encode_value(kind: OperandKind, value: Value) -> int:
@@ -91,7 +98,8 @@ def _encode_value(kind: OperandKind, value: Value) -> int:
     if isinstance(value, Register):
         return (value.index << 1) | 1  # a result's register number stands above a write enable
     if isinstance(value, int):
-        return value // kind.scale if isinstance(kind, ImmediateKind) else value
+        limits = kind.reach if isinstance(kind, LabelKind) else kind
+        return value // limits.scale if isinstance(limits, ImmediateKind) else value
     return 0  # a result that goes only to the output register
 
 
@@ -114,6 +122,8 @@ def _decode_value(
                 code -= 1 << width
             value = code * kind.scale
             return value if kind.holds(value) else None
+        case LabelKind(reach=ImmediateKind() as reach):
+            return _decode_value(machine, reach, name, codes)
         case SourceKind():
             choices = source_codes(machine, kind)
             if code == len(choices) - 1 and kind.immediate:

@@ -64,10 +64,10 @@ class InstructionForm:
 BuiltForm = tuple[InstructionForm, Instruction]  # a form, and the instruction that was built from it
 
 
-def expand_forms(document: TomlNode) -> Iterator[InstructionForm]:
-    """Yield every form of a merged document, in the order in which their opcodes are numbered."""
+def expand_forms(document: TomlNode, section: str = "instruction") -> Iterator[InstructionForm]:
+    """Yield every form in a section of a merged document, in the order in which opcodes are numbered."""
     total = 0
-    for entry in document.each("instruction"):
+    for entry in document.each(section):
         tables = [
             _rows_of_each(entry),
             *(_look_up(document, "tables", name).value for name in entry.each("for")),
@@ -90,7 +90,7 @@ def _rows_of_each(entry: TomlNode) -> list[TomlNode]:
 
 def _combine(document: TomlNode, layers: tuple[TomlNode, ...]) -> InstructionForm:
     """Make a form from an entry and its rows, of which the later override the earlier."""
-    settings = {key: layers[0][key] for key in ("syntax", "does")}
+    settings = {key: layers[0][key] for key in ("syntax", "does", "expands") if key in layers[0]}
     operands = dict(document.value["operands"].value) if "operands" in document else {}
     variables = {}
     for layer in layers:

@@ -86,6 +86,8 @@ def _extend(base: TomlNode, variant: TomlNode) -> TomlNode:
     joined = {}
     for key in ("instruction", "remove"):
         joined[key] = evolve(variant.table(key), value=base.each(key) + variant.each(key))
+    if "pseudo" in whole:  # the first that fits is used, so the variant's come first
+        joined["pseudo"] = evolve(whole["pseudo"], value=variant.each("pseudo") + base.each("pseudo"))
     return evolve(whole, value=whole.value | joined)
 
 

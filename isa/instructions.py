@@ -43,6 +43,7 @@ from isa.model import (
     Machine,
     Operand,
     OperandKind,
+    Pseudo,
     RegisterKind,
     Reservation,
     ResultKind,
@@ -54,7 +55,7 @@ from isa.schema import MAX_LATENCY
 from lang.diagnostics import Diagnostic, Span, suggestion
 
 _USE = re.compile(r"([^@]+)(?:@([0-9]{1,4}|last)(?:-([0-9]{1,4}|last))?)?")
-_RANGE = re.compile(r"(?:([su])([0-9]{1,2})|(-?[0-9]{1,10})\.\.(-?[0-9]{1,10}))(?:\*([1-9][0-9]{0,2}))?")
+_RANGE = re.compile(r"(?:([su])([0-9]{1,2})|(-?[0-9]{1,10})\.\.(-?[0-9]{1,10}))(?:\*([1-9][0-9]{0,8}))?")
 _MESH_KINDS = ("source", "output", "result")
 
 
@@ -130,6 +131,24 @@ class InstructionBuilder:
         if "rate" in form.settings or any(isinstance(effect, VectorOp) for effect in effects):
             instruction = self._with_rate(form, instruction)
         return instruction if self._is_available(instruction) else None
+
+    def build_pseudo(self, form: InstructionForm) -> Pseudo:
+        """Return the pseudo-instruction of a form. Its expansion is parsed only when it is used."""
+        syntax, expands = form.settings["syntax"], form.settings["expands"]
+        text = " ".join(form.text("syntax").split())
+        names = SLOT.findall(text)
+        lines = expands.value if isinstance(expands.value, list) else [expands]
+        if not text or not lines:
+            raise Diagnostic("a pseudo-instruction needs some text, and an instruction", syntax.span)
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise Diagnostic(f"`{twice[0]}` stands twice in the syntax", _span_of_word(syntax, twice[0]))
+        for line in lines:
+            for name in SLOT.findall(form.expand(line)):
+                if name not in names:
+                    place = _span_of_word(line, name)
+                    raise Diagnostic(f"`{name}` is not in the syntax", place, suggestion(name, names))
+        kinds = {name: self._kind(form, name) for name in names}
+        return Pseudo(text, kinds, tuple(map(form.expand, lines)), syntax.span)
 
     def _lane_operands(self, form: InstructionForm) -> tuple[LaneOperand, ...]:
         """Return the operands that `lanes` lists, and with them any pairs that `wide` does."""
@@ -312,10 +331,24 @@ class InstructionBuilder:
         if isinstance(kind, SourceKind) and kind_node is not node:
             return evolve(kind, own=node.get("own", ""))
         if isinstance(kind, LabelKind) and kind_node is not node:
-            return LabelKind(node.get("immediate", False))
+            return LabelKind(node.get("immediate", False), self._reach(form, node))
         if isinstance(kind, ImmediateKind) and kind_node is not node:
             return evolve(kind, is_address=node.get("address", False), is_scaled=node.get("scaled", False))
         return kind
+
+    def _reach(self, form: InstructionForm, label: TomlNode) -> ImmediateKind | None:
+        """Return the distances that a relative label may have. By default they span the largest program."""
+        if not label.get("relative"):
+            return None
+        if self.machine.grid or not self.machine.word_bits:
+            raise Diagnostic("a relative label needs an [encoding], and no [grid]", label["relative"].key)
+        if "range" not in label:
+            slots = max(self.machine.units.values(), default=1)
+            size = self.machine.max_bundles * slots * -(-self.machine.word_bits // 8)
+            return ImmediateKind(-size, size - 1)
+        if reach := immediate_kind(form.expand(label["range"]), label["range"].span):
+            return reach
+        raise Diagnostic("expected a range, such as `s12*2`", label["range"].span)
 
     def _parse_kind(self, text: str, span: Span) -> OperandKind:
         file, _, lanes = text.partition("*")
@@ -324,8 +357,8 @@ class InstructionBuilder:
             return RegisterKind(file, int(lanes or 1))
         first, _, last = text.partition("-")
         for each in self.machine.registers.values():
-            if first in each.names and last in each.names[each.names.index(first) :]:
-                return RegisterKind(each.name, 1, range(each.names.index(first), each.names.index(last) + 1))
+            if first in each.indices and each.indices.get(last, -1) >= each.indices[first]:
+                return RegisterKind(each.name, 1, range(each.indices[first], each.indices[last] + 1))
         if text == "label":
             return LabelKind()
         if text in _MESH_KINDS:

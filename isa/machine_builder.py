@@ -24,7 +24,8 @@ from isa.ignored import ignored_keys
 from isa.inheritance import Chain
 from isa.instructions import InstructionBuilder
 from isa.meaning import SetCount
-from isa.model import SLOT, Instruction, Machine, OperandKind
+from isa.model import SLOT, Instruction, Machine, OperandKind, Pseudo
+from isa.modifiers import read_modifiers
 from isa.word_layout import assign_encodings
 from lang.diagnostics import Diagnostic, suggestion
 
@@ -42,6 +43,7 @@ def build_machine(target: str, overrides: Mapping[str, Any], release: str | None
     built = _drop_superseded(_build_forms(whole, machine), whole, chain)
     machine = evolve(machine, loops=evolve(machine.loops, depth=_usable_loop_depth(machine, built)))
     machine = apply_defaults(machine, whole)
+    machine = evolve(machine, pseudos=_build_pseudos(whole, machine), modifiers=read_modifiers(whole))
     if not overrides:  # a sweep loads one file many times, and first without any
         _warn_of_ignored_keys(whole, chain, machine, built)
     if "encoding" in whole:
@@ -52,6 +54,11 @@ def build_machine(target: str, overrides: Mapping[str, Any], release: str | None
 def _build_forms(whole: TomlNode, machine: Machine) -> list[BuiltForm]:
     builder = InstructionBuilder(machine, settings.mesh_immediate(whole))
     return [(form, instruction) for form in expand_forms(whole) if (instruction := builder.build(form))]
+
+
+def _build_pseudos(whole: TomlNode, machine: Machine) -> tuple[Pseudo, ...]:
+    builder = InstructionBuilder(machine, settings.mesh_immediate(whole))
+    return tuple(map(builder.build_pseudo, expand_forms(whole, "pseudo")))
 
 
 def _drop_superseded(built: list[BuiltForm], whole: TomlNode, chain: Chain) -> list[BuiltForm]:

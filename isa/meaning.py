@@ -17,7 +17,7 @@ from functools import cached_property
 
 from attrs import frozen
 
-from lang.middle.opcodes import OPCODES
+from lang.middle.opcodes import OPCODES, evaluate
 from lang.signature import Element
 from lang.types import I64, Number, Type
 
@@ -289,6 +289,21 @@ def is_bitwise(expr: Expr) -> bool:
     if isinstance(expr, Apply):
         return expr.opcode in ("and", "or", "xor", "not") and all(map(is_bitwise, expr.args))
     return isinstance(expr, Ref)
+
+
+def evaluate_at(expr: Expr, number: int) -> int:
+    """Return the value of an expression on words, of which every operand is `number`."""
+    if isinstance(expr, Apply):
+        return int(evaluate(expr.opcode, *(evaluate_at(arg, number) for arg in expr.args)))
+    return int(expr.value) if isinstance(expr, Literal) else number
+
+
+def is_word_arithmetic(expr: Expr) -> bool:
+    """Return whether an expression is made of operands, constants and operations on integer words."""
+    if isinstance(expr, Apply):
+        opcode = OPCODES[expr.opcode]
+        return not {"f", "d"} & set(opcode.takes + opcode.gives) and all(map(is_word_arithmetic, expr.args))
+    return isinstance(expr, Ref) or (isinstance(expr, Literal) and isinstance(expr.value, int))
 
 
 def subexpressions(expr: Expr) -> Iterator[Expr]:

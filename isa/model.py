@@ -17,7 +17,19 @@ from functools import cached_property
 
 from attrs import field, frozen
 
-from isa.meaning import Branch, Effect, Extent, Halt, Load, SetCount, SkipLoop, Store, VectorOp
+from isa.meaning import (
+    Branch,
+    Effect,
+    Expr,
+    Extent,
+    Halt,
+    Load,
+    SetCount,
+    SkipLoop,
+    Store,
+    VectorOp,
+    evaluate_at,
+)
 from lang.diagnostics import Span
 from lang.signature import Element, Role, Signature
 
@@ -62,6 +74,7 @@ class Label:
     """A bundle's label or, in place of an immediate, the address of an array that has a fixed one."""
 
     name: str
+    modifier: str = ""  # the name of the `Modifier` that takes a part of that address
 
 
 Value = Register | Output | Label | int
@@ -77,6 +90,13 @@ class RegisterClass:
     # Any other width than these two is that of a vector or a mask, which only packed instructions work on.
     reserved: frozenset[int] = frozenset()  # indices that the compiler leaves alone
     per_column: bool = False  # shared by a column's PEs, which use it in turn from the top
+    zero: int | None = None  # the index of a reserved register that reads as 0, and drops what is written
+    aliases: tuple[tuple[str, int], ...] = ()  # other spellings, each with its index
+
+    @cached_property
+    def indices(self) -> dict[str, int]:
+        """Return the index of every name and alias."""
+        return {name: index for index, name in enumerate(self.names)} | dict(self.aliases)
 
     @property
     def count(self) -> int:
@@ -119,6 +139,7 @@ class LabelKind:
     """A `Label` that names a bundle."""
 
     takes_immediate: bool = False  # on a mesh, it uses up the operation's one immediate
+    reach: ImmediateKind | None = None  # if it is relative, the bytes that it may lie from its own bundle
 
 
 @frozen
@@ -205,6 +226,7 @@ class BitField:
     low: int
     width: int
     content: str | int
+    shift: int = 0  # in a part of a split field, how many lower bits of the code the other parts hold
 
     @property
     def mask(self) -> int:
@@ -294,6 +316,29 @@ class Instruction:
             if operand.name == name:
                 return operand
         raise KeyError(name)
+
+
+@frozen(eq=False)
+class Pseudo:
+    """Text that the assembler replaces by one or more instructions, each in a bundle of its own."""
+
+    text: str
+    kinds: Mapping[str, OperandKind]  # of its operands, in the order of the text
+    expands: tuple[str, ...]  # the instructions' text, with the same operands in braces
+    span: Span = field(repr=False)
+
+
+@frozen
+class Modifier:
+    """A part of a constant or an address, such as `%hi(k)`, which may stand for any immediate."""
+
+    before: str  # the text on each side of its argument
+    after: str
+    value: Expr  # of that argument, which is its only operand
+    relocations: Mapping[str, int] = field(eq=False)  # the ELF type for each operand that may hold a symbol
+
+    def apply(self, number: int) -> int:
+        return evaluate_at(self.value, number)
 
 
 # The machine
@@ -408,11 +453,21 @@ class CallingConvention:
     addresses: tuple[Register, ...] = ()  # the same as `scalars` where both kinds take turns, as in C
     result: Register | None = None
     preserved: tuple[Register, ...] = ()  # the kernel must leave these as it found them
-    stack: Register | None = None  # points just above free memory, 8-byte aligned
+    stack: Register | None = None  # points just above free memory
+    stack_alignment: int = ARRAY_ALIGNMENT  # in bytes
+    aligned_pairs: bool = True  # an `i64` starts at an even register; otherwise it may even end on the stack
     # The register classes for values and for pointers. Where one is None, instruction selection picks the
     # class that most of the instructions it can use agree on.
     data: str | None = None
     address: str | None = None
+
+
+@frozen
+class ElfTarget:
+    """What the header of an object file says of the machine."""
+
+    machine: int
+    flags: int = 0
 
 
 class ExportFormat(Enum):
@@ -486,6 +541,10 @@ class Machine:
     start_cycles: int = 0  # added once to every run
     zeroed: bool = False  # registers start as 0 rather than undefined
     word_bits: int = 0  # of one operation's encoding; 0 if the file gives none
+    nop_word: int = 0  # the word of an empty slot
+    pseudos: tuple[Pseudo, ...] = field(default=(), repr=False)
+    modifiers: Mapping[str, Modifier] = field(factory=dict, repr=False)
+    elf: ElfTarget | None = None
     scratchpads: Mapping[str, int] = field(factory=dict)  # the words that each holds
     rules: Mapping[str, Span] = field(factory=dict, repr=False)  # each setting's place, by dotted key
 
@@ -510,6 +569,10 @@ class Machine:
     def least_latency(self, instruction: Instruction) -> int:
         """Return the latency into the operand with the most advance, for estimates that know no reader."""
         return max(1, instruction.latency - self._most_advance)
+
+    def is_zero(self, value: Value | None) -> bool:
+        """Return whether a value is a zero register."""
+        return isinstance(value, Register) and self.registers[value.file].zero == value.index
 
     def spell(self, register: Register) -> str:
         return self.registers[register.file].names[register.index]

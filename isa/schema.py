@@ -64,6 +64,10 @@ def _indices(about: str) -> Schema:
 
 
 _BITS = _pair("The highest and lowest bit.", 0, 255)
+_FIELD = _list(
+    "The highest and lowest bit or, for a split field, a list of such parts from the highest down.",
+    _either(_integer("", 0, 255), _BITS),
+)
 _REGISTERS = _list("Registers or ranges, such as `d0-d7`.", _text())
 _PES = {
     "rows": _indices("Rows; negative ones count from the bottom."),
@@ -92,6 +96,8 @@ _OPERANDS = _mapping(
             scaled=_flag("An immediate that assembly gives in units of its range's scale."),
             address=_flag("An immediate that is only ever an array's label."),
             immediate=_flag("A label that takes a mesh operation's one immediate."),
+            relative=_flag("A label that is encoded as its distance in bytes from its own bundle."),
+            range=_text("The distances that a relative label may have, such as `s12*2`."),
             own=_text("Another spelling of the PE's own output register."),
         )
         | {"required": ["kind"]},
@@ -139,6 +145,20 @@ _INSTRUCTION = _table(
     **{"for": _list("Entries of `[tables]`: one form for each combination of their rows.", _text())},
     **FORM_KEYS,
 ) | {"required": ["syntax", "does"]}
+_PSEUDO = _table(
+    "",
+    syntax=_text("Its text, with operands in braces."),
+    expands=_either(_list("The instructions that it stands for, with the same operands.", _text()), _text()),
+    operands=_OPERANDS,
+    each=_INSTRUCTION["properties"]["each"],
+    **{"for": _INSTRUCTION["properties"]["for"]},
+) | {"required": ["syntax", "expands"]}
+_MODIFIER = _table(
+    "",
+    syntax=_text("Its text, with one operand in braces, as in `%hi({k})`."),
+    value=_text("The part, as an expression of that operand."),
+    relocations=_mapping("The ELF relocation type, by the operand that holds it.", _integer("", 1, 255)),
+) | {"required": ["syntax", "value"]}
 
 SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kc ISA file"} | _table(
     "A target of the kc compiler.",
@@ -188,6 +208,8 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
                 },
                 reserved=_REGISTERS,
                 per_column=_flag("Shared by the PEs of a column."),
+                zero=_text("A register that reads as 0, and drops what is written to it."),
+                aliases=_mapping("Other spellings, each with the register that it means.", _text()),
             ),
         ),
     ),
@@ -225,6 +247,8 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         result=_text("Holds what the kernel returns."),
         preserved=_REGISTERS,
         stack=_text("Points just above free memory."),
+        stack_alignment={"type": "integer", "enum": [8, 16, 32, 64], "description": "In bytes."},
+        aligned_pairs=_flag("An `i64` argument starts at an even register, and is never half on the stack."),
         data=_text("The register class in which the compiler keeps values."),
         address=_text("The register class in which the compiler keeps pointers."),
     ),
@@ -252,13 +276,22 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         bits=_integer("Its width.", 8, 256),
         opcode=_BITS,
         immediate=_BITS,
-        fields=_mapping("Where operands go, by name; others take the lowest free bits.", _BITS),
+        fields=_mapping("Where operands go, by name; others take the lowest free bits.", _FIELD),
+        nop=_integer("The word of an empty slot.", 0, 2**63 - 1),
     )
     | {"required": ["bits", "opcode"]},
+    modifiers=_mapping("Parts of a constant or an address, such as `%hi(k)`.", _MODIFIER),
+    elf=_table(
+        "Makes `kc export` write an object file too.",
+        machine=_integer("The header's `e_machine`.", 1, 2**16 - 1),
+        flags=_integer("The header's `e_flags`.", 0, 2**32 - 1),
+    )
+    | {"required": ["machine"]},
     operands=_OPERANDS,
     timing=_mapping("Settings that several instructions share.", _table("", **_TIMING)),
     tables=_mapping("Rows that an instruction's `for` runs through.", _ROWS),
     instruction=_list("The instruction set.", _INSTRUCTION),
+    pseudo=_list("Text that the assembler replaces by instructions.", _PSEUDO),
 )
 
 # For each type of JSON Schema, the Python types that have it, and its name in a message.

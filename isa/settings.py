@@ -10,11 +10,13 @@ from attrs import evolve
 from isa.document import TomlNode
 from isa.instructions import immediate_kind, selected_pes
 from isa.model import (
+    ARRAY_ALIGNMENT,
     WORD_BITS,
     WORD_BYTES,
     AsmStyle,
     Bank,
     CallingConvention,
+    ElfTarget,
     EnergyModel,
     Grid,
     HardwareLoops,
@@ -57,12 +59,17 @@ def read_settings(whole: TomlNode, *, name: str, reference: str, fingerprint: st
         style=_read_style(whole.table("style")),
         cores=core.pop("count", 1),
         word_bits=whole.table("encoding").get("bits", 0),
+        nop_word=whole.table("encoding").get("nop", 0),
+        elf=ElfTarget(**whole.get("elf")) if "elf" in whole else None,
         scratchpads={name: size // WORD_BYTES for name, size in whole.get("scratchpads", {}).items()},
         rules=dict(_key_spans(whole)),
     )
     if grid and machine.cores > 1:
         raise Diagnostic("a mesh is one core", whole["core"]["count"].span)
     for file in registers.values():
+        if grid and file.zero is not None:
+            place = whole["registers"][file.name]["zero"].key
+            raise Diagnostic("a mesh has no zero register", place, "give it a free zero with `grid.zero`")
         if file.holds_lanes and (grid or machine.memory.words_only):
             message = "vector registers need a machine with no [grid] and with byte-addressed memory"
             raise Diagnostic(message, machine.rules[f"registers.{file.name}"])
@@ -103,7 +110,7 @@ def _read_registers(table: TomlNode) -> dict[str, RegisterClass]:
         if ("count" in node) == ("names" in node):
             raise Diagnostic(f"`{name}` needs either `count` or `names`", node.key)
         names = node.get("names") or [f"{node.get('prefix', name)}{n}" for n in range(node.get("count", 0))]
-        for spelling in names:
+        for spelling in (*names, *node.get("aliases", ())):
             _check_name(spelling, node.key)
             if spelling.lower() in seen:
                 raise Diagnostic(f"two registers are named `{spelling}`", node.key)
@@ -111,9 +118,31 @@ def _read_registers(table: TomlNode) -> dict[str, RegisterClass]:
         file = RegisterClass(
             name, tuple(names), node.get("bits", WORD_BITS), per_column=node.get("per_column", False)
         )
-        reserved = _read_register_list(node.each("reserved"), {name: file})
+        file = evolve(file, aliases=tuple(_read_aliases(node.table("aliases"), file)))
+        file = evolve(file, zero=_read_zero(node, file))
+        reserved = _read_register_list([*node.each("reserved"), *node.each("zero")], {name: file})
         files[name] = evolve(file, reserved=frozenset(register.index for register in reserved))
     return files
+
+
+def _read_aliases(table: TomlNode, file: RegisterClass) -> Iterator[tuple[str, int]]:
+    for alias, node in table.items():
+        yield alias, _index_of(node, file)
+
+
+def _read_zero(table: TomlNode, file: RegisterClass) -> int | None:
+    if "zero" not in table:
+        return None
+    if file.bits != WORD_BITS:
+        raise Diagnostic("only a class that holds words can have a zero register", table["zero"].key)
+    return _index_of(table["zero"], file)
+
+
+def _index_of(node: TomlNode, file: RegisterClass) -> int:
+    if node.value not in file.indices:
+        hint = suggestion(node.value, file.indices)
+        raise Diagnostic(f"`{file.name}` has no register `{node.value}`", node.span, hint)
+    return file.indices[node.value]
 
 
 def _read_register_list(nodes: list[TomlNode], files: Mapping[str, RegisterClass]) -> tuple[Register, ...]:
@@ -123,7 +152,7 @@ def _read_register_list(nodes: list[TomlNode], files: Mapping[str, RegisterClass
     """
     known: dict[str, Register] = {}
     for file in files.values():
-        known |= {name: Register(file.name, index) for index, name in enumerate(file.names)}
+        known |= {name: Register(file.name, index) for name, index in file.indices.items()}
     found = []
     for node in nodes:
         first, _, last = node.value.partition("-")
@@ -131,11 +160,11 @@ def _read_register_list(nodes: list[TomlNode], files: Mapping[str, RegisterClass
         if first not in known:
             raise Diagnostic(f"there is no register `{first}`", node.span, suggestion(first, known))
         start = known[first]
-        names = files[start.file].names
-        if last in names[start.index :]:
-            end = names.index(last) + 1
+        file = files[start.file]
+        if file.indices.get(last, -1) >= start.index:
+            end = file.indices[last] + 1
         elif last not in known and _stem(last) == _stem(first):
-            end = len(names)
+            end = file.count
         else:
             raise Diagnostic(f"`{last}` does not come after `{first}` in one class", node.span)
         found += [Register(start.file, index) for index in range(start.index, end)]
@@ -207,6 +236,8 @@ def _read_convention(node: TomlNode, files: Mapping[str, RegisterClass]) -> Call
         result[0] if result else None,
         preserved,
         stack[0] if stack else None,
+        stack_alignment=node.get("stack_alignment", ARRAY_ALIGNMENT),
+        aligned_pairs=node.get("aligned_pairs", True),
         data=_read_word_class(node, "data", files),
         address=_read_word_class(node, "address", files),
     )

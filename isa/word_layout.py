@@ -52,7 +52,7 @@ def _code_width(machine: Machine, kind: OperandKind) -> int:
             low, high = kind.low // kind.scale, kind.high // kind.scale
             return high.bit_length() if low >= 0 else 1 + max(~low, high).bit_length()
         case LabelKind():
-            return (machine.max_bundles - 1).bit_length()
+            return _code_width(machine, kind.reach) if kind.reach else (machine.max_bundles - 1).bit_length()
         case SourceKind():
             return (len(source_codes(machine, kind)) - 1).bit_length()
         case ResultKind():  # a register's number above a write enable
@@ -86,11 +86,26 @@ class _FieldAllocator:
         self.bits = encoding["bits"]
         self.named = {key: encoding[key] for key in ("opcode", "immediate") if key in encoding}
         self.named |= encoding.table("fields").value
-        for name, node in self.named.items():
-            if not 0 <= node.value[1].value <= node.value[0].value < self.bits.value:
-                message = f"`{name}` must be [highest, lowest] within the word's {self.bits.value} bits"
-                raise Diagnostic(message, node.span)
+        self.parts = {name: self._read_field(name, node) for name, node in self.named.items()}
         self.widths: dict[OperandKind, int] = {}
+        if machine.nop_word >> self.bits.value:
+            raise Diagnostic(f"`nop` does not fit the word's {self.bits.value} bits", encoding["nop"].span)
+
+    def _read_field(self, name: str, node: TomlNode) -> list[BitField]:
+        """Return the parts of a named field, from that with the lowest bits of the code up."""
+        is_split = bool(node.value) and all(isinstance(item.value, list) for item in node.value)
+        parts: list[BitField] = []
+        for part in reversed(node.value) if is_split else [node]:
+            match part.plain():
+                case [int(high), int(low)] if low <= high < self.bits.value:
+                    field = BitField(low, high - low + 1, name, shift=sum(lower.width for lower in parts))
+                case _:
+                    message = f"`{name}` must be [highest, lowest] within the word's {self.bits.value} bits"
+                    raise Diagnostic(message, part.span)
+            if any(field.mask & other.mask for other in parts):
+                raise Diagnostic(f"two parts of `{name}` overlap", part.span)
+            parts.append(field)
+        return parts
 
     def allocate(
         self, instruction: Instruction, opcode: int, fixed: dict[str, TomlNode]
@@ -111,11 +126,12 @@ class _FieldAllocator:
                 immediate_width = max(immediate_width, self._width(operand.kind.immediate))
         if immediate_width and "immediate" not in fixed:
             wanted.append(("immediate", IMMEDIATE, immediate_width))
-        fields = []
+        fields: list[BitField] = []
         taken = 0
         for name, content, width in sorted(wanted, key=lambda want: want[0] not in self.named):
-            fields.append(self._place(instruction, name, BitField(0, width, content), taken))
-            taken |= fields[-1].mask
+            for part in self._place(instruction, name, BitField(0, width, content), taken):
+                fields.append(part)
+                taken |= part.mask
         return tuple(fields)
 
     def _width(self, kind: OperandKind) -> int:
@@ -123,15 +139,15 @@ class _FieldAllocator:
             self.widths[kind] = _code_width(self.machine, kind)
         return self.widths[kind]
 
-    def _place(self, instruction: Instruction, name: str, field: BitField, taken: int) -> BitField:
-        """Move a field from bit 0 to its place, clear of the bits in the mask `taken`."""
+    def _place(self, instruction: Instruction, name: str, field: BitField, taken: int) -> list[BitField]:
+        """Return the parts of a field in their places, clear of the bits in the mask `taken`."""
         if name in self.named:
             rule = self.named[name]
-            high, low = rule.plain()
-            placed = BitField(low, high - low + 1, field.content)
-            if field.width > placed.width:
-                cause = f"`{name}` needs {field.width} bits, but its field has {placed.width}"
-            elif placed.mask & taken:
+            placed = [evolve(part, content=field.content) for part in self.parts[name]]
+            width = sum(part.width for part in placed)
+            if field.width > width:
+                cause = f"`{name}` needs {field.width} bits, but its field has {width}"
+            elif any(part.mask & taken for part in placed):
                 cause = f"`{name}` overlaps another field"
             else:
                 return placed
@@ -139,8 +155,13 @@ class _FieldAllocator:
             rule, mask = self.bits, field.mask
             for low in range(self.bits.value - field.width + 1):
                 if not (mask << low) & taken:
-                    return BitField(low, field.width, field.content)
+                    return [BitField(low, field.width, field.content)]
             cause = f"there is no room for the {field.width} bits of `{name}`"
+        is_relative = any(
+            operand.name == name and isinstance(operand.kind, LabelKind) and operand.kind.reach
+            for operand in instruction.operands
+        )
+        hint = "a relative label reaches the whole program unless it has a `range`" if is_relative else None
         raise Diagnostic(
-            f"in `{instruction.text}`, {cause}", instruction.span, notes=[Note("see", rule.span)]
+            f"in `{instruction.text}`, {cause}", instruction.span, hint, [Note("see", rule.span)]
         )
