@@ -23,7 +23,7 @@ from asm.program import (
     Word,
 )
 from asm.tokens import LineScanner, Token
-from isa.load import builtin_names, load_machine, load_released
+from isa.load import builtin_names, load_for_assembly, load_released
 from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic, Source, Span, suggestion
 from lang.middle.opcodes import round_f32
@@ -56,13 +56,13 @@ def named_machine(source: Source) -> Machine:
     span = line.span(line.at)
     name = line.name("a built-in target, or a path in quotes")
     if name in builtin_names():
-        return load_machine(name)
+        return load_for_assembly(name)
     fingerprint = line.match(_FINGERPRINT)
     paths = _isa_files(name, source.name)
     for path in paths:
         # The release comes first, because a file that suited it need not load on today's built-in files.
         machine = load_released(path, fingerprint) if fingerprint else None
-        machine = machine or load_machine(path)
+        machine = machine or load_for_assembly(path)
         if fingerprint in (None, machine.fingerprint):
             return machine
     if paths:

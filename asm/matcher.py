@@ -126,7 +126,11 @@ class SyntaxMatcher:
         line.at = farthest
         for match in sorted(longest, key=lambda match: match.position):
             instruction = match.instruction
-            by_name = dict(zip(SLOT.findall(instruction.text), match.values, strict=True))
+            by_name: dict[str, Value] = {}
+            for name, value in zip(SLOT.findall(instruction.text), match.values, strict=True):
+                if by_name.setdefault(name, value) != value:
+                    message = f"`{name}` must be the same at both its places in `{instruction.text}`"
+                    raise Diagnostic(message, line.span(start, farthest))
             operation = Operation(
                 instruction, bind(instruction, by_name), pe, span=line.span(start, farthest)
             )

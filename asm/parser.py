@@ -97,10 +97,13 @@ class _BundleParser:
             self.labels.append(label[:-1])
         elif (level := self._take_level(line, loops.start)) is not None:
             self.starts.append(level)
-        elif (level := self._take_level(line, loops.end)) is not None:
+        elif levels := self._take_ends(line):
             if self.mark or not self.bundles:
                 raise Diagnostic("a loop must end right after an instruction", line.span(start, line.at))
-            self.bundles[-1] = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))
+            self.bundles[-1] = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, *levels))
+            return True
+        elif self.bundles and not self.mark and line.take(self.machine.style.ordered):
+            self.bundles[-1] = evolve(self.bundles[-1], ordered=True)
             return True
         else:
             return False
@@ -110,6 +113,16 @@ class _BundleParser:
     def _take_level(self, line: LineScanner, mark: str) -> int | None:
         levels = range(self.machine.loops.depth)
         return next((level for level in levels if line.take(mark.replace("{level}", str(level)))), None)
+
+    def _take_ends(self, line: LineScanner) -> tuple[int, ...]:
+        """Consume the end of a loop. One mark may end several, as `:endloop01` does, from the inside out."""
+        mark = self.machine.loops.end
+        if (level := self._take_level(line, mark)) is not None:
+            return (level,)
+        for count in range(2, self.machine.loops.depth + 1):
+            if line.take(mark.replace("{level}", "".join(map(str, range(count))))):
+                return tuple(range(count))
+        return ()
 
     def _parse_item(self, line: LineScanner) -> None:
         """Consume a bracket, a separator or an operation."""

@@ -102,11 +102,12 @@ def format_bundle(machine: Machine, bundle: Bundle) -> Iterator[str]:
     if loops.start:
         yield from (_INDENT + loops.start.replace("{level}", str(level)) for level in bundle.starts)
     ends = [loops.end.replace("{level}", str(level)) for level in bundle.ends]
+    ordered = machine.style.ordered if bundle.ordered else ""
     if loops.end[0].isalpha():
-        yield from _format_operations(machine, bundle, "")
+        yield from _format_operations(machine, bundle, ordered)
         yield from (_INDENT + mark for mark in ends)
     else:  # a mark such as `:endloop0` is attached to the closing bracket
-        yield from _format_operations(machine, bundle, "".join(ends))
+        yield from _format_operations(machine, bundle, ordered + "".join(ends))
 
 
 def _format_operations(machine: Machine, bundle: Bundle, suffix: str) -> Iterator[str]:

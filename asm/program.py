@@ -70,7 +70,7 @@ class Operation:
 def bind(instruction: Instruction, values: dict[str, Value]) -> tuple[Value, ...]:
     """Put values, given by operand name, in the operands' order. Implicit operands may be left out."""
     return tuple(
-        Register(operand.kind.file, 0)
+        Register(operand.kind.file, operand.subset.start if operand.subset else 0)
         if isinstance(operand.kind, RegisterKind) and f"{{{operand.name}}}" not in instruction.text
         else values[operand.name]
         for operand in instruction.operands
@@ -93,6 +93,7 @@ class Bundle:
     comments: tuple[str, ...] = field(default=(), eq=False)  # lines printed above it
     span: Span | None = field(default=None, eq=False, repr=False)
     section: Hint | None = field(default=None, eq=False, repr=False)  # the innermost loop that repeats it
+    ordered: bool = False  # a load sees the stores that come before it among the operations
 
     @property
     def effects(self) -> list[Effect]:
@@ -114,7 +115,7 @@ class Storage:
     banks: tuple[int, ...] = (0,)
     address: int | None = None  # only for an array of constant size
     length: int | None = None  # in elements, of a table or local; a parameter's is in the signature
-    data: tuple[Number, ...] = ()  # a table's entries
+    data: tuple[Number, ...] = ()  # a table's entries, or the first of a local's
     span: Span | None = field(default=None, eq=False, repr=False)
     part: Part | None = None  # which elements of which parameter it holds, unless that has its very name
 

@@ -30,6 +30,7 @@ class InstructionForm:
     settings: dict[str, TomlNode]  # the entry's keys, over those of its timing and under those of its rows
     operands: dict[str, TomlNode]
     variables: dict[str, str]
+    assembly_only: bool = False
 
     def text(self, key: str) -> str:
         """Return a setting with its variables expanded, or "" if it is absent."""
@@ -64,10 +65,12 @@ class InstructionForm:
 BuiltForm = tuple[InstructionForm, Instruction]  # a form, and the instruction that was built from it
 
 
-def expand_forms(document: TomlNode, section: str = "instruction") -> Iterator[InstructionForm]:
+def expand_forms(document: TomlNode, section: str = "instruction", for_assembly: bool = True) -> Iterator[InstructionForm]:
     """Yield every form in a section of a merged document, in the order in which opcodes are numbered."""
     total = 0
     for entry in document.each(section):
+        if entry.get("assembly_only") and not for_assembly:
+            continue
         tables = [
             _rows_of_each(entry),
             *(_look_up(document, "tables", name).value for name in entry.each("for")),
@@ -101,8 +104,11 @@ def _combine(document: TomlNode, layers: tuple[TomlNode, ...]) -> InstructionFor
                 settings[key] = node
             elif layer is not layers[0]:
                 variables[key] = str(node.value)
-    timing = _look_up(document, "timing", settings["timing"]).value if "timing" in settings else {}
-    return InstructionForm(timing | settings, operands, variables)
+    timing = {}
+    if "timing" in settings:
+        name = InstructionForm(settings, operands, variables).text("timing")
+        timing = _look_up(document, "timing", evolve(settings["timing"], value=name)).value
+    return InstructionForm(timing | settings, operands, variables, layers[0].get("assembly_only", False))
 
 
 def _look_up(document: TomlNode, section: str, name: TomlNode) -> TomlNode:

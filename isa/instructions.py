@@ -15,11 +15,13 @@ from isa.document import TomlNode
 from isa.forms import InstructionForm
 from isa.lane_parser import LANE_TYPES, parse_lane_meaning
 from isa.meaning import (
+    Apply,
     Assign,
     Branch,
     Effect,
     LaneOperand,
     Load,
+    Overwritten,
     Packed,
     Ref,
     SetCount,
@@ -29,9 +31,11 @@ from isa.meaning import (
     inputs,
     is_bitwise,
     refs,
+    subexpressions,
 )
 from isa.meaning_parser import OperandTypes, parse_meaning
 from isa.model import (
+    DOUBLE_WORD,
     PE,
     SLOT,
     WORD_BITS,
@@ -126,7 +130,11 @@ class InstructionBuilder:
             energy=float(form.text("energy") or 0),
             spare=self._spare(form, latency),
             does=f"if {guard} {{ {does} }}" if guard else does,
+            assembly_only=form.assembly_only,
         )
+        if not form.assembly_only and (feature := _beyond_the_compiler(instruction)):
+            message = f"the compiler cannot use an instruction that {feature}"
+            raise Diagnostic(message, instruction.span, "give it `assembly_only = true`")
         _check_vector_operands(instruction, self.machine, form.settings["does"])
         if "rate" in form.settings or any(isinstance(effect, VectorOp) for effect in effects):
             instruction = self._with_rate(form, instruction)
@@ -258,7 +266,7 @@ class InstructionBuilder:
         labels = [e.label for e in effects if isinstance(e, Branch | SkipLoop | SetCount) and e.label]
         used = [*(ref.name for ref in mentions), *labels]
         for name in dict.fromkeys([*shown, *used]):
-            if shown.count(name) > 1:
+            if shown.count(name) > 1 and not form.assembly_only:
                 raise Diagnostic(f"`{name}` stands twice in the syntax", _span_of_word(syntax, name))
             if name not in shown and not self._is_implicit(form, name):
                 hint = suggestion(name, shown)
@@ -306,11 +314,15 @@ class InstructionBuilder:
         return operand
 
     def _is_implicit(self, form: InstructionForm, name: str) -> bool:
-        """Return whether an operand may be left out of the syntax, since its class has only one register."""
+        """Return whether an operand may be left out of the syntax, since it can be only one register."""
         if name not in form.operands and name not in self.machine.registers:
             return False
         kind = self._kind(form, name)
-        return isinstance(kind, RegisterKind) and self.machine.registers[kind.file].count == 1
+        if not isinstance(kind, RegisterKind):
+            return False
+        if form.assembly_only and kind.subset:
+            return len(kind.subset) == 1
+        return self.machine.registers[kind.file].count == 1
 
     def _kind(self, form: InstructionForm, name: str) -> OperandKind:
         node = form.operands.get(name)
@@ -361,6 +373,8 @@ class InstructionBuilder:
                 return RegisterKind(each.name, 1, range(each.indices[first], each.indices[last] + 1))
         if text == "label":
             return LabelKind()
+        if text == "s64":
+            return DOUBLE_WORD
         if text in _MESH_KINDS:
             if grid is None:
                 raise Diagnostic(f"only a machine with a [grid] has operands of kind `{text}`", span)
@@ -373,6 +387,20 @@ class InstructionBuilder:
         raise Diagnostic(
             f"unknown kind `{text}`", span, hint or "use a register class, or a range such as `s16`"
         )
+
+
+def _beyond_the_compiler(instruction: Instruction) -> str | None:
+    """Return what an instruction does that only the simulator can follow, if it does any such thing."""
+    if any(operand.kind == DOUBLE_WORD for operand in instruction.operands):
+        return "has a 64-bit immediate"
+    for effect in instruction.effects:
+        for expr in inputs(effect):
+            for part in subexpressions(expr):
+                if isinstance(part, Overwritten):
+                    return "reads the memory that it stores to"
+                if isinstance(part, Apply) and part.opcode == "ffma":
+                    return "does `fma`"
+    return None
 
 
 def _may_keep_old_value(write: Assign | Load) -> bool:

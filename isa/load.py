@@ -21,7 +21,7 @@ from lang.cache import cached
 if TYPE_CHECKING:
     from isa.document import TomlNode
 
-__all__ = ["BUILTIN", "builtin_names", "load_machine", "load_released", "read_document"]
+__all__ = ["BUILTIN", "builtin_names", "load_for_assembly", "load_machine", "load_released", "read_document"]
 
 
 def load_machine(target: str | Path, overrides: Mapping[str, Any] | None = None) -> Machine:
@@ -29,6 +29,13 @@ def load_machine(target: str | Path, overrides: Mapping[str, Any] | None = None)
     if not overrides and target in builtin_names():
         return _load_builtin(str(target))
     return _build(str(target), overrides or {})
+
+
+def load_for_assembly(target: str | Path) -> Machine:
+    """Return a target's machine with the forms that are `assembly_only`, which a compilation does without."""
+    if target in builtin_names():
+        return _load_builtin_for_assembly(str(target))
+    return _build(str(target), {}, for_assembly=True)
 
 
 def load_released(target: str, fingerprint: str) -> Machine | None:
@@ -43,7 +50,7 @@ def load_released(target: str, fingerprint: str) -> Machine | None:
 
     for release in releases():
         if fingerprint_in(release) == fingerprint != fingerprint_in(None):
-            return _build(target, {}, release)
+            return _build(target, {}, release, for_assembly=True)
     return None
 
 
@@ -54,16 +61,25 @@ def read_document(target: str) -> TomlNode:
     return inheritance.merge(inheritance.read_chain(target))
 
 
-def _build(target: str, overrides: Mapping[str, Any], release: str | None = None) -> Machine:
+def _build(target: str, overrides: Mapping[str, Any], release: str | None = None, for_assembly: bool = False) -> Machine:
     from isa.machine_builder import build_machine
 
-    return build_machine(target, overrides, release)
+    return build_machine(target, overrides, release, for_assembly)
 
 
 @cache
 def _load_builtin(name: str) -> Machine:
     """Return a built-in machine from the cache, since expanding it would be a tenth of a compilation."""
     return cached(builtin_path(name), _cache_key(), lambda: _build(name, {}))
+
+
+@cache
+def _load_builtin_for_assembly(name: str) -> Machine:
+    def build() -> Machine | None:
+        machine = _build(name, {}, for_assembly=True)
+        return machine if any(instruction.assembly_only for instruction in machine.instructions) else None
+
+    return cached(builtin_path(name).with_suffix(".assembly"), _cache_key(), build) or _load_builtin(name)
 
 
 def _cache_key() -> str:

@@ -30,7 +30,7 @@ from isa.word_layout import assign_encodings
 from lang.diagnostics import Diagnostic, suggestion
 
 
-def build_machine(target: str, overrides: Mapping[str, Any], release: str | None) -> Machine:
+def build_machine(target: str, overrides: Mapping[str, Any], release: str | None, for_assembly: bool = False) -> Machine:
     """Build a target on today's built-in files, or else on those of the given release."""
     chain = inheritance.read_chain(target, release)
     whole = inheritance.merge(chain, overrides)
@@ -40,20 +40,25 @@ def build_machine(target: str, overrides: Mapping[str, Any], release: str | None
         reference=target if target in builtin_names() else os.path.abspath(target),
         fingerprint=inheritance.fingerprint(whole),
     )
-    built = _drop_superseded(_build_forms(whole, machine), whole, chain)
+    built = _drop_superseded(_build_forms(whole, machine, for_assembly), whole, chain)
     machine = evolve(machine, loops=evolve(machine.loops, depth=_usable_loop_depth(machine, built)))
     machine = apply_defaults(machine, whole)
     machine = evolve(machine, pseudos=_build_pseudos(whole, machine), modifiers=read_modifiers(whole))
     if not overrides:  # a sweep loads one file many times, and first without any
         _warn_of_ignored_keys(whole, chain, machine, built)
     if "encoding" in whole:
-        return evolve(machine, instructions=tuple(assign_encodings(machine, whole["encoding"], built)))
-    return evolve(machine, instructions=tuple(instruction for _, instruction in built))
+        instructions = list(assign_encodings(machine, whole["encoding"], built))
+    else:
+        instructions = [instruction for _, instruction in built]
+    return evolve(machine, instructions=tuple(i for i in instructions if for_assembly or not i.assembly_only))
 
 
-def _build_forms(whole: TomlNode, machine: Machine) -> list[BuiltForm]:
+def _build_forms(whole: TomlNode, machine: Machine, for_assembly: bool) -> list[BuiltForm]:
     builder = InstructionBuilder(machine, settings.mesh_immediate(whole))
-    return [(form, instruction) for form in expand_forms(whole) if (instruction := builder.build(form))]
+    # Forms that only assembly uses still take opcode numbers, and a variant may remove them by name.
+    needs_all = for_assembly or "encoding" in whole or bool(whole.each("remove"))
+    forms = expand_forms(whole, for_assembly=needs_all)
+    return [(form, instruction) for form in forms if (instruction := builder.build(form))]
 
 
 def _build_pseudos(whole: TomlNode, machine: Machine) -> tuple[Pseudo, ...]:

@@ -50,6 +50,13 @@ class CoreIndex:
     """The number of the core that runs the instruction, from 0."""
 
 
+@frozen
+class Overwritten:
+    """What memory holds where the `Store` around this expression is about to write, as a load gives it."""
+
+    element: Element
+
+
 @frozen(cache_hash=True)
 class LaneOperand:
     """An operand whose registers, taken together from the lowest, hold a row of elements."""
@@ -117,7 +124,7 @@ class Packed:
     register: int
 
 
-Expr = Ref | Literal | Apply | CoreIndex | Packed | Lane | LaneIndex
+Expr = Ref | Literal | Apply | CoreIndex | Overwritten | Packed | Lane | LaneIndex
 
 
 @frozen

@@ -24,6 +24,7 @@ from isa.meaning import (
     Halt,
     Literal,
     Load,
+    Overwritten,
     Ref,
     SetCount,
     SkipLoop,
@@ -104,6 +105,7 @@ class MeaningParser:
 
     def __init__(self, types: OperandTypes) -> None:
         self.floats, self.wide = types
+        self.stored_to: tuple[int, Expr] | None = None  # the size and address of the store whose value is being read
 
     def block(self, block: syntax.Block, guard: Expr | None) -> Iterator[Effect]:
         for statement in block:
@@ -128,7 +130,10 @@ class MeaningParser:
     def assignment(self, statement: syntax.Assign, guard: Expr | None) -> Effect:
         if place := self.memory(statement.target):
             element, address = place
-            return Store(self.word(statement.value), _STORED[element.size], address, guard)
+            self.stored_to = element.size, address
+            value = self.word(statement.value)
+            self.stored_to = None
+            return Store(value, _STORED[element.size], address, guard)
         target = self.ref(statement.target)
         if place := self.memory(statement.value):
             return Load(target, *place, guard)
@@ -196,12 +201,16 @@ class MeaningParser:
                 return Literal(wrap(value) if isinstance(value, int) else round_f32(value))
             case syntax.Name(name) if name in self.wide:
                 return Apply("pair", (Ref(name, 0), Ref(name, 1)))
+            case syntax.Index() if (place := self.memory(node)) and (place[0].size, place[1]) == self.stored_to:
+                return Overwritten(place[0])
             case syntax.Name() | syntax.Index():
                 return self.ref(node)
             case syntax.Slice():
                 raise Diagnostic("a meaning has no slices", node.span)
             case syntax.Call("core", ()):
                 return CoreIndex()
+            case syntax.Call("fma", (_, _, _) as args):
+                return Apply("ffma", tuple(self.as_float(self.expression(arg), arg.span) for arg in args))
             case syntax.Operator("-", (syntax.Number(int(value)),)) if value <= I32.mask:
                 return Literal(wrap(-value))
         return self.operation(node)

@@ -134,6 +134,9 @@ class ImmediateKind:
         return self.low <= value <= self.high and value % self.scale == 0
 
 
+DOUBLE_WORD = ImmediateKind(-(1 << 63), (1 << 63) - 1)  # the one range that is wider than a word
+
+
 @frozen
 class LabelKind:
     """A `Label` that names a bundle."""
@@ -169,7 +172,7 @@ OperandKind = RegisterKind | ImmediateKind | LabelKind | SourceKind | ResultKind
 class Operand:
     """One operand of an instruction, with its timing.
 
-    An operand that is both read and written is tied. One whose class has a single register may be implicit,
+    An operand that is both read and written is tied. One that can be only a single register may be implicit,
     that is, absent from the syntax.
     """
 
@@ -188,7 +191,9 @@ class Operand:
 
     @property
     def lanes(self) -> int:
-        """Return how many values it holds, which is one unless it is a pair or a quad."""
+        """Return how many words it holds: one, unless it is a pair, a quad or a 64-bit immediate."""
+        if self.kind == DOUBLE_WORD:
+            return 2
         return self.kind.lanes if isinstance(self.kind, RegisterKind) else 1
 
     @property
@@ -252,6 +257,7 @@ class Instruction:
     rate: int = 0  # what a `VectorOp` handles in a cycle: bytes of main memory, or else elements
     spare: Reservation = ()  # the end of every reservation, which only the compiler has to leave free
     does: str = ""  # the meaning as the file spells it, for people to read
+    assembly_only: bool = False  # only a machine that was loaded for reading assembly has such a form
 
     # The schedulers ask for these many times, so each is worked out once.
 
@@ -508,6 +514,7 @@ class AsmStyle:
     separator: str = "  "  # between operations on one line
     sticky_guards: bool = False  # a guard's prefix covers the rest of its bundle
     nop: str = "nop"  # an empty bundle
+    ordered: str = ""  # the mark of a `Bundle` that is `ordered`, if the machine has such bundles
     group: str = "colons"  # a pair is `d0:d1`; under "range" it is `r1:0`
 
 
@@ -539,6 +546,7 @@ class Machine:
     interlocks_when_off: bool = False  # readers wait for a guarded result even if the guard is false
     masks_shifts: bool = True  # otherwise a shift by a count outside 0..31 must never run
     start_cycles: int = 0  # added once to every run
+    written_order: bool = False  # in a bundle, the first taken branch wins, and the last store to an address
     zeroed: bool = False  # registers start as 0 rather than undefined
     word_bits: int = 0  # of one operation's encoding; 0 if the file gives none
     nop_word: int = 0  # the word of an empty slot

@@ -141,6 +141,7 @@ _INSTRUCTION = _table(
     "",
     syntax=_text("Its text, with operands in braces."),
     does=_text("Its meaning, as simultaneous statements of the kernel language."),
+    assembly_only=_flag("Assembly may use it, but the compiler never does."),
     each=_either(_mapping("One form for each entry, as `$op` and `$value`.", _text()), _ROWS),
     **{"for": _list("Entries of `[tables]`: one form for each combination of their rows.", _text())},
     **FORM_KEYS,
@@ -178,6 +179,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         branch_penalty=_integer("Cycles that a taken branch adds.", 0, MAX_LATENCY),
         interlocks_when_off=_flag("An interlock waits for a guarded result even if the guard is false."),
         masks_shifts=_flag("A shift takes its count modulo 32. If not, the compiler masks the count."),
+        written_order=_flag("In a bundle, the first taken branch counts, and the last store to an address."),
         zeroed=_flag("Registers start as 0 rather than undefined."),
         start_cycles=_integer("Cycles added once to every run.", 0, 1 << 20),
     ),
@@ -269,6 +271,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         separator=_text("Stands between operations on one line."),
         sticky_guards=_flag("A guard covers the rest of its bundle."),
         nop=_text("An empty bundle."),
+        ordered=_text("A mark after a bundle whose loads see the stores that are written before them."),
         group=_choice("A pair is `d0:d1`, or `r1:0`.", "colons", "range"),
     ),
     encoding=_table(

@@ -22,6 +22,7 @@ from isa.meaning import (
     LaneMeaning,
     Literal,
     Load,
+    Overwritten,
     Packed,
     Ref,
     SetCount,
@@ -31,6 +32,7 @@ from isa.meaning import (
     inputs,
     is_wide,
     refs,
+    subexpressions,
 )
 from isa.model import HazardPolicy, Operand, Output, Register, ResultKind
 from lang.middle.opcodes import OPCODES, float_bits, wrap
@@ -80,6 +82,7 @@ class OperationWriter:
         self.early = early_cells(self.machine, bundle)
         self.transient: list[PendingWrite] = []  # results that only this bundle sees
         self._packed: dict[LaneMeaning, str] = {}  # the results of the current operation
+        self._stored_to = (0, "")  # the bank and address of the current store, if its value reads them
 
     def emit(self, line: str, guard: str = "") -> None:
         text = f"if {guard}: {line}" if guard else line
@@ -220,8 +223,14 @@ class OperationWriter:
             self.emit(f"check_store({bank}, {address}, {size}, {alignment})", failed)
 
     def _emit_store(self, operation: Operation, effect: Store, guard: str) -> None:
-        value = self._emit_defined(operation, effect.value)
-        bank, address = self._emit_address(operation, effect, guard)
+        if any(isinstance(part, Overwritten) for part in subexpressions(effect.value)):
+            bank, address = self._stored_to = self._emit_address(operation, effect, guard)
+            self._emit_access_check(bank, address, effect.size, effect.size, effect.size)
+            self.translation.accesses.add((bank, effect.size))
+            value = self._emit_defined(operation, effect.value)
+        else:
+            value = self._emit_defined(operation, effect.value)
+            bank, address = self._emit_address(operation, effect, guard)
         if effect.count > 1:
             mask = self._emit_defined(operation, effect.mask) if effect.mask else "-1"
             alignment = operation.instruction.alignment
@@ -230,7 +239,7 @@ class OperationWriter:
         else:
             view, mask = _UNSIGNED[effect.element]
             statement = f"M{bank}_{view}[{_element_index(address, effect.element)}] = {value}{mask}"
-        if self.machine.memory.eager_stores:
+        if self.machine.memory.eager_stores or self.bundle.ordered:
             self.emit(statement)
         else:
             self.commits.append((guard, statement, operation))
@@ -249,10 +258,16 @@ class OperationWriter:
                 bits = f"({number})"
             case CoreIndex():
                 bits = "core"
+            case Overwritten(element):
+                bank, address = self._stored_to
+                bits = self.temp(f"M{bank}_{element.value}[{_element_index(address, element)}]")
             case Ref():
                 bits = self._emit_operand(operation, operation.instruction.operand(expr.name), expr.lane)
             case Packed():
                 bits = self.temp(f"{self._emit_lanes(operation, expr.meaning)}[{expr.register}]")
+            case Apply("fabs" | "fneg" as name, (arg,)) if not floating:  # a NaN keeps its other bits
+                sign = f"& {I32.max}" if name == "fabs" else f"^ {I32.min}"
+                bits = self.temp(f"{self._emit_value(operation, arg)} {sign}")
             case Apply():
                 opcode = OPCODES[expr.opcode]
                 wanted = [letter == "f" or (letter == "*" and floating) for letter in opcode.takes]
@@ -280,7 +295,7 @@ class OperationWriter:
     def _emit_operand(self, operation: Operation, operand: Operand, lane: int) -> str:
         value = self.program.resolved(operand, operation[operand.name])
         if isinstance(value, int):
-            return f"({wrap(value)})"
+            return f"({wrap(value >> I32.bits * lane)})"
         assert isinstance(value, Register | Output)
         cell = cell_of(self.machine, operation.pe, value, lane)
         if not operand.forwarded and cell not in self.early:

@@ -8,7 +8,7 @@ is made of numbers, fixed text and the opcodes' meanings: no name or text from a
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, takewhile
 
 from asm.def_use import reads, writes
 from asm.flow import ControlFlow
@@ -17,7 +17,7 @@ from asm.simulator.operations import OperationWriter, PendingAccess
 from asm.simulator.sequencer import HALTED, INTERLOCK_CYCLES
 from asm.simulator.source import Translation
 from isa.meaning import Branch, SkipLoop, Store
-from isa.model import HazardPolicy
+from isa.model import HazardPolicy, Instruction
 from lang.diagnostics import Diagnostic
 
 
@@ -67,11 +67,25 @@ class _BundleWriter(OperationWriter):
         """Yield the operations from the top row down, with each forwarded value made before it is used."""
         waiting = sorted(self.bundle.operations, key=lambda operation: operation.pe or ())
         while waiting:
-            operation = next((op for op in waiting if not self._needs_forwarding_from(op, waiting)), None)
+            operation = next((op for op in waiting if not self._must_wait(op, waiting)), None)
             if operation is None:
                 raise Diagnostic("these operations forward to each other in a circle", waiting[0].span)
             waiting = [other for other in waiting if other is not operation]
             yield operation
+
+    def _must_wait(self, operation: Operation, waiting: list[Operation]) -> bool:
+        """Return whether an operation needs a value from another, or has to keep its place behind one."""
+        if self.machine.written_order or self.bundle.ordered:
+            for earlier in takewhile(lambda other: other is not operation, waiting):
+                if self._keep_order(earlier.instruction, operation.instruction):
+                    return True
+        return self._needs_forwarding_from(operation, waiting)
+
+    def _keep_order(self, first: Instruction, second: Instruction) -> bool:
+        if self.bundle.ordered and (first.loads or first.stores) and (second.loads or second.stores):
+            return True
+        both_leave = (first.branches or first.halts) and (second.branches or second.halts)
+        return both_leave or (first.stores and second.stores)
 
     def _needs_forwarding_from(self, operation: Operation, others: list[Operation]) -> bool:
         if not self.early and not any(operand.forwarded for operand in operation.instruction.operands):
@@ -94,7 +108,7 @@ class _BundleWriter(OperationWriter):
                     f"fault_double_write({self.translation.slot(first.cell)})",
                     _conjoin(first.guard, second.guard),
                 )
-        for (one, _, _), (other, _, operation) in combinations(self.exits, 2):
+        for (one, _, _), (other, _, operation) in combinations(() if self.machine.written_order else self.exits, 2):
             self.origin = operation
             self.emit("fault_double_branch()", _conjoin(one, other))
 
@@ -104,6 +118,8 @@ class _BundleWriter(OperationWriter):
         first, second = a.operation.pe, b.operation.pe
         stores = [isinstance(access.effect, Store) for access in (a, b)]
         if a.operation is b.operation or memory.bank_of(first) != memory.bank_of(second):
+            return False
+        if self.bundle.ordered or (self.machine.written_order and all(stores)):
             return False
         if first and second:
             if memory.column_order and first[1] == second[1]:

@@ -10,6 +10,7 @@ from asm.binary import assemble, disassemble
 from backend.options import Options
 from backend.select import select_instructions
 from isa.lint import overlapping_encodings, unreachable_pes
+from isa.load import load_for_assembly
 from isa.model import Machine
 from kc.build import build, seeded_inputs
 from lang import syntax
@@ -59,7 +60,7 @@ def failing_kernels(machine: Machine) -> Iterator[Diagnostic]:
 # Each check, by what it shows when it finds nothing.
 CHECKS: dict[str, Callable[[Machine], Iterator[Diagnostic]]] = {
     "no encodings overlap": overlapping_encodings,
-    "no syntax is ambiguous": ambiguous_syntax,
+    "no syntax is ambiguous": lambda machine: ambiguous_syntax(load_for_assembly(machine.reference)),
     "no PE is cut off from memory": unreachable_pes,
     "every operation can be expressed": inexpressible_operations,
     "the test kernels compile and run correctly": failing_kernels,

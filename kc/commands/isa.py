@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from isa.lint import unselectable_forms
-from isa.load import builtin_names, load_machine
+from isa.load import builtin_names, load_for_assembly, load_machine
 from isa.schema import SCHEMA
 from kc import authoring
 from kc.commands import UsageError
@@ -70,6 +70,7 @@ def _new(args: Namespace) -> None:
 def _check(args: Namespace) -> int:
     from kc.authoring.checks import CHECKS  # imported late, since it needs the whole compiler
 
+    load_for_assembly(args.target)  # for the errors in forms that the compiler does without
     machine = load_machine(args.target)
     status = 0
     show(
@@ -91,7 +92,7 @@ def _check(args: Namespace) -> int:
 
 
 def _show(args: Namespace) -> None:
-    machine = load_machine(args.target)
+    machine = load_for_assembly(args.target)
     family = f"{args.mnemonic or ''}.".lower()  # `ld` stands for `ld.i8` too
     chosen = [
         i for i in machine.instructions if args.mnemonic and f"{i.mnemonic}.".lower().startswith(family)

@@ -88,6 +88,16 @@ def _float_divide(a: float, b: float) -> float:
     return round_f32(a / b if b else a * math.copysign(math.inf, b))
 
 
+def _fused_multiply_add(a: float, b: float, c: float) -> float:
+    """Return `a * b + c`, rounded once. Rounding the double to odd first makes its second rounding exact."""
+    product = a * b  # exact, since the factors have 24 bits each
+    total = product + c
+    if math.isfinite(total) and (error := math.fsum((product, c, -total))):
+        is_even = total / math.ulp(total) % 2 == 0
+        total = math.nextafter(total, math.copysign(math.inf, error)) if is_even else total
+    return round_f32(total)
+
+
 def _rotate(unsigned: int, count: int, bits: int) -> int:
     return (unsigned << bits | unsigned) >> (bits - count % bits)
 
@@ -108,6 +118,7 @@ RUNTIME: dict[str, Callable[..., Number]] = {
     "rotate": _rotate,
     "reverse": lambda unsigned, bits: int(f"{unsigned:0{bits}b}"[::-1], 2),
     "fdivide": _float_divide,
+    "fused_multiply_add": _fused_multiply_add,
     "truncate": lambda x, least, greatest: 0 if math.isnan(x) else int(min(max(x, least), greatest)),
     "exp": lambda x: math.inf if x > _EXP_OVERFLOW else round_f32(math.exp(x)),
     "log": _log,
@@ -190,6 +201,7 @@ _ALL = (
     Opcode("fadd", "+", "ff", "f", "round_f32({0} + {1})", commutative=True),
     Opcode("fsub", "-", "ff", "f", "round_f32({0} - {1})"),
     Opcode("fmul", "*", "ff", "f", "round_f32({0} * {1})", commutative=True),
+    Opcode("ffma", "", "fff", "f", "fused_multiply_add({0}, {1}, {2})"),  # only in the meanings of ISA files
     Opcode("fdiv", "/", "ff", "f", "fdivide({0}, {1})"),
     Opcode("fneg", "-", "f", "f", "-{0}"),
     Opcode("fabs", "abs", "f", "f", "abs({0})"),

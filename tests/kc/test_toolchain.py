@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from isa.load import builtin_names, load_machine
+from isa.load import builtin_names, load_for_assembly, load_machine
 from isa.schema import SCHEMA
 
 ROOT = Path(__file__).parents[2]
@@ -69,7 +69,7 @@ def test_every_built_in_target_has_a_clean_file_and_a_reference(cli, target):
     from asm.ambiguity import ambiguous_syntax
     from isa.lint import overlapping_encodings, unreachable_pes
 
-    machine = load_machine(target)
+    machine = load_for_assembly(target)
     checks = (ambiguous_syntax, overlapping_encodings, unreachable_pes)
     assert [str(problem) for check in checks for problem in check(machine)] == []
     assert cli("isa", "show", target).out.count("\n    does ") == len(machine.instructions)

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from asm.binary import read_program
 from asm.program import Program
-from isa.load import load_machine
+from isa.load import load_for_assembly
 
 
 def add_arguments(parser: ArgumentParser, what: str) -> None:
@@ -17,4 +17,4 @@ def add_arguments(parser: ArgumentParser, what: str) -> None:
 
 def program_from(args: Namespace) -> Program:
     """Read the assembly or binary that the arguments name."""
-    return read_program(args.file, load_machine(args.target) if args.target else None)
+    return read_program(args.file, load_for_assembly(args.target) if args.target else None)

@@ -1,9 +1,11 @@
 """Exported code, through LLVM's assembler and linker and then under qemu."""
 
+import math
 import re
 import subprocess
-from itertools import combinations_with_replacement, filterfalse
+from itertools import combinations_with_replacement, filterfalse, product
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -14,12 +16,15 @@ from asm.printer import format_operation
 from asm.program import Operation
 from asm.simulator import Simulator
 from bench import qemu, stalls
-from isa.load import load_machine
+from isa.load import load_for_assembly
+from isa.meaning import Assign
 from isa.model import ImmediateKind, Label, Register, RegisterKind, delay
+from kc.export.gnu import gnu_assembly
 from lang.check import check
 from lang.diagnostics import Diagnostic, Source
 from lang.inputs import read_cases
 from lang.interpreter import interpret
+from lang.middle.opcodes import bits_float
 from lang.outputs import difference
 from lang.random_inputs import seeded_case
 
@@ -113,7 +118,7 @@ def test_double_words_are_passed_as_c_passes_them(parameters, cli, tmp_path):
 
 
 def forwards(instruction):
-    return any(operand.forwarded for operand in instruction.operands)
+    return sum(operand.forwarded for operand in instruction.operands)
 
 
 def packet_of(machine, instruction, values):
@@ -123,7 +128,14 @@ def packet_of(machine, instruction, values):
         for operand, value in zip(instruction.operands, values, strict=True)
         if operand.forwarded
     )
+    if instruction.mnemonic.startswith("CONST"):  # it needs a packet to itself, and makes data
+        return f"{{ {machine.spell(values[0])} = memw(r20+#0) }}"
     return f"{{ {made}{format_operation(machine, Operation(instruction, tuple(values)))} }}"
+
+
+def register_for(operand, index):
+    file = operand.kind.file
+    return Register(file, operand.subset.start if operand.subset else index if file == "r" else index // 2 % 4)
 
 
 def number_or_label(operand, end):
@@ -133,14 +145,14 @@ def number_or_label(operand, end):
 
 @pytest.mark.parametrize("end", ["low", "high"])
 def test_every_instruction_takes_the_words_that_the_isa_file_says(end, tmp_path):
-    machine = load_machine("hexagon")
+    machine = load_for_assembly("hexagon")
     for_assembler, words = ["here:"], 0
     for instruction in machine.instructions:
         values = []
         for number, operand in enumerate(instruction.operands):
             kind = operand.kind
             if isinstance(kind, RegisterKind):
-                values.append(Register(kind.file, number * 2 if kind.file == "r" else 0))
+                values.append(register_for(operand, number * 2))
             else:
                 values.append(number_or_label(operand, end))
         if Label("here") not in values:  # how far a label is decides its words
@@ -153,12 +165,12 @@ def test_every_instruction_takes_the_words_that_the_isa_file_says(end, tmp_path)
 
 
 def test_every_operand_has_the_timing_of_its_stage(stage_reader, tmp_path):
-    machine, lines, timed = load_machine("hexagon"), ["here:"], []
+    machine, lines, timed = load_for_assembly("hexagon"), ["here:"], []
     for instruction in filterfalse(forwards, machine.instructions):
         values, operands = [], {}
         for number, operand in enumerate(instruction.operands):
             if isinstance(operand.kind, RegisterKind):
-                register = Register(operand.kind.file, 8 + number * 2 if operand.kind.file == "r" else 0)
+                register = register_for(operand, 8 + number * 2)
                 operands[machine.spell(register).upper()] = operand
                 values.append(register)
             else:
@@ -187,6 +199,59 @@ def test_every_operand_has_the_timing_of_its_stage(stage_reader, tmp_path):
                 assert excess in ((0, 1) if made.stage == FLOAT_STAGE else (0,)), (writer, reader)
 
 
+def trial_of(machine, instruction, random):
+    """Return lines that load an instruction's operands through r0, run it, and store its results through r1."""
+    before, values, after = [], [], []
+    for number, operand in enumerate(instruction.operands):
+        if not isinstance(kind := operand.kind, RegisterKind):
+            values.append(random.randrange(kind.low, kind.high + 1, kind.scale))
+            continue
+        values.append(register := register_for(operand, 4 + number * 2))
+        names = [f"{register.file}{register.index + lane}" for lane in range(operand.lanes)]
+        for lane, name in enumerate(names):
+            load = f"memw(r0+#{8 * number + 4 * lane})"
+            if register.file == "p":
+                before += [f"r3 = {load}", f"{name} = cmp.gt(r3,#0)"]
+                after += [f"r3 = mux({name},#1,#0)", "memw(r1++#4) = r3"] * operand.written
+            else:
+                # The chip's answer for a count beyond the width is modelled only where clang relies on it.
+                is_count = operand.name in "tk" and re.search(r"(= |!)(lsl|\w+bit|bitsplit)\(", instruction.text)
+                is_count = is_count and not re.search(r"[-+&|^]=", instruction.text)
+                before += [f"{name} = {load}", *[f"{name} = and({name},#31)"] * bool(is_count)]
+                after += [f"memw(r1++#4) = {name}"] * operand.written
+    return [*before, format_operation(machine, Operation(instruction, tuple(values))), *after]
+
+
+def test_the_instructions_that_only_assembly_uses_compute_what_qemu_does(tmp_path):
+    machine, random, rows = load_for_assembly("hexagon"), Random(1), 60
+    edges = [0, 1, -1, 31, 32, 64, -64, 255, 0x8000, 0xFFFF, -0x8000, 2**31 - 1, -(2**31), 0x4F000000]
+    lines, owners = [], []
+    for form in filterfalse(forwards, machine.instructions):
+        computes = all(isinstance(effect, Assign) for effect in form.effects)
+        if form.assembly_only and computes and not form.mnemonic.startswith("CONST"):
+            lines += (trial := trial_of(machine, form, random))
+            owners += [form.text] * sum("memw(r1++" in line for line in trial)
+    head = f".kernel k(x: i32[{10 * rows}], out y: i32[{len(owners) * rows}])"
+    lines = [head, ".argument r0 = &x", ".argument r1 = &y", f"loop0(top,#{rows})", "top:", *lines]
+    program = parse_program(
+        Source("k.s", "\n".join([*lines, "{ r0 = add(r0,#40) }:endloop0", "jumpr r31"])), machine
+    )
+    words = [random.choice([*edges, *[random.randrange(-(2**31), 2**31)] * 20]) for _ in range(10 * rows)]
+    inputs = {"x": words, "y": [0] * len(owners) * rows}
+    (tmp_path / "k.s").write_text(gnu_assembly(program))
+    (tmp_path / "k.h").write_text("void k(void *, void *);")
+    linked = qemu.link(qemu.object_file(tmp_path / "k.s"), qemu.caller(tmp_path, program.signature, [inputs]))
+    (theirs,) = qemu.outputs(linked, program.signature, [inputs])
+    ours = Simulator(program).run(inputs).outputs["y"]
+    wrong = {}
+    for text, one, other in zip(owners * rows, ours, theirs["y"], strict=True):
+        both_nan = "sf" in text and math.isnan(bits_float(one)) and math.isnan(bits_float(other))
+        if one != other and not both_nan:
+            wrong[text] = (one, other)
+    assert len(set(owners)) > 200
+    assert wrong == {}
+
+
 CLASSES = [
     "r{n} = add(r24,r25)",
     "r{n} = ##123456",
@@ -199,6 +264,16 @@ CLASSES = [
     "loop1(here,#3)",
     "jumpr r31",
 ]
+# Those of clang's output, each of which is tried beside one and two of every class above.
+MORE_CLASSES = [
+    "memw(r24+#8) += r25",
+    "p1 = and(p0,p0)",
+    "r{n} = p0",
+    "if (p0) jumpr r31",
+    "allocframe(#8)",
+    "deallocframe",
+    "dealloc_return",
+]
 
 
 def test_a_packet_is_refused_exactly_if_the_assembler_refuses_it(tmp_path):
@@ -206,12 +281,16 @@ def test_a_packet_is_refused_exactly_if_the_assembler_refuses_it(tmp_path):
     for size in (2, 3, 4):
         for chosen in combinations_with_replacement(CLASSES, size):
             packets.append("{ " + "; ".join(text.format(n=n) for n, text in enumerate(chosen, 8)) + " }")
+    for one, other in product(MORE_CLASSES, CLASSES):
+        for others in ([other], [other, other]):
+            texts = (text.format(n=n) for n, text in enumerate((one, *others), 8))
+            packets.append("{ " + "; ".join(texts) + " }")
     source = tmp_path / "packets.s"
     source.write_text("here: " + "\n".join(packets) + "\n")
     command = [qemu.ASSEMBLER, "-triple=hexagon", f"-mcpu={qemu.CPU}", source]
     errors = subprocess.run(command, capture_output=True, text=True, check=False).stderr
     illegal = {packets[int(line) - 1] for line in re.findall(r"packets\.s:(\d+):\d+: error", errors)}
-    machine, refused = load_machine("hexagon"), set()
+    machine, refused = load_for_assembly("hexagon"), set()
     for packet in packets:
         try:
             unit_automaton.issue(
