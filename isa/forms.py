@@ -65,7 +65,9 @@ class InstructionForm:
 BuiltForm = tuple[InstructionForm, Instruction]  # a form, and the instruction that was built from it
 
 
-def expand_forms(document: TomlNode, section: str = "instruction", for_assembly: bool = True) -> Iterator[InstructionForm]:
+def expand_forms(
+    document: TomlNode, section: str = "instruction", for_assembly: bool = True
+) -> Iterator[InstructionForm]:
     """Yield every form in a section of a merged document, in the order in which opcodes are numbered."""
     total = 0
     for entry in document.each(section):

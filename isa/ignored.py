@@ -51,6 +51,7 @@ def _machine_rules(whole: TomlNode, machine: Machine) -> Iterator[_Rule]:
     if "export" in whole:
         stated = ExportFormat(whole.get("export"))
         yield whole.value, "export", machine.export is stated, f"without {EXPORT_NEEDS.get(stated)}"
+    yield whole.table("style").value, "ordered", not machine.word_bits, "with an [encoding]"
     is_mesh = machine.grid is not None
     yield whole.table("memory").value, "column_order", is_mesh, "without a [grid]"
     for section, key in (("memory", "checkerboard"), ("energy", "hop"), ("encoding", "immediate")):

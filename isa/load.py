@@ -61,7 +61,9 @@ def read_document(target: str) -> TomlNode:
     return inheritance.merge(inheritance.read_chain(target))
 
 
-def _build(target: str, overrides: Mapping[str, Any], release: str | None = None, for_assembly: bool = False) -> Machine:
+def _build(
+    target: str, overrides: Mapping[str, Any], release: str | None = None, for_assembly: bool = False
+) -> Machine:
     from isa.machine_builder import build_machine
 
     return build_machine(target, overrides, release, for_assembly)

@@ -30,7 +30,9 @@ from isa.word_layout import assign_encodings
 from lang.diagnostics import Diagnostic, suggestion
 
 
-def build_machine(target: str, overrides: Mapping[str, Any], release: str | None, for_assembly: bool = False) -> Machine:
+def build_machine(
+    target: str, overrides: Mapping[str, Any], release: str | None, for_assembly: bool = False
+) -> Machine:
     """Build a target on today's built-in files, or else on those of the given release."""
     chain = inheritance.read_chain(target, release)
     whole = inheritance.merge(chain, overrides)
@@ -55,9 +57,11 @@ def build_machine(target: str, overrides: Mapping[str, Any], release: str | None
 
 def _build_forms(whole: TomlNode, machine: Machine, for_assembly: bool) -> list[BuiltForm]:
     builder = InstructionBuilder(machine, settings.mesh_immediate(whole))
-    # Forms that only assembly uses still take opcode numbers, and a variant may remove them by name.
+    # Forms that only assembly uses may hold opcode numbers, and a variant may remove them by name.
     needs_all = for_assembly or "encoding" in whole or bool(whole.each("remove"))
-    forms = expand_forms(whole, for_assembly=needs_all)
+    forms = list(expand_forms(whole, for_assembly=needs_all))
+    if "encoding" in whole:  # those with no number of their own would crowd out the compiler's
+        forms = [form for form in forms if not form.assembly_only or "opcode" in form.settings]
     return [(form, instruction) for form in forms if (instruction := builder.build(form))]
 
 

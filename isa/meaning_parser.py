@@ -105,7 +105,9 @@ class MeaningParser:
 
     def __init__(self, types: OperandTypes) -> None:
         self.floats, self.wide = types
-        self.stored_to: tuple[int, Expr] | None = None  # the size and address of the store whose value is being read
+        self.stored_to: tuple[int, Expr] | None = (
+            None  # the size and address of the store whose value is being read
+        )
 
     def block(self, block: syntax.Block, guard: Expr | None) -> Iterator[Effect]:
         for statement in block:
@@ -201,7 +203,10 @@ class MeaningParser:
                 return Literal(wrap(value) if isinstance(value, int) else round_f32(value))
             case syntax.Name(name) if name in self.wide:
                 return Apply("pair", (Ref(name, 0), Ref(name, 1)))
-            case syntax.Index() if (place := self.memory(node)) and (place[0].size, place[1]) == self.stored_to:
+            case syntax.Index() if (place := self.memory(node)) and (
+                place[0].size,
+                place[1],
+            ) == self.stored_to:
                 return Overwritten(place[0])
             case syntax.Name() | syntax.Index():
                 return self.ref(node)

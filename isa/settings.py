@@ -64,8 +64,8 @@ def read_settings(whole: TomlNode, *, name: str, reference: str, fingerprint: st
         scratchpads={name: size // WORD_BYTES for name, size in whole.get("scratchpads", {}).items()},
         rules=dict(_key_spans(whole)),
     )
-    if machine.style.ordered and machine.word_bits:
-        raise Diagnostic("a binary has no room for this mark", machine.rules["style.ordered"])
+    if machine.word_bits:  # a binary has no room for this mark
+        machine = evolve(machine, style=evolve(machine.style, ordered=""))
     if grid and machine.cores > 1:
         raise Diagnostic("a mesh is one core", whole["core"]["count"].span)
     for file in registers.values():

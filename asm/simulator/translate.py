@@ -108,7 +108,9 @@ class _BundleWriter(OperationWriter):
                     f"fault_double_write({self.translation.slot(first.cell)})",
                     _conjoin(first.guard, second.guard),
                 )
-        for (one, _, _), (other, _, operation) in combinations(() if self.machine.written_order else self.exits, 2):
+        for (one, _, _), (other, _, operation) in combinations(
+            () if self.machine.written_order else self.exits, 2
+        ):
             self.origin = operation
             self.emit("fault_double_branch()", _conjoin(one, other))
 

@@ -135,7 +135,9 @@ def packet_of(machine, instruction, values):
 
 def register_for(operand, index):
     file = operand.kind.file
-    return Register(file, operand.subset.start if operand.subset else index if file == "r" else index // 2 % 4)
+    return Register(
+        file, operand.subset.start if operand.subset else index if file == "r" else index // 2 % 4
+    )
 
 
 def number_or_label(operand, end):
@@ -200,7 +202,7 @@ def test_every_operand_has_the_timing_of_its_stage(stage_reader, tmp_path):
 
 
 def trial_of(machine, instruction, random):
-    """Return lines that load an instruction's operands through r0, run it, and store its results through r1."""
+    """Return lines that load an instruction's operands through r0, run it, and store them through r1."""
     before, values, after = [], [], []
     for number, operand in enumerate(instruction.operands):
         if not isinstance(kind := operand.kind, RegisterKind):
@@ -215,7 +217,9 @@ def trial_of(machine, instruction, random):
                 after += [f"r3 = mux({name},#1,#0)", "memw(r1++#4) = r3"] * operand.written
             else:
                 # The chip's answer for a count beyond the width is modelled only where clang relies on it.
-                is_count = operand.name in "tk" and re.search(r"(= |!)(lsl|\w+bit|bitsplit)\(", instruction.text)
+                is_count = operand.name in "tk" and re.search(
+                    r"(= |!)(lsl|\w+bit|bitsplit)\(", instruction.text
+                )
                 is_count = is_count and not re.search(r"[-+&|^]=", instruction.text)
                 before += [f"{name} = {load}", *[f"{name} = and({name},#31)"] * bool(is_count)]
                 after += [f"memw(r1++#4) = {name}"] * operand.written
