@@ -25,7 +25,7 @@ from lang.diagnostics import Diagnostic, Note, Source
 
 
 def ambiguous_syntax(machine: Machine) -> Iterator[Diagnostic]:
-    """Report each instruction whose text cannot be parsed, or is parsed as another instruction."""
+    """Report each instruction whose text is parsed as another or not at all, and each bad expansion."""
     matcher = SyntaxMatcher(machine, {})
     for instruction in machine.instructions:
         printed = _example(machine, instruction)
@@ -43,6 +43,12 @@ def ambiguous_syntax(machine: Machine) -> Iterator[Diagnostic]:
             yield Diagnostic(
                 f"ambiguous syntax: `{text}` also fits another instruction", instruction.span, notes=notes
             )
+    for pseudo in machine.pseudos:
+        values = [_example_value(kind) for kind in pseudo.kinds.values()]
+        try:
+            matcher.expand(pseudo, values, "", (0, 0) if machine.grid else None, pseudo.span)
+        except Diagnostic as problem:
+            yield Diagnostic(problem.message, pseudo.span)
 
 
 def _example(machine: Machine, instruction: Instruction) -> Operation:

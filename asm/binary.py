@@ -1,8 +1,8 @@
 """The assembler's output and the disassembler: a program as machine words, in a file or as hex.
 
 A bundle is a row of slots, each one word: on a mesh a slot for every PE, row by row, and otherwise as many as
-the fullest bundle needs. A word of 0 is empty. Where the machine has hardware loops, the row begins with the
-levels that start there and those that end, a hex digit each (the level plus one).
+the fullest bundle needs. An empty slot holds the `nop`. Where the machine has hardware loops, the row begins
+with the levels that start there and those that end, a hex digit each (the level plus one).
 
     magic | format, fingerprint, bytes of directives, bundles, slots | directives | rows | CRC-32
 """
@@ -20,6 +20,7 @@ from asm.directives import named_machine
 from asm.parser import parse_interface, parse_program
 from asm.printer import format_directives, in_printed_order
 from asm.program import Bundle, Operation, Program
+from asm.reach import bundle_bytes, word_bytes
 from asm.validate import validate
 from isa.encoding import decode, encode
 from isa.load import load_released
@@ -48,19 +49,26 @@ def words_of(program: Program) -> list[list[int]]:
     if not machine.word_bits:
         raise Diagnostic(f"{machine.name} has no [encoding], so its code exists only as text", machine.span)
     labels = validate(program).labels
+    size = bundle_bytes(machine, program.bundles)
 
-    def word(operation: Operation) -> int:
-        values = map(program.resolved, operation.instruction.operands, operation.values)
-        return encode(
-            machine, operation.instruction, [labels[v.name] if isinstance(v, Label) else v for v in values]
-        )
+    def word(operation: Operation, number: int) -> int:
+        values = []
+        for operand, value in zip(operation.instruction.operands, operation.values, strict=True):
+            if isinstance(operand.kind, LabelKind) and isinstance(value, Label):
+                target = labels[value.name]
+                value = (target - number) * size if operand.kind.reach else target
+            values.append(program.resolved(operand, value))
+        return encode(machine, operation.instruction, values)
 
-    if machine.grid:
-        placed = ({op.pe: word(op) for op in bundle.operations} for bundle in program.bundles)
-        return [[words.get(pe, 0) for pe in machine.grid.pes] for words in placed]
-    rows = [[word(op) for op in in_printed_order(machine, bundle)] for bundle in program.bundles]
+    rows = []
+    for number, bundle in enumerate(program.bundles):
+        if machine.grid:
+            placed = {op.pe: word(op, number) for op in bundle.operations}
+            rows.append([placed.get(pe, machine.nop_word) for pe in machine.grid.pes])
+        else:
+            rows.append([word(op, number) for op in in_printed_order(machine, bundle)])
     slots = max(1, *map(len, rows))
-    return [row + [0] * (slots - len(row)) for row in rows]
+    return [row + [machine.nop_word] * (slots - len(row)) for row in rows]
 
 
 def hex_of(program: Program) -> str:
@@ -86,7 +94,7 @@ def assemble(program: Program, output: str | None = None) -> bytes:
     parts = [_HEADER.pack(MAGIC, FORMAT, fingerprint, len(directives), len(rows), len(rows[0])), directives]
     for bundle, row in zip(program.bundles, rows, strict=True):
         parts.append(_encode_loop_marks(bundle, machine.loops.depth))
-        parts += (word.to_bytes(_word_bytes(machine), "little") for word in row)
+        parts += (word.to_bytes(word_bytes(machine), "little") for word in row)
     body = b"".join(parts)
     return body + zlib.crc32(body).to_bytes(_CRC_BYTES, "little")
 
@@ -107,14 +115,11 @@ def disassemble(data: bytes, name: str, machine: Machine | None = None) -> Progr
     directives = files.decode(name, data[_HEADER.size : code_start])
     code = data[code_start:-_CRC_BYTES]
     machine = _machine_as_assembled(machine or named_machine(directives), fingerprint.hex(), name)
-    size = machine.loops.depth + slots * _word_bytes(machine)
+    size = machine.loops.depth + slots * word_bytes(machine)
     pes: tuple[PE | None, ...] = machine.grid.pes if machine.grid else (None,) * slots
     if not machine.word_bits or not slots or slots != len(pes) or len(code) != count * size:
         raise damaged
-    bundles = [
-        _decode_bundle(machine, code[n * size : (n + 1) * size], pes, f"bundle {n} of {name}")
-        for n in range(count)
-    ]
+    bundles = [_decode_bundle(machine, code[n * size : (n + 1) * size], pes, n, name) for n in range(count)]
     return evolve(parse_interface(directives, machine), bundles=_label_branch_targets(bundles))
 
 
@@ -139,10 +144,6 @@ def _machine_as_assembled(machine: Machine, fingerprint: str, name: str) -> Mach
     raise Diagnostic(message, hint="assemble it again, or give the ISA file that it was made for")
 
 
-def _word_bytes(machine: Machine) -> int:
-    return math.ceil(machine.word_bits / 8)
-
-
 def _encode_loop_marks(bundle: Bundle, depth: int) -> bytes:
     halves = (
         "".join(str(level + 1) for level in levels).ljust(depth, "0")
@@ -151,23 +152,26 @@ def _encode_loop_marks(bundle: Bundle, depth: int) -> bytes:
     return bytes.fromhex("".join(halves))
 
 
-def _decode_bundle(machine: Machine, row: bytes, pes: tuple[PE | None, ...], where: str) -> Bundle:
-    depth, size = machine.loops.depth, _word_bytes(machine)
+def _decode_bundle(
+    machine: Machine, row: bytes, pes: tuple[PE | None, ...], number: int, name: str
+) -> Bundle:
+    depth, size = machine.loops.depth, word_bytes(machine)
     operations = []
     for slot, pe in enumerate(pes):
         start = depth + slot * size
         word = int.from_bytes(row[start : start + size], "little")
-        if not word:
+        if word == machine.nop_word:
             continue
         decoded = decode(machine, word)
         if decoded is None:
-            raise Diagnostic(f"0x{word:x}, in {where}, is no instruction of {machine.name}")
+            raise Diagnostic(f"0x{word:x}, in bundle {number} of {name}, is no instruction of {machine.name}")
         instruction, numbers = decoded
-        values = tuple(
-            Label(f"L{value}") if isinstance(operand.kind, LabelKind) else value
-            for operand, value in zip(instruction.operands, numbers, strict=True)
-        )
-        operations.append(Operation(instruction, values, pe))
+        values = []
+        for operand, value in zip(instruction.operands, numbers, strict=True):
+            if isinstance(operand.kind, LabelKind) and isinstance(value, int):
+                value = Label(f"L{number + value // (size * len(pes)) if operand.kind.reach else value}")
+            values.append(value)
+        operations.append(Operation(instruction, tuple(values), pe))
     marks = row[:depth].hex()
     return Bundle(tuple(operations), starts=_decode_levels(marks[:depth]), ends=_decode_levels(marks[depth:]))
 

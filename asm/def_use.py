@@ -37,13 +37,22 @@ def cells_of(machine: Machine, pe: PE | None, operand: Operand, value: Value) ->
 def reads(machine: Machine, operation: Operation) -> Iterator[tuple[Operand, Cell]]:
     for operand, value in zip(operation.instruction.operands, operation.values, strict=True):
         if operand.read:
-            yield from ((operand, cell) for cell in cells_of(machine, operation.pe, operand, value))
+            yield from _state_of(machine, operation, operand, value)
 
 
 def writes(machine: Machine, operation: Operation) -> Iterator[tuple[Operand, Cell]]:
     for operand, value in zip(operation.instruction.operands, operation.values, strict=True):
         if operand.written:
-            yield from ((operand, cell) for cell in cells_of(machine, operation.pe, operand, value))
+            yield from _state_of(machine, operation, operand, value)
+
+
+def _state_of(
+    machine: Machine, operation: Operation, operand: Operand, value: Value
+) -> Iterator[tuple[Operand, Cell]]:
+    """Yield an operand's cells, apart from a zero register, which holds no state."""
+    for cell in cells_of(machine, operation.pe, operand, value):
+        if not machine.is_zero(cell.register):
+            yield operand, cell
 
 
 def early_cells(machine: Machine, bundle: Bundle) -> set[Cell]:

@@ -1,16 +1,17 @@
 """Recognises an operation by the syntax templates of its machine.
 
 The templates form a trie whose edges are tokens or operand kinds. The longest match wins, and among equals
-the first in the ISA file that can hold the operands.
+the first in the ISA file that can hold the operands. Pseudo-instructions come after all the instructions. One
+is expanded by putting its operands' text into that of its instructions, and matching those in turn.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from asm.printer import format_value
 from asm.program import Operation, bind
@@ -26,6 +27,7 @@ from isa.model import (
     LabelKind,
     Machine,
     OperandKind,
+    Pseudo,
     Register,
     RegisterKind,
     ResultKind,
@@ -33,7 +35,7 @@ from isa.model import (
     Value,
     fits_word,
 )
-from lang.diagnostics import Diagnostic, suggestion
+from lang.diagnostics import Diagnostic, Note, Source, Span, suggestion
 from lang.middle.opcodes import wrap
 
 _MIN_SIGNED = -(1 << (WORD_BITS - 1))
@@ -44,13 +46,13 @@ _MAX_EXPECTED = 6  # alternatives in one message
 class _TrieNode:
     words: dict[str, _TrieNode] = Factory(dict)
     slots: dict[OperandKind, _TrieNode] = Factory(dict)
-    ends: list[tuple[int, Instruction]] = Factory(list)  # each with its place in the ISA file
+    ends: list[tuple[int, Instruction | Pseudo]] = Factory(list)  # each with its place in the ISA file
 
 
 class _Match(NamedTuple):
     end: int  # the first token after it
     position: int  # of the instruction in the ISA file
-    instruction: Instruction
+    form: Instruction | Pseudo
     values: tuple[Value, ...]  # in the order of the syntax
 
 
@@ -60,15 +62,26 @@ def _build_tries(machine: Machine) -> dict[str, _TrieNode]:
     tries = {"": _TrieNode()}
     for number, instruction in enumerate(machine.instructions):
         sticky = machine.style.sticky_guards and not SLOT.search(instruction.prefix)
-        node = tries.setdefault(instruction.prefix if sticky else "", _TrieNode())
-        for index, part in enumerate(SLOT.split(instruction.syntax if sticky else instruction.text)):
-            if index % 2:  # the parts alternate between fixed text and an operand's name
-                node = node.slots.setdefault(instruction.operand(part).kind, _TrieNode())
-            else:
-                for token in tokenize(part):
-                    node = node.words.setdefault(token.folded, _TrieNode())
-        node.ends.append((number, instruction))
+        root = tries.setdefault(instruction.prefix if sticky else "", _TrieNode())
+        kinds = {operand.name: operand.kind for operand in instruction.operands}
+        _add_path(root, instruction.syntax if sticky else instruction.text, kinds).ends.append(
+            (number, instruction)
+        )
+    for root in tries.values():
+        for number, pseudo in enumerate(machine.pseudos, len(machine.instructions)):
+            _add_path(root, pseudo.text, pseudo.kinds).ends.append((number, pseudo))
     return tries
+
+
+def _add_path(node: _TrieNode, template: str, kinds: Mapping[str, OperandKind]) -> _TrieNode:
+    """Add a template's edges to a trie, and return the node at which they end."""
+    for index, part in enumerate(SLOT.split(template)):
+        if index % 2:  # the parts alternate between fixed text and an operand's name
+            node = node.slots.setdefault(kinds[part], _TrieNode())
+        else:
+            for token in tokenize(part):
+                node = node.words.setdefault(token.folded, _TrieNode())
+    return node
 
 
 def describe(machine: Machine, kind: OperandKind) -> str:
@@ -114,34 +127,64 @@ class SyntaxMatcher:
     def sticky_guards(self) -> list[str]:
         return [prefix for prefix in self.tries if prefix]
 
+    def operations(self, line: LineScanner, guard: str, pe: PE | None) -> list[Operation]:
+        """Parse the next operation, or else a pseudo-instruction, whose operations run one after another."""
+        start = line.at
+        match = self._best_match(line, guard, pe, with_pseudos=True)
+        span = line.span(start, match.end)
+        if isinstance(match.form, Pseudo):
+            return self.expand(match.form, match.values, guard, pe, span)
+        return [_operation_of(match, pe, span)]
+
     def operation(self, line: LineScanner, guard: str, pe: PE | None) -> Operation:
-        """Parse the next operation. A value out of range is left to the validator, which quotes the rule."""
+        """Parse the next operation, which is no pseudo-instruction."""
+        start = line.at
+        match = self._best_match(line, guard, pe, with_pseudos=False)
+        return _operation_of(match, pe, line.span(start, match.end))
+
+    def expand(
+        self, pseudo: Pseudo, values: Sequence[Value], guard: str, pe: PE | None, span: Span
+    ) -> list[Operation]:
+        """Return the operations of a pseudo-instruction that stands at `span` with these operands."""
+        texts = {}
+        for (name, kind), value in zip(pseudo.kinds.items(), values, strict=True):
+            texts[name] = format_value(self.machine, kind, value)
+            if not _is_in_range(kind, value):
+                message = f"`{name}` must be {describe(self.machine, kind)}, not {texts[name]}"
+                raise Diagnostic(message, span, notes=[Note("the pseudo-instruction", pseudo.span)])
+        operations = []
+        for template in pseudo.expands:
+            text = SLOT.sub(lambda slot: texts[slot[1]], template)
+            line = LineScanner(Source("expansion", text), 1, text, self.machine.style.comment)
+            try:
+                operations.append(evolve(self.operation(line, guard, pe), span=span))
+                line.finish()
+            except Diagnostic as problem:
+                message = f"this expands to `{text}`: {problem.message}"
+                raise Diagnostic(message, span, notes=[Note("the pseudo-instruction", pseudo.span)]) from None
+        return operations
+
+    def _best_match(self, line: LineScanner, guard: str, pe: PE | None, with_pseudos: bool) -> _Match:
+        """Consume the longest match. A value out of range is left to the validator, which quotes the rule."""
         start = line.at
         self.found, self.reached = [], {}
         self._search(line, self.tries[guard], start, ())
         farthest = max(self.reached)
         longest = [match for match in self.found if match.end == farthest]
+        if not with_pseudos:
+            if longest and all(isinstance(match.form, Pseudo) for match in longest):
+                raise Diagnostic("a pseudo-instruction cannot stand here", line.span(start, farthest))
+            longest = [match for match in longest if isinstance(match.form, Instruction)]
         if not longest:
             raise self._explain_mismatch(line, start, farthest, guard)
         line.at = farthest
-        for match in sorted(longest, key=lambda match: match.position):
-            instruction = match.instruction
-            by_name: dict[str, Value] = {}
-            for name, value in zip(SLOT.findall(instruction.text), match.values, strict=True):
-                if by_name.setdefault(name, value) != value:
-                    message = f"`{name}` must be the same at both its places in `{instruction.text}`"
-                    raise Diagnostic(message, line.span(start, farthest))
-            operation = Operation(
-                instruction, bind(instruction, by_name), pe, span=line.span(start, farthest)
-            )
-            if _fits_ranges_and_pe(operation):
-                break
-        return operation
+        longest.sort(key=lambda match: match.position)
+        return next((match for match in longest if _fits_ranges_and_pe(match, pe)), longest[-1])
 
     def _search(self, line: LineScanner, node: _TrieNode, at: int, values: tuple[Value, ...]) -> None:
         """Follow every edge of the trie that the tokens from `at` allow, and note each complete match."""
         self.reached.setdefault(at, []).append(node)
-        self.found += [_Match(at, number, instruction, values) for number, instruction in node.ends]
+        self.found += [_Match(at, number, form, values) for number, form in node.ends]
         word = line.tokens[at].folded
         if word in node.words:
             self._search(line, node.words[word], at + 1, values)
@@ -167,33 +210,49 @@ class SyntaxMatcher:
         limits = kind.immediate if isinstance(kind, SourceKind) else kind
         if not isinstance(limits, ImmediateKind):
             return None
-        number = line.expression(self.symbols)
+        number = self._parse_modified(line)
+        if number is None:
+            number = line.expression(self.symbols)
         if number is not None and limits.is_scaled:
             return number * limits.scale
         if number is not None and number > limits.high and fits_word(number) and limits.low == _MIN_SIGNED:
             return wrap(number)  # a whole signed word may be written as unsigned
         return number
 
+    def _parse_modified(self, line: LineScanner) -> int | None:
+        """Consume a part of a constant, such as `%hi(table + 4)`, if one comes next."""
+        start = line.at
+        for modifier in self.machine.modifiers.values():
+            if line.take(modifier.before):
+                whole = line.integer(self.symbols)
+                if not fits_word(whole):
+                    raise Diagnostic(f"{whole} does not fit a word", line.span(start, line.at))
+                if modifier.after:
+                    line.require(modifier.after)
+                return modifier.apply(wrap(whole))
+        return None
+
     def _spellings(self, kind: OperandKind) -> dict[str, Value]:
         """Return the values of a kind that have a name, by that name in lower case."""
         if kind not in self.spellings:
             file = kind.file if isinstance(kind, RegisterKind | SourceKind | ResultKind) else None
-            values: list[Value] = [register for register in self.registers.values() if register.file == file]
+            values: list[Value] = []
             if isinstance(kind, SourceKind) and self.machine.grid:
                 values += self.machine.grid.outputs
                 if kind.free_zero:
                     values.append(0)
             if isinstance(kind, ResultKind):
                 values.append(OWN)
-            self.spellings[kind] = {
-                format_value(self.machine, kind, value).lower(): value for value in values
-            }
+            spellings = {name: each for name, each in self.registers.items() if each.file == file}
+            others = {format_value(self.machine, kind, value).lower(): value for value in values}
+            self.spellings[kind] = spellings | others
         return self.spellings[kind]
 
     def _explain_mismatch(self, line: LineScanner, start: int, farthest: int, guard: str) -> Diagnostic:
         line.at = start
         mnemonic = line.match(LABEL)
         known = {instruction.mnemonic.lower() for instruction in self.machine.instructions}
+        known |= {pseudo.text.split()[0].lower() for pseudo in self.machine.pseudos}
         if mnemonic and farthest <= line.at and mnemonic.lower() not in self.registers:
             span = line.span(start, line.at)
             if mnemonic.lower() not in known:
@@ -216,17 +275,33 @@ class SyntaxMatcher:
 
 
 def register_names(machine: Machine) -> dict[str, Register]:
-    """Return every register by its spelling in lower case."""
+    """Return every register by each of its spellings, in lower case."""
     files = machine.registers.values()
-    return {name.lower(): Register(file.name, n) for file in files for n, name in enumerate(file.names)}
+    return {name.lower(): Register(file.name, n) for file in files for name, n in file.indices.items()}
 
 
-def _fits_ranges_and_pe(operation: Operation) -> bool:
-    instruction = operation.instruction
-    for operand, value in zip(instruction.operands, operation.values, strict=True):
-        kind = operand.kind
-        if isinstance(kind, ImmediateKind) and isinstance(value, int) and not kind.holds(value):
-            return False
-        if operand.subset and isinstance(value, Register) and value.index not in operand.subset:
-            return False
-    return instruction.pes is None or operation.pe in instruction.pes
+def _operation_of(match: _Match, pe: PE | None, span: Span) -> Operation:
+    instruction = match.form
+    assert isinstance(instruction, Instruction)
+    by_name: dict[str, Value] = {}
+    for name, value in zip(SLOT.findall(instruction.text), match.values, strict=True):
+        if by_name.setdefault(name, value) != value:
+            message = f"`{name}` must be the same at both its places in `{instruction.text}`"
+            raise Diagnostic(message, span)
+    return Operation(instruction, bind(instruction, by_name), pe, span=span)
+
+
+def _fits_ranges_and_pe(match: _Match, pe: PE | None) -> bool:
+    form = match.form
+    if isinstance(form, Pseudo):
+        return all(map(_is_in_range, form.kinds.values(), match.values))
+    kinds = (form.operand(name).kind for name in SLOT.findall(form.text))
+    return all(map(_is_in_range, kinds, match.values)) and (form.pes is None or pe in form.pes)
+
+
+def _is_in_range(kind: OperandKind, value: Value) -> bool:
+    if isinstance(kind, ImmediateKind) and isinstance(value, int):
+        return kind.holds(value)
+    if isinstance(kind, RegisterKind) and kind.subset and isinstance(value, Register):
+        return value.index in kind.subset
+    return True

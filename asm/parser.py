@@ -185,7 +185,18 @@ class _BundleParser:
         elif not line.take(self.machine.style.nop):
             pe = self._parse_pe(line) if self.machine.grid else None
             if not (pe and line.take(self.machine.style.nop)):
-                self.operations.append(self.matcher.operation(line, self.guard, pe))
+                self._add_in_turn(self.matcher.operations(line, self.guard, pe))
+
+    def _add_in_turn(self, operations: list[Operation]) -> None:
+        """Add an operation to the bundle, or give each of a pseudo-instruction's several its own."""
+        *earlier, last = operations
+        if earlier and (self.bracketed or self.operations):
+            raise Diagnostic("this stands for several instructions, so it cannot share a bundle", last.span)
+        for operation in earlier:
+            self.operations.append(operation)
+            self._close_bundle()
+            self.opened = last.span
+        self.operations.append(last)
 
     def _parse_pe(self, line: LineScanner) -> PE:
         if not line.take("("):

@@ -74,6 +74,8 @@ def format_value(machine: Machine, kind: OperandKind, value: Value) -> str:
         case Output():
             assert machine.grid
             return value.link or (kind.own if isinstance(kind, SourceKind) else "") or machine.grid.own
+        case Label(name, modifier) if modifier:
+            return machine.modifiers[modifier].before + name + machine.modifiers[modifier].after
         case Label():
             return value.name
     if isinstance(kind, ImmediateKind) and kind.is_scaled:

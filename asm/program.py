@@ -220,5 +220,6 @@ class Program:
         if isinstance(value, Label) and not isinstance(operand.kind, LabelKind):
             for array in self.arrays:
                 if array.name == value.name and array.address is not None:
-                    return array.address
+                    modifier = self.machine.modifiers.get(value.modifier)
+                    return modifier.apply(array.address) if modifier else array.address
         return value

@@ -15,6 +15,7 @@ from asm.host import check_interface
 from asm.matcher import describe
 from asm.printer import format_value, is_free_zero
 from asm.program import Bundle, Operation, Program
+from asm.reach import check_reach
 from isa.meaning import Branch, Halt, SetCount
 from isa.model import (
     OWN,
@@ -47,6 +48,7 @@ def validate(program: Program) -> ControlFlow:
         _check_resources(machine, bundle)
         _check_writes(machine, bundle)
     flow = control_flow(program)
+    check_reach(machine, program.bundles, flow.labels)
     _check_hazards(program)
     return flow
 

@@ -24,7 +24,7 @@ from attrs import evolve, field, frozen
 
 from asm.program import Half, Hint, Origin
 from isa.meaning import Assign, Load
-from isa.model import Instruction
+from isa.model import Instruction, Machine, Register, RegisterKind, Value
 from lang.diagnostics import Span
 from lang.middle import ir
 from lang.signature import Signature
@@ -145,6 +145,16 @@ class Operation:
         if self.reads or self.instruction.loads:
             return False
         return len(self.defines) == 1 and self.is_pure
+
+    def constant_operands(self, machine: Machine) -> dict[str, Value]:
+        """Return the immediates as assembly has them: a 0 in a register's place is the zero register."""
+        values: dict[str, Value] = dict(self.immediates)
+        for name in self.immediates:
+            if isinstance(kind := self.instruction.operand(name).kind, RegisterKind):
+                zero = machine.registers[kind.file].zero
+                assert zero is not None
+                values[name] = Register(kind.file, zero)
+        return values
 
     @property
     def array(self) -> ir.Array | None:

@@ -1,7 +1,7 @@
 """Encodes an instruction and its operands' values as a word, and decodes them again.
 
-A label is encoded as the number of its bundle or, if it is relative, as its distance in bytes. Decoding accepts
-only words that encoding can make.
+A label is encoded as the number of its bundle or, if it is relative, as its distance in bytes.
+Decoding accepts only words that encoding can make.
 """
 
 from __future__ import annotations

@@ -52,6 +52,10 @@ def _machine_rules(whole: TomlNode, machine: Machine) -> Iterator[_Rule]:
         stated = ExportFormat(whole.get("export"))
         yield whole.value, "export", machine.export is stated, f"without {EXPORT_NEEDS.get(stated)}"
     yield whole.table("style").value, "ordered", not machine.word_bits, "with an [encoding]"
+    has_object = machine.export is ExportFormat.GNU and machine.word_bits > 0
+    yield whole.value, "elf", has_object, "without an [encoding] and the `gnu` export format"
+    has_stack = machine.convention.stack is not None
+    yield whole.table("convention").value, "stack_alignment", has_stack, "without a `stack`"
     is_mesh = machine.grid is not None
     yield whole.table("memory").value, "column_order", is_mesh, "without a [grid]"
     for section, key in (("memory", "checkerboard"), ("energy", "hop"), ("encoding", "immediate")):
@@ -98,4 +102,8 @@ def _operand_rules(details: dict[str, TomlNode], operand: Operand, machine: Mach
         yield details, key, operand.read, "on an operand that is not read"
     is_mesh_label = isinstance(operand.kind, LabelKind) and machine.grid is not None
     yield details, "immediate", is_mesh_label, "except on a label of a mesh"
+    is_label = isinstance(operand.kind, LabelKind)
+    yield details, "relative", is_label, "except on a label"
+    is_relative = isinstance(operand.kind, LabelKind) and operand.kind.reach is not None
+    yield details, "range", is_relative, "except on a relative label"
     yield details, "own", isinstance(operand.kind, SourceKind), "except on a `source` or an `output`"

@@ -22,10 +22,23 @@ def overlapping_encodings(machine: Machine) -> Iterator[Diagnostic]:
         by_opcode.setdefault(instruction.encoding[0].content, []).append(instruction)
     for group in by_opcode.values():
         for first, second in combinations(group, 2):
-            if _collide(first, second):
+            if _collide(first, second) and not _share_general_form(first, second, group):
                 message = f"the encoding of `{second.text}` overlaps that of `{first.text}`"
                 hint = "give them different opcodes, or tell them apart with `fixed`"
                 yield Diagnostic(message, second.span, hint, [Note("the other", first.span)])
+
+
+def _share_general_form(first: Instruction, second: Instruction, group: list[Instruction]) -> bool:
+    """Return whether both are special cases of one instruction, and so agree wherever they meet."""
+    if constant_bits(first) == constant_bits(second):
+        return False
+    return any(_is_special_case(first, each) and _is_special_case(second, each) for each in group)
+
+
+def _is_special_case(special: Instruction, general: Instruction) -> bool:
+    special_mask, special_bits = constant_bits(special)
+    mask, bits = constant_bits(general)
+    return special_mask != mask and special_mask & mask == mask and special_bits & mask == bits
 
 
 def _collide(first: Instruction, second: Instruction) -> bool:

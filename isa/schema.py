@@ -137,13 +137,16 @@ FORM_KEYS = {
 }
 _VARIABLE = _either(_text("A variable, used as `$name`."), _integer("", -(2**31), 2**32))
 _ROWS = _list("One form for each row.", _table("", **FORM_KEYS) | {"additionalProperties": _VARIABLE})
+_SHORTHAND = {
+    "each": _either(_mapping("One form for each entry, as `$op` and `$value`.", _text()), _ROWS),
+    "for": _list("Entries of `[tables]`: one form for each combination of their rows.", _text()),
+}
 _INSTRUCTION = _table(
     "",
     syntax=_text("Its text, with operands in braces."),
     does=_text("Its meaning, as simultaneous statements of the kernel language."),
     assembly_only=_flag("Assembly may use it, but the compiler never does."),
-    each=_either(_mapping("One form for each entry, as `$op` and `$value`.", _text()), _ROWS),
-    **{"for": _list("Entries of `[tables]`: one form for each combination of their rows.", _text())},
+    **_SHORTHAND,
     **FORM_KEYS,
 ) | {"required": ["syntax", "does"]}
 _PSEUDO = _table(
@@ -151,8 +154,7 @@ _PSEUDO = _table(
     syntax=_text("Its text, with operands in braces."),
     expands=_either(_list("The instructions that it stands for, with the same operands.", _text()), _text()),
     operands=_OPERANDS,
-    each=_INSTRUCTION["properties"]["each"],
-    **{"for": _INSTRUCTION["properties"]["for"]},
+    **_SHORTHAND,
 ) | {"required": ["syntax", "expands"]}
 _MODIFIER = _table(
     "",

@@ -183,6 +183,8 @@ class OperationWriter:
         if not isinstance(operand.kind, ResultKind):
             cells = [cells[target.lane]]
         for cell in cells:
+            if self.machine.is_zero(cell.register):
+                continue
             pending = self.transient if operand.transient else self.writes
             pending.append(PendingWrite(cell, value, operand.latency, guard, operation, operand.bypass))
 
@@ -298,6 +300,8 @@ class OperationWriter:
             return f"({wrap(value >> I32.bits * lane)})"
         assert isinstance(value, Register | Output)
         cell = cell_of(self.machine, operation.pe, value, lane)
+        if self.machine.is_zero(cell.register):
+            return "(0)"
         if not operand.forwarded and cell not in self.early:
             return f"R[{self.translation.slot(cell)}]"
         choices = (

@@ -14,7 +14,7 @@ from asm.program import Bundle, Operation, Program, bind
 from backend.handwritten.liveness import operations_in, registers_read, registers_written, upward_exposed
 from backend.mir import Temp
 from backend.select import InstrBuilder
-from isa.model import Register, Value
+from isa.model import Register
 from lang.diagnostics import Diagnostic, Span
 
 
@@ -63,7 +63,8 @@ class SpareRegisters:
             raise Diagnostic(
                 f"no one instruction copies `{self._machine.spell(source)}` for this loop", self._span
             )
-        values: dict[str, Value] = {**move.immediates, **dict.fromkeys(move.reads, source)}
+        values = move.constant_operands(self._machine)
+        values.update(dict.fromkeys(move.reads, source))
         values.update(dict.fromkeys(move.writes, target))
         note = f"keeps {self._machine.spell(source)}"
         operation = Operation(move.instruction, bind(move.instruction, values), note=note, span=self._span)

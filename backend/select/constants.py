@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from backend.select.matching import SIGN_BIT, WORD_MASK, Match, bind_presets, bits, fill_operands
+from backend.select.matching import SIGN_BIT, WORD_MASK, Match, bind_presets, fill_operands
 from backend.select.patterns import ComputePattern
 from isa import meaning
-from isa.meaning import Apply, Expr, Literal, Ref
+from isa.meaning import Apply, Expr, Literal
 from lang.middle.ir import Const
-from lang.middle.opcodes import OPCODES, evaluate, wrap
+from lang.middle.opcodes import wrap
 
 
 def approximations(pattern: ComputePattern, wanted: int) -> Iterator[tuple[Match, int]]:
     """Yield ways to run the instruction on an immediate alone, each with the word that it then writes."""
     operands = set(meaning.refs(pattern.tree))
-    if len(operands) > 1 or not all(map(_is_integer, meaning.subexpressions(pattern.tree))):
+    if len(operands) > 1 or not meaning.is_word_arithmetic(pattern.tree):
         return
     for immediate in dict.fromkeys(_candidate_immediates(pattern.tree, wanted)):
         bound = bind_presets(pattern.presets)
         bound.update({(ref.name, ref.lane): Const(immediate) for ref in operands})
         match = fill_operands(pattern.desc, bound)
         if match and not match.registers:
-            yield match, _evaluate(pattern.tree, immediate)
+            yield match, meaning.evaluate_at(pattern.tree, immediate)
 
 
 def _candidate_immediates(tree: Expr, wanted: int) -> Iterator[int]:
@@ -35,17 +35,3 @@ def _candidate_immediates(tree: Expr, wanted: int) -> Iterator[int]:
             for rounded in (wanted, wanted + (1 << shift >> 1)):
                 yield wrap(rounded) >> shift
                 yield wrap((rounded & WORD_MASK) >> shift)
-
-
-def _is_integer(part: Expr) -> bool:
-    if isinstance(part, Apply):
-        opcode = OPCODES[part.opcode]
-        return "f" not in opcode.takes + opcode.gives
-    return isinstance(part, Ref | Literal)
-
-
-def _evaluate(tree: Expr, immediate: int) -> int:
-    """Return the word that a tree gives when its one operand is `immediate`."""
-    if isinstance(tree, Apply):
-        return bits(evaluate(tree.opcode, *(_evaluate(arg, immediate) for arg in tree.args)))
-    return bits(tree.value) if isinstance(tree, Literal) else immediate

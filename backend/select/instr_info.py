@@ -181,7 +181,7 @@ class InstrInfo(PatternTable):
                 return moves
         # A mesh has no registers set aside for the steps, and a flag is set from a whole register.
         if self.machine.grid is None and target not in self.flags:
-            return self._cheapest_into(target, self._constant_sequences(bits(constant.value)))
+            return self._cheapest_into(target, self.constant_sequences(bits(constant.value)))
         return ()
 
     def _cheapest_into(self, target: str, starts: Iterable[Moves]) -> Moves:
@@ -201,7 +201,7 @@ class InstrInfo(PatternTable):
             if not match.registers:
                 yield (MovePattern(pattern, match, pattern.desc.cost),)
 
-    def _constant_sequences(self, wanted: int) -> Iterator[Moves]:
+    def constant_sequences(self, wanted: int) -> Iterator[Moves]:
         """Yield an instruction on an immediate alone, followed if need be by one that corrects its result."""
         for pattern in chain.from_iterable(self.computations.values()):
             if pattern.result_class in self.flags:

@@ -209,7 +209,11 @@ class PatternTable:
             return OperandSlot(None, kind)
         if isinstance(kind, SourceKind):
             return OperandSlot(self._class_of(operand), kind.immediate, kind.free_zero)
-        return OperandSlot(self._class_of(operand), lanes=operand.lanes, tied=operand.written)
+        file = self._class_of(operand)
+        zero = self.machine.registers[file].zero
+        takes_zero = zero is not None and zero in (operand.subset or [zero])
+        free_zero = takes_zero and operand.lanes == 1 and not operand.written
+        return OperandSlot(file, None, free_zero, operand.lanes, tied=operand.written)
 
     def _class_of(self, operand: model.Operand) -> str:
         """Return an operand's register class. One that names no file has the one class that a mesh has."""

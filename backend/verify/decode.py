@@ -65,7 +65,9 @@ class Decoder:
             if isinstance(value, int):
                 decoded.sources.append(self.index(self._interface.terms.literal(value)))
             elif isinstance(value, Label):
-                decoded.sources.append(self.index(self._interface.address_of(value.name)))
+                decoded.sources.append(self.index(self._interface.label(value)))
+            elif self._machine.is_zero(value) and not ref.lane:
+                decoded.sources.append(self.index(self._interface.terms.zero))
             else:
                 decoded.sources.append(self._cells(operation, operand, value, ref.lane)[-1])
                 decoded.registers.append((decoded.sources[-1], operand))
@@ -91,4 +93,4 @@ class Decoder:
             raise VerificationError(f"`{operand.name}` is shared, which selection never allows")
         if not isinstance(operand.kind, ResultKind):
             cells = [cells[lane]]
-        return [self.index(cell) for cell in cells]
+        return [self.index(cell) for cell in cells if not self._machine.is_zero(cell.register)]

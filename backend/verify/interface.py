@@ -14,13 +14,14 @@ from asm.program import AddressOf, Location, Program, Scalar, Word
 from backend.mir import Access, MachineFunction, PseudoSource, Temp, operations
 from backend.verify.error import VerificationError
 from backend.verify.terms import Term, Terms
-from isa.model import Register
+from isa.model import Label, Register
 from lang.middle.ir import Array
 from lang.middle.opcodes import wrap
 from lang.signature import Element, Role
 
 WORD = 4
 STACK_TOP = 0x7654_3210  # far above any fixed address
+LINKED_BASE = 0x5A5A_5A00  # where a linker might put the arrays; no part of such an address is trivial
 
 Address = tuple[int, int]  # a bank, and a byte in it
 
@@ -38,7 +39,12 @@ class Interface:
         self.accesses = {operation.access for operation in operations(selected.body)}
 
         supplied = {wrap(given.what) for given in selected.inputs.values() if isinstance(given.what, int)}
-        self.terms = Terms({*supplied, *self._on_stack.values()})
+        # An address that is built in parts must be a number, so that they can be put together.
+        self._linked: dict[str, int] = {}
+        if program.machine.modifiers and program.machine.linked:
+            fixed = (array for array in program.arrays if array.address is not None)
+            self._linked = {array.name: LINKED_BASE + (array.address or 0) for array in fixed}
+        self.terms = Terms({*supplied, *self._on_stack.values(), *self._linked.values()})
         cores = self._program.cores
         self.core = self.terms.symbol("core", "core()", cores - 1)
         self.inputs = {temp: self._input(temp) for temp in selected.inputs}
@@ -119,7 +125,18 @@ class Interface:
     def address_of(self, array: str) -> Term:
         if array in self._on_stack:
             return self.terms.literal(self._on_stack[array])
+        if array in self._linked:
+            return self.terms.literal(self._linked[array])
         return self.terms.symbol(AddressOf(array), f"&{array}")
+
+    def label(self, label: Label) -> Term:
+        """Return the value of an array's label, or of a part of it."""
+        if not label.modifier:
+            return self.address_of(label.name)
+        if label.name not in self._linked:
+            raise VerificationError(f"`{label.name}` has no address to take a part of")
+        modifier = self._program.machine.modifiers[label.modifier]
+        return self.terms.literal(modifier.apply(self._linked[label.name]))
 
     def _argument(self, value: Scalar | AddressOf | int) -> Term:
         if isinstance(value, int):

@@ -12,6 +12,7 @@ from attrs import frozen
 
 from asm.program import Program
 from backend import mir
+from backend.codegen.branch_relaxation import relax_branches
 from backend.codegen.loop_control import LoopControl
 from backend.interface import TrialSchedule
 from backend.options import Options, Progress
@@ -101,6 +102,7 @@ class VliwBackend:
             lines = duplicate_tails(lines, allocation.call.frame)
         packed = packetize(lines, machine, live_at_labels(lines, machine))
         bundles = remove_nops(identify_sequential_loops(packed, allocation.decisions), machine)
+        bundles = relax_branches(bundles, machine)
 
         call = allocation.call
         arrays = tuple(call.storage())

@@ -8,7 +8,7 @@ afterwards whether it was enough.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
@@ -16,8 +16,9 @@ from asm.program import GAP, AddressOf, Argument, Half, Location, Scalar, Storag
 from backend.codegen.storage import ArgumentValue, align, argument_value, array_storage, unused_name
 from backend.mir import MachineFunction, Operation, Temp
 from backend.select import InstrBuilder
+from backend.select.address_parts import AddressPart, address_in_parts
 from backend.vliw.frame import SLOT_BYTES, Frame, FrameArea
-from backend.vliw.lir import Instr, Precoloured, Region, instrs_defining, substitute, to_instrs
+from backend.vliw.lir import Instr, Precoloured, Region, fresh, instrs_defining, substitute, to_instrs
 from backend.vliw.register_state import RegisterState
 from isa.meaning import Assign, CoreIndex
 from isa.model import ARRAY_ALIGNMENT, Machine, Operand, Register, RegisterKind
@@ -126,10 +127,10 @@ class HostCall:
             choices = convention.addresses if parameter.sizes else convention.scalars
             free = [r for r in choices if r not in taken and r.index in self.frame.usable[r.file]]
             values = _values_of(parameter)
-            if free and free[0].index % len(values):  # as in C, a pair starts at an even register
+            if convention.aligned_pairs and free and free[0].index % len(values):
                 taken.add(free.pop(0))
             taken.update(free[: len(values)])
-            if len(free) >= len(values):
+            if len(free) >= len(values) or not convention.aligned_pairs:
                 yield from zip(values, free, strict=False)
 
     def _receive(self, temp: Temp) -> Region:
@@ -251,6 +252,7 @@ class StackCall(HostCall):
             if array.role is Role.LOCAL and array_bytes + self._size_of(array) <= MAX_STACK_ARRAY_BYTES:
                 self._locals[array] = self._depth
                 self._depth += align(self._size_of(array)) + self._padding
+        self._depth = align(self._depth, self._machine.convention.stack_alignment)
         return FrameArea(0, {Temp(stack.file, "frame"): stack})
 
     def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
@@ -258,9 +260,9 @@ class StackCall(HostCall):
         yield from registers.items()
         offset = 0
         for values in map(_values_of, self._function.signature.passed):
-            if values[0] not in registers:
-                offset = align(offset, SLOT_BYTES * len(values))
-                for value in values:
+            if on_stack := [value for value in values if value not in registers]:
+                offset = align(offset, SLOT_BYTES * len(on_stack))
+                for value in on_stack:
                     yield value, Word(offset, on_stack=True)
                     offset += SLOT_BYTES
 
@@ -292,14 +294,30 @@ class StackCall(HostCall):
                 return (
                     Instr(Operation(pattern.desc.instruction, {}, {pattern.target: (temp,)}, {}), array.name),
                 )
+        if parts := address_in_parts(self._builder.instr_info, temp.register_class):
+            return self._address_from_parts(array, temp, parts)
         operations, result = self._builder.move(ANY_ADDRESS, temp.register_class)
         first, *rest = (substitute(operation, {result: temp}) for operation in operations)
         moves = self._builder.instr_info.constant(ir.Const(ANY_ADDRESS), temp.register_class)
         if ANY_ADDRESS not in first.immediates.values() or any(move.changes_value for move in moves):
             message = f"`{self._machine.name}` cannot load the address of `{array.name}`"
-            raise Diagnostic(message, array.span, "a machine with a stack needs a move of a 32-bit constant")
+            hint = "a machine with a stack needs a move of a 32-bit constant, or [modifiers] for its parts"
+            raise Diagnostic(message, array.span, hint)
         others = {name: value for name, value in first.immediates.items() if value != ANY_ADDRESS}
         return Instr(evolve(first, immediates=others), array.name), *to_instrs(rest)
+
+    def _address_from_parts(self, array: ir.Array, temp: Temp, parts: Sequence[AddressPart]) -> Region:
+        code = []
+        so_far: tuple[Temp, ...] = ()
+        for part in parts:
+            match = part.move.match
+            written = (temp if part is parts[-1] else fresh(temp),)
+            reads, writes = dict.fromkeys(match.registers, so_far), {part.move.pattern.target: written}
+            others = {name: value for name, value in match.immediates.items() if name != part.operand}
+            operation = Operation(match.desc.instruction, reads, writes, others)
+            code.append(Instr(operation, array.name, modifier=part.modifier))
+            so_far = written
+        return tuple(code)
 
     def _from_word(self, temp: Temp, word: Word) -> Region:
         self.start.saved[temp] = self._depth + word.address

@@ -15,7 +15,7 @@ from attrs import evolve, field, frozen
 from asm import program
 from backend.mir import Access, Carried, MemoryEdge, Operation, Temp
 from backend.result import Instance, Section
-from isa.model import Label, Operand, Register, Reservation, Value
+from isa.model import Label, Machine, Operand, Register, Reservation, Value
 
 # For a pair of accesses of one block, the fewest iterations after which the second depends on the first.
 Distances = Mapping[tuple[Access, Access], int]
@@ -77,6 +77,7 @@ class Instr:
     stage: int | None = None  # None outside a prolog, kernel or epilog
     section: Section | None = None  # in a prolog or an epilog
     instance: Instance | None = None  # in a prolog, a kernel or an epilog
+    modifier: str = ""  # the part of the label that it takes
 
 
 def to_instrs(operations: Iterable[Operation], label: str | None = None) -> tuple[Instr, ...]:
@@ -181,11 +182,11 @@ class AllocatedInstr:
                 found.append((register, temp, operand))
         return found
 
-    def assemble(self) -> program.Operation:
+    def assemble(self, machine: Machine) -> program.Operation:
         """Return the operation as the assembly program holds it."""
         operation = self.operation
-        given: dict[str, Value] = {**operation.immediates, **self.registers}
-        label = Label(self.instr.label or "")
+        given: dict[str, Value] = {**operation.constant_operands(machine), **self.registers}
+        label = Label(self.instr.label or "", self.instr.modifier)
         values = tuple(given.get(operand.name, label) for operand in operation.instruction.operands)
         line = operation.span.line if operation.span else None
         return program.Operation(

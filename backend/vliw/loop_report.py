@@ -103,7 +103,7 @@ def _report_pipelined(decision: LoopDecision, pipelined: PipelinedLoop, machine:
 def _scheduled_op(
     scheduled: ScheduledInstr, number: int, node: int | None, operation: Operation, machine: Machine
 ) -> ScheduledOp:
-    text = format_operation(machine, scheduled.allocated.assemble())
+    text = format_operation(machine, scheduled.allocated.assemble(machine))
     units = tuple((use.unit, use.cycle) for use in scheduled.reservation)
     added = operation.copy and operation.origin is not Origin.SELECTED
     label = node_label(operation)

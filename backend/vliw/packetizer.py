@@ -234,7 +234,7 @@ class _Packetizer:
         for scheduled in instrs:
             rows[scheduled.time].append(scheduled)
         for row in rows:
-            operations = tuple(scheduled.allocated.assemble() for scheduled in row)
+            operations = tuple(scheduled.allocated.assemble(self.machine) for scheduled in row)
             bundle = Bundle(operations, tuple(self._labels), tuple(self._starts), section=self._section)
             self.bundles.append(bundle)
             self._labels, self._starts = [], []

@@ -4,13 +4,15 @@ import pytest
 
 from asm.binary import words_of
 from asm.parser import parse_program
-from isa.encoding import decode, encode
+from isa.encoding import constant_bits, decode, encode
 from isa.load import builtin_names, load_machine
 from isa.model import OWN, ImmediateKind, LabelKind, Register, RegisterKind, ResultKind
 from lang.diagnostics import Source
 
 
 def some_value(machine, kind, rng, shared):
+    if isinstance(kind, LabelKind) and kind.reach:
+        return rng.choice([kind.reach.low, kind.reach.high])
     if isinstance(kind, LabelKind):
         return shared if kind.takes_immediate else rng.randrange(machine.max_bundles)
     if isinstance(kind, ImmediateKind):
@@ -31,9 +33,13 @@ def test_every_instruction_decodes_to_itself(target):
     for instruction in machine.instructions * 2:
         shared = rng.choice([1, 31] if instruction.branches else [-4096, -1, 4095])
         values = tuple(some_value(machine, operand.kind, rng, shared) for operand in instruction.operands)
-        assert decode(machine, encode(machine, instruction, values)) == (instruction, values), (
-            instruction.text
-        )
+        word = encode(machine, instruction, values)
+        found, found_values = decode(machine, word)
+        if constant_bits(found)[0] == constant_bits(instruction)[0]:
+            assert (found, found_values) == (instruction, values), instruction.text
+        else:  # these operands happen to make a special case
+            assert found.encoding[0] == instruction.encoding[0], instruction.text
+            assert len(found_values) < len(values), instruction.text
 
 
 def test_stray_bits_and_unused_codes_decode_to_nothing():
