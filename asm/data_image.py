@@ -30,7 +30,7 @@ class _Block(NamedTuple):
 def data_images(program: Program) -> dict[int, str]:
     """Return the image of each bank that holds a table or a constant argument."""
     # Without the arrays that the host places, the layout does not depend on the inputs.
-    known = tuple(a for a in program.arrays if a.address is not None or a.role is Role.TABLE)
+    known = tuple(a for a in program.arrays if a.address is not None or a.data)
     layout = host.memory_map(evolve(program, arrays=known), {})
     host.check_fit(program, list(layout.arrays.values()), {})
     lines: defaultdict[int, list[str]] = defaultdict(list)
@@ -46,7 +46,7 @@ def data_images(program: Program) -> dict[int, str]:
 
 def _tables(program: Program, layout: host.MemoryMap) -> Iterator[_Block]:
     for table in program.arrays:
-        if table.role is not Role.TABLE or not table.data:
+        if not table.data:
             continue
         data = host.array_bytes(program, table.element, table.data)
         description = f"table {json.dumps(table.name)}"

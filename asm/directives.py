@@ -84,6 +84,77 @@ def _isa_files(name: str, assembly: str) -> list[str]:
     return found
 
 
+def parse_signature(source: Source) -> Signature:
+    """Parse a kernel's header, as `.kernel` takes it."""
+    source = Source(source.name, source.text.replace("\n", " "))
+    line = LineScanner(source, 1, source.text, "\n")
+    if line.next.text == "kernel" and line.tokens[1].text != "(":
+        line.at += 1
+    signature = _SignatureReader(takes_c_data=False).read(line)
+    line.finish()
+    return signature
+
+
+class _SignatureReader:
+    """Parses what follows `.kernel`."""
+
+    def __init__(self, takes_c_data: bool) -> None:
+        self.takes_c_data = takes_c_data
+
+    def read(self, line: LineScanner) -> Signature:
+        name = line.name("the kernel's name")
+        parameters: dict[str, Parameter] = {}
+        line.require("(")
+        while not line.take(")"):
+            start = line.at
+            parameter = self._parameter(line)
+            if parameter.name in parameters:
+                raise Diagnostic(f"`{parameter.name}` is declared twice", line.span(start, line.at))
+            parameters[parameter.name] = parameter
+            if line.next.text != ")":
+                line.require(",")
+        returns, declared = self._written_type(line, is_scalar=True) if line.take("->") else (None, None)
+        listed = tuple(parameters.values())
+        return Signature(name, listed, returns, takes_c_data=self.takes_c_data, declared_result=declared)
+
+    def _written_type(self, line: LineScanner, is_scalar: bool) -> tuple[Element, Type | None]:
+        """Read a type, and return the element that holds it, with the type itself if the two differ."""
+        written = next((each for each in _WRITTEN_TYPES if line.take(str(each))), None)
+        if written is None:
+            raise line.expected(" or ".join(f"`{element.value}`" for element in Element))
+        element = _WRITTEN_TYPES[written]
+        element = Element.of(element.promoted) if is_scalar else element
+        if written is not element.storage and not self.takes_c_data:
+            message = (
+                "a scalar is a plain `i32`, `i64` or `f32`" if is_scalar else f"`{written}` is C's alone"
+            )
+            raise Diagnostic(message, line.span(line.at - 1), "for C's types, put `.cdata` before `.kernel`")
+        return element, None if written is element.storage else written
+
+    def _parameter(self, line: LineScanner) -> Parameter:
+        start = line.at
+        role = Role.IN
+        if line.next.text and line.tokens[start + 1].text != ":":  # a parameter may be named `out`
+            role = next((role for role in _PARAMETER_ROLES if line.take(role.value)), role)
+        name = line.name("a parameter")
+        line.require(":")
+        is_array = any(token.text == "[" for token in line.tokens[line.at + 1 : line.at + 2])
+        element, declared = self._written_type(line, is_scalar=not is_array)
+        sizes: list[str] = []
+        is_open = False
+        while line.take("["):
+            is_open = is_open or (not sizes and self.takes_c_data and bool(line.take("?")))
+            first = line.at
+            while line.next.text not in ("]", ""):
+                line.at += 1
+            sizes.append(line.text[line.tokens[first].start : line.next.start].strip())
+            line.require("]")
+        if not sizes and role is not Role.IN:
+            raise Diagnostic("a scalar parameter is a plain `i32`, `i64` or `f32`", line.span(start, line.at))
+        is_lone = sizes == [""] and self.takes_c_data
+        return Parameter(name, element, role, ("1",) if is_lone else tuple(sizes), is_open, is_lone, declared)
+
+
 class DirectiveReader:
     """Gathers directives into a program that has no bundles yet. Methods are named for what they parse."""
 
@@ -134,6 +205,11 @@ class DirectiveReader:
         readers[name](line)
         line.finish()
 
+    def declare(self, signature: Signature) -> None:
+        """Take a signature in place of a `.kernel` line."""
+        self.signature = signature
+        self.seen.add("kernel")
+
     def program(self) -> Program:
         """Return what has been read. An array parameter without an `.array` line goes in bank 0."""
         listed = {array.share.whole for array in self.arrays.values()}
@@ -180,34 +256,7 @@ class DirectiveReader:
         self.symbols[name] = line.integer(self.symbols)
 
     def _kernel(self, line: LineScanner) -> None:
-        name = line.name("the kernel's name")
-        parameters: dict[str, Parameter] = {}
-        line.require("(")
-        while not line.take(")"):
-            start = line.at
-            parameter = self._parameter(line)
-            if parameter.name in parameters:
-                raise Diagnostic(f"`{parameter.name}` is declared twice", line.span(start, line.at))
-            parameters[parameter.name] = parameter
-            if line.next.text != ")":
-                line.require(",")
-        returns, declared = self._written_type(line, is_scalar=True) if line.take("->") else (None, None)
-        self.signature = Signature(name, tuple(parameters.values()), returns, declared_result=declared)
-        self.signature = evolve(self.signature, takes_c_data="cdata" in self.seen)
-
-    def _written_type(self, line: LineScanner, is_scalar: bool) -> tuple[Element, Type | None]:
-        """Read a type, and return the element that holds it, with the type itself if the two differ."""
-        written = next((each for each in _WRITTEN_TYPES if line.take(str(each))), None)
-        if written is None:
-            raise line.expected(" or ".join(f"`{element.value}`" for element in Element))
-        element = _WRITTEN_TYPES[written]
-        element = Element.of(element.promoted) if is_scalar else element
-        if written is not element.storage and "cdata" not in self.seen:
-            message = (
-                "a scalar is a plain `i32`, `i64` or `f32`" if is_scalar else f"`{written}` is C's alone"
-            )
-            raise Diagnostic(message, line.span(line.at - 1), "for C's types, put `.cdata` before `.kernel`")
-        return element, None if written is element.storage else written
+        self.signature = _SignatureReader(takes_c_data="cdata" in self.seen).read(line)
 
     def _require_c_data(self, line: LineScanner) -> None:
         if not self.signature.takes_c_data:
@@ -255,29 +304,6 @@ class DirectiveReader:
         if not 0 < alignment <= self.machine.alignment or alignment.bit_count() != 1:
             raise Diagnostic(f"an alignment is a power of two, up to {self.machine.alignment}", line.span(2))
         self.signature = evolve(self.signature, alignment=alignment)
-
-    def _parameter(self, line: LineScanner) -> Parameter:
-        start = line.at
-        role = Role.IN
-        if line.next.text and line.tokens[start + 1].text != ":":  # a parameter may be named `out`
-            role = next((role for role in _PARAMETER_ROLES if line.take(role.value)), role)
-        name = line.name("a parameter")
-        line.require(":")
-        is_array = any(token.text == "[" for token in line.tokens[line.at + 1 : line.at + 2])
-        element, declared = self._written_type(line, is_scalar=not is_array)
-        sizes: list[str] = []
-        is_open = False
-        while line.take("["):
-            is_open = is_open or (not sizes and "cdata" in self.seen and bool(line.take("?")))
-            first = line.at
-            while line.next.text not in ("]", ""):
-                line.at += 1
-            sizes.append(line.text[line.tokens[first].start : line.next.start].strip())
-            line.require("]")
-        if not sizes and role is not Role.IN:
-            raise Diagnostic("a scalar parameter is a plain `i32`, `i64` or `f32`", line.span(start, line.at))
-        is_lone = sizes == [""] and "cdata" in self.seen
-        return Parameter(name, element, role, ("1",) if is_lone else tuple(sizes), is_open, is_lone, declared)
 
     def _element(self, line: LineScanner, choices: tuple[Element, ...]) -> Element:
         for element in choices:
@@ -342,8 +368,8 @@ class DirectiveReader:
 
     def _data(self, line: LineScanner) -> None:
         table = next(reversed(self.arrays.values()), None)
-        if table is None or table.role is not Role.TABLE:
-            raise Diagnostic("`.data` must follow a `.table`", line.span(0, 2))
+        if table is None or table.role not in (Role.TABLE, Role.LOCAL):
+            raise Diagnostic("`.data` must follow a `.table` or a `.local`", line.span(0, 2))
         entries = self.data.setdefault(table.name, [])
         while line.next.text:
             entries.append(self._entry(line, table.element))

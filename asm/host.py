@@ -239,7 +239,7 @@ def _check_array(program: Program, array: Storage) -> None:
     _check_banks(program, array.banks, array.span)
     if array.role.writable and len(array.banks) > 1:
         raise Diagnostic(f"`{array.name}` can be written, so it must live in one bank", array.span)
-    if array.entries < 0 or (array.role is Role.TABLE and array.entries != len(array.data)):
+    if array.entries < len(array.data) or (array.role is Role.TABLE and array.entries != len(array.data)):
         raise Diagnostic(
             f"`{array.name}` has a size of {array.entries}, and {len(array.data)} entries", array.span
         )

@@ -6,7 +6,7 @@ Mnemonics, registers and directives may be in either case; labels and constants 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
 from attrs import evolve
@@ -27,10 +27,18 @@ def parse_program(source: Source, machine: Machine | None = None) -> Program:
     """Parse a whole program. `machine` overrides the file's `.target`."""
     machine = machine or named_machine(source)
     header = _parse_directives(source, machine)  # first, so that code may use a constant from further down
-    reader = _BundleParser(machine, SyntaxMatcher(machine, header.symbols))
-    for line in _lines(source, machine, directives=False):
+    bundles = parse_code(_lines(source, machine, directives=False), machine, header.symbols, Span(source, 1))
+    return evolve(header.program(), bundles=bundles)
+
+
+def parse_code(
+    lines: Iterable[LineScanner], machine: Machine, symbols: Mapping[str, int], start: Span
+) -> tuple[Bundle, ...]:
+    """Parse lines that hold no directives. `start` is the place to blame if they hold no code either."""
+    reader = _BundleParser(machine, SyntaxMatcher(machine, symbols))
+    for line in lines:
         reader.read(line)
-    return evolve(header.program(), bundles=reader.finish(Span(source, 1)))
+    return reader.finish(start)
 
 
 def parse_interface(source: Source, machine: Machine) -> Program:

@@ -13,8 +13,8 @@ from lang.diagnostics import Diagnostic, Source, Span, suggestion
 MAX_LINE = 20_000
 _MAX_NESTING = 32
 _MAX_MAGNITUDE = 1 << 64  # keeps a long product from growing without bound
-_STRING = r'"(?:[^"\\]|\\.)*"'
-_TOKEN = re.compile(rf"{_STRING}|[\w$]+|\S")
+STRING = r'"(?:[^"\\\n]|\\.)*"'
+_TOKEN = re.compile(rf"{STRING}|[\w$]+|\S")
 _INTEGER = re.compile(r"0x[0-9a-f]{1,16}|0b[01]{1,64}|[0-9]{1,19}")
 NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 LABEL = re.compile(r"[A-Za-z_.$][A-Za-z0-9_.$]*")

@@ -17,7 +17,8 @@ from lang.files import is_stream, write_together, write_whole
 
 
 def configure(parser: ArgumentParser) -> None:
-    programs.add_arguments(parser, "an assembly file")
+    programs.add_arguments(parser, "an assembly file, kc's own or GNU-style")
+    programs.add_signature(parser)
     parser.add_argument(
         "-o", dest="output", metavar="FILE", help="write a binary; hex if the name ends in .hex"
     )

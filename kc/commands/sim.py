@@ -26,7 +26,8 @@ from lang.signature import Signature
 
 
 def configure(parser: ArgumentParser) -> None:
-    programs.add_arguments(parser, "assembly, or a binary from `kc asm`")
+    programs.add_arguments(parser, "assembly, kc's own or GNU-style; a binary from `kc asm`")
+    programs.add_signature(parser)
     parser.add_argument("--input", metavar="FILE", help="the data, as .json, .jsonl or .npz")
     flags.add_settings(parser)
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each case")
@@ -45,7 +46,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     if args.input and args.settings:
         raise UsageError("--set is for made-up data, so it cannot go with --input")
-    program = programs.program_from(args)
+    program = programs.program_from(args, to_run=True)
     simulator = Simulator(program)
     signature = program.signature
 
