@@ -69,6 +69,8 @@ def _are_interchangeable(machine: Machine, printed: Operation, parsed: Operation
     one, other = printed.instruction, parsed.instruction
     if one is other or (one.effects == other.effects and one.operands != other.operands):
         return True
+    if other.assembly_only and not one.assembly_only and one.text == other.text:
+        return True  # it says what the machine does with operands that the compiler never gives
     return machine.word_bits > 0 and _word(machine, printed) == _word(machine, parsed)
 
 

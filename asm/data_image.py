@@ -15,7 +15,6 @@ from attrs import evolve
 from asm import host
 from asm.program import AddressOf, Program, Word
 from isa.model import WORD_BYTES
-from lang.signature import Role
 
 _BYTES_PER_LINE = 16
 

@@ -48,13 +48,14 @@ def control_flow(program: Program) -> ControlFlow:
                 notes = [Note("it first labels this", program.bundles[labels[label]].span)]
                 raise Diagnostic(f"the label `{label}` is used twice", bundle.span, notes=notes)
     flow = ControlFlow(labels, _find_enclosing_loops(program))
+    scattered = {(level, labels[label]) for bundle in program.bundles for level, label in bundle.repeats}
     for number, bundle in enumerate(program.bundles):
         for operation in bundle.operations:
             for effect in operation.instruction.effects:
                 if isinstance(effect, Branch | SkipLoop):
                     _check_branch(program, flow, number, operation, effect)
                 elif isinstance(effect, SetCount):
-                    _check_count(flow, number, operation, effect)
+                    _check_count(flow, number, operation, effect, scattered)
     return flow
 
 
@@ -89,17 +90,23 @@ def _check_branch(
     target, here = flow.target(operation, branch.label), flow.around[number]
     if isinstance(branch, Branch) and branch.leaves_loop and (not here or here[-1] in flow.around[target]):
         raise Diagnostic("this must stand in a hardware loop, and branch out of it", operation.span)
-    if program.bundles[number].ends and not program.machine.loops.branch_at_end:
+    if (
+        program.bundles[number].ends or program.bundles[number].repeats
+    ) and not program.machine.loops.branch_at_end:
         notes = [Note("the rule", program.machine.rules["loops.branch_at_end"])]
         raise Diagnostic("the last bundle of a hardware loop cannot branch", operation.span, notes=notes)
 
 
-def _check_count(flow: ControlFlow, number: int, operation: Operation, count: SetCount) -> None:
+def _check_count(
+    flow: ControlFlow, number: int, operation: Operation, count: SetCount, scattered: set[tuple[int, int]]
+) -> None:
     if any(loop.level == count.level for loop in flow.around[number]):
         raise Diagnostic(f"this sets the count of loop {count.level} inside that loop", operation.span)
     if count.label:
         target = flow.target(operation, count.label)
-        if not any(loop.level == count.level and loop.first == target for loop in flow.around[target]):
+        if (count.level, target) not in scattered | {
+            (loop.level, loop.first) for loop in flow.around[target]
+        }:
             raise Diagnostic(f"no loop of level {count.level} starts at this label", operation.span)
 
 
@@ -120,6 +127,7 @@ def successors(program: Program) -> list[list[int]]:
         if program.machine.loops.skips_empty:
             following[extent.first - 1].append(extent.last + 1)
     for k, bundle in enumerate(bundles):
+        following[k] += (flow.labels[label] for _, label in bundle.repeats)
         if Halt() in bundle.effects:
             following[k] = []
         elif any(isinstance(effect, Branch) and not effect.guard for effect in bundle.effects):

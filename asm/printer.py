@@ -103,7 +103,7 @@ def format_bundle(machine: Machine, bundle: Bundle) -> Iterator[str]:
     yield from (f"{label}:" for label in bundle.labels)
     if loops.start:
         yield from (_INDENT + loops.start.replace("{level}", str(level)) for level in bundle.starts)
-    ends = [loops.end.replace("{level}", str(level)) for level in bundle.ends]
+    ends = [loops.end.replace("{level}", str(level)) for level in (*bundle.ends, *dict(bundle.repeats))]
     ordered = machine.style.ordered if bundle.ordered else ""
     if loops.end[0].isalpha():
         yield from _format_operations(machine, bundle, ordered)

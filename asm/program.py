@@ -94,6 +94,8 @@ class Bundle:
     span: Span | None = field(default=None, eq=False, repr=False)
     section: Hint | None = field(default=None, eq=False, repr=False)  # the innermost loop that repeats it
     ordered: bool = False  # a load sees the stores that come before it among the operations
+    # After its `ends`, those of loops that do not lie in one piece: each level, with the label of its start.
+    repeats: tuple[tuple[int, str], ...] = ()
 
     @property
     def effects(self) -> list[Effect]:

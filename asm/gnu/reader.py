@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 
 from asm.directives import DirectiveReader, named_machine
 from asm.gnu.convention import with_convention
+from asm.gnu.loops import pair_loop_marks
 from asm.gnu.sections import Module, read_module
 from asm.gnu.statements import Kind, Statement, read_statements
 from asm.matcher import register_names
@@ -122,10 +123,12 @@ def _parse_function(statements: list[Statement], machine: Machine, module: Modul
             lines.append(LineScanner(statement.span.source, statement.span.line, text, "\n"))
     symbols = module.constants | module.addresses
     try:
-        return parse_code(lines, machine, symbols, statements[0].span)
+        bundles = parse_code(lines, machine, symbols, statements[0].span)
     except Diagnostic as problem:
         known = {*symbols, *registers, *(statement.name for statement in statements)}
         raise _explain_call(problem, statements, known) from None
+    # A binary has room only for the marks of loops that lie in one piece.
+    return bundles if machine.loops.start or machine.word_bits else pair_loop_marks(bundles)
 
 
 def _explain_call(problem: Diagnostic, statements: list[Statement], known: set[str]) -> Diagnostic:
@@ -134,6 +137,8 @@ def _explain_call(problem: Diagnostic, statements: list[Statement], known: set[s
         if problem.span and statement.span.line == problem.span.line:
             found = re.fullmatch(rf"[\s{{]*\w+\s+({LABEL.pattern})(?:@\w+)?[\s}}]*", statement.text)
             if found and found[1] not in known:
-                hint = f"`{found[1]}` lies outside this function, and kc runs only functions that call nothing"
+                hint = (
+                    f"`{found[1]}` lies outside this function, and kc runs only functions that call nothing"
+                )
                 return Diagnostic(problem.message, problem.span, hint)
     return problem

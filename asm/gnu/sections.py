@@ -153,7 +153,9 @@ class _ModuleReader:
 
     def _define(self, name: str, span: Span) -> None:
         if name in self.defined:
-            raise Diagnostic(f"`{name}` is defined twice", span, f"it is on line {self.defined[name].line} too")
+            raise Diagnostic(
+                f"`{name}` is defined twice", span, f"it is on line {self.defined[name].line} too"
+            )
         self.defined[name] = span
 
     def _open(self, name: str, flags: str | None = None, span: Span | None = None) -> _Section:

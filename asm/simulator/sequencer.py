@@ -50,6 +50,10 @@ class Sequencer:
             depth = self.program.bundles[loop.first].starts.index(loop.level)
             yield f"if {count} > 1: {count} -= 1; return {self.enter(loop.first, depth + 1)}"
             yield f"{count} = U"
+        for level, label in self.program.bundles[number].repeats:
+            count = f"R[{COUNTS + level}]"
+            yield f"if {count} > 1: {count} -= 1; return {self.enter(self.flow.labels[label])}"
+            yield f"{count} = U"
         yield f"return {self.enter(number + 1)}"
 
     def helpers(self) -> Iterator[tuple[int, str]]:
@@ -79,6 +83,8 @@ class Sequencer:
         numbers = range(loop.first, loop.last + 1)
         for number in numbers:
             effects = self.program.bundles[number].effects
-            if any(isinstance(effect, Branch | SkipLoop | Halt) for effect in effects):
+            if self.program.bundles[number].repeats or any(
+                isinstance(effect, Branch | SkipLoop | Halt) for effect in effects
+            ):
                 return 0
         return len([number for number in numbers if self.flow.around[number][-1] == loop])

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from attrs import evolve
 
+from asm.gnu.reader import interface_comments
 from asm.printer import format_bundle
 from asm.program import Bundle, Program, Storage
 from isa.model import Label, Value
@@ -24,6 +25,7 @@ def gnu_assembly(program: Program, mangled: str | None = None) -> str:
     symbol = program.signature.name
     own = [array for array in program.arrays if array.role in (Role.TABLE, Role.LOCAL)]
     lines = [
+        *interface_comments(program),
         "    .text",
         f"    .globl {symbol}",
         f"    .type {symbol},@function",

@@ -216,12 +216,7 @@ def trial_of(machine, instruction, random):
                 before += [f"r3 = {load}", f"{name} = cmp.gt(r3,#0)"]
                 after += [f"r3 = mux({name},#1,#0)", "memw(r1++#4) = r3"] * operand.written
             else:
-                # The chip's answer for a count beyond the width is modelled only where clang relies on it.
-                is_count = operand.name in "tk" and re.search(
-                    r"(= |!)(lsl|\w+bit|bitsplit)\(", instruction.text
-                )
-                is_count = is_count and not re.search(r"[-+&|^]=", instruction.text)
-                before += [f"{name} = {load}", *[f"{name} = and({name},#31)"] * bool(is_count)]
+                before.append(f"{name} = {load}")
                 after += [f"memw(r1++#4) = {name}"] * operand.written
     return [*before, format_operation(machine, Operation(instruction, tuple(values))), *after]
 
