@@ -154,7 +154,7 @@ def add_source_flags(parser: ArgumentParser) -> None:
         default=[],
         type=assignment,
         metavar="NAME=SIZE",
-        help="how many elements a pointer leads to, as in x=n+15, or x=-3..n",
+        help="the elements of a pointer or a variable-length array, as in x=n+15, or x=-3..n",
     )
     group.add_argument("--double-as-float", action="store_true", help="take every `double` as a `float`")
     group.add_argument(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lang import syntax
 from lang.arithmetic import meaning
 from lang.c import ctype
+from lang.c.folding import integer_of
 from lang.c.translate.kernel import Translation
 from lang.c.translate.regions import Pointer, Region
 from lang.c.tree import ZERO, Const, Expr, Var
@@ -27,17 +28,32 @@ class Extent(NamedTuple):
 class Extents:
     def __init__(self, given: Iterable[tuple[str, str]]) -> None:
         self._given = dict(given)
+        self._local_arrays: dict[str, None] = {}  # those of variable length, so far
 
     def of(self, translation: Translation, region: Region) -> Extent | None:
         """Return what the user says of the array that a pointer leads to."""
-        text = self._given.get(region.name)
+        return self._named(translation, region.name)
+
+    def room(self, translation: Translation, name: str) -> Expr | None:
+        """Return the most elements that the user says a local array of variable length has."""
+        self._local_arrays[name] = None
+        extent = self._named(translation, name)
+        if extent is None:
+            return None
+        if extent.first != ZERO or (integer_of(extent.end) or 0) <= 0:
+            message = f"--extent {name}={self._given[name]}: a local array needs a positive constant"
+            raise Diagnostic(message, translation.translator.build.span)
+        return extent.end
+
+    def _named(self, translation: Translation, name: str) -> Extent | None:
+        text = self._given.get(name)
         if text is None:
             return None
         first, _, end = text.rpartition("..")
         try:
             ends = [_formula(translation, spelt_for_formula(part)) if part else ZERO for part in (first, end)]
         except Diagnostic as problem:
-            raise Diagnostic(f"--extent {region.name}={text}: {problem.message}", hint=problem.hint) from None
+            raise Diagnostic(f"--extent {name}={text}: {problem.message}", hint=problem.hint) from None
         return Extent(*ends)
 
     def first_subscript(self, translation: Translation, region: Region) -> Expr:
@@ -52,6 +68,7 @@ class Extents:
             for each in (*translation.parameters, *outside)
             for name in _pointers(each.name, each.type, ())
         ]
+        pointers += self._local_arrays
         for name in self._given:
             if name not in pointers:
                 message = f"--extent {name}: `{translation.function.name}` has no such pointer"

@@ -43,7 +43,9 @@ class Recovered:
 def recover_function(unit: Unit) -> Recovered:
     program = Program(unit)
     function, extents = program.kernel(), Extents(unit.c.extents)
-    translation = Translation(function, program.runtime, unit.c.is_linked, extents.first_subscript)
+    translation = Translation(
+        function, program.runtime, unit.c.is_linked, extents.first_subscript, extents.room
+    )
     body = recover(translation.run(), translation.result, function.span)
     storage = translation.translator.memory.storage
     extents.check_names(translation)

@@ -226,7 +226,8 @@ def test_no_access_is_wider_than_its_address_allows(cli):
     wide = re.compile(r"mem[dw]\(r(?!29)")
     for y, x, is_aligned in [(0, 72, True), (1, 72, False), (0, 74, False)]:
         Path("caller.c").write_text(
-            f"{qemu.SYSTEM} _Alignas(8) short m[160]; void _start(void) {{ void f(); f(m + {y}, m + {x}); EXIT(); }}"
+            f"{qemu.SYSTEM} _Alignas(8) short m[160];"
+            f"void _start(void) {{ void f(); f(m + {y}, m + {x}); EXIT(); }}"
         )
         program = qemu.link(qemu.object_file(Path("f.s")), qemu.with_library(Path("caller.c"))).resolve()
         listing = qemu.tool(qemu.OBJDUMP, "-d", "--disassemble-symbols=f", program).decode()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -38,9 +39,9 @@ class Program:
         """Return the function that the unit names, or else the only one that it can mean."""
         name = self._unit.kernel or self._obvious_kernel()
         for reader in self._readers:
-            if name in reader.functions:
+            if definition := reader.functions.get(name) or reader.renamed_function(name):
                 self._home = reader
-                return reader.read_function(reader.functions[name])
+                return reader.read_function(definition)
         for reader in self._readers:  # an unclosed brace may have swallowed it
             reader.errors.check_all_for(name)
         known = [name for reader in self._readers for name in reader.own_functions()]
@@ -132,6 +133,16 @@ class _FileReader(StatementReader):
         main = self._parsed.spelling
         return [name for name, each in self.functions.items() if each.location.file.name == main]
 
+    def renamed_function(self, name: str) -> Cursor | None:
+        """Return the function that is written with this name, if a macro gives it another."""
+        found = []
+        for own_name in self.own_functions():
+            span = self.files.span_at(self.functions[own_name].location)
+            written = span.source.line(span.line)[span.column - 1 :]
+            if re.match(rf"{re.escape(name)}\b", written):
+                found.append(self.functions[own_name])
+        return found[0] if len(found) == 1 else None
+
     def function(self, declaration: Cursor) -> syntax.Function | None:
         definition = declaration.get_definition()
         if definition is not None:
@@ -193,7 +204,7 @@ class _FileReader(StatementReader):
             return self.variables[_key(declaration)][1]
         written = declaration.type
         value = libclang.initialiser(declaration) if kind_name(declaration) == "VAR_DECL" else None
-        own = self.types.read(written, self._variable_lengths(declaration, value))
+        own = self.types.read(written, self._lengths(declaration, value))
         variable = syntax.Variable(
             declaration.spelling, own, self._name_span(declaration), _storage(declaration)
         )
@@ -217,12 +228,13 @@ class _FileReader(StatementReader):
             )
         return variable
 
-    def _variable_lengths(self, declaration: Cursor, value: Cursor | None) -> Iterator[syntax.Expression]:
-        """Yield the lengths in a declarator that are not constants, from the innermost out."""
+    def _lengths(self, declaration: Cursor, value: Cursor | None) -> Iterator[int | syntax.Expression]:
+        """Yield the lengths in a declarator, from the innermost out."""
         for child in declaration.get_children():
             is_value = value is not None and child.extent == value.extent
-            if child.kind.is_expression() and not is_value and not _is_constant_length(child):
-                yield self.expression(child)
+            if child.kind.is_expression() and not is_value:
+                constant = _constant_length(child)
+                yield self.expression(child) if constant is None else constant
 
     def other_uses(self, declaration: Cursor, inlined: set[str]) -> tuple[Span | None, Span | None]:
         used = changed = None
@@ -249,12 +261,13 @@ def _uses(cursor: Cursor, declaration: Cursor, is_read: bool) -> Iterator[tuple[
         yield from _uses(child, declaration, is_read)
 
 
-def _is_constant_length(length: Cursor) -> bool:
-    """Return whether a length is a constant to C, for which even a `const` variable is not."""
+def _constant_length(length: Cursor) -> int | None:
+    """Return a length if it is a constant to C, for which even a `const` variable is not."""
     names = (each for each in length.walk_preorder() if kind_name(each) == "DECL_REF_EXPR")
     has_variable = any(kind_name(name.referenced) != "ENUM_CONSTANT_DECL" for name in names)
     is_size = any(kind_name(each) == "CXX_UNARY_EXPR" for each in length.walk_preorder())
-    return libclang.evaluate(length) is not None and (is_size or not has_variable)
+    value = libclang.evaluate(length)
+    return int(value) if value is not None and (is_size or not has_variable) else None
 
 
 def _key(declaration: Cursor) -> int:

@@ -37,8 +37,8 @@ class TypeReader:
         self.has_long = False  # whether any type so far is one that a 64-bit host makes wider
         self._records: dict[tuple[str, int, int], Record] = {}
 
-    def read(self, written: Type, lengths: Iterator[syntax.Expression] | None = None) -> CType:
-        """Return a type. `lengths` gives those of its variable-length arrays, from the innermost out."""
+    def read(self, written: Type, lengths: Iterator[int | syntax.Expression] | None = None) -> CType:
+        """Return a type. `lengths` gives those that its declarator has, from the innermost out."""
         own = written.get_canonical()
         kind = _kind_of(own)
         if kind in _SIGNED or kind in _UNSIGNED:
@@ -48,7 +48,11 @@ class TypeReader:
             element = self.read(own.element_type, lengths)
             if kind != "VARIABLEARRAY":
                 return ctype.Array(element, own.element_count if kind == "CONSTANTARRAY" else None)
-            length = next(lengths, None) if lengths else None
+            # To clang, any array of rows of variable length is variable too, as is `a[3][n]`.
+            may_be_constant = _kind_of(own.element_type) == "VARIABLEARRAY"
+            length = next(
+                (each for each in lengths or () if may_be_constant or not isinstance(each, int)), None
+            )
             if length is None:
                 return Unsupported(
                     "this variable-length array type", "index a flat array, as in `a[i * n + j]`"

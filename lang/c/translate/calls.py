@@ -30,6 +30,7 @@ _PLAIN_NAMES = (
     *("abs", "labs", "llabs", "memcpy", "memmove", "memset"),
     *(name + suffix for name in _ON_FLOATS for suffix in ("", "f")),
 )
+_NOT_BUILT_IN = ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "tanh", "log2", "log10", "exp2", "pow")
 _HINTS = ("assume", "prefetch", "unreachable")  # these say nothing about what the code computes
 _ALLOCATORS = ("malloc", "calloc", "realloc", "free", "alloca")
 
@@ -129,6 +130,8 @@ class Translator(StatementTranslator):
             if found := self._arithmetic_call(name, node):
                 return found
         hint = "name the file that defines it too, or a header with its body; or leave the call out with -D"
+        if name.removesuffix("f") in _NOT_BUILT_IN:
+            hint = "use a table, a polynomial, or `sqrtf`, `expf` and `logf`; or name a file that defines it"
         raise refusal(f"a call of `{node.name}`, whose body is not in sight,", node.span, hint)
 
     def _copy(self, name: str, node: syntax.Call) -> Pointer:

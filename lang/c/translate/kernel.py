@@ -30,6 +30,7 @@ class Translation:
     find_runtime: Callable[[str], syntax.Function | None]
     is_linked: bool
     starts: Callable[[Translation, Region], Expr]  # gives the subscript at which a caller's array starts
+    rooms: Callable[[Translation, str], Expr | None]  # gives the most elements of a variable-length array
     knowledge: Knowledge = field(factory=Knowledge)
     parameters: dict[syntax.Variable, Var | Region] = field(factory=dict)
     result: Var | None = None
@@ -45,6 +46,7 @@ class Translation:
             self.knowledge.has_grown = False
             self.translator = Translator(function, self.knowledge, self.is_linked, self.find_runtime)
             self.translator.memory.first_subscript = partial(self.starts, self)
+            self.translator.room = partial(self.rooms, self)
             body = self._attempt()
             if not self.knowledge.has_grown:
                 return self.translator.memory.storage.with_copies(body)

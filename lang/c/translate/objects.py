@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from attrs import define, field
 
@@ -42,6 +42,7 @@ class Objects(ABC):
         self.build, self.knowledge = Builder(span), knowledge
         self.memory = Memory(self.build, knowledge, is_linked, self.dimensions, self.image)
         self.copier = Copier(self.memory)
+        self.room: Callable[[str], Expr | None] = lambda name: None  # for a variable-length array
         self._images: dict[Region, Image] = {}
 
     @abstractmethod
@@ -84,15 +85,32 @@ class Objects(ABC):
 
     def local(self, key: Hashable, name: str, own: CType) -> Region:
         """Return the region of a local variable or a temporary, of which each inlined call has its own."""
-        key = (self.frame.path, key)
-        dimensions = self.dimensions(own)
-        if not all(isinstance(length, Const) for length in dimensions):
-            hint = "give it a constant size that is large enough, or let the caller pass the memory"
-            raise refusal(f"the variable-length array `{name}`", self.build.span, hint)
+        dimensions = self._local_dimensions(name, own)
+        key = (self.frame.path, key, dimensions)
         if key not in self.knowledge.roots:
             element, span = ctype.innermost(own), self.build.span
             self.knowledge.roots[key] = self.knowledge.new_region(name, element, dimensions, Home.LOCAL, span)
         return self.knowledge.roots[key]
+
+    def _local_dimensions(self, name: str, own: CType) -> tuple[Expr | None, ...]:
+        """Return a local's lengths. They must be constants, so a variable one is the most that it can be."""
+        if not isinstance(own, ctype.Array):
+            return ()
+        span, rows = self.build.span, self.dimensions(own.element)
+        if not all(isinstance(length, Const) for length in rows):
+            hint = "give its rows a constant length, or index a flat array"
+            raise refusal(f"the array `{name}`, whose rows have a variable length,", span, hint)
+        length: Value = Const(own.length) if isinstance(own.length, int) else None
+        if isinstance(own.length, syntax.Expression):
+            with self.build.into([]):  # its declaration is what evaluates it
+                length = self.value_as(own.length, ctype.INT)
+            self.build.span = span
+        if not isinstance(length, Const):
+            length = self.room(name)
+        if length is None:
+            hint = f"give the most elements that it needs, as in --extent {name}=256"
+            raise refusal(f"the variable-length array `{name}`, with no bound on its length,", span, hint)
+        return (length, *rows)
 
     def _static(self, variable: syntax.Variable) -> Region:
         roots = self.knowledge.roots
@@ -185,6 +203,8 @@ class Objects(ABC):
 
     def _declare_aggregate(self, variable: syntax.Variable) -> None:
         own, parts, place = variable.type, variable.initialiser, self.place_of(variable)
+        if isinstance(own, ctype.Array) and isinstance(own.length, syntax.Expression):
+            self.value_as(own.length, ctype.Void())
         if parts is None:
             # Zeroing lone numbers costs nothing, and shows that they carry nothing from an earlier iteration.
             if not _has_array(own) and not any(

@@ -102,3 +102,51 @@ def test_a_wrong_extent_is_named(c, extent, words):
     with pytest.raises(Diagnostic) as raised:
         _ = c("int f(int *x, int n) { return x[n]; }", extents=(extent,)).kernel
     assert words in raised.value.message
+
+
+REVERSED = """int f(const int *x, int *y, int n) {
+    int count = n, t[n++][2];
+    for (int i = 0; i < count; i++) t[count - 1 - i][1] = x[i];
+    for (int i = 0; i < count; i++) y[i] = t[i][1];
+    return n;
+}"""
+
+
+def test_an_extent_gives_room_to_a_local_array_of_variable_length(c):
+    function = c(REVERSED, extents=(("t", "4"),))
+    assert function.run(x=[1, 2, 3], y=[0] * 3, n=3) == {"y": [3, 2, 1], "return": 4}
+    with pytest.raises(Diagnostic, match="out of range for `t`"):
+        function.run(x=[1] * 5, y=[0] * 5, n=5)
+
+
+@pytest.mark.parametrize("extent", ["n", "0", "-1..4"])
+def test_the_extent_of_a_local_array_is_a_positive_constant(c, extent):
+    with pytest.raises(Diagnostic, match="needs a positive constant") as raised:
+        _ = c(REVERSED, extents=(("t", extent),)).kernel
+    assert raised.value.span.line == 5
+
+
+def test_a_variable_length_that_a_call_makes_constant_needs_no_extent(c):
+    text = "int g(int n, int v) { int t[n]; t[2] = v; return t[2]; } int f(int v) { return g(3, v); }"
+    assert c(text).run(v=7) == {"return": 7}
+
+
+def test_a_function_that_a_macro_renames_is_found_as_it_is_written(c):
+    function = c("#define f library_f\nint f2(void) { return 2; }\nint f(int x) { return x + 1; }")
+    assert function.kernel.signature.name == "library_f"
+    assert function.run(x=1) == {"return": 2}
+
+
+@pytest.mark.parametrize(
+    "declarator",
+    [
+        "int a[2][3][m][2]",
+        "int a[n][3][m][2]",
+        "int a[][3][m][2]",
+        "int (*a)[3][m][n]",
+        "pair a[2][n + 1][m]",
+    ],
+)
+def test_constant_and_variable_lengths_mix(c, declarator):
+    function = c(f"typedef int pair[2]; int f(int n, int m, {declarator}) {{ return a[1][2][1][1]; }}")
+    assert function.run(n=2, m=4, a=list(range(48))) == {"return": 43}

@@ -21,6 +21,7 @@ REFUSED = {
     "inline assembly": 'int f(int x) {\n __asm__("nop"); return x; }',
     "a bit-field": "struct s { int a : 3; }; int f(struct s *p) {\n return p->a; }",
     "the variable-length array `t`": "int f(int n) {\n int t[n]; t[0] = 1; return t[0]; }",
+    "`t`, whose rows have a variable length": "int f(int n) {\n int t[2][n]; return t[0][0] = 1; }",
     "as both `float` and integer": "int f(float x) {\n return *(int *)&x; }",
     "taking a pointer as a number": "int f(int *p) {\n return (uintptr_t)p & 3; }",
     "making a pointer": "int f(int a) {\n return *(int *)a; }",
@@ -43,6 +44,12 @@ def test_a_refusal_names_the_construct_its_line_and_a_way_round(c, construct):
         _ = c(REFUSED[construct]).kernel
     assert construct in raised.value.message and raised.value.message.endswith("is not supported")
     assert raised.value.span.line == 5 and raised.value.hint
+
+
+def test_a_function_of_the_maths_library_has_its_own_way_round(c):
+    with pytest.raises(Diagnostic, match="`cosf`") as raised:
+        _ = c("#include <math.h>\nfloat f(float x) { return cosf(x); }").kernel
+    assert "a table" in raised.value.hint
 
 
 def test_code_that_is_not_reached_may_hold_anything(c):
