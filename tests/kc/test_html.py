@@ -313,6 +313,11 @@ def test_a_kernel_with_no_loop_or_an_ii_of_one_says_so(visit):
     assert not tab.locator("[data-play]").count()
 
 
+def test_the_key_of_a_table_names_only_the_marks_that_it_has():
+    assert "holds a unit" not in biquad("sc140")
+    assert "holds a unit" in page_of(TWO_LOOPS, "vliw4", unroll=1)
+
+
 def test_the_users_words_stay_text(visit):
     words = "</script><script>throw 1</script><b>&amp;"
     tab = visit(page_of(TWO_LOOPS.replace("0..n {\n", f"0..n {{ # {words}\n"), "vliw4", unroll=1), loop=0)

@@ -26,9 +26,23 @@ def render_reservations(loop: PageLoop) -> list[Element]:
             cells.append(_cell(loop, holders[cycle], labelled))
         rows.append(tr[th[cycle], cells])
     grid = table(class_="reservations")[thead[tr[th["cycle"], [th[name] for name, _ in columns]]], rows]
-    marks = "(v) routes v" if on_mesh else "+2 holds a unit 2 cycles after its issue"
-    alone = "At an II of 1 the kernel is one bundle, and every stage runs in it." if report.ii == 1 else None
-    return [div(class_="scroll", data_group="reservation table")[grid], render_key(loop, marks, alone)]
+    return [
+        div(class_="scroll", data_group="reservation table")[grid],
+        render_key(loop, *_notes(loop, columns)),
+    ]
+
+
+def _notes(loop: PageLoop, columns: list[_Column]) -> list[str]:
+    """Return the key's entries for the marks that this table has."""
+    cells = [held for _, holders in columns for held in holders if held]
+    notes = []
+    if any(is_route(slot) for slot, _ in cells):
+        notes.append("(v) routes v")
+    if any(offset for _, offset in cells):
+        notes.append("+2 holds a unit 2 cycles after its issue")
+    if loop.report.ii == 1:
+        notes.append("At an II of 1 a pass starts in every cycle, and all the stages run at once.")
+    return notes
 
 
 def _by_unit(loop: PageLoop) -> list[_Column]:
