@@ -87,7 +87,8 @@ def memory_map(program: Program, scalars: Mapping[str, Any]) -> MemoryMap:
 
 def bank_bytes(program: Program, scalars: Mapping[str, Any]) -> list[int]:
     """Return how many bytes of each bank a run takes."""
-    return _bank_ends(program, memory_map(program, scalars).regions)
+    ends = _bank_ends(program, memory_map(program, scalars).regions)
+    return [end - program.machine.memory.start_of(bank) for bank, end in enumerate(ends)]
 
 
 def check_fit(program: Program, regions: list[MappedRegion], spans: Mapping[str, Span | None]) -> None:
@@ -96,9 +97,13 @@ def check_fit(program: Program, regions: list[MappedRegion], spans: Mapping[str,
     for region in sorted(regions, key=lambda region: -region.end):
         for bank in region.banks:
             size = machine.memory.banks[bank].size
-            if region.end > size:
-                message = f"{region.name} does not fit: bank {bank} needs {region.end:,} bytes of {size:,}"
-                is_banked = len(machine.memory.banks) > 1
+            start = machine.memory.start_of(bank)
+            if region.start < start:
+                message = f"{region.name} is at {region.start:,}, but bank {bank} starts at {start:,}"
+                raise Diagnostic(message, spans.get(region.name))
+            if (needed := region.end - start) > size:
+                message = f"{region.name} does not fit: bank {bank} needs {needed:,} bytes of {size:,}"
+                is_banked = len(machine.memory.banks) > 1 and not machine.memory.names
                 raise Diagnostic(
                     message,
                     spans.get(region.name),
@@ -193,8 +198,12 @@ def _next_array_address(program: Program, address: int) -> int:
 
 
 def _bank_ends(program: Program, regions: list[MappedRegion]) -> list[int]:
-    banks = range(len(program.machine.memory.banks))
-    return [max((region.end for region in regions if bank in region.banks), default=0) for bank in banks]
+    memory = program.machine.memory
+    ends = []
+    for bank in range(len(memory.banks)):
+        own = (region.end for region in regions if bank in region.banks)
+        ends.append(max(own, default=memory.start_of(bank)))
+    return ends
 
 
 def _split_by_bank(location: Location) -> list[Location]:
@@ -233,6 +242,8 @@ def _check_banks(program: Program, banks: tuple[int, ...], span: Span | None) ->
     count = len(program.machine.memory.banks)
     if not banks or not all(0 <= bank < count for bank in banks) or len(set(banks)) < len(banks):
         raise Diagnostic(f"banks are numbered from 0 to {count - 1}, and each is named once", span)
+    if program.machine.memory.names and len(banks) > 1:
+        raise Diagnostic("named banks have different addresses, so nothing lies in two of them", span)
 
 
 def _check_array(program: Program, array: Storage) -> None:

@@ -36,6 +36,7 @@ class Temp:
 
     register_class: str
     name: str = ""
+    wide: bool = False  # it fills an accumulator, so a copy or a spill must keep the bits above the word
 
 
 @frozen(eq=False)
@@ -54,7 +55,7 @@ class Access(Hint):
 
     array: MemoryObject
     store: bool
-    sources: tuple[ir.Array, ...] = ()  # what a vector instruction reads; it always stores to `array`
+    sources: tuple[ir.Array, ...] = ()  # what else a vector instruction, or one with several accesses, reads
     lasts: int = 0  # cycles until a vector instruction has finished
     is_barrier: bool = False
     originals: tuple[ir.Load | ir.Store, ...] = ()  # in `MachineFunction.kernel`, by rising address
@@ -301,12 +302,28 @@ class MachineFunction:
     # Small arrays whose addresses are already in immediates. They all lie below `free_address`.
     fixed: Mapping[ir.Array, int] = field(factory=dict)
     free_address: int = 0
+    memories: Mapping[ir.Array, int] = field(factory=dict)  # each array's bank, where banks have names
     typical: Mapping[str, int] = field(factory=dict)  # the usual values of scalars, which size some arrays
     # Without guards, an access that is off goes to a one-word array. This maps each such slot to the array
     # that it stands in for, whose banks it must share.
     dummy_slots: Mapping[ir.Array, ir.Array] = field(factory=dict)
     kernel: ir.Kernel | None = None  # as it was before addresses were lowered, for views to name elements by
     overreads: bool = False  # some load takes an aligned block of which only a part need lie in its array
+
+
+def map_temps(operation: Operation, name: Callable[[Temp], Temp]) -> Operation:
+    """Return the operation with every temporary replaced by `name` of it."""
+    return evolve(
+        operation,
+        reads={operand: tuple(map(name, temps)) for operand, temps in operation.reads.items()},
+        writes={operand: tuple(map(name, temps)) for operand, temps in operation.writes.items()},
+        apart=tuple(map_temps(part, name) for part in operation.apart),
+    )
+
+
+def substitute(operation: Operation, names: Mapping[Temp, Temp]) -> Operation:
+    """Return the operation with the temporaries in `names` replaced."""
+    return map_temps(operation, lambda temp: names.get(temp, temp))
 
 
 def counting(loop: Loop, operations: Sequence[Operation]) -> list[Operation]:

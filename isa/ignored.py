@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from isa.defaults import EXPORT_NEEDS
 from isa.document import TomlNode
 from isa.forms import BuiltForm, InstructionForm
+from isa.meaning import Load, Store, refs
 from isa.model import (
     ExportFormat,
     HazardPolicy,
@@ -34,6 +35,8 @@ def ignored_keys(whole: TomlNode, machine: Machine, built: Sequence[BuiltForm]) 
         for operand in instruction.operands:
             details = form.operands.get(operand.name)
             if details and isinstance(details.value, dict):
+                is_address = _forms_address(operand, instruction)
+                rules.append((details.value, "memory", is_address, "on an operand that is in no address"))
                 rules += _operand_rules(details.value, operand, machine)
     ignored: dict[Span, str] = {}
     effective: set[Span] = set()
@@ -78,6 +81,11 @@ def _instruction_rules(form: InstructionForm, instruction: Instruction, machine:
     yield settings, "alignment", accesses, "on an instruction that neither loads nor stores"
     for key in ("opcode", "fixed"):
         yield settings, key, machine.word_bits > 0, "without an [encoding]"
+
+
+def _forms_address(operand: Operand, instruction: Instruction) -> bool:
+    addresses = [effect.address for effect in instruction.effects if isinstance(effect, Load | Store)]
+    return any(ref.name == operand.name for ref in refs(*addresses))
 
 
 def _latency_has_effect(form: InstructionForm, instruction: Instruction) -> tuple[bool, str]:

@@ -33,6 +33,7 @@ from isa.meaning import (
     refs,
     subexpressions,
 )
+from isa.meaning_algebra import join_accumulators
 from isa.meaning_parser import OperandTypes, parse_meaning
 from isa.model import (
     DOUBLE_WORD,
@@ -112,6 +113,7 @@ class InstructionBuilder:
         syntax = " ".join(form.text("syntax").split())
         prefix = form.text("prefix")
         effects = _parse_effects(form, self._lane_operands(form))
+        effects = self._in_memories(form, self._with_accumulators(form, effects))
         latency = form.integer("latency", 1)
         if not syntax:
             raise Diagnostic("`syntax` is empty", form.settings["syntax"].span)
@@ -158,6 +160,35 @@ class InstructionBuilder:
         kinds = {name: self._kind(form, name) for name in names}
         return Pseudo(text, kinds, tuple(map(form.expand, lines)), syntax.span)
 
+    def _with_accumulators(self, form: InstructionForm, effects: tuple[Effect, ...]) -> tuple[Effect, ...]:
+        """Return the effects with each `wide` operand that is an accumulator, and so no pair, made whole."""
+        names = []
+        for node in form.settings["wide"].value if "wide" in form.settings else ():
+            if node.value in form.operands or node.value in self.machine.registers:
+                kind = self._kind(form, node.value)
+                files = self.machine.registers
+                if isinstance(kind, RegisterKind) and kind.lanes == 1 and files[kind.file].is_accumulator:
+                    names.append(node.value)
+        return join_accumulators(effects, names) if names else effects
+
+    def _in_memories(self, form: InstructionForm, effects: tuple[Effect, ...]) -> tuple[Effect, ...]:
+        """Return the effects with each access limited to the memory that an operand of its address names."""
+        names = self.machine.memory.names
+        limited = list(effects)
+        for position, effect in enumerate(effects):
+            if not isinstance(effect, Load | Store):
+                continue
+            for ref in refs(effect.address):
+                node = form.operands.get(ref.name)
+                if node and isinstance(node.value, dict) and "memory" in node:
+                    name, place = form.expand(node["memory"]), node["memory"].span
+                    if name not in names:
+                        raise Diagnostic(f"`memory.banks` has no `{name}`", place, suggestion(name, names))
+                    if effect.memory not in (None, names.index(name)):
+                        raise Diagnostic("the operands of this address name different memories", place)
+                    limited[position] = effect = evolve(effect, memory=names.index(name))
+        return tuple(limited)
+
     def _lane_operands(self, form: InstructionForm) -> tuple[LaneOperand, ...]:
         """Return the operands that `lanes` lists, and with them any pairs that `wide` does."""
         if "lanes" not in form.settings:
@@ -176,6 +207,8 @@ class InstructionBuilder:
                 raise Diagnostic(f"`{name}` has lanes, so it must be a register", span)
             registers = kind.lanes if isinstance(kind, RegisterKind) else 1
             bits = self.machine.registers[kind.file].bits if kind.file else WORD_BITS
+            if kind.file and self.machine.registers[kind.file].is_accumulator:
+                bits = WORD_BITS  # its lanes are those of its low word
             if registers * bits < LANE_TYPES[text].bits or bits == 1:
                 raise Diagnostic(f"`{name}` is too narrow for a lane of `{text}`", span)
             operands.append(LaneOperand(name, LANE_TYPES[text], registers, bits))

@@ -4,6 +4,7 @@ Every expression sees the machine as it was before the bundle. Registers hold un
 travels through the same loads, stores, copies and selects as an `i32`, and a float immediate is its bits.
 
 A double word in a pair of registers is `pair(r[0], r[1])`, and is written by assigning its `low` and `high`.
+An accumulator wraps what is assigned to it to its own width, and extends the sign of a word.
 A packed instruction assigns each register of its result a part of one `LaneMeaning`.
 
 An effect happens when its `guard` is absent or non-zero. Guards of the opposite polarity are
@@ -28,6 +29,7 @@ class Ref:
 
     name: str
     lane: int = 0
+    wide: bool = False  # all of an accumulator, as a double word, rather than its low word
 
 
 @frozen
@@ -146,6 +148,7 @@ class Load:
     guard: Expr | None = None
     zero_when_off: bool = False  # otherwise a load that is off leaves its target alone
     count: int = 1  # a vector register is filled with this many bytes, side by side
+    memory: int | None = None  # the one named memory that it reaches, unless it reaches all
 
     @property
     def size(self) -> int:
@@ -162,6 +165,7 @@ class Store:
     guard: Expr | None = None
     count: int = 1  # a vector register is stored as this many bytes
     mask: Ref | None = None  # a bit for each of those bytes, which is set if it is to be stored
+    memory: int | None = None  # as for a load
 
     @property
     def size(self) -> int:
@@ -284,7 +288,7 @@ def is_wide(expr: Expr) -> bool:
     if isinstance(expr, Lane):
         return expr.operand.element is I64
     if not isinstance(expr, Apply):
-        return False
+        return isinstance(expr, Ref) and expr.wide
     gives = OPCODES[expr.opcode].gives
     if gives in "i*":
         return is_wide(expr.args[-1 if gives == "*" else 0])

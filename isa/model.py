@@ -87,7 +87,7 @@ class RegisterClass:
     name: str
     names: tuple[str, ...]  # each register's spelling
     bits: int = WORD_BITS  # a one-bit class holds 1 for any non-zero value written to it
-    # Any other width than these two is that of a vector or a mask, which only packed instructions work on.
+    # An accumulator has from 33 to 63. Any other width is that of a vector or a mask.
     reserved: frozenset[int] = frozenset()  # indices that the compiler leaves alone
     per_column: bool = False  # shared by a column's PEs, which use it in turn from the top
     zero: int | None = None  # the index of a reserved register that reads as 0, and drops what is written
@@ -105,7 +105,12 @@ class RegisterClass:
     @property
     def holds_lanes(self) -> bool:
         """Return whether it holds vectors or masks, rather than words or flags."""
-        return self.bits not in (1, WORD_BITS)
+        return self.bits not in (1, WORD_BITS) and not self.is_accumulator
+
+    @property
+    def is_accumulator(self) -> bool:
+        """Return whether it holds a word and more bits above, which only `wide` operands see."""
+        return WORD_BITS < self.bits < 2 * WORD_BITS
 
 
 # What operands may hold
@@ -418,7 +423,8 @@ class Bank:
 class Memory:
     """Data memory, which is little-endian and byte-addressed.
 
-    A store is seen from the next bundle on. A VLIW has one bank.
+    A store is seen from the next bundle on. A VLIW has one bank, or else one for each of `names`. Those lie
+    end to end in one address space.
     """
 
     banks: tuple[Bank, ...]
@@ -428,6 +434,11 @@ class Memory:
     column_order: bool = False  # the accesses of one column of PEs are made from the top down
     interleave: int = 0  # cores stall when they meet at one of this many word-interleaved banks
     host_bytes_per_cycle: int = 4  # per bank
+    names: tuple[str, ...] = ()  # of the banks of a machine without a grid, if it has several
+
+    def start_of(self, bank: int) -> int:
+        """Return the address at which a bank starts."""
+        return bank * self.banks[0].size if self.names else 0
 
     def bank_of(self, pe: PE | None) -> int | None:
         """Return the number of the bank that a PE reaches, or None if it has no port. A VLIW has no PEs."""

@@ -98,6 +98,7 @@ _OPERANDS = _mapping(
             immediate=_flag("A label that takes a mesh operation's one immediate."),
             relative=_flag("A label that is encoded as its distance in bytes from its own bundle."),
             range=_text("The distances that a relative label may have, such as `s12*2`."),
+            memory=_text("An address that it forms must lie in this one of `memory.banks`."),
             own=_text("Another spelling of the PE's own output register."),
         )
         | {"required": ["kind"]},
@@ -207,8 +208,10 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
                 names=_list("Each register's spelling, in place of a count.", _text()),
                 bits={
                     "type": "integer",
-                    "enum": [1 << power for power in range(13)],
-                    "description": f"1 for predicates; any but that and {WORD_BITS} for vectors and masks.",
+                    "minimum": 1,
+                    "maximum": 4096,
+                    "description": f"1 for predicates, {WORD_BITS} for words, 33 to 63 for accumulators, and "
+                    "any other power of two for vectors and masks.",
                 },
                 reserved=_REGISTERS,
                 per_column=_flag("Shared by the PEs of a column."),
@@ -221,7 +224,12 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
     memory=_table(
         "Data memory, and the PEs that reach it.",
         size=_integer("Bytes in each bank.", 64, 1 << 28),
-        banks=_choice("One bank in all, or one for each row or column.", "one", "row", "column"),
+        banks=_either(
+            _choice(
+                "One bank in all, one for each row or column, or a list of names.", "one", "row", "column"
+            ),
+            _list("", _text()),
+        ),
         **_PES,
         reads=_integer("Loads that a bank serves in a cycle; by default any number.", 1, 1024),
         writes=_integer("Stores that a bank serves in a cycle; by default any number.", 1, 1024),

@@ -33,6 +33,8 @@ from lang.diagnostics import Diagnostic, Span, suggestion
 _COMPASS = {"north": [-1, 0], "south": [1, 0], "west": [0, -1], "east": [0, 1]}
 _DIAGONALS = {"northwest": [-1, -1], "northeast": [-1, 1], "southwest": [1, -1], "southeast": [1, 1]}
 _DEFAULT_BANK_BYTES = 1 << 20
+_MAX_NAMED_BANKS = 4
+_MAX_NAMED_BYTES = 1 << 28  # the simulator holds them all in one image
 _NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 
 
@@ -72,9 +74,16 @@ def read_settings(whole: TomlNode, *, name: str, reference: str, fingerprint: st
         if grid and file.zero is not None:
             place = whole["registers"][file.name]["zero"].key
             raise Diagnostic("a mesh has no zero register", place, "give it a free zero with `grid.zero`")
+        if grid and file.is_accumulator:
+            raise Diagnostic("a mesh has no accumulators", whole["registers"][file.name]["bits"].span)
         if file.holds_lanes and (grid or machine.memory.words_only):
             message = "vector registers need a machine with no [grid] and with byte-addressed memory"
             raise Diagnostic(message, machine.rules[f"registers.{file.name}"])
+    if machine.memory.names and (machine.convention.stack or whole.get("linked")):
+        message = (
+            "named banks need a machine that is not `linked` and has no stack, so that kc places the arrays"
+        )
+        raise Diagnostic(message, machine.rules["memory.banks"])
     if machine.scratchpads and (grid or machine.cores > 1 or machine.memory.words_only):
         message = "scratchpads need a single core, with no [grid] and with byte-addressed memory"
         raise Diagnostic(message, machine.rules["scratchpads"])
@@ -120,6 +129,8 @@ def _read_registers(table: TomlNode) -> dict[str, RegisterClass]:
         file = RegisterClass(
             name, tuple(names), node.get("bits", WORD_BITS), per_column=node.get("per_column", False)
         )
+        if file.bits.bit_count() != 1 and not file.is_accumulator:
+            raise Diagnostic("`bits` must be a power of two, or from 33 to 63", node["bits"].span)
         file = evolve(file, aliases=tuple(_read_aliases(node.table("aliases"), file)))
         file = evolve(file, zero=_read_zero(node, file))
         reserved = _read_register_list([*node.each("reserved"), *node.each("zero")], {name: file})
@@ -193,10 +204,13 @@ def _read_grid(whole: TomlNode) -> Grid | None:
 
 def _read_memory(node: TomlNode, grid: Grid | None) -> Memory:
     split = node.get("banks", "one")
+    names: tuple[str, ...] = ()
+    if isinstance(split, list):
+        split, names = "one", _read_bank_names(node, grid)
     if grid is None and (split != "one" or "rows" in node or "columns" in node):
         raise Diagnostic("rows and columns of memory need a [grid]", node.key)
     ported = selected_pes(node, grid) if grid else frozenset()
-    groups = [ported]
+    groups = [ported] * max(1, len(names))
     if ported and split != "one":
         axis = ("row", "column").index(split)
         lines = sorted({pe[axis] for pe in ported})
@@ -204,7 +218,24 @@ def _read_memory(node: TomlNode, grid: Grid | None) -> Memory:
     size = node.get("size", _DEFAULT_BANK_BYTES)
     banks = tuple(Bank(size, group, node.get("reads"), node.get("writes")) for group in groups)
     keys = ("words_only", "interleave", "host_bytes_per_cycle")
-    return Memory(banks, **{key: node.get(key) for key in keys if key in node})
+    return Memory(banks, names=names, **{key: node.get(key) for key in keys if key in node})
+
+
+def _read_bank_names(memory: TomlNode, grid: Grid | None) -> tuple[str, ...]:
+    names, place = tuple(memory.get("banks")), memory["banks"].span
+    if grid:
+        raise Diagnostic("a mesh has one bank, or one for each `row` or `column`", place)
+    if not 2 <= len(set(names)) == len(names) <= _MAX_NAMED_BANKS:
+        raise Diagnostic(f"`banks` must list from 2 to {_MAX_NAMED_BANKS} different names", place)
+    for node in memory.each("banks"):
+        _check_name(node.value, node.span)
+    size = memory.get("size", _DEFAULT_BANK_BYTES)
+    if size % ARRAY_ALIGNMENT or size * len(names) > _MAX_NAMED_BYTES:
+        message = (
+            f"named banks have a multiple of {ARRAY_ALIGNMENT} bytes, and at most {_MAX_NAMED_BYTES:,} in all"
+        )
+        raise Diagnostic(message, memory["size"].span)
+    return names
 
 
 def _read_loops(node: TomlNode) -> HardwareLoops:
@@ -252,7 +283,8 @@ def _read_word_class(table: TomlNode, key: str, files: Mapping[str, RegisterClas
     name: str = table.get(key)
     if name not in files:
         raise Diagnostic(f"[registers] has no class `{name}`", table[key].span, suggestion(name, files))
-    if files[name].bits != WORD_BITS or files[name].per_column or not files[name].count:
+    holds_words = files[name].bits == WORD_BITS or files[name].is_accumulator
+    if not holds_words or files[name].per_column or not files[name].count:
         hint = "name a class that has registers, holds words and is not `per_column`"
         raise Diagnostic(f"the compiler cannot keep values in `{name}`", table[key].span, hint)
     return name

@@ -133,6 +133,12 @@ class Core:
             bank.refuse("stores", address, size, alignment)
         bank.states[address : address + size] = bytes([WRITABLE]) * size
 
+    def fault_wrong_memory(self, bank: int, address: int) -> None:
+        memory = self.program.machine.memory
+        start, size = memory.start_of(bank), memory.banks[bank].size
+        reach = f"memory `{memory.names[bank]}`, from {start} to {start + size - 1}"
+        raise MachineFault(f"this accesses address {address}, but it reaches only {reach}")
+
     def fault_access_order(self, address: int) -> None:
         raise MachineFault(
             f"two accesses of this bundle meet at address {address}, and their order is not defined"

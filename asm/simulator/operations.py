@@ -180,6 +180,8 @@ class OperationWriter:
         cells = cells_of(self.machine, operation.pe, operand, held)
         if isinstance(held, Register) and self.machine.registers[held.file].bits == 1:
             value = self.temp(f"1 if {value} else 0")
+        if isinstance(held, Register) and target.wide:
+            value = self._emit_wrapped(value, self.machine.registers[held.file].bits)
         if not isinstance(operand.kind, ResultKind):
             cells = [cells[target.lane]]
         for cell in cells:
@@ -187,6 +189,11 @@ class OperationWriter:
                 continue
             pending = self.transient if operand.transient else self.writes
             pending.append(PendingWrite(cell, value, operand.latency, guard, operation, operand.bypass))
+
+    def _emit_wrapped(self, value: str, bits: int) -> str:
+        """Emit a value cut to its low bits, with the sign of those extended."""
+        half = 1 << (bits - 1)
+        return self.temp(f"(({value} + {half}) & {2 * half - 1}) - {half}")
 
     def _emit_address(self, operation: Operation, effect: Load | Store, guard: str) -> tuple[int, str]:
         """Emit an access's address and the checks on it. Return its bank, and the address's name."""
@@ -196,6 +203,9 @@ class OperationWriter:
         alignment = max(size, operation.instruction.alignment if first else 1)
         address = self._emit_defined(operation, effect.address)
         stores = isinstance(effect, Store)
+        if effect.memory is not None:
+            is_elsewhere = f"{address} // {self.machine.memory.banks[0].size} != {effect.memory}"
+            self.emit(f"fault_wrong_memory({effect.memory}, {address})", is_elsewhere)
         if effect.count == 1:  # the bank checks a vector
             # A pair that is loaded is one block, of which only some part need lie in an array.
             block = max(size, operation.instruction.alignment)
@@ -265,6 +275,9 @@ class OperationWriter:
                 bits = self.temp(f"M{bank}_{element.value}[{_element_index(address, element)}]")
             case Ref():
                 bits = self._emit_operand(operation, operation.instruction.operand(expr.name), expr.lane)
+                held = operation[expr.name]
+                if isinstance(held, Register) and self.machine.registers[held.file].is_accumulator:
+                    bits = bits if expr.wide else self._emit_wrapped(bits, I32.bits)
             case Packed():
                 bits = self.temp(f"{self._emit_lanes(operation, expr.meaning)}[{expr.register}]")
             case Apply("fabs" | "fneg" as name, (arg,)) if not floating:  # a NaN keeps its other bits

@@ -79,10 +79,11 @@ class Simulator:
         check_promises(self.program.signature, inputs)
         program, layout = self.program, host.memory_map(self.program, inputs)
         host.check_fit(program, layout.regions, {})
-        banks = [
-            BankImage([r for r in layout.regions if n in r.banks])
-            for n in range(len(self.machine.memory.banks))
-        ]
+        numbers = range(len(self.machine.memory.banks))
+        if self.machine.memory.names:  # they share one address space
+            banks = [BankImage(layout.regions)] * len(numbers)
+        else:
+            banks = [BankImage([r for r in layout.regions if n in r.banks]) for n in numbers]
         cores = [Core(n, self.translation, self.code, banks, self.transitions) for n in range(program.cores)]
         preserved = self._load_inputs(layout, inputs, banks, cores)
         profiler = Profiler(cores) if profile else None
@@ -178,4 +179,5 @@ class Simulator:
             ready = self.translation.ready.get(Cell(location))
             if ready is not None and core.state[ready] > core.steps + core.state[INTERLOCK_CYCLES]:
                 return UNDEFINED_VALUE
-        return core.state[slot]
+        value = core.state[slot]
+        return value if value is UNDEFINED_VALUE else I32.wrap(value)  # an accumulator gives its low word

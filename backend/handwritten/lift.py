@@ -77,7 +77,8 @@ class _SsaNames:
         self.latest: dict[Register, Temp] = {}
 
     def new(self, register: Register) -> Temp:
-        temp = Temp(register.file, self.machine.spell(register))
+        is_wide = self.machine.registers[register.file].is_accumulator
+        temp = Temp(register.file, self.machine.spell(register), is_wide)
         self.homes[temp] = register
         return temp
 

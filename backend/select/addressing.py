@@ -13,6 +13,12 @@ from itertools import filterfalse, groupby
 from attrs import evolve, frozen
 
 from backend.mir import Access, Input, MemoryEdge
+from backend.select.circular_pointers import (
+    CircularPointer,
+    CircularVariable,
+    choose_circular_pointers,
+    start_circular_pointer,
+)
 from backend.select.instr_info import InstrInfo
 from backend.select.intrinsics import IntrinsicDependence, access_of, intrinsic_dependences, touches_a_range
 from backend.select.legal_code import LegalCode, MemOp
@@ -38,6 +44,7 @@ from lang.middle.ir import (
     Kernel,
     Load,
     Loop,
+    MachineOp,
     Node,
     Op,
     Operand,
@@ -67,18 +74,23 @@ class AddressedKernel:
 
 
 def lower_addresses(
-    kernel: Kernel, static: StaticAddresses, instr_info: InstrInfo, compact: bool
+    kernel: Kernel,
+    static: StaticAddresses,
+    memories: Mapping[Array, int],
+    instr_info: InstrInfo,
+    compact: bool,
 ) -> AddressedKernel:
     """Return the kernel as legal code. With `compact`, expansions are short rather than fast."""
-    plan = _AccessPlan(AffineAnalysis(kernel), instr_info)
+    plan = _AccessPlan(AffineAnalysis(kernel), instr_info, memories)
     return _AddressLowering(plan, static, compact).lower(kernel)
 
 
 class _AccessPlan:
     """What is decided about a kernel's accesses before any of them is rewritten."""
 
-    def __init__(self, affine: AffineAnalysis, instr_info: InstrInfo) -> None:
-        self.affine, self.instr_info = affine, instr_info
+    def __init__(self, affine: AffineAnalysis, instr_info: InstrInfo, memories: Mapping[Array, int]) -> None:
+        self.affine, self.instr_info, self.memories = affine, instr_info, memories
+        self.circular_pointers: defaultdict[Loop, list[CircularPointer]] = defaultdict(list)
         self.dependences: list[Dependence] = []
         self.intrinsic_dependences: list[IntrinsicDependence] = []
         self.enclosing_loop: dict[Node, Loop | None] = {}
@@ -105,6 +117,8 @@ class _AccessPlan:
             self.wide_accesses.update((access.anchor, access) for access in accesses)
             if innermost and accesses:
                 self.pointers[innermost] += choose_pointers(accesses, innermost, self.affine, self.instr_info)
+                circular = choose_circular_pointers(accesses, innermost, self.affine, self.instr_info)
+                self.circular_pointers[innermost] += circular
 
     def _group(
         self, nodes: list[Node], edges: list[Dependence | IntrinsicDependence]
@@ -113,7 +127,7 @@ class _AccessPlan:
         for _, between in groupby(nodes, lambda node: isinstance(node, Intrinsic)):
             accesses = dict.fromkeys(node for node in between if isinstance(node, MemoryAccess))
             own = [edge for edge in edges if edge.source in accesses and edge.sink in accesses]
-            yield from group_accesses(list(accesses), own, self.affine, self.instr_info)
+            yield from group_accesses(list(accesses), own, self.affine, self.instr_info, self.memories)
 
 
 @frozen
@@ -155,6 +169,7 @@ class _AddressLowering(Legaliser):
         self._bases: dict[Array, Value] = {}
         self._dummy_slots: dict[_SlotOwner, Array] = {}
         self._pointers: dict[WideAccess, _PointerVariable] = {}
+        self._circular: dict[WideAccess, CircularVariable] = {}
         self._running = RunningAddresses(self, plan.affine)
         self._constants = _ConstantsInRegisters(self)  # of the current block
 
@@ -167,6 +182,8 @@ class _AddressLowering(Legaliser):
         lowered = eliminate_dead_code(self.rewrite(kernel))
         addresses = [*(variable.value for variable in self._pointers.values()), *self._bases.values()]
         classes = dict.fromkeys((*addresses, *self._running.values), self.instr_info.address_class)
+        for circular in self._circular.values():
+            classes[circular.carried.value] = circular.pointer.register_class
         code = LegalCode(lowered.body, lowered.outputs, self.ranges, self._mem_ops, classes)
 
         inputs = {value: Input(array) for array, value in self._bases.items()}
@@ -188,7 +205,12 @@ class _AddressLowering(Legaliser):
 
     def visit_loop(self, loop: Loop, new: Substitution) -> None:
         variables = [self._start_pointer(pointer, new) for pointer in self._plan.pointers.get(loop, ())]
+        circular = [
+            self._start_circular(each, loop, new) for each in self._plan.circular_pointers.get(loop, ())
+        ]
         head = self.open(loop, new)
+        for each in circular:
+            self.declare(each.carried.value)
         self._constants = _ConstantsInRegisters(self)
         for variable in variables:
             self.declare(variable.value)
@@ -207,6 +229,7 @@ class _AddressLowering(Legaliser):
             inductions.append(Carried(variable.value, variable.init, following, variable.result))
         if not is_innermost(loop):
             inductions += self._running.leave(new)
+        inductions += [each.carried for each in circular]
         if loop.keep_going:
             # This is a value of the new kernel, so the substitution in `close` leaves it as it is.
             loop = evolve(loop, keep_going=self.as_branch_test(new(loop.keep_going), loop.count is not None))
@@ -214,6 +237,8 @@ class _AddressLowering(Legaliser):
         for variable in variables:
             pointer = variable.pointer
             self._running.record_end(loop, pointer, self._first_address(pointer), variable.result, new)
+        for each in circular:
+            each.replace_final_index(loop, self, new)
         self._constants = _ConstantsInRegisters(self)
 
     def visit_if(self, region: If, condition: Operand, new: Substitution) -> None:
@@ -251,6 +276,11 @@ class _AddressLowering(Legaliser):
         following, value = Value(name=name), Value(name=name)
         increment = Op(following, "add", (value, pointer.stride.build(self, new)), self.span)
         return _PointerVariable(pointer, value, init, increment, Value(name=name))
+
+    def _start_circular(self, pointer: CircularPointer, loop: Loop, new: Substitution) -> CircularVariable:
+        variable = start_circular_pointer(pointer, self._base(pointer.access.array), loop, self, new)
+        self._circular[pointer.access] = variable
+        return variable
 
     def _base(self, array: Array) -> Polynomial:
         if array in self._static.fixed:
@@ -322,8 +352,11 @@ class _AddressLowering(Legaliser):
 
     def _lower_access(self, access: WideAccess, new: Substitution) -> None:
         variable = self._pointers.get(access)
+        circular = self._circular.get(access)
         if variable:
             address = self.op("add", variable.value, Const(variable.pointer.offset(access)))
+        elif circular:
+            address = circular.carried.value
         else:
             loop = self._plan.enclosing_loop[access.anchor]
             place = access.members[0].place
@@ -345,9 +378,10 @@ class _AddressLowering(Legaliser):
         for lane in lanes:
             self.emit(lane)
 
-        increment = None
+        increment: Op | MachineOp | None = circular.increment if circular else None
         if variable and variable.pointer.post_increment and access is variable.pointer.accesses[-1]:
             increment = variable.increment
+        if increment:
             self.emit(increment)
         mem_op = MemOp(evolve(access.kind, post_increment=increment is not None), tuple(lanes), increment)
         self._mem_ops.update(dict.fromkeys(lanes, mem_op))

@@ -21,6 +21,7 @@ from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.analysis.uses import use_counts
 from lang.middle.ir import (
     Body,
+    Carried,
     Const,
     If,
     Load,
@@ -40,6 +41,7 @@ MAX_PATTERN_DEPTH = 3  # levels of operations that one instruction is expected t
 LIVE_IN_COST = 0.2  # of keeping a value in a register from outside the block
 REGISTER_READ_COST = 0.01  # so that, of equals, the instruction that reads fewest registers wins
 CONSTANT_LOAD_COST = 2  # of a constant that fits no immediate, and so comes from memory
+LEAST_GAIN = 0.5  # in each iteration, for a variable to be moved to a special class and back
 HOISTING_GAIN = 16  # how much less a move costs before an innermost loop than in it
 
 
@@ -74,7 +76,10 @@ class CostLabeller:
         self.block_of: dict[Value, BasicBlock] = {}  # where each value first exists
         self.value_costs: dict[Value, dict[str, float]] = {}  # of each computed value, by class
         self.matchers: dict[BasicBlock, PatternMatcher] = {}
-        self.post_increments: set[Op] = set()  # the additions that an access does, and so need no tile
+        self.post_increments: set[Op | MachineOp] = (
+            set()
+        )  # the steps that an access does, and so need no tile
+        self.accumulators: dict[Value, Value] = {}  # for each low word, the accumulator that it is read from
         self._definitions: dict[Value, Op] = {}
         self._uses = use_counts(code.body, *code.outputs)
         self._label_body(code.body, None)
@@ -112,6 +117,7 @@ class CostLabeller:
         """Return what one reader pays to have an operand in a register class."""
         if isinstance(operand, Const):
             return self._constant_cost(operand, file, tied, block)
+        operand = self.accumulators.get(operand, operand)
         share = self._share(operand, roots, MAX_PATTERN_DEPTH) or 1
         is_local = self.block_of.get(operand) is block
         if not tied:
@@ -169,12 +175,45 @@ class CostLabeller:
                         file = self.register_classes.setdefault(carried.value, file)
                         self.register_classes[carried.result] = file
                     self._label_body(part.body, part)
+                    self._choose_variable_classes(part)
                     arriving = results(part)
                 case If():
                     for result in results(part):
                         self.register_classes[result] = self.instr_info.class_for(result.type)
                     self._label_body(part.body, part)
                     arriving = results(part)
+
+    def _choose_variable_classes(self, loop: Loop) -> None:
+        """Keep a variable of an innermost loop in a special class, if its next value is cheaper there.
+
+        That is how a sum comes to stay in an accumulator that only a few instructions can use.
+        """
+        instr_info = self.instr_info
+        general = {instr_info.data_class, instr_info.address_class, *instr_info.flags}
+        for carried in loop.carried if len(self.parts[loop]) == 1 else ():
+            op = self._definitions.get(carried.next) if isinstance(carried.next, Value) else None
+            if op is None or self.block_of[op.result] is not self.parts[loop][0]:
+                continue
+            for file in [file for file in self.tiles[op] if file not in general]:
+                home = self.register_classes[carried.value]
+                taken = sum(self.register_classes[each.value] == file for each in loop.carried)
+                can_move = instr_info.route(home, file) and instr_info.route(file, home)
+                if (
+                    home != instr_info.data_class
+                    or not can_move
+                    or taken >= instr_info.machine.registers[file].count
+                ):
+                    continue
+                before = self.value_costs[op.result][home]
+                self._relabel(loop, carried, file)
+                if self.value_costs[op.result].get(file, math.inf) > before - LEAST_GAIN:
+                    self._relabel(loop, carried, home)
+
+    def _relabel(self, loop: Loop, carried: Carried, file: str) -> None:
+        self.register_classes[carried.value] = self.register_classes[carried.result] = file
+        (block,) = self.parts[loop]
+        assert isinstance(block, BasicBlock)
+        self._label_block(block)
 
     def _label_block(self, block: BasicBlock) -> None:
         block_of = self.block_of
@@ -185,6 +224,9 @@ class CostLabeller:
             lambda value: block_of.get(value) is block,
         )
         for node in block.nodes:
+            if isinstance(node, Op) and node.opcode == "low" and isinstance(node.args[0], Value):
+                self.accumulators[node.result] = node.args[0]
+                continue
             self.tiles[node] = self._best_tiles(node, block)
             if isinstance(node, Op):
                 self._definitions[node.result] = node
@@ -192,7 +234,9 @@ class CostLabeller:
                 block_of[node.result] = block
                 self._price_value(node.result, self.tiles[node])
             elif isinstance(node, MachineOp):  # its instruction is chosen already, so only moves are priced
-                (file,) = self.instr_info.descs[node.opcode].writes.values()
+                writes = self.instr_info.descs[node.opcode].writes
+                # A pointer's step names the access that makes it, and has the pointer first.
+                (file,) = [writes[node.reads[0][0]]] if node in self.post_increments else writes.values()
                 for result in node.results:
                     block_of[result] = block
                     classes = self.instr_info.classes

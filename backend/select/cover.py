@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
 from attrs import define, evolve, field
@@ -22,11 +22,11 @@ from backend.select.instr_info import SOURCE, Moves
 from backend.select.intrinsics import timed_instruction
 from backend.select.legal_code import MemOp
 from backend.select.matching import Match, bits
-from backend.select.multiple_results import explain_missing_branch, explain_missing_move
 from backend.select.patterns import ComputePattern, MemoryPattern
 from isa.meaning import CoreIndex, Ref
 from isa.model import RegisterKind
 from lang.diagnostics import Diagnostic, Note, Span
+from lang.middle import ir
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.ir import (
@@ -46,7 +46,10 @@ from lang.middle.ir import (
 )
 from lang.middle.opcodes import OPCODES
 
+UNUSED = "unused"  # the name of a result that an instruction makes only because it has several
 _OUTSIDE_LOOPS = BasicBlock((), is_loop_body=False)  # for code that is run once and belongs to no node
+
+Copier = Callable[[Temp, str], tuple[list[Operation], Temp]]
 
 
 @define
@@ -62,8 +65,15 @@ class InstrSelector:
     """Turns labelled code into `mir`. Afterwards, `inputs` has what that code needs from its caller."""
 
     def __init__(
-        self, costs: CostLabeller, supplied: Mapping[Value, Input], accesses: Mapping[Node, mir.Access]
+        self,
+        costs: CostLabeller,
+        supplied: Mapping[Value, Input],
+        accesses: Mapping[Node, mir.Access],
+        copier: Copier | None = None,
     ) -> None:
+        """Code that keeps double words in accumulators needs a `copier` for them."""
+        self._copier = copier
+        self._joint_flags: dict[Temp, dict[str, Temp]] = {}  # the real flags of each condition, by class
         self.inputs: dict[Temp, Input] = {}
         self._costs, self._instr_info = costs, costs.instr_info
         self._supplied, self._accesses = supplied, accesses
@@ -109,6 +119,9 @@ class InstrSelector:
         instr_info = self._instr_info
         is_general = file in (instr_info.data_class, instr_info.address_class)
         if isinstance(operand, Value):
+            operand = self._costs.accumulators.get(operand, operand)
+            if self._is_wide(operand, file):
+                return self._temp(operand, file)
             if is_general or operand.type.lanes > 1 or self._costs.block_of.get(operand) is point.block:
                 return self._temp(operand, file)
         elif is_general and not instr_info.constant(operand, file):
@@ -120,11 +133,14 @@ class InstrSelector:
             self._hoisted[operand, file] = self._materialise(operand, file, preheader)
         return self._hoisted[operand, file]
 
+    def _is_wide(self, operand: Operand, file: str) -> bool:
+        return file == self._instr_info.accumulator_class and self._instr_info.fills_accumulator(operand.type)
+
     def _temp(self, operand: Operand, file: str) -> Temp:
         """Return the operand's one temporary in a class. The caller of the kernel supplies a constant's."""
         wanted = self._wanted[operand]
         if file not in wanted:
-            wanted[file] = Temp(file, _name_of(operand))
+            wanted[file] = Temp(file, _name_of(operand), self._is_wide(operand, file))
         if isinstance(operand, Const):
             self.inputs[wanted[file]] = Input(bits(operand.value))
         elif operand in self._supplied:
@@ -133,7 +149,7 @@ class InstrSelector:
 
     def _materialise(self, operand: Operand, file: str, point: InsertionPoint) -> Temp:
         """Put the operand in a new temporary, at this very point."""
-        target = Temp(file, _name_of(operand))
+        target = Temp(file, _name_of(operand), self._is_wide(operand, file))
         if isinstance(operand, Const) and (moves := self._instr_info.constant(operand, file)):
             self._emit_moves(moves, target, target, point)
         else:
@@ -143,12 +159,14 @@ class InstrSelector:
     def move(self, source: Temp, target: Temp, point: InsertionPoint) -> None:
         """Emit the moves from one temporary to another, which may be of another class."""
         start, end = source.register_class, target.register_class
+        if target.wide and source.wide:
+            assert self._copier
+            operations, copy = self._copier(source, end)
+            point.code += [evolve(mir.substitute(op, {copy: target}), span=point.span) for op in operations]
+            return
         moves = self._instr_info.route(start, end)
         if not moves:
-            explained = explain_missing_move(self._instr_info.machine, end)
-            raise explained or self._missing_instruction(
-                f"to move a value from `{start}` to `{end}`", point.span
-            )
+            raise self._missing_instruction(f"to move a value from `{start}` to `{end}`", point.span)
         self._emit_moves(moves, source, target, point)
 
     def _emit_moves(self, moves: Moves, source: Temp, target: Temp, point: InsertionPoint) -> None:
@@ -180,7 +198,21 @@ class InstrSelector:
                 source if source and operand is SOURCE else self.request(operand, file, point, tied)
                 for operand in operands
             )
-        return Operation(match.desc.instruction, reads, writes, match.immediates, point.span)
+        instruction, joint = match.desc.instruction, match.desc.joint
+        if joint:
+            instruction = joint.real
+            side = reads if joint.name in reads else writes
+            (condition,) = side.pop(joint.name)
+            side.update(self._real_flags(condition, joint.flags))
+        for name, file in match.desc.writes.items():
+            if name not in writes and not (joint and name == joint.name):
+                writes[name] = (Temp(file, UNUSED),)
+        return Operation(instruction, reads, writes, match.immediates, point.span)
+
+    def _real_flags(self, condition: Temp, flags: Mapping[str, str]) -> dict[str, tuple[Temp, ...]]:
+        """Return the flags that together hold a condition, by the operands that name them."""
+        held = self._joint_flags.setdefault(condition, {})
+        return {name: (held.setdefault(file, Temp(file, condition.name)),) for name, file in flags.items()}
 
     # Nodes
 
@@ -229,7 +261,8 @@ class InstrSelector:
         elif isinstance(node, MemoryAccess):
             self._select_access(node, point)
         elif isinstance(node, MachineOp):
-            self._select_machine_op(node, point)
+            if node not in self._costs.post_increments:
+                self._select_machine_op(node, point)
         elif isinstance(node, Intrinsic):
             self._select_intrinsic(node, point)
         else:
@@ -292,7 +325,7 @@ class InstrSelector:
         if loaded and isinstance(pattern.data[0], Ref):
             writes[pattern.data[0].name] = tuple(results.values())
         if pattern.increment and mem_op.increment:
-            name, pointer = pattern.increment.target.name, mem_op.increment.result
+            name, (pointer,) = pattern.increment.target.name, ir.results(mem_op.increment)
             results[pointer] = self._temp(pointer, pattern.desc.writes[name])
             writes[name] = (results[pointer],)
         operation = self._operation(tile.match, writes, point)
@@ -443,7 +476,7 @@ class InstrSelector:
         if is_counted:  # it runs its course, which `ir.Loop` guarantees to be harmless
             return None
         machine = self._instr_info.machine
-        raise explain_missing_branch(machine) or Diagnostic(
+        raise Diagnostic(
             f"this loop has no count, and `{machine.name}` has no conditional branch to end it",
             loop.span,
             "write it as a `for` with a constant step and a `break`, or add a branch to the ISA file",
@@ -463,7 +496,7 @@ class InstrSelector:
         )
         if is_computed_here and temp not in taken:
             return temp
-        copy = Temp(file, temp.name)
+        copy = Temp(file, temp.name, self._is_wide(operand, file))
         self.move(temp, copy, end)
         return copy
 

@@ -15,6 +15,7 @@ import math
 
 from attrs import frozen
 
+from backend.select.circular_pointers import circular_remainders
 from backend.select.conditions import Conditions
 from backend.select.instr_info import InstrInfo
 from backend.select.legalise import DIVISION_BY_PRODUCT_COST
@@ -83,6 +84,7 @@ class _DivisionExpander(IRBuilder):
         self.has_changed = False
         self._instr_info = instr_info
         self._may_loop = not compact and not self._needs_loop("clz", "shl", "shr")
+        self._circular = circular_remainders(kernel, instr_info)
         self._trips = estimate_trip_counts(kernel, typical_sizes(kernel))
         self._open_loops: list[Loop] = []
         self._conditional: set[Operand | None] = set()  # these will be branched around
@@ -109,7 +111,7 @@ class _DivisionExpander(IRBuilder):
         self._expanded = {key: both for key, both in expanded if max(map(self.depth, both)) <= self.level}
 
     def visit(self, node: Node, new: Substitution) -> None:
-        if not isinstance(node, Op) or node.opcode not in _QUOTIENT_OF:
+        if not isinstance(node, Op) or node.opcode not in _QUOTIENT_OF or node.result in self._circular:
             super().visit(node, new)
             return
         division = _Division(_QUOTIENT_OF[node.opcode], *map(new, node.args))

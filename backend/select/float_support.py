@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from backend.select.instr_info import instr_info_of
-from backend.select.multiple_results import explain_missing_operation
 from isa.load import builtin_names, load_machine
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
@@ -23,9 +22,6 @@ def check_floats(kernel: Kernel, machine: Machine) -> None:
         for node in walk(eliminate_dead_code(kernel).body)
         if isinstance(node, Op) and node.opcode in _FLOAT_OPCODES
     ]
-    for op in floating:
-        if explained := explain_missing_operation(machine, op.opcode, op.span):
-            raise explained
     if floating:
         capable = ", ".join(name for name in builtin_names() if _has_floats(load_machine(name)))
         first = min((op.span for op in floating), key=lambda span: (span.line, span.column))

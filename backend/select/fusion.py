@@ -14,6 +14,8 @@ def unfuse(fused: Operation, root: Op, match: Match, matcher: PatternMatcher) ->
 
     There are none unless it absorbed exactly one operation, and the two need no other registers.
     """
+    if not match.desc.is_simple:
+        return ()
     temps = {operands[0]: fused.reads[name][0] for name, operands in match.registers.items()}
     absorbed = list(filter(None, (matcher.absorbable(arg) for arg in root.args if arg not in temps)))
     if len(absorbed) != 1 or root.opcode == "select":
@@ -33,6 +35,8 @@ def _select_alone(
     """Return the cheapest instruction that computes `op` from these temporaries, with no move."""
     found = matcher.match_computation(op.opcode, op.args)
     for pattern, match in sorted(found, key=lambda pair: pair[0].desc.cost):
+        if not match.desc.is_simple:
+            continue
         reads = {}
         for name, operands in match.registers.items():
             temp = temps.get(operands[0])

@@ -15,12 +15,17 @@ from attrs import evolve, frozen
 from backend.mir import Operation, Temp
 from backend.select.costs import CostLabeller
 from backend.select.cover import InsertionPoint, InstrSelector
+from backend.select.double_words.accumulator_instructions import (
+    AccumulatorMoves,
+    Recipe,
+    accumulator_moves,
+    is_copy,
+)
 from backend.select.instr_info import InstrInfo, instr_info_of
 from backend.select.legal_code import LegalCode, MemOp
 from backend.select.legalise import Legaliser
-from backend.select.multiple_results import explain_missing_branch
 from backend.select.wide_accesses import nearest_kind
-from isa.model import Machine
+from isa.model import WORD_BYTES, Machine
 from lang.diagnostics import Diagnostic
 from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.analysis.ranges import BOOLEAN
@@ -62,6 +67,9 @@ class InstrBuilder:
 
     def move(self, source: Source, into: str | None = None) -> Computed:
         """Return the operations that copy a temporary or load a constant, and their result."""
+        stays_in_accumulators = into == self.instr_info.accumulator_class
+        if isinstance(source, Temp) and source.wide and stays_in_accumulators:
+            return self._follow(self._accumulator_moves().copy, source)
 
         def select(snippet: _Snippet, source: Source) -> _Selected:
             return snippet.select_value(snippet.operand(source), into)
@@ -92,6 +100,52 @@ class InstrBuilder:
 
         return self._instantiate(("store", offset), [value, base or 0], select).operations
 
+    def load_accumulator(self, base: Temp | None, offset: int) -> Computed:
+        """Return the operations that fill an accumulator from two words, and their result."""
+        join = self._accumulator_moves().join
+        operations, words = [], []
+        for number, parameter in enumerate(join.parameters):
+            file = join.class_reading(parameter, self.instr_info)
+            loading, word = self.load_word(base, offset + number * WORD_BYTES, file)
+            operations += loading
+            words.append(word)
+        joining, whole = self._follow(join, *words)
+        return [*operations, *joining], whole
+
+    def store_accumulator(self, value: Temp, base: Temp | None, offset: int) -> list[Operation]:
+        """Return the operations that store an accumulator as two words, the low one first."""
+        extracting, high = self._follow(self._accumulator_moves().high, value)
+        storing = self.store_word(high, base, offset + WORD_BYTES)
+        return [*self.store_word(value, base, offset), *extracting, *storing]
+
+    def _accumulator_moves(self) -> AccumulatorMoves:
+        moves = accumulator_moves(self.instr_info)
+        if isinstance(moves, str):
+            machine = self.instr_info.machine
+            message = f"`{machine.name}` cannot copy an accumulator: no instruction {moves}"
+            raise Diagnostic(message, machine.rules.get(f"registers.{self.instr_info.accumulator_class}"))
+        return moves
+
+    def _follow(self, recipe: Recipe, *sources: Temp) -> Computed:
+        """Return the operations of a recipe, with any moves that bring words into the right classes."""
+        temps: dict[Operand, Temp] = dict(zip(recipe.parameters, sources, strict=True))
+        operations: list[Operation] = []
+        for step in recipe.steps:
+            desc = self.instr_info.descs[step.opcode]
+            reads = {}
+            for name, (operand,) in step.reads:
+                source = int(operand.value) if isinstance(operand, Const) else temps[operand]
+                file = desc.slots[name].register_class
+                if isinstance(source, int) or source.register_class != file:
+                    moves, source = self.move(source, file)
+                    operations += moves
+                reads[name] = (source,)
+            ((target, file),), (value,) = desc.writes.items(), step.results
+            result = temps[value] = Temp(file, sources[0].name, wide=value.type is not I32)
+            operation = Operation(desc.instruction, reads, {target: (result,)}, dict(step.immediates))
+            operations.append(evolve(operation, copy=is_copy(desc)))
+        return operations, result
+
     def branch(self, opcode: str, a: Source, b: Source) -> list[Operation]:
         """Return operations that end with a branch, which is taken if the comparison holds."""
 
@@ -107,7 +161,7 @@ class InstrBuilder:
                 selected = snippet.select_branch(snippet.as_branch_test(condition, negated=False))
             if selected is None:
                 machine = self.instr_info.machine
-                raise explain_missing_branch(machine) or Diagnostic(
+                raise Diagnostic(
                     f"`{machine.name}` has no conditional branch", machine.span, "add one to the ISA file"
                 )
             return selected

@@ -51,7 +51,7 @@ class InstrInfo(PatternTable):
 
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
-        self.classes = list(dict.fromkeys([self.data_class, *machine.registers]))
+        self.classes = list(dict.fromkeys([self.data_class, *machine.registers, *sorted(self.flags)]))
         self._costs: dict[Hashable, float] = {}
         self._constants: dict[tuple[Const, str], Moves] = {}
         self._cheapest_accesses: dict[tuple[AccessKind, int, Operand | None], Match | None] = {}
@@ -64,6 +64,7 @@ class InstrInfo(PatternTable):
         vectors = self.vector_classes.values()  # packed instructions fill and read these
         for patterns in self.accesses.values():
             patterns[:] = [pattern for pattern in patterns if self._is_connected(pattern.desc, vectors)]
+        self.on_accumulators[:] = [each for each in self.on_accumulators if self._can_move_to(each.desc)]
         self.address_class = machine.convention.address or self._choose_address_class()
 
     # Register classes
@@ -80,7 +81,19 @@ class InstrInfo(PatternTable):
         """Return whether an instruction can be given its operands, and its results can be used."""
         read = (slot.register_class for slot in desc.slots.values() if slot.register_class is not None)
         can_fill = all(file in exempt or self.can_fill(file) for file in read)
-        return can_fill and all(file in exempt or self.can_read(file) for file in desc.writes.values())
+        readable = [file in exempt or self.can_read(file) for file in desc.writes.values()]
+        is_access = desc.instruction.loads or desc.instruction.stores
+        return can_fill and (all(readable) if is_access or not readable else any(readable))
+
+    def _can_move_to(self, desc: InstrDesc) -> bool:
+        """Return whether plain moves bring an instruction its operands, and take its results away."""
+        files = {slot.register_class for slot in desc.slots.values() if slot.register_class is not None}
+        can_fill = all(self.route_cost(self.data_class, file) < math.inf for file in files)
+        return can_fill and all(map(self.can_read, desc.writes.values()))
+
+    def _is_safe_move(self, pattern: ComputePattern) -> bool:
+        """Return whether an instruction may serve as a move, which may overwrite flags only to set one."""
+        return pattern.desc.is_simple or self.flags.issuperset(pattern.desc.writes.values())
 
     def _choose_address_class(self) -> str:
         """Return the class that most accesses take their base from, of those that can hold a pointer."""
@@ -111,7 +124,8 @@ class InstrInfo(PatternTable):
             key.append(arg if isinstance(arg, Const) else _narrow_types(known.low, known.high))
         question = tuple(key)
         if question not in self._costs:
-            descs = (pattern.desc for pattern, _ in self.matches(opcode, args, ranges))
+            patterns = (pattern for pattern, _ in self.matches(opcode, args, ranges))
+            descs = (pattern.desc for pattern in patterns if self.can_read(pattern.result_class))
             self._costs[question] = min((d.cost for d in descs if self._is_connected(d)), default=math.inf)
         return self._costs[question]
 
@@ -198,13 +212,13 @@ class InstrInfo(PatternTable):
 
     def _immediate_moves(self, opcode: str, args: Args) -> Iterator[Moves]:
         for pattern, match in self.matches(opcode, args):
-            if not match.registers:
+            if not match.registers and self._is_safe_move(pattern):
                 yield (MovePattern(pattern, match, pattern.desc.cost),)
 
     def constant_sequences(self, wanted: int) -> Iterator[Moves]:
         """Yield an instruction on an immediate alone, followed if need be by one that corrects its result."""
         for pattern in chain.from_iterable(self.computations.values()):
-            if pattern.result_class in self.flags:
+            if pattern.result_class in self.flags or not pattern.desc.is_simple:
                 continue
             for match, value in approximations(pattern, wanted):
                 first = MovePattern(pattern, match, pattern.desc.cost)
@@ -223,7 +237,12 @@ class InstrInfo(PatternTable):
             for pattern, match in self.matches(opcode, (SOURCE, Const(operand))):
                 move = MovePattern(pattern, match, pattern.desc.cost, changes_value=True)
                 files = set(map(match.class_of, match.registers))
-                if pattern.result_class == file and files == {file} and _reads_only_source(move):
+                if (
+                    pattern.result_class == file
+                    and files == {file}
+                    and pattern.desc.is_simple
+                    and _reads_only_source(move)
+                ):
                     yield move
 
     # Moves
@@ -283,7 +302,7 @@ class InstrInfo(PatternTable):
             ranges.known[SOURCE] = BOOLEAN
         for pattern, match in self.matches(opcode, args, ranges):
             sources = {match.class_of(name) for name, held in match.registers.items() if held[0] is SOURCE}
-            if len(sources) != 1:
+            if len(sources) != 1 or not self._is_safe_move(pattern):
                 continue
             (source,) = sources
             if (source in self.flags) == from_flag:

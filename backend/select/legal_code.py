@@ -1,6 +1,6 @@
 """What legalisation hands to the tree cover: the IR's nodes, under stricter rules than the middle end's.
 
-- Every operation has an instruction on the machine.
+- Every operation has an instruction on the machine, but for the `low` word of an accumulator.
 - An access's place has one subscript, which is its byte address, and no sizes. So has a region of an
   intrinsic, whose subscript is an address in the region's own space.
 - Every load and store belongs to a `MemOp`. The lanes of one `MemOp` stand together and share one place.
@@ -18,7 +18,7 @@ from attrs import frozen
 from backend.select.patterns import AccessKind
 from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.analysis.ranges import Ranges
-from lang.middle.ir import Body, Op, Operand, Value
+from lang.middle.ir import Body, MachineOp, Op, Operand, Value
 
 
 @frozen(eq=False)
@@ -27,7 +27,8 @@ class MemOp:
 
     kind: AccessKind
     lanes: tuple[MemoryAccess, ...]
-    increment: Op | None = None  # the addition that it does as a post-increment
+    # The step that it does as a post-increment: an addition, or else the operands of a modulo mode.
+    increment: Op | MachineOp | None = None
 
 
 @frozen

@@ -13,7 +13,6 @@ from attrs import evolve
 from backend.select import strength_reduction
 from backend.select.instr_info import InstrInfo
 from backend.select.matching import SIGN_BIT, Args, bits
-from backend.select.multiple_results import explain_missing_operation
 from backend.select.prelude import Helper, cheapest_helper, mirror_greater
 from lang.diagnostics import Diagnostic, Span
 from lang.middle.algebra import ONE, ZERO, constant_int
@@ -106,6 +105,8 @@ class Legaliser(IRBuilder):
 
     def _expand(self, opcode: str, args: Args) -> Operand | None:
         """Build an operation from others, or return None if it is best left as it is."""
+        if opcode == "low":  # of an accumulator, which any operand on words reads for nothing
+            return None
         native_cost = self.instr_info.cost(opcode, args, self.ranges)
         constant = constant_int(args[-1])
         if opcode in ("div", "rem") and constant:
@@ -183,8 +184,6 @@ class Legaliser(IRBuilder):
         return new(kernel.result)
 
     def _missing_operation(self, opcode: str) -> Diagnostic:
-        if explained := explain_missing_operation(self.instr_info.machine, opcode, self.span):
-            return explained
         name, spelling = self.instr_info.machine.name, OPCODES[opcode].spelling
         message = f"`{name}` has no instruction for `{spelling}`, nor any to build it from"
         return Diagnostic(message, self.span, "add one to the ISA file")

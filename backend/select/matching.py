@@ -24,7 +24,7 @@ from isa.meaning import Apply, Expr, Literal, Ref
 from isa.model import WORD_BITS, ImmediateKind
 from lang.middle.algebra import INVERSE, MIRRORED, ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import CONVERSIONS, Ranges
-from lang.middle.ir import Const, Op, Operand, Value
+from lang.middle.ir import Const, MachineOp, Op, Operand, Value
 from lang.middle.opcodes import INT_MAX, INT_MIN, OPCODES, float_bits, wrap
 from lang.types import Number
 
@@ -111,13 +111,17 @@ class PatternMatcher:
         address: Operand,
         stored: Args,
         guard: Operand | None,
-        increment: Op | None,
+        increment: Op | MachineOp | None,
     ) -> list[Match]:
         """Return every way in which a pattern makes an access, and with it the pointer's increment."""
         start = bind_presets(pattern.presets)
         if pattern.keeps_target:
             start |= {(target.name, target.lane): ZERO for target in pattern.data if isinstance(target, Ref)}
-        if pattern.increment and increment:
+        if isinstance(increment, MachineOp):  # a modulo step, whose operands are filled already
+            if pattern.increment not in self.patterns.descs[increment.opcode].instruction.effects:
+                return []
+            start |= {(name, 0): operand for name, (operand,) in increment.reads}
+        elif pattern.increment and increment:
             start[pattern.increment.target.name, 0] = increment.args[0]
         found = []
         for bound in self._match_address(pattern.address, address, start):
@@ -126,7 +130,7 @@ class PatternMatcher:
             unguarded, found = found, []
             for bound in unguarded:
                 found += self._match_condition(pattern.guard, guard, False, bound)
-        if pattern.increment and increment:
+        if pattern.increment and isinstance(increment, Op):
             unstepped, found = found, []
             for bound in unstepped:
                 found += self._match_definition(pattern.increment.value, increment, bound)

@@ -14,13 +14,15 @@ from typing import TypeVar
 
 from attrs import evolve, frozen
 
+from backend.select.condition_codes import JointForm, as_comparison, flags_tested_together, joint_forms
 from isa import meaning, model
 from isa.meaning import Apply, Assign, Branch, Expr, Literal, Ref
+from isa.meaning_algebra import low_word
 from isa.model import ImmediateKind, Instruction, Machine, SourceKind
 from lang.middle.algebra import NEUTRAL
 from lang.middle.opcodes import OPCODES
 from lang.signature import Element
-from lang.types import Type
+from lang.types import Kind, Type
 
 E = TypeVar("E")
 Presets = tuple[tuple[str, int], ...]  # operands that are held at a constant
@@ -28,6 +30,7 @@ Presets = tuple[tuple[str, int], ...]  # operands that are held at a constant
 # Costs are in issue slots. These weights are small, so that latency and then energy only settle ties.
 LATENCY_WEIGHT = 0.05
 ENERGY_WEIGHT = 1e-5
+SECOND_RESULT_WEIGHT = 0.02  # it takes a register, or overwrites a flag
 
 _RIGHT_NEUTRAL = {**NEUTRAL, "sub": 0, "sadd": 0, "shl": 0}
 
@@ -55,6 +58,12 @@ class InstrDesc:
     cost: float  # in issue slots of the most plentiful kind
     one_immediate: bool  # all of its operands share one immediate field
     immediate_taken: bool  # a label occupies that field
+    joint: JointForm | None = None  # how `instruction` restates a real one, which has several flags
+
+    @property
+    def is_simple(self) -> bool:
+        """Return whether it is a real instruction with no second result, which a move could not allow for."""
+        return len(self.writes) == 1 and self.joint is None
 
 
 @frozen(eq=False)
@@ -86,6 +95,7 @@ class AccessKind:
     vector: int = 0  # the bytes of the vector register that it moves, if it moves one
     masked: bool = False
     unaligned: bool = False  # a vector may lie at any address
+    memory: int = 0  # the named memory that it reaches
 
 
 @frozen(eq=False)
@@ -119,6 +129,7 @@ class PatternTable:
         self.computations: defaultdict[tuple[str, str], list[ComputePattern]] = defaultdict(list)
         self.accesses: defaultdict[AccessKind, list[MemoryPattern]] = defaultdict(list)
         self.on_pairs: list[ComputePattern] = []  # those that take or give a double word
+        self.on_accumulators: list[ComputePattern] = []  # the same, for a double word in one register
         self.address_moves: list[ComputePattern] = []  # those that take nothing but an array's label
         self.packed: list[InstrDesc] = []  # those whose meaning is given by lanes
         self.descs: dict[int, InstrDesc] = {}  # by position
@@ -129,19 +140,36 @@ class PatternTable:
             file.bits: name for name, file in machine.registers.items() if file.holds_lanes
         }
 
+        self.accumulator_class = _accumulator_class(machine)
+
         selectable = {n: each for n, each in enumerate(machine.instructions) if self._is_selectable(each)}
         pressures = [self._pressure(each) for each in selectable.values() if _sole_effect(each, Assign)]
         issue_slot = min(filter(None, pressures), default=1.0)
         for position, instruction in selectable.items():
             self.descs[position] = self._describe(instruction, position, issue_slot)
             self._add(self.descs[position])
+        positions = {instruction: position for position, instruction in selectable.items()}
+        for form in () if machine.grid else joint_forms(machine):
+            if form.real in positions:
+                self.flags.add(form.name)
+                self._add(evolve(self._describe(form.restated, positions[form.real], issue_slot), joint=form))
         self.data_class = machine.convention.data or self._choose_data_class()
         for patterns in self.computations.values():
             patterns[:] = _remove_dominated(patterns)
 
     def class_for(self, kind: Type) -> str:
         """Return the register class in which a value of this type is ordinarily kept."""
+        if self.fills_accumulator(kind):
+            return self.accumulator_class
         return self.vector_classes[kind.width] if kind.lanes > 1 else self.data_class
+
+    @property
+    def accumulator_type(self) -> Type:
+        """Return the type of the values that fill an accumulator. The machine must have one."""
+        return Type(Kind.SIGNED, self.machine.registers[self.accumulator_class].bits)
+
+    def fills_accumulator(self, kind: Type) -> bool:
+        return bool(self.accumulator_class) and kind is self.accumulator_type
 
     def _commonest_class(self, classes: Iterable[str]) -> str | None:
         """Return the register class that is named most often, of those that hold words."""
@@ -192,13 +220,19 @@ class PatternTable:
         flags = [name for name, slot in slots.items() if slot.register_class in self.flags]
         delay = LATENCY_WEIGHT * (self.machine.least_latency(instruction) - 1) + instruction.duration - 1
         issue_cost = max(self._pressure(instruction) / issue_slot, 1)
+        second_results = 0
+        if not instruction.loads and not instruction.stores:
+            second_results = max(0, sum(operand.written for operand in instruction.operands) - 1)
         return InstrDesc(
             instruction,
             position,
             slots,
             writes={o.name: self._class_of(o) for o in instruction.operands if o.written},
             booleans=tuple(name for name in flags if name not in only_tested),
-            cost=issue_cost + delay + instruction.energy * ENERGY_WEIGHT,
+            cost=issue_cost
+            + delay
+            + second_results * SECOND_RESULT_WEIGHT
+            + instruction.energy * ENERGY_WEIGHT,
             one_immediate=self.machine.grid is not None,
             immediate_taken=model.LabelKind(takes_immediate=True) in [o.kind for o in instruction.operands],
         )
@@ -224,16 +258,64 @@ class PatternTable:
         instruction = desc.instruction
         if any(isinstance(e, Assign) and isinstance(e.value, meaning.Packed) for e in instruction.effects):
             self.packed.append(desc)
+        elif not desc.joint and flags_tested_together(instruction, self.machine):
+            return  # two compares could not both leave their flags for it; it has joint forms instead
+        elif self.accumulator_class and any(ref.wide for ref in _mentions(instruction)):
+            self._add_on_accumulators(desc)
         elif on_pairs := _pair_pattern(desc):
             self.on_pairs.append(on_pairs)
         elif assign := _sole_effect(instruction, Assign):
             self._add_computation(desc, assign)
+            self._add_extension(desc, assign)
+        elif results := self._separate_results(instruction):
+            for result in results:
+                self._add_computation(desc, result)
         elif branch := _sole_effect(instruction, Branch):
             self.branches.append(BranchPattern(desc, branch.guard, branch.leaves_loop))
         elif instruction.effects == (meaning.Barrier(),):
             self.barrier = instruction
         elif instruction.loads != instruction.stores:
             self._add_access(desc)
+
+    def _separate_results(self, instruction: Instruction) -> list[Assign]:
+        """Return the results for which an instruction can be chosen alone, with its others thrown away."""
+        assigns = [each for each in instruction.effects if isinstance(each, Assign) and not each.guard]
+        if self.machine.grid or len(assigns) < len(instruction.effects):
+            return []
+        if any(operand.lanes > 1 for operand in instruction.operands):
+            return []
+        usable = []
+        for assign in assigns:
+            unread = set(meaning.refs(*(each.value for each in assigns))) - set(meaning.refs(assign.value))
+            if not unread:
+                is_flag = self._class_of(instruction.operand(assign.target.name)) in self.flags
+                plain = as_comparison(assign.value) if is_flag else None
+                usable.append(evolve(assign, value=plain or assign.value))
+        return usable
+
+    def _add_on_accumulators(self, desc: InstrDesc) -> None:
+        """Add an instruction on double words. It also serves for words, if its low word needs no more."""
+        instruction = desc.instruction
+        files = {self._class_of(instruction.operand(ref.name)) for ref in _mentions(instruction) if ref.wide}
+        assign = _sole_effect(instruction, Assign)
+        if assign is None or any(operand.lanes > 1 for operand in instruction.operands):
+            return
+        if files == {self.accumulator_class} and not desc.joint:
+            tree = assign.value
+            if assign.guard is not None:
+                tree = Apply("select", (assign.guard, tree, assign.target))
+            self.on_accumulators.append(ComputePattern(desc, tree, assign.target.name))
+        guard = assign.guard and low_word(assign.guard)
+        if (value := low_word(assign.value)) and guard == assign.guard:
+            self._add_computation(desc, Assign(evolve(assign.target, wide=False), value, guard))
+
+    def _add_extension(self, desc: InstrDesc, assign: Assign) -> None:
+        """Add a move or a product of words as a way to fill an accumulator, since it extends the sign."""
+        if desc.writes[assign.target.name] == self.accumulator_class and not (assign.guard or desc.joint):
+            match assign.value:
+                case Ref() | Literal(int()) | Apply("mul") if all(s.lanes == 1 for s in desc.slots.values()):
+                    tree = Apply("sext", (assign.value,))
+                    self.on_accumulators.append(ComputePattern(desc, tree, assign.target.name))
 
     def _add_computation(self, desc: InstrDesc, assign: Assign) -> None:
         target = assign.target
@@ -255,6 +337,8 @@ class PatternTable:
         if len(increments) > 1 or len(lanes) + len(increments) < len(effects):
             return  # it does more than access memory and step one pointer
         first = lanes[0]
+        if len({effect.target.name for effect in lanes if isinstance(effect, meaning.Load)}) > 1:
+            return  # they are separate loads, not the lanes of one
         increment = increments[0] if increments else None
         data = tuple(lane.target if isinstance(lane, meaning.Load) else lane.value for lane in lanes)
         guarded = first.guard is not None
@@ -269,7 +353,26 @@ class PatternTable:
             data += masks
         for address, presets in _specialisations(first.address):
             pattern = MemoryPattern(desc, address, data, first.guard, keeps_target, increment, presets)
-            self.accesses[kind].append(pattern)
+            for memory in range(len(self.machine.memory.names) or 1):
+                if first.memory in (None, memory):
+                    self.accesses[evolve(kind, memory=memory) if memory else kind].append(pattern)
+
+
+def _mentions(instruction: Instruction) -> Iterator[Ref]:
+    """Yield every use of an operand that an instruction reads or assigns."""
+    for effect in instruction.effects:
+        yield from meaning.refs(effect.guard, *meaning.inputs(effect))
+        if isinstance(effect, Assign):
+            yield effect.target
+
+
+def _accumulator_class(machine: Machine) -> str:
+    """Return the class in which double words are kept, which is the one that most `wide` operands have."""
+    counts: Counter[str | None] = Counter()
+    if any(file.is_accumulator for file in machine.registers.values()):
+        for instruction in machine.instructions:
+            counts.update(_file_of(instruction.operand(r.name)) for r in _mentions(instruction) if r.wide)
+    return (counts.most_common(1)[0][0] or "") if counts else ""
 
 
 def _pair_pattern(desc: InstrDesc) -> ComputePattern | None:
@@ -313,7 +416,7 @@ def _remove_dominated(patterns: list[ComputePattern]) -> list[ComputePattern]:
     kept = []
     covered: set[Hashable] = set()
     for pattern in sorted(patterns, key=lambda pattern: (len(pattern.presets), pattern.desc.cost)):
-        shape = pattern.result_class, shape_of(pattern.tree, pattern.desc, {})
+        shape = pattern.result_class, pattern.desc.is_simple, shape_of(pattern.tree, pattern.desc, {})
         if shape not in covered:
             kept.append(pattern)
         if not pattern.presets:

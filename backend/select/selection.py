@@ -13,8 +13,10 @@ from backend.select.cover import InstrSelector
 from backend.select.division import expand_divisions
 from backend.select.double_words.expand import expand_double_words
 from backend.select.guard_loops import branch_on_guard_loops
-from backend.select.instr_info import instr_info_of
+from backend.select.instr_builder import InstrBuilder
+from backend.select.memory_choice import choose_memories
 from backend.select.memory_order import attach_memory_edges
+from backend.select.multiple_results import merge_operations
 from backend.select.split_arrays import split_arrays
 from backend.select.static_addresses import assign_static_addresses
 from isa.model import Machine
@@ -27,7 +29,8 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
 
     With `compact`, what the machine lacks is built from the fewest instructions, not the fastest.
     """
-    instr_info = instr_info_of(machine)
+    builder = InstrBuilder(machine)
+    instr_info = builder.instr_info
 
     kernel = eliminate_dead_code(kernel)
     kernel = split_arrays(kernel)
@@ -37,12 +40,17 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
     if not compact:
         kernel = form_branches(kernel, instr_info)
         kernel = branch_on_guard_loops(kernel, instr_info)
-    static = assign_static_addresses(kernel.arrays, instr_info)
-    lowered = lower_addresses(kernel, static, instr_info, compact)
+    memories = choose_memories(kernel, instr_info)
+    static = assign_static_addresses(
+        [array for array in kernel.arrays if not memories.get(array)], instr_info
+    )
+    lowered = lower_addresses(kernel, static, memories, instr_info, compact)
+    memories |= {slot: memories[array] for slot, array in lowered.dummy_slots.items() if memories}
     costs = CostLabeller(lowered.code, instr_info)
-    selector = InstrSelector(costs, {**in_words.scalars, **lowered.inputs}, lowered.accesses)
+    selector = InstrSelector(costs, {**in_words.scalars, **lowered.inputs}, lowered.accesses, builder.move)
     body, results = selector.select_kernel(kernel.core, kernel.span)
     body = attach_memory_edges(body, lowered.memory_edges)
+    body = merge_operations(body, memories, builder)
 
     return MachineFunction(
         signature=kernel.signature,
@@ -53,6 +61,7 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
         span=kernel.span,
         fixed=static.fixed,
         free_address=static.free_address,
+        memories=memories,
         typical=dict(kernel.typical),
         dummy_slots=lowered.dummy_slots,
         kernel=kernel,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from attrs import evolve, frozen
@@ -45,6 +45,7 @@ def group_accesses(
     edges: Sequence[Dependence | IntrinsicDependence],
     affine: AffineAnalysis,
     instr_info: InstrInfo,
+    memories: Mapping[Array, int],
 ) -> list[WideAccess]:
     """Group the accesses of straight code by instruction, and return the groups in the order they happen."""
     singles = []
@@ -52,7 +53,8 @@ def group_accesses(
     rows: defaultdict[Hashable, dict[int, WideAccess]] = defaultdict(dict)
     for access in accesses:
         position = affine.address(access.place) * instr_info.machine.memory.stride(access.place.array.element)
-        single = WideAccess((access,), access, position, nearest_kind(access, instr_info))
+        kind = nearest_kind(access, instr_info, memories.get(access.place.array, 0))
+        single = WideAccess((access,), access, position, kind)
         singles.append(single)
         if not access.guard:
             rows[single.array, single.kind, position.symbolic].setdefault(position.offset, single)
@@ -124,7 +126,7 @@ def _widen_row(
                     del row[offset]
 
 
-def nearest_kind(access: MemoryAccess, instr_info: InstrInfo) -> AccessKind:
+def nearest_kind(access: MemoryAccess, instr_info: InstrInfo, memory: int = 0) -> AccessKind:
     """Return the machine's nearest kind of access. The caller makes up for the other sign, or no guard."""
     store = isinstance(access, Store)
     element = access.place.array.element
@@ -134,15 +136,17 @@ def nearest_kind(access: MemoryAccess, instr_info: InstrInfo) -> AccessKind:
         if run.type.lanes > 1:
             vector = run.type.width // 8
             masked, unaligned = run.mask is not None, run.alignment < vector
-            kind = AccessKind(store, Element.I32, vector=vector, masked=masked, unaligned=unaligned)
+            kind = AccessKind(
+                store, Element.I32, vector=vector, masked=masked, unaligned=unaligned, memory=memory
+            )
             return kind if kind in instr_info.accesses else evolve(kind, unaligned=True)
     # The sign matters only where a load extends the element.
     extends = not store and size < Element.I32.size
     candidates = [element, _OTHER_SIGN[element]] if extends else [_BY_SIZE[size]]
     for candidate in candidates:
-        kind = AccessKind(store, candidate)
+        kind = AccessKind(store, candidate, memory=memory)
         if kind in instr_info.accesses:
-            guarded = AccessKind(store, candidate, guarded=True)
+            guarded = evolve(kind, guarded=True)
             return guarded if access.guard and instr_info.cheapest_access(guarded) else kind
     machine = instr_info.machine
     if machine.grid and not any(bank.pes for bank in machine.memory.banks):

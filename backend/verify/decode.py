@@ -81,7 +81,10 @@ class Decoder:
         if semantics.request:
             decoded.bank = self._machine.memory.bank_of(operation.pe) or 0
             if isinstance(operation.hint, Access) and operation.hint in self._interface.accesses:
-                self._interface.check_bank(operation.hint, decoded.bank)
+                if self._machine.memory.names:
+                    self._interface.check_memories(operation.hint, instruction)
+                else:
+                    self._interface.check_bank(operation.hint, decoded.bank)
         return decoded
 
     def _cells(

@@ -10,6 +10,7 @@ from asm import unit_automaton
 from asm.def_use import Cell
 from asm.program import Word
 from backend.mir import Access, CountsLoop, DecidesIf, ExitsLoop, RepeatsLoop
+from backend.verify.accumulators import low_word
 from backend.verify.counts import TripCounts, known
 from backend.verify.decode import Decoded
 from backend.verify.error import VerificationError
@@ -85,7 +86,7 @@ class Executor:
     def _read(self, decoded: Decoded) -> list[Value]:
         """Return an operation's operands, followed by what it loads."""
         self._current = decoded
-        operands = self._registers.read(decoded)
+        operands = decoded.semantics.narrow(self._registers.read(decoded))
         if decoded.semantics.request:
             operands += self._access(decoded, operands)
         if isinstance(hint := decoded.operation.hint, CountsLoop):
@@ -210,5 +211,5 @@ class Executor:
                 found = self._frame.words.get(addresses_of(location)[0])
             elif isinstance(location, Register):
                 found = self._registers.final(self._loaded.decoder.index(Cell(location)))
-            if found is not wanted:
+            if found is None or low_word(found) is not wanted:
                 raise VerificationError(f"the result is {describe(found)}, not {describe(wanted)}")

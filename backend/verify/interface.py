@@ -14,7 +14,8 @@ from asm.program import AddressOf, Location, Program, Scalar, Word
 from backend.mir import Access, MachineFunction, PseudoSource, Temp, operations
 from backend.verify.error import VerificationError
 from backend.verify.terms import Term, Terms
-from isa.model import Label, Register
+from isa.meaning import Load, Store
+from isa.model import Instruction, Label, Register
 from lang.middle.ir import Array
 from lang.middle.opcodes import wrap
 from lang.signature import Element, Role
@@ -88,6 +89,15 @@ class Interface:
         for array in (access.array, *slots):
             if array.name in self._storage and bank not in self._storage[array.name].banks:
                 raise VerificationError(f"it uses bank {bank}, which does not hold `{array.name}`")
+
+    def check_memories(self, access: Access, instruction: Instruction) -> None:
+        """Check that each access which reaches only one named memory finds its array there."""
+        effects = [effect for effect in instruction.effects if isinstance(effect, Load | Store)]
+        effects.sort(key=lambda effect: isinstance(effect, Load))  # as `Access.arrays` are
+        arrays = access.arrays if access.sources else [access.array] * len(effects)
+        for effect, array in zip(effects, arrays, strict=False):
+            if effect.memory is not None:
+                self.check_bank(Access(array, access.store), effect.memory)
 
     def _check_arrays(self) -> None:
         for array in self._code.arrays:

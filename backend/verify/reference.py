@@ -9,6 +9,7 @@ from attrs import define, field, frozen
 
 from backend.mir import Access, Block, Body, DecidesIf, If, Loop, MachineFunction, Operation, Temp
 from backend.verify.accesses import Accesses, Instance, Region
+from backend.verify.accumulators import low_word
 from backend.verify.scenarios import Scenario
 from backend.verify.semantics import Semantics, SemanticsTable
 from backend.verify.terms import Term, Terms, Value
@@ -50,7 +51,7 @@ class Reference:
     def run(self, scenario: Scenario) -> Expected:
         expected = Expected()
         self._run_body(self._code.body, scenario, expected)
-        expected.results = [self._values[word] for word in self._code.results]
+        expected.results = [low_word(self._values[word]) for word in self._code.results]
         return expected
 
     def _run_body(self, body: Body, scenario: Scenario, expected: Expected) -> None:
@@ -75,7 +76,7 @@ class Reference:
     def _run_loop(self, loop: Loop, scenario: Scenario, expected: Expected) -> None:
         values = self._values
         if isinstance(loop.count, Temp):
-            expected.counts[loop.info].append(values[loop.count])
+            expected.counts[loop.info].append(low_word(values[loop.count]))
         dependent: set[Access] = set()
         if loop.innermost:
             expected.accesses.regions.append(Region(loop.block.memory))
@@ -106,7 +107,7 @@ class Reference:
                 self._run_fused(operation)
                 continue
             decoded = self._decoded.get(operation) or self._decode(operation)
-            operands = [values[source] for source in decoded.sources]
+            operands = decoded.semantics.narrow([values[source] for source in decoded.sources])
             if access := operation.access:
                 # A load that no store of its loop can reach finds the same value whenever it has the same
                 # address. A back end may let two such iterations change places, so they share an unknown.
@@ -134,13 +135,14 @@ class Reference:
         """Run an operation that has one result and no other effect."""
         decoded = self._decoded.get(operation) or self._decode(operation)
         (result,) = decoded.semantics.results
-        value = self._values[decoded.targets[0]] = result([self._values[each] for each in decoded.sources])
+        operands = decoded.semantics.narrow([self._values[each] for each in decoded.sources])
+        value = self._values[decoded.targets[0]] = low_word(result(operands))
         return value
 
     def _condition(self, branch: Operation) -> Value:
         decoded = self._decoded.get(branch) or self._decode(branch)
         ((_, guard, _),) = decoded.semantics.control
-        return guard([self._values[source] for source in decoded.sources])
+        return guard(decoded.semantics.narrow([self._values[source] for source in decoded.sources]))
 
     def _decode(self, operation: Operation) -> _Decoded:
         semantics = self._table[operation.instruction]

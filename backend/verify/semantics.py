@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from operator import itemgetter
 
+from backend.verify.accumulators import Accumulators, low_word
 from backend.verify.terms import PACKED, Term, Terms, Value
 from isa import meaning
 from isa.meaning import Apply, CoreIndex, Expr, Literal, Ref
@@ -22,6 +23,11 @@ class Semantics:
     def __init__(self, instruction: Instruction, machine: Machine, terms: Terms, core: Term) -> None:
         self._instruction, self._machine, self._terms, self._core = instruction, machine, terms, core
         self.reads = _reads(instruction)
+        # Where in `reads` only the low word of an accumulator is taken.
+        self._narrowed = [n for n, ref in enumerate(self.reads) if self._is_accumulator(ref) and not ref.wide]
+        self._accumulators: Accumulators | None = None
+        if any(self._is_accumulator(Ref(operand.name)) for operand in instruction.operands):
+            self._accumulators = Accumulators(terms)
         self.loads = 0
         self.targets: list[Ref] = []
         self.results: list[Function] = []  # one for each target
@@ -46,6 +52,16 @@ class Semantics:
                 self.request.append(("guard", guard))
         self.shape = terms.symbol(("shape", *shape), "")
 
+    def narrow(self, operands: list[Value]) -> list[Value]:
+        """Return what the instruction sees of the registers in `reads`, given what they hold."""
+        for position in self._narrowed:
+            operands[position] = low_word(operands[position])
+        return operands
+
+    def _is_accumulator(self, ref: Ref) -> bool:
+        kind = self._instruction.operand(ref.name).kind
+        return isinstance(kind, RegisterKind) and self._machine.registers[kind.file].is_accumulator
+
     def _access(self, effect: meaning.Load | meaning.Store, guard: Function) -> None:
         self.request += [("address", self._compile(effect.address)), ("guard", guard)]
         if isinstance(effect, meaning.Store):
@@ -61,9 +77,14 @@ class Semantics:
 
     def _write(self, target: Ref, value: Function, guard: Expr | None, otherwise: Expr) -> None:
         """A guarded write becomes a certain one, of a choice between the new value and `otherwise`."""
-        if guard is not None:
-            value = self._call("select", [self._compile(guard), value, self._compile(otherwise)])
         kind = self._instruction.operand(target.name).kind
+        if target.wide:
+            assert self._accumulators and isinstance(kind, RegisterKind)
+            wrap, bits, exact = self._accumulators.wrap, self._machine.registers[kind.file].bits, value
+            value = lambda operands: wrap(exact(operands), bits)  # noqa: E731
+        if guard is not None:
+            sides = [self._compile(guard), value, self._compile(otherwise)]
+            value = self._call_wide("select", sides) if target.wide else self._call("select", sides)
         if isinstance(kind, RegisterKind) and self._machine.registers[kind.file].bits == 1:
             value = self._call("ne", [value, self._compile(Literal(0))])
         self.targets.append(target)
@@ -75,6 +96,8 @@ class Semantics:
                 return itemgetter(self.reads.index(expr))
             case Apply(opcode="copy"):
                 return self._compile(expr.args[0])
+            case Apply() if self._accumulators and any(map(meaning.is_wide, (expr, *expr.args))):
+                return self._call_wide(expr.opcode, [self._compile(arg) for arg in expr.args])
             case Apply():
                 return self._call(expr.opcode, [self._compile(arg) for arg in expr.args])
             case meaning.Packed():  # no back end looks into one, so it is just a function of what it reads
@@ -88,6 +111,11 @@ class Semantics:
             case Literal(value):
                 constant = self._terms.literal(float_bits(value) if isinstance(value, float) else value)
         return lambda _: constant
+
+    def _call_wide(self, opcode: str, args: list[Function]) -> Function:
+        assert self._accumulators
+        apply = self._accumulators.apply
+        return lambda operands: apply(opcode, [arg(operands) for arg in args])
 
     def _call(self, opcode: str, args: list[Function]) -> Function:
         apply = self._terms.apply

@@ -98,7 +98,8 @@ class HostCall:
 
     def storage(self) -> Iterator[Storage]:
         """Yield the program's arrays, and the one that holds its spill slots."""
-        yield from (array_storage(self._function, array) for array in self._function.arrays)
+        for array in self._function.arrays:
+            yield array_storage(self._function, array, (self._function.memories.get(array, 0),))
         if self.spill_bytes:
             name = unused_name(self._function, "spill")
             length = max(self.spill_bytes, self._frame_size) * self._cores // SLOT_BYTES

@@ -68,16 +68,13 @@ class _FlagRematerialiser:
         placed: list[Operation] = []
         for position, operation in enumerate(block.operations):
             wanted, made = self._flags_among(operation.uses), self._flags_among(operation.defines)
-            makes_only_a_flag = made and operation.defines == made[:1] and not operation.access
-            if makes_only_a_flag and not wanted and operation.is_pure:
-                self._comparisons[made[0]] = operation
+            makes_only_flags = made and operation.defines == made and not operation.access
+            if makes_only_flags and not wanted and operation.is_pure:
+                self._comparisons.update(dict.fromkeys(made, operation))
                 continue
             for flag in wanted:
-                if flag in held:
-                    continue
-                self._make_room(flag, held, block.operations[position:])
-                held[flag] = fresh(flag)
-                placed += self._rematerialise(flag, held[flag])
+                if flag not in held:
+                    placed += self._rematerialise(flag, held, block.operations[position:])
             placed.append(substitute(operation, held) if wanted else operation)
             for flag in made:
                 self._make_room(flag, held, block.operations[position + 1 :])
@@ -89,11 +86,25 @@ class _FlagRematerialiser:
     def _flags_among(self, temps: Sequence[Temp]) -> list[Temp]:
         return [temp for temp in temps if is_flag(temp, self._machine)]
 
-    def _rematerialise(self, flag: Temp, name: Temp) -> list[Operation]:
-        """Return operations that put a lost flag in `name`, by comparing again or from its copy."""
+    def _rematerialise(
+        self, flag: Temp, held: dict[Temp, Temp], ahead: Sequence[Operation]
+    ) -> list[Operation]:
+        """Return operations that bring back a lost flag, by comparing again or from its copy.
+
+        They may set other flags as well, and `held` gains them all.
+        """
         if flag in self._comparisons:
-            return [substitute(self._comparisons[flag], {flag: name})]
-        return self._move(self.copies.setdefault(flag, Temp(self._builder.data_class, flag.name)), name)
+            operations = [self._comparisons[flag]]
+        else:
+            copy = self.copies.setdefault(flag, Temp(self._builder.data_class, flag.name))
+            operations = self._move(copy, flag)
+        names = {}
+        for operation in operations:
+            for made in self._flags_among(operation.defines):
+                held.pop(made, None)
+                self._make_room(made, held, ahead)
+                held[made] = names[made] = fresh(made)
+        return [substitute(operation, names) for operation in operations]
 
     def _move(self, source: Temp, target: Temp) -> list[Operation]:
         operations, result = self._builder.move(source, target.register_class)

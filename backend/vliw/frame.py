@@ -87,24 +87,29 @@ class Frame:
         return temp.register_class not in self._unspillable
 
     def _slot_size(self, register_class: str) -> int:
-        return max(SLOT_BYTES, self.machine.registers[register_class].bits // 8)
+        file = self.machine.registers[register_class]
+        return 2 * SLOT_BYTES if file.is_accumulator else max(SLOT_BYTES, file.bits // 8)
 
-    def load(self, slot: int, into: str) -> tuple[list[Operation], Temp]:
-        """Return operations that reload a slot into a register class, and the temporary that they fill."""
-        operations, temp = self.builder.load_word(self._base, slot, into)
+    def load(self, slot: int, value: Temp) -> tuple[list[Operation], Temp]:
+        """Return operations that reload a value from a slot, and the new temporary that they fill."""
+        if value.wide:
+            operations, temp = self.builder.load_accumulator(self._base, slot)
+        else:
+            operations, temp = self.builder.load_word(self._base, slot, value.register_class)
         return self._mark_accesses(operations, slot, Origin.RELOAD, "reload"), temp
 
     def store(self, temp: Temp, slot: int) -> list[Operation]:
         """Return operations that spill a value to a slot."""
-        operations = self.builder.store_word(temp, self._base, slot)
+        store = self.builder.store_accumulator if temp.wide else self.builder.store_word
+        operations = store(temp, self._base, slot)
         return self._mark_accesses(operations, slot, Origin.SPILL, "spill")
 
     def move(self, temp: Temp, source: Location, target: Location) -> Move:
         """Return allocated code that moves a value. At least one of the two places is a register."""
         slots = [place if isinstance(place, int) else None for place in (source, target)]
-        key = (temp.register_class, *slots)
+        key = (temp.register_class, temp.wide, *slots)
         if key not in self._moves:
-            self._moves[key] = self._select_move(Temp(temp.register_class), *slots)
+            self._moves[key] = self._select_move(Temp(temp.register_class, wide=temp.wide), *slots)
         operations, before, after = self._moves[key]
         ends = (before, source), (after, target)
         known = {name: place for name, place in ends if isinstance(place, Register)}
@@ -136,7 +141,7 @@ class Frame:
             raise OutOfRegisters(f"`{self.machine.name}` has too few `{file}` registers", self.machine.span)
         if target is not None:
             return self.store(value, target), value, value
-        operations, result = self.builder.move(value, file) if source is None else self.load(source, file)
+        operations, result = self.builder.move(value, file) if source is None else self.load(source, value)
         return operations, value, result
 
     def _mark_accesses(
@@ -177,27 +182,27 @@ class Frame:
         except Diagnostic:
             jump = []  # many kernels never need one
         needs = _count_by_class(jump, ignored=())
-        needs = Counter({name: count for name, count in needs.items() if files[name].bits > 1})
         last_slot = self.machine.memory.banks[0].size // SLOT_BYTES * SLOT_BYTES - SLOT_BYTES
         far = min(self.top + FAR_OFFSET, last_slot)
-        for name, file in files.items():
-            if file.bits == 1:
-                continue
-            value = Temp(name)
+        values = [Temp(name) for name, file in files.items() if file.bits > 1]
+        if self.builder.instr_info.accumulator_class:
+            values.append(Temp(self.builder.instr_info.accumulator_class, wide=True))
+        for value in values:
+            name, file = value.register_class, files[value.register_class]
             sequences = []
             # A class that cannot be moved, or cannot be stored, fails only if it ever has to be.
             with suppress(Diagnostic):
                 sequences.append(self.builder.move(value, name))
             slot = far - far % self._slot_size(name)
             try:
-                sequences += [self.load(slot, name), (self.store(value, slot), value)]
+                sequences += [self.load(slot, value), (self.store(value, slot), value)]
             except Diagnostic:
                 if file.holds_lanes:
                     self._unspillable.add(name)
             for operations, result in sequences:
                 reused = {result, *(old for operation in operations for old, _ in ties(operation))}
                 needs |= _count_by_class(operations, ignored=reused)
-        return needs
+        return Counter({name: count for name, count in needs.items() if files[name].bits > 1})
 
 
 def _count_by_class(operations: Sequence[Operation], ignored: Collection[Temp]) -> Counter[str]:

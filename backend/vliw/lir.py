@@ -7,13 +7,15 @@ program over physical registers, which keeps the temporaries' names so that they
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
-from attrs import evolve, field, frozen
+from attrs import field, frozen
 
 from asm import program
 from backend.mir import Access, Carried, MemoryEdge, Operation, Temp
+from backend.mir import map_temps as map_temps
+from backend.mir import substitute as substitute
 from backend.result import Instance, Section
 from isa.model import Label, Machine, Operand, Register, Reservation, Value
 
@@ -30,21 +32,6 @@ def min_distances(edges: Iterable[MemoryEdge]) -> Distances:
     return {(edge.source, edge.sink): edge.distance for edge in farthest_first}
 
 
-def map_temps(operation: Operation, name: Callable[[Temp], Temp]) -> Operation:
-    """Return the operation with every temporary replaced by `name` of it."""
-    return evolve(
-        operation,
-        reads={operand: tuple(map(name, temps)) for operand, temps in operation.reads.items()},
-        writes={operand: tuple(map(name, temps)) for operand, temps in operation.writes.items()},
-        apart=tuple(map_temps(part, name) for part in operation.apart),
-    )
-
-
-def substitute(operation: Operation, names: Mapping[Temp, Temp]) -> Operation:
-    """Return the operation with the temporaries in `names` replaced."""
-    return map_temps(operation, lambda temp: names.get(temp, temp))
-
-
 def ties(operation: Operation) -> Iterator[tuple[Temp, Temp]]:
     """Yield each temporary that the operation overwrites, with the one that takes its register."""
     for operand, written in operation.writes.items():
@@ -52,8 +39,8 @@ def ties(operation: Operation) -> Iterator[tuple[Temp, Temp]]:
 
 
 def fresh(temp: Temp) -> Temp:
-    """Return a new temporary with the same class and name."""
-    return Temp(temp.register_class, temp.name)
+    """Return a new temporary with the same class, name and width."""
+    return Temp(temp.register_class, temp.name, temp.wide)
 
 
 def lanes(base: Register, count: int) -> list[Register]:

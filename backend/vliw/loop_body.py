@@ -143,7 +143,7 @@ def make_copy(
 ) -> tuple[list[Operation], Temp]:
     """Return operations that copy a value, and the copy, whose name gains a prime."""
     operations, moved = builder.move(temp, temp.register_class)
-    named = Temp(temp.register_class, f"{temp.name}'" if temp.name else "")
+    named = Temp(temp.register_class, f"{temp.name}'" if temp.name else "", temp.wide)
     return [evolve(substitute(op, {moved: named}), origin=origin, note=note) for op in operations], named
 
 

@@ -216,7 +216,7 @@ class Pipeliner:
         return sorted(candidates, key=lambda temp: len(body.readers[temp]))[: shortage.excess + 1]
 
     def _insert_reloads(self, body: LoopBody, slots: dict[Temp, int]) -> LoopBody:
-        loads = {temp: self._frame.load(slot, temp.register_class) for temp, slot in slots.items()}
+        loads = {temp: self._frame.load(slot, temp) for temp, slot in slots.items()}
         return redirect_uses(body, ((body.readers[temp], *load) for temp, load in loads.items()))
 
 

@@ -65,7 +65,8 @@ def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
     for file in machine.registers.values():
         if file.count:
             names = describe(machine, RegisterKind(file.name))
-            classes.append(f"{names} (1 bit)" if file.bits == 1 else names)
+            has_odd_width = file.bits == 1 or file.is_accumulator
+            classes.append(f"{names} ({count(file.bits, 'bit')})" if has_odd_width else names)
     yield "registers", ", ".join(classes)
     yield "units", ", ".join(f"{number} {unit}" for unit, number in machine.units.items())
     yield (
@@ -95,6 +96,8 @@ def _memory(machine: Machine) -> Iterator[tuple[str, str]]:
             f"{count(n, noun)} a cycle" for n, noun in ((bank.reads, "read"), (bank.writes, "write")) if n
         ]
         reach = [f"from {_describe_pes(machine, bank.pes)}"] if machine.grid else []
+        if memory.names:
+            reach.append(f"`{memory.names[number]}`, from address {memory.start_of(number)}")
         yield f"bank {number}", "; ".join([count(bank.size, "byte"), *ports, *reach])
     traits = {
         "every element takes a word": memory.words_only,

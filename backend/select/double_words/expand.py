@@ -1,6 +1,7 @@
 """Splits each `i64` value, variable, parameter and array element into two words.
 
-LLVM's counterpart is integer expansion in type legalisation. An operation is done in the first way that fits:
+LLVM's counterpart is integer expansion in type legalisation. What an accumulator can hold is left to
+`accumulators.py`. Any other operation is done in the first way that fits:
 
 1. on one word, if value ranges show that the high one only repeats the sign;
 2. by one of the machine's instructions on register pairs, if something reads the high word;
@@ -18,6 +19,7 @@ from attrs import evolve, frozen
 
 from asm.program import Half
 from backend.mir import Input
+from backend.select.double_words.accumulators import assign_accumulators
 from backend.select.double_words.carry_free_sums import split_sums
 from backend.select.double_words.pair_instructions import PairMatcher
 from backend.select.double_words.word_arithmetic import WordArithmetic, Words
@@ -66,6 +68,7 @@ def expand_double_words(kernel: Kernel, instr_info: InstrInfo) -> WordKernel:
     """Return the kernel in words. It must have no wide division left."""
     if not _has_double_words(kernel):
         return WordKernel(kernel, {value: Input(name) for name, value in kernel.scalars.items()})
+    kernel = assign_accumulators(kernel, instr_info)
     if not any(isinstance(p.tree, Apply) and p.tree.opcode == "add" for p in instr_info.on_pairs):
         kernel = eliminate_dead_code(split_sums(kernel))
     return _Expander(kernel, instr_info).run()

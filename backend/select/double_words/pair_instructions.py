@@ -25,7 +25,7 @@ _EXTENSIONS = {"sext": Element.I32, "zext": Element.U32}
 
 
 @frozen
-class _Partial:
+class PartialMatch:
     """A match so far."""
 
     bound: Bindings
@@ -58,16 +58,16 @@ class PairMatcher:
                     best, best_rank = (pattern, match), rank
         return best
 
-    def _match_root(self, tree: Expr, opcode: str, args: Sequence[Operand]) -> Iterator[_Partial]:
-        yield from self._match_operation(tree, opcode, args, _Partial({}))
+    def _match_root(self, tree: Expr, opcode: str, args: Sequence[Operand]) -> Iterator[PartialMatch]:
+        yield from self._match_operation(tree, opcode, args, PartialMatch({}))
         match tree:
             case Apply("add", (Apply("pair", (Ref(name), Ref())), rest)) if opcode != "add":
-                from_zero = _Partial({(name, 0): ZERO, (name, 1): ZERO}, absorbed=-1)
+                from_zero = PartialMatch({(name, 0): ZERO, (name, 1): ZERO}, absorbed=-1)
                 yield from self._match_operation(rest, opcode, args, from_zero)
 
     def _match_operation(
-        self, expr: Expr, opcode: str, args: Sequence[Operand], so_far: _Partial, is_exact: bool = False
-    ) -> Iterator[_Partial]:
+        self, expr: Expr, opcode: str, args: Sequence[Operand], so_far: PartialMatch, is_exact: bool = False
+    ) -> Iterator[PartialMatch]:
         """An operation on words that `is_exact` also matches the same one on double words."""
         if not isinstance(expr, Apply) or is_wide(expr.args[0]) != (args[0].type is I64 or is_exact):
             return
@@ -76,13 +76,15 @@ class PairMatcher:
         if expr.opcode == (opcode if OPCODES[opcode].commutative else MIRRORED.get(opcode)):
             yield from self._match_each(expr.args, args[::-1], so_far)
 
-    def _match_each(self, exprs: Sequence[Expr], args: Sequence[Operand], so_far: _Partial) -> list[_Partial]:
+    def _match_each(
+        self, exprs: Sequence[Expr], args: Sequence[Operand], so_far: PartialMatch
+    ) -> list[PartialMatch]:
         found = [so_far]
         for expr, arg in zip(exprs, args, strict=True):
             found = [longer for partial in found for longer in self._match_value(expr, arg, partial)]
         return found
 
-    def _match_value(self, expr: Expr, operand: Operand, so_far: _Partial) -> Iterator[_Partial]:
+    def _match_value(self, expr: Expr, operand: Operand, so_far: PartialMatch) -> Iterator[PartialMatch]:
         match expr:
             case Ref():
                 yield from _bind(so_far, {expr: self._words(operand).low})
@@ -102,7 +104,9 @@ class PairMatcher:
                     yield from self._match_value(expr.args[0], operand, so_far)
                 yield from self._match_definition(expr, operand, so_far)
 
-    def _match_definition(self, expr: Apply, operand: Operand, so_far: _Partial) -> Iterator[_Partial]:
+    def _match_definition(
+        self, expr: Apply, operand: Operand, so_far: PartialMatch
+    ) -> Iterator[PartialMatch]:
         op, is_exact = self._absorbable(operand), False
         if op and op.opcode == "sext":
             op = self._absorbable(op.args[0])
@@ -110,7 +114,7 @@ class PairMatcher:
                 return
             is_exact = True
         if op:
-            longer = _Partial(so_far.bound, so_far.absorbed + 1)
+            longer = PartialMatch(so_far.bound, so_far.absorbed + 1)
             yield from self._match_operation(expr, op.opcode, op.args, longer, is_exact)
 
     def _absorbable(self, operand: Operand) -> Op | None:
@@ -123,8 +127,8 @@ class PairMatcher:
         return op.args[0] if op and op.opcode in _EXTENSIONS else operand
 
 
-def _bind(so_far: _Partial, values: Mapping[Ref, Operand]) -> Iterator[_Partial]:
+def _bind(so_far: PartialMatch, values: Mapping[Ref, Operand]) -> Iterator[PartialMatch]:
     """Yield the match with more operands filled, unless one of them holds something else already."""
     bound = dict(so_far.bound)
     if all(bound.setdefault((ref.name, ref.lane), value) == value for ref, value in values.items()):
-        yield _Partial(bound, so_far.absorbed)
+        yield PartialMatch(bound, so_far.absorbed)
