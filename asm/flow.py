@@ -121,15 +121,16 @@ def targets(bundle: Bundle) -> Iterator[str]:
 def successors(program: Program) -> list[list[int]]:
     """Return, for each bundle, those that may run next."""
     bundles, flow = program.bundles, control_flow(program)
-    following = [[k + 1, *(flow.labels[label] for label in targets(b))] for k, b in enumerate(bundles)]
+    following = [[k + 1] for k in range(len(bundles))]
     for extent in {extent for around in flow.around for extent in around}:
         following[extent.last].append(extent.first)
         if program.machine.loops.skips_empty:
             following[extent.first - 1].append(extent.last + 1)
     for k, bundle in enumerate(bundles):
         following[k] += (flow.labels[label] for _, label in bundle.repeats)
-        if Halt() in bundle.effects:
-            following[k] = []
-        elif any(isinstance(effect, Branch) and not effect.guard for effect in bundle.effects):
-            following[k] = [flow.labels[label] for label in targets(bundle)]
+        last_slot = min(k + program.machine.delay_slots, len(bundles) - 1)
+        always_leaves = any(isinstance(each, Branch | Halt) and not each.guard for each in bundle.effects)
+        if always_leaves and not any(each.labels for each in bundles[k + 1 : last_slot + 1]):
+            following[last_slot] = []
+        following[last_slot] += (flow.labels[label] for label in targets(bundle))
     return following

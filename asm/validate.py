@@ -184,13 +184,15 @@ def _check_hazards(program: Program) -> None:
     machine = program.machine
     state = unit_automaton.IDLE
     latest: dict[Cell, tuple[int, Operand, Operation]] = {}
+    dead_ends = set()
     for now, bundle in enumerate(program.bundles):
         stalls = machine.pipeline is HazardPolicy.INTERLOCKED
         state = unit_automaton.issue(machine, unit_automaton.IDLE if stalls else state, bundle.operations)
         if machine.pipeline is HazardPolicy.STRICT:
             _check_ready(machine, bundle, now, latest)
         if any(isinstance(effect, Branch | Halt) and effect.guard is None for effect in bundle.effects):
-            # Nothing falls through to the next bundle, so nothing is known there.
+            dead_ends.add(now + machine.delay_slots)
+        if now in dead_ends:  # nothing falls through to the next bundle, so nothing is known there
             state = unit_automaton.IDLE
             latest = {}
 

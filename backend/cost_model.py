@@ -31,6 +31,8 @@ class Heuristics:
     variable_entry_cycles: float = 4
     # That branch is charged for this share of its penalty, since it is not always taken.
     taken_share: float = 0.5
+    # This share of its delay slots finds no work, and is lost whether it is taken or not.
+    idle_slot_share: float = 0.8
     # Where paths join at the end of a loop, little else can share the bundle that closes it.
     closing_cycles: float = 1
     # Of two cores that meet at a bank one waits for a cycle.
@@ -124,11 +126,19 @@ class CostModel(ABC):
             if any(isinstance(part, mir.If) for part in loop.body):
                 inner += Cost(cycles=HEURISTICS.closing_cycles)
             return Cost(count * inner.cycles + entry, count * inner.energy, inner.size + entry)
-        length = self._cycles(loop.block)
+        length = self._sequential_cycles(loop)
         timing = timings.get(loop) or LoopTiming(length, length, length)
         cycles = sum(share * self._run_cycles(loop, timing, each) for each, share in trips[loop].items())
         cycles += count * self._bank_stalls(loop.block, timing.ii)
         return Cost(cycles + entry, count * self._energy(loop.block), timing.size + entry)
+
+    def _sequential_cycles(self, loop: mir.Loop) -> float:
+        """Return the cycles of an iteration that does not overlap, with any branch's delay slots."""
+        cycles = self._cycles(loop.block)
+        has_slots = loop.level is None and self.machine.delay_slots
+        return (
+            max(cycles, HEURISTICS.constant_entry_cycles + self.machine.delay_slots) if has_slots else cycles
+        )
 
     def _bank_stalls(self, block: mir.Block, ii: float) -> float:
         """Return the cycles that an iteration waits for banks, if every core runs it at this rate."""
@@ -141,7 +151,7 @@ class CostModel(ABC):
 
     def _run_cycles(self, loop: mir.Loop, timing: LoopTiming, count: float) -> float:
         """Return the cycles of one run of an innermost loop. A count below 1 is a chance of running once."""
-        alone = timing.sequential or max(timing.ii, self._cycles(loop.block))
+        alone = timing.sequential or max(timing.ii, self._sequential_cycles(loop))
         if timing.latency == timing.ii and timing.copies == 1:
             return count * timing.ii
         in_kernel = count - (timing.latency / timing.ii - 1)
@@ -157,9 +167,8 @@ class CostModel(ABC):
         inner, share = self.cost(region.body, trips, timings), region.likelihood
         # A body that lies out of line takes a branch to reach, and a jump to leave.
         taken = 2 * share if region.decision.enters else 1 - share
-        branched = Cost(
-            share * inner.cycles + taken * self.machine.branch_penalty, share * inner.energy, inner.size
-        )
+        branches = taken * self.machine.branch_penalty + self._idle_slots
+        branched = Cost(share * inner.cycles + branches, share * inner.energy, inner.size)
         return self.cost((region.test,), trips, timings) + branched
 
     def _entry_cycles(self, loop: mir.Loop) -> float:
@@ -167,7 +176,13 @@ class CostModel(ABC):
             return HEURISTICS.closing_cycles
         if isinstance(loop.count, int):
             return HEURISTICS.constant_entry_cycles
-        return HEURISTICS.variable_entry_cycles + HEURISTICS.taken_share * self.machine.branch_penalty
+        branch = HEURISTICS.taken_share * self.machine.branch_penalty + self._idle_slots
+        return HEURISTICS.variable_entry_cycles + branch
+
+    @property
+    def _idle_slots(self) -> float:
+        """Return the delay slots that are likely to stay empty after a branch around some code."""
+        return HEURISTICS.idle_slot_share * self.machine.delay_slots
 
     def _block_energy(self, block: mir.Block) -> float:
         return sum(map(self._operation_energy, block.operations))

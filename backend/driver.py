@@ -132,7 +132,10 @@ def regenerate(earlier: Compilation, strategy: Strategy, progress: Progress) -> 
 
 def verify(code: MachineFunction, generated: GeneratedCode) -> set[int]:
     """Check the finished program, which nothing may edit afterwards. Return the bundles that were run."""
-    pipelines = {result.loop.info: Overlap(result.stages, result.expansion) for result in generated.loops}
+    pipelines = {
+        loop.loop.info: Overlap(loop.stages + loop.primed * loop.expansion, loop.expansion)
+        for loop in generated.loops
+    }
     return verify_program(code, generated.program, pipelines, generated.on_stack)
 
 

@@ -98,6 +98,7 @@ class LoopReport:
     pipelined: bool = True
     fallback: str | None = None  # why a slower method had to take over, if one did
     expansion: int = 1  # kernel copies made by modulo variable expansion
+    primed: int = 0  # kernel passes whose closing branches issue in the prolog, for their delay slots
     unsplit: tuple[DependenceGraph, Bounds] | None = None  # before splitting, if that changed anything
     splits: tuple[Split, ...] = ()
     carried: tuple[mir.Carried, ...] = ()  # the variables, as the operations of `slots` know them

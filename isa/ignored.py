@@ -93,7 +93,7 @@ def _latency_has_effect(form: InstructionForm, instruction: Instruction) -> tupl
     results = [operand.latency for operand in instruction.operands if operand.written]
     delays_result = instruction.latency in results if results else instruction.has_result
     if instruction.branches:
-        reason = "on a branch: there are no delay slots, and `core.branch_penalty` sets what a branch costs"
+        reason = "on a branch: `core.delay_slots` and `core.branch_penalty` set what a branch costs"
         return delays_result, reason
     holds_unit = "uses" in form.settings and "last" in str(form.settings["uses"].plain())
     if instruction.stores:

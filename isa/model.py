@@ -477,6 +477,7 @@ class CallingConvention:
     # class that most of the instructions it can use agree on.
     data: str | None = None
     address: str | None = None
+    clusters: tuple[str, ...] = ()  # classes that have units of their own, among which the work is shared
 
 
 @frozen
@@ -554,6 +555,7 @@ class Machine:
     max_bundles: int = 65536  # the size of the instruction memory
     min_bundles: int = 1
     branch_penalty: int = 0  # cycles that a taken branch adds, during which nothing else moves
+    delay_slots: int = 0  # bundles that still issue after a branch or a halt, before it takes effect
     interlocks_when_off: bool = False  # readers wait for a guarded result even if the guard is false
     masks_shifts: bool = True  # otherwise a shift by a count outside 0..31 must never run
     start_cycles: int = 0  # added once to every run
@@ -584,6 +586,10 @@ class Machine:
         if role in (Role.TABLE, Role.LOCAL) or signature.alignment is None:
             return self.alignment
         return max(signature.alignment, self.memory.stride(element))
+
+    def slots_after(self, instruction: Instruction) -> int:
+        """Return an instruction's delay slots, of which it has none unless it branches or halts."""
+        return self.delay_slots if instruction.branches or instruction.halts else 0
 
     def least_latency(self, instruction: Instruction) -> int:
         """Return the latency into the operand with the most advance, for estimates that know no reader."""

@@ -180,6 +180,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         max_bundles=_integer("The size of the instruction memory.", 1, 1 << 20),
         min_bundles=_integer("The shortest program that runs.", 1, 64),
         branch_penalty=_integer("Cycles that a taken branch adds.", 0, MAX_LATENCY),
+        delay_slots=_integer("Bundles that issue after a branch or a halt, before it takes effect.", 0, 16),
         interlocks_when_off=_flag("An interlock waits for a guarded result even if the guard is false."),
         masks_shifts=_flag("A shift takes its count modulo 32. If not, the compiler masks the count."),
         written_order=_flag("In a bundle, the first taken branch counts, and the last store to an address."),
@@ -263,6 +264,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         aligned_pairs=_flag("An `i64` argument starts at an even register, and is never half on the stack."),
         data=_text("The register class in which the compiler keeps values."),
         address=_text("The register class in which the compiler keeps pointers."),
+        clusters=_list("Register classes with units of their own, among which the work is shared.", _text()),
     ),
     energy=_table(
         "The energy model.",

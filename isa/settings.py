@@ -70,6 +70,9 @@ def read_settings(whole: TomlNode, *, name: str, reference: str, fingerprint: st
         machine = evolve(machine, style=evolve(machine.style, ordered=""))
     if grid and machine.cores > 1:
         raise Diagnostic("a mesh is one core", whole["core"]["count"].span)
+    for key in ("core.delay_slots", "convention.clusters"):
+        if grid and key in machine.rules:
+            raise Diagnostic(f"a mesh has no `{key}`", machine.rules[key])
     for file in registers.values():
         if grid and file.zero is not None:
             place = whole["registers"][file.name]["zero"].key
@@ -263,6 +266,9 @@ def _read_convention(node: TomlNode, files: Mapping[str, RegisterClass]) -> Call
         _read_register_list(node.each(key), files)
         for key in ("scalars", "addresses", "result", "preserved", "stack")
     )
+    clusters = tuple(_read_word_class(each, files) for each in node.each("clusters"))
+    if "clusters" in node and not 2 <= len(set(clusters)) == len(clusters):
+        raise Diagnostic("`clusters` must name two or more different classes", node["clusters"].span)
     return CallingConvention(
         scalars,
         addresses,
@@ -271,20 +277,19 @@ def _read_convention(node: TomlNode, files: Mapping[str, RegisterClass]) -> Call
         stack[0] if stack else None,
         stack_alignment=node.get("stack_alignment", ARRAY_ALIGNMENT),
         aligned_pairs=node.get("aligned_pairs", True),
-        data=_read_word_class(node, "data", files),
-        address=_read_word_class(node, "address", files),
+        data=_read_word_class(node["data"], files) if "data" in node else next(iter(clusters), None),
+        address=_read_word_class(node["address"], files) if "address" in node else next(iter(clusters), None),
+        clusters=clusters,
     )
 
 
-def _read_word_class(table: TomlNode, key: str, files: Mapping[str, RegisterClass]) -> str | None:
-    """Return the register class that a key names, which must be able to hold a word."""
-    if key not in table:
-        return None
-    name: str = table.get(key)
+def _read_word_class(node: TomlNode, files: Mapping[str, RegisterClass]) -> str:
+    """Return the register class that a node names, which must be able to hold a word."""
+    name: str = node.value
     if name not in files:
-        raise Diagnostic(f"[registers] has no class `{name}`", table[key].span, suggestion(name, files))
+        raise Diagnostic(f"[registers] has no class `{name}`", node.span, suggestion(name, files))
     holds_words = files[name].bits == WORD_BITS or files[name].is_accumulator
     if not holds_words or files[name].per_column or not files[name].count:
         hint = "name a class that has registers, holds words and is not `per_column`"
-        raise Diagnostic(f"the compiler cannot keep values in `{name}`", table[key].span, hint)
+        raise Diagnostic(f"the compiler cannot keep values in `{name}`", node.span, hint)
     return name

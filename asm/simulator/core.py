@@ -96,6 +96,7 @@ class Core:
             "R": self.state,
             "U": UNDEFINED_VALUE,
             "P": self.in_flight,
+            "D": {},
             "L": self.translation.lane_functions,
             "core": self.index,
         }

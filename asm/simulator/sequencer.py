@@ -40,7 +40,21 @@ class Sequencer:
         steps = [f"R[{COUNTS + self.flow.around[number][-1].level}] = U"] if breaks else []
         if penalty := self.program.machine.branch_penalty:
             steps.append(f"R[{FROZEN_CYCLES}] += {penalty}")
-        return "; ".join([*steps, f"return {self.enter(target)}"])
+        return "; ".join([*steps, self._transfer(self.enter(target))])
+
+    def halt(self) -> str:
+        return self._transfer(str(HALTED))
+
+    def landing(self) -> Iterator[str]:
+        """Yield the line by which a branch takes effect, if this bundle is its last delay slot."""
+        if self.program.machine.delay_slots:
+            yield "if step in D: return D.pop(step)()"
+
+    def _transfer(self, following: str) -> str:
+        """Return the statement that goes on to a bundle: at once, or after the delay slots."""
+        if slots := self.program.machine.delay_slots:
+            return f"D[step + {slots}] = lambda: {following}"
+        return f"return {following}"
 
     def fall_through(self, number: int, done: int = 0) -> Iterator[str]:
         """Yield the lines that follow a bundle, once the first `done` loops that end there are over."""

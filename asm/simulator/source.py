@@ -3,6 +3,7 @@
 R           the core's state: the sequencer's slots, then one for each `Cell` and each ready time
 U           the undefined value, on which every operation raises
 P           the results in flight on an exposed pipeline
+D           the branches in flight: by the step of its last delay slot, what gives each one's target
 S0, M0_i16  bank 0's byte states and its contents by element; X0_2 masks bad addresses of 2 bytes
 B0          bank 0 itself, which checks and makes the accesses of whole vectors
 L           the function of each packed instruction

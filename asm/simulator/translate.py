@@ -14,7 +14,7 @@ from asm.def_use import reads, writes
 from asm.flow import ControlFlow
 from asm.program import Bundle, Operation, Program
 from asm.simulator.operations import OperationWriter, PendingAccess
-from asm.simulator.sequencer import HALTED, INTERLOCK_CYCLES
+from asm.simulator.sequencer import INTERLOCK_CYCLES
 from asm.simulator.source import Translation
 from isa.meaning import Branch, SkipLoop, Store
 from isa.model import HazardPolicy, Instruction
@@ -36,7 +36,7 @@ class _BundleWriter(OperationWriter):
     def write(self) -> None:
         self.emit(f"def b{self.number}(t):")
         self.indent = 1
-        if self.machine.scratchpads:
+        if self.machine.scratchpads or self.machine.delay_slots:
             self.emit("step = t")
         self._emit_issue()
         for operation in self._in_evaluation_order():
@@ -170,9 +170,9 @@ class _BundleWriter(OperationWriter):
             else:
                 if self.machine.scratchpads:
                     self.emit("vectors.before_halt(step)", guard)
-                self.emit(f"return {HALTED}", guard)
+                self.emit(sequencer.halt(), guard)
         self.origin = None
-        for line in sequencer.fall_through(self.number):
+        for line in (*sequencer.landing(), *sequencer.fall_through(self.number)):
             self.emit(line)
 
 

@@ -91,7 +91,7 @@ def _formula(program: Program, result: LoopReport) -> CycleFormula | None:
     if isinstance(passes, int):
         trips, odd = divmod(passes - (result.stages - 1), copies)
     else:
-        trips, odd = max(times.linear_from, fastest.linear_from), 0
+        trips, odd = max(times.linear_from, fastest.linear_from, 1 + result.primed), 0
     if trips < 1:
         return None
     if relation is Relation.EXACTLY and slowest.total(trips) != fastest.total(trips):
@@ -122,13 +122,18 @@ def _find_sections(program: Program, label: str | None) -> _Sections | None:
     if label not in addresses:
         return None
     top = addresses[label]
-    last = next(at for at in count(top) if bundles[at].ends or label in targets(bundles[at]))
+    closing = next(at for at in count(top) if bundles[at].ends or label in targets(bundles[at]))
+    is_branch = label in targets(bundles[closing])
+    last = closing
+    if is_branch and program.machine.delay_slots:  # those of a kernel's branch may wrap round
+        after = addresses.get(label.removesuffix("_kernel") + "_epilog")
+        last = after - 1 if after else closing + program.machine.delay_slots
     prolog = range(addresses.get(label.replace("_kernel", "_prolog"), top), top)
     epilog = _epilog(bundles, last + 1, label.replace("_kernel", "_epilog"))
     # What follows is no epilog if an outer loop ends here too, or if the loop has no stages.
     if len(bundles[last].ends) > 1 or "_kernel" not in label:
         epilog = range(last + 1, last + 1)
-    penalty = program.machine.branch_penalty if label in targets(bundles[last]) else 0
+    penalty = program.machine.branch_penalty if is_branch else 0
     return _Sections(prolog, range(top, last + 1), epilog, penalty)
 
 

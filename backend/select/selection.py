@@ -8,6 +8,7 @@ from __future__ import annotations
 from backend.mir import MachineFunction
 from backend.select.addressing import lower_addresses
 from backend.select.branch_formation import form_branches
+from backend.select.clusters import assign_clusters
 from backend.select.costs import CostLabeller
 from backend.select.cover import InstrSelector
 from backend.select.division import expand_divisions
@@ -52,7 +53,7 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
     body = attach_memory_edges(body, lowered.memory_edges)
     body = merge_operations(body, memories, builder)
 
-    return MachineFunction(
+    code = MachineFunction(
         signature=kernel.signature,
         arrays=(*kernel.arrays, *lowered.dummy_slots),
         inputs=selector.inputs,
@@ -67,3 +68,4 @@ def select_instructions(kernel: Kernel, machine: Machine, compact: bool = False)
         kernel=kernel,
         overreads=any(node.place.run and node.place.run.overreads for node in lowered.code.mem_ops),
     )
+    return assign_clusters(code, machine)

@@ -143,16 +143,17 @@ class Executor:
         self._current = None
         for level, passes in armed.items():  # only now, since `SkipLoop` tests the count of an earlier bundle
             self._sequencer.set_count(level, passes)
-        if not taken:
-            return self._sequencer.fall_through(number)
         if len(taken) > 1:
             raise VerificationError("the bundle branches in two ways at once")
-        ((decoded, leaving),) = taken
-        if isinstance(leaving, Halt):
-            return None
-        if isinstance(leaving, Branch) and leaving.leaves_loop:
-            self._sequencer.leave_loop(number)
-        return self._sequencer.enter(self._loaded.flow.target(decoded.operation, leaving.label))
+        for decoded, leaving in taken:
+            if isinstance(leaving, Branch) and leaving.leaves_loop:
+                self._sequencer.leave_loop(number)
+            self._sequencer.branch(
+                None
+                if isinstance(leaving, Halt)
+                else self._loaded.flow.target(decoded.operation, leaving.label)
+            )
+        return self._sequencer.after(number)
 
     def _passes(self, decoded: Decoded, count: Value, operands: list[Value]) -> int:
         """Return the number with which an operation arms a hardware loop."""

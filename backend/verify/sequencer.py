@@ -13,6 +13,9 @@ class Sequencer:
         self._skips_empty = program.machine.loops.skips_empty
         self._counts: dict[int, int] = {}  # by level, while a loop is armed or running
         self._last_count: int | None = None
+        self._delay_slots = program.machine.delay_slots
+        self._step = 0  # bundles run so far
+        self._landing: dict[int, int | None] = {}  # by the step of its last delay slot, a branch's target
 
     def set_count(self, level: int, count: int) -> None:
         self._counts[level] = self._last_count = count
@@ -25,6 +28,18 @@ class Sequencer:
     def leave_loop(self, number: int) -> None:
         """End the innermost hardware loop around a bundle."""
         self._counts.pop(self._flow.around[number][-1].level, None)
+
+    def branch(self, target: int | None) -> None:
+        """Take a branch in this bundle or, with no target, halt."""
+        self._landing[self._step + self._delay_slots] = target
+
+    def after(self, number: int) -> int | None:
+        """End a bundle, and return the one that runs next, or None after a halt."""
+        step, self._step = self._step, self._step + 1
+        if step not in self._landing:
+            return self._fall_through(number)
+        target = self._landing.pop(step)
+        return None if target is None else self.enter(target)
 
     def enter(self, number: int, running: int = 0) -> int:
         """Return the bundle that runs on reaching this one, inside the first `running` of its loops."""
@@ -40,10 +55,10 @@ class Sequencer:
                 raise VerificationError(f"loop {level} starts in bundle {number} with a count of {count}")
             del self._counts[level]
             last = next(loop.last for loop in self._flow.around[number] if loop.level == level)
-            return self.fall_through(last, self._bundles[last].ends.index(level) + 1)
+            return self._fall_through(last, self._bundles[last].ends.index(level) + 1)
         return number
 
-    def fall_through(self, number: int, finished: int = 0) -> int:
+    def _fall_through(self, number: int, finished: int = 0) -> int:
         """Return the bundle that runs after this one. The first `finished` of its loops are over."""
         for level in self._bundles[number].ends[finished:]:
             if level not in self._counts:

@@ -83,7 +83,7 @@ class VliwBackend:
         penalty = self._branch_penalty(loop)
         pipelined, _ = self._lowering.try_pipelining(loop, min(length - 1, ceiling - penalty))
         if pipelined:
-            ii, stages = pipelined.schedule.ii, pipelined.schedule.stages
+            ii, stages = pipelined.schedule.ii, pipelined.filling
             prolog_and_epilog = 2 * (stages - 1) * ii
             copies = pipelined.colouring.copies
             size = prolog_and_epilog + copies * ii + length

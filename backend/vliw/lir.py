@@ -245,6 +245,8 @@ class SteadyState:
     level: int | None
     # The jump to the epilog, for a `break` that leaves in mid-kernel.
     break_jump: tuple[AllocatedInstr, ...] = ()
+    # The jumps that close its first passes, at times before its start, where delay slots outlast a pass.
+    primers: tuple[tuple[int, AllocatedInstr], ...] = ()
     section: Section | None = None
 
 

@@ -32,6 +32,7 @@ class Liveness:
         self.constants: dict[Temp, Instr] = {}  # values that are made again wherever they are needed
         self.hints: dict[Temp, Register] = {}
         self.groups: dict[Temp, tuple[Temp, ...]] = {}  # those read together as a pair or a quad
+        self.subsets: dict[Temp, range] = {}  # the only registers in which some reader can take it
         self._uses: dict[Temp, list[int]] = defaultdict(list)
         self._defined_at: dict[Temp, int] = {}
         # The enclosing loops, each with its start and what it reads from outside.
@@ -146,7 +147,9 @@ class Liveness:
             self.constants[operation.defines[0]] = instr
         pairs = zip(operation.uses, operation.defines, strict=True) if operation.copy else ties(operation)
         self._affinities += [(old, new, self._now) for old, new in pairs]
-        for temps in operation.reads.values():
+        for name, temps in operation.reads.items():
+            if subset := operation.instruction.operand(name).subset:
+                self.subsets[temps[0]] = subset
             if len(temps) > 1:
                 self.groups.update((temp, temps) for temp in temps if temp not in self.groups)
 

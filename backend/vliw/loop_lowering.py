@@ -127,11 +127,13 @@ class LoopLowering:
             loop = evolve(loop, carried=tuple(carried))
         if loop.exit and loop.count is not None and self._jump_sets_flag():
             return None, "its `break` needs a plain jump, which the machine lacks"
+        if loop.exit and loop.count is not None and self._frame.machine.delay_slots:
+            return None, "the delay slots of its `break` would run into later iterations"
         pipelined = self._pipeliner.pipeline(self.body_of(loop), ceiling)
         if not pipelined:
             return None, "overlapping its iterations gains nothing within the registers"
         if max_trips is not None and max_trips < self._dispatch(pipelined).min_trips:
-            stages = pipelined.schedule.stages
+            stages = pipelined.filling
             return None, f"it runs at most {max_trips} times, too few to fill {stages} stages"
         return pipelined, None
 
@@ -173,7 +175,7 @@ class LoopLowering:
         return False
 
     def _dispatch(self, pipelined: PipelinedLoop) -> TripDispatch:
-        return TripDispatch(self._builder, pipelined.schedule.stages, pipelined.colouring.copies)
+        return TripDispatch(self._builder, pipelined.filling, pipelined.colouring.copies)
 
     def _lower_block(self, block: mir.Block) -> Region:
         if len(block.operations) >= LONG_BLOCK:
@@ -295,7 +297,7 @@ class LoopLowering:
         inits = {}
         if loop.level is None:
             counter = pipelined.candidate.body.carried[len(loop.carried)]
-            branch_stage = pipelined.schedule.times[-1] // pipelined.schedule.ii
+            branch_stage = pipelined.schedule.times[-1] // pipelined.schedule.ii + pipelined.lead
             operations, inits[counter.init] = self._dispatch(pipelined).counter_start(trips, branch_stage)
             setup = to_instrs(mir.counting(loop, operations))
         else:
@@ -311,7 +313,7 @@ class LoopLowering:
         for temp, slot in pipelined.spilled:
             spills += to_instrs(self._frame.store(temp, slot))
         expander = ModuloScheduleExpander(pipelined, name, inits, extra, self._frame.machine)
-        region = expander.expand(loop.info, loop.level, self._frame.jump(f"{name}_epilog"))
+        region = expander.expand(loop.info, loop.level, self._frame)
         return (*spills, *region), [expander.final(carried.value) for carried in loop.carried]
 
     def _arm(self, loop: mir.Loop, level: int, count: Temp | int, head: str) -> tuple[Instr, ...]:

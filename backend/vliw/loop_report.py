@@ -92,6 +92,7 @@ def _report_pipelined(decision: LoopDecision, pipelined: PipelinedLoop, machine:
         method=pipelined.outcome.scheduler,
         attempts=pipelined.outcome.attempts,
         expansion=pipelined.colouring.copies,
+        primed=pipelined.primed,
         unsplit=(unsplit.graph, unsplit.bounds) if changed else None,
         splits=candidate.splits,
         carried=candidate.body.carried,

@@ -5,13 +5,15 @@ nothing in flight whichever way it is reached. A kernel does not wait: its epilo
 it left in flight.
 
 A conditional branch need not end a block. Arithmetic from after it may move ahead of it, if it writes nothing
-that is live where the branch leads (superblock scheduling; Hwu and others, 1993).
+that is live where the branch leads (superblock scheduling; Hwu and others, 1993). Delay slots are
+filled from both sides by the same rules, as if the branch stood in the last of them.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from attrs import evolve, frozen
 
@@ -165,19 +167,21 @@ class _Packetizer:
             case Precoloured(kernel=SteadyState() as kernel):
                 self._emit_kernel(kernel)
 
-    def flush(self) -> None:
-        """End the current block."""
+    def flush(self, primers: Sequence[tuple[int, AllocatedInstr]] = ()) -> None:
+        """End the current block. `primers` must issue at their times, which count back from its end."""
         instrs = self._schedule_pending() if self._pending else []
         ends = [instr.time + self._cycles_until_clear(instr) for instr in (*self._in_flight, *instrs)]
+        ends.append(self._after_branches(instrs))
         length = max([0, *ends])
+        if primers:
+            length, placed = self._place_primers(primers, instrs, length)
+            instrs += placed
         start = len(self.bundles)
         self.blocks.append(PackedBlock(start, length, tuple(instrs), tuple(self._in_flight)))
         self._emit_bundles(instrs, length)
         for name, first in self._soft_labels:
             at = start + min((scheduled.time for scheduled in instrs[first:]), default=length)
-            at = max(
-                [at, *(start + each.time + 1 for each in instrs[:first] if is_terminator(each.allocated))]
-            )
+            at = max(at, start + self._after_branches(instrs[:first]))
             if at < len(self.bundles):
                 self.bundles[at] = evolve(self.bundles[at], labels=(*self.bundles[at].labels, name))
             else:
@@ -186,6 +190,38 @@ class _Packetizer:
         self._pending = []
         self._in_flight = []
         self._soft_labels = []
+
+    def _after_branches(self, instrs: Sequence[ScheduledInstr]) -> int:
+        """Return the first cycle that is reached only if none of these instructions has left the block."""
+        leaving = (each for each in instrs if is_terminator(each.allocated))
+        return max((each.time + 1 + self._slots_of(each.allocated) for each in leaving), default=0)
+
+    def _slots_of(self, allocated: AllocatedInstr) -> int:
+        return self.machine.slots_after(allocated.operation.instruction)
+
+    def _place_primers(
+        self, primers: Sequence[tuple[int, AllocatedInstr]], instrs: Sequence[ScheduledInstr], length: int
+    ) -> tuple[int, list[ScheduledInstr]]:
+        """Return the least length of the block at which each jump finds its units free, and the jumps."""
+        others = (*self._in_flight, *instrs)
+        length = max(length, self._after_branches(instrs) - min(time for time, _ in primers))
+        while True:
+            placed: list[ScheduledInstr] = []
+            for time, jump in primers:
+                choices = (
+                    ScheduledInstr(jump, length + time, uses)
+                    for uses in jump.operation.instruction.reservations
+                )
+                placed += islice(
+                    (each for each in choices if self._fit_together((*others, *placed, each))), 1
+                )
+            if len(placed) == len(primers):
+                return length, placed
+            length += 1
+
+    def _fit_together(self, instrs: Sequence[ScheduledInstr]) -> bool:
+        booked = Counter((use.unit, each.time + use.cycle) for each in instrs for use in each.reservation)
+        return all(count <= self.machine.units[unit] for (unit, _), count in booked.items())
 
     def emit_break_path(self, kernel: SteadyState) -> None:
         """Emit where a `break` in mid-kernel goes: the rest of that pass, then a jump to the epilog."""
@@ -201,7 +237,8 @@ class _Packetizer:
         self.flush()
 
     def _emit_kernel(self, kernel: SteadyState) -> None:
-        self.add(LabelDef(f"{kernel.name}_kernel"))
+        self.flush(kernel.primers)
+        self._define_label(f"{kernel.name}_kernel")
         if kernel.level is not None:
             self._starts.append(kernel.level)
         around, self._section = self._section, kernel.section
@@ -241,7 +278,8 @@ class _Packetizer:
 
     def _end_loop(self, level: int) -> None:
         """Mark the last bundle as a hardware loop's end, adding an empty one if that one cannot be."""
-        branches = not self._starts and any(op.instruction.branches for op in self.bundles[-1].operations)
+        closing = self.bundles[-1 - self.machine.delay_slots :][0]
+        branches = not self._starts and any(op.instruction.branches for op in closing.operations)
         if self._labels or self._starts or (branches and not self.machine.loops.branch_at_end):
             self._emit_bundles([], 1)
         self.bundles[-1] = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))
@@ -345,7 +383,7 @@ class _Packetizer:
             is_arithmetic = operation.is_pure and not operation.instruction.loads
             is_harmless = is_arithmetic and operation.hint in hints and self._wait_for(node) == 1
             if not is_harmless or any(register in live for register, _, _ in allocated.writes):
-                yield Edge(branch, node, 1)
+                yield Edge(branch, node, 1 + self._slots_of(self._pending[branch]))
 
     def _wait_for(self, node: int) -> int:
         """Return the most cycles from an instruction's issue until another block may start."""
@@ -359,11 +397,12 @@ class _Packetizer:
         """Yield edges by which all that comes before a terminator is over when it takes effect."""
         *others, last = self._pending[: branch + 1]
         skips = any(isinstance(effect, SkipLoop) for effect in last.operation.instruction.effects)
+        slots = self._slots_of(last)
         for node, allocated in enumerate(others):
             instruction = allocated.operation.instruction
             wait = self._wait_for(node)
-            # The branch's own bundle is the last cycle of the wait, unless the branch reads the count.
-            yield Edge(node, branch, wait if skips and _sets_count(instruction) else wait - 1)
+            # The branch's last slot is the last cycle of the wait, unless the branch reads the count.
+            yield Edge(node, branch, wait if skips and _sets_count(instruction) else wait - 1 - slots)
         for scheduled in self._in_flight:
             clear = scheduled.time + self._cycles_until_clear(scheduled)
-            yield Edge(len(self._pending), branch, clear - 1)
+            yield Edge(len(self._pending), branch, clear - 1 - slots)

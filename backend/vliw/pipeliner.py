@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from attrs import evolve, frozen
 
-from backend.mir import Temp
+from backend.mir import RepeatsLoop, Temp
 from backend.options import Options
 from backend.schedule.paths import FAR
 from backend.schedule.result import Schedule, ScheduleResult
@@ -46,6 +46,17 @@ class PipelinedLoop:
     colouring: Colouring
     unsplit: PipelineCandidate  # one register for each value, and no splits
     spilled: tuple[tuple[Temp, int], ...] = ()  # invariants that the loop loads from these slots
+    lead: int = 0  # the whole IIs by which the branch that repeats it issues early, for its delay slots
+
+    @property
+    def primed(self) -> int:
+        """Return how many passes of the kernel are closed by branches that the prolog has to issue."""
+        return self.lead // self.colouring.copies
+
+    @property
+    def filling(self) -> int:
+        """Return the stages, as far as trip counts go: the primed passes must run too."""
+        return self.schedule.stages + self.primed * self.colouring.copies
 
 
 @frozen
@@ -74,7 +85,8 @@ class Pipeliner:
         """Return a lower bound on the II of any candidate, without splitting recurrences."""
         candidate = self.candidate_for(body, expand=True)
         fused = any(operation.apart for operation in body.operations)
-        return candidate.bounds.res_mii if fused and self._options.split else candidate.bounds.mii
+        bound = candidate.bounds.res_mii if fused and self._options.split else candidate.bounds.mii
+        return max(bound, self._least_ii(body)) if self._machine.delay_slots else bound
 
     def candidate_for(self, body: LoopBody, expand: bool) -> PipelineCandidate:
         """Return the body made legal and given its graph, before any splitting."""
@@ -126,7 +138,8 @@ class Pipeliner:
             schedule = self._align_branch(candidate.body, search.outcome.schedule)
             colouring = self._colour(candidate, schedule)
             assert isinstance(colouring, Colouring)
-            best = PipelinedLoop(candidate, search.outcome, schedule, colouring, unsplit)
+            lead = self._machine.delay_slots // schedule.ii if body.branches_back else 0
+            best = PipelinedLoop(candidate, search.outcome, schedule, colouring, unsplit, lead=lead)
             if colouring.copies > 1:
                 ceiling = schedule.ii  # the same II in a smaller kernel would be better
             elif schedule.ii > candidate.bounds.mii:
@@ -171,14 +184,10 @@ class Pipeliner:
                 shortages[schedule.ii] = result
             return Rejection(f"the `{result.register_class}` registers fell {result.excess} short")
 
-        # A `break` that may not share a hardware loop's last bundle needs a second one.
-        break_needs_row = (
-            body.exit is not None and not body.branches_back and not self._machine.loops.branch_at_end
-        )
         outcome = modulo_schedule(
             candidate.graph,
             self._options.scheduler,
-            start=2 if break_needs_row else 1,
+            start=self._least_ii(body),
             ceiling=ceiling,
             accept=accept,
             effort=self._options.effort,
@@ -189,6 +198,17 @@ class Pipeliner:
         shortage = shortages[min(refused)] if refused else None
         return _Search(outcome if outcome.schedule else None, shortage, ceiling)
 
+    def _least_ii(self, body: LoopBody) -> int:
+        """Return the least II that the loop's branches allow."""
+        if not body.branches_back:
+            # A `break` that may not share a hardware loop's last bundle needs a second one.
+            return 2 if body.exit is not None and not self._machine.loops.branch_at_end else 1
+        # Delay slots can reach into later passes only if those are known to run, and jumps can prime them.
+        has_count = not isinstance(body.operations[-1].control, RepeatsLoop)
+        if self._machine.delay_slots and not (has_count and len(self._builder.jump()) == 1):
+            return self._machine.delay_slots + 1
+        return 1
+
     def _colour(self, candidate: PipelineCandidate, schedule: Schedule) -> Colouring | RegisterShortage:
         copies = min(MAX_KERNEL_COPIES, max(1, MAX_KERNEL_LENGTH // schedule.ii)) if candidate.expand else 1
         return colour_registers(candidate.body, schedule, self._machine, self._frame.usable, copies)
@@ -198,7 +218,7 @@ class Pipeliner:
         ii, times = schedule.ii, schedule.times
         shift = 0
         if body.branches_back:
-            shift = (-1 - times[-1]) % ii
+            shift = (-1 - self._machine.delay_slots - times[-1]) % ii
         elif body.exit is not None and self._machine.loops.branch_at_end:
             shift = (-1 - times[body.exit]) % ii
         elif body.exit is not None and times[body.exit] % ii == ii - 1:
@@ -231,6 +251,7 @@ def _cache_key(candidate: PipelineCandidate, frame: Frame) -> Hashable:
         tuple((number[temp], body.homes.get(temp), body.results.get(temp)) for temp in number),
         tuple(map(tuple, frame.usable.values())),
         candidate.expand,
+        isinstance(body.operations[-1].control, RepeatsLoop),
     )
 
 

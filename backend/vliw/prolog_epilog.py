@@ -16,6 +16,7 @@ from attrs import evolve
 from backend.mir import Temp
 from backend.result import Instance, Phase, Section
 from backend.vliw.condition_flags import is_flag
+from backend.vliw.frame import Frame
 from backend.vliw.lir import (
     AllocatedInstr,
     Instr,
@@ -60,8 +61,8 @@ class ModuloScheduleExpander:
         """Return a carried variable's value after the last iteration."""
         return self._value_in(self._iterations, variable)
 
-    def expand(self, info: LoopInfo, level: int | None, jump: tuple[AllocatedInstr, ...]) -> Region:
-        """Return prolog, kernel and epilog. `jump` goes to the epilog, in case a `break` needs it."""
+    def expand(self, info: LoopInfo, level: int | None, frame: Frame) -> Region:
+        """Return prolog, kernel and epilog."""
         schedule = self._loop.schedule
         end = self._iterations * schedule.ii
         start = end - self._loop.colouring.copies * schedule.ii
@@ -72,17 +73,19 @@ class ModuloScheduleExpander:
                 instrs.append(self.instantiate(node, iteration, instance))
         instrs.sort(key=lambda scheduled: scheduled.time)
 
+        # Only one copy of the kernel keeps its branches: the last, unless they have delay slots to fill.
+        branching = end - (1 + self._loop.lead % self._loop.colouring.copies) * schedule.ii
         steady = []
         for scheduled in instrs:
-            # Only the last copy of the kernel keeps its branches.
-            first = end - schedule.ii if scheduled.operation.instruction.branches else start
-            if first <= scheduled.time < end:
+            branches = scheduled.operation.instruction.branches
+            if scheduled.time in (
+                range(branching, branching + schedule.ii) if branches else range(start, end)
+            ):
                 steady.append(evolve(scheduled, time=scheduled.time - start))
-        last_row = end - start - 1
-        leaves_early = any(instr.operation.instruction.branches and instr.time < last_row for instr in steady)
-        break_jump = jump if leaves_early else ()
-        section = Section(info, Phase.KERNEL)
-        kernel = SteadyState(self._name, tuple(steady), end - start, level, break_jump, section)
+        kernel = SteadyState(
+            self._name, tuple(steady), end - start, level, section=Section(info, Phase.KERNEL)
+        )
+        kernel = self._with_jumps(kernel, frame)
         precoloured = self._precolour(kernel, instrs)
         results = (self.final(carried.value) for carried in self._body.carried if carried.result)
         prolog = self._straight_line([i for i in instrs if i.time < start], precoloured.inputs.values())
@@ -90,6 +93,17 @@ class ModuloScheduleExpander:
         prolog = [evolve(instr, section=Section(info, Phase.PROLOG)) for instr in prolog]
         epilog = [evolve(instr, section=Section(info, Phase.EPILOG)) for instr in epilog]
         return (LabelDef(f"{self._name}_prolog", target=False), *prolog, precoloured, *epilog)
+
+    def _with_jumps(self, kernel: SteadyState, frame: Frame) -> SteadyState:
+        """Add the jumps that prime the kernel's delay slots, or the one after a `break` in mid-pass."""
+        rows = [instr.time for instr in kernel.instrs if instr.operation.instruction.branches]
+        if self._loop.primed:
+            (jump,) = frame.jump(f"{self._name}_kernel")
+            times = (rows[0] - passes * kernel.length for passes in range(self._loop.primed, 0, -1))
+            return evolve(kernel, primers=tuple((time, jump) for time in times))
+        if self._body.exit is not None and min(rows) < kernel.length - 1:
+            return evolve(kernel, break_jump=frame.jump(f"{self._name}_epilog"))
+        return kernel
 
     def _identify(self, info: LoopInfo, node: int, iteration: int, kernel: range) -> Instance:
         """Return the identity of an operation in one iteration, given the cycles that make the kernel."""

@@ -33,7 +33,7 @@ from backend.vliw.lir import (
 )
 from backend.vliw.liveness import Liveness
 from backend.vliw.register_state import LocalAllocator, RegisterState
-from isa.model import Register
+from isa.model import Register, RegisterKind
 
 BRANCH_REGISTERS = 2  # registers of a class that a loop leaves free for the operands of its branches
 
@@ -116,17 +116,19 @@ class _Allocator:
     def _header_state(self, loop: SequentialLoop, entering: Renames, repeating: Renames) -> RegisterState:
         """Choose the state at the top of a loop: the one that a dry run of its body ends in."""
         end = self._liveness.end[loop]
-        branch_classes: dict[str, None] = {}
-        for instr in loop.guard + loop.close:
-            branch_classes.update(dict.fromkeys(temp.register_class for temp in instr.operation.uses))
+        operands: dict[RegisterKind, None] = {}  # what the loop's branches read
+        for operation in (instr.operation for instr in loop.guard + loop.close):
+            for name, (temp, *_) in operation.reads.items():
+                subset = operation.instruction.operand(name).subset
+                operands[RegisterKind(temp.register_class, subset=subset)] = None
         self.local.move_to(self._liveness.at[loop] + 1)
-        guess = self._join_state(entering, end, branch_classes)
+        guess = self._join_state(entering, end, operands)
         if self._in_dry_run:  # only one level at a time, or a deep nest would take exponential time
             return guess
         before = self.local.state
         self.local.resume(self._dry_run(loop, guess))
         self.local.move_to(self._liveness.back[loop] + 1)
-        header = self._join_state(repeating, end, branch_classes)
+        header = self._join_state(repeating, end, operands)
         self.local.resume(before)
         return header
 
@@ -143,7 +145,9 @@ class _Allocator:
                 slots[temp] = saved_before[temp] if temp in saved_before else self._frame.new_slot(temp)
         return RegisterState(self.local.state.held, slots)
 
-    def _join_state(self, renames: Renames, end: int, branch_classes: Collection[str] = ()) -> RegisterState:
+    def _join_state(
+        self, renames: Renames, end: int, operands: Collection[RegisterKind] = ()
+    ) -> RegisterState:
         """Return a state close to the present one, for what lives until `end` and for each new name."""
         local, last_use = self.local, self._liveness.last_use
         state = RegisterState(
@@ -159,26 +163,34 @@ class _Allocator:
                 unplaced.append((new, old))
         for new, old in unplaced:
             only_in_memory = not local.places(old) and old not in self._liveness.constants
-            if only_in_memory or not self._count_free(state, new.register_class):
+            if only_in_memory or not self._count_free(state, RegisterKind(new.register_class)):
                 state.saved[new] = self._frame.new_slot(new)
             else:
                 state.held[local.choose([new], state.held)] = new
-        for register_class in branch_classes:
-            self._free_branch_registers(state, register_class)
+        for kind in operands:
+            self._free_branch_registers(state, kind)
         return state
 
-    def _count_free(self, state: RegisterState, register_class: str) -> int:
-        usable = [Register(register_class, index) for index in self._frame.usable[register_class]]
-        return len([register for register in usable if register not in state.held])
+    def _usable(self, kind: RegisterKind) -> list[Register]:
+        indices = self._frame.usable[kind.file]
+        return [Register(kind.file, index) for index in indices if not kind.subset or index in kind.subset]
 
-    def _free_branch_registers(self, state: RegisterState, register_class: str) -> None:
+    def _count_free(self, state: RegisterState, kind: RegisterKind) -> int:
+        return len([register for register in self._usable(kind) if register not in state.held])
+
+    def _free_branch_registers(self, state: RegisterState, kind: RegisterKind) -> None:
         """Evict the values needed farthest ahead from a header's state, until its branches have room."""
         movable = [register for register in state.held if register not in self._frame.area.base.values()]
-        victims = [register for register in movable if register.file == register_class]
+        victims = [register for register in movable if register.file == kind.file]
+        if kind.subset:
+            victims = [register for register in victims if register.index in kind.subset]
         victims.sort(key=lambda register: self._liveness.next_use(state.held[register], self.local.now))
-        while victims and self._count_free(state, register_class) < BRANCH_REGISTERS:
+        while victims and self._count_free(state, kind) < (1 if kind.subset else BRANCH_REGISTERS):
             temp = state.held.pop(victims.pop())
-            if not (temp in state.saved or temp in self._liveness.constants or temp in state.held.values()):
+            others = set(self._usable(RegisterKind(kind.file))) - {*self._usable(kind), *state.held}
+            if len(others) > BRANCH_REGISTERS:  # there is room outside the subset
+                state.held[min(others)] = temp
+            elif not (temp in state.saved or temp in self._liveness.constants or temp in state.held.values()):
                 state.saved[temp] = self._frame.new_slot(temp)
 
     def _conform(self, state: RegisterState, renames: Renames, position: int) -> None:

@@ -62,6 +62,12 @@ class LocalAllocator:
         self._slot_hints: dict[Temp, tuple[int, Temp]] = {}  # a slot that a value may share, and its owner
         self._tuples: dict[tuple[str, int], list[RegisterTuple]] = {}
         self._last_touched: dict[Register, int] = {}
+        # The registers that some operands are limited to, which other values had better leave alone.
+        self._scarce = {
+            Register(temp.register_class, index)
+            for temp, subset in liveness.subsets.items()
+            for index in subset
+        }
         self._wanted: Collection[Temp] = ()  # alive whatever `now` says
 
     def move_to(self, position: int) -> None:
@@ -208,8 +214,9 @@ class LocalAllocator:
             return hinted
         free = [registers for registers in tuples if all(map(self._is_free, registers))]
         ends = [self.liveness.last_use(temp) for temp in temps]
+        subset = self.liveness.subsets.get(temps[0])
 
-        def cost_of(registers: RegisterTuple) -> tuple[float, int, int]:
+        def cost_of(registers: RegisterTuple) -> tuple[float, bool, int, int]:
             evictions = 0 if free else sum(map(self._eviction_cost, registers))
             claimed = 0  # by other values, before these are dead
             last_touched = 0
@@ -217,7 +224,9 @@ class LocalAllocator:
                 if self.liveness.free_until(register, self.now - 1) < end:
                     claimed += 1
                 last_touched = max(last_touched, self._last_touched.get(register, 0))
-            return evictions, claimed, last_touched
+            index = registers[0].index
+            is_misplaced = index not in subset if subset else registers[0] in self._scarce
+            return evictions, is_misplaced, claimed, last_touched
 
         return min(free or tuples, key=cost_of)
 

@@ -11,22 +11,25 @@ from isa.model import HazardPolicy, Label, Machine
 
 
 def remove_nops(bundles: Sequence[Bundle], machine: Machine) -> tuple[Bundle, ...]:
-    """Return the bundles without the empty ones, apart from those that a hardware loop needs."""
+    """Return the bundles without the empty ones, but for those that a hardware loop or a delay slot needs."""
     if machine.pipeline is not HazardPolicy.INTERLOCKED:
         return tuple(bundles)
     targets = _named_labels(bundles)
     kept: list[Bundle] = []
     dropped = Bundle()  # gathers the labels and comments that pass on to the next bundle
-    for bundle in bundles:
+    last_slot = -1  # of the latest branch
+    for number, bundle in enumerate(bundles):
+        if _transfers_control(bundle):
+            last_slot = number + machine.delay_slots
         bundle = evolve(
             bundle, labels=dropped.labels + bundle.labels, comments=dropped.comments + bundle.comments
         )
         dropped = Bundle()
-        if bundle.operations or bundle.starts:
+        if bundle.operations or bundle.starts or number <= last_slot:
             kept.append(bundle)
         elif not bundle.ends:
             dropped = bundle
-        elif kept and targets.isdisjoint(bundle.labels) and not _transfers_control(kept[-1]):
+        elif kept and targets.isdisjoint(bundle.labels) and not _ends_in_branch(kept, machine):
             # The only way here is from the bundle before, so that one can end the loop.
             kept[-1] = evolve(kept[-1], ends=kept[-1].ends + bundle.ends)
             dropped = bundle
@@ -43,6 +46,10 @@ def _named_labels(bundles: Sequence[Bundle]) -> set[str]:
         for operation in bundle.operations:
             names.update(value.name for value in operation.values if isinstance(value, Label))
     return names
+
+
+def _ends_in_branch(bundles: Sequence[Bundle], machine: Machine) -> bool:
+    return any(map(_transfers_control, bundles[-1 - machine.delay_slots :]))
 
 
 def _transfers_control(bundle: Bundle) -> bool:

@@ -71,7 +71,8 @@ def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
     yield "units", ", ".join(f"{number} {unit}" for unit, number in machine.units.items())
     yield (
         "pipeline",
-        f"{machine.pipeline.value}; a taken branch takes {count(1 + machine.branch_penalty, 'cycle')}",
+        f"{machine.pipeline.value}; a taken branch takes {count(1 + machine.branch_penalty, 'cycle')}"
+        + (f", and has {count(machine.delay_slots, 'delay slot')}" if machine.delay_slots else ""),
     )
     yield "code", f"up to {count(machine.max_bundles, 'bundle')}"
     yield "encoding", f"{machine.word_bits} bits an operation" if machine.word_bits else "none"
