@@ -99,8 +99,8 @@ def describe(machine: Machine, kind: OperandKind) -> str:
         case ImmediateKind(low, high, scale):
             noun = f"a multiple of {scale}" if scale > 1 else "a number"
             return f"{noun} from {low} to {high}"
-        case LabelKind():
-            return "a label"
+        case LabelKind(reach=reach):
+            return f"a label from {reach.low:+} to {reach.high:+} bytes away" if reach else "a label"
     assert machine.grid and isinstance(kind, SourceKind | ResultKind)
     outputs = machine.grid.outputs if isinstance(kind, SourceKind) else (OWN,)
     parts = [format_value(machine, kind, output) for output in outputs]
@@ -252,7 +252,7 @@ class SyntaxMatcher:
         line.at = start
         mnemonic = line.match(LABEL)
         known = {instruction.mnemonic.lower() for instruction in self.machine.instructions}
-        known |= {pseudo.text.split()[0].lower() for pseudo in self.machine.pseudos}
+        known |= {pseudo.mnemonic.lower() for pseudo in self.machine.pseudos}
         if mnemonic and farthest <= line.at and mnemonic.lower() not in self.registers:
             span = line.span(start, line.at)
             if mnemonic.lower() not in known:

@@ -51,7 +51,7 @@ def compare(name: str, folder: Path, reader: Path) -> list[int]:
 
     def cycles(code: Path) -> int:
         program = qemu.link(code, caller)
-        printed.add(qemu.tool(qemu.QEMU, program))
+        printed.add(qemu.tool(qemu.HEXAGON.qemu, program))
         packets = stalls.packets_of(reader, *qemu.called_code(program))
         return sum(stalls.cycles_of_calls(qemu.trace(program), packets))
 

@@ -1,4 +1,4 @@
-"""Links an exported Hexagon kernel into a freestanding C program, and runs that under qemu."""
+"""Links exported kernels into a freestanding C program, and runs that under qemu."""
 
 from __future__ import annotations
 
@@ -8,20 +8,19 @@ import struct
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lang.signature import Element, Parameter, Role, Signature, Values
 
-CLANG, ASSEMBLER, LINKER, OBJDUMP, OBJCOPY, NM, QEMU = TOOLS = (
+CLANG, ASSEMBLER, LINKER, OBJDUMP, OBJCOPY, NM = TOOLS = (
     "clang-22",
     "llvm-mc-22",
     "ld.lld-22",
     "llvm-objdump-22",
     "llvm-objcopy-22",
     "llvm-nm-22",
-    "qemu-hexagon",
 )
 CPU = "hexagonv67"
-_HVX = "-mattr=+hvxv67,+hvx-length128b"
 _GUARD, _GUARD_BYTE = 128, 0xA5  # on each side of every array, and no store may touch them
 _LIBRARY = Path(__file__).with_name("hexagon_files") / "library.c"
 _PACKING = dict(zip(Element, "bBhHiIqf", strict=True))
@@ -34,21 +33,48 @@ _C_TYPES = dict(
 )
 SYSTEM = """
 static void system_call(int number, int a, const void *b, int c) {
+#ifdef __riscv
+    register int a7 __asm__("a7") = number, a0 __asm__("a0") = a, a2 __asm__("a2") = c;
+    register const void *a1 __asm__("a1") = b;
+    __asm__ volatile("ecall" : "+r"(a0) : "r"(a7), "r"(a1), "r"(a2) : "memory");
+#else
     register int r6 __asm__("r6") = number, r0 __asm__("r0") = a, r2 __asm__("r2") = c;
     register const void *r1 __asm__("r1") = b;
     __asm__ volatile("trap0(#1)" : "+r"(r0) : "r"(r6), "r"(r1), "r"(r2) : "memory");
+#endif
 }
 #define PRINT(data, bytes) system_call(64, 1, data, bytes)
 #define EXIT() system_call(93, 0, 0, 0)
 """
 
 
+Call = tuple[Signature, Values]
+
+
+class Processor(NamedTuple):
+    """How the outside tools are told of a target."""
+
+    qemu: str
+    assembler_flags: tuple[str, ...]
+    compiler_flags: tuple[str, ...]
+
+
+HEXAGON = Processor(
+    "qemu-hexagon",
+    ("-triple=hexagon", f"-mcpu={CPU}", "-mattr=+hvxv67,+hvx-length128b"),
+    ("--target=hexagon", f"-mcpu={CPU}", "-G0"),
+)
+RV32IM = Processor(
+    "qemu-riscv32", ("-triple=riscv32", "-mattr=+m"), ("--target=riscv32", "-march=rv32im", "-mabi=ilp32")
+)
+
+
 class ToolFailed(Exception):
     pass
 
 
-def missing_tools() -> list[str]:
-    return [tool for tool in TOOLS if not shutil.which(tool)]
+def missing_tools(on: Processor = HEXAGON) -> list[str]:
+    return [tool for tool in (*TOOLS, on.qemu) if not shutil.which(tool)]
 
 
 def tool(*words: object) -> bytes:
@@ -59,38 +85,44 @@ def tool(*words: object) -> bytes:
     return done.stdout
 
 
-def object_file(source: Path, *flags: str) -> Path:
+def object_file(source: Path, *flags: str, on: Processor = HEXAGON) -> Path:
     """Assemble or compile a source, and return the object file's path."""
     result = source.with_name(f"{source.name}.o")
     if source.suffix == ".s":
-        tool(ASSEMBLER, "-triple=hexagon", f"-mcpu={CPU}", _HVX, "-filetype=obj", source, "-o", result)
+        tool(ASSEMBLER, *on.assembler_flags, *flags, "-filetype=obj", source, "-o", result)
     else:
-        freestanding = ("--target=hexagon", f"-mcpu={CPU}", "-ffreestanding", "-G0")
-        tool(CLANG, *freestanding, *flags, "-c", source, "-o", result)
+        tool(CLANG, *on.compiler_flags, "-ffreestanding", *flags, "-c", source, "-o", result)
     return result
 
 
-def caller(folder: Path, signature: Signature, cases: Sequence[Values]) -> Path:
+def caller(folder: Path, signature: Signature, cases: Sequence[Values], on: Processor = HEXAGON) -> Path:
     """Return an object file that calls the kernel in `folder` for each case, and prints what it gives."""
+    return caller_of_many(folder, [(signature, inputs) for inputs in cases], on)
+
+
+def caller_of_many(folder: Path, calls: Sequence[Call], on: Processor) -> Path:
+    """Return an object file that makes each call, to any kernel in `folder`, and prints what it gives."""
+    lines = list(dict.fromkeys(f'#include "{signature.name}.h"' for signature, _ in calls))
+    lines += (SYSTEM, "void _start(void) {")
+    for signature, inputs in calls:
+        lines += ("{", *_call(signature, inputs), "}")
     source = folder / "the-caller.c"
-    calls = "\n".join(line for inputs in cases for line in ("{", *_call(signature, inputs), "}"))
-    source.write_text(
-        f'#include "{signature.name}.h"\n{SYSTEM}\nvoid _start(void) {{\n{calls}\nEXIT();\n}}\n'
-    )
-    return with_library(source)
+    source.write_text("\n".join([*lines, "EXIT();", "}", ""]))
+    return with_library(source, on)
 
 
-def with_library(source: Path) -> Path:
+def with_library(source: Path, on: Processor = HEXAGON) -> Path:
     """Compile a caller. The library comes first, so that all that a call runs lies before `_start`."""
     library, joined = source.with_name("the-library.c"), source.with_suffix(".o")
     shutil.copyfile(_LIBRARY, library)
-    tool(LINKER, "--relocatable", object_file(library, "-O2"), object_file(source, "-O0"), "-o", joined)
+    parts = object_file(library, "-O2", on=on), object_file(source, "-O0", on=on)
+    tool(LINKER, "--relocatable", *parts, "-o", joined)
     return joined
 
 
-def link(kernel: Path, calls: Path) -> Path:
+def link(kernel: Path, *others: Path) -> Path:
     program = kernel.with_suffix(".elf")
-    tool(LINKER, kernel, calls, "-o", program)
+    tool(LINKER, kernel, *others, "-o", program)
     return program
 
 
@@ -98,23 +130,34 @@ def called_code(program: Path) -> tuple[bytes, int]:
     """Return the machine code of the kernel and the library, and its address."""
     symbols = re.findall(r"^(\w+) [Tt] (\S+)", tool(NM, program).decode(), re.M)
     addresses = {name: int(address, 16) for address, name in symbols}
-    start, text = min(addresses.values()), program.with_suffix(".text")
-    tool(OBJCOPY, "-O", "binary", "-j", ".text", program, text)
-    return text.read_bytes()[: addresses["_start"] - start], start
+    start = min(addresses.values())
+    return section(program, ".text")[: addresses["_start"] - start], start
 
 
-def trace(program: Path) -> list[int]:
+def section(file: Path, name: str) -> bytes:
+    """Return the contents of a section of an object file or a program."""
+    return tool(OBJCOPY, "-O", "binary", "-j", name, file, "-")
+
+
+def trace(program: Path, on: Processor = HEXAGON) -> list[int]:
     """Return the address of each packet that the program runs."""
     log = program.with_suffix(".log")
-    tool(QEMU, "-singlestep", "-d", "exec,nochain", "-D", log, program)
+    tool(on.qemu, "-singlestep", "-d", "exec,nochain", "-D", log, program)
     return [int(address, 16) for address in re.findall(r"^Trace.*?\[\w+/(\w+)/", log.read_text(), re.M)]
 
 
-def outputs(program: Path, signature: Signature, cases: Sequence[Values]) -> Iterator[Values]:
+def outputs(
+    program: Path, signature: Signature, cases: Sequence[Values], on: Processor = HEXAGON
+) -> Iterator[Values]:
     """Run the program, and yield the outputs that it prints for each case."""
-    data = tool(QEMU, program)
+    return outputs_of_many(program, [(signature, inputs) for inputs in cases], on)
+
+
+def outputs_of_many(program: Path, calls: Sequence[Call], on: Processor) -> Iterator[Values]:
+    """Run the program, and yield the outputs that it prints for each call."""
+    data = tool(on.qemu, program)
     at = 0
-    for inputs in cases:
+    for signature, inputs in calls:
         found: Values = {}
         for parameter in _written(signature):
             layout = f"<{len(_elements(inputs, parameter))}{_PACKING[parameter.element]}"

@@ -16,22 +16,26 @@ from fuzz.verdicts import Kind, Verdict, run_guarded
 from isa.load import load_machine
 from kc.build import build
 from kc.export.drop_in import linked_unit
+from kc.export.elf import elf_object
 from kc.export.gnu import gnu_assembly
 from lang.diagnostics import Diagnostic
 from lang.front_ends import check_unit
 from lang.translation import CChoices, Unit
 
-TARGETS = ("hexagon",)
+TARGETS = ("hexagon", "rv32im")
 _CALLS = 8
 _ROOM = 8 * (LENGTH + 8)  # bytes, for an array of any type at any alignment
 _TIMEOUT = 60
 # The same caller serves both builds, whose structs are laid out alike. It needs no library.
 _CALLER = """
 static _Alignas(128) unsigned char memory[%d];
-static void system_call(int hexagon, int x86, int a, const void *b, int c) {
+static void system_call(int generic, int x86, int a, const void *b, int c) {
 #ifdef __hexagon__
-    __asm__ volatile("r6=%%0;r0=%%1;r1=%%2;r2=%%3;trap0(#1)" :: "r"(hexagon), "r"(a), "r"(b), "r"(c)
+    __asm__ volatile("r6=%%0;r0=%%1;r1=%%2;r2=%%3;trap0(#1)" :: "r"(generic), "r"(a), "r"(b), "r"(c)
                      : "r0", "r1", "r2", "r6", "memory");
+#elif defined __riscv
+    __asm__ volatile("mv a7,%%0;mv a0,%%1;mv a1,%%2;mv a2,%%3;ecall" :: "r"(generic), "r"(a), "r"(b), "r"(c)
+                     : "a0", "a1", "a2", "a7", "memory");
 #else
     __asm__ volatile("int $0x80" : "+a"(x86) : "b"(a), "c"(b), "d"(c) : "memory");
 #endif
@@ -72,10 +76,12 @@ def _judge(case: Case, folder: Path) -> Verdict:
     except Diagnostic as problem:
         return Verdict.of(Kind.LOST, problem)
     (folder / "f.s").write_text(gnu_assembly(built.program))
+    if machine.elf:
+        (folder / "f.o").write_bytes(elf_object(built.program))
     (folder / "f.c").write_text(case.function.text)
     (folder / "caller.c").write_text(_caller(case))
     try:
-        ours, theirs = run_exported(folder), run_reference(folder)
+        ours, theirs = run_exported(folder, case.target), run_reference(folder, case.target)
     except subprocess.CalledProcessError as failure:
         return Verdict(Kind.STOPPED, f"{failure.cmd[0]}: {failure.stderr.decode()[:300]}", failure.cmd[0])
     if ours == theirs:
@@ -112,8 +118,13 @@ def _tool(folder: Path, command: str) -> bytes:
     ).stdout
 
 
-def run_exported(folder: Path) -> bytes:
-    """Link `f.s` with `caller.c`, and return what that prints under qemu."""
+def run_exported(folder: Path, target: str = "hexagon") -> bytes:
+    """Link `f.s`, or for RISC-V `f.o`, with `caller.c`, and return what that prints under qemu."""
+    if target == "rv32im":
+        flags = "--target=riscv32 -march=rv32im -ffreestanding -w -DENTRY=_start"
+        _tool(folder, f"clang-22 {flags} -c caller.c")
+        _tool(folder, "ld.lld-22 f.o caller.o -o ours")
+        return _tool(folder, "qemu-riscv32 ours")
     machine = "-triple=hexagon -mcpu=hexagonv67 -mattr=+hvxv67,+hvx-length128b"
     _tool(folder, f"llvm-mc-22 {machine} -filetype=obj f.s -o f.o")
     _tool(
@@ -123,8 +134,9 @@ def run_exported(folder: Path) -> bytes:
     return _tool(folder, "qemu-hexagon ours")
 
 
-def run_reference(folder: Path) -> bytes:
+def run_reference(folder: Path, target: str = "hexagon") -> bytes:
     """Build `f.c` with `caller.c` for this machine, and return what that prints."""
-    flags = "-m32 -malign-double -fshort-enums -fwrapv -fno-strict-aliasing -fno-pie -no-pie -w -DENTRY=main"
+    flags = "-m32 -malign-double -fwrapv -fno-strict-aliasing -fno-pie -no-pie -w -DENTRY=main"
+    flags += " -funsigned-char" if target == "rv32im" else " -fshort-enums"
     _tool(folder, f"gcc {flags} f.c caller.c -o theirs")
     return _tool(folder, "./theirs")

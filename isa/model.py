@@ -218,6 +218,11 @@ def delay(written: Operand, read: Operand) -> int:
 # Instructions
 
 
+def _mnemonic_of(syntax: str) -> str:
+    word = _MNEMONIC.search(_SUFFIXED_SLOT.sub(" ", syntax))
+    return word[0] if word else "move"
+
+
 @frozen(order=True)
 class UnitUse:
     """An entry of a reservation table: one unit of a kind, held in one cycle, counted from issue."""
@@ -269,8 +274,7 @@ class Instruction:
     @cached_property
     def mnemonic(self) -> str:
         """Return the first word, such as `add` in `{d} = add({a},{b})`. A bare `{d} = {a}` is a `move`."""
-        word = _MNEMONIC.search(_SUFFIXED_SLOT.sub(" ", self.syntax))
-        return word[0] if word else "move"
+        return _mnemonic_of(self.syntax)
 
     @cached_property
     def text(self) -> str:
@@ -337,6 +341,10 @@ class Pseudo:
     kinds: Mapping[str, OperandKind]  # of its operands, in the order of the text
     expands: tuple[str, ...]  # the instructions' text, with the same operands in braces
     span: Span = field(repr=False)
+
+    @property
+    def mnemonic(self) -> str:
+        return _mnemonic_of(self.text)
 
 
 @frozen
@@ -472,6 +480,8 @@ class CallingConvention:
     preserved: tuple[Register, ...] = ()  # the kernel must leave these as it found them
     stack: Register | None = None  # points just above free memory
     stack_alignment: int = ARRAY_ALIGNMENT  # in bytes
+    signed_char: bool = True  # these two say how the C that calls a linked function reads its types
+    short_enums: bool = True
     aligned_pairs: bool = True  # an `i64` starts at an even register; otherwise it may even end on the stack
     # The register classes for values and for pointers. Where one is None, instruction selection picks the
     # class that most of the instructions it can use agree on.
@@ -482,10 +492,11 @@ class CallingConvention:
 
 @frozen
 class ElfTarget:
-    """What the header of an object file says of the machine."""
+    """What is particular to the machine in an object file."""
 
     machine: int
     flags: int = 0
+    relocations: Mapping[str, int] = field(factory=dict, eq=False)  # of whole addresses, by operand
 
 
 class ExportFormat(Enum):

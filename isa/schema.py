@@ -157,11 +157,12 @@ _PSEUDO = _table(
     operands=_OPERANDS,
     **_SHORTHAND,
 ) | {"required": ["syntax", "expands"]}
+_RELOCATIONS = _mapping("The ELF relocation type, by the operand that holds it.", _integer("", 1, 255))
 _MODIFIER = _table(
     "",
     syntax=_text("Its text, with one operand in braces, as in `%hi({k})`."),
     value=_text("The part, as an expression of that operand."),
-    relocations=_mapping("The ELF relocation type, by the operand that holds it.", _integer("", 1, 255)),
+    relocations=_RELOCATIONS,
 ) | {"required": ["syntax", "value"]}
 
 SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kc ISA file"} | _table(
@@ -261,6 +262,8 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         preserved=_REGISTERS,
         stack=_text("Points just above free memory."),
         stack_alignment={"type": "integer", "enum": [8, 16, 32, 64], "description": "In bytes."},
+        signed_char=_flag("In the C that calls an exported function, a plain `char` is signed."),
+        short_enums=_flag("In that C, an `enum` takes the fewest bytes that hold its values."),
         aligned_pairs=_flag("An `i64` argument starts at an even register, and is never half on the stack."),
         data=_text("The register class in which the compiler keeps values."),
         address=_text("The register class in which the compiler keeps pointers."),
@@ -300,6 +303,7 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         "Makes `kc export` write an object file too.",
         machine=_integer("The header's `e_machine`.", 1, 2**16 - 1),
         flags=_integer("The header's `e_flags`.", 0, 2**32 - 1),
+        relocations=_RELOCATIONS,
     )
     | {"required": ["machine"]},
     operands=_OPERANDS,

@@ -276,6 +276,8 @@ def _read_convention(node: TomlNode, files: Mapping[str, RegisterClass]) -> Call
         preserved,
         stack[0] if stack else None,
         stack_alignment=node.get("stack_alignment", ARRAY_ALIGNMENT),
+        signed_char=node.get("signed_char", True),
+        short_enums=node.get("short_enums", True),
         aligned_pairs=node.get("aligned_pairs", True),
         data=_read_word_class(node["data"], files) if "data" in node else next(iter(clusters), None),
         address=_read_word_class(node["address"], files) if "address" in node else next(iter(clusters), None),

@@ -21,6 +21,8 @@ class CChoices:
     double_as_float: bool = False
     no_alias: bool = False
     is_linked: bool = False  # a C program is to call it, so its data lies where and how that program has it
+    signed_char: bool = True
+    short_enums: bool = False
     alignment: int = 1  # the bytes that such a program promises of its arrays
     preferred_alignment: int = 1  # what the target is faster with, and so is worth a test on entry
 

@@ -14,6 +14,7 @@ from itertools import chain, product
 from attrs import frozen
 
 from backend.select.constants import approximations
+from backend.select.dividers import MASK_COST, find_dividers
 from backend.select.matching import Args, Match, PatternMatcher, bits
 from backend.select.patterns import AccessKind, ComputePattern, InstrDesc, PatternTable
 from isa import meaning
@@ -66,6 +67,7 @@ class InstrInfo(PatternTable):
             patterns[:] = [pattern for pattern in patterns if self._is_connected(pattern.desc, vectors)]
         self.on_accumulators[:] = [each for each in self.on_accumulators if self._can_move_to(each.desc)]
         self.address_class = machine.convention.address or self._choose_address_class()
+        self.dividers = find_dividers(chain.from_iterable(self.computations.values()), self.data_class)
 
     # Register classes
 
@@ -126,7 +128,10 @@ class InstrInfo(PatternTable):
         if question not in self._costs:
             patterns = (pattern for pattern, _ in self.matches(opcode, args, ranges))
             descs = (pattern.desc for pattern in patterns if self.can_read(pattern.result_class))
-            self._costs[question] = min((d.cost for d in descs if self._is_connected(d)), default=math.inf)
+            costs = [desc.cost for desc in descs if self._is_connected(desc)]
+            if not costs and opcode in self.dividers:
+                costs.append(self.dividers[opcode].desc.cost + MASK_COST)
+            self._costs[question] = min(costs, default=math.inf)
         return self._costs[question]
 
     @property

@@ -11,6 +11,7 @@ import math
 from attrs import evolve
 
 from backend.select import strength_reduction
+from backend.select.dividers import Divider
 from backend.select.instr_info import InstrInfo
 from backend.select.matching import SIGN_BIT, Args, bits
 from backend.select.prelude import Helper, cheapest_helper, mirror_greater
@@ -18,7 +19,7 @@ from lang.diagnostics import Diagnostic, Span
 from lang.middle.algebra import ONE, ZERO, constant_int
 from lang.middle.analysis.ranges import Ranges
 from lang.middle.builder import IRBuilder, Substitution
-from lang.middle.ir import Const, If, Loop, LoopInfo, Node, Op, Operand, Value
+from lang.middle.ir import Const, If, Loop, LoopInfo, MachineOp, Node, Op, Operand, Value
 from lang.middle.opcodes import OPCODES
 from lang.types import F32, I32
 
@@ -113,6 +114,8 @@ class Legaliser(IRBuilder):
             reduced = self._divide_by_constant(opcode, args[0], constant, native_cost)
             if reduced:
                 return reduced
+        if opcode in self.instr_info.dividers and not any(self.instr_info.matches(opcode, args, self.ranges)):
+            return self._divide_with(self.instr_info.dividers[opcode], *args)
         if native_cost < math.inf:
             return None
 
@@ -158,6 +161,15 @@ class Legaliser(IRBuilder):
             return None
         quotient = strength_reduction.divide(self, x, divisor)
         return quotient if opcode == "div" else self.op("sub", x, self.op("mul", quotient, Const(divisor)))
+
+    def _divide_with(self, divider: Divider, x: Operand, divisor: Operand) -> Operand:
+        """Divide by an instruction that does not give 0 for a zero divisor."""
+        desc, result = divider.desc, Value(name=self._name)
+        reads = (divider.dividend, (x,)), (divider.divisor, (divisor,))
+        self.emit_machine_op(
+            MachineOp(desc.position, desc.instruction.mnemonic, (result,), reads, (), False, self.span)
+        )
+        return self.op("and", result, self.op("neg", self.op("ne", divisor, ZERO)))
 
     def _inline(self, opcode: str, helper: Helper, args: Args) -> Operand:
         if opcode == "select":  # its helper is on integers, and moves a float as its bits

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
 
 from asm.printer import format_program
@@ -15,6 +16,7 @@ from kc.commands.common.outputs import write_folder
 from kc.export.c_source import c_files
 from kc.export.cgra import cgra_files
 from kc.export.drop_in import drop_in_header, linked_unit
+from kc.export.elf import elf_object
 from kc.export.gnu import gnu_assembly
 from lang.front_ends import check_unit, is_c
 from lang.translation import Unit
@@ -48,25 +50,27 @@ def _adapt_flags_to_c(args: Namespace) -> None:
     args.typical = tuple(pair for pair in args.typical if pair[0] not in members)
 
 
-def _files(built: Build, unit: Unit, args: Namespace) -> dict[str, str]:
+def _files(built: Build, unit: Unit, args: Namespace) -> Mapping[str, str | bytes]:
     if built.program.machine.export is ExportFormat.OPENEDGE:
         first, *others = compiling.cases_from(args, built.kernel, built)
         if others:
             print(f"note: memory.csv holds the first of the {1 + len(others)} cases", file=sys.stderr)
         built.run_checked(first.inputs)
         return cgra_files(built.program, first.inputs)
-    name = f"{built.kernel.signature.name}.s"
-    origin = built.kernel.c_function
-    if built.program.machine.export is ExportFormat.GNU:
-        assembly = gnu_assembly(built.program, origin.symbol if origin else None)
+    program, origin = built.program, built.kernel.c_function
+    machine, name = program.machine, built.kernel.signature.name
+    files: dict[str, str | bytes] = {}
+    if machine.export is ExportFormat.GNU and program.cores == 1:
+        mangled = origin.symbol if origin else None
+        files[f"{name}.s"] = gnu_assembly(program, mangled)
+        if machine.elf and machine.word_bits:
+            files[f"{name}.o"] = elf_object(program, mangled)
+        if origin:
+            files |= drop_in_header(program.signature.name, origin, unit.c.alignment, unit.c.no_alias)
     else:
-        assembly = format_program(built.program, str(Path(args.output, name)))
-    alignment = built.program.signature.alignment or built.program.machine.alignment
-    if origin and built.program.machine.export is ExportFormat.GNU:
-        return {
-            name: assembly,
-            **drop_in_header(built.program.signature.name, origin, unit.c.alignment, unit.c.no_alias),
-        }
-    if origin:  # the C to compare against is the user's own
-        return {name: assembly}
-    return {name: assembly, **c_files(built.kernel, alignment)}
+        if machine.export is ExportFormat.GNU:
+            print("note: code for several cores is no C function, so this is kc's own text", file=sys.stderr)
+        files[f"{name}.s"] = format_program(program, str(Path(args.output, f"{name}.s")))
+    if not origin:  # otherwise the C to compare against is the user's own
+        files |= c_files(built.kernel, program.signature.alignment or machine.alignment)
+    return files

@@ -13,7 +13,7 @@ from isa.load import builtin_names, load_for_assembly, load_machine
 from isa.schema import SCHEMA
 from kc import authoring
 from kc.commands import UsageError
-from kc.views.machine import render_instructions, render_reference
+from kc.views.machine import render_instructions, render_pseudos, render_reference
 from kc.views.progress import progress
 from kc.views.terminal import show
 from kc.views.text import GOOD, POOR, count, fact
@@ -97,10 +97,14 @@ def _show(args: Namespace) -> None:
     chosen = [
         i for i in machine.instructions if args.mnemonic and f"{i.mnemonic}.".lower().startswith(family)
     ]
-    if args.mnemonic and not chosen:
+    pseudos = [p for p in machine.pseudos if args.mnemonic and f"{p.mnemonic}.".lower().startswith(family)]
+    if args.mnemonic and not chosen and not pseudos:
         hint = suggestion(args.mnemonic, [instruction.mnemonic for instruction in machine.instructions])
         raise Diagnostic(f"{machine.name} has no instruction `{args.mnemonic}`", hint=hint)
-    show(render_instructions(machine, chosen) if chosen else render_reference(machine))
+    if args.mnemonic:
+        show([*render_instructions(machine, chosen), *render_pseudos(machine, pseudos)])
+    else:
+        show(render_reference(machine))
 
 
 def _schema(_: Namespace) -> None:

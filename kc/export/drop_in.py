@@ -14,7 +14,15 @@ def linked_unit(unit: Unit, machine: Machine, align: int | None = None) -> Unit:
     # Arrays are seldom aligned to a long vector, and a machine that has those can load them from anywhere.
     preferred = ARRAY_ALIGNMENT if machine.alignment == ARRAY_ALIGNMENT else 1
     promised = min(align or 1, machine.alignment)
-    return evolve(unit, c=evolve(unit.c, is_linked=True, alignment=promised, preferred_alignment=preferred))
+    choices = evolve(
+        unit.c,
+        is_linked=True,
+        signed_char=machine.convention.signed_char,
+        short_enums=machine.convention.short_enums,
+        alignment=promised,
+        preferred_alignment=preferred,
+    )
+    return evolve(unit, c=choices)
 
 
 def drop_in_header(name: str, function: CFunction, alignment: int, no_alias: bool) -> dict[str, str]:

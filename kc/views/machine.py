@@ -13,6 +13,7 @@ from isa.model import (
     Instruction,
     Machine,
     Operand,
+    Pseudo,
     Register,
     RegisterKind,
     Reservation,
@@ -34,6 +35,19 @@ def render_reference(machine: Machine) -> Lines:
         yield from fact(name, value)
     yield from banner(count(len(machine.instructions), "instruction form"))
     yield from render_instructions(machine, machine.instructions)
+    if machine.pseudos:
+        yield from banner(count(len(machine.pseudos), "pseudo-instruction"))
+        yield from render_pseudos(machine, machine.pseudos)
+
+
+def render_pseudos(machine: Machine, chosen: Iterable[Pseudo]) -> Lines:
+    """Yield the syntax, expansion and operands of each of these pseudo-instructions."""
+    for pseudo in chosen:
+        yield Text()
+        yield from paragraph(pseudo.text, "bold")
+        yield from fact("  expands", "; ".join(pseudo.expands))
+        kinds = (f"{name}: {describe(machine, kind)}" for name, kind in pseudo.kinds.items())
+        yield from fact("  operands", "; ".join(kinds))
 
 
 def render_instructions(machine: Machine, chosen: Iterable[Instruction]) -> Lines:
@@ -68,6 +82,11 @@ def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
             has_odd_width = file.bits == 1 or file.is_accumulator
             classes.append(f"{names} ({count(file.bits, 'bit')})" if has_odd_width else names)
     yield "registers", ", ".join(classes)
+    for file in machine.registers.values():
+        if file.zero is not None:
+            yield "always zero", file.names[file.zero]
+        yield "aliases", ", ".join(f"{alias} = {file.names[index]}" for alias, index in file.aliases)
+    yield "modifiers", ", ".join(f"{each.before}k{each.after}" for each in machine.modifiers.values())
     yield "units", ", ".join(f"{number} {unit}" for unit, number in machine.units.items())
     yield (
         "pipeline",
@@ -174,4 +193,9 @@ def _format_reservation(uses: Reservation) -> str:
 def _fields(instruction: Instruction) -> Iterator[str]:
     for field in sorted(instruction.encoding, key=lambda field: -field.low):
         content = "immediate" if field.content == IMMEDIATE else field.content
+        parts = [each for each in instruction.encoding if each.content == field.content]
+        if isinstance(field.content, int):
+            content = field.content >> field.shift & (1 << field.width) - 1
+        elif len(parts) > 1:
+            content = f"{content}[{field.shift + field.width - 1}:{field.shift}]"
         yield f"[{field.low + field.width - 1}:{field.low}] {content}"

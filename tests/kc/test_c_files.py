@@ -250,7 +250,8 @@ extern int shared[3];
 
 @needs_gcc
 @needs_qemu
-def test_an_exported_function_replaces_the_original(cli):
+@pytest.mark.parametrize("target", c_linked.TARGETS)
+def test_an_exported_function_replaces_the_original(cli, target):
     Path("f.c").write_text(
         DROP_IN
         + """short *f(state *s, short *y, const signed char *x, int n, int lag, const int *bias, long long k)
@@ -264,14 +265,14 @@ def test_an_exported_function_replaces_the_original(cli):
             return y + n;
         }"""
     )
-    assert cli("export", "f.c", "--target", "hexagon", "-o", ".", "--effort", "low").status == 0
+    assert cli("export", "f.c", "--target", target, "-o", ".", "--effort", "low").status == 0
     calls = ["state *s = (state *)(memory + 448); short *words = (short *)memory;"]
     for y, x, history, lag, bias in [(9, 201, 150, 3, "0"), (9, 19, 150, 1, "0"), (9, 201, 8, 2, "shared")]:
         arguments = f"s, words + {y}, (signed char *)memory + {x}, 21, {lag}, {bias}, 1LL << 33"
         calls.append(f"fill({x}, 127); s->data = words + {history}; show(s, f({arguments}) - words);")
     opening = "#define history data\n" + DROP_IN + "int shared[3] = {1, 2, 3};"
     Path("caller.c").write_text(opening + c_linked.caller_text(512, calls))
-    assert c_linked.run_exported(Path()) == c_linked.run_reference(Path())
+    assert c_linked.run_exported(Path(), target) == c_linked.run_reference(Path(), target)
     subprocess.run(["gcc", "-fsyntax-only", "-Werror", "f.h"], check=True)
 
 
@@ -286,8 +287,9 @@ def test_random_c_functions():
 
 @needs_gcc
 @needs_qemu
-def test_random_exported_functions_with_overlapping_pointers():
-    assert [c_linked.judge(c_linked.random_case(seed)).kind for seed in range(2)] == [Kind.PASSED] * 2
+@pytest.mark.parametrize(("seed", "target"), [(0, "hexagon"), (1, "hexagon"), (2, "rv32im")])
+def test_random_exported_functions_with_overlapping_pointers(seed, target):
+    assert c_linked.judge(c_linked.random_case(seed, [target])).kind is Kind.PASSED
 
 
 @needs_gcc

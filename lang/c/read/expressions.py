@@ -267,7 +267,8 @@ def _string(spelling: str, own: CType, span: Span) -> Expression:
     """Return a string as a constant array. clang spells it in ASCII, with the escapes that Python has."""
     if not spelling.startswith('"') or not isinstance(own, ctype.Array | ctype.Pointer):
         return syntax.Refused(own, span, refusal("a wide string", span, "list its characters as numbers"))
-    char = ctype.integer(1, signed=True)
+    element = own.element if isinstance(own, ctype.Array) else own.target
+    char = ctype.integer(1, signed=not (isinstance(element, ctype.Arithmetic) and element.is_unsigned))
     data = ast.literal_eval(f"b{spelling}") + b"\0"
     parts = tuple(syntax.Initial(at, char, syntax.Literal(char, span, byte)) for at, byte in enumerate(data))
     whole = ctype.Array(char, len(data))

@@ -23,8 +23,6 @@ _DIALECT = (
     *("-target", "i386-unknown-elf", "-U__i386__", "-U__i386", "-Ui386", "-mno-sse", "-mno-mmx"),
     *("-ffreestanding", "-nostdinc", "-fwrapv", "-Wno-everything", "-ferror-limit=0", "-fno-spell-checking"),
 )
-# What a linked function's callers assume of a struct's layout.
-_LINKED_LAYOUT = ("-malign-double", "-fshort-enums")
 _CPP_SUFFIXES = (".cpp", ".cc", ".cxx")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
@@ -75,8 +73,12 @@ class Files:
         arguments += (f"-D{name}={value}" for name, value in self._unit.defines.items())
         if choices.double_as_float:
             arguments.append("-Ddouble=float")
-        if choices.is_linked:
-            arguments += _LINKED_LAYOUT
+        if choices.is_linked:  # its callers align a `long long` to 8 bytes
+            arguments.append("-malign-double")
+        if choices.short_enums:
+            arguments.append("-fshort-enums")
+        if not choices.signed_char:
+            arguments.append("-funsigned-char")
         return arguments
 
     def _data(self, name: str) -> bytes:
