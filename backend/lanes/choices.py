@@ -92,6 +92,8 @@ def _in_words(loop: Loop, table: LaneTable, affine: AffineAnalysis) -> Iterator[
     longest = max(pattern.result.registers for pattern in table.patterns) * WORD_BITS // narrowest
     has_terms = any(isinstance(node, Op) and node.opcode in _TERMS for node in loop.body)
     shapes = {(1, longest)}
+    if has_terms and analysis and len(analysis.accesses) >= 2 * longest:  # its terms are written out already
+        shapes.add((1, 1))
     if is_parallel:
         shapes.add((min(longest, MOST_SCALAR_LANES), 1))
     for pattern in _dot_products(table, narrowest) if loop.carried and (has_terms or is_parallel) else ():

@@ -92,6 +92,8 @@ class Coverer:
         variables = [c for c in loop.carried if c.value in self._analysis.varying and c.value in self._needed]
         body = self._cover_body(loop, variables, None)
         inits = {carried: self._require(carried.init, body.layouts[carried]) for carried in variables}
+        for carried, layout in body.layouts.items():
+            self._labeller.define(carried.result, self._placeholders(carried, [layout], is_result=True))
         return CoveredLoop(loop, inits, body)
 
     def _cover_body(self, loop: Loop, variables: Sequence[Carried], layouts: Layouts | None) -> CoveredBody:
@@ -165,12 +167,7 @@ class Coverer:
             serial = self.graph.serial
             self.graph.name, self.graph.span = next((each.name for each in ir.results(node)), ""), node.span
             if isinstance(node, Loop):
-                covered = self._cover_loop(node)
-                items.append((serial, covered))
-                for carried, layout in covered.body.layouts.items():
-                    self._labeller.define(
-                        carried.result, self._placeholders(carried, [layout], is_result=True)
-                    )
+                items.append((serial, self._cover_loop(node)))
             elif self._analysis.varying.isdisjoint(
                 (*ir.operands(node), *ir.results(node))
             ) and not self._is_streamed(node):

@@ -59,7 +59,7 @@ class LoadForms:
         found: list[Form] = []
         if self._graph.table.is_wide:
             found += self._repacked()
-        elif self._lanes <= MOST_SCALAR_LANES:
+        elif self._lanes <= MOST_SCALAR_LANES and not self._shares_realigned_windows():
             found.append(self._one_by_one())
         try:
             if 0 < stream.stride <= _LONGEST_STRIDE:
@@ -76,6 +76,17 @@ class LoadForms:
             )
         return found
 
+    def _shares_realigned_windows(self) -> bool:
+        """Return whether whole windows pay only because several loads share the realigning.
+
+        Each load alone would find its own elements cheaper, so it is not offered them.
+        """
+        stream, windows = self._stream, self._windows
+        is_shared = (self._lanes == 1 or stream.stride > 1) and len(
+            stream.members
+        ) * self._lanes >= windows.width
+        return is_shared and windows.alignment < WORD_BYTES and 0 < stream.stride <= len(stream.members)
+
     def _one_by_one(self) -> Form:
         stream, registers = self._stream, []
         for lane in range(self._lanes):
@@ -89,7 +100,10 @@ class LoadForms:
         """Yield the value at each place that it can have among the lanes, for its neighbours to share."""
         windows, stride = self._windows, self._stream.stride
         first = min(self._stream.members.values())
-        for phase in range(windows.width if self._lanes == 1 else stride):
+        phases = range(windows.width if self._lanes == 1 else stride)
+        if not self._graph.table.is_wide and self._shares_realigned_windows():
+            phases = phases[(self._offset - first) % len(phases) :][:1]
+        for phase in phases:
             start = self._offset - phase
             if start >= first or windows.alignment_at(start) == windows.alignment:
                 layout, used = strided(self._element, self._lanes, self._per_register, stride, phase)

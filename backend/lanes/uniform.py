@@ -50,7 +50,8 @@ class Broadcaster:
         if operand.bits == WORD_BITS and bits > WORD_BITS:
             return [self._graph.uniform(self._as_type(each.get(0, ZERO), I64)) for each in lanes]
         if operand.bits == WORD_BITS:
-            return self._neighbours(bits, lanes) or [self._word(bits, each) for each in lanes]
+            filled = _with_constant_everywhere(lanes, WORD_BITS // bits)
+            return self._neighbours(bits, lanes) or [self._word(bits, each) for each in filled]
         return [self._splat(bits, each) for each in lanes]
 
     def _splat(self, bits: int, lanes: Mapping[int, Operand]) -> Register:
@@ -101,3 +102,13 @@ class Broadcaster:
 
     def _as_type(self, value: Operand, kind: Type) -> Operand:
         return value if value.type is kind else self._op("low" if kind is I32 else "sext", value)
+
+
+def _with_constant_everywhere(
+    lanes: Sequence[Mapping[int, Operand]], per_word: int
+) -> Sequence[Mapping[int, Operand]]:
+    """Put a lone constant in the spare lanes too, so that neighbouring elements share one instruction."""
+    values = list(dict.fromkeys(value for each in lanes for value in each.values()))
+    if len(values) == 1 and isinstance(values[0], Const):
+        return [dict.fromkeys(range(per_word), values[0])] * len(lanes)
+    return lanes

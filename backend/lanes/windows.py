@@ -130,6 +130,8 @@ class Windows:
         terms = [
             term for term in stream.base.terms if Polynomial((term,)).zeros(scratch.ranges) < whole_blocks
         ]
+        if (known := constant_int(offset)) is not None:  # windows a whole block apart then share their skew
+            offset = Const(known % self.width)
         total = self._op("add", Polynomial(tuple(terms)).build(scratch), offset)
         if self._of_array < self._size:
             address = self._op(

@@ -121,3 +121,24 @@ def test_hexagon_does_float_functions_in_software(call, function, ulps):
     inputs = {"n": len(given), "x": given, "y": [0.0] * len(given)}
     got = built(text, load_machine("hexagon"), effort="low").simulator.run(inputs).outputs["y"]
     assert max(steps_apart(y, function(x)) for x, y in zip(given, got, strict=True)) <= ulps
+
+
+@pytest.mark.parametrize(
+    ("elements", "term", "mnemonic"),
+    [
+        (("i8", "i8"), "(a[i] + 128) * b[i]", "vrmpybsu"),
+        (("u8", "u8"), "abs(a[i] - b[i + d])", "vrsadub"),
+        (("i16", "i16"), "i64(a[i] * b[i])", "vrmpyh"),
+    ],
+    ids=["zero point", "unknown alignment", "double word"],
+)
+def test_a_sum_in_words_uses_the_dot_product(elements, term, mnemonic):
+    text = f"""kernel k(n: i32, d: i32, a: {elements[0]}[n], b: {elements[1]}[n + d]) -> i64 {{
+      var sum = {"i64(0)" if "i64" in term else 0}
+      for i in 0..n {{ sum += {term} }}
+      return i64(sum)
+    }}"""
+    compiled = built(text, load_machine("hexagon"))
+    assert mnemonic in compiled.assembly
+    for n, d in ((0, 0), (7, 1), (8, 0), (33, 3), (64, 7)):
+        assert compiled.run_checked(seeded_inputs(compiled.kernel, {"n": str(n), "d": str(d)}, n)).cycles
