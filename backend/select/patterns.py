@@ -244,7 +244,7 @@ class PatternTable:
         if isinstance(kind, SourceKind):
             return OperandSlot(self._class_of(operand), kind.immediate, kind.free_zero)
         file = self._class_of(operand)
-        zero = self.machine.registers[file].zero
+        zero = None if file in self.flags else self.machine.registers[file].zero
         takes_zero = zero is not None and zero in (operand.subset or [zero])
         free_zero = takes_zero and operand.lanes == 1 and not operand.written
         return OperandSlot(file, None, free_zero, operand.lanes, tied=operand.written)
