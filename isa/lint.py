@@ -1,4 +1,4 @@
-"""The checks of `kc isa check` that need only the model: colliding encodings, and useless PEs and forms."""
+"""The checks of `kc isa check` that need only the model: colliding encodings, and useless PEs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from isa.encoding import constant_bits
-from isa.forwarding import forwarding_forms
 from isa.model import PE, Instruction, Machine
 from lang.diagnostics import Diagnostic, Note
 
@@ -48,16 +47,6 @@ def _collide(first: Instruction, second: Instruction) -> bool:
     # One may be a special case of the other, which it shows by fixing more of its fields.
     is_special_case = first_mask != second_mask and common in (first_mask, second_mask)
     return first_bits & common == second_bits & common and not is_special_case
-
-
-def unselectable_forms(machine: Machine) -> Iterator[Diagnostic]:
-    """Report the forms that only hand-written code can use. They are no mistake, but may be a surprise."""
-    chosen = set(forwarding_forms(machine).values())
-    for instruction in machine.instructions:
-        if instruction not in chosen and any(operand.forwarded for operand in instruction.operands):
-            message = f"the compiler never chooses `{instruction.text}`, since it has a `forwarded` operand"
-            hint = "it does off a mesh, if another form differs only in that the operand is not forwarded"
-            yield Diagnostic(message, instruction.span, hint)
 
 
 def unreachable_pes(machine: Machine) -> Iterator[Diagnostic]:

@@ -133,6 +133,7 @@ class PatternTable:
         self.address_moves: list[ComputePattern] = []  # those that take nothing but an array's label
         self.packed: list[InstrDesc] = []  # those whose meaning is given by lanes
         self.descs: dict[int, InstrDesc] = {}  # by position
+        self.superseded: dict[InstrDesc, InstrDesc] = {}  # each with one that does the same, and better
         self.branches: list[BranchPattern] = []
         self.barrier: Instruction | None = None
         self.flags = {name for name, file in machine.registers.items() if file.bits == 1}
@@ -155,7 +156,7 @@ class PatternTable:
                 self._add(evolve(self._describe(form.restated, positions[form.real], issue_slot), joint=form))
         self.data_class = machine.convention.data or self._choose_data_class()
         for patterns in self.computations.values():
-            patterns[:] = _remove_dominated(patterns)
+            patterns[:] = _remove_dominated(patterns, self.superseded)
 
     def class_for(self, kind: Type) -> str:
         """Return the register class in which a value of this type is ordinarily kept."""
@@ -400,8 +401,10 @@ def _index_key(tree: Expr) -> tuple[str, str]:
     return tree.opcode, ""
 
 
-def _remove_dominated(patterns: list[ComputePattern]) -> list[ComputePattern]:
-    """Drop each pattern that does what a better one does, to the same kinds of operand.
+def _remove_dominated(
+    patterns: list[ComputePattern], winners: dict[InstrDesc, InstrDesc]
+) -> list[ComputePattern]:
+    """Drop each pattern that does what a better one does, to the same kinds of operand, and note the winner.
 
     Only a pattern without presets dominates, since a preset may turn out to need a register.
     """
@@ -414,13 +417,15 @@ def _remove_dominated(patterns: list[ComputePattern]) -> list[ComputePattern]:
         return expr
 
     kept = []
-    covered: set[Hashable] = set()
+    covered: dict[Hashable, InstrDesc] = {}
     for pattern in sorted(patterns, key=lambda pattern: (len(pattern.presets), pattern.desc.cost)):
         shape = pattern.result_class, pattern.desc.is_simple, shape_of(pattern.tree, pattern.desc, {})
         if shape not in covered:
             kept.append(pattern)
+        elif not pattern.presets and pattern.desc.is_simple:
+            winners[pattern.desc] = covered[shape]
         if not pattern.presets:
-            covered.add(shape)
+            covered.setdefault(shape, pattern.desc)
     return kept
 
 

@@ -8,7 +8,6 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from isa.lint import unselectable_forms
 from isa.load import builtin_names, load_for_assembly, load_machine
 from isa.schema import SCHEMA
 from kc import authoring
@@ -69,6 +68,7 @@ def _new(args: Namespace) -> None:
 
 def _check(args: Namespace) -> int:
     from kc.authoring.checks import CHECKS  # imported late, since it needs the whole compiler
+    from kc.authoring.never_chosen import never_chosen
 
     load_for_assembly(args.target)  # for the errors in forms that the compiler does without
     machine = load_machine(args.target)
@@ -76,8 +76,8 @@ def _check(args: Namespace) -> int:
     show(
         fact("ok", f"{machine.name} loads, with {count(len(machine.instructions), 'instruction form')}", GOOD)
     )
-    for message in {note.span: note.message for note in unselectable_forms(machine)}.values():
-        show(fact("note", message))
+    for unused in never_chosen(machine):
+        show(fact("note", str(unused)))
     for claim, check in CHECKS.items():
         with progress() as tell:
             tell(f"checking that {claim}")
