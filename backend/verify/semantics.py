@@ -6,9 +6,10 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from backend.verify.accumulators import Accumulators, low_word
-from backend.verify.terms import PACKED, Term, Terms, Value
+from backend.verify.terms import PACKED, Term, Terms, Value, number_of
 from isa import meaning
 from isa.meaning import Apply, CoreIndex, Expr, Literal, Ref
+from isa.meaning_algebra import is_integer, value_of
 from isa.model import Instruction, Machine, RegisterKind
 from lang.middle.opcodes import float_bits
 
@@ -79,9 +80,8 @@ class Semantics:
         """A guarded write becomes a certain one, of a choice between the new value and `otherwise`."""
         kind = self._instruction.operand(target.name).kind
         if target.wide:
-            assert self._accumulators and isinstance(kind, RegisterKind)
-            wrap, bits, exact = self._accumulators.wrap, self._machine.registers[kind.file].bits, value
-            value = lambda operands: wrap(exact(operands), bits)  # noqa: E731
+            assert isinstance(kind, RegisterKind)
+            value = self._wrapped(value, self._machine.registers[kind.file].bits)
         if guard is not None:
             sides = [self._compile(guard), value, self._compile(otherwise)]
             value = self._call_wide("select", sides) if target.wide else self._call("select", sides)
@@ -90,20 +90,27 @@ class Semantics:
         self.targets.append(target)
         self.results.append(value)
 
+    def _wrapped(self, exact: Function, bits: int) -> Function:
+        assert self._accumulators
+        wrap = self._accumulators.wrap
+        return lambda operands: wrap(exact(operands), bits)
+
     def _compile(self, expr: Expr) -> Function:
         match expr:
             case Ref():
                 return itemgetter(self.reads.index(expr))
             case Apply(opcode="copy"):
                 return self._compile(expr.args[0])
-            case Apply() if self._accumulators and any(map(meaning.is_wide, (expr, *expr.args))):
-                return self._call_wide(expr.opcode, [self._compile(arg) for arg in expr.args])
-            case Apply():
-                return self._call(expr.opcode, [self._compile(arg) for arg in expr.args])
+            case Apply(opcode, parts):
+                args = [self._compile(part) for part in parts]
+                if not any(map(meaning.is_wide, (expr, *parts))):
+                    return self._call(opcode, args)
+                function = self._call_wide(opcode, args) if self._accumulators else self._call(opcode, args)
+                return function if meaning.is_wide(expr) else self._counting(expr, function)
             case meaning.Packed():  # no back end looks into one, so it is just a function of what it reads
-                function = self._terms.symbol(expr, f"{self._instruction.mnemonic}.{expr.register}")
+                name = self._terms.symbol(expr, f"{self._instruction.mnemonic}.{expr.register}")
                 args = [self._compile(ref) for ref in expr.meaning.reads]
-                return self._call(PACKED, [lambda _: function, *args])
+                return self._call(PACKED, [lambda _: name, *args])
             case meaning.Lane() | meaning.LaneIndex():
                 raise AssertionError("a lane stands only inside a packed meaning")
             case CoreIndex():
@@ -111,6 +118,22 @@ class Semantics:
             case Literal(value):
                 constant = self._terms.literal(float_bits(value) if isinstance(value, float) else value)
         return lambda _: constant
+
+    def _counting(self, expr: Expr, symbolic: Function) -> Function:
+        """Let a word that is worked out in double words, as an overflow flag is, follow a counter."""
+        refs = list(meaning.refs(expr))
+        if not is_integer(expr) or any(ref.lane for ref in refs):
+            return symbolic
+        positions = {ref.name: self.reads.index(ref) for ref in refs}
+
+        def evaluate(operands: list[Value]) -> Value:
+            values = {name: operands[position] for name, position in positions.items()}
+            numbers = {name: n for name, value in values.items() if (n := number_of(value)) is not None}
+            if len(numbers) == len(values) and any(isinstance(value, int) for value in values.values()):
+                return value_of(expr, numbers)
+            return symbolic(operands)
+
+        return evaluate
 
     def _call_wide(self, opcode: str, args: list[Function]) -> Function:
         assert self._accumulators

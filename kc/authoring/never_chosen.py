@@ -54,8 +54,8 @@ class NeverChosen:
 
     def __str__(self) -> str:
         first, others = self.forms[0], len(self.forms) - 1
-        text = f"{first.span.source.name}:{first.span.line}: the compiler never chooses `{first.text}`"
-        text += f": {self.reason}"
+        place = f"{first.span.source.name}:{first.span.line}"
+        text = f"the compiler never chooses `{first.text}` ({place}): {self.reason}"
         if others:
             mnemonics = ", ".join(dict.fromkeys(form.mnemonic for form in self.forms[1:]))
             text += f"; nor, for a like reason, {others} more of this entry ({mnemonics})"
