@@ -15,7 +15,7 @@ from lang.middle import ir
 from lang.middle.algebra import ZERO
 from lang.middle.analysis.affine import AffineAnalysis, Polynomial
 from lang.middle.builder import IRBuilder, Substitution
-from lang.middle.ir import Carried, Const, Kernel, Loop, MachineOp, Operand, Value
+from lang.middle.ir import Carried, Const, Kernel, Loop, MachineOp, Op, Operand, Value
 
 
 @frozen(eq=False)
@@ -85,11 +85,12 @@ def circular_remainders(kernel: Kernel, instr_info: InstrInfo) -> set[Value]:
     if has_modulo_modes(instr_info):
         affine = AffineAnalysis(kernel)
         for loop in filter(ir.is_innermost, ir.loops(kernel.body)):
+            remainders = [op for op in loop.body if isinstance(op, Op) and op.opcode in ("rem", "urem")]
             for access, index in circular_indices(loop, affine).items():
                 unit = index.scale * instr_info.machine.memory.stride(access.place.array.element)
                 kind, length = nearest_kind(access, instr_info), (index.length * unit).constant
                 if modulo_mode(instr_info, kind, index.step * unit, unit, length):
-                    found.update(op.result for op in index.slice)
+                    found.update(op.result for op in remainders if affine(op.args[1]) == index.length)
     return found
 
 

@@ -79,12 +79,11 @@ class Semantics:
     def _write(self, target: Ref, value: Function, guard: Expr | None, otherwise: Expr) -> None:
         """A guarded write becomes a certain one, of a choice between the new value and `otherwise`."""
         kind = self._instruction.operand(target.name).kind
-        if target.wide:
-            assert isinstance(kind, RegisterKind)
-            value = self._wrapped(value, self._machine.registers[kind.file].bits)
         if guard is not None:
             sides = [self._compile(guard), value, self._compile(otherwise)]
             value = self._call_wide("select", sides) if target.wide else self._call("select", sides)
+        if isinstance(kind, RegisterKind) and target.wide:
+            value = self._wrapped(value, self._machine.registers[kind.file].bits)
         if isinstance(kind, RegisterKind) and self._machine.registers[kind.file].bits == 1:
             value = self._call("ne", [value, self._compile(Literal(0))])
         self.targets.append(target)

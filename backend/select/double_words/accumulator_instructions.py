@@ -17,6 +17,7 @@ from backend.select.patterns import ComputePattern, InstrDesc
 from isa.meaning import Apply, Assign, Ref, is_wide, refs, subexpressions
 from lang.diagnostics import Span
 from lang.middle import ir
+from lang.middle.algebra import ZERO
 from lang.middle.analysis.ranges import Ranges
 from lang.middle.builder import IRBuilder, Substitution
 from lang.middle.ir import Const, MachineOp, Op, Operand, Value
@@ -71,7 +72,7 @@ class AccumulatorMatcher(PairMatcher):
         ranges: Ranges,
     ) -> None:
         super().__init__(instr_info, definitions, uses, ranges, lambda operand: Words(operand, operand))
-        self._patterns = instr_info.on_accumulators
+        self._instr_info, self._patterns = instr_info, instr_info.on_accumulators
         self._root: Operand | None = None
 
     def tiles(self, operand: Operand, wide: bool) -> list[AccumulatorTile]:
@@ -82,10 +83,19 @@ class AccumulatorMatcher(PairMatcher):
             if is_wide(pattern.tree) != wide:
                 continue
             for partial in self._match_value(pattern.tree, operand, PartialMatch({})):
-                if match := fill_operands(pattern.desc, partial.bound):
-                    rank = -partial.absorbed, len(match.registers), pattern.desc.cost
+                # A flag that is read as a number can only be given 0 or 1.
+                flags = [partial.bound.get((name, 0), ZERO) for name in pattern.desc.booleans]
+                match = fill_operands(pattern.desc, partial.bound)
+                if match and all(self._ranges(flag).boolean for flag in flags):
+                    rank = -partial.absorbed, len(match.registers), pattern.desc.cost + self._move_cost(match)
                     ranked.append((rank, AccumulatorTile(pattern, match)))
         return [tile for _, tile in sorted(ranked, key=lambda each: each[0])]
+
+    def _move_cost(self, match: Match) -> float:
+        """Return the cost of bringing the words that a match reads from the data class."""
+        info = self._instr_info
+        files = [file for file in map(match.class_of, match.registers) if file != info.accumulator_class]
+        return sum(info.route_cost(info.data_class, file) for file in files)
 
     def _absorbable(self, operand: Operand) -> Op | None:
         if isinstance(operand, Value) and operand is self._root:
