@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from attrs import frozen
 
@@ -43,6 +44,11 @@ def run_python(*words: object) -> Usage:
 
 def run_kc(*words: object) -> Usage:
     return run_python("-m", "kc", *words)
+
+
+def typical_sizes(inputs: Mapping[str, Any]) -> dict[str, int]:
+    """Return the sizes of a case of `samples/frames`, as `--typical` takes them."""
+    return {name: inputs[name] for name in ("n", "taps", "lags") if name in inputs}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -13,16 +13,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import SAMPLES, table
+from common import SAMPLES, table, typical_sizes
 
 import kc
-
-SIZES = ("n", "taps", "lags")
 
 
 def row(path: Path, targets: list[str]) -> list[str]:
     inputs = json.loads(path.with_suffix(".jsonl").read_text().splitlines()[-1])["input"]
-    typical = {name: inputs[name] for name in SIZES if name in inputs}
+    typical = typical_sizes(inputs)
     cells = [f"`{path.stem}`", ", ".join(f"{name} = {value}" for name, value in typical.items())]
     for target in targets:
         plain = kc.compile(path, target, unroll=1).run(**inputs)

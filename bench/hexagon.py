@@ -1,10 +1,11 @@
 """Cycles of whole calls on Hexagon, set-up included, for `kc` and for clang's best build.
 
-Usage: python bench/hexagon.py [KERNEL.k ...]
+Usage: python bench/hexagon.py dsp|frames [NAME ...]
 
-Both compilers' code runs under qemu, and is charged the stalls of LLVM's itineraries. One build serves every
-size. clang gets the exported C and a hand-written twin, at several settings, and its best count at each size
-is kept: first among its scalar builds, and then with HVX allowed too.
+Both compilers' code runs under qemu, and is charged the stalls of LLVM's itineraries. For `dsp`, one build
+serves every size. A kernel of `frames` runs its last case, and is told its sizes by `--typical`. clang gets
+the exported C and any hand-written twin, at several settings, and its best count is kept: against `hexagon`
+among its scalar builds, and against `hexagon_hvx` with HVX allowed too.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from pathlib import Path
 import qemu
 import stalls
 from attrs import frozen
-from common import SAMPLES, run_kc, table
+from common import SAMPLES, run_kc, table, typical_sizes
 
 from lang import typed
 from lang.check import check
@@ -29,8 +30,11 @@ from lang.outputs import difference
 from lang.signature import Values
 
 SIZES = (16, 64, 1920)
-SCALAR_BUILDS = (("-O3",), ("-O2", "-fno-unroll-loops"))
-HVX_BUILDS = (("-O3", "-mhvx", "-mhvx-length=128b", "-fvectorize", "-mllvm", "-hexagon-autohvx"),)
+# By target, the builds that clang gets beyond those for the targets before it.
+BUILDS = {
+    "hexagon": (("-O3",), ("-O2", "-fno-unroll-loops")),
+    "hexagon_hvx": (("-O3", "-mhvx", "-mhvx-length=128b", "-fvectorize", "-mllvm", "-hexagon-autohvx"),),
+}
 TWINS = Path(__file__).with_name("hexagon_files") / "twins"
 
 
@@ -40,12 +44,10 @@ class WrongOutputs(Exception):
 
 @frozen
 class Result:
-    """The cycles of a call at each of `SIZES`."""
+    """The cycles of each call, on one target."""
 
-    name: str
     kc: list[int]
-    scalar: list[int]
-    hvx: list[int]
+    clang: list[int]
 
 
 class Comparison:
@@ -54,21 +56,29 @@ class Comparison:
     def __init__(self, path: Path, reader: Path) -> None:
         self.path, self.reader = path, reader
         self.kernel = check(read_source(path))
-        self.cases = [resize_input(path, self.kernel, n) for n in SIZES]
+        self.flags: list[str] = []
+        if path.parent.name == "dsp":
+            self.cases = [resize_input(path, self.kernel, n) for n in SIZES]
+        else:
+            self.cases = [read_cases(path.with_suffix(".jsonl"), self.kernel.signature)[-1].inputs]
+            self.flags = [f"--typical={name}={size}" for name, size in typical_sizes(self.cases[0]).items()]
         self.expected = [interpret(self.kernel, inputs) for inputs in self.cases]
 
-    def run(self, folder: Path) -> Result:
-        run_kc("export", self.path, "--target", "hexagon", "-o", folder)
-        stem = folder / self.kernel.signature.name
-        caller = qemu.caller(folder, self.kernel.signature, self.cases)
-        sources = [stem.with_suffix(".c")]
-        for twin in TWINS.glob(f"{self.path.stem}.c"):
-            sources.append(folder / "the-twin.c")
-            sources[-1].write_bytes(twin.read_bytes())
-        ours = self._cycles(qemu.object_file(stem.with_suffix(".s")), caller)
-        scalar = list(self._clang(sources, SCALAR_BUILDS, caller))
-        hvx = list(self._clang(sources, HVX_BUILDS, caller))
-        return Result(self.path.stem, ours, _best(scalar), _best(scalar + hvx))
+    def run(self, root: Path) -> dict[str, Result]:
+        results, theirs = {}, []
+        for target, builds in BUILDS.items():
+            folder = root / target
+            run_kc("export", self.path, "--target", target, "-o", folder, *self.flags)
+            stem = folder / self.kernel.signature.name
+            caller = qemu.caller(folder, self.kernel.signature, self.cases)
+            sources = [stem.with_suffix(".c")]
+            for twin in TWINS.glob(f"{self.path.stem}.c"):
+                sources.append(folder / "the-twin.c")
+                sources[-1].write_bytes(twin.read_bytes())
+            ours = self._cycles(qemu.object_file(stem.with_suffix(".s")), caller)
+            theirs += self._clang(sources, builds, caller)
+            results[target] = Result(ours, [min(counts) for counts in zip(*theirs, strict=True)])
+        return results
 
     def _clang(
         self, sources: list[Path], builds: Sequence[Sequence[str]], caller: Path
@@ -103,39 +113,38 @@ def resize_input(path: Path, kernel: typed.Kernel, n: int) -> Values:
     return inputs
 
 
-def _best(builds: list[list[int]]) -> list[int]:
-    return [min(counts) for counts in zip(*builds, strict=True)]
+def _cells(result: Result) -> list[str]:
+    return [f"{ours:,} / {clang:,}" for ours, clang in zip(result.kc, result.clang, strict=True)]
 
 
-def _row(result: Result) -> list[str]:
-    columns = zip(result.kc, result.scalar, result.hvx, strict=True)
-    return [result.name, *(" / ".join(f"{cycles:,}" for cycles in column) for column in columns)]
-
-
-def _summary(label: str, pairs: list[tuple[list[int], list[int]]]) -> list[str]:
-    """Return a row that gives, for each size, clang's cycles over `kc`'s and how often clang wins."""
-    cells = [label]
-    for size in range(len(SIZES)):
-        ratios = [clang[size] / ours[size] for ours, clang in pairs]
+def _summary(results: Sequence[Result]) -> Iterator[str]:
+    """Yield, for each call, clang's cycles over `kc`'s and how often clang wins."""
+    for call in range(len(results[0].kc)):
+        ratios = [result.clang[call] / result.kc[call] for result in results]
         wins = sum(ratio < 1 for ratio in ratios)
-        cells.append(f"{statistics.geometric_mean(ratios):.2f} (clang wins {wins} of {len(ratios)})")
-    return cells
+        yield f"{statistics.geometric_mean(ratios):.2f} (clang wins {wins})"
 
 
-def main() -> None:
-    if missing := qemu.missing_tools() + stalls.missing_tools():
-        sys.exit(f"this benchmark needs {', '.join(missing)}")
-    paths = [Path(name) for name in sys.argv[1:]] or sorted(SAMPLES.glob("dsp/*.k"))
+def _rows(paths: Sequence[Path]) -> Iterator[list[str]]:
+    found = []
     with tempfile.TemporaryDirectory() as folder:
         reader = stalls.build_stage_reader(Path(folder))
-        results = [Comparison(path, reader).run(Path(folder, path.stem)) for path in paths]
-    sizes = [f"n = {n:,}" for n in SIZES]
-    table(["`kc` / clang / clang with HVX", *sizes], map(_row, results))
-    print()
-    scalar = _summary("clang, scalar", [(result.kc, result.scalar) for result in results])
-    hvx = _summary("clang, with HVX too", [(result.kc, result.hvx) for result in results])
-    table(["clang's cycles over `kc`'s", *sizes], [scalar, hvx])
+        for path in paths:
+            found.append(Comparison(path, reader).run(Path(folder, path.stem)))
+            yield [f"`{path.stem}`", *(cell for result in found[-1].values() for cell in _cells(result))]
+    means = (cell for target in BUILDS for cell in _summary([each[target] for each in found]))
+    yield ["clang's over `kc`'s", *means]
+
+
+def main(group: str, *names: str) -> None:
+    if missing := qemu.missing_tools() + stalls.missing_tools():
+        sys.exit(f"this benchmark needs {', '.join(missing)}")
+    paths = [path for path in sorted(SAMPLES.glob(f"{group}/*.k")) if not names or path.stem in names]
+    sizes = [f", n = {n:,}" for n in SIZES] if group == "dsp" else [""]
+    table(["`kc` / clang", *(f"`{target}`{size}" for target in BUILDS for size in sizes)], _rows(paths))
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] not in (["dsp"], ["frames"]):
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

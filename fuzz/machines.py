@@ -17,7 +17,10 @@ from isa.load import builtin_names, load_machine, read_document
 from isa.model import Machine
 from lang.diagnostics import Diagnostic
 
-TINY = "tiny"  # the machine in tiny.toml, which is not built in
+TINY = "tiny"
+# The machines that are not built in, by their names.
+_FILES = {TINY: Path(__file__).with_name("tiny.toml")}
+_FILES |= {path.stem: path for path in sorted((Path(__file__).parents[1] / "samples" / "isa").glob("*.toml"))}
 
 # Meanings for added instructions, and for those that work on a new flag register `F`.
 _VALUES = [
@@ -52,12 +55,12 @@ class Variant:
 
 
 def target_names() -> list[str]:
-    return [*builtin_names(), TINY]
+    return [*builtin_names(), *_FILES]
 
 
 def reference(base: str) -> str:
     """Return what `--target` or `extends` calls this machine."""
-    return str(Path(__file__).with_name("tiny.toml")) if base == TINY else base
+    return str(_FILES.get(base, base))
 
 
 @lru_cache(maxsize=16)
@@ -151,7 +154,7 @@ def _vliw_choices(random: Random, base: str) -> dict[str, Any]:
     units = {f"units.{name}": random.randint(1, 4) for name, _ in document.table("units").items()}
     files = [name for name, node in document.table("registers").items() if type(node.value) is int]
     registers = {f"registers.{name}": random.choice([8, 8, 10, 12]) for name in files}
-    return units | registers | {"core.pipeline": "interlocked"}
+    return units | registers | {"core.pipeline": "interlocked", "core.delay_slots": random.choice([1, 2, 5])}
 
 
 def _removals(random: Random, machine: Machine) -> dict[str, Any]:
