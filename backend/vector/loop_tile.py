@@ -40,6 +40,7 @@ class LoopTile:
         self.emitter, self.build = emitter, emitter.build
         self.lanes, self.new, self.used = lanes, new, used
         self.terms: dict[Operand, TermOperand] = {}  # of the varying values that can be had as vectors
+        self.destinations: dict[Operand, Window] = {}  # of values that need no buffer of their own
         self.products: set[str] = set()  # the matrix instructions that were used
         self._read_once = {value for value, uses in use_counts((lanes.loop,)).items() if uses == 1}
         self._copies = 1
@@ -123,7 +124,8 @@ class LoopTile:
 
     def _load(self, load: Load) -> None:
         source, guard = self._in_memory(load), load.guard
-        self.terms[load.result] = buffer = self._new_buffer(load.result.type, load.place.array.name)
+        buffer = self.destinations.get(load.result) or self._new_buffer(load.result.type, load.place.array.name)
+        self.terms[load.result] = buffer
         needs_zero = guard is not None and not self.lanes.is_zero_unseen(load)
         if guard is None or guard in self.lanes.varying:
             if guard is not None and not self.lanes.is_in_bounds(load.place):
@@ -192,10 +194,10 @@ class LoopTile:
                 buffer = init if keeps_buffer else self._computed(init, carried.value)
                 assert isinstance(buffer, Window)
                 self.terms[carried.result] = accumulators[carried] = buffer
-        self._repeat(loop, lambda: self.emit_body(loop, accumulators))
+        self._repeat(loop, _unrolled_copies(loop), lambda: self.emit_body(loop, accumulators))
 
-    def _repeat(self, loop: Loop, emit_body: Callable[[], None]) -> None:
-        """Emit an inner loop, or every one of its iterations, with the variables that all lanes share."""
+    def _repeat(self, loop: Loop, copies: float, emit_body: Callable[[], None]) -> None:
+        """Emit an inner loop, with the variables that all lanes share, or unroll it into so many copies."""
         new = self.new
         shared = [carried for carried in loop.carried if carried.value not in self.lanes.varying]
 
@@ -206,7 +208,7 @@ class LoopTile:
             return [new(carried.next) for carried in shared]
 
         values: Sequence[Operand] = [new(carried.init) for carried in shared]
-        if self._copies * _unrolled_copies(loop) <= MAX_COPIES:
+        if self._copies * copies <= MAX_COPIES:
             trips, before = constant_int(loop.count) or 0, self._copies
             self._copies *= trips
             for trip in range(trips):
@@ -263,7 +265,9 @@ class LoopTile:
                     build.copy(scalar, new)
                     descend(nest[1:], build.op("add", start, new(loop.index)))
 
-                self._repeat(loop, body)
+                # A whole run is one transfer. With the loops around it unrolled, the caller's is innermost.
+                runs = math.prod(constant_int(each.count) or 0 for each in nest[:-1])
+                self._repeat(loop, math.inf if staging else runs, body)
             elif staging:
                 build.loop(
                     LoopHead(loop.bound, loop.index.name), (), lambda k, _: one_element(start, k, staging)
@@ -297,6 +301,7 @@ def _emit_factors(
     loop = product.factor_loop
     lanes = LaneAnalysis(loop, outer.affine, into.type.shape[0])
     tile = LoopTile(emitter, lanes, Substitution(new | {loop.index: ZERO}), loop.bound)
+    tile.destinations[product.factor] = into
     tile.emit_body(loop, {})
     tile.assign(into, tile.term(product.factor))
 

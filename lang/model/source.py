@@ -13,7 +13,7 @@ from lang.layers import Site
 from lang.limits import MAX_ELEMENTS
 from lang.model.calls import Argument, Call, Setting, Stretch, Table
 from lang.model.graph import Graph, Operator, Shape, Tensor, format_shape
-from lang.model.layouts import Layouts
+from lang.model.layouts import Layout, Layouts
 from lang.model.memory import MemoryPlan, Parameter
 from lang.model.rolling import Run
 from lang.typed import bracketed
@@ -91,14 +91,27 @@ class SourceWriter:
             home = self._memory.homes[tensor]
             array = self._constant([home], "constant", ()) if isinstance(home, Tensor) else home.name
             self._line("")
-            indices = self._open_loops(tensor.shape)
-            outer = parameter.name + bracketed(index or 0 for index in indices or [None])
-            inner = f"{array}[{_offset(layout.origin, layout.strides, indices)}]"
+            indices, subscripts, strides = self._open_copy(layout)
+            outer = parameter.name + bracketed(subscripts)
+            inner = f"{array}[{_offset(layout.origin, strides, indices)}]"
             if parameter.is_output:
                 self._line(f"{outer} = {inner}" + (" + 128" if tensor.type == "uint8" else ""))
             else:
                 self._line(f"{inner} = {outer}" + (" - 128" if tensor.type == "uint8" else ""))
             self._close(len(indices) - indices.count(None))
+
+    def _open_copy(self, layout: Layout) -> tuple[list[str | None], list[str], Shape]:
+        """Open loops over a parameter. Return their indices, its subscripts, and their steps in its buffer."""
+        shape = layout.shape
+        if len(shape) < 2 or 1 in shape[-2:]:
+            indices = self._open_loops(shape)
+            return indices, [index or "0" for index in indices or [None]], layout.strides
+        # An image has too few channels for a loop of their own, so one loop runs along a whole row.
+        *outer, columns, channels = shape
+        indices = self._open_loops((*outer, columns * channels))
+        *subscripts, along = (index or "0" for index in indices)
+        column = f"{along} / {channels}"
+        return indices, [*subscripts, column, f"{along} - {column} * {channels}"], (*layout.strides[:-2], 1)
 
     def _run(self, run: Run) -> None:
         if run.repeats > 1:

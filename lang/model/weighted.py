@@ -6,6 +6,7 @@ Weights are repacked with the output channel last, so that neighbouring outputs 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,9 +18,10 @@ from lang.model.fixed_point import Multiplier, single
 from lang.model.graph import Operator, format_shape
 from lang.model.layouts import Layouts
 from lang.model.requantising import checked_multiplier, output_line
-from lang.model.windows import window_axes
+from lang.model.windows import Axis, window_axes
 
 _ALL = slice(None)
+_LEAST_RUN = 64  # channels; fewer leave most of a vector idle, and a scalar loop too short to pipeline
 
 
 def convolution(operator: Operator, layouts: Layouts) -> Iterator[Call]:
@@ -46,11 +48,12 @@ def depthwise(operator: Operator, layouts: Layouts) -> Iterator[Call]:
         return
     down, across = window_axes(operator)
     batch, row = operator.input(0).shape[0], layouts[operator.input(0)].strides[1]
+    joined = _joined_columns(across, channels)
     lines = (
         {
             "rows": down.outputs,
-            "columns": across.outputs,
-            "channels": channels,
+            "columns": across.outputs // joined,
+            "channels": joined * channels,
             "copies": outputs // channels,
         },
         {
@@ -59,10 +62,19 @@ def depthwise(operator: Operator, layouts: Layouts) -> Iterator[Call]:
             "x_line": down.dilation * row,
             "x_tap": across.dilation * channels,
         },
-        *_images(operator, layouts, outputs, 0, 0),
-        *_parameters(operator, packed, _ALL),
+        *_images(operator, layouts, outputs, 0, 0, joined),
+        *_parameters(operator, packed, _ALL, joined),
     )
     yield Call(operator, "depthwise", lines, (batch,), operator.output.size * len(packed))
+
+
+def _joined_columns(across: Axis, channels: int) -> int:
+    """Return how many neighbouring columns of a depthwise layer to take as one, with all their channels."""
+    if across.stride > 1:
+        return 1
+    enough = math.ceil(_LEAST_RUN / channels)
+    divisors = [count for count in range(1, 2 * enough) if across.outputs % count == 0]
+    return next((count for count in divisors if count >= enough), divisors[-1])
 
 
 def fully_connected(operator: Operator, _layouts: Layouts) -> Iterator[Call]:
@@ -108,7 +120,7 @@ def _convolve(operator: Operator, layouts: Layouts, packed: NDArray[Any], output
 
 
 def _images(
-    operator: Operator, layouts: Layouts, outputs: int, x_first: int, y_first: int
+    operator: Operator, layouts: Layouts, outputs: int, x_first: int, y_first: int, joined: int = 1
 ) -> tuple[Line, Line]:
     """Return the arguments that place the windows in the input, and the results in the output."""
     down, across = window_axes(operator)
@@ -119,12 +131,12 @@ def _images(
     return (
         {
             "x_row": down.stride * x.strides[1],
-            "x_column": across.stride * x.strides[2],
+            "x_column": joined * across.stride * x.strides[2],
             "x": Stretch(source, corner + x_first, x.strides[:1]),
         },
         {
             "y_row": y.strides[1],
-            "y_column": y.strides[2],
+            "y_column": joined * y.strides[2],
             "y": Stretch(output, y.origin + y_first, y.strides[:1]),
         },
     )
@@ -136,8 +148,11 @@ def _rows_abut(image: Line, name: str, columns: int) -> bool:
     return isinstance(column, int) and image[f"{name}_row"] == columns * column
 
 
-def _parameters(operator: Operator, packed: NDArray[Any], outputs: slice) -> tuple[Line, Line]:
-    """Return the tables and the settings for some output channels, which are columns of `packed`."""
+def _parameters(operator: Operator, packed: NDArray[Any], outputs: slice, joined: int = 1) -> tuple[Line, Line]:
+    """Return the tables and the settings for some output channels, which are columns of `packed`.
+
+    The tables are repeated for each of the image's columns that are `joined` into one.
+    """
     count = packed.shape[1]
     bias = -operator.input(0).zero * packed.sum(axis=0, dtype=np.int64)
     if operator.optional_input(2):
@@ -147,12 +162,12 @@ def _parameters(operator: Operator, packed: NDArray[Any], outputs: slice) -> tup
         bias += given.ravel()
     multipliers = _multipliers(operator, count)[outputs]
     tables = {
-        "weights": Table(packed[:, outputs]),
-        "bias": Table(bias[outputs].astype(np.int32)),  # it wraps, as the sum does
-        "factor": Table(np.array([each.factor for each in multipliers], np.int32)),
-        "shift": Table(np.array([each.shift for each in multipliers], np.int8)),
+        "weights": packed[:, outputs],
+        "bias": bias[outputs].astype(np.int32),  # it wraps, as the sum does
+        "factor": np.array([each.factor for each in multipliers], np.int32),
+        "shift": np.array([each.shift for each in multipliers], np.int8),
     }
-    return tables, output_line(operator, multipliers)
+    return {name: Table(np.tile(data, joined)) for name, data in tables.items()}, output_line(operator, multipliers)
 
 
 def _multipliers(operator: Operator, count: int) -> list[Multiplier]:
