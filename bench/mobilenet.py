@@ -26,7 +26,9 @@ def mobilenet() -> bytes:
     net = ModelBuilder()
     x = net.convolution(net.input(*IMAGE), 8, stride=(2, 2), activation="RELU", gain=GAIN)
     for stride, channels in BLOCKS:
-        x = net.convolution(x, x.shape[3], stride=(stride, stride), activation="RELU", gain=GAIN, depthwise=True)
+        x = net.convolution(
+            x, x.shape[3], stride=(stride, stride), activation="RELU", gain=GAIN, depthwise=True
+        )
         x = net.convolution(x, channels, (1, 1), activation="RELU", gain=GAIN)
     x = net.pool("AVERAGE_POOL_2D", x, (3, 3), (3, 3))
     x = net.dense(net.reshape(x, 1, 256), 2)

@@ -124,7 +124,9 @@ class LoopTile:
 
     def _load(self, load: Load) -> None:
         source, guard = self._in_memory(load), load.guard
-        buffer = self.destinations.get(load.result) or self._new_buffer(load.result.type, load.place.array.name)
+        buffer = self.destinations.get(load.result) or self._new_buffer(
+            load.result.type, load.place.array.name
+        )
         self.terms[load.result] = buffer
         needs_zero = guard is not None and not self.lanes.is_zero_unseen(load)
         if guard is None or guard in self.lanes.varying:

@@ -101,7 +101,7 @@ class SourceWriter:
             self._close(len(indices) - indices.count(None))
 
     def _open_copy(self, layout: Layout) -> tuple[list[str | None], list[str], Shape]:
-        """Open loops over a parameter. Return their indices, its subscripts, and their steps in its buffer."""
+        """Open loops over a parameter. Return their indices, its subscripts, and their steps in a buffer."""
         shape = layout.shape
         if len(shape) < 2 or 1 in shape[-2:]:
             indices = self._open_loops(shape)

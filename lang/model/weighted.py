@@ -22,6 +22,7 @@ from lang.model.windows import Axis, window_axes
 
 _ALL = slice(None)
 _LEAST_RUN = 64  # channels; fewer leave most of a vector idle, and a scalar loop too short to pipeline
+_LEAST_USES = 32  # of each weight, for a copy of it to be worth its memory
 
 
 def convolution(operator: Operator, layouts: Layouts) -> Iterator[Call]:
@@ -48,7 +49,7 @@ def depthwise(operator: Operator, layouts: Layouts) -> Iterator[Call]:
         return
     down, across = window_axes(operator)
     batch, row = operator.input(0).shape[0], layouts[operator.input(0)].strides[1]
-    joined = _joined_columns(across, channels)
+    joined = _joined_columns(down, across, channels)
     lines = (
         {
             "rows": down.outputs,
@@ -68,12 +69,13 @@ def depthwise(operator: Operator, layouts: Layouts) -> Iterator[Call]:
     yield Call(operator, "depthwise", lines, (batch,), operator.output.size * len(packed))
 
 
-def _joined_columns(across: Axis, channels: int) -> int:
+def _joined_columns(down: Axis, across: Axis, channels: int) -> int:
     """Return how many neighbouring columns of a depthwise layer to take as one, with all their channels."""
     if across.stride > 1:
         return 1
     enough = math.ceil(_LEAST_RUN / channels)
-    divisors = [count for count in range(1, 2 * enough) if across.outputs % count == 0]
+    most = max(1, min(2 * enough - 1, down.outputs * across.outputs // _LEAST_USES))
+    divisors = [count for count in range(1, most + 1) if across.outputs % count == 0]
     return next((count for count in divisors if count >= enough), divisors[-1])
 
 
@@ -148,7 +150,9 @@ def _rows_abut(image: Line, name: str, columns: int) -> bool:
     return isinstance(column, int) and image[f"{name}_row"] == columns * column
 
 
-def _parameters(operator: Operator, packed: NDArray[Any], outputs: slice, joined: int = 1) -> tuple[Line, Line]:
+def _parameters(
+    operator: Operator, packed: NDArray[Any], outputs: slice, joined: int = 1
+) -> tuple[Line, Line]:
     """Return the tables and the settings for some output channels, which are columns of `packed`.
 
     The tables are repeated for each of the image's columns that are `joined` into one.
@@ -167,7 +171,9 @@ def _parameters(operator: Operator, packed: NDArray[Any], outputs: slice, joined
         "factor": np.array([each.factor for each in multipliers], np.int32),
         "shift": np.array([each.shift for each in multipliers], np.int8),
     }
-    return {name: Table(np.tile(data, joined)) for name, data in tables.items()}, output_line(operator, multipliers)
+    return {name: Table(np.tile(data, joined)) for name, data in tables.items()}, output_line(
+        operator, multipliers
+    )
 
 
 def _multipliers(operator: Operator, count: int) -> list[Multiplier]:

@@ -47,6 +47,14 @@ def test_softmax_over_rows_of_any_length(run):
     assert disagreement(net.finish(net.unary("SOFTMAX", net.input(3, run)))) is None
 
 
+@pytest.mark.parametrize(("width", "channels", "copies"), [(24, 8, 1), (7, 3, 2), (22, 16, 1), (13, 16, 1)])
+def test_a_narrow_depthwise_layer_whose_columns_are_joined(width, channels, copies):
+    net = ModelBuilder()
+    x = net.input(1, 63, width, channels)
+    y = net.convolution(x, channels * copies, stride=(2, 1), dilation=(1, 2), depthwise=True)
+    assert disagreement(net.finish(y)) is None
+
+
 def test_unsigned_input_and_output():
     net = ModelBuilder()
     x = net.input(1, 3, 3, 2, scale=0.02, zero=120)
