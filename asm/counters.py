@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from attrs import frozen
+from attrs import field, frozen
+
+
+class OperationAt(NamedTuple):
+    """An operation, by its bundle's address and its place in that bundle."""
+
+    bundle: int
+    position: int
 
 
 @frozen
@@ -20,3 +28,5 @@ class Counters:
     runs: tuple[int, ...]  # on all cores together
     vector_work: Mapping[str, int]  # the cycles for which vector instructions held each kind of unit
     energy: tuple[float, ...]  # of its operations on all cores, in pJ
+    # Of the stalls, those in which a bundle waited for a vector instruction.
+    vector_waits: Mapping[tuple[int, OperationAt], int] = field(factory=dict)

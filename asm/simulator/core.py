@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import CodeType
@@ -11,14 +12,14 @@ from asm import unit_automaton
 from asm.def_use import cell_name
 from asm.host import UNDEFINED, WRITABLE
 from asm.simulator.memory import BankImage, LimitFault, MachineFault
-from asm.simulator.sequencer import ENERGY, FROZEN_CYCLES, INTERLOCK_CYCLES
+from asm.simulator.sequencer import ENERGY, FROZEN_CYCLES, INTERLOCK_CYCLES, UNITS
 from asm.simulator.source import Translation
 from asm.simulator.vector_units import VectorUnits
 from asm.wording import counted
 from lang.middle.opcodes import RUNTIME, bits_float, float_bits
 from lang.signature import Element
 
-Transitions = dict[tuple[int, unit_automaton.State], unit_automaton.State]
+Transitions = list[dict[unit_automaton.State, unit_automaton.State]]  # by bundle
 
 
 class CycleLimitFault(LimitFault):
@@ -81,13 +82,14 @@ class Core:
             self.state[slot] = _LONG_AGO
         self.state[INTERLOCK_CYCLES] = self.state[FROZEN_CYCLES] = self.state[ENERGY] = 0
         self.in_flight: dict[int, dict[int, int]] = {}  # by the cycle in which they can first be read
-        self.units = unit_automaton.IDLE
+        self.state[UNITS] = unit_automaton.IDLE
         self.at_barrier = False
         self.counts = [0] * len(self.program.bundles)  # how often each has run
         self.steps = 0  # bundles run so far
         self.next = 0  # the bundle to run next
         self.scope = self._make_scope()
-        exec(code, self.scope)
+        # Python tunes code to the globals that it runs with, so each further core is faster with a copy.
+        exec(marshal.loads(marshal.dumps(code)) if index else code, self.scope)
         self.bundles: list[Callable[[int], int]] = [self.scope[f"b{n}"] for n in range(len(self.counts))]
 
     def _make_scope(self) -> dict[str, Any]:
@@ -95,6 +97,7 @@ class Core:
         scope: dict[str, Any] = {
             "R": self.state,
             "U": UNDEFINED_VALUE,
+            "A": self.transitions,
             "P": self.in_flight,
             "D": {},
             "L": self.translation.lane_functions,
@@ -180,31 +183,29 @@ class Core:
 
     # Units
 
-    def issue(self, number: int) -> None:
-        """Give a bundle its units, or raise an error if they are not free."""
-        try:
-            self.units = self.transitions[number, self.units]
-        except KeyError:
-            if not self._try_issue(number):
-                operations = self.program.bundles[number].operations
-                unit_automaton.issue(self.program.machine, self.units, operations)
+    def issue(self, number: int) -> unit_automaton.State:
+        """Return the state once a bundle has its units, or raise an error if they are not free."""
+        operations, before = self.program.bundles[number].operations, self.state[UNITS]
+        after = _interned(unit_automaton.issue(self.program.machine, before, operations))
+        self.transitions[number][before] = after
+        return after
 
     def _try_issue(self, number: int) -> bool:
         """Give a bundle its units if they are free, and return whether they were."""
-        key = (number, self.units)
-        if key not in self.transitions:
+        known, before = self.transitions[number], self.state[UNITS]
+        if before not in known:
             operations = self.program.bundles[number].operations
-            after = unit_automaton.try_issue(self.program.machine, self.units, operations)
+            after = unit_automaton.try_issue(self.program.machine, before, operations)
             if after is None:
                 return False
-            self.transitions[key] = _interned(after)
-        self.units = self.transitions[key]
+            known[before] = _interned(after)
+        self.state[UNITS] = known[before]
         return True
 
     def _pause(self, cycles: int) -> None:
         self.state[INTERLOCK_CYCLES] += cycles
-        if self.units != unit_automaton.IDLE:
-            self.units = unit_automaton.advance(self.units, cycles)
+        if cycles and self.state[UNITS] != unit_automaton.IDLE:
+            self.state[UNITS] = unit_automaton.advance(self.state[UNITS], cycles)
 
     def stall(self, number: int, cycles: int) -> int:
         """Wait that many cycles for operands, and then for units. Return the whole wait."""

@@ -126,7 +126,8 @@ class OperationWriter:
             operand, value = operation.instruction.operand(ref.name), operation[ref.name]
             if isinstance(value, Register | Output) and not operand.forwarded:
                 cell = cell_of(self.machine, operation.pe, value, ref.lane)
-                if cell in self.translation.ready and cell not in self.early:
+                is_timed = cell in self.translation.ready and cell not in self.early
+                if is_timed and self.translation.may_be_in_flight(cell, self.number, -operand.lead):
                     early = self.translation.readable(operand, cell)
                     self.emit(f"fault_early_read({self.translation.slot(cell)}, {early} - t)", f"{early} > t")
 
@@ -211,7 +212,9 @@ class OperationWriter:
             block = max(size, operation.instruction.alignment)
             self._emit_access_check(bank, address, size, alignment, None if stores else block)
         if self.machine.scratchpads:
-            self.emit(f"vectors.before_access(step, {address}, {size}, {stores})", "vectors.pending")
+            self.emit(
+                f"vectors.before_access(step, {self.number}, {address}, {size}, {stores})", "vectors.pending"
+            )
         if self.program.cores > 1:
             self.emit(f"touch({address}, {size}, {stores})")
         if guard:

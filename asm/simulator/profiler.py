@@ -51,7 +51,9 @@ class Profiler:
         for core in self._cores:
             if "vectors" in core.scope:
                 vector_work.update(core.scope["vectors"].busy)
+        units = self._cores[0].scope.get("vectors")
+        waits = units.waits if units and len(self._cores) == 1 else {}  # those of several are not on one path
         issues = tuple(self._issues[bundle] for bundle in range(len(runs)))
         stalls = tuple(self._stalls[bundle] for bundle in range(len(runs)))
         energy = tuple(times * prices[bundle] + self._energy[bundle] for bundle, times in enumerate(runs))
-        return Counters(issues, stalls, tuple(runs), vector_work, energy)
+        return Counters(issues, stalls, tuple(runs), vector_work, energy, waits)

@@ -16,7 +16,8 @@ INTERLOCK_CYCLES = 0  # cycles lost to interlocks, during which results in fligh
 FROZEN_CYCLES = 1  # stall cycles during which nothing moves
 ENERGY = 2  # of the accesses whose guards were on
 LAST_COUNT = 3
-COUNTS = 4  # one for each level of loop
+UNITS = 4  # the state of the unit automaton
+COUNTS = 5  # one for each level of loop
 
 HALTED = -1
 

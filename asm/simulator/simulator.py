@@ -56,7 +56,7 @@ class Simulator:
         self.machine = program.machine
         self.translation = translate(program, validate(program))
         self.code = compile("\n".join(self.translation.lines), SOURCE_NAME, "exec")
-        self.transitions: Transitions = {}
+        self.transitions: Transitions = [{} for _ in program.bundles]
         self.energies = [static_energy(self.machine, bundle) for bundle in program.bundles]
         convention = self.machine.convention
         locations = (

@@ -2,6 +2,7 @@
 
 R           the core's state: the sequencer's slots, then one for each `Cell` and each ready time
 U           the undefined value, on which every operation raises
+A           for each bundle, the state of the units that follows each that it has been issued in
 P           the results in flight on an exposed pipeline
 D           the branches in flight: by the step of its last delay slot, what gives each one's target
 S0, M0_i16  bank 0's byte states and its contents by element; X0_2 masks bad addresses of 2 bytes
@@ -13,10 +14,10 @@ from __future__ import annotations
 
 from asm.def_use import Cell, reads, writes
 from asm.flow import ControlFlow
-from asm.program import Operation, Program
+from asm.program import Bundle, Operation, Program
 from asm.simulator.sequencer import COUNTS, Sequencer
 from isa.lanes import LaneFunction
-from isa.model import HazardPolicy, Operand
+from isa.model import HazardPolicy, Machine, Operand
 
 
 class Translation:
@@ -43,6 +44,8 @@ class Translation:
         }
         reservations = (r for operation in operations for r in operation.instruction.reservations)
         self.holds_units = any(use.cycle for reservation in reservations for use in reservation)
+        self._latencies = [_longest_latencies(machine, bundle) for bundle in program.bundles]
+        self._longest_latency = max((operand.latency for operand, _ in written), default=1)
         self.sequencer = Sequencer(program, flow)
         self.lines: list[str] = []
         self.origins: list[tuple[int, Operation | None]] = []
@@ -65,6 +68,26 @@ class Translation:
         offset = operand.lead - operand.advance  # no operand has both
         return f"R[{slot}] + {offset}" if offset else f"R[{slot}]"
 
+    def may_be_in_flight(self, cell: Cell, number: int, ahead: int) -> bool:
+        """Return whether a cell may not be ready yet, so many cycles after a bundle issues."""
+        bundles = self.program.bundles
+        for distance in range(1, self._longest_latency - ahead):
+            before = number - distance
+            if before < 0 or bundles[before].ends or bundles[before + 1].starts or bundles[before + 1].labels:
+                return True  # paths join here, so any bundle may have run last
+            if self._latencies[before].get(cell, 0) - distance > ahead:
+                return True
+        return False
+
     def _new_slot(self) -> int:
         self.size += 1
         return self.size - 1
+
+
+def _longest_latencies(machine: Machine, bundle: Bundle) -> dict[Cell, int]:
+    """Return the latency of each cell that a bundle may write."""
+    latencies: dict[Cell, int] = {}
+    for operation in bundle.operations:
+        for operand, cell in writes(machine, operation):
+            latencies[cell] = max(operand.latency, latencies.get(cell, 0))
+    return latencies

@@ -14,7 +14,7 @@ from asm.def_use import reads, writes
 from asm.flow import ControlFlow
 from asm.program import Bundle, Operation, Program
 from asm.simulator.operations import OperationWriter, PendingAccess
-from asm.simulator.sequencer import INTERLOCK_CYCLES
+from asm.simulator.sequencer import INTERLOCK_CYCLES, UNITS
 from asm.simulator.source import Translation
 from isa.meaning import Branch, SkipLoop, Store
 from isa.model import HazardPolicy, Instruction
@@ -49,9 +49,9 @@ class _BundleWriter(OperationWriter):
     def _emit_issue(self) -> None:
         """Emit the code that makes `t` the cycle of issue, after any interlock, and takes the units."""
         translation = self.translation
-        if translation.ready or translation.delays_writes:
-            self.emit(f"t += R[{INTERLOCK_CYCLES}]")
         if self.machine.pipeline is HazardPolicy.INTERLOCKED:
+            if translation.ready:
+                self.emit(f"t += R[{INTERLOCK_CYCLES}]")
             used = (pair for operation in self.bundle.operations for pair in reads(self.machine, operation))
             times = []
             for operand, cell in used:
@@ -61,7 +61,7 @@ class _BundleWriter(OperationWriter):
                 ready = f"max({', '.join(times)}, t)" if times else "t"
                 self.emit(f"t += stall({self.number}, {ready} - t)")
         elif translation.holds_units:
-            self.emit(f"issue({self.number})")
+            self.emit(f"R[{UNITS}] = A[{self.number}].get(R[{UNITS}]) or issue({self.number})")
 
     def _in_evaluation_order(self) -> Iterator[Operation]:
         """Yield the operations from the top row down, with each forwarded value made before it is used."""
@@ -144,7 +144,8 @@ class _BundleWriter(OperationWriter):
             waited_for = "" if always_waits else guard
             if cell in translation.ready:
                 ready = f"R[{translation.ready[cell]}]"
-                if self.machine.pipeline is HazardPolicy.STRICT:
+                is_strict = self.machine.pipeline is HazardPolicy.STRICT
+                if is_strict and translation.may_be_in_flight(cell, self.number, latency - 1):
                     self.emit(f"fault_write_order({slot})", _conjoin(guard, f"{ready} >= t + {latency}"))
                 self.emit(f"{ready} = t + {latency}", waited_for)
             if cell in translation.bypassed:
@@ -169,7 +170,7 @@ class _BundleWriter(OperationWriter):
                 self.emit(sequencer.branch(self.number, operation, effect), guard)
             else:
                 if self.machine.scratchpads:
-                    self.emit("vectors.before_halt(step)", guard)
+                    self.emit(f"vectors.before_halt(step, {self.number})", guard)
                 self.emit(sequencer.halt(), guard)
         self.origin = None
         for line in (*sequencer.landing(), *sequencer.fall_through(self.number)):

@@ -8,11 +8,13 @@ the instruction's work over its rate, and the results are ready one latency afte
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
+from functools import reduce
 from operator import mul
 from typing import Any, NamedTuple
 
+from asm.counters import OperationAt
 from asm.host import READ_ONLY, UNDEFINED, WRITABLE
 from asm.program import Program
 from asm.simulator.memory import BankImage, LimitFault, MachineFault
@@ -20,7 +22,7 @@ from asm.simulator.sequencer import ENERGY, FROZEN_CYCLES, INTERLOCK_CYCLES
 from isa.meaning import Apply, Expr, Extent, Literal, Ref, VectorOp, inputs, refs
 from isa.model import WORD_BYTES, Instruction
 from lang.limits import MAX_ELEMENTS
-from lang.middle.opcodes import OPCODES, bits_float, evaluate, float_bits, round_f32, wrap
+from lang.middle.opcodes import OPCODES, bits_float, float_bits, function_of, round_f32, wrap
 
 
 class _Footprint(NamedTuple):
@@ -40,14 +42,17 @@ class _PendingUse(NamedTuple):
     footprint: _Footprint
     writes: bool
     until: int
+    user: OperationAt
 
 
 class _Started(NamedTuple):
     """An instruction that has read its sources, with the elements that it is to write."""
 
+    at: OperationAt
     instruction: Instruction
     effect: VectorOp
     operands: Mapping[str, int]
+    footprints: list[_Footprint]  # the target's, and then each source's
     elements: list[int]
     busy: int
 
@@ -63,7 +68,10 @@ class VectorUnits:
         self.scratchpads: dict[str, list[Any]] = {
             name: [None] * words for name, words in machine.scratchpads.items()
         }
-        self.free = {unit: [0] * count for unit, count in machine.units.items()}
+        # For each unit, the cycle from which it is free and the operation that holds it until then.
+        self.free = {unit: [(0, OperationAt(0, 0))] * count for unit, count in machine.units.items()}
+        self.waits: Counter[tuple[int, OperationAt]] = Counter()  # of a bundle for an operation
+        self._decoded: dict[OperationAt, tuple[Instruction, VectorOp, list[str]]] = {}
         self.pending: list[_PendingUse] = []
         self.busy = dict.fromkeys(
             machine.units, 0
@@ -71,51 +79,60 @@ class VectorUnits:
 
     def start(self, step: int, bundle: int, position: int, values: Sequence[int]) -> _Started:
         """Wait until an operation can issue, and read its sources. `values` are its effect's inputs."""
-        instruction = self.program.bundles[bundle].operations[position].instruction
-        effect = next(effect for effect in instruction.effects if isinstance(effect, VectorOp))
-        operands = dict(zip(dict.fromkeys(ref.name for ref in refs(*inputs(effect))), values, strict=True))
+        at = OperationAt(bundle, position)
+        instruction, effect, names = self._decode(at)
+        operands = dict(zip(names, values, strict=True))
         sources = [self._read(source, operands) for source in effect.sources]
         self._check_extent(effect.target, operands, writes=True)
-        for extent in (effect.target, *effect.sources):
-            self._wait_for(step, _footprint(extent, operands), extent is effect.target)
-        self._stall(step, min(self.free[instruction.busy_unit]))
-        busy = instruction.busy_cycles(operands)
-        return _Started(instruction, effect, operands, _compute(effect, sources, operands), busy)
+        footprints = [_footprint(extent, operands) for extent in (effect.target, *effect.sources)]
+        for number, footprint in enumerate(footprints):
+            self._wait_for(step, bundle, footprint, writes=number == 0)
+        self._stall(step, bundle, *min(self.free[instruction.busy_unit]))
+        elements, busy = _compute(effect, sources, operands), instruction.busy_cycles(operands)
+        return _Started(at, instruction, effect, operands, footprints, elements, busy)
 
     def finish(self, step: int, started: _Started) -> None:
         """Write an operation's results, and record how long its unit and its memory are in use."""
-        instruction, effect, operands, elements, busy = started
+        at, instruction, effect, operands, (target, *sources), elements, busy = started
         now, free = self._now(step), self.free[instruction.busy_unit]
-        free[free.index(min(free))] = now + busy
+        free[free.index(min(free))] = now + busy, at
         self.busy[instruction.busy_unit] += busy
         self.pending[:] = [use for use in self.pending if use.until > now]
-        self.pending += [
-            _PendingUse(_footprint(source, operands), False, now + busy) for source in effect.sources
-        ]
-        self.pending.append(
-            _PendingUse(_footprint(effect.target, operands), True, now + busy + instruction.latency)
-        )
+        self.pending += [_PendingUse(source, False, now + busy, at) for source in sources]
+        self.pending.append(_PendingUse(target, True, now + busy + instruction.latency, at))
         self.state[ENERGY] += instruction.energy * (busy - 1)
         self._write(effect.target, operands, elements)
 
-    def before_access(self, step: int, address: int, size: int, writes: bool) -> None:
+    def before_access(self, step: int, bundle: int, address: int, size: int, writes: bool) -> None:
         """Stall a scalar load or store until the vector instructions that it depends on have finished."""
-        self._wait_for(step, _Footprint("", address, address + size), writes)
+        self._wait_for(step, bundle, _Footprint("", address, address + size), writes)
 
-    def before_halt(self, step: int) -> None:
+    def before_halt(self, step: int, bundle: int) -> None:
         """Stall a halt until every vector instruction has finished."""
-        self._stall(step, max((use.until - 1 for use in self.pending), default=0))
+        for use in self.pending:
+            self._stall(step, bundle, use.until - 1, use.user)
+
+    def _decode(self, at: OperationAt) -> tuple[Instruction, VectorOp, list[str]]:
+        """Return an operation's instruction, its effect, and the names of that effect's inputs."""
+        if at not in self._decoded:
+            instruction = self.program.bundles[at.bundle].operations[at.position].instruction
+            effect = next(effect for effect in instruction.effects if isinstance(effect, VectorOp))
+            names = list(dict.fromkeys(ref.name for ref in refs(*inputs(effect))))
+            self._decoded[at] = instruction, effect, names
+        return self._decoded[at]
 
     def _now(self, step: int) -> int:
         return int(step + self.state[INTERLOCK_CYCLES] + self.state[FROZEN_CYCLES])
 
-    def _stall(self, step: int, until: int) -> None:
-        self.state[FROZEN_CYCLES] += max(0, until - self._now(step))
+    def _stall(self, step: int, bundle: int, until: int, awaited: OperationAt) -> None:
+        if (cycles := until - self._now(step)) > 0:
+            self.state[FROZEN_CYCLES] += cycles
+            self.waits[bundle, awaited] += cycles
 
-    def _wait_for(self, step: int, own: _Footprint, writes: bool) -> None:
-        for other, wrote, until in self.pending:
+    def _wait_for(self, step: int, bundle: int, own: _Footprint, writes: bool) -> None:
+        for other, wrote, until, user in self.pending:
             if (writes or wrote) and own.overlaps(other):
-                self._stall(step, until)
+                self._stall(step, bundle, until, user)
 
     def _check_extent(self, extent: Extent, operands: Mapping[str, int], writes: bool) -> None:
         if any(operands[size] < 0 for size in extent.sizes):
@@ -161,7 +178,7 @@ class VectorUnits:
                 self.scratchpads[extent.space][first:last] = row
             else:
                 truncation = extent.element.value if extent.unit < WORD_BYTES else "copy"
-                self.bank.fill(first, extent.element, [evaluate(truncation, element) for element in row])
+                self.bank.fill(first, extent.element, list(map(function_of(truncation), row)))
 
 
 def _rows(extent: Extent, operands: Mapping[str, int]) -> list[tuple[int, int]]:
@@ -204,7 +221,7 @@ def _map_elements(
     typed = (
         map(bits_float, arg) if letter == "f" else arg for arg, letter in zip(args, opcode.takes, strict=True)
     )
-    results = map(partial(evaluate, expr.opcode), *typed)
+    results = map(function_of(expr.opcode), *typed)
     return list(map(float_bits, results) if opcode.gives == "f" else results)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from attrs import frozen
 
@@ -59,11 +59,19 @@ def profile_network(network: Network, compilation: Compilation, counters: Counte
     program = compilation.generated.program
     cycles: dict[Layer | None, float] = defaultdict(float, {None: program.machine.start_cycles})
     energy: dict[Layer | None, float] = defaultdict(float)
+    # A wait for a vector instruction is that instruction's time, though another layer may be waiting.
+    stalls = list(counters.stalls)
+    for (address, awaited), waited in counters.vector_waits.items():
+        stalls[address] -= waited
+        source = program.bundles[awaited.bundle].operations[awaited.position].source
+        owners: Sequence[Layer | None] = network.layers_at(source) or (None,)
+        for layer in owners:
+            cycles[layer] += waited / len(owners)
     shares: Mapping[Layer | None, float] = {None: 1}
     for address, bundle in enumerate(program.bundles):
         shares = _shares(bundle, network) or shares  # a bundle that only waits goes with the one before
         for layer, share in shares.items():
-            cycles[layer] += share * (counters.issues[address] + counters.stalls[address])
+            cycles[layer] += share * (counters.issues[address] + stalls[address])
             energy[layer] += share * counters.energy[address]
     idle_energy = program.cores * program.machine.energy.cycle
     costs = []

@@ -127,7 +127,8 @@ RUNTIME: dict[str, Callable[..., Number]] = {
 
 
 def _wrapping(python: str) -> str:
-    return f"((({python}) - $min) & $mask) + $min"
+    # Most results are small, and Python compares those far sooner than it masks them.
+    return f"(w if -0x3FFFFFFF <= (w := {python}) <= 0x3FFFFFFF else ((w - $min) & $mask) + $min)"
 
 
 def _saturating(python: str) -> str:
@@ -218,11 +219,12 @@ OPCODES = {opcode.name: opcode for opcode in _ALL}
 
 def evaluate(name: str, *operands: Number, integer: Type = I32) -> Number:
     """Return the result of an operation whose integers, taken or given, are of the type `integer`."""
-    return _compile(name, integer)(*operands)
+    return function_of(name, integer)(*operands)
 
 
 @cache
-def _compile(name: str, integer: Type) -> Callable[..., Number]:
+def function_of(name: str, integer: Type = I32) -> Callable[..., Number]:
+    """Return an operation as a Python function of its operands."""
     opcode = OPCODES[name]
     parameters = "abc"[: len(opcode.takes)]
     source = f"lambda {', '.join(parameters)}: {opcode.python(integer).format(*parameters)}"

@@ -132,6 +132,8 @@ FAULTS = [
     ("vliw4", "st.i8 r0, [t]\nld.i32 r2, [t] ; <-", "`t` has no value there yet"),
     ("vliw4", "mul r2, r0, 1 | jump a\na: mov r3, r2 ; <-", "2 cycles before it is ready"),
     ("vliw4", "mul r2, r0, 1\nmov r2, 0 ; <-", "would finish no sooner"),
+    ("vliw4", "mul r2, r0, 1 | jump a\nnop\na: nop\nmov r3, r2 ; <-", "1 cycle before it is ready"),
+    ("vliw4", "nop\nnop\nmul r2, r0, 1\nnop\nmov r2, 0 ; <-", "would finish no sooner"),
     ("vliw4", "div r2, r0, 1 | jump a\na: mul r3, r0, 1 ; <-", "no `mul` is free"),
     ("vliw4", "eq p0, r0, r0\n(p0) mov r2, 0 | (p0) mov r2, 1 ; <-", "two results reach `r2`"),
     ("vliw4", "a: jump a | beq r0, r0, a ; <-", "two ways at once"),

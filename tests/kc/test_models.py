@@ -49,7 +49,7 @@ def test_a_random_network_on_a_target(seed, target):
 
 
 @pytest.mark.skipif(bool(qemu.missing_tools()), reason="Hexagon's tools are missing")
-@pytest.mark.parametrize("target", ["hexagon"])
+@pytest.mark.parametrize("target", ["hexagon", "hexagon_hvx"])
 def test_the_exported_sample_runs_under_qemu(cli, target, tmp_path):
     assert cli("export", STRIPES, "--target", target, "--effort", "low", "-o", tmp_path).status == 0
     signature = load_kernel(str(STRIPES)).signature
@@ -81,6 +81,27 @@ def test_the_layers_add_up_to_the_call(repeated, target, cores):
     assert layers[5]["cycles"] == 0
     assert all(0 < layer["products_per_cycle"] < 64 for layer in layers if layer["products"])
     assert rest["cycles"] < result.cycles / 4
+
+
+def test_a_layer_is_charged_for_its_transfers_though_the_next_one_waits(tmp_path):
+    net = ModelBuilder()
+    path = tmp_path / "dense.tflite"
+    path.write_bytes(net.finish(net.dense(net.dense(net.dense(net.input(1, 512), 64), 8), 256)))
+    result = kc.compile(path, "cambricon", effort="low", profile=True).run(input=np.ones((1, 512)))
+    wide, narrow, last = (layer["cycles"] for layer in result.profile["layers"])
+    assert wide > 512 * 64 / 32  # the transfer unit's bytes a cycle
+    assert narrow < 80 < last
+
+
+def test_narrow_layers_fill_the_vector_and_matrix_units(tmp_path):
+    net = ModelBuilder()
+    x = net.convolution(net.convolution(net.input(1, 16, 32, 3), 8), 8, depthwise=True)
+    path = tmp_path / "narrow.tflite"
+    path.write_bytes(net.finish(x))
+    result = kc.compile(path, "cambricon", effort="low", profile=True).run(input=np.ones((1, 16, 32, 3)))
+    rows = (*result.profile["layers"], result.profile["between_layers"])
+    gathered, depthwise, copies = (row["cycles"] / (16 * 32) for row in rows)
+    assert gathered < 20 and depthwise < 15 and copies < 3
 
 
 def test_the_listing_the_report_and_the_page_have_the_layers(cli, repeated, tmp_path, monkeypatch):
