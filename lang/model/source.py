@@ -91,7 +91,7 @@ class SourceWriter:
             home = self._memory.homes[tensor]
             array = self._constant([home], "constant", ()) if isinstance(home, Tensor) else home.name
             self._line("")
-            indices, subscripts, strides = self._open_copy(layout)
+            indices, subscripts, strides = self._open_copy(layout, parameter.is_output)
             outer = parameter.name + bracketed(subscripts)
             inner = f"{array}[{_offset(layout.origin, strides, indices)}]"
             if parameter.is_output:
@@ -100,10 +100,11 @@ class SourceWriter:
                 self._line(f"{inner} = {outer}" + (" - 128" if tensor.type == "uint8" else ""))
             self._close(len(indices) - indices.count(None))
 
-    def _open_copy(self, layout: Layout) -> tuple[list[str | None], list[str], Shape]:
+    def _open_copy(self, layout: Layout, is_output: bool) -> tuple[list[str | None], list[str], Shape]:
         """Open loops over a parameter. Return their indices, its subscripts, and their steps in a buffer."""
         shape = layout.shape
-        if len(shape) < 2 or 1 in shape[-2:]:
+        # Stores with a quotient for a subscript would seem to depend on each other.
+        if is_output or len(shape) < 2 or 1 in shape[-2:]:
             indices = self._open_loops(shape)
             return indices, [index or "0" for index in indices or [None]], layout.strides
         # An image has too few channels for a loop of their own, so one loop runs along a whole row.
