@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from lang.diagnostics import Diagnostic
@@ -83,13 +85,14 @@ class HostBuild:
         unit, folder, program = self._unit, Path(self._folder.name), self.recovered.program
         (folder / "main.c").write_text(MAIN)
         arguments = ["-xc", str(folder / "main.c")]
-        opening = "".join(f"#define {name} {value}\n" for name, value in unit.defines.items())
+        opening = _definitions(unit.defines)
         if unit.c.double_as_float:
             opening += _SINGLE_PRECISION
             arguments.append("-fsingle-precision-constant")
         for number, path in enumerate((unit.path, *unit.c.sources)):
             # The text is copied as kc read it, since a compiler may not know the file's encoding.
-            text = f"{opening}#define main kc_users_main\n#line 1\n{program.files.source(path).text}\n"
+            text = f"{opening}#define main kc_users_main\n#line 1 {json.dumps(path, ensure_ascii=False)}\n"
+            text += f"{program.files.source(path).text}\n"
             copy = folder / f"{number}" / os.path.basename(path)
             copy.parent.mkdir()
             copy.write_text(
@@ -122,3 +125,11 @@ class HostBuild:
             raise Diagnostic(
                 f"the outputs are not those of {self._compiler}'s build: {wrong}", case.span, hint
             )
+
+
+def _definitions(defines: Mapping[str, object]) -> str:
+    """Return the macros of -D. One that stands in for `printf` or the like must follow its declaration."""
+    plain = [f"#define {name} {value}\n" for name, value in defines.items() if "(" not in name]
+    calls = [f"#define {name} {value}\n" for name, value in defines.items() if "(" in name]
+    headers = ["#include <stdio.h>\n#include <stdlib.h>\n"] if calls else []
+    return "".join(plain + headers + calls)

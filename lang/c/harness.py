@@ -31,7 +31,8 @@ void kc_call(void);
 void kc_get(void *data, int size) { if (fread(data, 1, size, stdin) != (size_t)size) exit(3); }
 void kc_put(const void *data, int size) { fwrite(data, 1, size, stdout); }
 int kc_count(void) { int count; kc_get(&count, sizeof count); return count; }
-void *kc_array(int size) { int count = kc_count(); return count < 0 ? NULL : calloc(count + 1, size); }
+/* The spare bytes are for a flexible array member, whose elements may be larger than their struct. */
+void *kc_array(int size) { int count = kc_count(); return count < 0 ? NULL : calloc(count + 1, size + 8); }
 int main(void) { kc_call(); return 0; }
 """
 _DECLARATIONS = """\
@@ -134,10 +135,14 @@ class Harness:
         if region in self._arrays:
             return f"kc_{region.number}[{index}]"
         count = math.prod(int(size.value) for size in region.dimensions if isinstance(size, Const))
+        is_flexible = region.parent is not None and None in region.dimensions  # as `v[]` is, in a lone struct
+        outer_index, inner_index = (
+            ("0", index) if is_flexible else (f"({index}) / {count}", f"({index}) % {count}")
+        )
         if region.parent:
             field = next(key for key, member in region.parent.members.items() if member is region)
             assert isinstance(field, ctype.Field)
-            outer = self._element(region.parent, f"({index}) / {count}")
+            outer = self._element(region.parent, outer_index)
             whole = f"{outer}.{field.name}" if field.name else outer
             if not field.name and not isinstance(region.type, ctype.Record):
                 raise Diagnostic(
@@ -152,7 +157,7 @@ class Harness:
         own = _NAMES[region.scalar.element.value]
         if not isinstance(region.type, ctype.Arithmetic):
             own = f"__typeof__({whole}{'[0]' * len(region.dimensions)})"
-        return f"(({own} *)&{whole})[({index}) % {count}]"
+        return f"(({own} *)&{whole})[{inner_index}]"
 
     # The data
 

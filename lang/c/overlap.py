@@ -12,7 +12,7 @@ from lang.c.footprints import DOWN, UP, Footprint, Footprints
 from lang.c.polynomial import Polynomial
 from lang.c.translate.kernel import Translation
 from lang.c.translate.regions import Home, Region
-from lang.c.tree import ZERO, Block, Const, Expr
+from lang.c.tree import ONE, ZERO, Block, Const, Expr
 from lang.limits import MAX_ELEMENTS
 
 
@@ -75,6 +75,8 @@ class _Bounds:
 
     def reach(self, root: Region) -> _Reach | None:
         build = self.footprints
+        if self._may_run_on(root):
+            return None
         unit, footprint = self._measured(root)
         if not root.shape or root.shape[0] is not None or not footprint.is_complete:
             stated = self._stated(root)
@@ -91,6 +93,18 @@ class _Bounds:
         if may_wrap and (high - low).constant is None:
             slack = build.op("|", build.expression(high - low), build.expression(low - high + MAX_ELEMENTS))
         return _Reach(build.expression(base + low * unit), build.expression(base + high * unit), slack)
+
+    def _may_run_on(self, root: Region) -> bool:
+        """Return whether the kernel uses a last member such as `v[]` or `v[1]`, which outgrows its struct."""
+        region = root
+        while isinstance(region.type, ctype.Record) and region.type.fields:
+            last = region.members.get(region.type.fields[-1])
+            if last is None:
+                return False
+            if last.dimensions[:1] in ((None,), (ZERO,), (ONE,)):
+                return True
+            region = last
+        return False
 
     def _row_size(self, root: Region) -> Polynomial:
         """Return the bytes from one of an object's first subscripts to the next."""

@@ -144,6 +144,21 @@ def test_slips_are_explained(cli, words, status, message):
     assert outcome.status == status and message in outcome.err
 
 
+@needs_gcc
+def test_a_report_of_an_error_can_be_left_out_as_the_hint_says(cli):
+    headers = "#include <stdio.h>\n#include <stdlib.h>\n"
+    Path("f.c").write_text(headers + 'int f(int n) { if (n < 0) { puts("no"); abort(); } return n; }')
+    assert "-D 'puts(...)='" in cli("run", "f.c").err
+    outcome = cli("run", "f.c", "-D", "puts(...)=", "-D", "abort(...)=", "--check-with", "gcc")
+    assert outcome.status == 0, outcome.err
+
+
+@needs_gcc
+def test_an_error_of_the_hosts_compiler_names_the_users_file(cli):
+    Path("f.c").write_text("int f(int n) { return n; }\nint g(void) { return missing; }")
+    assert "cannot build f.c: f.c:2:" in cli("run", "f.c", "--check-with", "gcc").err
+
+
 def test_an_imported_kernel_gives_the_same_results(cli):
     assert cli("import", "scale.c", "-o", "k").status == 0
     Path("k.json").write_text(json.dumps({"j_count": 2, "j_total": [1], "x": [1, 2]}))
@@ -274,6 +289,38 @@ def test_an_exported_function_replaces_the_original(cli, target):
     Path("caller.c").write_text(opening + c_linked.caller_text(512, calls))
     assert c_linked.run_exported(Path(), target) == c_linked.run_reference(Path(), target)
     subprocess.run(["gcc", "-fsyntax-only", "-Werror", "f.h"], check=True)
+
+
+@needs_gcc
+@needs_qemu
+@pytest.mark.parametrize("last", ["v[]", "v[1]"])
+def test_pointers_may_overlap_beyond_the_declared_end_of_a_struct(cli, last):
+    types = "typedef struct { short *data; short %s; } state;"
+    prototype = "int f(const state *s, short *y, int n)"
+    Path("f.c").write_text(
+        f"""{types % last} {prototype} {{
+            for (int i = 0; i < n; i++) y[i] = s->v[i + 1] + s->v[i];
+            return 0;
+        }}"""
+    )
+    assert cli("export", "f.c", "--target", "hexagon", "-o", ".", "--effort", "low").status == 0
+    call = "state *s = (state *)memory; fill(1, 127); show(s, f(s, (short *)memory + 4, 24));"
+    Path("caller.c").write_text(f"{types % last} {prototype};" + c_linked.caller_text(128, [call]))
+    assert c_linked.run_exported(Path()) == c_linked.run_reference(Path(), "hexagon")
+
+
+@needs_gcc
+@needs_qemu
+def test_an_exported_function_may_walk_backwards_through_structs(cli):
+    opening = """typedef struct { short *data; } state; typedef struct { short r, g, b; } pixel;
+    int f(pixel *p, const short *x, int n)"""
+    Path("f.c").write_text(
+        opening + "{ for (int i = n; i > -n; i--) ((short *)p)[i] += x[i] + p[-1].g; return p->b; }"
+    )
+    assert cli("export", "f.c", "--target", "hexagon", "-o", ".", "--effort", "low").status == 0
+    call = "fill(1, 127); show((state *)memory, f((pixel *)memory + 5, (short *)memory + %d, 8));"
+    Path("caller.c").write_text(f"{opening};" + c_linked.caller_text(128, [call % 16, call % 45]))
+    assert c_linked.run_exported(Path()) == c_linked.run_reference(Path(), "hexagon")
 
 
 # The fuzzers

@@ -4,7 +4,8 @@
 __KC_BEGIN
 typedef struct __kc_file FILE;
 extern FILE *stdin, *stdout, *stderr;
-int printf(const char *, ...);
-int fprintf(FILE *, const char *, ...);
-int puts(const char *);
+/* The brackets let a macro from -D stand in for each. */
+int (printf)(const char *, ...);
+int (fprintf)(FILE *, const char *, ...);
+int (puts)(const char *);
 __KC_END

@@ -11,8 +11,8 @@ void *malloc(size_t);
 void *calloc(size_t, size_t);
 void *realloc(void *, size_t);
 void free(void *);
-void exit(int);
-void abort(void);
+void (exit)(int); /* the brackets let a macro from -D stand in for it */
+void (abort)(void);
 int rand(void);
 __KC_END
 #ifdef __cplusplus

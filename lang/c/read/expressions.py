@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ _CASTS = (
 _NEVER_ARRAYS = (*_CASTS, "CONDITIONAL_OPERATOR", "BINARY_OPERATOR", "StmtExpr")
 _STEPS = ("x++", "x--", "++x", "--x")
 _ALLOCATION = "use an array of constant size, or let the caller pass the memory"
+_NOT_FINITE = re.compile(r"__builtin_(inf|nan|huge_val)f?")  # the calls behind `INFINITY` and `NAN`
 _BY_KIND = {
     "GENERIC_SELECTION_EXPR": ("`_Generic`", "call the function for the type in hand"),
     "CXX_NEW_EXPR": ("`new`", _ALLOCATION),
@@ -170,6 +172,8 @@ class ExpressionReader(ABC):
 
     def _call(self, cursor: Cursor, own: CType, span: Span) -> Expression:
         callee = cursor.referenced
+        if _NOT_FINITE.fullmatch(cursor.spelling) and (constant := self._constant(cursor, own, span)):
+            return constant
         arguments = tuple(map(self.expression, cursor.get_arguments()))
         kind = kind_name(callee) if callee is not None else ""
         if kind == "FUNCTION_DECL" and _is_direct(cursor):

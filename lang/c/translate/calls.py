@@ -30,7 +30,11 @@ _PLAIN_NAMES = (
     *("abs", "labs", "llabs", "memcpy", "memmove", "memset"),
     *(name + suffix for name in _ON_FLOATS for suffix in ("", "f")),
 )
-_NOT_BUILT_IN = ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "tanh", "log2", "log10", "exp2", "pow")
+_OTHER_MATHS = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "tanh"),
+    *("log2", "log10", "exp2", "pow", "fmod", "rint", "lrint", "lround"),
+)
+_REPORTS = ("printf", "fprintf", "puts", "abort", "exit")  # as a check of the arguments calls
 _HINTS = ("assume", "prefetch", "unreachable")  # these say nothing about what the code computes
 _ALLOCATORS = ("malloc", "calloc", "realloc", "free", "alloca")
 
@@ -129,10 +133,9 @@ class Translator(StatementTranslator):
                 return self.value_as(node.arguments[0], node.type)
             if found := self._arithmetic_call(name, node):
                 return found
-        hint = "name the file that defines it too, or a header with its body; or leave the call out with -D"
-        if name.removesuffix("f") in _NOT_BUILT_IN:
-            hint = "use a table, a polynomial, or `sqrtf`, `expf` and `logf`; or name a file that defines it"
-        raise refusal(f"a call of `{node.name}`, whose body is not in sight,", node.span, hint)
+        raise refusal(
+            f"a call of `{node.name}`, whose body is not in sight,", node.span, _way_round(node.name)
+        )
 
     def _copy(self, name: str, node: syntax.Call) -> Pointer:
         first, second, third = node.arguments
@@ -161,6 +164,17 @@ class Translator(StatementTranslator):
         if function is None or len(function.parameters) != len(node.arguments):
             return None
         return self._call_of(function, node)
+
+
+def _way_round(name: str) -> str:
+    """Return what to do about a call that has no body."""
+    if name in _REPORTS:
+        return f"leave the call out, with -D '{name}(...)='"
+    if name in _OTHER_MATHS or name.removesuffix("f") in _OTHER_MATHS:
+        return "use a table, a polynomial, `expf`, `logf` or `roundf`; or name a file that defines it"
+    if name.startswith("__builtin_"):
+        return "write it in plain C"
+    return "name the file that defines it too, or a header with its body; or leave the call out with -D"
 
 
 def _is_scalar(own: ctype.CType) -> bool:

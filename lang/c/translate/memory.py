@@ -119,6 +119,25 @@ class Memory:
                 return child, start + (position - field.offset)
         raise self._across_members(region)
 
+    def _among_members(self, place: Pointer, own: Arithmetic) -> Pointer:
+        """Return the member that a place is, where structs are walked as numbers, as by `(short *)pairs`."""
+        if len(place.regions) != 1:
+            return place
+        region, build = place.regions[0], self.build
+        record = region.type
+        if not isinstance(record, Record) or region.parent or not _is_row_of(record, own):
+            return place
+        numbers, rest = place.offset.divide(own.size)
+        if rest.constant != 0 or place.offset.divide(record.size)[1].constant is not None:
+            return place
+        index, position = _floor_divide(build, build.let(build.expression(numbers)), len(record.fields))
+        start = Polynomial.of(index) * record.size if region.dimensions else Polynomial()
+        members = [self._member_in(region, start, record, field) for field in record.fields]
+        selector: Expr = Const(members[0][0].number)
+        for at, (member, _) in enumerate(members[1:], 1):
+            selector = build.op("?:", build.op("==", position, Const(at)), Const(member.number), selector)
+        return Pointer(tuple(member for member, _ in members), build.let(selector), members[0][1])
+
     def _across_members(self, region: Region) -> Diagnostic:
         construct = f"reaching the members of `{region.name}` through a pointer of another type"
         return refusal(construct, self.build.span, "name each member, or declare an array of numbers")
@@ -159,7 +178,7 @@ class Memory:
     # Numbers
 
     def load(self, place: Pointer, own: Arithmetic) -> Expr:
-        build = self.build
+        build, place = self.build, self._among_members(place, own)
         if len(place.regions) == 1:
             return self._load(place.regions[0], place.offset, place.subscripts, own)
         value = Var("", own.held_as, build.span, mutable=True)
@@ -168,6 +187,7 @@ class Memory:
         return build.let(value)
 
     def store(self, place: Pointer, own: Arithmetic, value: Expr) -> None:
+        place = self._among_members(place, own)
         value = self.build.let(value) if len(place.regions) > 1 else value
         self.for_each(place, lambda one: self._store(one.regions[0], one.offset, one.subscripts, own, value))
 
@@ -386,3 +406,23 @@ class Memory:
 
         base = self.choose(pointer, start_of, null=ZERO)
         return self.build.op("+", base, self.build.expression(pointer.offset, I32))
+
+
+def _is_row_of(record: Record, own: Arithmetic) -> bool:
+    """Return whether a struct is laid out as an array of numbers of this size."""
+    if not record.fields or record.size != own.size * len(record.fields):
+        return False
+    return all(isinstance(field.type, Arithmetic) and field.type.size == own.size for field in record.fields)
+
+
+def _floor_divide(build: Builder, value: Expr, divisor: int) -> tuple[Expr, Expr]:
+    """Return a quotient and a remainder that is never negative, since a pointer may reach backwards."""
+    if divisor.bit_count() == 1:
+        return build.op(">>", value, Const(divisor.bit_length() - 1)), build.op(
+            "&", value, Const(divisor - 1)
+        )
+    quotient = build.let(build.op("/", value, Const(divisor)))
+    quotient = build.let(
+        build.op("-", quotient, build.op("<", value, build.op("*", quotient, Const(divisor))))
+    )
+    return quotient, build.let(build.op("-", value, build.op("*", quotient, Const(divisor))))

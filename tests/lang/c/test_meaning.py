@@ -86,6 +86,34 @@ def test_memory_seen_through_other_types(c):
     c(text).agrees_with_gcc(given)
 
 
+@pytest.mark.parametrize("members", ["a, b", "a, b, c"])
+def test_structs_of_like_members_may_be_walked_as_numbers(c, members):
+    text = f"""typedef struct {{ short {members}; }} row;
+    int f(row *rows, int n) {{
+        row lone = rows[1];
+        short *p = (short *)rows;
+        for (int i = 1; i < n; i++) p[i] += p[i - 1];
+        return rows[1].a + 100 * ((short *)&lone)[n & 1];
+    }}"""
+    names = members.split(", ")
+    rows = [{name: 10 * row + at for at, name in enumerate(names)} for row in range(3)]
+    c(text).agrees_with_gcc(*({"rows": rows, "n": n} for n in (0, 3, 3 * len(names))))
+
+
+def test_a_flexible_array_member_is_as_long_as_its_list(c):
+    text = """struct list { char n; long long v[]; };
+    int f(struct list *s) { for (int i = 1; i < s->n; i++) s->v[i] += s->v[i - 1]; return s->v[0]; }"""
+    assert c(text).run(s={"n": 3, "v": [1, 2, 4]}) == {"s": {"v": [1, 3, 7]}, "return": 1}
+    c(text).agrees_with_gcc({"s": {"n": 40, "v": list(range(40))}})
+
+
+def test_infinity_and_nan_are_constants(c):
+    text = """#include <math.h>
+    int f(float x) { float least = -INFINITY; return (x > least) + 2 * isnan(NAN) + 4 * (x < HUGE_VALF); }"""
+    assert c(text).run(x=-3e38) == {"return": 7}
+    assert "1.0 / 0.0" in c(text).source
+
+
 def test_a_for_that_a_macro_writes_has_the_clauses_that_it_has(c):
     text = """#define UNTIL(test) for (; !(test);)
     #define FROM(start) for (start;;)
