@@ -26,7 +26,7 @@ def add_signature(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--signature",
         metavar="HEADER",
-        help="for a GNU-style file: as in 'dot(n: i32, a: i16[n], b: i16[n]) -> i32', or a .k file that has it",
+        help="of a GNU-style function, as in 'dot(n: i32, a: i16[n], b: i16[n]) -> i32', or a .k file",
     )
 
 
