@@ -95,6 +95,14 @@ def parse_signature(source: Source) -> Signature:
     return signature
 
 
+def parse_pointers(source: Source, machine: Machine) -> tuple[Register, ...]:
+    """Parse a list of registers, as `.independent` takes it."""
+    line, reader = LineScanner(source, 1, source.text, "\n"), DirectiveReader(machine)
+    reader.read_independent(line)
+    line.finish()
+    return reader.independent[0]
+
+
 class _SignatureReader:
     """Parses what follows `.kernel`."""
 
@@ -192,7 +200,7 @@ class DirectiveReader:
             "local": lambda line: self._own_array(line, Role.LOCAL),
             "data": self._data,
             "argument": self._argument,
-            "independent": self._independent,
+            "independent": self.read_independent,
         }
         name, span = line.tokens[1].folded, line.span(0, 2)
         if name not in readers:
@@ -396,7 +404,7 @@ class DirectiveReader:
         line.at += 1
         return self.registers[line.tokens[line.at - 1].folded]
 
-    def _independent(self, line: LineScanner) -> None:
+    def read_independent(self, line: LineScanner) -> None:
         pointers = [self._register(line)]
         while line.take(","):
             pointers.append(self._register(line))

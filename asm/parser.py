@@ -19,6 +19,7 @@ from isa.meaning import SetCount
 from isa.model import PE, Label, Machine
 from lang.diagnostics import Diagnostic, Source, Span
 
+_LONGEST_NOP = 64
 _LABELLED = re.compile(rf"{LABEL.pattern}:")
 _MEANT_AS_LABEL = re.compile(r"([^\s:]+)\s*:(?:\s|$)")  # the space tells it from a pair such as `r1:0`
 
@@ -190,10 +191,24 @@ class _BundleParser:
     def _parse_operation(self, line: LineScanner) -> None:
         if guard := next((guard for guard in self.matcher.sticky_guards if line.take(guard)), None):
             self.guard = guard
-        elif not line.take(self.machine.style.nop):
+        elif line.take(self.machine.style.nop):
+            self._repeat_nop(line)
+        else:
             pe = self._parse_pe(line) if self.machine.grid else None
             if not (pe and line.take(self.machine.style.nop)):
                 self._add_in_turn(self.matcher.operations(line, self.guard, pe))
+
+    def _repeat_nop(self, line: LineScanner) -> None:
+        """Consume the count of a `nop 4`, as in TI's assembly. It stands for that many empty bundles."""
+        if not line.next.text.isdigit() or self.bracketed or self.operations:
+            return
+        start, span = line.at, self.opened
+        count = line.integer({})
+        if not 1 <= count <= _LONGEST_NOP:
+            raise Diagnostic(f"a `nop` lasts from 1 to {_LONGEST_NOP} cycles", line.span(start, line.at))
+        for _ in range(count - 1):
+            self._close_bundle()
+            self.opened = span
 
     def _add_in_turn(self, operations: list[Operation]) -> None:
         """Add an operation to the bundle, or give each of a pseudo-instruction's several its own."""

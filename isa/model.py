@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from enum import Enum
 from functools import cached_property
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from isa.meaning import (
     Branch,
@@ -579,6 +579,12 @@ class Machine:
     elf: ElfTarget | None = None
     scratchpads: Mapping[str, int] = field(factory=dict)  # the words that each holds
     rules: Mapping[str, Span] = field(factory=dict, repr=False)  # each setting's place, by dotted key
+
+    @cached_property
+    def for_compiler(self) -> Machine:
+        """Return the machine without the forms that only assembly may use."""
+        forms = tuple(instruction for instruction in self.instructions if not instruction.assembly_only)
+        return self if len(forms) == len(self.instructions) else evolve(self, instructions=forms)
 
     @cached_property
     def _most_advance(self) -> int:

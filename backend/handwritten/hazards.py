@@ -17,16 +17,31 @@ from asm.flow import successors, targets
 from asm.program import Bundle, Program
 from backend.vliw.ddg import output_delay
 from isa.model import HazardPolicy, Machine, delay
+from lang.diagnostics import Diagnostic
 
 _BEFORE, _AFTER = "before", "after"
 _Gap = tuple[str, int]  # a side of a bundle, and its number
 
 
-def insert_nops(program: Program) -> Program:
-    """Return the program with an empty bundle wherever a strict pipeline would object."""
-    machine, bundles = program.machine, program.bundles
-    if machine.grid or machine.pipeline is not HazardPolicy.STRICT:
+def insert_nops(program: Program, sequential: bool = False) -> Program:
+    """Return the program with an empty bundle wherever a strict pipeline would object.
+
+    On an exposed pipeline a wait does change the meaning, as it does in delay slots. Those get theirs only if
+    the code is `sequential`: written as if each instruction were over before the next began.
+    """
+    machine = program.machine
+    if machine.grid:
         return program
+    if sequential:
+        padded = (
+            _pad(bundle, 0, machine.delay_slots if _leaves(bundle) else 0) for bundle in program.bundles
+        )
+        program = evolve(program, bundles=tuple(bundle for group in padded for bundle in group))
+    if machine.pipeline is HazardPolicy.INTERLOCKED or (
+        machine.pipeline is HazardPolicy.EXPOSED and not sequential
+    ):
+        return program
+    bundles = program.bundles
     following = successors(program)
     leads = [operand.lead for instruction in machine.instructions for operand in instruction.operands]
     lead = max([0, *leads])
@@ -53,17 +68,30 @@ def cycles_to_drain(bundles: Sequence[Bundle]) -> int:
     return max(waits)
 
 
+def cycles_to_drain_at(program: Program, position: int, inside: range) -> int:
+    """Return the same for all ways into a bundle, other than those from the bundles `inside`."""
+    following = successors(program)
+    drains = [cycles_to_drain([bundle]) for bundle in program.bundles]
+    wait, reached = 0, {position}
+    for elapsed in range(max(drains)):
+        earlier = (k for k, after in enumerate(following) if not reached.isdisjoint(after))
+        reached = {k for k in earlier if k not in inside}
+        wait = max([wait, *(drains[k] - elapsed for k in reached)])
+    return wait
+
+
 def _find_hazard(
     program: Program, following: list[list[int]], waits: Counter[_Gap], first: int, horizon: int
 ) -> _Gap | None:
     """Return where to hold back the nearest bundle that comes too soon after `first`, if one does."""
     machine, bundles = program.machine, program.bundles
+    slots = machine.delay_slots
     reached = [(first, 0, unit_automaton.issue(machine, unit_automaton.IDLE, bundles[first].operations))]
     for here, elapsed, held in reached:
         for there in following[here]:
             if there == len(bundles):
                 continue
-            taken = _branches_to(bundles[here], bundles[there])
+            taken = here >= slots and _branches_to(bundles[here - slots], bundles[there])
             idle = waits[_BEFORE, there]
             if not taken:  # a branch jumps over the waits that follow it
                 idle += waits[_AFTER, here]
@@ -73,10 +101,16 @@ def _find_hazard(
             state = _try_issue(machine, unit_automaton.advance(held, idle), bundles[there])
             earliest = max(_required_delays(program, bundles[first], bundles[there]), default=0)
             if state is None or now < earliest:
+                if not taken and any(map(_leaves, bundles[max(0, there - slots) : there])):
+                    raise Diagnostic("this comes too soon, and a delay slot cannot wait", bundles[there].span)
                 return (_BEFORE, there) if taken else (_AFTER, here)
             if (there, now, state) not in reached:
                 reached.append((there, now, state))
     return None
+
+
+def _leaves(bundle: Bundle) -> bool:
+    return any(op.instruction.branches or op.instruction.halts for op in bundle.operations)
 
 
 def _branches_to(bundle: Bundle, other: Bundle) -> bool:
@@ -110,7 +144,7 @@ def _required_delays(program: Program, earlier: Bundle, later: Bundle) -> Iterat
 def _pad(bundle: Bundle, before: int, after: int) -> list[Bundle]:
     """Return a bundle with empty ones around it. Labels and loop marks stay at the ends of the group."""
     empty = Bundle(span=bundle.span)
-    group = [*[empty] * before, evolve(bundle, labels=(), starts=(), ends=()), *[empty] * after]
+    group = [*[empty] * before, evolve(bundle, labels=(), starts=(), ends=(), repeats=()), *[empty] * after]
     group[0] = evolve(group[0], labels=bundle.labels, starts=bundle.starts)
-    group[-1] = evolve(group[-1], ends=bundle.ends)
+    group[-1] = evolve(group[-1], ends=bundle.ends, repeats=bundle.repeats)
     return group

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from asm import def_use, program
+from asm import program
 from backend import mir
-from backend.handwritten.liveness import operand_registers, registers_read, registers_written
+from backend.handwritten.liveness import operand_registers, operations_in, registers_read, registers_written
 from backend.handwritten.memory_dependences import memory_order
+from backend.handwritten.trip_count import TripCount
 from backend.mir import Carried, Temp
+from backend.select import InstrBuilder
 from isa.meaning import Assign, Load, Store
-from isa.model import Label, Machine, Register
+from isa.model import Label, LabelKind, Machine, Register
 from lang.diagnostics import Diagnostic, Span
 from lang.middle import ir
 
@@ -27,17 +29,23 @@ class LiftedLoop:
 
     loop: mir.Loop
     homes: dict[Temp, Register]
+    set_up: tuple[mir.Operation, ...] = ()  # computes its count
 
 
 def lift(
     source: program.Program,
     body: Sequence[program.Bundle],
-    count: Register | int,
+    count: Register | int | TripCount | program.Operation,
     live: set[Register],
     span: Span,
 ) -> LiftedLoop:
-    """Return a loop's body in SSA form. `count` holds its trip count, and `live` is what is read after it."""
-    sequence = [operation for bundle in body for operation in _sequentialise(source.machine, bundle)]
+    """Return a loop's body in SSA form. `live` is what is read after it.
+
+    `count` gives its trip count, or else is the branch in the body that decides whether to go round again.
+    """
+    closing = count if isinstance(count, program.Operation) else None
+    written = sequentialise(source.machine, body, closing)
+    sequence = [_without_forwarding(source.machine, operation) for operation in written]
     accesses, memory = memory_order(sequence, source)
     names = _SsaNames(source.machine)
     operations = []
@@ -57,14 +65,25 @@ def lift(
             value = names.entry.get(register) or names.new(register)
             init = names.new(register)
             carried.append(Carried(value, init, last, names.new(register) if register in live else None))
-    block = mir.Block(tuple(operations), memory)
-    trips = count if isinstance(count, int) else names.entry.get(count)
-    if isinstance(count, Register) and count in names.latest:
-        trips = next((c.init for c in carried if names.homes[c.init] == count), None)
-    if trips is None:
-        assert isinstance(count, Register)
-        trips = names.new(count)
-    return LiftedLoop(mir.Loop(trips, tuple(carried), (block,), ir.LoopInfo(span)), names.homes)
+    loop = mir.Loop(None, tuple(carried), (mir.Block(tuple(operations), memory),), ir.LoopInfo(span))
+    initial = {register: temp for register, temp in names.entry.items() if register not in names.latest}
+    initial |= {names.homes[variable.init]: variable.init for variable in carried}
+
+    def initial_value(register: Register) -> Temp:
+        if register not in initial:
+            initial[register] = names.new(register)
+        return initial[register]
+
+    if isinstance(count, program.Operation):
+        branch = operations.pop(next(node for node, each in enumerate(written) if each is count))
+        block = mir.Block((*operations, branch), memory)
+        return LiftedLoop(evolve(loop, body=(block,), exit=branch), names.homes)
+    if isinstance(count, TripCount):
+        set_up, trips = count.build(InstrBuilder(source.machine.for_compiler), initial_value)
+        return LiftedLoop(evolve(loop, count=trips), names.homes, tuple(set_up))
+    return LiftedLoop(
+        evolve(loop, count=count if isinstance(count, int) else initial_value(count)), names.homes
+    )
 
 
 class _SsaNames:
@@ -92,19 +111,31 @@ class _SsaNames:
         return self.latest[register]
 
 
-def _sequentialise(machine: Machine, bundle: program.Bundle) -> list[program.Operation]:
+def sequentialise(
+    machine: Machine, body: Sequence[program.Bundle], closing: program.Operation | None = None
+) -> list[program.Operation]:
+    """Return a body's operations one after another. Only the branch `closing` may steer control."""
+    for operation in operations_in(body):
+        instruction = operation.instruction
+        computes = all(isinstance(effect, Assign | Load | Store) for effect in instruction.effects)
+        if not computes and operation is not closing:
+            message = f"a loop that holds `{instruction.mnemonic}` cannot be pipelined"
+            raise Diagnostic(message, operation.span, "the body may only compute, load and store")
+    return [operation for bundle in body for operation in _in_sequence(machine, bundle)]
+
+
+def _in_sequence(machine: Machine, bundle: program.Bundle) -> list[program.Operation]:
     """Return an order that does what a bundle does at once: each read comes before its overwrite."""
     waiting = list(bundle.operations)
     order = []
-    for operation in waiting:
-        instruction = operation.instruction
-        if not all(isinstance(effect, Assign | Load | Store) for effect in instruction.effects):
-            message = f"a loop that holds `{instruction.mnemonic}` cannot be pipelined"
-            raise Diagnostic(message, operation.span, "the body may only compute, load and store")
     while waiting:
         for position, operation in enumerate(waiting):
-            others = (other for other in waiting if other is not operation)
-            if not any(_must_follow(machine, operation, other) for other in others):
+            others = ((other, n < position) for n, other in enumerate(waiting) if n != position)
+            if not any(
+                _must_follow(machine, operation, other)
+                or _accesses_later(bundle, operation, other, is_earlier)
+                for other, is_earlier in others
+            ):
                 order.append(waiting.pop(position))
                 break
         else:
@@ -115,18 +146,36 @@ def _sequentialise(machine: Machine, bundle: program.Bundle) -> list[program.Ope
 
 def _must_follow(machine: Machine, operation: program.Operation, other: program.Operation) -> bool:
     """Return whether an operation overwrites what another of its bundle reads, or is forwarded its result."""
-    read_before = registers_read(machine, [other]) - _forwarded(machine, other)
-    if registers_written(machine, [operation]) & read_before:
+    if registers_written(machine, [operation]) & registers_read(machine, [other], forwarded=False):
         return True
-    if _forwarded(machine, operation) & registers_written(machine, [other]):
-        return True
-    return operation.instruction.stores and other.instruction.loads
+    return bool(registers_read(machine, [operation], forwarded=True) & registers_written(machine, [other]))
 
 
-def _forwarded(machine: Machine, operation: program.Operation) -> set[Register]:
-    """Return the registers that an operation reads as its own bundle leaves them."""
-    reads = def_use.reads(machine, operation)
-    return {cell.register for operand, cell in reads if operand.forwarded and cell.register}
+def _accesses_later(
+    bundle: program.Bundle, operation: program.Operation, other: program.Operation, other_is_earlier: bool
+) -> bool:
+    """Return whether an operation's access to memory must follow that of another in its bundle."""
+    one, two = operation.instruction, other.instruction
+    if not ((one.stores and (two.loads or two.stores)) or (one.loads and two.stores)):
+        return False
+    if bundle.ordered or (one.stores and two.stores):
+        return other_is_earlier
+    return one.stores
+
+
+def _without_forwarding(machine: Machine, operation: program.Operation) -> program.Operation:
+    """Return an operation in a form that may issue later than those whose results it reads."""
+    instruction = operation.instruction
+    if not any(operand.forwarded for operand in instruction.operands):
+        return operation
+    values = {
+        operand.name: value for operand, value in zip(instruction.operands, operation.values, strict=True)
+    }
+    for form in machine.instructions:
+        is_plain = form.effects == instruction.effects and not any(each.forwarded for each in form.operands)
+        if is_plain and all(each.kind == instruction.operand(each.name).kind for each in form.operands):
+            return evolve(operation, instruction=form, values=program.bind(form, values))
+    raise Diagnostic("this works only in the bundle that makes its operand", operation.span)
 
 
 def _immediates(operation: program.Operation, source: program.Program) -> dict[str, int]:
@@ -135,5 +184,5 @@ def _immediates(operation: program.Operation, source: program.Program) -> dict[s
     return {
         operand.name: addresses[value.name] if isinstance(value, Label) else value
         for operand, value in zip(operation.instruction.operands, operation.values, strict=True)
-        if isinstance(value, int | Label)
+        if isinstance(value, int | Label) and not isinstance(operand.kind, LabelKind)
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from asm import def_use
-from asm.flow import HardwareLoop, control_flow, successors
+from asm.flow import successors
 from asm.program import Bundle, Operation, Program
 from isa.model import Machine, Operand, Register
 
@@ -17,30 +17,35 @@ def operand_registers(machine: Machine, operation: Operation, operand: Operand) 
     return [cell.register for cell in cells if cell.register]
 
 
-def registers_read(machine: Machine, operations: Iterable[Operation]) -> set[Register]:
-    """Return the registers that any of the operations reads."""
-    return _registers(chain.from_iterable(def_use.reads(machine, op) for op in operations))
+def registers_read(
+    machine: Machine, operations: Iterable[Operation], forwarded: bool | None = None
+) -> set[Register]:
+    """Return the registers that the operations read: all, or only those that are `forwarded`, or are not."""
+    reads = chain.from_iterable(def_use.reads(machine, op) for op in operations)
+    return _registers((operand, cell) for operand, cell in reads if forwarded in (None, operand.forwarded))
 
 
-def registers_written(machine: Machine, operations: Iterable[Operation]) -> set[Register]:
-    """Return the registers that any of the operations may write."""
-    return _registers(chain.from_iterable(def_use.writes(machine, op) for op in operations))
+def registers_written(
+    machine: Machine, operations: Iterable[Operation], surely: bool = False
+) -> set[Register]:
+    """Return the registers that the operations may write, or `surely` write whatever their guards say."""
+    written = chain.from_iterable(def_use.writes(machine, op) for op in operations)
+    return _registers((operand, cell) for operand, cell in written if not (surely and operand.conditional))
 
 
 def operations_in(bundles: Iterable[Bundle]) -> list[Operation]:
     return [operation for bundle in bundles for operation in bundle.operations]
 
 
-def live_after(program: Program, loop: HardwareLoop) -> set[Register]:
-    """Return the registers that may be read, once the loop has ended, before they are written."""
+def live_at(program: Program, positions: Iterable[int]) -> set[Register]:
+    """Return the registers that may be read before they are written, starting from any of these bundles."""
     bundles = program.bundles
-    flow = control_flow(program)
     following = successors(program)
     used = [
-        registers_read(program.machine, bundle.operations) | _live_at_halt(program, bundle)
+        registers_read(program.machine, bundle.operations, forwarded=False) | _live_at_halt(program, bundle)
         for bundle in bundles
     ]
-    killed = [_killed(program.machine, bundle) for bundle in bundles]
+    killed = [registers_written(program.machine, bundle.operations, surely=True) for bundle in bundles]
     live: list[set[Register]] = [set() for _ in range(len(bundles) + 1)]
     changed = True
     while changed:
@@ -50,9 +55,7 @@ def live_after(program: Program, loop: HardwareLoop) -> set[Register]:
             if now != live[k]:
                 live[k] = now
                 changed = True
-    # An outer loop that ends in the same bundle may go round again.
-    again = [outer.first for outer in flow.around[loop.last][:-1] if outer.last == loop.last]
-    return {register for position in (loop.last + 1, *again) for register in live[position]}
+    return {register for position in positions for register in live[position]}
 
 
 def upward_exposed(machine: Machine, bundles: Sequence[Bundle]) -> set[Register]:
@@ -60,8 +63,8 @@ def upward_exposed(machine: Machine, bundles: Sequence[Bundle]) -> set[Register]
     needed: set[Register] = set()
     for bundle in reversed(bundles):
         needed |= registers_written(machine, bundle.operations)
-        needed -= _killed(machine, bundle)
-        needed |= registers_read(machine, bundle.operations)
+        needed -= registers_written(machine, bundle.operations, surely=True)
+        needed |= registers_read(machine, bundle.operations, forwarded=False)
     return needed
 
 
@@ -69,15 +72,11 @@ def _registers(accesses: Iterable[tuple[Operand, def_use.Cell]]) -> set[Register
     return {cell.register for _, cell in accesses if cell.register}
 
 
-def _killed(machine: Machine, bundle: Bundle) -> set[Register]:
-    """Return the registers that a bundle writes whatever its guards say."""
-    written = chain.from_iterable(def_use.writes(machine, op) for op in bundle.operations)
-    return _registers((operand, cell) for operand, cell in written if not operand.conditional)
-
-
 def _live_at_halt(program: Program, bundle: Bundle) -> set[Register]:
     """Return the registers that the caller reads, if this bundle halts."""
     if not any(op.instruction.halts for op in bundle.operations):
         return set()
     result = [word for word in program.result_words if isinstance(word, Register)]
-    return {*result, *program.machine.convention.preserved}
+    convention = program.machine.convention
+    wanted = {*result, *convention.preserved, *filter(None, [convention.stack])}
+    return wanted - registers_written(program.machine, bundle.operations, surely=True)

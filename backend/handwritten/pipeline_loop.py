@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from attrs import evolve
 
+from asm.flow import targets
 from asm.program import Bundle, Origin
 from backend import mir
 from backend.codegen.loop_control import LoopControl
+from backend.handwritten.loops import branch_of, without
 from backend.handwritten.verify import check_allocation, check_block
 from backend.mir import Temp
 from backend.options import Options, quiet
@@ -34,16 +36,17 @@ def pipeline_loop(
     options: Options,
     homes: Mapping[Temp, Register],
     keep: Collection[Register] = (),
-    level: int = 0,
+    level: int | None = 0,
+    set_up: Sequence[mir.Operation] = (),
 ) -> tuple[tuple[Bundle, ...], LoopReport]:
     """Return bundles that arm hardware loop `level`, run it and fall through, with the loop's report.
 
     What the loop reads from outside must be in its home, and each result ends in its own. Invariants are
     left in place, and registers in `keep` are not touched. Unless the loop is expanded or split, every
-    value stays in its home throughout.
+    value stays in its home throughout. `set_up` runs first, and without a `level` a branch closes the loop.
     """
     builder = InstrBuilder(machine)
-    if HardwareLoops(builder.instr_info).count_class(level):
+    if level is not None and HardwareLoops(builder.instr_info).count_class(level):
         loop = evolve(loop, level=level)
     frame = Frame(machine, builder, FrameArea(), keep)
     control = LoopControl(machine, builder)
@@ -52,11 +55,12 @@ def pipeline_loop(
 
     invariants = [temp for temp in lowering.body_of(loop).invariants if temp in homes]
     live_in = (*invariants, *(carried.init for carried in loop.carried), loop.count)
+    live_in += tuple(temp for operation in set_up for temp in operation.uses)
     live_out = (*invariants, *(carried.result for carried in loop.carried if carried.result))
-    start = RegisterState({homes[temp]: temp for temp in live_in if isinstance(temp, Temp)})
+    start = RegisterState({homes[temp]: temp for temp in live_in if isinstance(temp, Temp) and temp in homes})
     ending = Precoloured({homes[temp]: temp for temp in live_out}, hints=homes)
 
-    region = lowering.lower((loop,))
+    region = lowering.lower((mir.Block(tuple(set_up)), loop) if set_up else (loop,))
     (decision,) = lowering.decisions
     after = f"{decision.name}_after"
     lines = allocate_registers((*region, ending, *frame.jump(after)), frame, start)
@@ -70,5 +74,16 @@ def pipeline_loop(
     for bundle in packed.bundles:  # the program has no frame to spill into
         if any(operation.origin is Origin.SPILL for operation in bundle.operations):
             raise Diagnostic("this loop leaves too few registers free to pipeline it", loop.info.span)
-    bundles = remove_nops((*packed.bundles, Bundle(labels=(after,))), machine)
+    bundles = remove_nops(
+        (*_falling_through(packed.bundles, after, machine), Bundle(labels=(after,))), machine
+    )
     return bundles, report_loop(decision, packed, pipeliner, machine)
+
+
+def _falling_through(bundles: Sequence[Bundle], after: str, machine: Machine) -> list[Bundle]:
+    """Return the bundles without a closing jump to `after`, which is where they would go on anyway."""
+    kept = list(bundles)
+    position = len(kept) - 1 - machine.delay_slots
+    if list(targets(kept[position])) == [after]:
+        kept[position] = without(kept[position], branch_of(kept[position]))
+    return kept

@@ -6,8 +6,6 @@ iteration therefore travels in a whole register.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from attrs import frozen
 
 from asm.program import Bundle, Operation, Program, bind
@@ -19,8 +17,8 @@ from lang.diagnostics import Diagnostic, Span
 
 
 @frozen
-class FlagFreeLoop:
-    """A loop with no flag alive between its iterations, and the code that makes it so."""
+class AdaptedLoop:
+    """A loop's body that keeps some values in spare registers, and the code that moves them in and out."""
 
     before: list[Bundle]
     body: list[Bundle]
@@ -33,7 +31,7 @@ class SpareRegisters:
 
     def __init__(self, program: Program, span: Span) -> None:
         self._machine = program.machine
-        self._builder = InstrBuilder(program.machine)
+        self._builder = InstrBuilder(program.machine.for_compiler)
         self._span = span
         operations = operations_in(program.bundles)
         convention = program.machine.convention
@@ -73,12 +71,13 @@ class SpareRegisters:
             idle += 1
         return [Bundle((operation,)), *[Bundle()] * idle]
 
-    def move_flags_to_registers(self, body: Sequence[Bundle], live: set[Register]) -> FlagFreeLoop:
+    def move_flags_to_registers(self, given: AdaptedLoop) -> AdaptedLoop:
         """Return the loop with every flag that crosses an iteration's ends kept in a spare."""
+        body, live = given.body, given.live
         entering = upward_exposed(self._machine, body)
         written = registers_written(self._machine, operations_in(body))
         flags = sorted(r for r in entering | live if self._machine.registers[r.file].bits == 1)
-        loop = FlagFreeLoop([], list(body), [], live - set(flags))
+        loop = AdaptedLoop(list(given.before), list(body), list(given.after), live - set(flags))
         for flag in flags:
             spare = self.take(flag)
             loop.before.extend(self.copy(flag, spare))

@@ -146,7 +146,7 @@ def test_results_under_way_land_before_the_prolog():
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("stop", "no hardware loop"),
+        ("stop", "no loop to pipeline"),
         ("doen0 d0\nbra in\nin:\nloopstart0\nclr d1\nloopend0\nstop", "trip count"),
         ("doen0 d0\nloopstart0\n[ tfr d1,d2\ntfr d2,d1 ]\nloopend0\nstop", "only if issued together"),
         ("doen0 d0\nloopstart0\nbt on\nclr d1\non: clr d2\nloopend0\nstop", "branched into"),
