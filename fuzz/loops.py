@@ -91,7 +91,7 @@ DIALECTS = {
         loops=(
             "doen0 d0\nskipls done\nloopstart0\n{}\nloopend0\ndone:",
             "cmpgt #0,d0\nbf done\ntop:\n{}\nsub d0,#1,d0\ncmpgt #0,d0\nbt top\ndone:",
-            "top:\ncmpeq #0,d0\nbt done\n{}\nsub d0,#1,d0\nbra top\ndone:",
+            "top:\ncmple #0,d0\nbt done\n{}\nsub d0,#1,d0\nbra top\ndone:",
         ),
         halt="stop",
         stepping=("move.l ($p)+,$d", "move.l $a,($p)+"),

@@ -39,7 +39,7 @@ def check_block(block: PackedBlock, machine: Machine) -> None:
         latest.update((register, tag) for register, tag, _ in writes)
         text = scheduled.operation.instruction.text
         events.append(IssueEvent(scheduled.time, text, scheduled.reservation, reads, writes))
-        last = scheduled.time == block.length - 1 or scheduled.time < 0
+        last = scheduled.time >= block.length - 1 - machine.delay_slots or scheduled.time < 0
         require(last or not scheduled.operation.instruction.branches, "a branch leaves too early")
     replay(events, machine)
     finals = {r: tag for event in sorted(events, key=lambda event: event.time) for r, tag, _ in event.writes}
