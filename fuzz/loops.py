@@ -67,7 +67,8 @@ DIALECTS = {
         loops=(
             "loop0 r0\nloopstart0\n{}\nloopend0",
             "ble r0, 0, done\ntop:\n{}\nsub r0, r0, 1\nbgt r0, 0, top\ndone:",
-            "ble r0, 0, done\nmul r5, r0, $step\nmov r6, 0\nnop 5\ntop:\nadd r6, r6, $step\n{}\nbne r6, r5, top\ndone:",
+            "ble r0, 0, done\nmul r5, r0, $step\nmov r6, 0\nnop 5\n"
+            "top:\nadd r6, r6, $step\n{}\nbne r6, r5, top\ndone:",
             "mov r5, 1\ntop:\nbgt r5, r0, done\n{}\nadd r5, r5, 1\njump top\ndone:",
             "ble r0, 0, done\ntop:\n{}\nsub r0, r0, 1\nmax r5, r0, 0\nbne r5, 0, top\ndone:",
         ),
@@ -114,7 +115,8 @@ DIALECTS = {
                 "loop0(top,r0)\ntop:\n{}\n{{ r12 = r6 }}:endloop0",
                 "top:\n{}\nr0 = add(r0,#-1)\n{{ p3 = cmp.eq(r0,#0); if (!p3.new) jump:t top }}",
                 "top:\n{}\n{{ r0 = add(r0,#-1); if (cmp.gt(r0.new,#0)) jump:t top }}",
-                "r0 = +mpyi(r0,#$step)\nr5 = #0\ntop:\n{}\nr5 = add(r5,#$step)\np2 = cmp.gtu(r0,r5)\nif (p2) jump top",
+                "r0 = +mpyi(r0,#$step)\nr5 = #0\n"
+                "top:\n{}\nr5 = add(r5,#$step)\np2 = cmp.gtu(r0,r5)\nif (p2) jump top",
             )
         ),
         halt="jumpr r31",
@@ -137,7 +139,8 @@ DIALECTS = {
         loops=(
             "blez a0, done\ntop:\n{}\naddi a0, a0, -1\nbnez a0, top\ndone:",
             "blez a0, done\nli a7, 1\ntop:\naddi a7, a7, 1\n{}\nbgeu a0, a7, top\ndone:",
-            "li a7, $step\nmul a0, a0, a7\nli a7, 0\ntop:\nbge a7, a0, done\n{}\naddi a7, a7, $step\nj top\ndone:",
+            "li a7, $step\nmul a0, a0, a7\nli a7, 0\n"
+            "top:\nbge a7, a0, done\n{}\naddi a7, a7, $step\nj top\ndone:",
         ),
         halt="ret",
         stepping=("addi $p, $p, 4", "lw $d, 0($p)\naddi $p, $p, 4", "sw $a, 0($p)\naddi $p, $p, 4"),
