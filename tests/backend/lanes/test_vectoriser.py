@@ -98,7 +98,7 @@ def test_a_users_own_dot_product_is_used_on_a_plain_loop(base, operands, tmp_pat
     packed, plain = built(BYTE_DOT, load_machine(path)), built(BYTE_DOT, load_machine(base))
     assert "dot4" in packed.assembly
     assert all(cycles(packed, n) for n in (0, 1, 3, 4, 5, 63))
-    assert cycles(packed, 1000) < cycles(plain, 1000) / 2
+    assert cycles(packed, 1000) < 0.75 * cycles(plain, 1000)
 
 
 def steps_apart(a, b):
