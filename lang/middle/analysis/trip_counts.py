@@ -19,6 +19,7 @@ from lang.middle.ir import Body, Const, Kernel, Loop, LoopInfo, Op, Operand, chi
 from lang.middle.opcodes import evaluate
 from lang.promises import check_promises, names_in
 from lang.signature import Signature
+from lang.types import I32
 
 
 @frozen
@@ -170,7 +171,8 @@ class DryRun:
             return max(count, 0)
         if info.is_remainder and not in_remainder:
             return (info.max_trips or 1) * ASSUMED.remainder_share
-        return float(min(max(count, 1), info.max_trips or math.inf))
+        least = 0 if info.unrolled > ASSUMED.short_size else 1  # a short call may not fill one vector
+        return float(min(max(count, least), info.max_trips or math.inf))
 
     def _run_loop(self, loop: Loop, count: float, weight: float, samples: int) -> None:
         variables = [carried for carried in loop.carried if carried.value in self._needed]
@@ -264,7 +266,8 @@ def _difference(a: float, b: float) -> float:
 
 
 def _shift_factor(amount: float) -> float:
-    return math.pow(2, min(abs(amount), ASSUMED.longest_shift))
+    longest = I32.bits if isinstance(amount, int) else ASSUMED.longest_shift
+    return math.pow(2, min(abs(amount), longest))
 
 
 _ARITHMETIC: dict[str, Callable[..., float]] = {

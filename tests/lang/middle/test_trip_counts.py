@@ -48,3 +48,8 @@ def test_a_count_that_doubles_in_each_stage_is_followed():
     }"""
     _, inner = DryRun(optimise(lowered(source)), TypicalSizes(48)).counts.values()
     assert inner == {1: 0.25, 2: 0.25, 4: 0.25, 8: 0.25}
+
+
+def test_a_known_shift_divides_a_guessed_size_in_full():
+    kernel = lowered("kernel k(n: i32, out y: i32[n]) { for i in 0..n >> 7 { y[i] = i } }")
+    assert list(estimate_trip_counts(kernel, TypicalSizes(1024)).values()) == [8]
