@@ -23,7 +23,8 @@ from backend.driver import Compilation
 from backend.result import LoopReport
 from backend.schedule.bounds import Demand, count_uses, demands_of
 from backend.schedule.graph import EdgeKind
-from isa.meaning import Apply, Assign, Ref, SetCount, VectorOp, subexpressions
+from isa.lanes import is_static
+from isa.meaning import Apply, Assign, Expr, Packed, Ref, SetCount, VectorOp, subexpressions
 from isa.model import PE, Instruction, Machine, Reservation, UnitUse
 
 _PRODUCTS = ("mul", "mulhi", "qmul", "qmul31", "fmul")
@@ -223,10 +224,14 @@ def _product_bound(resources: _Resources, work: Mapping[Instruction, int]) -> Pr
 
 def _count_products(instruction: Instruction) -> int:
     """Return the multiplications that an instruction does. The two halves of one product count once."""
-    factors = set()
-    for effect in instruction.effects:
-        if isinstance(effect, Assign):
-            for part in subexpressions(effect.value):
-                if isinstance(part, Apply) and part.opcode in _PRODUCTS:
-                    factors.add(part.args)
-    return len(factors)
+    values = [effect.value for effect in instruction.effects if isinstance(effect, Assign)]
+    rules = {rule for value in values if isinstance(value, Packed) for rule in value.meaning.rules}
+    in_lanes = sum(len(rule.indices) * _products_in([rule.value]) for rule in rules)
+    return in_lanes + _products_in(value for value in values if not isinstance(value, Packed))
+
+
+def _products_in(expressions: Iterable[Expr]) -> int:
+    """Count the distinct products of data. One that only finds a lane's number is none."""
+    parts = (part for expression in expressions for part in subexpressions(expression))
+    products = (part for part in parts if isinstance(part, Apply) and part.opcode in _PRODUCTS)
+    return len({part.args for part in products if not is_static(part)})
