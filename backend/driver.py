@@ -182,7 +182,9 @@ def _vectorise(
 
 def _branch_notes(code: MachineFunction) -> list[str]:
     """Return what the listing says of the work that is not speculated."""
-    lines = dict.fromkeys(region.decision.span.line for region in mir.ifs(code.body))
+    # One that is sure either way only picks a version or a tail, which has a note of its own.
+    costly = (region for region in mir.ifs(code.body) if 0 < region.likelihood < 1)
+    lines = dict.fromkeys(region.decision.span.line for region in costly)
     return [f"the costly work at line {line} is branched around when it is not needed" for line in lines]
 
 

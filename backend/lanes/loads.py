@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from backend.lanes.layouts import dealt, strided
+from backend.lanes.layouts import JUNK, dealt, strided
 from backend.lanes.region import Region, Stream
 from backend.lanes.repacking import can_repack
 from backend.lanes.roles import Lookup, roles_of
@@ -114,26 +115,38 @@ class LoadForms:
                 )
 
     def _looked_up(self, lookup: Lookup) -> Form:
-        """Return the value in its natural layout, with each byte picked out of the windows that hold it."""
-        stream, size = self._stream, self._element.bits // 8
-        width = self._windows.width
-        origin = min(stream.members.values()) + min(0, stream.stride * (self._lanes - 1))
-        layout, registers = dealt(self._element, self._lanes, self._per_register), []
+        """Return the value with each of its bytes picked out of the windows that hold them."""
+        stream, first = self._stream, min(self._stream.members.values())
+        if sorted(set(stream.members.values())) == list(range(first, first + stream.stride)):
+            # Whole groups, such as pixels, are padded to a power of two. All their loads share that work.
+            padded, phase = 1 << stream.stride.bit_length(), self._offset - first
+            layout, _ = strided(self._element, self._lanes, self._per_register, padded, phase)
+            neighbours = range(-phase, stream.stride - phase)
+        else:
+            layout, neighbours = dealt(self._element, self._lanes, self._per_register), range(1)
+        registers = []
         for row in layout.rows:
-            wanted: dict[
-                int, dict[int, int]
-            ] = {}  # by window, the byte of it that each byte of the result takes
-            for physical, lane in enumerate(row[: self._lanes - row[0]]):
-                window, at = divmod(self._offset + lane * stream.stride - origin, width)
-                wanted.setdefault(window, {}).update(
-                    {physical * size + n: at * size + n for n in range(size)}
-                )
-            result = None
-            for window, picks in wanted.items():
-                result = self._pick(lookup, self._windows.load(origin + window * width), picks, result)
-            assert result
-            registers.append(result)
+            elements = {
+                physical + step: self._offset + lane * stream.stride + step
+                for physical, lane in enumerate(row)
+                for step in (neighbours if lane != JUNK else ())
+            }
+            registers.append(self._gathered(lookup, elements))
         return Form.of(layout, registers)
+
+    def _gathered(self, lookup: Lookup, elements: dict[int, int]) -> Register:
+        """Return a register whose physical lanes hold the elements at these offsets."""
+        stream, size, width = self._stream, self._element.bits // 8, self._windows.width
+        origin = min(stream.members.values()) + min(0, stream.stride * (self._lanes - 1))
+        wanted: defaultdict[int, dict[int, int]] = defaultdict(dict)  # by window, the source of each byte
+        for physical, offset in elements.items():
+            window, at = divmod(offset - origin, width)
+            wanted[window].update({physical * size + n: at * size + n for n in range(size)})
+        result = None
+        for window, picks in wanted.items():
+            result = self._pick(lookup, self._windows.load(origin + window * width), picks, result)
+        assert result
+        return result
 
     def _pick(
         self, lookup: Lookup, table: list[Register], picks: dict[int, int], so_far: Register | None

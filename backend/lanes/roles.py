@@ -16,7 +16,7 @@ from backend.lanes.patterns import LaneTable, packed_meaning
 from backend.select.patterns import InstrDesc
 from isa.lanes import lane_function, packer, unpacker
 from isa.meaning import LaneMeaning, LaneOperand
-from isa.model import WORD_BITS
+from isa.model import WORD_BYTES
 from lang.middle.opcodes import evaluate
 from lang.types import I32, Kind, Type
 
@@ -109,6 +109,16 @@ class Roles:
                 return role
         return None
 
+    @cached_property
+    def join(self) -> Role | None:
+        """Return what makes a word of the low halves of two others, the first of which stays low."""
+        low, high = _samples(WORD_BYTES, 2)
+        for probe in self._shaped(WORD_BYTES, 2, 0, WORD_BYTES):
+            for first, second in permutations(probe.vectors):
+                if probe.run({first: low, second: high}) == low[:2] + high[:2]:
+                    return Role(probe.desc, (first, second))
+        return None
+
     @lru_cache(maxsize=4)  # noqa: B019 - there is one `Roles` for each table, which lives as long
     def funnels(self, size: int) -> list[Role]:
         """Return what takes `size` bytes, from a given one on, out of a low operand and then a high one."""
@@ -159,15 +169,15 @@ class Roles:
     def extract(self) -> Role | None:
         """Return what takes the first word of a vector, when any scalar operand is zero."""
         (data,) = _samples(self._size, 1)
-        for probe in (*self._shaped(WORD_BITS // 8, 1, 0), *self._shaped(WORD_BITS // 8, 1, 1)):
+        for probe in (*self._shaped(WORD_BYTES, 1, 0), *self._shaped(WORD_BYTES, 1, 1)):
             given: _Given = {**dict.fromkeys(probe.vectors, data), **dict.fromkeys(probe.scalars, 0)}
-            if probe.run(given) == data[: WORD_BITS // 8]:
+            if probe.run(given) == data[:WORD_BYTES]:
                 return Role(probe.desc, tuple(given))
         return None
 
     def across(self, opcode: str) -> Role | None:
         """Return what combines all the words of a vector into one by an associative opcode."""
-        for probe in self._shaped(WORD_BITS // 8, 1, 0):
+        for probe in self._shaped(WORD_BYTES, 1, 0):
             ((name, operand),) = probe.vectors.items()
             agrees = []
             for data in _samples(self._size, 2 * self._size):

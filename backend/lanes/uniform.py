@@ -14,7 +14,7 @@ from isa.model import WORD_BITS, WORD_BYTES
 from lang.middle.algebra import ZERO
 from lang.middle.analysis.dependence import MemoryAccess
 from lang.middle.analysis.lanes import NotVectorisable
-from lang.middle.ir import Const, Load, Operand
+from lang.middle.ir import Const, Load, Operand, Value
 from lang.types import I32, I64, Kind, Type
 
 
@@ -87,6 +87,14 @@ class Broadcaster:
         """Return a word of these values, and zeros elsewhere."""
         op, mask = self._op, Const(I32.wrap((1 << bits) - 1))
         values = {lane: self._as_type(value, I32) for lane, value in lanes.items()}
+        join = roles_of(self._graph.table).join
+        if (
+            join
+            and 2 * bits == WORD_BITS
+            and len(values) == 2
+            and any(isinstance(v, Value) for v in values.values())
+        ):
+            return self._graph.role(join, "join two halves", values[0], values[1])[0]
         word: Operand = ZERO
         cost = 0
         if bits == 8 and len(values) > 2 and len(set(values.values())) == 1:

@@ -126,10 +126,11 @@ class Heuristics:
     long_loop_exponent: float = 4
     # Where a size is unknown, a short call has this weight in the geometric mean with a long one.
     short_call_weight: float = 0.3
-    # A nest gets a second form for short calls if that is faster by this factor, and, beside scalar code,
-    # by these cycles more...
+    # A nest gets a second form for short calls if that is faster by this factor, and by these cycles more...
     short_path_gain: float = 1.2
     short_path_cycles: float = 8
+    # ...though beside vector code, which is long already, it need only repay the test that chooses it...
+    short_path_test_cycles: float = 4
     # ...as the best of this many real schedules shows...
     short_path_finalists: int = 3
     # ...and that form runs up to the first of these sizes at which it is no longer the faster.

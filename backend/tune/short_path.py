@@ -37,9 +37,9 @@ def find_short_path(search: PlanSearch, best: Candidate, room: float) -> ShortPa
     def cycles(candidate: Candidate) -> float:
         return scorer.cycles_at(candidate, ASSUMED.short_size)
 
-    # Beside vector code, which is long already, a second form adds little and so need gain less.
-    margin = 0 if search.fills_vectors else HEURISTICS.short_path_cycles
-    wanted = (cycles(best) - margin) / HEURISTICS.short_path_gain
+    wanted = (cycles(best) - HEURISTICS.short_path_cycles) / HEURISTICS.short_path_gain
+    if search.fills_vectors:
+        wanted = cycles(best) - HEURISTICS.short_path_test_cycles
     hopefuls = sorted((each for each in fitting if cycles(each) <= wanted), key=cycles)
     # An estimate does not know how many stages a pipeline has, which is most of what a short call takes.
     finalists = hopefuls[: HEURISTICS.short_path_finalists if search.budget.scheduled else 0]

@@ -59,13 +59,14 @@ def test_an_element_costs_little_more_than_with_intrinsics(name, expert):
     [
         "y[i] = sat16(x[i] + x[i + 1] + x[i + 2])",
         "y[i] = x[2 * i] - x[2 * i + 1]",
+        "y[i] = x[3 * i] + x[3 * i + 1] - x[3 * i + 2]",
         "if x[i] > 0 { y[i] = x[i] >> 3 }",
         "y[i] = x[i] > y[i] ? x[i] : abs(y[i]) >> 1",
     ],
-    ids=["window", "interleaved", "guarded store", "condition"],
+    ids=["window", "interleaved", "in threes", "guarded store", "condition"],
 )
 def test_every_tail_is_right_at_any_alignment(body, align):
-    text = f"kernel k(n: i32, x: i16[2 * n + 2], inout y: i16[n]) {{ for i in 0..n {{ {body} }} }}"
+    text = f"kernel k(n: i32, x: i16[3 * n + 2], inout y: i16[n]) {{ for i in 0..n {{ {body} }} }}"
     compiled = built(text, align=align, effort="low", typical=(("n", 4096),))
     assert "is vectorised" in notes(compiled)
     assert all(cycles(compiled, n) for n in EDGES)
