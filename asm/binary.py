@@ -75,7 +75,7 @@ def hex_of(program: Program) -> str:
     """Return text for Verilog's `$readmemh`: a line to a bundle, with the first slot in the highest bits."""
     machine, rows = program.machine, words_of(program)
     digits = math.ceil(machine.word_bits / 4)
-    depth = machine.loops.depth
+    depth = machine.loops.depth if machine.loops.start or machine.loops.end else 0
     layout = f"{len(rows[0])} words of {4 * digits} bits"
     if depth:
         layout = f"{8 * depth} bits of loop marks, then {layout}"

@@ -12,6 +12,7 @@ from itertools import chain
 from attrs import evolve
 
 from asm.directives import DirectiveReader, named_machine
+from asm.loop_rules import mark_named_loops
 from asm.matcher import SyntaxMatcher
 from asm.program import Bundle, Operation, Program
 from asm.tokens import LABEL, LineScanner
@@ -97,6 +98,8 @@ class _BundleParser:
             raise Diagnostic("no instruction follows this", unfinished)
         if not self.bundles:
             raise Diagnostic("this file has no instructions", start)
+        if not self.machine.loops.end:
+            return tuple(mark_named_loops(self.bundles, self.machine))
         return tuple(self.bundles if self.machine.loops.start else _start_loops_at_labels(self.bundles))
 
     def _take_mark(self, line: LineScanner) -> bool:

@@ -105,7 +105,7 @@ def format_bundle(machine: Machine, bundle: Bundle) -> Iterator[str]:
         yield from (_INDENT + loops.start.replace("{level}", str(level)) for level in bundle.starts)
     ends = [loops.end.replace("{level}", str(level)) for level in (*bundle.ends, *dict(bundle.repeats))]
     ordered = machine.style.ordered if bundle.ordered else ""
-    if loops.end[0].isalpha():
+    if loops.end[:1].isalpha():
         yield from _format_operations(machine, bundle, ordered)
         yield from (_INDENT + mark for mark in ends)
     else:  # a mark such as `:endloop0` is attached to the closing bracket

@@ -12,6 +12,7 @@ from asm import unit_automaton
 from asm.def_use import Cell, cell_name, early_cells, is_shared, reads, writes
 from asm.flow import ControlFlow, control_flow
 from asm.host import check_interface
+from asm.loop_rules import check_loop_rules
 from asm.matcher import describe
 from asm.printer import format_value, is_free_zero
 from asm.program import Bundle, Operation, Program
@@ -48,6 +49,7 @@ def validate(program: Program) -> ControlFlow:
         _check_resources(machine, bundle)
         _check_writes(machine, bundle)
     flow = control_flow(program)
+    check_loop_rules(program, flow)
     check_reach(machine, program.bundles, flow.labels)
     _check_hazards(program)
     return flow

@@ -59,6 +59,7 @@ def _machine_rules(whole: TomlNode, machine: Machine) -> Iterator[_Rule]:
     yield whole.value, "elf", has_object, "without an [encoding] and the `gnu` export format"
     has_stack = machine.convention.stack is not None
     yield whole.table("convention").value, "stack_alignment", has_stack, "without a `stack`"
+    yield whole.table("loops").value, "end_inclusive", not machine.loops.end, "unless `end` is empty"
     is_mesh = machine.grid is not None
     yield whole.table("memory").value, "column_order", is_mesh, "without a [grid]"
     for section, key in (("memory", "checkerboard"), ("energy", "hop"), ("encoding", "immediate")):

@@ -14,6 +14,7 @@ from attrs import evolve
 from isa.document import TomlNode
 from isa.forms import InstructionForm
 from isa.lane_parser import LANE_TYPES, parse_lane_meaning
+from isa.loop_setup import check_loop_opener, resolve_loop_labels
 from isa.meaning import (
     Apply,
     Assign,
@@ -114,6 +115,7 @@ class InstructionBuilder:
         prefix = form.text("prefix")
         effects = _parse_effects(form, self._lane_operands(form))
         effects = self._in_memories(form, self._with_accumulators(form, effects))
+        effects = resolve_loop_labels(effects, self.machine.loops, form.settings["does"].span)
         latency = form.integer("latency", 1)
         if not syntax:
             raise Diagnostic("`syntax` is empty", form.settings["syntax"].span)
@@ -137,6 +139,7 @@ class InstructionBuilder:
         if not form.assembly_only and (feature := _beyond_the_compiler(instruction)):
             message = f"the compiler cannot use an instruction that {feature}"
             raise Diagnostic(message, instruction.span, "give it `assembly_only = true`")
+        check_loop_opener(instruction)
         _check_vector_operands(instruction, self.machine, form.settings["does"])
         if "rate" in form.settings or any(isinstance(effect, VectorOp) for effect in effects):
             instruction = self._with_rate(form, instruction)
@@ -297,6 +300,7 @@ class InstructionBuilder:
         read_names = {ref.name for ref in reads}
         mentions = reads + [effect.target for effect in effects if isinstance(effect, Assign | Load)]
         labels = [e.label for e in effects if isinstance(e, Branch | SkipLoop | SetCount) and e.label]
+        labels += [e.end for e in effects if isinstance(e, SetCount) and e.end]
         used = [*(ref.name for ref in mentions), *labels]
         for name in dict.fromkeys([*shown, *used]):
             if shown.count(name) > 1 and not form.assembly_only:

@@ -189,6 +189,8 @@ class SetCount:
     count: Expr
     label: str | None = None  # a label operand, where the instruction also names the loop's start
     guard: Expr | None = None
+    end: str | None = None  # another, where it names the loop's end
+    starts_next: bool = False  # the loop starts in the very next bundle
 
 
 @frozen

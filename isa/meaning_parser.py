@@ -51,7 +51,7 @@ _CALL_FORMS = {
     "goto": "goto(label)",
     "leave_loop": "leave_loop(label)",
     "skip_loop": "skip_loop(label)",
-    "set_count": "set_count(level, count) or set_count(level, count, label)",
+    "set_count": "set_count(level, count), or with one or two labels after those",
     "barrier": "barrier()",
     "halt": "halt()",
 }
@@ -155,6 +155,8 @@ class MeaningParser:
                 return SetCount(level, self.integer(count), None, guard)
             case "set_count", (syntax.Number(int(level)), count, syntax.Name(label)):
                 return SetCount(level, self.integer(count), label, guard)
+            case "set_count", (syntax.Number(int(level)), count, syntax.Name(label), syntax.Name(end)):
+                return SetCount(level, self.integer(count), label, guard, end)
             case "barrier", ():
                 return Barrier(guard)
             case "halt", ():

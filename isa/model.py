@@ -294,6 +294,11 @@ class Instruction:
         return any(isinstance(effect, Branch | SkipLoop) for effect in self.effects)
 
     @cached_property
+    def opens_loop(self) -> bool:
+        """Return whether a hardware loop starts in the bundle after this one's."""
+        return any(isinstance(effect, SetCount) and effect.starts_next for effect in self.effects)
+
+    @cached_property
     def halts(self) -> bool:
         return any(isinstance(effect, Halt) for effect in self.effects)
 
@@ -466,8 +471,13 @@ class HardwareLoops:
     depth: int = 0
     skips_empty: bool = False  # a count of zero or less skips the loop; otherwise entering it is an error
     start: str = "loopstart{level}"  # the marks in assembly; with no `start`, `SetCount.label` gives it
-    end: str = "loopend{level}"
+    end: str = "loopend{level}"  # with none, `SetCount.end` gives it
     branch_at_end: bool = True  # whether a loop's last bundle may hold a branch
+    branches_inside: bool = True  # whether any may, and whether one may lead into a loop's middle
+    min_body: int = 1  # in bundles
+    end_gap: int = 0  # the least number of bundles by which an outer loop ends after an inner one
+    end_inclusive: bool = False  # an end label stands on the loop's last bundle, rather than after it
+    count_bias: int = 0  # how many more times a loop runs than the count that it is given
 
 
 @frozen

@@ -134,7 +134,7 @@ FORM_KEYS = {
     **_TIMING,
     "alignment": _either(_integer("In bytes, of a wide access.", 1, 512), _text()),
     "opcode": _integer("Its number; by default the lowest unused.", 1, 2**32),
-    "fixed": _mapping("Constants for fields of `[encoding]`.", _integer("", 0, 2**63 - 1)),
+    "fixed": _mapping("Constants for fields of `[encoding]`.", _either(_integer("", 0, 2**63 - 1), _text())),
 }
 _VARIABLE = _either(_text("A variable, used as `$name`."), _integer("", -(2**31), 2**32))
 _ROWS = _list("One form for each row.", _table("", **FORM_KEYS) | {"additionalProperties": _VARIABLE})
@@ -251,7 +251,12 @@ SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "k
         depth=_integer("How deeply they nest.", 0, 8),
         skips_empty=_flag("A count of zero or less skips the loop."),
         start=_text("The mark before a loop, with `{level}`; empty if the set-up names a label."),
-        end=_text("The mark after a loop, with `{level}`."),
+        end=_text("The mark after a loop, with `{level}`; empty if the set-up names its end."),
+        end_inclusive=_flag("An end label stands on the loop's last bundle, rather than after it."),
+        min_body=_integer("The fewest bundles that a loop may have.", 1, 64),
+        end_gap=_integer("The fewest bundles by which an outer loop ends after an inner one.", 0, 64),
+        count_bias=_integer("How many more times a loop runs than the count that it is given.", -8, 8),
+        branches_inside=_flag("A loop may hold a branch, and a branch may lead into its middle."),
         branch_at_end=_flag("A loop's last bundle may hold a branch."),
     ),
     convention=_table(

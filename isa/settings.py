@@ -54,7 +54,7 @@ def read_settings(whole: TomlNode, *, name: str, reference: str, fingerprint: st
         instructions=(),
         memory=_read_memory(whole.table("memory"), grid),
         grid=grid,
-        loops=_read_loops(whole.table("loops")),
+        loops=_read_loops(whole.table("loops"), grid),
         convention=_read_convention(whole.table("convention"), registers),
         pipeline=HazardPolicy(core.pop("pipeline", "exposed" if grid else "strict")),
         energy=EnergyModel(**whole.get("energy", {})),
@@ -241,11 +241,16 @@ def _read_bank_names(memory: TomlNode, grid: Grid | None) -> tuple[str, ...]:
     return names
 
 
-def _read_loops(node: TomlNode) -> HardwareLoops:
+def _read_loops(node: TomlNode, grid: Grid | None) -> HardwareLoops:
     loops = HardwareLoops(**node.plain())
+    for key in ("branches_inside", "min_body", "end_gap", "count_bias"):
+        if grid and getattr(loops, key) != getattr(HardwareLoops(), key):
+            raise Diagnostic(f"a mesh cannot have `{key}`", node[key].key)
+    if grid and not loops.end:
+        raise Diagnostic("a mesh needs a mark to end each loop", node["end"].span)
     if loops.start and loops.start.count("{level}") != 1:  # it is empty if the set-up names a label
         raise Diagnostic("`start` must hold `{level}`", node["start"].span)
-    if loops.end.count("{level}") != 1:
+    if loops.end and loops.end.count("{level}") != 1:
         raise Diagnostic("`end` must hold `{level}`", node["end"].span)
     return loops
 

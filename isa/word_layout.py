@@ -6,13 +6,14 @@ it does not place take the lowest free bits. On a mesh, every immediate goes in 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import count
 
 from attrs import evolve
 
 from isa.document import TomlNode
-from isa.forms import BuiltForm
+from isa.forms import BuiltForm, InstructionForm
 from isa.model import (
     BitField,
     ImmediateKind,
@@ -74,8 +75,17 @@ def assign_encodings(
     unused = (number for number in count(1) if number not in numbered)
     for form, instruction in built:
         opcode = form.integer("opcode", 1) if "opcode" in form.settings else next(unused)
-        fixed = dict(form.settings["fixed"].items()) if "fixed" in form.settings else {}
+        stated = form.settings["fixed"].items() if "fixed" in form.settings else ()
+        fixed = {name: _constant(form, node) for name, node in stated}
         yield evolve(instruction, encoding=allocator.allocate(instruction, opcode, fixed))
+
+
+def _constant(form: InstructionForm, node: TomlNode) -> TomlNode:
+    """Return the constant of a `fixed` field, which a variable may give."""
+    text = form.expand(node)
+    if not re.fullmatch(r"[0-9]{1,19}", text):
+        raise Diagnostic(f"a field holds a whole number from 0 up, not `{text}`", node.span)
+    return evolve(node, value=int(text))
 
 
 class _FieldAllocator:

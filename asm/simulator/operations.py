@@ -158,6 +158,8 @@ class OperationWriter:
                 self._emit_vector_op(operation, effect, guard)
             case SetCount():
                 count = self._emit_defined(operation, effect.count)
+                if bias := self.machine.loops.count_bias:
+                    count = self.temp(f"{count} + {bias}")
                 self.commits.append(
                     (guard, f"R[{COUNTS + effect.level}] = R[{LAST_COUNT}] = {count}", operation)
                 )

@@ -6,6 +6,7 @@ Where one of them takes a label it is the last, and the caller fills the label i
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
 from backend.mir import Carried, Operation, Temp
@@ -40,9 +41,23 @@ class LoopControl:
                 case (Halt(guard=None),):
                     self._halt = self._halt or instruction
 
-    def arm(self, level: int, count: Temp | int) -> list[Operation]:
-        """Return operations that set a hardware loop's count. The last may take the loop's first label."""
-        for instruction, operand in self._hardware.setters.get(level, []):
+    def arm(self, level: int, count: Temp | int, length: int | None = None) -> list[Operation]:
+        """Return operations that set a hardware loop's count. The last may take the loop's labels.
+
+        A form with a shorter reach than others is used only if the loop's `length` in bundles is known.
+        """
+        bias = self._machine.loops.count_bias
+        if isinstance(count, int):
+            return self._set_count(level, count - bias, length)
+        operations, biased = self._builder.compute("add", count, -bias) if bias else ([], count)
+        return [*operations, *self._set_count(level, biased, length)]
+
+    def _set_count(self, level: int, count: Temp | int, length: int | None) -> list[Operation]:
+        hardware = self._hardware
+        for instruction, operand in hardware.setters.get(level, []):
+            reach = hardware.reach(instruction)
+            if reach < (length or math.inf) and reach < hardware.longest_reach(level):
+                continue
             if isinstance(count, int) and _takes_constant(operand.kind, count):
                 return [Operation(instruction, {}, {}, {operand.name: count})]
             if isinstance(count, Temp) and self._hardware.class_read_by(operand.kind) == count.register_class:
@@ -55,15 +70,15 @@ class LoopControl:
                 f"add one, or set `loops.depth = {level}` so that branches close these loops",
             )
         operations, moved = self._builder.move(count, register_class)
-        return [*operations, *self.arm(level, moved)]
+        return [*operations, *self._set_count(level, moved, length)]
 
-    def skip(self, level: int | None, count: Temp | int) -> list[Operation]:
-        """Return operations that branch past an armed loop which has no iterations, if any are needed."""
+    def skip(self, level: int | None, count: Temp | int, armed: bool = True) -> list[Operation]:
+        """Return operations that branch past a loop which has no iterations, if any are needed."""
         if isinstance(count, int) and count > 0:
             return []
         if level is not None and self._machine.loops.skips_empty:
             return []
-        if level is not None and self._skip:
+        if level is not None and armed and self._skip:
             return [Operation(self._skip, {}, {}, {})]
         return self._builder.branch("le", count, 0)
 

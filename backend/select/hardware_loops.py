@@ -5,10 +5,16 @@ Selection makes this decision because the branch that leaves a loop depends on i
 
 from __future__ import annotations
 
+import math
+
 from backend.select.instr_info import InstrInfo
 from isa.meaning import Ref, SetCount
-from isa.model import Instruction, Operand, OperandKind, RegisterKind, SourceKind
+from isa.model import Instruction, LabelKind, Operand, OperandKind, RegisterKind, SourceKind
 from lang.middle import ir
+from lang.middle.algebra import constant_int
+
+# A generous guess at a loop's code, which allows for spills, and for the prologs and epilogs of inner loops.
+BUNDLES_PER_NODE = 4
 
 
 class HardwareLoops:
@@ -43,14 +49,40 @@ class HardwareLoops:
             return self._instr_info.data_class
         return kind.file if isinstance(kind, RegisterKind) else None
 
+    def reach(self, setter: Instruction) -> float:
+        """Return the bundles of the longest loop that an instruction's labels are sure to span."""
+        machine = self._machine
+        reaches = [o.kind.reach for o in setter.operands if isinstance(o.kind, LabelKind) and o.kind.reach]
+        size = math.ceil(machine.word_bits / 8) * self._instr_info.issue_width
+        return min((reach.high // size - 1 for reach in reaches), default=math.inf)
+
+    def longest_reach(self, level: int) -> float:
+        """Return the reach of the best instruction that can give a level any count."""
+        general = (setter for setter, count in self.setters[level] if self.class_read_by(count.kind))
+        return max(map(self.reach, general), default=0)
+
     def _levels_wanted(self, body: ir.Body) -> int:
         wanted = (self._wants_level(loop) + self._levels_wanted(loop.body) for loop in ir.child_loops(body))
         return max(wanted, default=0)
 
     def _wants_level(self, loop: ir.Loop) -> bool:
-        if loop.count is None:
+        if loop.count is None or not self._levels:
+            return False
+        if not self._machine.loops.branches_inside and self._holds_branch(loop):
+            return False
+        reach = min(map(self.longest_reach, self._levels))
+        if reach < math.inf and BUNDLES_PER_NODE * len(list(ir.walk(loop.body))) > reach:
             return False
         # A mapping has its branch in the kernel's last bundle, which not every hardware loop allows.
         if loop.keep_going is not None and self._machine.grid and not self._machine.loops.branch_at_end:
             return any(isinstance(node, ir.Compound) for node in loop.body)
         return True
+
+    def _holds_branch(self, loop: ir.Loop) -> bool:
+        """Return whether a loop's body needs a branch. An inner loop does to test a run-time count."""
+        if loop.keep_going is not None or any(isinstance(node, ir.If) for node in loop.body):
+            return True
+        for inner in ir.child_loops(loop.body):
+            if (constant_int(inner.count) or 0) <= 0 or self.level(inner) is None:
+                return True
+        return False

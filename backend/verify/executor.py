@@ -156,10 +156,11 @@ class Executor:
         return self._sequencer.after(number)
 
     def _passes(self, decoded: Decoded, count: Value, operands: list[Value]) -> int:
-        """Return the number with which an operation arms a hardware loop."""
+        """Return the passes for which an operation arms a hardware loop."""
+        bias = self._loaded.program.machine.loops.count_bias
         if isinstance(hint := decoded.operation.hint, CountsLoop):
-            return self._counts.counter(count, hint.loop, operands, in_passes=True)
-        return known(count)
+            return self._counts.counter(count, hint.loop, operands, in_passes=True) + bias
+        return known(count) + bias
 
     def _holds(self, decoded: Decoded, condition: Value) -> bool:
         """The scenario decides a loop's `exit` and an `If`. Other conditions follow from the counts."""

@@ -17,6 +17,7 @@ from backend.mir import Access, Carried, MemoryEdge, Operation, Temp
 from backend.mir import map_temps as map_temps
 from backend.mir import substitute as substitute
 from backend.result import Instance, Section
+from isa.meaning import SetCount
 from isa.model import Label, Machine, Operand, Register, Reservation, Value
 
 # For a pair of accesses of one block, the fewest iterations after which the second depends on the first.
@@ -48,6 +49,11 @@ def lanes(base: Register, count: int) -> list[Register]:
     if count == 1:
         return [base]
     return [Register(base.file, base.index + lane) for lane in range(count)]
+
+
+def end_label(head: str) -> str:
+    """Return the label by which a set-up names the end of the hardware loop that starts at `head`."""
+    return f"{head}_stop"
 
 
 # Regions
@@ -99,7 +105,7 @@ class SequentialLoop:
 
     name: str
     carried: tuple[Carried, ...]
-    guard: tuple[Instr, ...]  # skips the loop when there is nothing to do
+    guard: tuple[Instr, ...]  # skips the loop when there is nothing to do, and then may open it
     body: Region
     close: tuple[Instr, ...]  # the branches at the end of an iteration
     level: int | None  # of its hardware loop, or None if a branch repeats it
@@ -135,6 +141,7 @@ class Precoloured:
     clobbers: tuple[Register, ...] = ()
     kernel: SteadyState | None = None
     hints: Mapping[Temp, Register] = field(factory=dict)  # for the code around it
+    opener: AllocatedInstr | None = None  # arms the kernel's loop, and must come right before it
 
 
 # Lines
@@ -174,6 +181,9 @@ class AllocatedInstr:
         operation = self.operation
         given: dict[str, Value] = {**operation.constant_operands(machine), **self.registers}
         label = Label(self.instr.label or "", self.instr.modifier)
+        for effect in operation.instruction.effects:
+            if isinstance(effect, SetCount) and effect.end:
+                given[effect.end] = Label(end_label(label.name))
         values = tuple(given.get(operand.name, label) for operand in operation.instruction.operands)
         line = operation.span.line if operation.span else None
         return program.Operation(

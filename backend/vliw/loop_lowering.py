@@ -22,8 +22,10 @@ from backend.result import Phase, Section
 from backend.vliw.condition_flags import is_flag
 from backend.vliw.frame import Frame
 from backend.vliw.lir import (
+    AllocatedInstr,
     Diamond,
     Instr,
+    Precoloured,
     Region,
     SequentialLoop,
     fresh,
@@ -130,7 +132,7 @@ class LoopLowering:
         if loop.exit and loop.count is not None and self._frame.machine.delay_slots:
             return None, "the delay slots of its `break` would run into later iterations"
         pipelined = self._pipeliner.pipeline(self.body_of(loop), ceiling)
-        if not pipelined:
+        if not pipelined or not self._leaves_room_for_count(loop, pipelined):
             return None, "overlapping its iterations gains nothing within the registers"
         if max_trips is not None and max_trips < self._dispatch(pipelined).min_trips:
             stages = pipelined.filling
@@ -235,7 +237,10 @@ class LoopLowering:
             close += to_instrs(self._control.back_branch(counter.next), name)
         else:
             setup = self._arm(loop, level, loop.count, name)
-        guard = to_instrs(mir.counting(loop, self._control.skip(level, loop.count)), after)
+        is_armed_last = level is not None and setup[-1].operation.instruction.opens_loop
+        guard = to_instrs(mir.counting(loop, self._control.skip(level, loop.count, not is_armed_last)), after)
+        if is_armed_last:
+            setup, guard = (), (*guard, *setup)
         return (*setup, SequentialLoop(name, carried, guard, body, close, level, section))
 
     def _lower_without_test(self, loop: mir.Loop, pipelined: PipelinedLoop, name: str) -> Region:
@@ -301,8 +306,12 @@ class LoopLowering:
             operations, inits[counter.init] = self._dispatch(pipelined).counter_start(trips, branch_stage)
             setup = to_instrs(mir.counting(loop, operations))
         else:
-            setup = self._arm(loop, loop.level, passes, f"{name}_kernel")
+            length = pipelined.colouring.copies * pipelined.schedule.ii
+            setup = self._arm(loop, loop.level, passes, f"{name}_kernel", length)
         region, finals = self._expand(loop, pipelined, name, inits, extra)
+        if loop.level is not None and setup[-1].operation.instruction.opens_loop:
+            region = tuple(self._opened(n, setup[-1]) if isinstance(n, Precoloured) else n for n in region)
+            setup = setup[:-1]
         return (*setup, *region), finals
 
     def _expand(
@@ -316,8 +325,36 @@ class LoopLowering:
         region = expander.expand(loop.info, loop.level, self._frame)
         return (*spills, *region), [expander.final(carried.value) for carried in loop.carried]
 
-    def _arm(self, loop: mir.Loop, level: int, count: Temp | int, head: str) -> tuple[Instr, ...]:
-        *preparation, setter = mir.counting(loop, self._control.arm(level, count))
+    def _opened(self, kernel: Precoloured, opener: Instr) -> Precoloured:
+        """Return a kernel with its set-up right before it, and that one's count as a further input."""
+        inputs, registers = dict(kernel.inputs), {}
+        for name, (count,) in opener.operation.reads.items():
+            subset = opener.operation.instruction.operand(name).subset
+            usable = (n for n in self._frame.usable[count.register_class] if not subset or n in subset)
+            free = [r for n in usable if inputs.get(r := Register(count.register_class, n), count) is count]
+            if not free:
+                raise OutOfRegisters("no register is left for a loop's count", self._frame.machine.span)
+            # One that the kernel overwrites anyway takes nothing from the values that live through it.
+            registers[name] = min(free, key=lambda r: (r not in inputs, r not in kernel.clobbers))
+            inputs[registers[name]] = count
+        return evolve(kernel, inputs=inputs, opener=AllocatedInstr(opener, registers))
+
+    def _leaves_room_for_count(self, loop: mir.Loop, pipelined: PipelinedLoop) -> bool:
+        """Return whether a register can bring the count to a set-up that must stand right at the kernel."""
+        if loop.level is None or loop.count is None:
+            return True
+        if not self._control.arm(loop.level, loop.count)[-1].instruction.opens_loop:
+            return True
+        try:
+            self._lower_pipeline(loop, evolve(pipelined, spilled=()), "trial", loop.count, loop.count, 0)
+        except OutOfRegisters:
+            return False
+        return True
+
+    def _arm(
+        self, loop: mir.Loop, level: int, count: Temp | int, head: str, length: int | None = None
+    ) -> tuple[Instr, ...]:
+        *preparation, setter = mir.counting(loop, self._control.arm(level, count, length))
         return (*to_instrs(preparation), Instr(setter, head))
 
 

@@ -17,6 +17,7 @@ from itertools import islice
 
 from attrs import evolve, frozen
 
+from asm.loop_rules import missing_bundles
 from asm.program import Bundle
 from backend.mir import MemoryObject
 from backend.result import Section
@@ -35,6 +36,7 @@ from backend.vliw.lir import (
     ScheduledInstr,
     SectionStart,
     SteadyState,
+    end_label,
 )
 from backend.vliw.live_registers import LiveRegisters
 from isa.forwarding import forwarding_forms
@@ -78,9 +80,9 @@ def packetize(lines: Sequence[Line], machine: Machine, live: LiveRegisters | Non
 
 def is_terminator(allocated: AllocatedInstr) -> bool:
     """Return whether nothing may be scheduled after an instruction in its block."""
-    return any(
-        isinstance(e, Branch | SkipLoop | Halt | Barrier) for e in allocated.operation.instruction.effects
-    )
+    instruction = allocated.operation.instruction
+    leaves = any(isinstance(e, Branch | SkipLoop | Halt | Barrier) for e in instruction.effects)
+    return leaves or instruction.opens_loop
 
 
 def must_stay_ordered(first: Instr, second: Instr) -> bool:
@@ -163,7 +165,7 @@ class _Packetizer:
                 self._starts.append(line.level)
             case LoopEnd():
                 self.flush()
-                self._end_loop(line.level)
+                self._end_loop(line.level, line.head)
             case Precoloured(kernel=SteadyState() as kernel):
                 self._emit_kernel(kernel)
 
@@ -244,7 +246,7 @@ class _Packetizer:
         around, self._section = self._section, kernel.section
         self._emit_bundles(kernel.instrs, kernel.length)
         if kernel.level is not None:
-            self._end_loop(kernel.level)
+            self._end_loop(kernel.level, f"{kernel.name}_kernel")
         self._section = around
         self._define_label(f"{kernel.name}_epilog")
         self._in_flight = self._left_in_flight(kernel)
@@ -276,13 +278,20 @@ class _Packetizer:
             self.bundles.append(bundle)
             self._labels, self._starts = [], []
 
-    def _end_loop(self, level: int) -> None:
-        """Mark the last bundle as a hardware loop's end, adding an empty one if that one cannot be."""
+    def _end_loop(self, level: int, head: str) -> None:
+        """Mark the last bundle as a hardware loop's end, adding empty ones if that one cannot be."""
+        loops = self.machine.loops
         closing = self.bundles[-1 - self.machine.delay_slots :][0]
         branches = not self._starts and any(op.instruction.branches for op in closing.operations)
-        if self._labels or self._starts or (branches and not self.machine.loops.branch_at_end):
+        if self._labels or self._starts or (branches and not loops.branch_at_end):
             self._emit_bundles([], 1)
-        self.bundles[-1] = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))
+        self._emit_bundles([], missing_bundles(self.bundles[self.positions[head] :], loops))
+        last = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))
+        self.bundles[-1] = last
+        if not loops.end and loops.end_inclusive:
+            self.bundles[-1] = evolve(last, labels=(*last.labels, end_label(head)))
+        elif not loops.end:
+            self._define_label(end_label(head))
 
     def _cycles_until_ready(self, scheduled: ScheduledInstr) -> int:
         """Return the cycles from an instruction's issue until any reader may follow."""

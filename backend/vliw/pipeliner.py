@@ -86,7 +86,8 @@ class Pipeliner:
         candidate = self.candidate_for(body, expand=True)
         fused = any(operation.apart for operation in body.operations)
         bound = candidate.bounds.res_mii if fused and self._options.split else candidate.bounds.mii
-        return max(bound, self._least_ii(body)) if self._machine.delay_slots else bound
+        has_minimum = self._machine.delay_slots or self._machine.loops.min_body > 1
+        return max(bound, self._least_ii(body)) if has_minimum else bound
 
     def candidate_for(self, body: LoopBody, expand: bool) -> PipelineCandidate:
         """Return the body made legal and given its graph, before any splitting."""
@@ -199,10 +200,11 @@ class Pipeliner:
         return _Search(outcome if outcome.schedule else None, shortage, ceiling)
 
     def _least_ii(self, body: LoopBody) -> int:
-        """Return the least II that the loop's branches allow."""
+        """Return the least II that the loop's branches, or the rules of hardware loops, allow."""
         if not body.branches_back:
             # A `break` that may not share a hardware loop's last bundle needs a second one.
-            return 2 if body.exit is not None and not self._machine.loops.branch_at_end else 1
+            loops = self._machine.loops
+            return max(loops.min_body, 2 if body.exit is not None and not loops.branch_at_end else 1)
         # Delay slots can reach into later passes only if those are known to run, and jumps can prime them.
         has_count = not isinstance(body.operations[-1].control, RepeatsLoop)
         if self._machine.delay_slots and not (has_count and len(self._builder.jump()) == 1):

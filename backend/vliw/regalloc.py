@@ -74,6 +74,8 @@ class _Allocator:
         self.local.move_to(self._liveness.at[node] + 1)
         self.local.arrange(list(node.inputs.items()), node.clobbers)
         self.local.resume(evolve(self.local.state, held={**self.local.state.held, **node.outputs}))
+        if node.opener:
+            self.local.emit(node.opener)
         self.local.emit(node)
 
     def _allocate_loop(self, loop: SequentialLoop) -> None:

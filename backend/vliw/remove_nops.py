@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from asm.program import Bundle
-from isa.model import HazardPolicy, Label, Machine
+from isa.model import HardwareLoops, HazardPolicy, Label, Machine
 
 
 def remove_nops(bundles: Sequence[Bundle], machine: Machine) -> tuple[Bundle, ...]:
@@ -15,6 +15,7 @@ def remove_nops(bundles: Sequence[Bundle], machine: Machine) -> tuple[Bundle, ..
     if machine.pipeline is not HazardPolicy.INTERLOCKED:
         return tuple(bundles)
     targets = _named_labels(bundles)
+    padding = _padded_loops(bundles, machine.loops)
     kept: list[Bundle] = []
     dropped = Bundle()  # gathers the labels and comments that pass on to the next bundle
     last_slot = -1  # of the latest branch
@@ -25,7 +26,7 @@ def remove_nops(bundles: Sequence[Bundle], machine: Machine) -> tuple[Bundle, ..
             bundle, labels=dropped.labels + bundle.labels, comments=dropped.comments + bundle.comments
         )
         dropped = Bundle()
-        if bundle.operations or bundle.starts or number <= last_slot:
+        if bundle.operations or bundle.starts or number <= last_slot or number in padding:
             kept.append(bundle)
         elif not bundle.ends:
             dropped = bundle
@@ -38,6 +39,27 @@ def remove_nops(bundles: Sequence[Bundle], machine: Machine) -> tuple[Bundle, ..
     if dropped.labels:
         kept.append(evolve(dropped, ends=()))
     return tuple(kept)
+
+
+def _padded_loops(bundles: Sequence[Bundle], rules: HardwareLoops) -> set[int]:
+    """Return the bundles that stay as they are, because a hardware loop would be too short without them."""
+    padded: set[int] = set()
+    firsts: list[int] = []  # of the open loops
+    inner_end = -1
+    for number, bundle in enumerate(bundles):
+        firsts += [number] * len(bundle.starts)
+        for _ in bundle.ends:
+            first = firsts.pop()
+            if rules.min_body > 1 and _count_full(bundles[first : number + 1]) < rules.min_body:
+                padded.update(range(first, number + 1))
+            if inner_end >= first and _count_full(bundles[inner_end + 1 : number + 1]) < rules.end_gap:
+                padded.update(range(inner_end + 1, number + 1))
+            inner_end = number
+    return padded
+
+
+def _count_full(bundles: Sequence[Bundle]) -> int:
+    return sum(1 for bundle in bundles if bundle.operations)
 
 
 def _named_labels(bundles: Sequence[Bundle]) -> set[str]:

@@ -53,6 +53,8 @@ def _end_of_tail(lines: Sequence[Line], start: int) -> int | None:
         if isinstance(line, Move):
             length += len(line.code)
         elif isinstance(line, AllocatedInstr):
+            if line.operation.instruction.opens_loop:  # nothing may come between it and its loop
+                return at if length else None
             length += 1
             if any(isinstance(e, Branch) and e.leaves_loop for e in line.operation.instruction.effects):
                 return None  # a copy of it would stand outside its loop

@@ -73,6 +73,11 @@ class _Relocation(NamedTuple):
 
 def elf_object(program: Program, mangled: str | None = None) -> bytes:
     """Return an object file that defines the kernel as a global function, and as C++ calls it too."""
+    loops = program.machine.loops
+    if (loops.start or loops.end) and any(bundle.ends for bundle in program.bundles):
+        message = f"an object file has no room for the loop marks of {program.machine.name}"
+        hint = 'let `set_count` name the loop, with `loops.start = ""` and `loops.end = ""`'
+        raise Diagnostic(message, program.machine.rules["elf"], hint)
     data = static_data(program)
     code, relocations = _assemble_text(program, data)
     sections = [
