@@ -71,6 +71,8 @@ def _are_interchangeable(machine: Machine, printed: Operation, parsed: Operation
         return True
     if other.assembly_only and not one.assembly_only and one.text == other.text:
         return True  # it says what the machine does with operands that the compiler never gives
+    if other.assembly_only and len(other.operands) < len(one.operands):
+        return True  # a special case, which spells out some of the operands
     return machine.word_bits > 0 and _word(machine, printed) == _word(machine, parsed)
 
 

@@ -31,7 +31,9 @@ class ControlFlow:
     def target(self, operation: Operation, operand: str) -> int:
         """Return the number of the bundle that an operation's label operand names."""
         label = operation[operand]
-        assert isinstance(label, Label)
+        if not isinstance(label, Label):
+            hint = "kc follows one only in a GNU-style file, to the labels that a table there holds"
+            raise Diagnostic("this jumps through a register", operation.span, hint)
         if label.name not in self.labels:
             raise Diagnostic(
                 f"there is no label `{label.name}`", operation.span, suggestion(label.name, self.labels)

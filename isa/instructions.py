@@ -301,6 +301,11 @@ class InstructionBuilder:
         mentions = reads + [effect.target for effect in effects if isinstance(effect, Assign | Load)]
         labels = [e.label for e in effects if isinstance(e, Branch | SkipLoop | SetCount) and e.label]
         labels += [e.end for e in effects if isinstance(e, SetCount) and e.end]
+        match effects:
+            case (Branch(name),) if form.assembly_only and isinstance(self._kind(form, name), RegisterKind):
+                labels = []  # it jumps through a register, which it reads
+                mentions.append(Ref(name))
+                read_names.add(name)
         used = [*(ref.name for ref in mentions), *labels]
         for name in dict.fromkeys([*shown, *used]):
             if shown.count(name) > 1 and not form.assembly_only:

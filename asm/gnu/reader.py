@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 
 from asm.directives import DirectiveReader, named_machine
 from asm.gnu.convention import with_convention
+from asm.gnu.jump_tables import with_jump_tables
 from asm.gnu.loops import pair_loop_marks
 from asm.gnu.sections import Module, read_module
 from asm.gnu.statements import Kind, Statement, read_statements
@@ -27,6 +28,7 @@ from lang.signature import Signature
 
 _GNU_DIRECTIVE = re.compile(r"^[^\S\n]*\.(?:text|globa?l|section|file|type)\b(?!:)", re.MULTILINE)
 _OUR_COMMENT = re.compile(r"[^\w\s]*\s*kc:(?=\s*\.)")
+_MODIFIED_LABEL = re.compile(rf"%\w+\(({LABEL.pattern})\)")
 _OF_SIGNATURE = (".cdata", ".kernel", ".assume", ".ignore", ".default", ".aligned", ".argument", ".result")
 
 
@@ -78,9 +80,13 @@ def read_function(
     if not program.arguments and program.result is None:
         program = with_convention(program)
     statements = module.functions[name]
-    bundles = _parse_function(statements, machine, module)
+    addresses = module.addresses | dict(_addresses_named_at(statements, module))
+    bundles = _parse_function(statements, machine, module.constants | addresses)
+    bundles = with_jump_tables(bundles, module.code_addresses)
+    if not (machine.loops.start or machine.word_bits):  # a binary can mark only loops that lie in one piece
+        bundles = pair_loop_marks(bundles)
     program = evolve(program, bundles=bundles, arrays=(*module.arrays, *program.arrays))
-    return GnuFunction(program, source, statements, frozenset(module.addresses), has_signature)
+    return GnuFunction(program, source, statements, frozenset(addresses), has_signature)
 
 
 def _our_directives(source: Source) -> Iterator[LineScanner]:
@@ -112,7 +118,24 @@ def _choose_function(source: Source, module: Module, name: str | None) -> str:
     raise Diagnostic(f"this file has no function `{name}`", Span(source, 1), hint)
 
 
-def _parse_function(statements: list[Statement], machine: Machine, module: Module) -> tuple[Bundle, ...]:
+def _addresses_named_at(statements: list[Statement], module: Module) -> Iterator[tuple[str, int]]:
+    """Yield each label that a modifier takes, with the address that the instruction at that label names.
+
+    That is how the low part of an address, as in `%pcrel_lo(label)`, refers to the high part.
+    """
+    taken = {name for statement in statements for name in _MODIFIED_LABEL.findall(statement.text)}
+    for position, label in enumerate(statements):
+        if label.kind is Kind.LABEL and label.name in taken:
+            line = next(each for each in statements[position:] if each.kind is Kind.INSTRUCTION).scanner()
+            while line.next.text and line.next.text != "(":
+                line.at += 1
+            if (address := line.expression(module.constants | module.addresses)) is not None:
+                yield label.name, address
+
+
+def _parse_function(
+    statements: list[Statement], machine: Machine, symbols: dict[str, int]
+) -> tuple[Bundle, ...]:
     registers = register_names(machine)
     lines = []
     for statement in statements:
@@ -121,14 +144,11 @@ def _parse_function(statements: list[Statement], machine: Machine, module: Modul
         elif LABEL.fullmatch(statement.name) and statement.name.lower() not in registers:
             text = f"{statement.name}:".rjust(statement.span.column + len(statement.name))
             lines.append(LineScanner(statement.span.source, statement.span.line, text, "\n"))
-    symbols = module.constants | module.addresses
     try:
-        bundles = parse_code(lines, machine, symbols, statements[0].span)
+        return parse_code(lines, machine, symbols, statements[0].span)
     except Diagnostic as problem:
         known = {*symbols, *registers, *(statement.name for statement in statements)}
         raise _explain_call(problem, statements, known) from None
-    # A binary has room only for the marks of loops that lie in one piece.
-    return bundles if machine.loops.start or machine.word_bits else pair_loop_marks(bundles)
 
 
 def _explain_call(problem: Diagnostic, statements: list[Statement], known: set[str]) -> Diagnostic:

@@ -16,7 +16,7 @@ from attrs import Factory, define, frozen
 from asm.gnu.statements import Kind, Statement
 from asm.program import GAP, Storage
 from asm.tokens import LABEL, LineScanner
-from isa.model import Machine
+from isa.model import WORD_BYTES, Machine
 from lang.diagnostics import Diagnostic, Span, suggestion
 from lang.signature import Element, Role
 
@@ -33,6 +33,7 @@ _IGNORED = re.compile(
 )
 _SECTION_NAME = re.compile(r"[\w.$-]+")
 _FLOAT = re.compile(r"[-+]?(?:inf|nan|[0-9]*\.?[0-9]+\.?(?:e[+-]?[0-9]+)?)", re.IGNORECASE)
+_CODE_START = 0x7000_0000  # above every memory
 _MAX_DATA_BYTES = 1 << 22
 _MAX_ALIGNMENT_POWER = 12
 
@@ -45,6 +46,7 @@ class Module:
     arrays: tuple[Storage, ...]
     constants: dict[str, int]
     addresses: dict[str, int]  # of data, which a linker would choose otherwise
+    code_addresses: dict[str, int]  # the numbers that stand, in tables, for labels of code
 
 
 @define
@@ -146,10 +148,14 @@ class _ModuleReader:
             value = line.expression(self.constants | addresses)
             if value is not None and not line.next.text:  # or else it names code, and no data can use it
                 addresses[name] = value
-        # Code has no addresses here. A table of them is harmless, since no instruction can jump through it.
-        symbols = dict.fromkeys(self.defined, 0) | self.constants | addresses
+        rows = (statement.text for section in loaded for _, statement in section.numbers)
+        named = dict.fromkeys(name for row in rows for name in LABEL.findall(row) if name in self.defined)
+        symbols = self.constants | addresses
+        of_code = (name for name in named if name not in symbols)
+        code_addresses = {name: _CODE_START + WORD_BYTES * number for number, name in enumerate(of_code)}
+        symbols |= code_addresses
         arrays = tuple(_storage(section, starts[section.name], symbols) for section in loaded if section.data)
-        return Module(self.functions, arrays, self.constants, addresses)
+        return Module(self.functions, arrays, self.constants, addresses, code_addresses)
 
     def _define(self, name: str, span: Span) -> None:
         if name in self.defined:
