@@ -292,7 +292,7 @@ class InstrSelector:
         assert isinstance(tile.pattern, ComputePattern)
         operation = self._operation(tile.match, {tile.pattern.target: (result,)}, point)
         if point.block.is_loop_body:
-            apart = unfuse(operation, node, tile.match, self._costs.matchers[point.block])
+            apart = unfuse(operation, node, tile.pattern.tree, tile.match, self._costs.matchers[point.block])
             operation = evolve(operation, apart=apart) if apart else operation
         point.code.append(operation)
 
