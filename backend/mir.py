@@ -29,6 +29,8 @@ from lang.diagnostics import Span
 from lang.middle import ir
 from lang.signature import Signature
 
+UNUSED = "unused"  # the name of a result that an instruction makes only because it has several
+
 
 @frozen(eq=False)
 class Temp:

@@ -46,7 +46,6 @@ from lang.middle.ir import (
 )
 from lang.middle.opcodes import OPCODES
 
-UNUSED = "unused"  # the name of a result that an instruction makes only because it has several
 _OUTSIDE_LOOPS = BasicBlock((), is_loop_body=False)  # for code that is run once and belongs to no node
 
 Copier = Callable[[Temp, str], tuple[list[Operation], Temp]]
@@ -206,7 +205,7 @@ class InstrSelector:
             side.update(self._real_flags(condition, joint.flags))
         for name, file in match.desc.writes.items():
             if name not in writes and not (joint and name == joint.name):
-                writes[name] = (Temp(file, UNUSED),)
+                writes[name] = (Temp(file, mir.UNUSED),)
         return Operation(instruction, reads, writes, match.immediates, point.span)
 
     def _real_flags(self, condition: Temp, flags: Mapping[str, str]) -> dict[str, tuple[Temp, ...]]:

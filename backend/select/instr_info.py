@@ -94,8 +94,8 @@ class InstrInfo(PatternTable):
         return can_fill and all(map(self.can_read, desc.writes.values()))
 
     def _is_safe_move(self, pattern: ComputePattern) -> bool:
-        """Return whether an instruction may serve as a move, which may overwrite flags only to set one."""
-        return pattern.desc.is_simple or self.flags.issuperset(pattern.desc.writes.values())
+        """Return whether an instruction may serve as a move, which may have other results only to set a flag."""
+        return pattern.desc.is_simple or pattern.result_class in self.flags
 
     def _choose_address_class(self) -> str:
         """Return the class that most accesses take their base from, of those that can hold a pointer."""

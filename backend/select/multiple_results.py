@@ -19,9 +19,8 @@ from itertools import product
 from attrs import define, evolve, field
 
 from backend import mir
-from backend.mir import Access, Block, Carried, Operation, Temp, substitute
+from backend.mir import UNUSED, Access, Block, Carried, Operation, Temp, substitute
 from backend.select.composite_instructions import Composite, Filling, composites, match_part
-from backend.select.cover import UNUSED
 from backend.select.instr_builder import InstrBuilder
 from isa.meaning import Assign
 from isa.meaning_algebra import is_integer, value_of

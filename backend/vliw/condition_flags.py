@@ -68,10 +68,10 @@ class _FlagRematerialiser:
         placed: list[Operation] = []
         for position, operation in enumerate(block.operations):
             wanted, made = self._flags_among(operation.uses), self._flags_among(operation.defines)
-            makes_only_flags = made and operation.defines == made and not operation.access
-            if makes_only_flags and not wanted and operation.is_pure:
+            if made and not wanted and operation.is_pure and not operation.access:
                 self._comparisons.update(dict.fromkeys(made, operation))
-                continue
+                if all(temp in made or temp.name == mir.UNUSED for temp in operation.defines):
+                    continue
             for flag in wanted:
                 if flag not in held:
                     placed += self._rematerialise(flag, held, block.operations[position:])
@@ -93,12 +93,13 @@ class _FlagRematerialiser:
 
         They may set other flags as well, and `held` gains them all.
         """
+        names = {}
         if flag in self._comparisons:
             operations = [self._comparisons[flag]]
+            names = {temp: fresh(temp) for temp in operations[0].defines}
         else:
             copy = self.copies.setdefault(flag, Temp(self._builder.data_class, flag.name))
             operations = self._move(copy, flag)
-        names = {}
         for operation in operations:
             for made in self._flags_among(operation.defines):
                 held.pop(made, None)
