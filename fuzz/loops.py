@@ -91,8 +91,8 @@ DIALECTS = {
         keep="move.l $d,(r3)+",
         loops=(
             "doen0 d0\nskipls done\nloopstart0\n{}\nloopend0\ndone:",
-            "cmpgt #0,d0\nbf done\ntop:\n{}\nsub d0,#1,d0\ncmpgt #0,d0\nbt top\ndone:",
-            "top:\ncmple #0,d0\nbt done\n{}\nsub d0,#1,d0\nbra top\ndone:",
+            "cmpgt #0,d0\nbf done\ntop:\n{}\nadd #-1,d0,d0\ncmpgt #0,d0\nbt top\ndone:",
+            "top:\ncmple #0,d0\nbt done\n{}\nadd #-1,d0,d0\nbra top\ndone:",
         ),
         halt="stop",
         stepping=("move.l ($p)+,$d", "move.l $a,($p)+"),
@@ -150,6 +150,11 @@ DIALECTS = {
         ),
     ),
 }
+DIALECTS["gap8"] = evolve(
+    DIALECTS["rv32im"],
+    loops=(*DIALECTS["rv32im"].loops, "blez a0, done\ncv.setup 0, a0, done\n{}\nnop 3\ndone:"),
+    stepping=("cv.lw $d, ($p), 4", "cv.sw $a, ($p), 4"),
+)
 
 
 def random_case(seed: int, targets: Sequence[str], small: bool = False) -> Case:
@@ -160,7 +165,7 @@ def random_case(seed: int, targets: Sequence[str], small: bool = False) -> Case:
         random, DIALECTS[variant.base], machine_of(variant), random.randint(1, 5 if small else 12)
     )
     options = random_options(random, machine_of(variant))
-    options = evolve(options, placer="auto", objective="time", optimize="speed", unroll=None)
+    options = evolve(options, placer="auto", objective="time", optimize="speed", unroll=None, cores=1)
     return Case(seed, program, variant, options)
 
 
@@ -202,7 +207,8 @@ def _random_program(random: Random, dialect: Dialect, machine: Machine, length: 
             body.append(line(random.choice(dialect.stepping), p=steps.pop(random.randrange(len(steps)))))
         else:
             body.append(line(random.choice([*dialect.others, dialect.compare])))
-    loop = random.choice([each for each in dialect.loops if machine.loops.depth or "loop0" not in each])
+    by_branch = [each for each in dialect.loops if "top:" in each and "(top," not in each]
+    loop = random.choice(dialect.loops if machine.loops.depth else by_branch)
     loop = Template(loop).substitute(step=random.choice([1, 2, 3, 8, 12]))
     # On an exposed pipeline, results may be overtaken inside the loop, but land before it and after it.
     settle = Phrase("nop 20" if machine.pipeline is HazardPolicy.EXPOSED else "")

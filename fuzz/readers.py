@@ -18,7 +18,7 @@ from kc.cli import execute
 from lang.diagnostics import Diagnostic
 
 SAMPLES = Path(__file__).parent.parent / "samples"
-READERS = ("kernel", "isa", "assembly", "binary", "dot")
+READERS = ("kernel", "isa", "assembly", "binary", "dot", "gnu", "csv")
 
 _QUICKLY = ("--effort", "low", "--unroll", "1")
 _TOKEN = re.compile(rb"\w+|\s+|.", re.DOTALL)
@@ -103,6 +103,14 @@ def _corpus(reader: str) -> list[Case]:
     if reader == "dot":
         commands = [("schedule", "f.dot"), ("map", "f.dot", "--target", "mesh4x4", "--effort", "low")]
         return [Case("f.dot", _LOOP, command) for command in commands]
+    if reader == "gnu":
+        files = [_export_sample("codec/chacha20", target, "chacha20.s") for target in ("hexagon", "rv32im")]
+        files.append((SAMPLES / "asm" / "gnu" / "lookup.s").read_bytes())
+        commands = [("sim", "f.s", "--max-cycles", "99999"), ("pipeline", "f.s", "--effort", "low")]
+        return [Case("f.s", file, commands[0]) for file in files] + [Case("f.s", files[-1], commands[1])]
+    if reader == "csv":
+        code = _export_sample("dsp/dot", "openedge", "instructions.csv")
+        return [Case("f.csv", code, ("sim", "f.csv", "--max-cycles", "9999"))]
     name = "f.s" if reader == "assembly" else "f.bin"
     cases = []
     for kernel in ("dsp/dot", "traps/compact"):
@@ -118,6 +126,12 @@ def _compile_sample(kernel: str, target: str, name: str) -> bytes:
         _run_quietly("compile", source, "--target", target, "--unroll", "1", "-o", f"{folder}/f.s")
         if name != "f.s":
             _run_quietly("asm", f"{folder}/f.s", "-o", f"{folder}/{name}")
+        return Path(folder, name).read_bytes()
+
+
+def _export_sample(kernel: str, target: str, name: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        _run_quietly("export", str(SAMPLES / f"{kernel}.k"), "--target", target, *_QUICKLY, "-o", folder)
         return Path(folder, name).read_bytes()
 
 

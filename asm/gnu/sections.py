@@ -137,7 +137,8 @@ class _ModuleReader:
 
     def link(self) -> Module:
         self._place_labels()
-        address, starts, addresses = self.machine.alignment, {}, {}
+        address, starts = self.machine.alignment, {}
+        addresses: dict[str, int] = {}
         loaded = [section for section in self.sections.values() if section.data or section.labels]
         for section in loaded:
             alignment = max(section.alignment, self.machine.alignment)

@@ -33,7 +33,7 @@ def replace_function(function: GnuFunction, bundles: Sequence[Bundle]) -> str:
             is_code = statement in own or (is_code and _describes_code(statement))
             if not is_code:
                 between.append(statement.span.text)
-    code = []
+    code: list[str] = []
     for bundle in _for_file(function, bundles, {label.name for label in entry if not _is_numeric(label)}):
         code += format_bundle(machine, bundle)
     return "\n".join([*before, *code, *between, *lines[last:]])

@@ -15,7 +15,7 @@ from asm.def_use import reads, writes
 from asm.flow import successors
 from asm.program import Bundle, Operation, Program
 from backend.handwritten.liveness import operations_in, registers_written, upward_exposed
-from backend.handwritten.loops import WrittenLoop
+from backend.handwritten.loops import WrittenLoop, without
 from backend.handwritten.spare_registers import AdaptedLoop, SpareRegisters
 from isa.model import HazardPolicy, Machine, Operand, Register
 from lang.diagnostics import Diagnostic
@@ -136,8 +136,9 @@ def land_by_copies(
                 after.append(home)
                 live.add(spare)
     for position, operation, register, copy in wrapped:
-        earlier = [other for other in operations_in(body[: position + 1]) if other is not copy]
-        if register in registers_written(machine, earlier) or register not in upward_exposed(machine, body):
+        others = [without(bundle, copy) for bundle in body]
+        earlier = operations_in(others[: position + 1])
+        if register in registers_written(machine, earlier) or register not in upward_exposed(machine, others):
             raise _too_intricate(machine, operation, register)
     return AdaptedLoop(before, body, after, live)
 

@@ -67,7 +67,7 @@ def innermost_loops(program: Program) -> list[WrittenLoop]:
     flow = control_flow(program)
     hardware = {loop for around in flow.around for loop in around}
     loops = [*(WrittenLoop(loop.first, loop.last, loop.level) for loop in hardware), *_branch_loops(program)]
-    innermost = []
+    innermost: list[WrittenLoop] = []
     for loop in sorted(loops, key=lambda loop: (loop.first, loop.last, loop.level is None, loop.level)):
         others = (other for other in loops if other.addresses != loop.addresses)
         holds_another = any(loop.first <= other.first and other.last <= loop.last for other in others)

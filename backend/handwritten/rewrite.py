@@ -11,7 +11,8 @@ from fractions import Fraction
 
 from attrs import evolve, frozen
 
-from asm.flow import targets
+from asm.flow import control_flow, targets
+from asm.loop_rules import check_loop_rules
 from asm.program import Bundle, Operation, Program
 from asm.tokens import LABEL
 from backend.codegen.branch_relaxation import relax_branches
@@ -93,7 +94,7 @@ def pipeline_program(
     if not results:
         raise refusals[0][1] if refusals else _explain_no_loop(program)
     notes = tuple(f"the loop at line {span.line} is left as it was: {why.message}" for span, why in refusals)
-    program = evolve(program, bundles=relax_branches(program.bundles, program.machine))
+    program = evolve(program, bundles=relax_branches(program.bundles, program.machine.for_compiler))
     return with_formulas(GeneratedCode(program, tuple(results), notes=notes))
 
 
@@ -254,7 +255,9 @@ class _LoopRewriter:
             *code,
             *(_with_marks_of(ending, after) if after and not after[0].starts else [ending, *after]),
         )
-        return _Candidate(evolve(program, bundles=bundles), result, baseline)
+        program = evolve(program, bundles=bundles)
+        check_loop_rules(program, control_flow(program))  # a loop around this one may forbid the new branches
+        return _Candidate(program, result, baseline)
 
     def _after_loop(self) -> Iterator[Bundle]:
         bundles, loop = self.program.bundles, self.loop

@@ -116,7 +116,7 @@ def _read_code(source: Source, machine: Machine) -> tuple[Bundle, ...]:
     hint = f"an instruction is its number, and then {grid.rows} rows of {grid.columns} cells between commas"
     if not rows:
         raise Diagnostic("this file has no instructions", Span(source, 1), hint)
-    bundles = []
+    bundles: list[Bundle] = []
     for start in range(0, len(rows), height):
         (heading, label), *cells = rows[start : start + height]
         if len(label) > 1:
