@@ -180,13 +180,14 @@ def _additions(random: Random, base: str) -> dict[str, Any]:
         meanings += [("{a}, {b}", f"F = {test}") for test in random.sample(_FLAG_TESTS, random.randint(1, 3))]
         for operands in random.sample(sorted(_FLAG_USES), random.randint(1, 2)):
             meanings.append((operands, random.choice(_FLAG_USES[operands])))
-    timing, _ = next(iter(_document(base).table("timing").items()))
+    timings = [{"timing": name} for name, _ in _document(base).table("timing").items()]
+    timing = timings[0] if timings else {"uses": [next(iter(machine.units))]}
     changes["instruction"] = [
         {
             "syntax": f"added{number} {operands}",
             "does": does,
             "operands": {name: kind for name, kind in kinds.items() if f"{{{name}}}" in operands},
-            "timing": timing,
+            **timing,
         }
         for number, (operands, does) in enumerate(meanings)
     ]
