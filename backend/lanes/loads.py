@@ -63,11 +63,11 @@ class LoadForms:
         elif self._lanes <= MOST_SCALAR_LANES and not self._shares_realigned_windows():
             found.append(self._one_by_one())
         try:
-            if 0 < stream.stride <= _LONGEST_STRIDE:
-                found += self._in_windows()
             lookup = roles_of(self._graph.table).lookup if self._graph.table.is_wide else None
             if lookup and 0 < abs(stream.stride) <= _LONGEST_STRIDE and stream.stride not in (1, 2, 4):
                 found.append(self._looked_up(lookup))
+            if 0 < stream.stride <= _LONGEST_STRIDE and not (lookup and self._is_padded()):
+                found += self._in_windows()
         except NotVectorisable:
             if not found:
                 raise
@@ -114,11 +114,15 @@ class LoadForms:
                     layout, [windows.load(start + n * windows.width)[register] for n, register in places]
                 )
 
+    def _is_padded(self) -> bool:
+        """Return whether whole groups, such as pixels, are read. One look-up then spaces them for all."""
+        offsets, stride = sorted(set(self._stream.members.values())), self._stream.stride
+        return stride.bit_count() > 1 and offsets == list(range(offsets[0], offsets[0] + stride))
+
     def _looked_up(self, lookup: Lookup) -> Form:
         """Return the value with each of its bytes picked out of the windows that hold them."""
         stream, first = self._stream, min(self._stream.members.values())
-        if sorted(set(stream.members.values())) == list(range(first, first + stream.stride)):
-            # Whole groups, such as pixels, are padded to a power of two. All their loads share that work.
+        if self._is_padded():
             padded, phase = 1 << stream.stride.bit_length(), self._offset - first
             layout, _ = strided(self._element, self._lanes, self._per_register, padded, phase)
             neighbours = range(-phase, stream.stride - phase)
