@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from attrs import evolve, frozen
 
@@ -10,6 +10,7 @@ from backend.result import LoopReport
 from lang import typed
 from lang.check.promises import find_promises
 from lang.middle import ir
+from lang.middle.analysis.uses import arithmetic_behind
 from lang.types import I32, Number
 
 # A count of this much fills most pipelines, and a dependence over this many iterations holds none back.
@@ -61,18 +62,7 @@ def assume_apart(kernel: ir.Kernel, loop: LoopReport, array: str) -> list[Assump
 
 def _parameters_behind(kernel: ir.Kernel, operands: Iterable[ir.Operand]) -> list[str]:
     """Return the `i32` parameters from which arithmetic alone leads to any of the operands."""
-    inputs: dict[ir.Operand, Sequence[ir.Operand]] = {}
-    for node in ir.walk(kernel.body):
-        if isinstance(node, ir.Op):
-            inputs[node.result] = node.args
-        elif isinstance(node, ir.Loop):
-            inputs.update((carried.value, (carried.init, carried.next)) for carried in node.carried)
-    pending, reached = list(operands), set()
-    while pending:
-        operand = pending.pop()
-        if operand not in reached:
-            reached.add(operand)
-            pending += inputs.get(operand, ())
+    reached = arithmetic_behind(kernel.body, operands)
     return [name for name, value in kernel.scalars.items() if value in reached and value.type is I32]
 
 

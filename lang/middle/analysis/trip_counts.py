@@ -15,7 +15,8 @@ from attrs import evolve, field, frozen
 from lang.diagnostics import Diagnostic, suggestion
 from lang.middle.algebra import constant_int
 from lang.middle.analysis.ranges import Ranges
-from lang.middle.ir import Body, Const, Kernel, Loop, LoopInfo, Op, Operand, child_loops, walk
+from lang.middle.analysis.uses import arithmetic_behind
+from lang.middle.ir import Body, Const, Kernel, Loop, LoopInfo, Op, Operand, child_loops, loops
 from lang.middle.opcodes import evaluate
 from lang.promises import check_promises, names_in
 from lang.signature import Signature
@@ -111,7 +112,7 @@ class DryRun:
 
     def __init__(self, kernel: Kernel, sizes: TypicalSizes) -> None:
         self._default = float(sizes.default)
-        self._needed = _behind_counts(kernel.body)
+        self._needed = arithmetic_behind(kernel.body, (loop.bound for loop in loops(kernel.body)))
         self._values: dict[Operand, float] = {
             value: sizes.parameters[name]
             for name, value in kernel.scalars.items()
@@ -220,27 +221,6 @@ def estimate_operations(body: Body) -> int:
         count = constant_int(loop.count)
         total += (ASSUMED.rough if count is None else count) * estimate_operations(loop.body)
     return total
-
-
-def _behind_counts(body: Body) -> set[Operand]:
-    """Return the values from which trip counts are computed."""
-    sources: dict[Operand, tuple[Operand, ...]] = {}
-    pending: list[Operand] = []
-    for node in walk(body):
-        if isinstance(node, Op):
-            sources[node.result] = node.args
-        elif isinstance(node, Loop):
-            pending.append(node.bound)
-            for carried in node.carried:
-                sources[carried.value] = (carried.init, carried.next)
-                sources[carried.result] = (carried.value,)
-    found: set[Operand] = set()
-    while pending:
-        value = pending.pop()
-        if value not in found:
-            found.add(value)
-            pending += sources.get(value, ())
-    return found
 
 
 def _spread(count: int, samples: int) -> list[int]:

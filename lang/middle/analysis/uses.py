@@ -35,3 +35,22 @@ def backward_slice(nodes: Sequence[Node], wanted: Iterable[Operand]) -> Body:
             kept.append(node)
             needed.update(free_operands(node))
     return tuple(reversed(kept))
+
+
+def arithmetic_behind(body: Body, operands: Iterable[Operand]) -> set[Operand]:
+    """Return the operands, with all from which operations and loops' variables alone lead to them."""
+    sources: dict[Operand, Sequence[Operand]] = {}
+    for node in ir.walk(body):
+        if isinstance(node, ir.Op):
+            sources[node.result] = node.args
+        elif isinstance(node, ir.Loop):
+            for carried in node.carried:
+                sources[carried.value] = (carried.init, carried.next)
+                sources[carried.result] = (carried.value,)
+    pending, found = list(operands), set()
+    while pending:
+        operand = pending.pop()
+        if operand not in found:
+            found.add(operand)
+            pending += sources.get(operand, ())
+    return found
