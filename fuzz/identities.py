@@ -28,7 +28,7 @@ def misidentify(generated: GeneratedCode) -> str | None:
             ):
                 return f"an instruction at {address} repeats, but has no identity"
     for report in generated.loops:
-        if wrong := _miscount(report, emitted[report.loop.info]):
+        if wrong := _miscount(report, emitted[report.loop.info], generated.program.machine.delay_slots):
             return f"in the loop at {report.loop.info.span.place}, {wrong}"
     return None
 
@@ -53,7 +53,7 @@ def _mismatch(operation: Operation, instance: Instance, slot: ScheduledOp) -> st
     return None
 
 
-def _miscount(report: LoopReport, instances: list[Instance]) -> str | None:
+def _miscount(report: LoopReport, instances: list[Instance], delay_slots: int) -> str | None:
     """Check that the kernel has each operation, and that a store runs once for each pass."""
     passes: dict[tuple[int, Phase], Counter[int]] = defaultdict(Counter)
     for instance in instances:
@@ -64,9 +64,9 @@ def _miscount(report: LoopReport, instances: list[Instance]) -> str | None:
     for slot in report.slots:
         assert slot.operation
         stage = slot.time // report.ii
-        copies = (
-            range(report.expansion)[-1:] if slot.operation.instruction.branches else range(report.expansion)
-        )
+        copies = list(range(report.expansion))
+        if slot.operation.instruction.branches:  # it takes effect at the end of the last copy
+            copies = [copies[-1 - delay_slots // report.ii % report.expansion]]
         if sorted(passes[slot.id, Phase.KERNEL]) != [copy - stage for copy in copies]:
             return f"the kernel has `{slot.label}` for the wrong passes"
         if slot.operation.instruction.stores:

@@ -37,7 +37,7 @@ def estimate_runs(compilation: Compilation, scalars: Mapping[str, Number]) -> li
         found.append(round(max((runs[section] for section in sections), default=1)))
     innermost = {report.loop.info for report in compilation.generated.loops}
     bundles = compilation.generated.program.bundles
-    for path in _paths_out_of_line(bundles):
+    for path in _paths_out_of_line(bundles, compilation.machine.delay_slots):
         marked = ((bundles[at].section, found[at]) for at in path)
         loops = [
             times for section, times in marked if isinstance(section, Section) and section.loop in innermost
@@ -47,16 +47,16 @@ def estimate_runs(compilation: Compilation, scalars: Mapping[str, Number]) -> li
     return found
 
 
-def _paths_out_of_line(bundles: Sequence[Bundle]) -> Iterator[range]:
+def _paths_out_of_line(bundles: Sequence[Bundle], delay_slots: int) -> Iterator[range]:
     """Yield each stretch of code after the program's first halt, up to a jump or another halt."""
     start = None
     for address, bundle in enumerate(bundles):
         halts = any(isinstance(effect, Halt) for effect in bundle.effects)
         jumps = any(isinstance(effect, Branch) and effect.guard is None for effect in bundle.effects)
         if start is not None and (halts or jumps):
-            yield range(start, address + 1)
+            yield range(start, address + 1 + delay_slots)
         if halts or (jumps and start is not None):
-            start = address + 1
+            start = address + 1 + delay_slots
 
 
 def estimate_counters(compilation: Compilation, runs: list[int]) -> Counters:
