@@ -17,7 +17,7 @@ from clang.cindex import Cursor, TranslationUnit
 
 from lang.c.read.files import Files
 from lang.c.read.libclang import kind_name
-from lang.diagnostics import Diagnostic
+from lang.diagnostics import Diagnostic, Note
 
 _MISSING_HEADER = re.compile(r"'(.+)' file not found")
 # The headers of an operating system or of C++'s library. A kernel needs none, but its `main` may.
@@ -46,6 +46,7 @@ class Errors:
         self._in_function: dict[str, Diagnostic] = {}
         self._by_name: dict[str, Diagnostic] = {}  # of the types and variables
         self._cleared: set[str] = set()
+        self._first_outside: Note | None = None  # an error outside any function, which others may follow from
         errors = [each for each in parsed.diagnostics if each.severity >= cindex.Diagnostic.Error]
         for error in errors:
             self._sort(error)
@@ -78,7 +79,7 @@ class Errors:
             if is_system and _HOSTED_HEADER.fullmatch(missing[1]):
                 return
             raise Diagnostic(f"cannot find the header `{missing[1]}`", span, "name its folder with `-I DIR`")
-        problem = Diagnostic(error.spelling, span)
+        problem = Diagnostic(error.spelling, span, notes=[self._first_outside] if self._first_outside else [])
         is_directive = span is None or span.source.line(span.line).lstrip().startswith("#")
         around = [] if is_directive else self._around(place)
         if not around:
@@ -87,6 +88,8 @@ class Errors:
             if kind_name(owner) in ("FUNCTION_DECL", "FUNCTION_TEMPLATE", "CXX_METHOD"):
                 self._in_function.setdefault(owner.spelling, problem)
             else:
+                if span and not self._first_outside:
+                    self._first_outside = Note(f"an earlier error may be the cause: {error.spelling}", span)
                 for name in _names(owner):
                     self._by_name.setdefault(name, problem)
 

@@ -89,6 +89,12 @@ def test_an_error_that_the_kernel_depends_on_is_never_passed_over(c, text, words
     assert words in raised.value.message and raised.value.span
 
 
+def test_an_error_that_may_follow_from_an_earlier_one_points_to_it(c):
+    with pytest.raises(Diagnostic, match="sample") as raised:
+        _ = c("some stray-words\ntypedef short sample;\nint f(sample x) { return x; }").kernel
+    assert [note.span.line for note in raised.value.notes] == [4]
+
+
 @pytest.mark.parametrize(
     "text, words",
     [
