@@ -61,6 +61,7 @@ fn lt_by_sign(a: i32, b: i32) -> i32 {
 
 fn ult_by_lt(a: i32, b: i32) -> i32 { return (a ^ 0x80000000) < (b ^ 0x80000000) }
 fn select_by_mask(c: i32, a: i32, b: i32) -> i32 { return b ^ ((a ^ b) & -(c != 0)) }
+fn select_by_product(c: i32, a: i32, b: i32) -> i32 { return b + (a - b) * (c != 0) }
 fn min_by_select(a: i32, b: i32) -> i32 { return a < b ? a : b }
 fn max_by_select(a: i32, b: i32) -> i32 { return a > b ? a : b }
 fn abs_by_max(x: i32) -> i32 { return max(x, -x) }
@@ -75,6 +76,11 @@ fn u16_by_mask(x: i32) -> i32 { return x & 0xFFFF }
 fn sat8_by_clamp(x: i32) -> i32 { return clamp(x, -128, 127) }
 fn sat16_by_clamp(x: i32) -> i32 { return clamp(x, -32768, 32767) }
 
+# A mask of all ones shifts by 31. That leaves only the sign, from which the limit is one step away.
+fn saturated(x: i32, overflows: i32, limit: i32) -> i32 { return (x >> overflows) ^ (overflows & limit) }
+fn sat8_by_shifting(x: i32) -> i32 { return saturated(x, -ult(0xFF, x + 0x80), 0x7F) }
+fn sat16_by_shifting(x: i32) -> i32 { return saturated(x, -ult(0xFFFF, x + 0x8000), 0x7FFF) }
+
 fn sadd_by_signs(a: i32, b: i32) -> i32 {
   let sum = a + b
   return ((sum ^ a) & (sum ^ b)) >>> 31 ? (b >> 31) ^ 0x7FFFFFFF : sum
@@ -83,6 +89,16 @@ fn sadd_by_signs(a: i32, b: i32) -> i32 {
 fn ssub_by_signs(a: i32, b: i32) -> i32 {
   let difference = a - b
   return ((a ^ b) & (difference ^ a)) >>> 31 ? (b >> 31) ^ 0x80000000 : difference
+}
+
+fn sadd_by_shifting(a: i32, b: i32) -> i32 {
+  let sum = a + b
+  return saturated(sum, -(sum < a) ^ (b >> 31), 0x80000000)
+}
+
+fn ssub_by_shifting(a: i32, b: i32) -> i32 {
+  let difference = a - b
+  return saturated(difference, -(a < difference) ^ (b >> 31), 0x80000000)
 }
 
 # Products and quotients
@@ -114,6 +130,11 @@ fn qmul_by_mul(a: i32, b: i32) -> i32 {
   return product + product - (product == 0x40000000)
 }
 
+fn qmul_by_order(a: i32, b: i32) -> i32 {
+  let product = i16(a) * i16(b)
+  return product + product - (0x3FFFFFFF < product)
+}
+
 fn mulhi_by_halves(a: i32, b: i32) -> i32 {
   let a_low = a & 0xFFFF; let a_high = a >> 16
   let b_low = b & 0xFFFF; let b_high = b >> 16
@@ -125,6 +146,11 @@ fn mulhi_by_halves(a: i32, b: i32) -> i32 {
 fn qmul31_by_sadd(a: i32, b: i32) -> i32 {
   let high = mulhi(a, b)
   return sadd(high, high + ((((a * b) >>> 30) + 1) >> 1))
+}
+
+fn qmul31_by_order(a: i32, b: i32) -> i32 {
+  let high = mulhi(a, b)
+  return ((((a * b) >>> 30) + 1) >> 1) + (high << 1) - (0x3FFFFFFF < high)
 }
 
 # This is restoring division of the magnitudes. It shifts the quotient in as it shifts the dividend out.
