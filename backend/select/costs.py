@@ -8,6 +8,7 @@ Costs are in issue slots.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import frozen
@@ -81,6 +82,7 @@ class CostLabeller:
         )  # the steps that an access does, and so need no tile
         self.accumulators: dict[Value, Value] = {}  # for each low word, the accumulator that it is read from
         self._definitions: dict[Value, Op] = {}
+        self._constant_uses: dict[BasicBlock, Counter[Const]] = {}
         self._uses = use_counts(code.body, *code.outputs)
         self._label_body(code.body, None)
         first = self.parts[None][0]
@@ -143,7 +145,17 @@ class CostLabeller:
             return math.inf
         if block.is_loop_body and not tied and file not in instr_info.flags:
             return LIVE_IN_COST  # it will be hoisted
-        return sum(move.cost for move in moves) or CONSTANT_LOAD_COST
+        cost = sum(move.cost for move in moves) or CONSTANT_LOAD_COST
+        if self.shares_constant(file, tied, block):
+            cost /= self._constant_uses[block][constant] or 1
+        return cost
+
+    def shares_constant(self, file: str, tied: bool, block: BasicBlock) -> bool:
+        """Return whether a block loads a constant once for all its readers. Others find idle slots for it."""
+        instr_info = self.instr_info
+        if not instr_info.is_single_issue or file != instr_info.data_class or tied:
+            return False
+        return block in self._constant_uses and not block.is_loop_body
 
     def _share(self, leaf: Value, roots: Sequence[Operand], depth: int) -> float | None:
         """Return the part of a value's cost that falls to one reader, through whatever that absorbs."""
@@ -217,6 +229,8 @@ class CostLabeller:
 
     def _label_block(self, block: BasicBlock) -> None:
         block_of = self.block_of
+        read = (operand for node in block.nodes for operand in operands(node))
+        self._constant_uses[block] = Counter(operand for operand in read if isinstance(operand, Const))
         self.matchers[block] = PatternMatcher(
             self.instr_info,
             self.code.ranges,

@@ -77,6 +77,7 @@ class InstrSelector:
         self._costs, self._instr_info = costs, costs.instr_info
         self._supplied, self._accesses = supplied, accesses
         self._wanted: defaultdict[Operand, dict[str, Temp]] = defaultdict(dict)  # by register class
+        self._shared: defaultdict[BasicBlock, dict[Const, Temp]] = defaultdict(dict)
         self._selected_mem_ops: set[MemOp] = set()
         # What has been hoisted out of the current innermost loop, and the code before that loop.
         self._hoisted: dict[tuple[Operand, str], Temp] = {}
@@ -131,6 +132,22 @@ class InstrSelector:
             preheader = InsertionPoint(_OUTSIDE_LOOPS, point.span, self._preheader)
             self._hoisted[operand, file] = self._materialise(operand, file, preheader)
         return self._hoisted[operand, file]
+
+    def _read(self, operand: Operand, file: str, point: InsertionPoint, tied: bool) -> Temp:
+        """Request an instruction's operand. A constant that the block shares is loaded once it is done."""
+        if isinstance(operand, Const) and self._costs.shares_constant(file, tied, point.block):
+            if self._instr_info.constant(operand, file):
+                return self._shared[point.block].setdefault(operand, Temp(file, _name_of(operand)))
+        return self.request(operand, file, point, tied)
+
+    def _with_shared_constants(self, block: BasicBlock, code: list[Operation], span: Span) -> list[Operation]:
+        """Return a block's code with each of its shared constants loaded before the first reader."""
+        for constant, temp in self._shared.pop(block, {}).items():
+            first = next((at for at, operation in enumerate(code) if temp in operation.uses), len(code))
+            point = InsertionPoint(_OUTSIDE_LOOPS, (code[first].span if code[first:] else None) or span)
+            self._emit_moves(self._instr_info.constant(constant, temp.register_class), temp, temp, point)
+            code[first:first] = point.code
+        return code
 
     def _is_wide(self, operand: Operand, file: str) -> bool:
         return file == self._instr_info.accumulator_class and self._instr_info.fills_accumulator(operand.type)
@@ -194,7 +211,7 @@ class InstrSelector:
         for name, operands in match.registers.items():
             file, tied = match.class_of(name), match.desc.slots[name].tied
             reads[name] = tuple(
-                source if source and operand is SOURCE else self.request(operand, file, point, tied)
+                source if source and operand is SOURCE else self._read(operand, file, point, tied)
                 for operand in operands
             )
         instruction, joint = match.desc.instruction, match.desc.joint
@@ -251,7 +268,8 @@ class InstrSelector:
             if self._wanted[value]:
                 self._distribute(value, self._temp(value, self._costs.register_classes[value]), start)
         pieces.append(start.code)
-        return mir.Block(tuple(chain.from_iterable(reversed(pieces))))
+        code = list(chain.from_iterable(reversed(pieces)))
+        return mir.Block(tuple(self._with_shared_constants(end.block, code, end.span)))
 
     def _select_node(self, node: Node, point: InsertionPoint) -> None:
         if isinstance(node, Op):

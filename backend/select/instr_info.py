@@ -141,6 +141,11 @@ class InstrInfo(PatternTable):
         return grid.rows * grid.columns if grid else max(self.machine.units.values())
 
     @property
+    def is_single_issue(self) -> bool:
+        """Return whether there is but one unit, so that no load or constant can hide in an idle slot."""
+        return self.machine.grid is None and sum(self.machine.units.values()) == 1
+
+    @property
     def branches_into_ifs(self) -> bool:
         """Return whether an `If` that may be skipped has its body out of line. A mesh keeps it in line."""
         return self.machine.grid is None

@@ -59,7 +59,7 @@ def cheapest_helper(instr_info: InstrInfo, opcode: str, compact: bool) -> tuple[
                 if cost == math.inf:
                     missing, _ = mirror_greater(node.opcode, node.args)
                     cost, _ = best.setdefault(missing, (math.inf, None))
-                total += cost + _needs_mask(node, ranges, instr_info)
+                total += cost
         return total
 
     before = None
@@ -69,12 +69,6 @@ def cheapest_helper(instr_info: InstrInfo, opcode: str, compact: bool) -> tuple[
             priced = [(cost_of(helper.kernel.body, helper.ranges), helper) for helper in _helpers(name)]
             best[name] = min([best[name], *priced], key=lambda choice: choice[0])
     return best[opcode]
-
-
-def _needs_mask(op: Op, ranges: Ranges, instr_info: InstrInfo) -> bool:
-    """Return whether a helper shifts by a negative count, which a further operation must bring in range."""
-    is_shift = op.opcode in ("shl", "sar", "shr")
-    return is_shift and not instr_info.machine.masks_shifts and ranges(op.args[1]).within(-1, 0)
 
 
 def expansion_cost(instr_info: InstrInfo, opcode: str, args: Args, ranges: Ranges) -> float:

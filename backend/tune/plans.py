@@ -115,7 +115,7 @@ STEPS = (
     ),
     Step(
         "unroll",
-        lambda kernel, plan, fast_math: _unroll_innermost(kernel, *plan.unroll, fast_math),
+        lambda kernel, plan, fast_math: _unroll_innermost(kernel, plan, fast_math),
         lambda plan: _describe_unrolling(*plan.unroll),
     ),
     # This only marks the loops. The vectoriser runs last of all, and writes its own note.
@@ -183,11 +183,17 @@ def _unroll_and_jam(kernel: Kernel, level: int, factor: int, fast_math: bool) ->
     return unroll_loops(kernel, unrollings)
 
 
-def _unroll_innermost(kernel: Kernel, factor: int, accumulators: int, fast_math: bool) -> Kernel:
+def _unroll_innermost(kernel: Kernel, plan: RewritePlan, fast_math: bool) -> Kernel:
     """Unroll each innermost loop. Independent copies are interleaved, so that shared values die soon."""
     affine = AffineAnalysis(kernel)
     unrollings = {}
-    for loop in filter(is_innermost, _tunable_loops(kernel)):
+    factor, accumulators = plan.unroll
+    chosen = list(_tunable_loops(kernel))
+    if plan.lanes and plan.lanes[0] == 0 and plan.jam_outer > 1:
+        # Unrolling is what packs the work into lanes, which the rows that are left over need too.
+        leftover = (loop for loop in loops(kernel.body) if loop.info.is_remainder)
+        chosen += (loop for loop in leftover if loop.info.requested_unroll is None)
+    for loop in filter(is_innermost, chosen):
         shares_no_variable = accumulators == factor or not loop.carried
         interleave = shares_no_variable and has_independent_iterations(loop, affine, fast_math)
         unrollings[loop] = Unrolling(factor, accumulators, interleave, fast_math)

@@ -229,6 +229,10 @@ class PlanSearch:
 
     def _neighbours_in_lanes(self, plan: RewritePlan, level: int, lanes: ir.Lanes) -> Iterator[RewritePlan]:
         """Yield wider and narrower plans. Any rewrite that carries values along would end the lanes."""
+        if not level and plan.jam > 1 and self.scorer.instr_info.is_single_issue:
+            # Every load takes a cycle from the arithmetic, so rows should share loads both ways.
+            for factor in HEURISTICS.unroll_factors[:0:-1]:
+                yield plan._replace(jam_outer=factor)
         longest = max(self._counts_at(plan, level), default=math.inf) / (1 if level else plan.unroll[0])
         if 1 < lanes.count < longest:
             yield plan._replace(lanes=(level, evolve(lanes, count=2 * lanes.count)))

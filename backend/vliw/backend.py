@@ -22,7 +22,7 @@ from backend.verify.error import VerificationError
 from backend.vliw.calling_convention import HostCall, lower_call
 from backend.vliw.condition_flags import rematerialise_flags
 from backend.vliw.cost_model import VliwCostModel
-from backend.vliw.frame import Frame, FrameArea
+from backend.vliw.frame import Frame, FrameArea, OutOfSpares
 from backend.vliw.identity import identify_sequential_loops
 from backend.vliw.lir import Instr, Line
 from backend.vliw.live_registers import live_at_labels
@@ -95,7 +95,10 @@ class VliwBackend:
         machine = self._machine
         body = reduce_pressure(selected.body, self._frame)
         body = rematerialise_flags(body, machine, self._builder)
-        allocation = self._lower_and_allocate(selected, body)
+        try:
+            allocation = self._lower_and_allocate(selected, body, is_large=False)
+        except OutOfSpares:
+            allocation = self._lower_and_allocate(selected, body, is_large=True)
         check_pipelines(allocation.decisions, machine)
         lines = allocation.lines
         if self._options.optimize == "speed":
@@ -115,7 +118,9 @@ class VliwBackend:
         notes = (f"{call.spill_bytes} bytes of memory hold spilled values",) if call.spill_bytes else ()
         return GeneratedCode(program, loops, notes=notes, on_stack=call.on_stack)
 
-    def _lower_and_allocate(self, selected: mir.MachineFunction, body: mir.Body) -> _Allocation:
+    def _lower_and_allocate(
+        self, selected: mir.MachineFunction, body: mir.Body, is_large: bool
+    ) -> _Allocation:
         """Lower the function and allocate its registers.
 
         The entry code of a stack or per-core frame holds the frame's size, which only allocation finds. So a
@@ -123,7 +128,8 @@ class VliwBackend:
         """
         frame_size = 0
         for _ in range(MAX_FRAME_PASSES):
-            call = lower_call(selected, self._machine, self._builder, self._options.cores, frame_size)
+            cores = self._options.cores
+            call = lower_call(selected, self._machine, self._builder, cores, frame_size, is_large)
             pipeliner = Pipeliner(call.frame, self._options, self._searches)
             lowering = LoopLowering(call.frame, self._control, pipeliner, self._options, self._progress)
             region = (*call.prologue, *lowering.lower(body), *call.epilogue, self._halt())

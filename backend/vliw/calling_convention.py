@@ -31,15 +31,20 @@ ANY_ADDRESS = 0x12345678  # too wide for any short immediate, so it selects a mo
 
 
 def lower_call(
-    selected: MachineFunction, machine: Machine, builder: InstrBuilder, cores: int, frame_size: int
+    selected: MachineFunction,
+    machine: Machine,
+    builder: InstrBuilder,
+    cores: int,
+    frame_size: int,
+    is_large: bool,
 ) -> HostCall:
     """Return the calling sequence that suits a machine, for a frame of `frame_size` bytes of slots."""
     # Every core starts with the same stack pointer, so several cores keep their frames elsewhere.
     if machine.convention.stack and cores == 1:
-        return StackCall(selected, machine, builder, cores, frame_size)
+        return StackCall(selected, machine, builder, cores, frame_size, is_large)
     if cores > 1 and frame_size:
-        return ClusterCall(selected, machine, builder, cores, frame_size)
-    return HostCall(selected, machine, builder, cores, frame_size)
+        return ClusterCall(selected, machine, builder, cores, frame_size, is_large)
+    return HostCall(selected, machine, builder, cores, frame_size, is_large)
 
 
 class HostCall:
@@ -51,7 +56,13 @@ class HostCall:
     """
 
     def __init__(
-        self, selected: MachineFunction, machine: Machine, builder: InstrBuilder, cores: int, frame_size: int
+        self,
+        selected: MachineFunction,
+        machine: Machine,
+        builder: InstrBuilder,
+        cores: int,
+        frame_size: int,
+        is_large: bool,
     ) -> None:
         self._function = selected
         self._machine = machine
@@ -62,7 +73,7 @@ class HostCall:
         # Every input may need a word, and so may each word of the result.
         words = len(selected.inputs) + max(1, len(selected.results))
         self._first_slot = align(self._next_word + SLOT_BYTES * words + GAP)
-        self.frame = Frame(machine, builder, self._lay_out_frame())
+        self.frame = Frame(machine, builder, evolve(self._lay_out_frame(), is_large=is_large))
         preserved = [r for r in machine.convention.preserved if r.index in self.frame.usable[r.file]]
         self._preserved = {register: Temp(register.file) for register in preserved}
         self.start = RegisterState(dict(self._preserved))

@@ -1,7 +1,7 @@
 """Spill slots, the registers that allocation may use, and the code that moves a value between the two.
 
-Where a machine needs a spare register to reach a slot, one is set aside from the start, so a spill can never
-itself run out of registers.
+Where a machine needs a spare register to reach a slot, one is set aside from the start, so that a spill does
+not itself run out of registers.
 """
 
 from __future__ import annotations
@@ -29,16 +29,24 @@ SLOT_BYTES = Element.I32.size
 FAR_OFFSET = 2048  # an address that only a frame of hundreds of slots reaches
 
 
+class OutOfSpares(OutOfRegisters):
+    """A move, or the way to a slot, needs more spare registers than were set aside."""
+
+
 @frozen
 class FrameArea:
     """Where the slots lie: upwards from `start`, which counts from the register in `base` if there is one."""
 
     start: int = 0
     base: Mapping[Temp, Register] = field(factory=dict)
+    is_large: bool = False  # a try without spares has failed
 
 
 class Frame:
-    """One function's spill slots and usable registers. The registers in `keep` are never touched."""
+    """One function's spill slots and usable registers. The registers in `keep` are never touched.
+
+    On a machine with a stack, no register is set aside to reach far words unless the area `is_large`.
+    """
 
     def __init__(
         self, machine: Machine, builder: InstrBuilder, area: FrameArea, keep: Collection[Register] = ()
@@ -166,7 +174,7 @@ class Frame:
                     if not spare[temp.register_class]:
                         name, file = self.machine.name, temp.register_class
                         message = f"`{name}` has too few `{file}` registers to move a value or reach its slot"
-                        raise Diagnostic(message, self.machine.rules.get(f"registers.{file}"))
+                        raise OutOfSpares(message, self.machine.rules.get(f"registers.{file}"))
                     known[temp] = Register(temp.register_class, spare[temp.register_class].pop())
             known.update((old, known[new]) for old, new in ties(operation) if old not in known)
         for operation in operations:
@@ -193,7 +201,9 @@ class Frame:
             # A class that cannot be moved, or cannot be stored, fails only if it ever has to be.
             with suppress(Diagnostic):
                 sequences.append(self.builder.move(value, name))
-            slot = far - far % self._slot_size(name)
+            is_near = self.machine.convention.stack and not (self.area.is_large or file.holds_lanes)
+            offset = self.top if is_near else far
+            slot = offset - offset % self._slot_size(name)
             try:
                 sequences += [self.load(slot, value), (self.store(value, slot), value)]
             except Diagnostic:
