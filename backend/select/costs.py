@@ -15,7 +15,7 @@ from attrs import frozen
 
 from backend.select.instr_info import InstrInfo
 from backend.select.legal_code import LegalCode
-from backend.select.matching import Match, PatternMatcher
+from backend.select.matching import Match, PatternMatcher, spellings_of
 from backend.select.patterns import ComputePattern, MemoryPattern
 from isa.meaning import Ref
 from lang.middle.analysis.dependence import MemoryAccess
@@ -152,10 +152,8 @@ class CostLabeller:
 
     def shares_constant(self, file: str, tied: bool, block: BasicBlock) -> bool:
         """Return whether a block loads a constant once for all its readers. Others find idle slots for it."""
-        instr_info = self.instr_info
-        if not instr_info.is_single_issue or file != instr_info.data_class or tied:
-            return False
-        return block in self._constant_uses and not block.is_loop_body
+        is_shareable = file == self.instr_info.data_class and not tied
+        return is_shareable and block in self._constant_uses and not block.is_loop_body
 
     def _share(self, leaf: Value, roots: Sequence[Operand], depth: int) -> float | None:
         """Return the part of a value's cost that falls to one reader, through whatever that absorbs."""
@@ -229,8 +227,8 @@ class CostLabeller:
 
     def _label_block(self, block: BasicBlock) -> None:
         block_of = self.block_of
-        read = (operand for node in block.nodes for operand in operands(node))
-        self._constant_uses[block] = Counter(operand for operand in read if isinstance(operand, Const))
+        if self.instr_info.is_single_issue:
+            self._constant_uses[block] = _count_constants(block)
         self.matchers[block] = PatternMatcher(
             self.instr_info,
             self.code.ranges,
@@ -297,6 +295,17 @@ class CostLabeller:
                 file = pattern.desc.writes[target.name] if isinstance(target, Ref) and not stored else ""
                 for match in matcher.match_access(pattern, address, stored, node.guard, mem_op.increment):
                     yield file, pattern, match
+
+
+def _count_constants(block: BasicBlock) -> Counter[Const]:
+    """Count the nodes that may read each constant, in any of their spellings."""
+    counts: Counter[Const] = Counter()
+    for node in block.nodes:
+        read = set(operands(node))
+        if isinstance(node, Op):
+            read.update(arg for _, args in spellings_of(node.opcode, node.args) for arg in args)
+        counts.update(operand for operand in read if isinstance(operand, Const))
+    return counts
 
 
 def _split_into_blocks(body: Body, is_loop_body: bool) -> list[BasicBlock | Loop | If]:

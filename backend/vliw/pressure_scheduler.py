@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import reduce
 from heapq import heappop, heappush
+from operator import or_
 
 from attrs import evolve
 
@@ -18,6 +20,7 @@ from backend.mir import Block, If, Loop, Operation, Temp
 from backend.schedule.graph import DependenceGraph, Edge
 from backend.schedule.paths import FAR, heights
 from backend.schedule.reservation_table import ReservationTable
+from backend.select.instr_info import instr_info_of
 from backend.vliw.ddg import flow_graph
 from backend.vliw.frame import Frame
 from backend.vliw.loop_body import LoopBody
@@ -100,7 +103,10 @@ def _reorder_block(block: Block, live_out: Collection[Temp], limits: Limits, mac
         return block
     orders = [block.operations]
     for graph in _dependence_graphs(block, machine):
-        for rank in range(len(graph.nodes)), _depth_first_ranks(graph):
+        ranks = [range(len(graph.nodes)), _depth_first_ranks(graph, _results_in_order(graph))]
+        if instr_info_of(machine).is_single_issue:  # each spill then costs whole cycles, which repays this
+            ranks.append(_depth_first_ranks(graph, _results_by_shared_work(graph)))
+        for rank in ranks:
             orders.append(_greedy_order(block.operations, graph, live_out, rank))
     return evolve(block, operations=min(orders, key=lambda order: max_excess(order, live_out, limits)))
 
@@ -182,11 +188,28 @@ def _dependence_graphs(block: Block, machine: Machine) -> tuple[DependenceGraph,
     return evolve(graph, edges=(*graph.edges, *anti_edges)), graph
 
 
-def _depth_first_ranks(graph: DependenceGraph) -> list[int]:
+def _results_in_order(graph: DependenceGraph) -> list[int]:
+    return [node for node in range(len(graph.nodes)) if not graph.outgoing[node]]
+
+
+def _results_by_shared_work(graph: DependenceGraph) -> list[int]:
+    """Order the results so that each shares all it can with those before, whose values then die soon."""
+    needs: list[int] = []  # for each operation, a bit for itself and for each that it depends on
+    for node, edges in enumerate(graph.incoming):
+        needs.append(reduce(or_, (needs[edge.source] for edge in edges if edge.source < node), 1 << node))
+    waiting, done, order = _results_in_order(graph), 0, []
+    while waiting:
+        order.append(max(waiting, key=lambda node: (needs[node] & done).bit_count()))
+        waiting.remove(order[-1])
+        done |= needs[order[-1]]
+    return order
+
+
+def _depth_first_ranks(graph: DependenceGraph, results: Sequence[int]) -> list[int]:
     """Return each operation's rank when every result is worked out in turn, from its operands."""
     rank = [-1] * len(graph.nodes)
     count = 0
-    stack = [node for node in reversed(range(len(rank))) if not graph.outgoing[node]]
+    stack = list(reversed(results))
     while stack:
         if missing := [edge.source for edge in graph.incoming[stack[-1]] if rank[edge.source] < 0]:
             # Leaves go last, so that their values are not alive while the other operands are worked out.
