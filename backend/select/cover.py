@@ -135,9 +135,9 @@ class InstrSelector:
 
     def _read(self, operand: Operand, file: str, point: InsertionPoint, tied: bool) -> Temp:
         """Request an instruction's operand. A constant that the block shares is loaded once it is done."""
-        if isinstance(operand, Const) and self._costs.shares_constant(file, tied, point.block):
-            if self._instr_info.constant(operand, file):
-                return self._shared[point.block].setdefault(operand, Temp(file, _name_of(operand)))
+        may_share = self._costs.shares_constant(file, tied, point.block)
+        if may_share and isinstance(operand, Const) and self._instr_info.constant(operand, file):
+            return self._shared[point.block].setdefault(operand, Temp(file, _name_of(operand)))
         return self.request(operand, file, point, tied)
 
     def _with_shared_constants(self, block: BasicBlock, code: list[Operation], span: Span) -> list[Operation]:

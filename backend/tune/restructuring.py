@@ -41,7 +41,9 @@ def restructurings(machine: Machine) -> list[Restructuring]:
     """Return the rewrites, with the variants that suit this machine."""
     registers = _data_registers(machine)
     widths = [width for width in HEURISTICS.strip_widths if 2 * width <= registers]
-    staged = [precompute, factor_and_precompute]
+    # A single-issue machine has no idle slots in which to step a pointer for each array.
+    as_records = instr_info_of(machine).is_single_issue
+    staged = [partial(each, as_records=as_records) for each in (precompute, factor_and_precompute)]
     if element := widest_loaded(machine):
         staged.append(partial(precompute, repack_as=element))
     narrow = partial(split_borders, unroll_narrow=True)

@@ -45,6 +45,11 @@ def allocate_registers(region: Region, frame: Frame, start: RegisterState) -> li
     return [*allocator.local.lines, *allocator.out_of_line]
 
 
+def _count_held(state: RegisterState, variables: Renames) -> int:
+    """Return how many of a loop's variables are in registers."""
+    return sum(variable in state.held.values() for variable, _ in variables)
+
+
 class _Allocator:
     """Handles loops and joins, and leaves straight-line code to a `LocalAllocator`."""
 
@@ -128,11 +133,16 @@ class _Allocator:
         if self._in_dry_run:  # only one level at a time, or a deep nest would take exponential time
             return guess
         before = self.local.state
-        self.local.resume(self._dry_run(loop, guess))
-        self.local.move_to(self._liveness.back[loop] + 1)
-        header = self._join_state(repeating, end, operands)
-        self.local.resume(before)
-        return header
+        while True:
+            self.local.resume(self._dry_run(loop, guess))
+            self.local.move_to(self._liveness.back[loop] + 1)
+            header = self._join_state(repeating, end, operands)
+            self.local.resume(before)
+            # Variables that began in memory hid some pressure. That matters where no idle slot hides a spill.
+            has_grown = _count_held(header, entering) > _count_held(guess, entering)
+            if not (has_grown and self._frame.builder.instr_info.is_single_issue):
+                return header
+            guess = header
 
     def _dry_run(self, loop: SequentialLoop, guess: RegisterState) -> RegisterState:
         """Return the state after one run of the body, whose lines and slots are thrown away."""

@@ -24,7 +24,7 @@ from lang.middle.transforms.precompute import precompute
 from lang.types import I32
 
 
-def factor_and_precompute(kernel: Kernel) -> Kernel:
+def factor_and_precompute(kernel: Kernel, as_records: bool = False) -> Kernel:
     """Return the kernel with offsets taken out of its sums and found once, or itself if it has none."""
     affine = AffineAnalysis(kernel)
     uses = use_counts(kernel.body, kernel.result)
@@ -35,7 +35,7 @@ def factor_and_precompute(kernel: Kernel) -> Kernel:
             for root, terms in _flatten_sums(body, uses).items():
                 if root not in sums and (found := _split_terms(terms, recurring, affine)):
                     sums[root] = found
-    return precompute(cleanup(_Factorer(kernel, sums).run())) if sums else kernel
+    return precompute(cleanup(_Factorer(kernel, sums).run()), as_records=as_records) if sums else kernel
 
 
 @frozen
