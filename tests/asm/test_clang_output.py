@@ -101,7 +101,7 @@ def test_pipelined_output_is_right_under_qemu(cli, tmp_path):
     signature = check(read_source(path)).signature
     cases = read_cases(path.with_suffix(".jsonl"), signature)
     inputs = [case.inputs for case in cases]
-    (tmp_path / "dot.h").write_text("int dot(int, void *, void *);")
+    (tmp_path / "dot.h").write_text("#include <stdint.h>\nint dot(int, void *, void *);")
     linked = qemu.link(qemu.object_file(tmp_path / "fast.s"), qemu.caller(tmp_path, signature, inputs))
     assert list(qemu.outputs(linked, signature, inputs)) == [case.expected for case in cases]
 
