@@ -199,8 +199,10 @@ def _is_free_to_rewrite_for_speed(options: Options) -> bool:
 
 def _fastest_when_typical(tuned: Compilation, progress: Progress) -> Compilation:
     """Return the tuned program, unless a plainer one is faster. Estimates are too coarse for a short call."""
-    from backend.typical_call import typical_cycles
+    from backend.typical_call import is_surely_long, typical_cycles
 
+    if is_surely_long(tuned.lowered):
+        return tuned
     options, machine = tuned.strategy.options, tuned.machine
     best, least = tuned, typical_cycles(tuned.generated.program, options.typical)
     if least == math.inf:
@@ -216,7 +218,7 @@ def _fastest_when_typical(tuned: Compilation, progress: Progress) -> Compilation
         with suppress(Diagnostic):  # code that this machine cannot run leaves the choice to the others
             rival = _fastest_that_fits(tuned.lowered, machine, [strategy], progress)
             if isinstance(rival, Compilation):
-                cycles = typical_cycles(rival.generated.program, options.typical)
+                cycles = typical_cycles(rival.generated.program, options.typical, int(least))
                 if cycles < least:
                     best, least = rival, cycles
     return best

@@ -30,6 +30,8 @@ def mobilenet() -> bytes:
             x, x.shape[3], stride=(stride, stride), activation="RELU", gain=GAIN, depthwise=True
         )
         x = net.convolution(x, channels, (1, 1), activation="RELU", gain=GAIN)
+    for layer in net.layers:
+        layer.output.zero = -128  # as a converter has it after a ReLU
     x = net.pool("AVERAGE_POOL_2D", x, (3, 3), (3, 3))
     x = net.dense(net.reshape(x, 1, 256), 2)
     return net.finish(net.unary("SOFTMAX", x))

@@ -1,6 +1,8 @@
 """Cycles of whole networks on each target, and what it takes to compile and check them.
 
 python bench/networks.py [MODEL.tflite ...] [--targets T ...]
+
+A network gets no row for a target whose memory it outgrows.
 """
 
 from __future__ import annotations
@@ -9,11 +11,14 @@ import argparse
 import json
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 from common import SAMPLES, run_kc, table
 
 from isa.load import load_machine
+from kc.capacity import check_memory
+from lang.diagnostics import Diagnostic
 from lang.front_ends import load_kernel
 from lang.interpreter import interpret
 from lang.random_inputs import seeded_case
@@ -38,6 +43,16 @@ def row(model: Path, target: str) -> list[object]:
     ]
 
 
+def fits(model: Path, target: str) -> bool:
+    kernel = load_kernel(str(model))
+    assert kernel.network
+    try:
+        check_memory(kernel, kernel.network, load_machine(target))
+    except Diagnostic:
+        return False
+    return True
+
+
 def interpreted(model: Path) -> list[object]:
     kernel = load_kernel(str(model))
     inputs = seeded_case(kernel.signature, {}, 0, lambda _: None).inputs
@@ -51,6 +66,7 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="*", type=Path, default=sorted(SAMPLES.glob("models/*.tflite")))
     parser.add_argument("--targets", nargs="+", default=TARGETS)
     args = parser.parse_args()
-    table(HEADER, (row(model, target) for model in args.models for target in args.targets))
+    pairs = product(args.models, args.targets)
+    table(HEADER, (row(model, target) for model, target in pairs if fits(model, target)))
     print()
     table(("network", "interpret s"), map(interpreted, args.models))

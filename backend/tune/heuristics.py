@@ -97,6 +97,11 @@ class Heuristics:
 
     # A region that does less than this share of a call's work is not worth restructuring.
     least_region_share: float = 0.01
+    # Vector code is dear to estimate and seldom gains, so a restructuring is dropped once it has failed on it
+    # this often in a row.
+    failures_in_vectors: int = 2
+    # A region counts as vector code if less than this share of its operations are in scalar nests.
+    most_scalar_share: float = 0.01
     # A strip keeps this many invariants in registers, and as many values again in a delay line.
     strip_widths: tuple[int, ...] = (16, 8)
     # A loop is split if its variables and invariants would take more than this share of the registers.

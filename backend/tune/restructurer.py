@@ -48,12 +48,14 @@ class Restructurer:
         used, total = _array_bytes(kernel, memory), sum(bank.size for bank in memory.banks)
         self._most_bytes = used + HEURISTICS.memory_share * min(memory.banks[0].size, max(0, total - used))
         self._original = kernel
+        self._failures_in_vectors = 0  # of the present restructuring, since it last paid
         self._adopt(kernel, None)
 
     def try_everywhere(self, row: Restructuring, progress: Progress) -> None:
         """Try one restructuring on each region, the hottest first, but not on what it has itself made."""
         settled: list[set[int]] = []  # the loops of each region that it has rewritten, by their ids
         tried: set[tuple[int, ...]] = set()
+        self._failures_in_vectors = 0
         while self._estimator.spent < HEURISTICS.budgets[self._options.effort].restructuring:
             regions = {_loop_ids(region): region for region in self._hot_regions(row.loops)}
             waiting = (ids for ids in regions if not any(made.issuperset(ids) for made in settled))
@@ -66,7 +68,13 @@ class Restructurer:
 
     def try_widening(self, progress: Progress) -> None:
         """Widen the elements of tables to suit the machine's wide loads, if that pays."""
-        if (widened := widen_tables(self.kernel, self._estimator.machine)) is not self.kernel:
+        machine, loops = self._estimator.machine, ir.loops(self.kernel.body)
+        if widen_tables(self.kernel, machine, loops) is self.kernel:
+            return
+        # The vectoriser makes its own copy of a table, in the form that suits its lanes.
+        in_vectors = self._loops_in_vectors()
+        scalar = [loop for loop in loops if loop.info.id not in in_vectors]
+        if (widened := widen_tables(self.kernel, machine, scalar)) is not self.kernel:
             progress("trying wider elements in the tables")
             self._adopt_best([widened])
 
@@ -112,10 +120,9 @@ class Restructurer:
 
     def _try(self, row: Restructuring, region: ir.Body, progress: Progress) -> ir.Kernel | None:
         """Adopt the best variant on this region if it pays, and return what the region has become."""
-        if row.for_scalars and any(file.holds_lanes for file in self._estimator.machine.registers.values()):
-            self._estimate = self._estimate or self._estimator.estimate(self._divide(self.kernel))
-            if self._estimate.in_vectors.issuperset(_loop_ids(region)):
-                return None
+        is_dropped = row.for_scalars or self._failures_in_vectors >= HEURISTICS.failures_in_vectors
+        if is_dropped and self._is_in_vectors(region):
+            return None
         if region not in self._extracted:
             self._extracted[region] = extract_nest(region, self._affine)
         nest = self._extracted[region]
@@ -125,8 +132,26 @@ class Restructurer:
                 progress(f"trying to {row.name} at line {region[0].span.line}")
                 forms.append(splice_nests(self.kernel, {region: evolve(nest, kernel=rewritten)}))
                 made.append(rewritten)
-        best = self._adopt_best(forms)
-        return None if best is None else made[best]
+        if (best := self._adopt_best(forms)) is not None:
+            self._failures_in_vectors = 0
+            return made[best]
+        if forms and self._is_in_vectors(region):
+            self._failures_in_vectors += 1
+        return None
+
+    def _is_in_vectors(self, region: ir.Body) -> bool:
+        """Return whether nearly all of a region's work will probably be done in vector registers."""
+        in_vectors = self._loops_in_vectors()
+        innermost = [loop for loop in ir.loops(region) if ir.is_innermost(loop)]
+        scalar = sum(self._shares[loop] for loop in innermost if loop.info.id not in in_vectors)
+        return scalar < HEURISTICS.most_scalar_share * sum(self._shares[loop] for loop in innermost)
+
+    def _loops_in_vectors(self) -> frozenset[int]:
+        """Return the ids of the loops whose nests will probably fill vector registers."""
+        if not any(file.holds_lanes for file in self._estimator.machine.registers.values()):
+            return frozenset()
+        self._estimate = self._estimate or self._estimator.estimate(self._divide(self.kernel))
+        return self._estimate.in_vectors
 
     def _adopt_best(self, forms: list[ir.Kernel]) -> int | None:
         """Adopt the best of these forms of the kernel if it pays, and return its position."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from attrs import evolve
 
 from backend.cost_model import Cost
-from backend.lanes import lane_choices
+from backend.lanes import LaneChoice, lane_choices
 from backend.options import Options
 from backend.tune.heuristics import HEURISTICS, TuningBudget
 from backend.tune.nests import height, jam_levels
@@ -43,6 +43,7 @@ class PlanSearch:
         self.expanded: set[Candidate] = set()  # those whose neighbours have been considered
         self.spent_estimating: Counter[RewritePlan] = Counter()  # by family
         self.spent_scheduling = 0.0
+        self._lane_choices: dict[RewritePlan, list[LaneChoice]] = {}  # by shape
         self.start = self._candidate(RewritePlan(unroll=(options.unroll or 1, 1)))
 
     def explore(self, budget: TuningBudget) -> None:
@@ -149,7 +150,11 @@ class PlanSearch:
         """Consider each loop that can run in lanes: in vectors first, and in words if those gain little."""
         plans = []
         for shape in shapes:
-            for loop, lanes, terms in lane_choices(self.rewriter.rewrite(shape), self.scorer.instr_info):
+            if shape not in self._lane_choices:
+                self._lane_choices[shape] = list(
+                    lane_choices(self.rewriter.rewrite(shape), self.scorer.instr_info)
+                )
+            for loop, lanes, terms in self._lane_choices[shape]:
                 plans.append((lanes, shape._replace(unroll=(terms, 1), lanes=(height(loop), lanes))))
         for lanes, plan in sorted(plans, key=lambda pair: -pair[0].bits):
             if lanes.bits == WORD_BITS and self._leaves_scalars_behind():

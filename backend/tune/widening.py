@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from attrs import evolve
 
 from backend.select.instr_info import instr_info_of
@@ -19,13 +21,13 @@ def widest_loaded(machine: Machine) -> Element | None:
     return max(signed, key=lambda kind: kind.lanes).element if signed else None
 
 
-def widen_tables(kernel: Kernel, machine: Machine) -> Kernel:
-    """Return the kernel with wider elements in the tables that its innermost loops read, or else itself."""
+def widen_tables(kernel: Kernel, machine: Machine, loops: Iterable[ir.Loop]) -> Kernel:
+    """Return the kernel with wider elements in the tables that the innermost of these loops read."""
     element = widest_loaded(machine)
     if element is None:
         return kernel
     widened: dict[Array, Array] = {}
-    for loop in filter(ir.is_innermost, ir.loops(kernel.body)):
+    for loop in filter(ir.is_innermost, loops):
         for array in (node.place.array for node in loop.body if isinstance(node, Load)):
             if array.role is Role.TABLE and array.element.size < element.size:
                 widened[array] = evolve(array, element=element)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from attrs import evolve, frozen
 
 from asm.counters import Counters
+from asm.program import Bundle
+from isa.meaning import Assign, Packed
 from kc.analysis.call_bound import CallBound, bound_call
 from kc.analysis.estimate import estimate_counters, estimate_runs
 from kc.analysis.layers import NetworkProfile, profile_network
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 # The most to simulate when the user has not asked for it, which takes about a second.
 MAX_UNREQUESTED_OPERATIONS = 1_000_000
 MAX_UNREQUESTED_CYCLES = 500_000  # for loops whose length only the data decides
+LANES_PER_OPERATION = 4
 
 
 @frozen(eq=False)
@@ -72,14 +75,22 @@ def _quick_call(built: Build, settings: Mapping[str, str]) -> Call:
     compilation = built.compilation
     scalars = seeded_scalars(built.kernel.signature, settings, compilation.options.seed)
     runs = estimate_runs(compilation, scalars)
-    operations = sum(
-        n * len(bundle.operations) for n, bundle in zip(runs, built.program.bundles, strict=True)
-    )
+    operations = sum(n * _effort(bundle) for n, bundle in zip(runs, built.program.bundles, strict=True))
     if operations * built.program.cores <= MAX_UNREQUESTED_OPERATIONS:
         with suppress(Diagnostic):
             built.check_fit(scalars)
             return _simulate_briefly(built, settings)
     return _call(built, scalars, estimate_counters(compilation, runs), None)
+
+
+def _effort(bundle: Bundle) -> float:
+    """Return as how many scalar operations a bundle counts in the simulator, which works lane by lane."""
+    effort = 0.0
+    for operation in bundle.operations:
+        values = (effect.value for effect in operation.instruction.effects if isinstance(effect, Assign))
+        lanes = (value.meaning.result.count for value in values if isinstance(value, Packed))
+        effort += max(1, max(lanes, default=0) / LANES_PER_OPERATION)
+    return effort
 
 
 def _simulate_briefly(built: Build, settings: Mapping[str, str]) -> Call:
