@@ -94,7 +94,7 @@ class InstrInfo(PatternTable):
         return can_fill and all(map(self.can_read, desc.writes.values()))
 
     def _is_safe_move(self, pattern: ComputePattern) -> bool:
-        """Return whether an instruction may serve as a move, which may have other results only to set a flag."""
+        """Return whether an instruction may serve as a move. Only one that sets a flag may do more."""
         return pattern.desc.is_simple or pattern.result_class in self.flags
 
     def _choose_address_class(self) -> str:

@@ -60,8 +60,7 @@ class Legaliser(IRBuilder):
     def as_condition(self, operand: Operand) -> Operand:
         """Return the same truth in a form that can reach a flag, even where only comparisons set one."""
         instr_info = self.instr_info
-        movable = any(instr_info.route(instr_info.data_class, flag) for flag in instr_info.flags)
-        if movable or not instr_info.comparable_flags:
+        if all(instr_info.route(instr_info.data_class, flag) for flag in instr_info.comparable_flags):
             return operand
         return self.verbatim("eq", self.verbatim("eq", operand, ZERO), ZERO)
 
