@@ -30,6 +30,7 @@ def _resolve(setup: SetCount, loops: HardwareLoops, does: Span) -> SetCount:
 def check_loop_opener(instruction: Instruction) -> None:
     """Check that an instruction after which a loop starts at once leaves nothing to wait for."""
     holds_units = any(use.cycle for uses in instruction.reservations for use in uses)
-    if instruction.opens_loop and (instruction.latency > 1 or holds_units):
+    starts_next = any(isinstance(effect, SetCount) and effect.starts_next for effect in instruction.effects)
+    if starts_next and (instruction.latency > 1 or holds_units):
         message = "the loop starts in the next bundle, so this must take one"
         raise Diagnostic(message, instruction.span, "give it a `duration` if it stalls the core")

@@ -295,8 +295,12 @@ class Instruction:
 
     @cached_property
     def opens_loop(self) -> bool:
-        """Return whether a hardware loop starts in the bundle after this one's."""
-        return any(isinstance(effect, SetCount) and effect.starts_next for effect in self.effects)
+        """Return whether it arms a hardware loop that must follow it: at once, or within a label's reach."""
+        for effect in self.effects:
+            if isinstance(effect, SetCount):
+                start = self.operand(effect.label).kind if effect.label else None
+                return effect.starts_next or (isinstance(start, LabelKind) and start.reach is not None)
+        return False
 
     @cached_property
     def halts(self) -> bool:

@@ -16,7 +16,7 @@ from attrs import evolve
 from asm.program import Bundle, Operation
 from asm.reach import FarLabel, bundle_bytes, check_reach, far_labels
 from isa.meaning import Branch, Halt
-from isa.model import Instruction, Label, LabelKind, Machine
+from isa.model import HazardPolicy, Instruction, Label, LabelKind, Machine
 
 MAX_ROUNDS = 4  # for each branch; past these, jumps that are themselves too short are pushing each other away
 
@@ -28,9 +28,8 @@ def relax_branches(bundles: Sequence[Bundle], machine: Machine) -> tuple[Bundle,
     branches = sum(operation.instruction.branches for bundle in code for operation in bundle.operations)
     for _ in range(MAX_ROUNDS * branches):
         far = next(far_labels(machine, code, _labels(code)), None)
-        if far is None or jump is None or not _can_be_redirected(far, jump):
+        if far is None or jump is None or not _redirect(code, far, jump, machine):
             break
-        _redirect(code, far, jump, machine)
     if len(code) <= machine.max_bundles:  # otherwise the driver asks for less code
         check_reach(machine, code, _labels(code))
     return tuple(code)
@@ -55,44 +54,51 @@ def _longest_jump(machine: Machine) -> Instruction | None:
     return max(jumps, key=_reach_of, default=None)
 
 
-def _can_be_redirected(far: FarLabel, jump: Instruction) -> bool:
-    return far.operation.instruction.branches and abs(far.distance) <= _reach_of(jump)
+def _redirect(code: list[Bundle], far: FarLabel, jump: Instruction, machine: Machine) -> bool:
+    """Make one branch reach its label, by changing the code in place. Return whether that could be done."""
+    bundle, branch = code[far.bundle], far.operation
+    if not branch.instruction.branches or abs(far.distance) > _reach_of(jump):
+        return False
+    if branch.stage is not None and (machine.delay_slots or machine.pipeline is HazardPolicy.EXPOSED):
+        return False  # such a kernel is right only at its own II
+    # A loop's own jump stays at its end, where the listing looks for it.
+    place = _unreached_place(code, far, machine) if far.distance > 0 else None
+    if place is None and any(isinstance(e, Branch) and e.leaves_loop for e in branch.instruction.effects):
+        return False
 
-
-def _redirect(code: list[Bundle], far: FarLabel, jump: Instruction, machine: Machine) -> None:
-    """Make one branch reach its label, by changing the code in place."""
-    bundle = code[far.bundle]
-
-    def replace_branch(new: Operation) -> None:
-        operations = tuple(new if each is far.operation else each for each in bundle.operations)
-        code[far.bundle] = evolve(bundle, operations=operations)
-
-    def jump_to(label: str, *labels: str) -> Bundle:
-        operation = Operation(jump, (Label(label),), line=far.operation.line, source=far.operation.source)
-        return Bundle((operation,), labels, section=bundle.section)
+    def jump_to(label: str, *labels: str) -> list[Bundle]:
+        operation = Operation(jump, (Label(label),), line=branch.line, source=branch.source)
+        slots = [Bundle(section=bundle.section)] * machine.delay_slots
+        return [Bundle((operation,), labels, section=bundle.section), *slots]
 
     taken = _labels(code)
     relay = next(name for n in count(1) if (name := f"{far.label.name}_via{n}") not in taken)
-    values = tuple(Label(relay) if value == far.label else value for value in far.operation.values)
-    replace_branch(evolve(far.operation, values=values))
-    place = _unreached_place(code, far, machine)
+    values = tuple(Label(relay) if value == far.label else value for value in branch.values)
+    operations = (evolve(each, values=values) if each is branch else each for each in bundle.operations)
+    code[far.bundle] = evolve(bundle, operations=tuple(operations))
     if place is not None:
-        code.insert(place, jump_to(far.label.name, relay))
-        return
-    after, resume = far.bundle + 1, f"{relay}_past"
+        code[place:place] = jump_to(far.label.name, relay)
+        return True
+    after, resume = far.bundle + 1 + machine.delay_slots, f"{relay}_past"
+    if after == len(code):  # nothing follows, so the branch is always taken
+        code += jump_to(far.label.name, relay)
+        return True
     code[after] = evolve(code[after], labels=(resume, *code[after].labels))
-    code[after:after] = jump_to(resume), jump_to(far.label.name, relay)
+    code[after:after] = jump_to(resume) + jump_to(far.label.name, relay)
+    return True
 
 
 def _unreached_place(code: Sequence[Bundle], far: FarLabel, machine: Machine) -> int | None:
-    """Return the nearest position, outside hardware loops, that follows a jump or a halt."""
+    """Return the nearest position, outside hardware loops, that follows a jump or a halt and its slots."""
     size = bundle_bytes(machine, code)
     places = []
     depth = 0
-    for number, bundle in enumerate(code, 1):
+    for number, bundle in enumerate(code):
         depth += len(bundle.starts) - len(bundle.ends)
         leaves = any(isinstance(effect, Branch | Halt) and not effect.guard for effect in bundle.effects)
+        place = number + 1 + machine.delay_slots
+        is_entered = any(slot.labels for slot in code[number + 1 : place])
         # Half the reach leaves room for the jumps that later rounds put in between.
-        if leaves and not depth and far.reach.holds(2 * (number - far.bundle) * size):
-            places.append(number)
+        if leaves and not depth and not is_entered and far.reach.holds(2 * (place - far.bundle) * size):
+            places.append(place)
     return min(places, key=lambda place: abs(place - far.bundle), default=None)

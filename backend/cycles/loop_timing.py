@@ -123,6 +123,8 @@ def _find_sections(program: Program, label: str | None) -> _Sections | None:
         return None
     top = addresses[label]
     closing = next(at for at in count(top) if bundles[at].ends or label in targets(bundles[at]))
+    if any(isinstance(e, Branch) and not e.guard for each in bundles[top:closing] for e in each.effects):
+        return None  # its branch goes through a jump, so not all of these bundles run in each trip
     is_branch = label in targets(bundles[closing])
     last = closing
     if is_branch and program.machine.delay_slots:  # those of a kernel's branch may wrap round

@@ -50,11 +50,13 @@ class HardwareLoops:
         return kind.file if isinstance(kind, RegisterKind) else None
 
     def reach(self, setter: Instruction) -> float:
-        """Return the bundles of the longest loop that an instruction's labels are sure to span."""
-        machine = self._machine
-        reaches = [o.kind.reach for o in setter.operands if isinstance(o.kind, LabelKind) and o.kind.reach]
-        size = math.ceil(machine.word_bits / 8) * self._instr_info.issue_width
-        return min((reach.high // size - 1 for reach in reaches), default=math.inf)
+        """Return the bundles of the longest loop that an instruction's end label is sure to span."""
+        (effect,) = setter.effects
+        end = setter.operand(effect.end).kind if isinstance(effect, SetCount) and effect.end else None
+        if not isinstance(end, LabelKind) or end.reach is None:
+            return math.inf
+        widest = math.ceil(self._machine.word_bits / 8) * sum(self._machine.units.values())
+        return end.reach.high // widest - setter.latency
 
     def longest_reach(self, level: int) -> float:
         """Return the reach of the best instruction that can give a level any count."""

@@ -8,6 +8,7 @@
 | a rounded product that is shifted down to a word | `qmul31`, with one factor scaled |
 | a 32 by 16 bit product, through `i64` or in two halves | `mulhi`, with one factor scaled |
 | a word that is rounded through `i64`, lest it overflow | shifts of the word |
+| a shift that rounds halves away from zero by comparing its remainder | a shift of the magnitude |
 
 Value ranges prove each rewrite exact. An operation that the machine lacks is used only to save an `i64`.
 """
@@ -84,7 +85,8 @@ class _IdiomRecogniser(Simplifier):
             return self._saturating(value, name) or self._rounded_product(value, name)
         if op.opcode == "add" and op.result.type is I32:
             a, b = op.args
-            return self._product_of_halves(a, b, name) or self._product_of_halves(b, a, name)
+            found = self._product_of_halves(a, b, name) or self._product_of_halves(b, a, name)
+            return found or self._rounded_away(a, b, name) or self._rounded_away(b, a, name)
         if op.result.type is I64 and self._fits(op.result, Element.I32):
             value = op.result
             found = self._rounded_product(value, name) or self._rounded_word(value, name)
@@ -166,6 +168,28 @@ class _IdiomRecogniser(Simplifier):
             "sar", self.op("add", self.op("sar", word, Const(rounded.shift - 1)), ONE), ONE, name=name
         )
 
+    def _rounded_away(self, floor: Operand, carry: Operand, name: str) -> Operand | None:
+        """Recognise `(x >> k) + ((x & mask) > (mask >> 1) + (x < 0))`, with a mask of the low `k` bits."""
+        shifted, compared = (
+            self._parts(floor, "sar"),
+            self._parts(carry, "gt") or self._parts(carry, "lt")[::-1],
+        )
+        if not shifted or not compared or shifted[0].type is not I32 or not self._prefers_magnitudes():
+            return None
+        (x, shift), masked, limit = shifted, self._parts(compared[0], "and"), self._parts(compared[1], "add")
+        if x not in masked:
+            return None
+        mask = masked[1] if masked[0] == x else masked[0]
+        power, minus_one = self._parts(mask, "add") or (mask, ZERO)
+        is_mask = minus_one == Const(-1) and self._parts(power, "shl") == (ONE, shift)
+        has_half = any(self._parts(term, "sar") == (mask, ONE) for term in limit)
+        if not (is_mask and has_half and any(self._parts(term, "lt") == (x, ZERO) for term in limit)):
+            return None
+        word = self._new(x)
+        size = self.op("add", self.op("abs", word), self.op("shr", self._new(power), ONE))
+        sign = self.op("sar", word, Const(I32.bits - 1))
+        return self.op("sub", self.op("xor", self.op("shr", size, self._new(shift)), sign), sign, name=name)
+
     # Their parts
 
     def _parts(self, value: Operand, opcode: str) -> tuple[Operand, ...]:
@@ -239,6 +263,11 @@ class _IdiomRecogniser(Simplifier):
 
     def _has(self, opcode: str) -> bool:
         return self._instr_info.cost(opcode, (Value(), Value()), Ranges()) < math.inf
+
+    def _prefers_magnitudes(self) -> bool:
+        """Return whether to save an operation at the price of a longer chain, which `abs` allows."""
+        has_abs = self._instr_info.cost("abs", (Value(),), Ranges()) < math.inf
+        return has_abs and self._instr_info.is_single_issue
 
     def _has_qround(self) -> bool:
         biased = Op(Value(), "sadd", (Value(), Const(1 << _Q15)), self.span)

@@ -119,3 +119,17 @@ def test_a_c_function_has_the_types_of_this_abi(cli, tmp_path):
     (tmp_path / "main.c").write_text(f"{qemu.SYSTEM}{types}void _start(void) {{ {call} }}")
     program = qemu.link(code, qemu.with_library(tmp_path / "main.c", RV32IM))
     assert int.from_bytes(qemu.tool(RV32IM.qemu, program), "little") == 200 + 254
+
+
+def test_a_frame_and_a_loop_may_be_too_long_for_the_immediates(cli, tmp_path):
+    text = """kernel k(n: i32, x: i32[n]) -> i32 {
+      var t: i32[1000]
+      for i in 0..1000 { t[i] = i }
+      var h = 0
+      for i in 0..n {
+        unroll for j in 0..350 { h = (h ^ t[x[i] & 511]) * 33 + j }
+      }
+      return h
+    }"""
+    assembly = check_source(cli, tmp_path, text, [{"n": 0, "x": []}, {"n": 3, "x": [5, 600, -1]}])
+    assert "_via" in assembly

@@ -61,10 +61,10 @@ NEAR_MISSES = [
 ]
 
 
-def opcodes_after_checking(expression):
+def opcodes_after_checking(expression, target="mesh4x4"):
     lets = "let p = i16(a); let q = i16(b); let s = i64(a) + b"
     checked = check(Source("k.k", f"kernel k(a: i32, b: i32) -> i32 {{ {lets}; return {expression} }}"))
-    machine = machine_named("mesh4x4")
+    machine = machine_named(target)
     kernel = recognise_idioms(optimise(lower(checked)), instr_info_of(machine))
     code = select_instructions(kernel, machine)
     for a, b in itertools.product(EDGES, repeat=2):
@@ -80,3 +80,12 @@ def test_a_spelling_is_recognised(expression, opcodes):
 @pytest.mark.parametrize("expression", NEAR_MISSES)
 def test_a_near_miss_keeps_its_own_meaning(expression):
     assert not opcodes_after_checking(expression) & {"qmul", "qmul31", "mulhi", "sadd"}
+
+
+@pytest.mark.parametrize(
+    ("mask", "test", "is_idiom"),
+    [("(1 << K) - 1", "a < 0", True), ("(1 << K) - 2", "a < 0", False), ("(1 << K) - 1", "b < 0", False)],
+)
+def test_a_shift_that_rounds_away_from_zero_works_on_the_magnitude(mask, test, is_idiom):
+    expression = f"(a >> K) + ((a & {mask}) > ({mask} >> 1) + ({test}))".replace("K", "(b & 31)")
+    assert ("abs" in opcodes_after_checking(expression, "gap8")) == is_idiom
