@@ -101,7 +101,7 @@ def pipeline_program(
 def _explain_no_loop(program: Program) -> Diagnostic:
     loops, hint = program.machine.loops, "close the body with a branch back to its first bundle"
     if loops.depth:
-        start, end = (mark.replace("{level}", "0") for mark in (loops.start or "a label", loops.end))
+        start, end = (mark.replace("{level}", "0") or "a label" for mark in (loops.start, loops.end))
         hint = f"put the body between `{start}` and `{end}`, or close it with a branch"
     return Diagnostic("there is no loop to pipeline", None, hint)
 
@@ -291,6 +291,13 @@ def _detach_count(
     count = int(count.value) if isinstance(count, Literal) else count
     if effect.guard or not isinstance(count, Register | int):
         raise Diagnostic("the trip count must be a plain register or number, with no condition", setter.span)
+    rules = program.machine.loops
+    if isinstance(count, int):
+        count += rules.count_bias
+    elif rules.count_bias:
+        raise Diagnostic("with a `count_bias`, the trip count must be a number", setter.span)
+    elif not rules.branches_inside and control_flow(program).around[position]:
+        raise Diagnostic("a pipeline must test this count, and the loop around it can hold no branch", span)
     bundle = before[position]
     if not any(isinstance(e, SkipLoop) for operation in between for e in operation.instruction.effects):
         bundle = without(bundle, setter)

@@ -120,3 +120,14 @@ def test_compiled_loops_keep_the_rules(rules):
 def test_the_rules_hold_for_loops_with_marks_too():
     rules = "loops = { min_body = 4, end_gap = 3, count_bias = -1, branches_inside = false }"
     assert levels_used(load_machine(variant(rules, "vliw4")), "dsp/fir")
+
+
+def test_pipelining_by_hand_keeps_a_biased_count(cli):
+    target = variant("loops.count_bias = 1")
+    body = "cv.lw t1, (a1), 4\ncv.lw t2, (a1), 4\ncv.mac a0, t1, t2\n"
+    header = ".kernel k(x: i32[40]) -> i32\n.array x\n.argument a1 = &x\n.result a0\n"
+    Path("k.s").write_text(f"{header}li a0, 0\ncv.setupi 0, 19, end\n{body}end: ret\n")
+    assert cli("pipeline", "k.s", "--target", target, "-o", "fast.s").status == 0
+    program = parse_program(read_source("fast.s"), load_machine(target))
+    assert "_kernel" in Path("fast.s").read_text()
+    assert Simulator(program).run({"x": [3] * 40}).outputs == {"return": 20 * 9}
