@@ -81,6 +81,7 @@ class CostLabeller:
             set()
         )  # the steps that an access does, and so need no tile
         self.accumulators: dict[Value, Value] = {}  # for each low word, the accumulator that it is read from
+        self.constants: dict[Value, MachineOp] = {}  # the accumulators that are filled from immediates alone
         self._definitions: dict[Value, Op] = {}
         self._constant_uses: dict[BasicBlock, Counter[Const]] = {}
         self._uses = use_counts(code.body, *code.outputs)
@@ -249,6 +250,8 @@ class CostLabeller:
                 writes = self.instr_info.descs[node.opcode].writes
                 # A pointer's step names the access that makes it, and has the pointer first.
                 (file,) = [writes[node.reads[0][0]]] if node in self.post_increments else writes.values()
+                if not node.reads and self.instr_info.fills_accumulator(node.results[0].type):
+                    self.constants[node.results[0]] = node
                 for result in node.results:
                     block_of[result] = block
                     classes = self.instr_info.classes

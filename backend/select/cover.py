@@ -121,7 +121,7 @@ class InstrSelector:
         if isinstance(operand, Value):
             operand = self._costs.accumulators.get(operand, operand)
             if self._is_wide(operand, file):
-                return self._temp(operand, file)
+                return self._request_accumulator(operand, point, tied)
             if is_general or operand.type.lanes > 1 or self._costs.block_of.get(operand) is point.block:
                 return self._temp(operand, file)
         elif is_general and not instr_info.constant(operand, file):
@@ -148,6 +148,16 @@ class InstrSelector:
             self._emit_moves(self._instr_info.constant(constant, temp.register_class), temp, temp, point)
             code[first:first] = point.code
         return code
+
+    def _request_accumulator(self, value: Value, point: InsertionPoint, tied: bool) -> Temp:
+        """Return a whole accumulator. A constant is made where it is needed, as one that is a word is."""
+        file, node = self._instr_info.accumulator_class, self._costs.constants.get(value)
+        if node is None or (point.block.is_loop_body and not tied):
+            return self._temp(value, file)
+        desc, temp = self._instr_info.descs[node.opcode], Temp(file, value.name, wide=True)
+        (target,) = desc.writes
+        point.code.append(self._operation(Match(desc, {}, dict(node.immediates)), {target: (temp,)}, point))
+        return temp
 
     def _is_wide(self, operand: Operand, file: str) -> bool:
         return file == self._instr_info.accumulator_class and self._instr_info.fills_accumulator(operand.type)
@@ -278,7 +288,8 @@ class InstrSelector:
         elif isinstance(node, MemoryAccess):
             self._select_access(node, point)
         elif isinstance(node, MachineOp):
-            if node not in self._costs.post_increments:
+            is_wanted = any(self._wanted.get(result) for result in node.results)
+            if is_wanted and node not in self._costs.post_increments:
                 self._select_machine_op(node, point)
         elif isinstance(node, Intrinsic):
             self._select_intrinsic(node, point)
