@@ -56,7 +56,8 @@ class SpareRegisters:
 
     def copy(self, source: Register, target: Register) -> list[Bundle]:
         """Return a copy, followed by enough empty bundles for any instruction to read it."""
-        (move, *more), _ = self._builder.move(Temp(source.file), target.file)
+        value = Temp(source.file, wide=self._machine.registers[source.file].is_accumulator)
+        (move, *more), _ = self._builder.move(value, target.file)
         if more:
             raise Diagnostic(
                 f"no one instruction copies `{self._machine.spell(source)}` for this loop", self._span

@@ -217,6 +217,8 @@ class _Judge:
         if desc in self._on_accumulators and not isinstance(moves, str):
             return None
         if winner := info.superseded.get(desc):
+            if self._machine.convention.clusters and instruction.effects == winner.instruction.effects:
+                return None  # work is shared among such twins after selection
             return f"`{_real(winner).text}` {_SUPERSEDED}"
         if patterns := self._computations.get(instruction):
             return self._too_costly(patterns)

@@ -116,7 +116,7 @@ class _Assigner:
 
     def _define(self, temp: Temp, cluster: str) -> Temp:
         if cluster != temp.register_class:
-            self._names[temp] = Temp(cluster, temp.name)
+            self._names[temp] = Temp(cluster, temp.name, temp.wide)
         return self.name(temp)
 
     def _moved(self, temp: Temp, cluster: str, code: list[Operation]) -> Temp:
