@@ -137,6 +137,6 @@ def run_exported(folder: Path, target: str = "hexagon") -> bytes:
 def run_reference(folder: Path, target: str = "hexagon") -> bytes:
     """Build `f.c` with `caller.c` for this machine, and return what that prints."""
     flags = "-m32 -malign-double -fwrapv -fno-strict-aliasing -fno-pie -no-pie -w -DENTRY=main"
-    flags += " -funsigned-char" if target == "rv32im" else " -fshort-enums"
+    flags += " -funsigned-char" if target == "rv32im" else " -funsigned-char -fshort-enums"
     _tool(folder, f"gcc {flags} f.c caller.c -o theirs")
     return _tool(folder, "./theirs")
