@@ -60,13 +60,11 @@ def memory_order(
     for node, operation in enumerate(operations):
         effects = operation.instruction.effects
         if transfers := [effect for effect in effects if isinstance(effect, Load | Store)]:
-            named = (_register(ref, operation) for ref in refs(transfers[0].address))
-            pointers = frozenset(filter(None, named))
             access = Access(memory, operation.instruction.stores)
-            references += [
-                _Reference(node, access, pointers, evaluate(m.address, operation), m.element.size)
-                for m in transfers
-            ]
+            for transfer in transfers:
+                named = (_register(ref, operation) for ref in refs(transfer.address))
+                pointers, address = frozenset(filter(None, named)), evaluate(transfer.address, operation)
+                references.append(_Reference(node, access, pointers, address, transfer.element.size))
         written = sorted(registers_written(program.machine, [operation]))
         new = {register: Polynomial.of(Value()) for register in written}
         for effect in effects:

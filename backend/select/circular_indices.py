@@ -51,11 +51,7 @@ class _Finder:
             for dimension, subscript in enumerate(place.subscripts):
                 if dimension or not place.array.is_open:
                     self._sizes[subscript] = affine(place.sizes[dimension])
-        self._subscripts = set(self._sizes)
-        # A step leads from one iteration to the next, so it never starts from a variable's first value alone.
-        for carried in loop.carried:
-            if carried.next in self._sizes:
-                self._sizes.setdefault(carried.value, self._sizes[carried.next])
+        self._subscripts = dict(self._sizes)
 
     def circular_index(self, access: MemoryAccess) -> CircularIndex | None:
         position = self._affine.address(access.place)
@@ -67,6 +63,8 @@ class _Finder:
         length = self._length(index)
         if length is None or (factor.constant or 0) <= 0 or not self._affine.invariant(length, self._loop):
             return None
+        self._sizes = dict(self._subscripts)
+        self._sizes |= dict.fromkeys(self._variables_behind(index, length), length)
         step = self._step(index, length)
         operations = self._slice(index)
         if not step or operations is None:
@@ -97,6 +95,19 @@ class _Finder:
                     return True
         return False
 
+    def _variables_behind(self, index: Value, length: Polynomial) -> list[Value]:
+        """Return the variables that count as within the buffer, as far as this index's step is concerned.
+
+        Their first value may be anything. But the next is a subscript, and is made from the index alone.
+        """
+        found = []
+        for carried in self._loop.carried:
+            if self._subscripts.get(carried.next) == length:
+                following = self._residue(self._affine(carried.next), length, keep=index)
+                if following.variables == [index]:
+                    found.append(carried.value)
+        return found
+
     def _definition(self, operand: Operand) -> Op | None:
         is_own = isinstance(operand, Value) and self._affine.varies(operand, self._loop)
         return self._affine.definitions.get(operand) if is_own and isinstance(operand, Value) else None
@@ -115,7 +126,7 @@ class _Finder:
             wrap = self._definition(following)
             if wrap and (modulus := _mask_modulus(wrap)) and index not in self._subscripts:
                 return Polynomial.of(modulus) if known.high < modulus else None
-        return self._sizes[index] if index in self._subscripts else None
+        return self._subscripts.get(index)
 
     def _step(self, index: Value, length: Polynomial) -> int | None:
         """Return what the index gains in an iteration, as the number nearest to zero."""
@@ -134,12 +145,12 @@ class _Finder:
         # A length that is known only at run time may be 1, and no mode wraps twice.
         return step if length.constant is not None or step in (1, -1) else None
 
-    def _residue(self, polynomial: Polynomial, length: Polynomial) -> Polynomial:
-        """Return the polynomial with every wrap at this length taken out."""
+    def _residue(self, polynomial: Polynomial, length: Polynomial, keep: Value | None = None) -> Polynomial:
+        """Return the polynomial with every wrap at this length taken out, but for the value to `keep`."""
         while True:
             for value in polynomial.variables:
                 op = self._definition(value)
-                unwrapped = op and self._unwrapped(op, length)
+                unwrapped = self._unwrapped(op, length) if op and value is not keep else None
                 if unwrapped:
                     rest, factor = polynomial.split(value)
                     if factor.constant is not None:

@@ -55,3 +55,10 @@ def test_a_mode_that_only_goes_forwards(index, is_circular):
 def test_a_ring_takes_less_than_a_cycle_an_element():
     built = compiled((ROOT / "samples/isa/kernels/ring.k").read_text(), "dsp40", unroll=4)
     assert run(built, n=403, start=-3) - run(built, n=203, start=61) < 200
+
+
+@pytest.mark.parametrize("unroll", [1, 2])
+def test_a_variable_that_starts_outside_the_buffer(unroll):
+    built = compiled(ring(8, "(p - 1) & 7", "p += 1; if p >= 8 { p = 0 }; total ^= x[p]"), "dsp40", unroll)
+    assert wraps(built)
+    run(built, n=21, m=0, s=100)
