@@ -51,7 +51,7 @@ def words(built):
         (DOT, "vliw4", {"core.pipeline": "interlocked"}, {"pipeline": False}),
         (DOT, "hexagon", {}, {}),
         (DOT, "hexagon", {}, {"pipeline": False, "unroll": 1}),
-        (DOT, "cambricon", {}, {}),
+        (DOT, "cambricon", {}, {"vectorise": False}),
         (DOT, "mesh4x4", BY_BRANCH, {"unroll": 2}),
         (SCALE, "mesh4x4", {}, {"pipeline": False, "unroll": 1}),
         (SCALE, "openedge", {"core.branch_penalty": 1}, {"unroll": 1}),
