@@ -205,7 +205,9 @@ class CostLabeller:
             op = self._definitions.get(carried.next) if isinstance(carried.next, Value) else None
             if op is None or self.block_of[op.result] is not self.parts[loop][0]:
                 continue
-            for file in [file for file in self.tiles[op] if file not in general]:
+            for file in [
+                file for file, tile in self.tiles[op].items() if file not in general and _accumulates(tile)
+            ]:
                 home = self.register_classes[carried.value]
                 taken = sum(self.register_classes[each.value] == file for each in loop.carried)
                 can_move = instr_info.route(home, file) and instr_info.route(file, home)
@@ -309,6 +311,12 @@ def _count_constants(block: BasicBlock) -> Counter[Const]:
             read.update(arg for _, args in spellings_of(node.opcode, node.args) for arg in args)
         counts.update(operand for operand in read if isinstance(operand, Const))
     return counts
+
+
+def _accumulates(tile: Tile) -> bool:
+    """Return whether an instruction always updates its result's register in place, as a `mac` does."""
+    instruction = tile.match.desc.instruction
+    return any(each.read and each.written and not each.conditional for each in instruction.operands)
 
 
 def _split_into_blocks(body: Body, is_loop_body: bool) -> list[BasicBlock | Loop | If]:
