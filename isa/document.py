@@ -91,3 +91,11 @@ def _node(value: Any, path: KeyPath, source: Source) -> TomlNode:
     elif isinstance(value, list):
         value = [_node(item, (*path, index), source) for index, item in enumerate(value)]
     return TomlNode(value, DeferredSpan(source, path, "value"), DeferredSpan(source, path, "key"))
+
+
+def span_of_word(node: TomlNode, word: str) -> Span:
+    """Return the place of a word in a string value, or of the whole value if a variable gave the word."""
+    found = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", node.span.text) if word else None
+    if not found:
+        return node.span
+    return Span(node.span.source, node.span.line, node.span.column + found.start(), len(word))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from attrs import evolve
 
 from isa.document import TomlNode
-from isa.instructions import immediate_kind, selected_pes
+from isa.instructions import selected_pes
 from isa.model import (
     ARRAY_ALIGNMENT,
     WORD_BITS,
@@ -28,6 +28,7 @@ from isa.model import (
     Register,
     RegisterClass,
 )
+from isa.operands import immediate_kind
 from lang.diagnostics import Diagnostic, Span, suggestion
 
 _COMPASS = {"north": [-1, 0], "south": [1, 0], "west": [0, -1], "east": [0, 1]}
