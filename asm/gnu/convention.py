@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from asm.program import AddressOf, Argument, Half, Program, Scalar, Word
-from isa.model import WORD_BYTES, Machine, Register
+from asm.convention import argument_places
+from asm.program import Argument, Program, Scalar, Word
+from isa.model import Machine, Register
 from lang.diagnostics import Diagnostic
-from lang.signature import Element, Parameter, Signature
+from lang.signature import Element, Signature
 
 
 def with_convention(program: Program) -> Program:
@@ -26,36 +27,11 @@ def with_convention(program: Program) -> Program:
 
 
 def _arguments(machine: Machine, signature: Signature) -> Iterator[Argument]:
-    convention = machine.convention
-    taken: set[Register] = set()
-    offset = 0  # of the next word on the stack
-    for parameter in signature.parameters:
-        words = _words_of(parameter)
-        choices = convention.addresses if parameter.sizes else convention.scalars
-        free = [register for register in choices if register not in taken]
-        if convention.aligned_pairs and free and free[0].index % len(words):
-            taken.add(free.pop(0))
-        taken.update(free[: len(words)])
-        if convention.aligned_pairs and len(free) < len(words):
-            free = []
-        if not free:
-            offset += -offset % (WORD_BYTES * len(words))
-        for word in words:
-            if free:
-                yield Argument(word, free.pop(0))
-            elif convention.stack:
-                yield Argument(word, Word(offset, on_stack=True))
-                offset += WORD_BYTES
-            else:
-                raise _lacks(machine, "`stack`, and no register left,", f"`{parameter.name}`")
-
-
-def _words_of(parameter: Parameter) -> list[Scalar | AddressOf]:
-    if parameter.sizes:
-        return [AddressOf(parameter.name)]
-    if parameter.element is Element.I64:
-        return [Scalar(parameter.name, half) for half in Half]
-    return [Scalar(parameter.name)]
+    for word, place in argument_places(machine.convention, signature.parameters).items():
+        if isinstance(place, Word) and not machine.convention.stack:
+            name = word.name if isinstance(word, Scalar) else word.array
+            raise _lacks(machine, "`stack`, and no register left,", f"`{name}`")
+        yield Argument(word, place)
 
 
 def _lacks(machine: Machine, key: str, what: str) -> Diagnostic:

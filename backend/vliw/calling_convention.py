@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
-from asm.program import GAP, AddressOf, Argument, Half, Location, Scalar, Storage, Word
+from asm.convention import argument_places
+from asm.program import GAP, Argument, Location, Storage, Word
 from backend.codegen.storage import ArgumentValue, align, argument_value, array_storage, unused_name
 from backend.mir import MachineFunction, Operation, Temp
 from backend.select import InstrBuilder
@@ -24,7 +25,7 @@ from isa.meaning import Assign, CoreIndex
 from isa.model import ARRAY_ALIGNMENT, Machine, Operand, Register, RegisterKind
 from lang.diagnostics import Diagnostic
 from lang.middle import ir
-from lang.signature import Element, Parameter, Role
+from lang.signature import Element, Role
 
 MAX_STACK_ARRAY_BYTES = 65536  # bytes of local arrays; any more are static
 ANY_ADDRESS = 0x12345678  # too wide for any short immediate, so it selects a move that can take a label
@@ -54,6 +55,8 @@ class HostCall:
     preserved register holds one more value, wanted back at the end, so only those in use are saved.
     Allocation begins in the state `start`, and the function's body goes between `prologue` and `epilogue`.
     """
+
+    _has_stack = False
 
     def __init__(
         self,
@@ -133,17 +136,14 @@ class HostCall:
 
     def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
         """Yield the parameters whose places the convention fixes, with those places."""
-        convention = self._machine.convention
-        taken: set[Register] = set()
-        for parameter in self._function.signature.passed:
-            choices = convention.addresses if parameter.sizes else convention.scalars
-            free = [r for r in choices if r not in taken and r.index in self.frame.usable[r.file]]
-            values = _values_of(parameter)
-            if convention.aligned_pairs and free and free[0].index % len(values):
-                taken.add(free.pop(0))
-            taken.update(free[: len(values)])
-            if len(free) >= len(values) or not convention.aligned_pairs:
-                yield from zip(values, free, strict=False)
+        places = argument_places(
+            self._machine.convention,
+            self._function.signature.passed,
+            lambda register: register.index in self.frame.usable[register.file],
+        )
+        for value, place in places.items():
+            if self._has_stack or isinstance(place, Register):
+                yield value, place
 
     def _receive(self, temp: Temp) -> Region:
         """Record where an input arrives, and return any code that brings it into `temp`."""
@@ -222,6 +222,8 @@ class ClusterCall(HostCall):
 class StackCall(HostCall):
     """A call as in C. Upwards from the stack pointer lie the slots, local arrays and arguments."""
 
+    _has_stack = True
+
     @property
     def frame_fits(self) -> bool:
         return self.spill_bytes <= self._frame_size
@@ -266,17 +268,6 @@ class StackCall(HostCall):
                 self._depth += align(self._size_of(array)) + self._padding
         self._depth = align(self._depth, self._machine.convention.stack_alignment)
         return FrameArea(0, {Temp(stack.file, "frame"): stack})
-
-    def _parameters(self) -> Iterator[tuple[ArgumentValue, Location]]:
-        registers = dict(super()._parameters())
-        yield from registers.items()
-        offset = 0
-        for values in map(_values_of, self._function.signature.passed):
-            if on_stack := [value for value in values if value not in registers]:
-                offset = align(offset, SLOT_BYTES * len(on_stack))
-                for value in on_stack:
-                    yield value, Word(offset, on_stack=True)
-                    offset += SLOT_BYTES
 
     def _entry(self) -> Region:
         self.start.held |= {register: base for base, register in self.frame.area.base.items()}
@@ -337,11 +328,3 @@ class StackCall(HostCall):
 
     def _exit(self) -> Region:
         return (self.frame.adjust_base(self._depth),) if self._depth else ()
-
-
-def _values_of(parameter: Parameter) -> list[ArgumentValue]:
-    """Return the words in which a parameter is passed."""
-    if parameter.sizes:
-        return [AddressOf(parameter.name)]
-    halves = list(Half) if parameter.element is Element.I64 else [None]
-    return [Scalar(parameter.name, half) for half in halves]
