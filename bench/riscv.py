@@ -3,15 +3,18 @@
 Usage: python bench/riscv.py [KERNEL.k ...]
 
 Both compilers' code runs under qemu, which counts. One build serves every size. clang gets the exported C and
-a twin written as C, and its lower count at each size is kept.
+a twin written as C, and its lower count at each size is kept. Without arguments, it also simulates
+`frames/pointwise.k` on `gap8`.
 """
 
 from __future__ import annotations
 
+import json
 import shutil
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -24,6 +27,8 @@ from lang.check import check
 from lang.files import read_source
 from lang.interpreter import interpret
 from lang.outputs import difference
+
+PIXELS, CHANNELS = 125, 64
 
 
 def compare(path: Path, folder: Path) -> list[tuple[int, int]]:
@@ -53,6 +58,14 @@ def compare(path: Path, folder: Path) -> list[tuple[int, int]]:
     return list(zip(count(folder / f"{signature.name}.o"), clang, strict=True))
 
 
+def pointwise_rows() -> Iterator[list[object]]:
+    """Yield the cycles of a call of the pointwise convolution on `gap8`, and its products a cycle."""
+    for cores in (1, 8):
+        flags = ("--target", "gap8", "--cores", cores, "--typical", f"n={PIXELS}", "--json")
+        cycles = json.loads(run_kc("run", SAMPLES / "frames/pointwise.k", *flags).out)["cycles"]
+        yield [cores, f"{cycles:,}", PIXELS * CHANNELS**2 / cycles]
+
+
 def main() -> None:
     if missing := qemu.missing_tools(RV32IM):
         sys.exit(f"this benchmark needs {', '.join(missing)}")
@@ -64,6 +77,9 @@ def main() -> None:
     for pairs in zip(*results.values(), strict=True):
         means.append(f"{statistics.geometric_mean(ours / clang for ours, clang in pairs):.3f}")
     table(["`kc` / clang", *(f"n = {n:,}" for n in SIZES)], [*rows, ["geometric mean of the ratio", *means]])
+    if not sys.argv[1:]:
+        print()
+        table(["Cores", "Cycles", "Products a cycle"], pointwise_rows())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Objects from our own assembler, against LLVM's, and then linked and run under qemu."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from bench import qemu
 from bench.qemu import RV32IM
 from lang.check import check
 from lang.files import read_source
+from lang.front_ends import load_kernel
 from lang.inputs import read_cases
 from lang.interpreter import interpret
 from lang.middle.opcodes import evaluate
@@ -17,6 +19,24 @@ from lang.outputs import difference
 SAMPLES = Path(__file__).parents[2] / "samples"
 KERNELS = [path for path in sorted(SAMPLES.glob("*/*.k")) if path.with_suffix(".jsonl").exists()]
 INTEGER_KERNELS = [path for path in KERNELS if "f32" not in path.read_text()]
+UNTUNED = ("--unroll", 1)  # for large kernels, whose tuning would take most of the time
+C_CALLS = """
+#include "c/dsp.h"
+static struct { int16_t x[64], y[4][40]; int32_t words[40]; section parts[2]; int64_t sums[2]; } m;
+void _start(void) {
+    for (unsigned i = 0, seed = 1; i < sizeof m; i++)
+        ((char *)&m)[i] = (seed = seed * 1664525 + 1013904223) >> 24;
+    mix(m.x, m.x + 1, m.y[0], 37);
+    fir(&(fir_filter){5, m.x + 50}, m.x, m.y[1], 37);
+    peak(m.x, 37, m.y[2], (uint32_t *)m.words);
+    rescale((int8_t *)m.x, (int8_t *)m.y[3], 37, 0x51234567, 7);
+    cascade(m.parts, 2, m.words + 1, m.words + 1, 37);
+    m.sums[0] = correlate(m.x, m.x + 3, 37);
+    m.sums[1] = checksum((uint8_t *)m.x, 37);
+    PRINT(&m, sizeof m);
+    EXIT();
+}
+"""
 
 pytestmark = pytest.mark.skipif(
     bool(qemu.missing_tools(RV32IM)), reason=f"this needs {', '.join(qemu.missing_tools(RV32IM))}"
@@ -52,7 +72,7 @@ def check_source(cli, folder, text, cases):
     (folder / "k.k").write_text(text)
     kernel = check(read_source(folder / "k.k"))
     calls = [(kernel.signature, inputs) for inputs in cases]
-    code = export(cli, folder / "k.k", "k", folder)
+    code = export(cli, folder / "k.k", "k", folder, *UNTUNED)
     check_calls([code], calls, [interpret(kernel, inputs) for inputs in cases])
     return (folder / "k.s").read_text()
 
@@ -63,11 +83,32 @@ def test_every_integer_sample(cli, group, tmp_path):
     for path in INTEGER_KERNELS:
         if path.parent.name == group:
             signature = check(read_source(path)).signature
-            objects.append(export(cli, path, signature.name, tmp_path))
+            objects.append(
+                export(cli, path, signature.name, tmp_path, *(UNTUNED if group == "frames" else ()))
+            )
             for case in read_cases(path.with_suffix(".jsonl"), signature):
                 calls.append((signature, case.inputs))
                 expected.append(case.expected)
     check_calls(objects, calls, expected)
+
+
+def test_the_sample_network(cli, tmp_path):
+    pytest.importorskip("tflite")
+    path = SAMPLES / "models/stripes.tflite"
+    signature = load_kernel(str(path)).signature
+    cases = read_cases(path.with_suffix(".jsonl"), signature)
+    calls = [(signature, case.inputs) for case in cases]
+    check_calls([export(cli, path, "stripes", tmp_path, *UNTUNED)], calls, [case.expected for case in cases])
+
+
+def test_the_c_samples_do_what_clang_makes_of_them(cli, tmp_path):
+    sources = sorted(shutil.copytree(SAMPLES / "c", tmp_path / "c").glob("*.c"))
+    (tmp_path / "main.c").write_text(qemu.SYSTEM + C_CALLS)
+    caller = qemu.with_library(tmp_path / "main.c", RV32IM)
+    ours = [export(cli, path, path.stem, tmp_path, *UNTUNED) for path in sources]
+    theirs = [qemu.object_file(path, "-O1", "-fwrapv", on=RV32IM) for path in sources]
+    printed = [qemu.tool(RV32IM.qemu, qemu.link(*objects, caller)) for objects in (ours, theirs)]
+    assert printed[0] == printed[1] != b""
 
 
 def test_arguments_arrive_as_c_passes_them(cli, tmp_path):
@@ -95,7 +136,7 @@ def test_the_divider_gives_zero_for_a_zero_divisor(cli, tmp_path):
     inputs = {"n": len(pairs), "a": a, "b": b, "y": [0] * 4 * len(pairs)}
     wanted = [evaluate(opcode, *pair) for pair in pairs for opcode in ("div", "rem", "udiv", "urem")]
     (tmp_path / "k.k").write_text(text)
-    code = export(cli, tmp_path / "k.k", "k", tmp_path, "--unroll", 1)
+    code = export(cli, tmp_path / "k.k", "k", tmp_path, *UNTUNED)
     check_calls([code], [(check(read_source(tmp_path / "k.k")).signature, inputs)], [{"y": wanted}])
     assert {"div", "rem", "divu", "remu"} <= set((tmp_path / "k.s").read_text().split())
 
