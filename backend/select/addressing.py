@@ -317,14 +317,20 @@ class _AddressLowering(Legaliser):
         run = access.anchor.place.run
         owner = array, access if access.kind.store or run else None
         length = run.type.width // array.element.storage.bits if run else 1
+        core = self._affine.kernel.core if access.kind.store else None  # each needs a sink of its own
         if owner not in self._dummy_slots:
             if access.kind.store:
                 suffix, role, data = "sink", Role.LOCAL, None
             else:
                 suffix, role, data = "zero", Role.TABLE, (zero(array.element.promoted).value,) * length
             name = self._unused_name(f"{array.name}_{suffix}")
-            self._dummy_slots[owner] = Array(name, array.element, 1, role, array.span, (length,), data)
-        return self._base(self._dummy_slots[owner]).build(self)
+            shape = (length * self.instr_info.machine.cores if core else length,)
+            self._dummy_slots[owner] = Array(name, array.element, 1, role, array.span, shape, data)
+        address = self._base(self._dummy_slots[owner]).build(self)
+        if core:
+            size = length * self.instr_info.machine.memory.stride(array.element)
+            return self.op("add", address, self.op("mul", core, Const(size)))
+        return address
 
     def _unused_name(self, name: str) -> str:
         kernel = self._affine.kernel

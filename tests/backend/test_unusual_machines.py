@@ -121,3 +121,12 @@ def test_each_core_has_its_own_frame(machine, convention):
     assert run(sample("nest/gemm"), cluster, cores=8).program.cores == 8
     assert run(sample("dsp/dot"), cluster, n=40, cores=8).program.cores == 8
     run(check(source_of("k.k", PRIVATE)), cluster, cores=8)
+
+
+def test_cores_without_guarded_stores_do_not_share_a_sink(cli, tmp_path):
+    text = "kernel k(n: i32, x: i16[n], inout y: i16[n]) { for i in 0..n { if x[i] > 0 { y[i] = 1 } } }"
+    (tmp_path / "k.k").write_text(text)
+    flags = ("--target", "gap8", "--cores", 8, "--unroll", 1, "--set", "n=50", "--emit", "asm")
+    status, _, err = cli("run", tmp_path / "k.k", *flags)
+    assert status == 0, err
+    assert ".local y_sink: i16[8]" in err
