@@ -185,7 +185,7 @@ class DryRun:
         elif steers and isinstance(count, int) and count:
             indices = _spread(count, min(samples, _SAMPLES_OF_A_LONG_LOOP))
         else:
-            indices = (count / 2,)
+            indices = (count / 2 if count > 1 else 0.0,)
         if not is_whole:
             variables = []  # they cannot be followed over iterations that are skipped
 
@@ -250,6 +250,12 @@ def _shift_factor(amount: float) -> float:
     return math.pow(2, min(abs(amount), longest))
 
 
+def _shifted_down(value: float, amount: float) -> float:
+    """A long shift counts whole tiles or vectors, of which a part would be far from one iteration."""
+    quotient = value / _shift_factor(amount)
+    return math.floor(quotient) if isinstance(amount, int) and amount > ASSUMED.longest_shift else quotient
+
+
 _ARITHMETIC: dict[str, Callable[..., float]] = {
     "add": lambda a, b: a + b,
     "sadd": lambda a, b: a + b,
@@ -258,8 +264,8 @@ _ARITHMETIC: dict[str, Callable[..., float]] = {
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / max(b, 1),
     "shl": lambda a, b: a * _shift_factor(b),
-    "sar": lambda a, b: a / _shift_factor(b),
-    "shr": lambda a, b: a / _shift_factor(b),
+    "sar": _shifted_down,
+    "shr": _shifted_down,
     "and": lambda a, b: a if b < 0 else min(a, b / 2),
     "min": min,
     "max": max,

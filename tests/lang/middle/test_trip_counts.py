@@ -53,3 +53,10 @@ def test_a_count_that_doubles_in_each_stage_is_followed():
 def test_a_known_shift_divides_a_guessed_size_in_full():
     kernel = lowered("kernel k(n: i32, out y: i32[n]) { for i in 0..n >> 7 { y[i] = i } }")
     assert list(estimate_trip_counts(kernel, TypicalSizes(1024)).values()) == [8]
+
+
+def test_a_size_below_a_tile_makes_one_tile_of_that_size():
+    kernel = lowered("""kernel k(n: i32, out y: i32[n]) {
+      for t in 0..(n - 1 >> 7) + 1 { for i in 0..min(n - (t << 7), 128) { y[(t << 7) + i] = i } }
+    }""")
+    assert list(estimate_trip_counts(kernel, TypicalSizes(48)).values()) == [1, 48]
