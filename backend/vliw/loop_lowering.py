@@ -41,6 +41,7 @@ from backend.vliw.pressure_scheduler import (
     max_excess,
     register_limits,
     schedule_for_pressure,
+    schedule_within,
 )
 from backend.vliw.prolog_epilog import ModuloScheduleExpander
 from backend.vliw.regalloc import allocate_registers
@@ -154,6 +155,12 @@ class LoopLowering:
             if length > best_length or (length == best_length and attempt > 0):
                 break
             best, best_length = reordered, length
+        preserved = self._frame.machine.convention.preserved
+        if preserved and self._builder.instr_info.is_single_issue:
+            # Saving a register takes two whole cycles, so of two equal orders the one that saves none wins.
+            block = schedule_within(best.block, live_out, self._frame, len(preserved) + PASSING_REGISTERS)
+            if (length := self._sequential_length(evolve(loop, body=(block,)))) <= best_length:
+                return evolve(loop, body=(block,)), length
         return best, best_length
 
     def _sequential_length(self, loop: mir.Loop) -> int:

@@ -97,6 +97,14 @@ def schedule_for_pressure(block: Block, live_out: Collection[Temp], frame: Frame
     return evolve(block, operations=tuple(operations[node] for node in order))
 
 
+def schedule_within(block: Block, live_out: Collection[Temp], frame: Frame, fewer: int) -> Block:
+    """Return the block in an order that tries to do with `fewer` registers of each class than there are."""
+    limits = {name: limit - fewer for name, limit in register_limits(frame).items()}
+    return schedule_for_pressure(
+        _reorder_block(block, live_out, limits, frame.machine), live_out, frame, -fewer
+    )
+
+
 def _reorder_block(block: Block, live_out: Collection[Temp], limits: Limits, machine: Machine) -> Block:
     """Return the block in whichever of a few greedy orders overruns the registers least."""
     if max_excess(block.operations, live_out, limits) <= 0:
