@@ -231,7 +231,10 @@ def _depth_first_ranks(graph: DependenceGraph, results: Sequence[int]) -> list[i
 def _greedy_order(
     operations: Sequence[Operation], graph: DependenceGraph, live_out: Collection[Temp], rank: Sequence[int]
 ) -> tuple[Operation, ...]:
-    """Order by rank, except that an operation which frees as many registers as it takes goes at once."""
+    """Order by rank, except that an operation which frees as many registers as it takes goes at once.
+
+    A branch stays last.
+    """
     unread = Counter(temp for operation in operations for temp in set(operation.uses))
     waits = [len(edges) for edges in graph.incoming]
     readers: dict[Temp, list[int]] = {}
@@ -262,4 +265,4 @@ def _greedy_order(
             for temp in order[node].uses:
                 if unread[temp] == 1:  # its last reader now frees a register
                     offer(readers[temp])
-    return tuple(order.values())
+    return tuple(sorted(order.values(), key=lambda operation: operation.instruction.branches))
