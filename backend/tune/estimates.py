@@ -77,8 +77,9 @@ class Estimator:
         entries = count_entries(kernel, estimate_trip_counts(kernel, self._sizes))
         shares, work = work_shares(kernel, self._sizes), operations_run(kernel, self._sizes)
         placed = []
-        for root in sorted(find_nests(kernel.body), key=shares.__getitem__):
-            self._progress(f"choosing how to unroll the loop at line {root.span.line}")
+        roots = sorted(find_nests(kernel.body), key=shares.__getitem__)
+        for root in roots:
+            self._progress(f"choosing how to unroll {describe_nest(root, len(placed), len(roots))}")
             nest = extract_nest((root,), affine)
             search = self._search_for(nest, dry_run)
             share = shares[root]
@@ -119,6 +120,12 @@ class Estimator:
             scorer = Scorer(self._backend, self._options, evolve(self._sizes, parameters=parameters))
             self._searches[key] = PlanSearch(nest.kernel, scorer, self._options, self._room)
         return self._searches[key]
+
+
+def describe_nest(root: ir.Loop, done: int, count: int) -> str:
+    """Name a nest for the progress display. Those of one helper share a line, so they are numbered too."""
+    place = f"the loop at line {root.span.line}"
+    return f"{place}, nest {done + 1} of {count}" if count > 1 else place
 
 
 def explore_smaller_forms(nests: Sequence[PlacedNest], room: float) -> None:

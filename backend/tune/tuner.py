@@ -8,7 +8,7 @@ from attrs import evolve
 
 from backend.interface import Backend
 from backend.options import Options, Progress
-from backend.tune.estimates import Estimator, PlacedNest, explore_smaller_forms, share_room
+from backend.tune.estimates import Estimator, PlacedNest, describe_nest, explore_smaller_forms, share_room
 from backend.tune.nests import Nest, splice_nests
 from backend.tune.plans import RewritePlan, Rewriter
 from backend.tune.restructurer import Restructurer
@@ -56,7 +56,9 @@ class Tuner:
         spare = self._room - sum(rooms)
         tuned: dict[ir.Body, Nest] = {}
         for placed, room in zip(nests, rooms, strict=True):
-            self._progress(f"scheduling the best forms of the loop at line {placed.root.span.line}")
+            self._progress(
+                f"scheduling the best forms of {describe_nest(placed.root, len(tuned), len(nests))}"
+            )
             # The coldest come first, and what they leave goes to the hot ones.
             rewritten, size = self._tune_nest(placed, room + max(0, spare) / (len(nests) - len(tuned)))
             spare -= size - room
