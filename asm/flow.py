@@ -53,6 +53,9 @@ def control_flow(program: Program) -> ControlFlow:
     scattered = {(level, labels[label]) for bundle in program.bundles for level, label in bundle.repeats}
     for number, bundle in enumerate(program.bundles):
         for operation in bundle.operations:
+            if (bundle.ends or bundle.repeats) and not operation.instruction.at_loop_end:
+                notes = [Note("the instruction", operation.instruction.span)]
+                raise Diagnostic("this cannot stand in a loop's last bundle", operation.span, notes=notes)
             for effect in operation.instruction.effects:
                 if isinstance(effect, Branch | SkipLoop):
                     _check_branch(program, flow, number, operation, effect)

@@ -98,6 +98,10 @@ class Bundle:
     repeats: tuple[tuple[int, str], ...] = ()
 
     @property
+    def may_end_loop(self) -> bool:
+        return all(operation.instruction.at_loop_end for operation in self.operations)
+
+    @property
     def effects(self) -> list[Effect]:
         return [effect for operation in self.operations for effect in operation.instruction.effects]
 

@@ -81,6 +81,7 @@ class InstructionBuilder:
             latency=latency,
             reservations=self._reservations(form, latency),
             pes=self._pes(form, effects),
+            at_loop_end=form.settings["at_loop_end"].value if "at_loop_end" in form.settings else True,
             alignment=form.integer("alignment", 1),
             duration=form.integer("duration", 1),
             energy=float(form.text("energy") or 0),

@@ -267,6 +267,7 @@ class Instruction:
     rate: int = 0  # what a `VectorOp` handles in a cycle: bytes of main memory, or else elements
     spare: Reservation = ()  # the end of every reservation, which only the compiler has to leave free
     does: str = ""  # the meaning as the file spells it, for people to read
+    at_loop_end: bool = True  # whether it may stand in a hardware loop's last bundle
     assembly_only: bool = False  # only a machine that was loaded for reading assembly has such a form
 
     # The schedulers ask for these many times, so each is worked out once.

@@ -132,6 +132,7 @@ FORM_KEYS = {
     "guard": _text("An expression that must be non-zero for anything to happen."),
     "timing": _text("An entry of `[timing]`, whose settings are the defaults."),
     **_TIMING,
+    "at_loop_end": _flag("It may stand in a hardware loop's last bundle."),
     "alignment": _either(_integer("In bytes, of a wide access.", 1, 512), _text()),
     "opcode": _integer("Its number; by default the lowest unused.", 1, 2**32),
     "fixed": _mapping("Constants for fields of `[encoding]`.", _either(_integer("", 0, 2**63 - 1), _text())),

@@ -282,8 +282,9 @@ class _Packetizer:
         """Mark the last bundle as a hardware loop's end, adding empty ones if that one cannot be."""
         loops = self.machine.loops
         closing = self.bundles[-1 - self.machine.delay_slots :][0]
-        branches = not self._starts and any(op.instruction.branches for op in closing.operations)
-        if self._labels or self._starts or (branches and not loops.branch_at_end):
+        branches = any(op.instruction.branches for op in closing.operations)
+        is_barred = (branches and not loops.branch_at_end) or not self.bundles[-1].may_end_loop
+        if self._labels or self._starts or is_barred:
             self._emit_bundles([], 1)
         self._emit_bundles([], missing_bundles(self.bundles[self.positions[head] :], loops))
         last = evolve(self.bundles[-1], ends=(*self.bundles[-1].ends, level))

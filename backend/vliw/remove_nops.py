@@ -30,7 +30,7 @@ def remove_nops(bundles: Sequence[Bundle], machine: Machine) -> tuple[Bundle, ..
             kept.append(bundle)
         elif not bundle.ends:
             dropped = bundle
-        elif kept and targets.isdisjoint(bundle.labels) and not _ends_in_branch(kept, machine):
+        elif kept and targets.isdisjoint(bundle.labels) and _can_end_loop(kept, machine):
             # The only way here is from the bundle before, so that one can end the loop.
             kept[-1] = evolve(kept[-1], ends=kept[-1].ends + bundle.ends)
             dropped = bundle
@@ -70,8 +70,8 @@ def _named_labels(bundles: Sequence[Bundle]) -> set[str]:
     return names
 
 
-def _ends_in_branch(bundles: Sequence[Bundle], machine: Machine) -> bool:
-    return any(map(_transfers_control, bundles[-1 - machine.delay_slots :]))
+def _can_end_loop(bundles: Sequence[Bundle], machine: Machine) -> bool:
+    return bundles[-1].may_end_loop and not any(map(_transfers_control, bundles[-1 - machine.delay_slots :]))
 
 
 def _transfers_control(bundle: Bundle) -> bool:

@@ -47,6 +47,7 @@ def test_a_load_may_take_the_last_aligned_pair_only_if_the_program_says_so(run, 
     ("code", "words"),
     [
         ("r0 = add(r0,#2)\nv0 = vmem(r0+#0) // ; <-", "not a multiple of 128"),
+        ("loop0(top,#2)\ntop: { r2 = vextract(v0,r0) }:endloop0 // ; <-", "a loop's last bundle"),
         ("v0 = vmem(r0+#-1) // ; <-", "outside"),
         ("v0 = #0\nr1 = add(r1,#1)\nvmemu(r1+#0) = v0 // ; <-", "outside"),
     ],

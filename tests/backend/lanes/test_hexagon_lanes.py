@@ -122,3 +122,14 @@ def test_exported_code_links_into_a_shared_library(cli, tmp_path):
     qemu.tool(
         qemu.LINKER, "--shared", "-z", "text", qemu.object_file(tmp_path / "k.s"), "-o", tmp_path / "k.so"
     )
+
+
+def test_a_sum_across_lanes_may_end_an_outer_loop():
+    text = """kernel k(n: i32, x: i16[n][64], h: i16[64]) -> i32 {
+      var last = 0
+      for i in 0..n { var sum = 0; for j in 0..64 { sum += x[i][j] * (h[j] ^ i16(last)) }; last = sum }
+      return last
+    }"""
+    built = build(checked(text), HVX, Options(effort="low"))
+    assert "vextract" in built.assembly
+    assert judge_under_qemu(built, [seeded_inputs(built.kernel, {"n": "3"}, 0)]).kind is Kind.PASSED
