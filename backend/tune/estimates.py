@@ -76,7 +76,7 @@ class Estimator:
         dry_run = DryRun(kernel, self._sizes)
         entries = count_entries(kernel, estimate_trip_counts(kernel, self._sizes))
         shares, work = work_shares(kernel, self._sizes), operations_run(kernel, self._sizes)
-        placed = []
+        placed: list[PlacedNest] = []
         roots = sorted(find_nests(kernel.body), key=shares.__getitem__)
         for root in roots:
             self._progress(f"choosing how to unroll {describe_nest(root, len(placed), len(roots))}")
